@@ -1,0 +1,47 @@
+"""What estimators on a manifold share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_real
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.samples import normalise_weights
+
+
+class MetricEstimator(BaseEstimator):
+    """An estimator whose samples are points of `metric.manifold`."""
+
+    metric: RiemannianMetric
+
+    def _check_fit_input(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array | None]:
+        """Check shapes, and normalise the weights. The metric checks the points themselves when it first sees them."""
+        if not isinstance(self.metric, RiemannianMetric):
+            raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
+        point_shape = tuple(self.metric.manifold.point_shape)
+        # An array keeps its type, because its precision decides what counts as rank deficient.
+        points = X if isinstance(X, np.ndarray) else as_real(X, "X")
+        if points.shape[1:] != point_shape or not points.size:
+            expected = ", ".join(["n_samples", *map(str, point_shape)])
+            raise ValueError(f"X must have shape ({expected}) with at least one sample, but has shape {points.shape}.")
+        if sample_weight is None:
+            return points, None
+        weights = normalise_weights(sample_weight, len(points), "sample_weight")
+        if weights.ndim != 1:
+            raise ValueError(f"sample_weight must have shape ({len(points)},), but has shape {weights.shape}.")
+        return points, weights
+
+    def _weighted_coords(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Array:
+        """Set `mean_` and `chart_`, and return rows whose sum of outer products is the covariance."""
+        points, weights = self._check_fit_input(X, sample_weight)
+        self.mean_ = self.metric.mean(self.metric.manifold.validate(points, "X"), weights)
+        self.chart_ = self.metric.chart(self.mean_)
+        return self.chart_.to_coords(points) * (len(points) ** -0.5 if weights is None else np.sqrt(weights)[:, None])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags

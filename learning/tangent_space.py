@@ -1,0 +1,43 @@
+"""Points as feature vectors."""
+
+from typing import Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from geodesica._typing import Array
+from geodesica.learning.base import MetricEstimator
+from geodesica.metrics import RiemannianMetric
+
+
+class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
+    """Orthonormal coordinates at the mean, or at `base_point` if one is given, for any estimator of vectors.
+
+    Attributes:
+        base_point_: The point whose coordinates are zero.
+        chart_: The chart there.
+    """
+
+    def __init__(self, metric: RiemannianMetric, base_point: ArrayLike | None = None) -> None:
+        self.metric = metric
+        self.base_point = base_point
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        points, weights = self._check_fit_input(X, sample_weight)
+        points = self.metric.manifold.validate(points, "X")
+        chart = self.metric.chart(self.metric.mean(points, weights) if self.base_point is None else self.base_point)
+        if chart.base_point.shape != points.shape[1:]:
+            raise ValueError(f"base_point must be one point, but has shape {chart.base_point.shape}.")
+        self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Coordinates (n_samples, dim). The length of a row is the distance from `base_point_`."""
+        check_is_fitted(self)
+        return self.chart_.to_coords(X)
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The points with these coordinates."""
+        check_is_fitted(self)
+        return self.chart_.from_coords(X)

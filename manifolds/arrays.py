@@ -1,0 +1,76 @@
+"""Turning what callers pass into arrays, with errors that say what is wrong and where."""
+
+import math
+import numbers
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array, Shape
+
+
+class InvalidPointError(ValueError):
+    """A sample cannot be used. `index` locates it along the leading axes, and `cause` says why and what to do."""
+
+    def __init__(self, name: str, index: Shape, cause: str) -> None:
+        super().__init__(name, index, cause)
+        self.name, self.index, self.cause = name, index, cause
+
+    def __str__(self) -> str:
+        if not self.index:
+            return f"{self.name} {self.cause}"
+        return f"Sample {self.index[0] if len(self.index) == 1 else self.index} of {self.name} {self.cause}"
+
+
+NOT_FINITE = "is not finite: it holds NaN or infinity. Leave it out or fill in its values."
+
+
+def first_false(valid: Array) -> Shape:
+    return tuple(int(index) for index in np.unravel_index(np.argmin(valid), np.shape(valid)))
+
+
+def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
+    """`values` as float64 of shape (..., *item_shape), copied only if need be."""
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        array = values
+    else:
+        try:
+            array = values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+            if array.dtype.kind not in "biufO":
+                raise TypeError(f"got {array.dtype}")
+            array = array.astype(np.float64, copy=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of real numbers ({error}).") from None
+    if array.shape[array.ndim - len(item_shape) :] != item_shape:
+        expected = ", ".join(["...", *map(str, item_shape)])
+        raise ValueError(f"{name} must have shape ({expected}), with samples first, but has shape {array.shape}.")
+    return array
+
+
+def as_finite(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
+    array = as_real(values, name, item_shape)
+    finite = np.isfinite(array)
+    if not finite.all():
+        raise InvalidPointError(name, first_false(finite)[: array.ndim - len(item_shape)], NOT_FINITE)
+    return array
+
+
+def flatten_items(array: Array, item_shape: Shape) -> Array:
+    return array.reshape(*array.shape[: array.ndim - len(item_shape)], math.prod(item_shape))
+
+
+def per_item(values: ArrayLike, item_shape: Shape) -> Array:
+    """Give one number per item the trailing axes that let it multiply the items."""
+    return np.reshape(values, np.shape(values) + (1,) * len(item_shape))
+
+
+def positive_integer(value: int, name: str, smallest: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < smallest:
+        raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")
+    return int(value)
+
+
+def positive_number(value: float, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive, finite number, not {value!r}.")
+    return float(value)

@@ -1,0 +1,38 @@
+"""Ordinary vectors."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
+from geodesica.manifolds.base import Manifold
+
+
+class EuclideanSpace(Manifold):
+    """Vectors of `d` real numbers."""
+
+    _fixed = ("dim", "point_shape")
+
+    def __init__(self, d: int) -> None:
+        self.dim = positive_integer(d, "d")
+        self.point_shape = (self.dim,)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dim})"
+
+    def projection(self, array: ArrayLike) -> Array:
+        return as_finite(array, "array", self.point_shape).copy()
+
+    def tangent_basis(self, base_point: ArrayLike) -> Array:
+        return np.broadcast_to(np.eye(self.dim), (*self.validate(base_point, "base_point").shape, self.dim))
+
+    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
+        array = as_real(points, name, self.point_shape)
+        finite = np.isfinite(array)
+        return array, np.zeros(array.shape[:-1]) if finite.all() else np.where(finite.all(axis=-1), 0.0, np.nan)
+
+    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+        return array + np.zeros_like(base_point)
+
+    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        return np.zeros(())

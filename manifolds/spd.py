@@ -1,0 +1,103 @@
+"""Symmetric positive-definite matrices."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spd
+from geodesica._kernels.packing import symmetric_part, unpack
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
+from geodesica.manifolds.base import Manifold
+
+_EPS, _SINGLE_EPS = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
+
+
+def rank_margin(matrices: ArrayLike, n: int) -> float:
+    """The eigenvalue of a correlation matrix below which it cannot be told from zero, at the input's precision."""
+    if getattr(matrices, "dtype", None) == np.float32:
+        return 2 * _SINGLE_EPS
+    return max(1e-13, 16 * n * _EPS)
+
+
+def correlation_eigenvalues(matrices: Array) -> Array:
+    """Eigenvalues after scaling rows and columns to a diagonal of size 1, so that no row's unit matters."""
+    scale = np.sqrt(abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    scale = np.where(scale > 0, scale, 1.0)
+    return np.linalg.eigvalsh(symmetric_part(matrices) / scale[..., None] / scale[..., None, :])
+
+
+class SPD(Manifold):
+    """Symmetric positive-definite n×n matrices: covariances and diffusion tensors.
+
+    Tangent vectors are symmetric matrices. Symmetry and rank are judged on the correlation matrix, so the answer does
+    not depend on the unit of any row.
+    """
+
+    _fixed = ("n", "dim", "point_shape")
+    tolerance = 1e-5
+
+    def __init__(self, n: int) -> None:
+        self.n = positive_integer(n, "n")
+        self.dim = self.n * (self.n + 1) // 2
+        self.point_shape = (self.n, self.n)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n})"
+
+    def projection(self, array: ArrayLike) -> Array:
+        """Symmetrise. In a matrix that is still not positive definite, raise eigenvalues to 1e-10 of the largest."""
+        matrices = symmetric_part(as_finite(array, "array", self.point_shape))
+        outside = np.isinf(spd.asymmetry(matrices, rank_margin(matrices, self.n)))
+        values, vectors = np.linalg.eigh(matrices[outside])
+        floor = np.maximum(1e-10 * abs(values).max(axis=-1, keepdims=True), 1e-150)
+        matrices[outside] = symmetric_part((vectors * np.maximum(values, floor)[..., None, :]) @ vectors.mT)
+        return matrices
+
+    def tangent_basis(self, base_point: ArrayLike) -> Array:
+        """The upper triangle row by row, orthonormal for the Frobenius product."""
+        leading = self.validate(base_point, "base_point").shape[:-2]
+        return np.broadcast_to(unpack(np.eye(self.dim)), (*leading, self.dim, *self.point_shape))
+
+    def _draw(self, count: int, generator: np.random.Generator) -> Array:
+        return spd.white_exp(unpack(generator.normal(scale=self.n**-0.5, size=(count, self.dim))))
+
+    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
+        array = as_real(points, name, self.point_shape)
+        return array, spd.asymmetry(array, rank_margin(points, self.n))
+
+    def _tidy(self, points: Array, rounded: Array) -> Array:
+        tidy = np.add(points, points.mT, order="C")
+        tidy *= 0.5
+        return tidy
+
+    def _diagnose(self, point: Array) -> str:
+        scale = np.sqrt(abs(point.diagonal()))
+        skew = abs(point - point.T) - self.tolerance * np.outer(scale, scale)
+        if skew.max() > 0:
+            i, j = divmod(int(skew.argmax()), self.n)
+            return (
+                f"is not symmetric: entry ({i}, {j}) is {point[i, j]:.6g} and entry ({j}, {i}) is {point[j, i]:.6g}. "
+                "Check the order of the axes, or average the matrix with its transpose."
+            )
+        values = correlation_eigenvalues(point)
+        if values[0] < -1e-5:
+            return (
+                f"is not positive definite: it has the negative eigenvalue {np.linalg.eigvalsh(point)[0]:.3g}. "
+                "Leave it out, or replace it by manifold.projection(point)."
+            )
+        rank = int((values > 4 * max(abs(values[0]), rank_margin(point, self.n))).sum())
+        if rank == self.n:
+            return super()._diagnose(point)
+        if rank == 0:
+            return "is not positive definite: it is zero (rank 0). Leave it out."
+        return (
+            f"is not positive definite: it has rank {rank} of {self.n}. Shrink the matrices with "
+            "geodesica.manifolds.shrink or, if all lack the same directions (as after an average reference), "
+            "project them onto their common range with geodesica.manifolds.project_onto_range."
+        )
+
+    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+        return symmetric_part(array) + np.zeros_like(base_point)
+
+    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        return np.zeros(()) if np.array_equal(vectors, vectors.mT) else super()._tangent_defect(vectors, base_point)

@@ -1,0 +1,35 @@
+"""What makes manifolds and metrics values."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class Value:
+    """Equal when type and public attributes are. The attributes named in `_fixed` can be set only once."""
+
+    _fixed: ClassVar[tuple[str, ...]] = ()
+
+    def _state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed and vars(self).get(name, value) is not value:
+            raise AttributeError(f"{type(self).__name__} is immutable: make a new one instead of changing {name}.")
+        super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = vars(self), vars(other)
+        return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *(vars(self).get(name) for name in self._fixed)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._state().items())})"
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or np.array_equal(a, b)

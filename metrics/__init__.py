@@ -1,0 +1,21 @@
+"""Geometries: exponential and logarithm maps, distances, charts and means. No estimator is known here."""
+
+from geodesica.metrics.affine_invariant import AffineInvariant
+from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.bi_invariant import BiInvariant
+from geodesica.metrics.chart import Chart
+from geodesica.metrics.euclidean import Euclidean
+from geodesica.metrics.left_invariant import LeftInvariant
+from geodesica.metrics.log_euclidean import LogEuclidean
+from geodesica.metrics.mean import MeanResult
+
+__all__ = [
+    "AffineInvariant",
+    "BiInvariant",
+    "Chart",
+    "Euclidean",
+    "LeftInvariant",
+    "LogEuclidean",
+    "MeanResult",
+    "RiemannianMetric",
+]

@@ -1,0 +1,136 @@
+"""The affine-invariant metric on positive-definite matrices."""
+
+import math
+from functools import cached_property
+from typing import TypeGuard
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spd, spd_moments
+from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.sums import weighted_sum
+from geodesica._typing import Array
+from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import positive_number
+from geodesica.manifolds.spd import rank_margin
+from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.chart import Chart
+from geodesica.metrics.special import log_sinhc
+from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+
+
+class AffineInvariant(RiemannianMetric):
+    """⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V) at Σ. Distances do not change under Σ ↦ AΣAᵀ or Σ ↦ Σ⁻¹.
+
+    `scale=0.5` gives the Fisher metric of zero-mean normal laws. Geodesics and means do not depend on the scale.
+    """
+
+    _fixed = ("manifold", "scale")
+
+    def __init__(self, manifold: SPD, scale: float = 1) -> None:
+        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+        self.scale = positive_number(scale, "scale")
+
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        whitener = np.linalg.inv(np.linalg.cholesky(base))
+        white_u = whitener @ self.manifold.validate_tangent(u, base, "u") @ whitener.mT
+        white_v = white_u if v is u else whitener @ self.manifold.validate_tangent(v, base, "v") @ whitener.mT
+        return self.scale * np.einsum("...ij,...ij", white_u, white_v)
+
+    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        return spd.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+
+    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        return spd.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
+
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        manifold = self.manifold
+        if type(manifold) is SPD and _is_one_matrix(a, manifold) and _is_one_matrix(b, manifold):
+            square = spd.checked_squared_distance(a, b, rank_margin(a, manifold.n), manifold.tolerance)
+            if not math.isnan(square):
+                return np.float64(self.scale * square)  # type: ignore[return-value]
+        return super().squared_dist(a, b)
+
+    def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are the upper triangle of √scale·log(Σ^-½·X·Σ^-½), row by row, off-diagonal entries times √2."""
+        return _WhitenedChart(self, base_point)
+
+    def log_volume_element(self, points: ArrayLike) -> Array:
+        log_determinants = np.linalg.slogdet(self.manifold.validate(points)).logabsdet
+        return 0.5 * (self.manifold.dim * math.log(self.scale) - (self.manifold.point_shape[0] + 1) * log_determinants)
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        return self.scale * spd.squared_distance(a, b)
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        logs, rows = spd.log_spectrum(b, a, ambient=True)
+        return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
+
+    def _variance_model(self) -> VarianceModel:
+        return _NewtonModel(self)
+
+
+def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
+    return type(array) is np.ndarray and array.shape == manifold.point_shape and array.dtype == np.float64
+
+
+class _WhitenedChart(Chart):
+    metric: AffineInvariant
+
+    @cached_property
+    def _polar(self) -> tuple[Array, Array]:
+        """Σ^½ and the rotation Q in L = Σ^½·Q. Whitening by the triangular L, then turning by Q, is more accurate."""
+        factor = np.linalg.cholesky(self.base_point)
+        left, _, right = np.linalg.svd(factor)
+        turn = left @ right
+        return factor @ turn.mT, turn
+
+    def _white(self, coords: Array) -> Array:
+        return unpack(coords if self.metric.scale == 1 else coords / math.sqrt(self.metric.scale))
+
+    def _to_coords(self, points: Array) -> Array:
+        return spd.packed_log(points, self.base_point, self.metric.scale**0.25 * self._polar[1])
+
+    def _from_coords(self, coords: Array) -> Array:
+        return spd.white_exp(self._white(coords), self.base_point, self._polar[0])
+
+    def _to_tangent(self, coords: Array) -> Array:
+        root = self._polar[0]
+        return symmetric_part(root @ self._white(coords) @ root.mT)
+
+    def _from_tangent(self, vectors: Array) -> Array:
+        whitener = self._polar[1] @ np.linalg.inv(np.linalg.cholesky(self.base_point))
+        return math.sqrt(self.metric.scale) * pack(whitener @ vectors @ whitener.mT)
+
+    def _contains(self, coords: Array) -> Array:
+        return self._constant(True, coords)
+
+    def _log_volume_density(self, coords: Array) -> Array:
+        """Σ log(sinh δ / δ) over the half differences δ of the eigenvalues."""
+        values = spd.eigenvalues(self._white(coords))
+        total = self._constant(0.0, coords)
+        for i in range(1, values.shape[-1]):
+            total += log_sinhc(0.5 * (values[..., :i] - values[..., i, None])).sum(axis=-1)
+        return total
+
+
+class _NewtonModel(VarianceModel):
+    """Newton steps with the exact Hessian, in the frame whitened by the base's Cholesky factor."""
+
+    metric: AffineInvariant
+
+    def start(self, points: Array, weights: Array) -> Array:
+        return symmetric_part(weighted_sum(points, weights))
+
+    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
+        variance, mean_log, hessian = spd_moments.moments(points, weights, bases)
+        return newton_expansion(self.metric.scale * variance, math.sqrt(self.metric.scale) * mean_log, hessian)
+
+    def advance(self, steps: Array, bases: Array) -> Array:
+        return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        return np.zeros(len(bases), bool)

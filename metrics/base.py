@@ -1,0 +1,205 @@
+"""The interface of a Riemannian metric, and all that follows from its three required methods."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array
+from geodesica.manifolds import Manifold
+from geodesica.manifolds.arrays import as_finite, flatten_items, per_item, positive_integer, positive_number
+from geodesica.manifolds.value import Value
+from geodesica.metrics.chart import Chart, gram_matrix
+from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means
+from geodesica.metrics.samples import Samples
+from geodesica.metrics.variance import VarianceModel
+
+AnyManifold = TypeVar("AnyManifold", bound=Manifold)
+
+_SHORTCUTS = (
+    "chart",
+    "squared_dist",
+    "log_volume_element",
+    "_squared_dist",
+    "_pairwise_dist",
+    "_geodesic",
+    "_find_means",
+    "_variance_model",
+)
+
+
+class RiemannianMetric(Value, ABC):
+    """A way to measure on a manifold. A subclass writes `inner_product`, `exp` and `log`, and gets the rest.
+
+    Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast.
+    """
+
+    _fixed = ("manifold",)
+
+    def __init__(self, manifold: Manifold) -> None:
+        self.manifold = self._require(manifold, Manifold, "a manifold, such as SPD(3)")
+        missing = [name for name in ("dim", "point_shape") if not hasattr(manifold, name)]
+        if missing:
+            raise ValueError(f"{type(manifold).__name__} must set {' and '.join(missing)}.")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass that changes a built-in geometry must not inherit closed forms that describe the old one."""
+        super().__init_subclass__(**options)
+        if vars(cls).keys() & {"inner_product", "exp", "log"} and not cls.__module__.startswith("geodesica."):
+            for name in _SHORTCUTS:
+                if getattr(cls, name).__module__.startswith("geodesica."):
+                    setattr(cls, name, getattr(RiemannianMetric, name))
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("(manifold=", "(", 1)
+
+    def _require(self, manifold: Manifold, kind: type[AnyManifold], description: str) -> AnyManifold:
+        if not isinstance(manifold, kind):
+            raise ValueError(f"{type(self).__name__} needs {description}, not {manifold!r}.")
+        return manifold
+
+    @abstractmethod
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
+        """The inner product of two tangent vectors."""
+
+    @abstractmethod
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
+        """Where the geodesic that leaves `base_point` with this velocity is at time 1."""
+
+    @abstractmethod
+    def log(self, point: Array, base_point: Array) -> Array:
+        """The velocity of a shortest geodesic that reaches `point` at time 1."""
+
+    def norm(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """The length of a tangent vector."""
+        vectors = as_finite(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
+        return np.sqrt(self.inner_product(vectors, vectors, self.manifold.validate(base_point, "base_point")))
+
+    def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """The length of a shortest geodesic."""
+        return np.sqrt(self.squared_dist(a, b))
+
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """The square of `dist`."""
+        return self._squared_dist(self.manifold.validate(a, "a"), self.manifold.validate(b, "b"))[()]
+
+    def pairwise_dist(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
+        """Distances of shape (len(X), len(Y)). Without `Y`, those within `X`: symmetric, with a zero diagonal."""
+        return self._pairwise_dist(self._stack(X, "X"), None if Y is None else self._stack(Y, "Y"))
+
+    def geodesic(self, a: ArrayLike, b: ArrayLike, t: ArrayLike) -> Array:
+        """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
+        return self._geodesic(self.manifold.validate(a, "a"), self.manifold.validate(b, "b"), as_finite(t, "t"))
+
+    def chart(self, base_point: ArrayLike) -> Chart:
+        """Normal coordinates: `log` at `base_point`, written in an orthonormal basis."""
+        return Chart(self, base_point)
+
+    def volume_density(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """The factor by which `exp` changes volumes at this vector: 1 in flat space, less under positive curvature."""
+        chart = self.chart(base_point)
+        return chart.volume_density(chart.from_tangent(tangent_vec))
+
+    def log_volume_element(self, points: ArrayLike) -> Array:
+        """The logarithm of this metric's volume per unit of plain Euclidean volume of the points' entries.
+
+        Adding it to a log density puts that on a scale which all metrics on the manifold share.
+        """
+        array = self.manifold.validate(points)
+        basis = self.manifold.tangent_basis(array)
+        entries = flatten_items(basis, self.manifold.point_shape)
+        own, plain = np.linalg.slogdet(gram_matrix(self, basis, array)), np.linalg.slogdet(entries @ entries.mT)
+        return 0.5 * (own.logabsdet - plain.logabsdet)
+
+    def resolution(self, points: Array) -> Array:
+        """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (3, *self.manifold.point_shape))
+        errors = [self.manifold.to_tangent(np.finfo(float).eps * points * sign, points) for sign in signs]
+        return np.sqrt(np.max([abs(self.inner_product(error, error, points)) for error in errors], axis=0))
+
+    def mean(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        """The Fréchet mean along axis 0, which minimises the weighted sum of squared distances.
+
+        Points of shape (N, ..., *point_shape) and weights of shape (N, ...) give many means at once.
+        A `ConvergenceWarning` says if one was not reached.
+        """
+        return self._solve(points, weights, None, TOLERANCE, MAX_ITER).mean
+
+    def fit_mean(
+        self,
+        points: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        init: ArrayLike | None = None,
+        tol: float = TOLERANCE,
+        max_iter: int = MAX_ITER,
+    ) -> MeanResult:
+        """`mean`, with the variance and an account of the search.
+
+        It ends when the gradient is at most `tol` times the RMS distance from the mean, or is down to rounding.
+        If a subclass has a `mean` of its own, the search starts from that answer and only has to confirm it.
+        """
+        if init is None and type(self).mean is not RiemannianMetric.mean:
+            samples = Samples.check(self.manifold, points, weights)
+            init = self.mean(self.manifold.validate(points), samples.given_weights)
+        return self._solve(points, weights, init, positive_number(tol, "tol"), positive_integer(max_iter, "max_iter"))
+
+    def _solve(
+        self, points: ArrayLike, weights: ArrayLike | None, init: ArrayLike | None, tol: float, max_iter: int
+    ) -> MeanResult:
+        samples = Samples.check(self.manifold, points, weights)
+        shape, start = tuple(self.manifold.point_shape), None
+        if init is not None:
+            start = np.broadcast_to(self.manifold.validate(init, "init"), samples.batch + shape).reshape(-1, *shape)
+        result = self._find_means(samples.points, samples.weights, start, tol, max_iter)
+        if not result.converged.all():
+            from sklearn.exceptions import ConvergenceWarning
+
+            failed = int(np.argmin(result.converged))
+            which = f" (number {failed}, the first of {np.sum(~result.converged)})" if samples.batch else ""
+            warnings.warn(
+                f"The mean{which} did not converge: after {result.n_iter[failed]} passes its gradient is "
+                f"{result.gradient_norm[failed]:.2g}, for an RMS distance of {math.sqrt(result.variance[failed]):.2g}. "
+                "Raise max_iter, or check that exp, log and inner_product are accurate and agree with each other.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return MeanResult(*(part.reshape(samples.batch + part.shape[1:])[()] for part in result))
+
+    def _stack(self, points: ArrayLike, name: str) -> Array:
+        array = self.manifold.validate(points, name)
+        if array.ndim != len(self.manifold.point_shape) + 1:
+            expected = ", ".join(["n_samples", *map(str, self.manifold.point_shape)])
+            raise ValueError(f"{name} must have shape ({expected}), but has shape {array.shape}.")
+        return array
+
+    # Built-in metrics override the methods below for speed. They take arrays that are known to be valid.
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        vectors = self.log(a, b)
+        return np.asarray(self.inner_product(vectors, vectors, b))
+
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        columns = X if Y is None else Y
+        squares = np.zeros((len(X), len(columns)))
+        rows_at_once = 2_000_000 // max(columns.size, 1)
+        for rows in spans(len(X), rows_at_once if Y is not None else min(rows_at_once, max(len(X) // 16, 4))):
+            first = rows.start if Y is None else 0
+            squares[rows, first:] = self._squared_dist(X[rows, None], columns[first:])
+        if Y is None:
+            squares = np.triu(squares, 1)
+            squares += squares.T
+        return np.sqrt(squares, out=squares)
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)
+
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        return find_means(self._variance_model(), points, weights, start, tol, max_iter)
+
+    def _variance_model(self) -> VarianceModel:
+        return VarianceModel(self)

@@ -1,0 +1,50 @@
+"""What metrics share when they are a Euclidean space in disguise."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from geodesica._kernels.sums import select, weighted_sum
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array
+from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.mean import MeanResult
+
+
+def average(vectors: Array, weights: Array) -> MeanResult:
+    """Weighted means of vectors (N, B, d). A second pass removes the rounding that a far origin causes."""
+    mean = weighted_sum(vectors, weights)
+    variance, drift = np.zeros(len(mean)), np.zeros_like(mean)
+    for run in spans(len(vectors), 100_000 // max(mean.size, 1)):
+        residuals, shares = vectors[run] - mean, select(weights, run)
+        variance += (shares * np.einsum("...i,...i", residuals, residuals)).sum(axis=0)
+        drift += weighted_sum(residuals, shares)
+    variance = np.maximum(variance - np.vecdot(drift, drift), 0)
+    return MeanResult(mean + drift, variance, np.zeros(len(mean)), np.ones(len(mean), int), np.ones(len(mean), bool))
+
+
+class FlatMetric(RiemannianMetric):
+    """A metric whose distances are those between the vectors that `_embed` gives."""
+
+    @abstractmethod
+    def _embed(self, points: Array) -> Array: ...
+
+    @abstractmethod
+    def _restore(self, vectors: Array) -> Array: ...
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        difference = self._embed(a) - self._embed(b)
+        return np.asarray(np.einsum("...i,...i", difference, difference))
+
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        from scipy.spatial.distance import cdist
+
+        rows = self._embed(X)
+        return cdist(rows, rows if Y is None else self._embed(Y))
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        return self._restore((1 - t[..., None]) * self._embed(a) + t[..., None] * self._embed(b))
+
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        result = average(self._embed(points), weights)
+        return result._replace(mean=self._restore(result.mean))

@@ -1,0 +1,128 @@
+"""What the search for a mean needs to know about a geometry: the variance near a point, and how to move from it.
+
+Points are (N, B, *point_shape), weights (N, B) and bases (B, *point_shape). Axes of length 1 broadcast.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from geodesica._kernels.sums import select, weighted_sum
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import per_item
+
+if TYPE_CHECKING:
+    from geodesica.metrics.base import RiemannianMetric
+
+
+class Departure(NamedTuple):
+    """Where the last step began, and the gradient's norm there."""
+
+    base: Array
+    slope: Array
+
+
+class Expansion(NamedTuple):
+    """The variance about each base. `slope` is the norm of the mean log, which is the gradient of half the variance."""
+
+    variance: Array
+    slope: Array
+    step: Callable[[Array], Array]  # towards the mean; its argument is the gradient that would be small enough
+    reach: Array | float = np.inf  # the distance to the farthest sample, if known
+
+
+def spread_evenly(count: int, most: int) -> Array:
+    """At most `most` indices, in an order that no period in the data can match."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+class VarianceModel:
+    """For any metric: gradient steps, scaled by the curvature of the variance along the previous step."""
+
+    def __init__(self, metric: "RiemannianMetric") -> None:
+        self.metric = metric
+        self.point_shape = tuple(metric.manifold.point_shape)
+
+    def start(self, points: Array, weights: Array) -> Array:
+        """The heaviest sample."""
+        return points[weights.argmax(axis=0), np.arange(points.shape[1])]
+
+    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
+        variance, mean_log = np.zeros(len(bases)), np.zeros(bases.shape)
+        for run in spans(len(points), 500_000 // bases.size):
+            logs, squares = self._logs(points[run], bases)
+            variance += (select(weights, run) * squares).sum(axis=0)
+            mean_log += weighted_sum(logs, select(weights, run))
+
+        def step(_: Array) -> Array:
+            if departure is None:
+                return mean_log
+            back = self.metric.log(departure.base, bases)
+            square = self.metric.inner_product(back, back, bases)
+            bend = (departure.slope * np.sqrt(square) + self.metric.inner_product(mean_log, back, bases)) / square
+            return mean_log / per_item(np.where(bend > 0, np.clip(bend, 0.05, 1e3), 1.0), self.point_shape)
+
+        return Expansion(variance, np.sqrt(abs(self.metric.inner_product(mean_log, mean_log, bases))), step)
+
+    def _logs(self, points: Array, bases: Array) -> tuple[Array, Array]:
+        """Logs (N, B, ...) and their squared norms. A lone base goes without its axis, which suits simple subclasses."""
+        if len(bases) == 1:
+            logs = np.asarray(self.metric.log(points[:, 0], bases[0]), float)
+            return logs[:, None], self.metric.inner_product(logs, logs, bases[0])[:, None]
+        logs = np.asarray(self.metric.log(points, bases), float)
+        return logs, self.metric.inner_product(logs, logs, bases)
+
+    def advance(self, steps: Array, bases: Array) -> Array:
+        return self.metric.exp(steps, bases)
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        """Whether a better minimum may exist. It would lie within twice the RMS distance, so look for a cut locus."""
+        logs, squares = self._logs(points[spread_evenly(len(points), 64)], bases)
+        lengths = np.sqrt(squares)
+        stretched = lengths + 2 * np.sqrt(variance)
+        ends = self.metric.exp(logs * per_item(stretched / np.where(lengths > 0, lengths, 1), self.point_shape), bases)
+        usable = self.metric.manifold.belongs(ends) & (lengths > 0)
+        ends = np.where(per_item(usable, self.point_shape), ends, bases)
+        return (usable & (self._logs(ends, bases)[1] < 0.99 * stretched**2)).any(axis=0)
+
+    def rounding_floor(self, points: Array, bases: Array) -> Array:
+        """A gradient that rounding alone can explain."""
+        of_samples = self.metric.resolution(points[spread_evenly(len(points), 16)]).mean(axis=0)
+        return 100 * (self.metric.resolution(bases) + of_samples)
+
+
+def newton_expansion(
+    variance: Array, mean_log: Array, hessian: Array | Callable[[Array], Array], reach: Array | float = np.inf
+) -> Expansion:
+    """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame."""
+    slope = np.sqrt(np.vecdot(mean_log, mean_log))
+
+    def step(goal: Array) -> Array:
+        if not callable(hessian):
+            return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
+        # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
+        forcing = np.minimum(1e-3 * slope / np.sqrt(variance), 1e-4)
+        return _conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal))
+
+    return Expansion(variance, slope, step, reach)
+
+
+def _conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array) -> Array:
+    """Solve B systems at once. SciPy's solver takes one, and costs more per call than a small mean does."""
+    solution, residual = np.zeros_like(target), target.copy()
+    direction, square = target.copy(), np.vecdot(target, target)
+    for _ in range(25):
+        unsolved = square > precision**2
+        if not unsolved.any():
+            break
+        image = times(direction)
+        length = np.where(unsolved, square / np.vecdot(direction, image), 0.0)[:, None]
+        solution += length * direction
+        residual -= length * image
+        previous, square = square, np.vecdot(residual, residual)
+        direction = residual + np.where(unsolved, square / previous, 0.0)[:, None] * direction
+    return solution

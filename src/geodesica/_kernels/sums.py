@@ -1,0 +1,63 @@
+"""Weighted sums over samples, for B problems at once.
+
+Samples are (N, B, ...), weights (N, B) and bases (B, ...). The axes N and B broadcast where they have length 1.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from geodesica._kernels.jit import frozen, inline, kernel
+from geodesica._kernels.pairing import flat
+from geodesica._kernels.threads import parallel_map, spans
+from geodesica._typing import Array, Shape
+
+
+@inline
+def weight_at(weights: Array, sample: int, problem: int) -> float:
+    """weights[sample, problem], where an axis of length 1 broadcasts."""
+    return weights[np.uintp(min(sample, weights.shape[0] - 1)), np.uintp(min(problem, weights.shape[1] - 1))]
+
+
+def select(array: Array, samples: slice = slice(None), problems: slice | Array = slice(None)) -> Array:
+    """array[samples, problems], where an axis of length 1 broadcasts."""
+    return array[samples if len(array) > 1 else slice(None), problems if array.shape[1] > 1 else slice(None)]
+
+
+def sum_over_samples(
+    add: Callable[..., None], shape: Shape, size: int, points: Array, weights: Array, bases: Array
+) -> Array:
+    """Partial sums (runs, B, *shape) from `add(samples, points, point_sets, weights, bases, out)`."""
+    samples, problems = len(points), len(bases)
+
+    def add_up(task: tuple[slice, slice]) -> Array:
+        run, group = task
+        some_points, some_weights = select(points, run, group), select(weights, run, group)
+        out = np.zeros((group.stop - group.start, *shape))
+        add(len(some_points), flat(some_points), some_points.shape[1], frozen(some_weights), flat(bases[group]), out)
+        return out
+
+    runs, groups = spans(samples, size), spans(problems, max(size // samples // 8 * 8, 8))
+    parts = parallel_map(add_up, [(run, group) for group in groups for run in runs])
+    if len(parts) == 1:
+        return parts[0][None]
+    return np.concatenate([parts[k : k + len(runs)] for k in range(0, len(parts), len(runs))], axis=1)
+
+
+@kernel
+def _sum_entries(samples: int, values: Array, value_sets: int, weights: Array, _: Array, out: Array) -> None:
+    width = out.shape[1]
+    for sample in range(samples):
+        for problem in range(len(out)):
+            weight = weight_at(weights, sample, problem)
+            start = (sample * value_sets + min(problem, value_sets - 1)) * width
+            for k in range(width):
+                out[problem, k] += weight * values[np.uintp(start + k)]
+
+
+def weighted_sum(values: Array, weights: Array) -> Array:
+    """Σ weights·values over samples, of shape (B, ...)."""
+    width = values[0, 0].size
+    unused = np.empty((max(values.shape[1], weights.shape[1]), 0))
+    parts = sum_over_samples(_sum_entries, (width,), 500_000 // width, values, weights, unused)
+    return parts.sum(axis=0).reshape(-1, *values.shape[2:])
