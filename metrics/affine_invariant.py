@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 from geodesica._kernels import spd, spd_moments
 from geodesica._kernels.packing import pack, symmetric_part, unpack
 from geodesica._kernels.sums import weighted_sum
+from geodesica._kernels.threads import serial_blas_from
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import positive_number
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
+from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.special import log_sinhc
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
 
@@ -69,8 +71,9 @@ class AffineInvariant(RiemannianMetric):
         logs, rows = spd.log_spectrum(b, a, ambient=True)
         return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
 
-    def _variance_model(self) -> VarianceModel:
-        return _NewtonModel(self)
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        with serial_blas_from(points.shape[-1]):
+            return find_means(_NewtonModel(self), points, weights, start, tol, max_iter)
 
 
 def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
@@ -83,10 +86,11 @@ class _WhitenedChart(Chart):
     @cached_property
     def _polar(self) -> tuple[Array, Array]:
         """Σ^½ and the rotation Q in L = Σ^½·Q. Whitening by the triangular L, then turning by Q, is more accurate."""
-        factor = np.linalg.cholesky(self.base_point)
-        left, _, right = np.linalg.svd(factor)
-        turn = left @ right
-        return factor @ turn.mT, turn
+        with serial_blas_from(self.base_point.shape[-1]):
+            factor = np.linalg.cholesky(self.base_point)
+            left, _, right = np.linalg.svd(factor)
+            turn = left @ right
+            return factor @ turn.mT, turn
 
     def _white(self, coords: Array) -> Array:
         return unpack(coords if self.metric.scale == 1 else coords / math.sqrt(self.metric.scale))

@@ -28,7 +28,6 @@ _SHORTCUTS = (
     "_pairwise_dist",
     "_geodesic",
     "_find_means",
-    "_variance_model",
 )
 
 
@@ -199,7 +198,4 @@ class RiemannianMetric(Value, ABC):
         return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        return find_means(self._variance_model(), points, weights, start, tol, max_iter)
-
-    def _variance_model(self) -> VarianceModel:
-        return VarianceModel(self)
+        return find_means(VarianceModel(self), points, weights, start, tol, max_iter)

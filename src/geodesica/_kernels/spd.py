@@ -21,7 +21,7 @@ from geodesica._kernels.spd_lanes import (
     WHITE,
     WHITE_EXP,
 )
-from geodesica._kernels.threads import parallel_map, run_kernel, spans
+from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._typing import Array
 
 _LARGEST_IN_LANES = 96
@@ -60,7 +60,8 @@ def asymmetry(matrices: Array, margin: float) -> Array:
     else:
         stack = matrices.reshape(count, n, n)
         tasks = spans(count, chunk_size(n))
-        out = np.concatenate(parallel_map(lambda span: spd_lapack.measure_asymmetry(stack[span], margin), tasks))
+        with serial_blas():
+            out = np.concatenate(parallel_map(lambda span: spd_lapack.measure_asymmetry(stack[span], margin), tasks))
     return out.reshape(matrices.shape[:-2])
 
 
@@ -78,18 +79,25 @@ def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame
         arguments = _order(n), flat(matrices), repeats, flat(bases), flat(frames), function, frame, layout, out
         run_kernel(spd_lanes.map_spectra, count, chunk_size(n), *arguments)
     elif count:
-        matrices, bases, frames = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
-        shared = spd_lapack.factor_bases(bases) if len(bases) == 1 else None
-
-        def fill(span: slice) -> None:
-            items = np.arange(span.start, span.stop)
-            chosen = slice(None) if shared else items % len(bases)
-            factored = shared or spd_lapack.factor_bases(bases[chosen])
-            stack = matrices[span if repeats == 1 else items // repeats]
-            out[span] = spd_lapack.map_spectra(stack, factored, frames[chosen], function, frame, layout)
-
-        parallel_map(fill, spans(count, chunk_size(n)))
+        stacks = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
+        _map_with_lapack(*stacks, repeats=repeats, options=(function, frame, layout), out=out)
     return out.reshape(shape + result_shape)
+
+
+@serial_blas()
+def _map_with_lapack(
+    matrices: Array, bases: Array, frames: Array, *, repeats: int, options: tuple[int, int, int], out: Array
+) -> None:
+    shared = spd_lapack.factor_bases(bases) if len(bases) == 1 else None
+
+    def fill(span: slice) -> None:
+        items = np.arange(span.start, span.stop)
+        chosen = slice(None) if shared else items % len(bases)
+        factored = shared or spd_lapack.factor_bases(bases[chosen])
+        stack = matrices[span if repeats == 1 else items // repeats]
+        out[span] = spd_lapack.map_spectra(stack, factored, frames[chosen], *options)
+
+    parallel_map(fill, spans(len(out), chunk_size(matrices.shape[-1])))
 
 
 def squared_distance(points: Array, bases: Array) -> Array:

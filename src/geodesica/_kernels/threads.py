@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -22,32 +22,26 @@ Result = TypeVar("Result")
 class _Pool:
     def __init__(self) -> None:
         self.executor = ThreadPoolExecutor(os.cpu_count(), "geodesica")
-        self.owner = threading.Lock()
+        self.owner = threading.RLock()
         self.limits: list[tuple[Any, int]] = []
+        self.claimed = self.busy = False
 
     @cached_property
     def blas(self) -> list[Any]:
+        import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be found)
+
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
-    @contextmanager
-    def claim(self) -> Iterator[int]:
-        """Take the cores from BLAS, and yield their number. Nested and concurrent callers get one."""
-        if not self.owner.acquire(blocking=False):
-            yield 1
-            return
-        try:
-            self.limits = [(library, library.num_threads) for library in self.blas]
-            for library, _ in self.limits:
-                library.set_num_threads(1)
-            yield min((count for _, count in self.limits), default=os.cpu_count() or 1)
-        finally:
-            self.restore_blas()
-            self.owner.release()
+    def take_cores(self) -> None:
+        self.claimed = True
+        self.limits = [(library, library.num_threads) for library in self.blas]
+        for library, _ in self.limits:
+            library.set_num_threads(1)
 
-    def restore_blas(self) -> None:
+    def return_cores(self) -> None:
         for library, count in self.limits:
             library.set_num_threads(count)
-        self.limits = []
+        self.limits, self.claimed = [], False
 
 
 _pool = _Pool()
@@ -55,12 +49,38 @@ _pool = _Pool()
 
 def _replace_pool() -> None:
     global _pool
-    _pool.restore_blas()
+    _pool.return_cores()
     _pool = _Pool()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_pool)
+
+
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Keep BLAS on one thread, and yield the number that it had. Concurrent callers and the pool's own tasks get 1.
+
+    After a threaded call, OpenBLAS's workers spin for a tenth of a second, which halves the speed of our own.
+    """
+    pool = _pool
+    if not pool.owner.acquire(blocking=False):
+        yield 1
+        return
+    outermost = not pool.claimed
+    try:
+        if outermost:
+            pool.take_cores()
+        yield 1 if pool.busy else min((count for _, count in pool.limits), default=os.cpu_count() or 1)
+    finally:
+        if outermost:
+            pool.return_cores()
+        pool.owner.release()
+
+
+def serial_blas_from(n: int) -> AbstractContextManager[Any]:
+    """`serial_blas`, unless n×n matrices are too small for BLAS to use threads on."""
+    return serial_blas() if n > 16 else nullcontext()
 
 
 def spans(count: int, size: int) -> list[slice]:
@@ -89,14 +109,20 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
         finally:
             queue.clear()  # after an error or an interrupt, the other threads stop too
 
-    with _pool.claim() as threads:
+    with serial_blas() as threads:
+        if threads == 1:
+            return [function(task) for task in tasks]
         helpers = []
-        with suppress(RuntimeError):  # no thread can start while the interpreter exits
-            helpers = [_pool.executor.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
-        drain()
-        for future in helpers:
-            if not future.cancel():
-                future.result()
+        try:
+            _pool.busy = True
+            with suppress(RuntimeError):  # no thread can start while the interpreter exits
+                helpers = [_pool.executor.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+            drain()
+            for future in helpers:
+                if not future.cancel():
+                    future.result()
+        finally:
+            _pool.busy = False
     return results
 
 
