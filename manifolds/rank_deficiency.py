@@ -15,14 +15,23 @@ def _as_covariances(matrices: ArrayLike) -> Array:
     if array.ndim < 2 or not array.size:
         raise ValueError(f"matrices must have shape (..., n, n), but has shape {array.shape}.")
     n = array.shape[-1]
-    array = as_finite(array, "matrices", (n, n))
-    SPD(n).validate(array + 1e-5 * _isotropic(array), "matrices")
+    SPD(n).validate(_nudged(as_finite(array, "matrices", (n, n))), "matrices")
     return symmetric_part(array)
 
 
 def _isotropic(matrices: Array) -> Array:
     n = matrices.shape[-1]
     return np.trace(matrices, axis1=-2, axis2=-1)[..., None, None] / n * np.eye(n)
+
+
+def _nudged(matrices: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return matrices + 1e-5 * _isotropic(matrices)
+
+
+def is_covariance(matrices: Array) -> Array:
+    """Whether each matrix is one that the remedies accept: finite, symmetric, semi-definite and not zero."""
+    return SPD(matrices.shape[-1]).belongs(_nudged(matrices))
 
 
 def shrink(matrices: ArrayLike, amount: float = 0.01) -> Array:

@@ -1,0 +1,88 @@
+"""The command line. Commands import the library only when they run, so that `--help` is instant."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from geodesica import __version__
+from geodesica.cli.output import check_plot_path, complain
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"geodesica {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Statistics on covariance matrices, tensors, rotations and poses."""
+
+
+@app.command()
+def demo(
+    as_json: Json = False,
+    plot: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the picture.")] = Path("geodesica-demo.png"),
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the noise.")] = 0,
+) -> None:
+    """Repeat Lenglet's experiment on a Y-shaped tensor field, under two metrics."""
+    check_plot_path(plot)
+    from geodesica.cli.demo import run_demo
+
+    run_demo(seed, plot, as_json)
+
+
+@app.command()
+def stats(
+    file: Annotated[Path, typer.Argument(help="A .npy or .npz array, or a TUM, KITTI or EuRoC trajectory.")],
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For matrices: affine-invariant (the default), log-euclidean or euclidean. "
+            "For rotations: bi-invariant. For poses: left-invariant.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture of modes and outliers.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="NAME", help="The array to read from a .npz file.")] = None,
+    length_scale: Annotated[
+        float | None, typer.Option(help="For poses: the length that counts as much as one radian (by default 1).")
+    ] = None,
+    shrink: Annotated[
+        float | None, typer.Option(metavar="AMOUNT", help="Shrink rank-deficient covariances, by 0.01 say.")
+    ] = None,
+    common_range: Annotated[
+        bool, typer.Option("--common-range", help="Project rank-deficient covariances onto their common range.")
+    ] = False,
+    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="Leave out and count invalid samples.")] = False,
+) -> None:
+    """Print the mean, spread, principal modes and outliers of the points in a file."""
+    if plot is not None:
+        check_plot_path(plot, source=file)
+    from geodesica.cli.stats import choose_metric, load, run_stats
+
+    data = load(file, key, skip_invalid, shrink, common_range)
+    run_stats(file, data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *unused, **ignored: complain("Warning", str(message))
+        try:
+            app(prog_name="geodesica")
+        except ValueError as error:
+            complain("Error", str(error))
+        except OSError as error:
+            complain("Error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except MemoryError:
+            complain("Error", "The data do not fit in memory. Use a part of them.")
+    raise SystemExit(1)

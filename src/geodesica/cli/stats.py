@@ -1,0 +1,157 @@
+"""`geodesica stats`."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.cli.output import console, print_json, table
+from geodesica.io import Dataset, read_dataset
+from geodesica.learning import TangentPCA, find_outliers
+from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold, project_onto_range, shrink, to_rotvec
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean, RiemannianMetric
+
+# The first of each is the default.
+_METRICS: dict[type[Manifold], dict[str, Callable[..., RiemannianMetric]]] = {
+    SPD: {"affine-invariant": AffineInvariant, "log-euclidean": LogEuclidean, "euclidean": Euclidean},
+    SO3: {"bi-invariant": BiInvariant, "left-invariant": LeftInvariant},
+    SE3: {"left-invariant": LeftInvariant},
+}
+_NOUNS = {"SPD": "positive-definite matrices", "SO3": "rotations", "SE3": "rigid transforms"}
+_MODES_SHOWN, _OUTLIERS_SHOWN, _ROWS_SHOWN = 6, 10, 8
+
+
+def load(path: Path, key: str | None, skip_invalid: bool, amount: float | None, common_range: bool) -> Dataset:
+    def repair(matrices: Array) -> Array:
+        matrices = project_onto_range(matrices) if common_range else matrices
+        return matrices if amount is None else shrink(matrices, amount)
+
+    repairing = common_range or amount is not None
+    try:
+        return read_dataset(path, key=key, skip_invalid=skip_invalid, repair=repair if repairing else None)
+    except InvalidPointError as error:
+        options = "--shrink 0.01, --common-range or --skip-invalid" if "shrink" in error.cause else "--skip-invalid"
+        raise ValueError(f"{error} On the command line, use {options}.") from None
+
+
+def choose_metric(name: str | None, manifold: Manifold, length_scale: float | None) -> tuple[str, RiemannianMetric]:
+    offered = _METRICS[type(manifold)]
+    letters = re.sub("[-_ ]", "", name or "").lower()
+    chosen = next((known for known in offered if known.replace("-", "").startswith(letters)), None)
+    if chosen is None:
+        raise ValueError(f"There is no metric {name!r} on {_name(manifold)}. Choose from: {', '.join(offered)}.")
+    if length_scale is None:
+        return chosen, offered[chosen](manifold)
+    if not isinstance(manifold, SE3):
+        raise ValueError(f"--length-scale applies to poses, but the file holds points of {_name(manifold)}.")
+    return chosen, offered[chosen](manifold, length_scale)
+
+
+def _name(manifold: Manifold) -> str:
+    return {SO3: "SO(3)", SE3: "SE(3)"}.get(type(manifold), repr(manifold))
+
+
+def run_stats(
+    path: Path, data: Dataset, metric_name: str, metric: RiemannianMetric, plot: Path | None, as_json: bool
+) -> None:
+    pca = TangentPCA(metric).fit(data.points)
+    outliers = find_outliers(pca, data.points)
+    distances = metric.dist(data.points[outliers.indices], pca.mean_)
+    results: dict[str, Any] = {
+        "n": len(data.points),
+        "skipped": data.skipped,
+        "manifold": _name(data.manifold),
+        "dim": data.manifold.dim,
+        "metric": metric_name,
+        "mean": pca.mean_,
+        "variance": pca.explained_variance_.sum(),
+        "rms_distance": math.sqrt(pca.explained_variance_.sum()),
+        "explained_variance": pca.explained_variance_,
+        "explained_variance_ratio": pca.explained_variance_ratio_,
+        "modes": pca.components_[:_MODES_SHOWN],
+        "outlier_rule": outliers.rule,
+        "outlier_threshold": outliers.threshold,
+        "outliers": [
+            {"index": data.indices[k], "distance": distance, "score": outliers.scores[k]}
+            | ({} if data.lines is None else {"line": data.lines[k]})
+            for k, distance in zip(outliers.indices, distances, strict=True)
+        ],
+    }
+    if isinstance(metric, LeftInvariant):
+        results |= _rigid_parts(metric, data.points, pca.mean_)
+    if plot is not None:
+        from geodesica.plot import save_figure, summary_figure
+
+        title = f"{path.name}: {results['n']:,} points of {results['manifold']}, {metric_name} metric"
+        save_figure(summary_figure(pca, data.points, outliers, title, data.indices), plot)
+    if as_json:
+        print_json(results)
+    else:
+        _print_report(f"{path.name} ({data.source})", _NOUNS[type(data.manifold).__name__], results, plot)
+
+
+def _rigid_parts(metric: LeftInvariant, points: Array, mean: Array) -> dict[str, Any]:
+    squares = np.square(metric.chart(mean).to_coords(points)).mean(axis=0)
+    parts = {"mean_rotvec": to_rotvec(mean[:3, :3]), "rms_angle": math.sqrt(squares[:3].sum())}
+    if len(mean) == 4:
+        parts["rms_translation"] = metric.length_scale * math.sqrt(squares[3:].sum())
+        parts["length_scale"] = metric.length_scale
+    return parts
+
+
+def _print_report(source: str, noun: str, results: dict[str, Any], plot: Path | None) -> None:
+    say = console().print
+    skipped = f", {results['skipped']:,} skipped" if results["skipped"] else ""
+    say(f"{source}: {results['n']:,} {noun}{skipped}")
+    say(f"Manifold {results['manifold']}, of dimension {results['dim']}, with the {results['metric']} metric")
+    if "length_scale" in results:
+        say(f"A displacement of {results['length_scale']:g} counts as one radian (see --length-scale)")
+
+    mean = results["mean"]
+    whole = len(mean) <= _ROWS_SHOWN
+    say("\nMean" if whole else "\nMean (upper left corner; --json gives all of it)", style="bold")
+    for row in mean if whole else mean[:6, :6]:
+        say("".join(f"{entry:12.5g}" for entry in (row if whole else row[:6])))
+    if "mean_rotvec" in results:
+        say(f"  rotation vector in degrees: {'  '.join(f'{x:.3f}' for x in np.degrees(results['mean_rotvec']))}")
+
+    say("\nSpread", style="bold")
+    say(f"  variance {results['variance']:.6g}, RMS distance from the mean {results['rms_distance']:.6g}")
+    if "rms_angle" in results:
+        shift = f", RMS translation {results['rms_translation']:.4g}" if "rms_translation" in results else ""
+        say(f"  RMS angle {math.degrees(results['rms_angle']):.4g}°{shift}")
+
+    say("\nModes", style="bold")
+    ratios = results["explained_variance_ratio"]
+    rows = [
+        [str(k), f"{math.sqrt(variance):.4g}", f"{ratios[k]:.1%}", f"{ratios[: k + 1].sum():.1%}"]
+        for k, variance in enumerate(results["explained_variance"][:_MODES_SHOWN])
+    ]
+    say(table(["mode", "standard deviation", "share", "cumulative"], rows))
+    _print_outliers(results)
+    if plot is not None:
+        say(f"\nSaved {plot}")
+
+
+def _print_outliers(results: dict[str, Any]) -> None:
+    say, outliers = console().print, results["outliers"]
+    say(f"\nOutliers: {len(outliers):,}", style="bold")
+    columns = {"index": "sample", "line": "line", "distance": "distance"}
+    if results["outlier_rule"] == "mahalanobis":
+        columns["score"] = "squared Mahalanobis"
+        say(f"  squared Mahalanobis distance above {results['outlier_threshold']:.4g} (the 5% level for a Gaussian set)")
+    else:
+        say(f"  distance above {results['outlier_threshold']:.4g} (the samples are too few to judge by direction)")
+    if outliers:
+        fields = [field for field in columns if field in outliers[0]]
+        rows = [
+            [f"{outlier[field]:.4g}" if isinstance(outlier[field], float) else str(outlier[field]) for field in fields]
+            for outlier in outliers[:_OUTLIERS_SHOWN]
+        ]
+        say(table([columns[field] for field in fields], rows))
+    if len(outliers) > _OUTLIERS_SHOWN:
+        say(f"  and {len(outliers) - _OUTLIERS_SHOWN:,} more (--json lists them all)")

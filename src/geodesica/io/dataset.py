@@ -1,0 +1,108 @@
+"""From a file to valid points on the manifold that they turn out to lie on."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
+from geodesica.io.trajectories import read_pose_rows
+from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold
+from geodesica.manifolds.rank_deficiency import is_covariance
+
+
+class Dataset(NamedTuple):
+    points: Array
+    manifold: Manifold
+    source: str
+    """The file's format, or the name of the array."""
+    indices: Array
+    """The number of each point among the file's samples, from 0."""
+    lines: Array | None
+    """In a text file, the line of each point, from 1."""
+    skipped: int
+
+
+def read_dataset(
+    path: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    skip_invalid: bool = False,
+    repair: Callable[[Array], Array] | None = None,
+) -> Dataset:
+    """Read positive-definite matrices, rotations or poses from .npy, .npz or a trajectory, and recognise which.
+
+    `key` names the array in a .npz file. `repair`, such as `shrink`, is applied to covariances before they are checked.
+    """
+    path, lines = Path(path), None
+    if is_array_file(path):
+        points, manifold, source = _choose_array(path, key)
+    elif key is not None:
+        raise ValueError(f"{path} is no .npz file, so it has no array {key!r}. Leave out the key.")
+    else:
+        _, points, lines, source = read_pose_rows(path, keep_invalid=skip_invalid)
+        manifold = SE3()
+    count, indices = len(points), np.arange(len(points))
+    try:
+        if repair is not None:
+            if not isinstance(manifold, SPD):
+                raise ValueError(f"{path} holds points of {manifold!r}, and only covariances can be rank deficient.")
+            if skip_invalid:
+                indices = np.flatnonzero(is_covariance(points))
+            points = repair(points[indices]) if len(indices) else points[indices]
+            manifold = SPD(points.shape[-1])
+        if skip_invalid:
+            valid = manifold.belongs(points)
+            points, indices = points[valid], indices[valid]
+        points = manifold.validate(points)
+    except InvalidPointError as error:
+        sample = indices[error.index[0]]
+        place = f"{path}: sample {sample}" if lines is None else f"{path}, line {lines[sample]}: the pose"
+        raise InvalidPointError(place, (), error.cause) from None
+    if not len(points):
+        raise ValueError(f"{path}: none of its {count} samples is valid. Read it without skipping to see why.")
+    return Dataset(points, manifold, source, indices, None if lines is None else lines[indices], count - len(points))
+
+
+def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
+    entries = list_arrays(path)
+    contents = ", ".join(f"{name} {entry}".strip() for name, entry in entries.items()) or "nothing"
+    if key is not None and key not in entries:
+        raise ValueError(f"{path} has no array named {key!r}. It holds {contents}.")
+    names = [name for name, entry in entries.items() if entry.holds_matrices and key in (None, name)]
+    if not names:
+        raise ValueError(
+            f"{path} holds {contents}, but points must be real numbers of shape (N, n, n) or (N, 3, 4). Quaternions "
+            "and rotation vectors can be converted with geodesica.manifolds.from_quaternion and from_rotvec."
+        )
+    found = {}
+    for name in names:
+        stack = read_matrices(path, name, entries[name])
+        if (manifold := _recognise(stack)) is not None:
+            found[name] = stack, manifold, f"array {name!r}" if name else "NumPy array"
+    if len(found) > 1:
+        raise ValueError(f"{path} has several arrays of points: {', '.join(found)}. Which one? Name it with --key.")
+    if not found:
+        raise ValueError(
+            f"{path}: sample 0, like the others, is not symmetric, not a rotation and not a rigid transform. "
+            f"Check that samples lie along the first axis: the file holds {contents}."
+        )
+    return next(iter(found.values()))
+
+
+def _recognise(stack: Array) -> Manifold | None:
+    """The manifold that most samples belong to or, failing that, resemble: a bad sample then gets its own error."""
+    n, finite = stack.shape[-1], np.flatnonzero(np.isfinite(stack).all(axis=(1, 2)))
+    some = stack[finite[:: len(finite) // 500 + 1]].astype(float)
+    with np.errstate(all="ignore"):
+        symmetric = abs(some - some.mT).max(axis=(1, 2)) <= 1e-3 * abs(some).max(axis=(1, 2))
+        resemblance: dict[Manifold, Array] = {SPD(n): symmetric}
+        if n in (3, 4):
+            blocks = some[:, :3, :3]
+            resemblance[SO3() if n == 3 else SE3()] = abs(blocks @ blocks.mT - np.eye(3)).max(axis=(1, 2)) < 0.1
+    votes = {manifold: manifold.belongs(some).sum() + alike.sum() for manifold, alike in resemblance.items()}
+    best = max(votes, key=votes.__getitem__)
+    return best if votes[best] or not len(some) else None

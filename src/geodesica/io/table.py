@@ -1,0 +1,116 @@
+"""The one reader of text tables of numbers."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodesica._typing import Array
+
+MAX_BYTES = 2**30
+_MAX_PREAMBLE = 1000
+_UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
+_ANY_SEPARATOR = re.compile(r"[\s,;|]+")
+
+Line = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Array
+    lines: Array
+    """The line of the file that each row came from, counted from 1."""
+    headers: list[list[str]]
+    """Each way to read a line above the numbers as one name per column, nearest first, in lower case without units."""
+    rows: list[str]
+    separator: str | None
+
+    def exact_integers(self, column: int) -> Array:
+        """A column as int64 if it is written so, since float64 cannot hold nanosecond stamps."""
+        try:
+            return _parse(self.rows, self.separator, usecols=column, dtype=np.int64)[:, 0]
+        except (ValueError, OverflowError):
+            return self.values[:, column]
+
+
+def read_lines(path: Path) -> list[Line]:
+    """The numbered lines that are not empty."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as UTF-8, .npy or .npz.")
+    return [(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
+
+
+def parse_table(lines: list[Line], path: Path) -> Table:
+    """Numbers separated by blanks, commas, semicolons or bars, below any titles, comments and header."""
+    start = next((k for k, (_, text) in enumerate(lines[:_MAX_PREAMBLE]) if _looks_like_numbers(text)), None)
+    if start is None:
+        raise ValueError(f"{path} holds no table of numbers. Expected a TUM, KITTI or EuRoC trajectory, .npy or .npz.")
+    body = [(number, text) for number, text in lines[start:] if not _is_comment(text)]
+    separator = _separator(body[0][1])
+    rows = [text.partition("#")[0].rstrip(" \t" + (separator or "")) for _, text in body]
+    if separator != "," and not any("." in row for row in rows):
+        rows = [row.replace(",", ".") for row in rows]
+    try:
+        values = _parse(rows, separator)
+    except ValueError:
+        raise ValueError(_first_fault(rows, [number for number, _ in body], separator, path)) from None
+    headers = [names for _, text in reversed(lines[:start]) for names in _names(text, separator, values.shape[1])]
+    return Table(values, np.array([number for number, _ in body]), headers, rows, separator)
+
+
+def _parse(rows: list[str], separator: str | None, **options: Any) -> Array:
+    return np.loadtxt(rows, delimiter=separator, quotechar='"', comments=None, ndmin=2, **options)
+
+
+def _is_comment(text: str) -> bool:
+    return text.lstrip('\t"').startswith(("#", "%"))
+
+
+def _is_number(field: str) -> bool:
+    try:
+        float(field.strip('" \t'))
+    except ValueError:
+        return False
+    return "_" not in field and field.isascii()
+
+
+def _looks_like_numbers(text: str) -> bool:
+    """Most fields suffice, so that a damaged first row is reported and not taken for a title."""
+    numeric = [_is_number(field) for field in _ANY_SEPARATOR.split(text.partition("#")[0]) if field]
+    return not _is_comment(text) and sum(numeric) >= 3 and sum(numeric) > 0.6 * len(numeric)
+
+
+def _separator(row: str) -> str | None:
+    for separator in ";|":
+        if separator in row:
+            return separator
+    # Commas are decimal if blanks separate what lies between them.
+    fields = row.partition("#")[0].split(",")
+    return "," if len(fields) > 1 and all(len(field.split()) < 2 for field in fields) else None
+
+
+def _names(text: str, separator: str | None, width: int) -> list[list[str]]:
+    bare = _UNIT.sub("", text.lower()).replace('"', "").strip("#% \t,;|")
+    splits = bare.split(separator or "\t"), _ANY_SEPARATOR.split(bare)
+    return [[name.strip() for name in names[-width:]] for names in splits if len(names) >= width]
+
+
+def _first_fault(rows: list[str], numbers: list[int], separator: str | None, path: Path) -> str:
+    width = len(rows[0].split(separator))
+    for row, number in zip(rows, numbers, strict=True):
+        fields = row.split(separator)
+        for column, field in enumerate(fields, 1):
+            if not _is_number(field):
+                found = f"{field.strip()[:40]!r} is not a number" if field.strip() else "the value is missing"
+                return f"{path}, line {number}, column {column}: {found}. Correct the line, or start it with #."
+        if len(fields) != width:
+            return (
+                f"{path}, line {number}: it has {len(fields)} values, but line {numbers[0]} has {width}. "
+                "If the file was cut short there, remove the line."
+            )
+    return f"{path} is not a plain table of numbers. Check its quotation marks."

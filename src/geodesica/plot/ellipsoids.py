@@ -1,0 +1,53 @@
+"""Tensors as shaded ellipsoids."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import as_real
+
+_LIGHT = np.array([-0.35, 0.45, 0.82])
+_IMAGE_SIZE = 1400
+
+
+def draw_ellipsoids(axes: Axes, tensors: ArrayLike, *, largest: float | None = None, faint: ArrayLike = False) -> None:
+    """Draw a grid (rows, columns, 3, 3) of tensors, seen from +z, with x along the columns and y up the rows.
+
+    Radii are square roots of eigenvalues, and the eigenvalue `largest` fills a cell. Red, green and blue show the
+    principal direction. Cells marked `faint` are paler, and a cross stands for what is not positive definite.
+    """
+    grid = as_real(tensors, "tensors", (3, 3))
+    if grid.ndim != 4 or not grid.size:
+        raise ValueError(f"tensors must have shape (rows, columns, 3, 3), but has shape {grid.shape}.")
+    valid = SPD(3).belongs(grid)
+    values, vectors = np.linalg.eigh(np.where(valid[..., None, None], grid, np.eye(3)))
+    values = values / np.maximum(largest or values[valid].max(initial=0) or 1.0, values[..., -1:])
+    quadric = (vectors / np.maximum(values, 1e-4)[..., None, :]) @ vectors.mT
+    pixels = max(min(_IMAGE_SIZE // max(grid.shape[:2]), 300), 4)
+    brightness, covered = _cast_rays(quadric, pixels)
+
+    anisotropy = 1 - values[..., :1] / values[..., -1:]
+    colour = 0.2 + 0.8 * (anisotropy * abs(vectors[..., -1]) + 0.7 * (1 - anisotropy))
+    image = np.empty((*covered.shape, 4), np.float32)
+    image[..., :3] = colour[:, None, :, None] * brightness[..., None]
+    image[..., 3] = covered * (valid * np.where(np.asarray(faint), 0.22, 1.0))[:, None, :, None]
+    rows, columns = valid.shape
+    extent = (-0.5, columns - 0.5, -0.5, rows - 0.5)
+    axes.imshow(image.reshape(rows * pixels, columns * pixels, 4).clip(0, 1), origin="lower", extent=extent)
+    axes.scatter(*np.nonzero(~valid)[::-1], marker="x", color="firebrick", s=(100 / max(rows, columns)) ** 2)
+    axes.set(xticks=[], yticks=[], frame_on=False)
+
+
+def _cast_rays(quadric: Array, pixels: int) -> tuple[Array, Array]:
+    """Meet pᵀ·quadric·p = 1 along −z. Results have axes (row, y, column, x)."""
+    ticks = np.linspace(-1.04, 1.04, pixels)
+    x, y = ticks[None, None, None, :], ticks[None, :, None, None]
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = np.moveaxis(quadric, (-2, -1), (0, 1))[..., None, :, None]
+    middle = xz * x + yz * y
+    discriminant = middle**2 - zz * (xx * x * x + 2 * xy * x * y + yy * y * y - 1)
+    z = (np.sqrt(np.maximum(discriminant, 0)) - middle) / zz
+    normal = np.stack([xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, middle + zz * z], axis=-1)
+    facing = np.maximum(normal @ _LIGHT / np.linalg.norm(normal, axis=-1), 0)
+    return 0.35 + 0.65 * facing + 0.2 * facing**30, discriminant > 0

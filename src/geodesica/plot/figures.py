@@ -1,0 +1,75 @@
+"""The figures of the command line."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from geodesica._typing import Array
+from geodesica.learning import Outliers, TangentPCA
+from geodesica.plot.ellipsoids import draw_ellipsoids
+
+_MOST_DOTS = 20_000
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write the file whole or not at all, in the format that its suffix names."""
+    target = Path(path)
+    with TemporaryDirectory(dir=target.parent, prefix=".geodesica-") as folder:
+        draft = Path(folder, target.name)
+        figure.savefig(draft, dpi=130, format=target.suffix[1:].lower())
+        draft.replace(target)
+
+
+def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: str, indices: Array) -> Figure:
+    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample."""
+    figure = Figure((12, 4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    plane, bars, scores = figure.subplots(1, 3)
+    ratios = np.append(pca.explained_variance_ratio_, 0.0)
+
+    ordinary = np.arange(0, len(points), len(points) // _MOST_DOTS + 1)
+    for chosen, colour, label in ((ordinary, "C0", "samples"), (outliers.indices[:_MOST_DOTS], "C3", "outliers")):
+        coords = np.pad(pca.transform(points[chosen]), ((0, 0), (0, 1)))
+        style = {"s": 8, "color": colour, "linewidths": 0, "rasterized": True}
+        plane.scatter(coords[:, 0], coords[:, 1], label=label, **style)
+        scores.scatter(indices[chosen], outliers.scores[chosen], **style)
+    plane.scatter(0, 0, marker="+", color="black", s=90, label="mean")
+    plane.set(xlabel=f"mode 0 ({ratios[0]:.0%})", ylabel=f"mode 1 ({ratios[1]:.0%})", title="Principal plane")
+    plane.set_aspect("equal", adjustable="datalim")
+    plane.legend()
+
+    shown = pca.explained_variance_ratio_[:12]
+    bars.bar(np.arange(len(shown)), shown)
+    bars.set(xlabel="mode", title="Share of the variance")
+    bars.xaxis.set_major_locator(MaxNLocator(integer=True))
+    bars.yaxis.set_major_formatter(PercentFormatter(1))
+
+    scores.axhline(outliers.threshold, color="C3", linestyle="--", linewidth=1)
+    name = "Squared Mahalanobis distance" if outliers.rule == "mahalanobis" else "Distance from the mean"
+    scores.set(xlabel="sample", title=name, ylim=(0, None))
+    return figure
+
+
+def tensor_modes_figure(field: Array, region: Array, fits: Mapping[str, TangentPCA], n_sigmas: float) -> Figure:
+    """A slice (rows, columns, 3, 3) with its `region`, beside the mean and first two modes under each named metric."""
+    figure = Figure((12, 6.4), layout="constrained")
+    grid = figure.add_gridspec(len(fits), 2, width_ratios=[1.35, 1])
+    axes = figure.add_subplot(grid[:, 0], title="One slice of the noisy field, and the region")
+    draw_ellipsoids(axes, field, largest=np.quantile(np.linalg.eigvalsh(field)[..., -1], 0.8), faint=~region)
+
+    steps = np.array([-n_sigmas, 0, n_sigmas])
+    modes = {name: np.stack([pca.mode(k, steps) for k in (1, 0)]) for name, pca in fits.items()}
+    largest = max(np.linalg.eigvalsh(tensors).max() for tensors in modes.values())
+    for row, (name, tensors) in enumerate(modes.items()):
+        axes = figure.add_subplot(grid[row, 1], title=name)
+        draw_ellipsoids(axes, tensors, largest=largest)
+        axes.set_xticks(range(3), [f"−{n_sigmas:g}σ", "mean", f"+{n_sigmas:g}σ"])
+        axes.set_yticks(range(2), ["mode 1", "mode 0"])
+        axes.tick_params(length=0)
+    axes.set_xlabel("×  not positive definite", color="firebrick")
+    return figure
