@@ -74,7 +74,9 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         except NoSuchLawError as error:
             law = MaxEntropyLaw(self.chart_, factor, matched=False)
             if not law.off_manifold:
-                raise ValueError(f"{error} It is too widely spread: reduce it, or split the data into groups.") from None
+                raise ValueError(
+                    f"{error} It is too widely spread: reduce it, or split the data into groups."
+                ) from None
             warnings.warn(
                 f"{error} The normal law with these moments is used instead, less the {law.off_manifold:.1%} of it "
                 "that falls off the manifold. A complete metric, such as AffineInvariant on SPD, has no such loss.",

@@ -135,7 +135,9 @@ class MaxEntropyLaw:
         lost = ~self.chart.manifold.belongs(self.chart.from_coords(z[outside] @ self.factor.T)) if len(outside) else []
         off_manifold = weights[~inside].sum() * np.average(lost, weights=weights[outside]) if len(outside) else 0.0
         replicates = np.repeat(np.arange(_REPLICATES), 2 * block)
-        return _Nodes(z[inside], (log_weights - log_total)[inside] + log_volume, replicates[inside], float(off_manifold))
+        return _Nodes(
+            z[inside], (log_weights - log_total)[inside] + log_volume, replicates[inside], float(off_manifold)
+        )
 
 
 def standardise(coords: Array, factor: Array) -> Array:

@@ -64,7 +64,9 @@ class LeftInvariant(RiemannianMetric):
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
         """The two parts are solved apart, so that the unit of length cannot affect the accuracy of the rotation."""
         model = _RotationModel(LeftInvariant(SO3()))
-        turn = find_means(model, points[..., :3, :3], weights, None if start is None else start[:, :3, :3], tol, max_iter)
+        turn = find_means(
+            model, points[..., :3, :3], weights, None if start is None else start[:, :3, :3], tol, max_iter
+        )
         if self.manifold.dim == 3:
             return turn
         shift = average(points[..., :3, 3], weights)

@@ -39,7 +39,10 @@ def find_means(
     results = []
     with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
         for group in spans(problems, _GROUP_ENTRIES // points[:, 0].size):
-            some_points, some_weights = np.ascontiguousarray(select(points, problems=group)), select(weights, problems=group)
+            some_points, some_weights = (
+                np.ascontiguousarray(select(points, problems=group)),
+                select(weights, problems=group),
+            )
             first = model.start(some_points, some_weights) if start is None else start[group]
             result, reach = _descend(model, some_points, some_weights, first, tol, max_iter)
             doubtful = result.converged & model.may_be_local(some_points, result.mean, result.variance, reach)
@@ -79,7 +82,9 @@ def _descend(
             converged |= (failures >= _STALLED) & (slope <= model.rounding_floor(points, base))
         going = ~converged & (failures < _HOPELESS) & (passes < max_iter)
         if not going.all():
-            for column, values in zip((*result, reaches), (base, variance, slope, passes, converged, reach), strict=True):
+            for column, values in zip(
+                (*result, reaches), (base, variance, slope, passes, converged, reach), strict=True
+            ):
                 column[active] = values
             if not going.any():
                 break

@@ -60,4 +60,6 @@ def _by_problem(array: Array, batch: Shape, item_shape: Shape) -> Array:
     if math.prod(own) == 1 and math.prod(batch):
         return array.reshape(len(array), 1, *item_shape)
     aligned = array.reshape(len(array), *(1,) * (len(batch) - len(own)), *own, *item_shape)
-    return np.broadcast_to(aligned, (len(array), *batch, *item_shape)).reshape(len(array), math.prod(batch), *item_shape)
+    return np.broadcast_to(aligned, (len(array), *batch, *item_shape)).reshape(
+        len(array), math.prod(batch), *item_shape
+    )

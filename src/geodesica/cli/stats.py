@@ -143,7 +143,9 @@ def _print_outliers(results: dict[str, Any]) -> None:
     columns = {"index": "sample", "line": "line", "distance": "distance"}
     if results["outlier_rule"] == "mahalanobis":
         columns["score"] = "squared Mahalanobis"
-        say(f"  squared Mahalanobis distance above {results['outlier_threshold']:.4g} (the 5% level for a Gaussian set)")
+        say(
+            f"  squared Mahalanobis distance above {results['outlier_threshold']:.4g} (the 5% level for a Gaussian set)"
+        )
     else:
         say(f"  distance above {results['outlier_threshold']:.4g} (the samples are too few to judge by direction)")
     if outliers:

@@ -52,7 +52,15 @@ def _streams(path: Path) -> Iterator[dict[str, IO[bytes]]]:
         else:
             with path.open("rb") as file:
                 yield {"": file}
-    except (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        RuntimeError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise ValueError(f"{path} is damaged or is no NumPy file ({error}). Write it again with numpy.save.") from None
 
 

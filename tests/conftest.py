@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20040615)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the data sets in ../shared/data are not distributed with the repository")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def brain_tensors():
+    """The tensors that DIPY fits to the brain patch in its package, with the near-singular ones that it clips."""
+    from dipy.core.gradients import gradient_table
+    from dipy.data import get_fnames
+    from dipy.io.gradients import read_bvals_bvecs
+    from dipy.io.image import load_nifti_data
+    from dipy.reconst.dti import TensorModel
+
+    image, bvals, bvecs = get_fnames(name="small_64D")
+    bvals, bvecs = read_bvals_bvecs(bvals, bvecs)
+    return TensorModel(gradient_table(bvals, bvecs=bvecs)).fit(load_nifti_data(image)).quadratic_form.reshape(-1, 3, 3)
