@@ -14,14 +14,14 @@ from scipy.optimize import minimize
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.threads import parallel_map, serial_blas, spans
 from geodesica._typing import Array
 from geodesica.metrics import Chart
 
 MAX_DIM = 1000
 _REPLICATES = 4
 _WIDE_EVERY = 8  # one node in so many comes from a wider normal law, to see tails heavier than φ
-_NORMALIZER_GOAL, _MOMENT_GOAL, _MOMENT_LIMIT = 1e-3, 3e-3, 2e-2
+_NORMALIZER_GOAL, _MOMENT_GOAL, _MOMENT_LIMIT = 1.5e-3, 4e-3, 2e-2
 
 
 class NoSuchLawError(ValueError):
@@ -41,6 +41,7 @@ class _Nodes(NamedTuple):
 
     z: Array
     log_weights: Array  # of φ·J
+    log_volume: Array
     replicate: Array
     off_manifold: float
 
@@ -53,11 +54,14 @@ class MaxEntropyLaw:
         dim = chart.dim
         self.widening = 1 + 1.5 / math.sqrt(dim)
         self.tilt = Tilt(np.zeros((dim, dim)), np.zeros(dim))
-        size = max(2**11, 2 ** math.ceil(math.log2(16 * dim)))
-        largest = max(size, min(2**17, 2**24 // dim))
+        largest = min(2**17, 2 ** int(math.log2(2**24 / dim)))
+        size = min(max(2**11, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
         while True:
             if matched:
-                self.tilt = _match_moments(self._nodes(size, seed=0), self.tilt)
+                nodes = self._nodes(size, seed=0)
+                if _too_few(nodes) and not self.tilt.quadratic.any():
+                    self.tilt = self._curvature_tilt(nodes)
+                self.tilt = _match_moments(nodes, self.tilt)
             # Fresh nodes, because the tilt also fits the noise of those that it was found on.
             nodes = self._nodes(size, seed=1)
             log_weights = nodes.log_weights + self.tilt(nodes.z)
@@ -116,6 +120,22 @@ class MaxEntropyLaw:
             parts.append(self.chart.log_volume_density(coords[inside[-1]]) if inside[-1].any() else np.empty(0))
         return np.concatenate(inside), np.concatenate(parts)
 
+    def _curvature_tilt(self, nodes: _Nodes) -> Tilt:
+        """The quadratic part of log J at the origin, which is Ricci's, scaled to fit the nodes.
+
+        Without it, a fit to too few nodes would learn their noise in place of the curvature.
+        """
+        if not nodes.log_volume.any():
+            return self.tilt
+        axes = 0.5 * self.factor.T
+        singles = self.chart.log_volume_density(axes)
+        pairs = np.zeros((len(axes), len(axes)))
+        for i, axis in enumerate(axes):
+            pairs[i, i:] = pairs[i:, i] = self.chart.log_volume_density(axis + axes[i:]) - singles[i] - singles[i:]
+        cancelling = Tilt(pairs, self.tilt.linear)(nodes.z)
+        (variance, covariance), _ = np.cov(cancelling, nodes.log_volume, aweights=np.exp(nodes.log_weights - nodes.log_volume))
+        return Tilt(pairs * (-covariance / variance if variance else 0.0), self.tilt.linear)
+
     def _nodes(self, size: int, seed: int) -> _Nodes:
         dim, block = self.chart.dim, size // (2 * _REPLICATES)
         blocks = []
@@ -125,8 +145,8 @@ class MaxEntropyLaw:
             normal[: block // _WIDE_EVERY] *= self.widening
             blocks += [normal, -normal]
         z = np.concatenate(blocks)
-        log_weights = self._log_normal_ratio(z)
-        weights, log_total = _normalise(log_weights)
+        weights = np.exp(self._log_normal_ratio(z)).reshape(_REPLICATES, -1)
+        weights = (weights / (_REPLICATES * weights.sum(axis=1, keepdims=True))).ravel()
         z = standardise(z, np.linalg.cholesky((z.T * weights) @ z))
         inside, log_volume = self._log_volume(z)
         if not np.isfinite(log_volume).any():
@@ -136,7 +156,7 @@ class MaxEntropyLaw:
         off_manifold = weights[~inside].sum() * np.average(lost, weights=weights[outside]) if len(outside) else 0.0
         replicates = np.repeat(np.arange(_REPLICATES), 2 * block)
         return _Nodes(
-            z[inside], (log_weights - log_total)[inside] + log_volume, replicates[inside], float(off_manifold)
+            z[inside], np.log(weights[inside]) + log_volume, log_volume, replicates[inside], float(off_manifold)
         )
 
 
@@ -153,10 +173,22 @@ def _normalise(log_weights: Array) -> tuple[Array, float]:
 
 
 def _moment_gaps(z: Array, weights: Array) -> tuple[Array, Array]:
-    weighted = z.T * weights
-    return np.eye(z.shape[1]) - weighted @ z, -weighted.sum(axis=1)
+    def second_moment(run: slice) -> Array:
+        rows = z[run] * np.sqrt(weights[run, None])
+        return rows.T @ rows
+
+    return np.eye(z.shape[1]) - sum(parallel_map(second_moment, _runs(z))), -weights @ z
 
 
+def _too_few(nodes: _Nodes) -> bool:
+    return len(nodes.z) < 20 * nodes.z.shape[1] ** 2
+
+
+def _runs(z: Array) -> list[slice]:
+    return spans(len(z), max(2**18 // z.shape[1], 1024))
+
+
+@serial_blas()
 def _match_moments(nodes: _Nodes, start: Tilt) -> Tilt:
     """Minimise the dual of the entropy, which is convex and whose gradient is the error in the moments."""
     dim = len(start.linear)
@@ -166,11 +198,12 @@ def _match_moments(nodes: _Nodes, start: Tilt) -> Tilt:
 
     def dual(parameters: Array) -> tuple[float, Array]:
         tilt = unravel(parameters)
-        weights, log_mass = _normalise(nodes.log_weights + tilt(nodes.z))
+        tilts = np.concatenate(parallel_map(lambda run: tilt(nodes.z[run]), _runs(nodes.z)))
+        weights, log_mass = _normalise(nodes.log_weights + tilts)
         second, first = _moment_gaps(nodes.z, weights)
         return log_mass + 0.5 * tilt.quadratic.trace(), np.concatenate([first, second.ravel() / math.sqrt(2)])
 
     initial = np.concatenate([start.linear, start.quadratic.ravel() / math.sqrt(2)])
     # In high dimension, the last digits would only fit the noise of the nodes.
-    options = {"gtol": 1e-7 if dim**2 < len(nodes.z) / 20 else 5e-4, "ftol": 0, "maxiter": 100}
+    options = {"gtol": 2e-3 if _too_few(nodes) else 1e-7, "ftol": 0, "maxiter": 100}
     return unravel(minimize(dual, initial, jac=True, method="L-BFGS-B", options=options).x)

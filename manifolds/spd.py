@@ -85,9 +85,9 @@ class SPD(Manifold):
                 f"is not positive definite: it has the negative eigenvalue {np.linalg.eigvalsh(point)[0]:.3g}. "
                 "Leave it out, or replace it by manifold.projection(point)."
             )
-        rank = int((values > 4 * max(abs(values[0]), rank_margin(point, self.n))).sum())
-        if rank == self.n:
+        if values[0] > 1e-5:
             return super()._diagnose(point)
+        rank = int((values > 4 * max(abs(values[0]), rank_margin(point, self.n))).sum())
         if rank == 0:
             return "is not positive definite: it is zero (rank 0). Leave it out."
         return (

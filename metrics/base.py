@@ -116,9 +116,9 @@ class RiemannianMetric(Value, ABC):
 
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (3, *self.manifold.point_shape))
-        errors = [self.manifold.to_tangent(np.finfo(float).eps * points * sign, points) for sign in signs]
-        return np.sqrt(np.max([abs(self.inner_product(error, error, points)) for error in errors], axis=0))
+        errors = np.finfo(float).eps * np.random.default_rng(0).normal(size=(4, *self.manifold.point_shape))
+        moves = [self.manifold._to_tangent(points * error, points) for error in errors]
+        return np.sqrt(np.mean([abs(self.inner_product(move, move, points)) for move in moves], axis=0))
 
     def mean(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
         """The Fréchet mean along axis 0, which minimises the weighted sum of squared distances.
@@ -154,6 +154,9 @@ class RiemannianMetric(Value, ABC):
         shape, start = tuple(self.manifold.point_shape), None
         if init is not None:
             start = np.broadcast_to(self.manifold.validate(init, "init"), samples.batch + shape).reshape(-1, *shape)
+        if not math.prod(samples.batch):
+            nothing = (np.empty(samples.batch, kind) for kind in (float, float, int, bool))
+            return MeanResult(np.empty(samples.batch + shape), *nothing)
         result = self._find_means(samples.points, samples.weights, start, tol, max_iter)
         if not result.converged.all():
             from sklearn.exceptions import ConvergenceWarning

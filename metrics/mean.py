@@ -15,7 +15,8 @@ MAX_ITER = 500
 
 _GROUP_ENTRIES = 2_000_000  # means are taken in groups of about this many numbers, which bounds the memory
 _STALLED, _HOPELESS = 3, 40  # failed steps in a row before looking at the rounding floor, and before giving up
-_RIVAL_STARTS, _RIVAL_SAMPLES = 24, 512
+_NOISE = 1e-9  # a relative change of variance that rounding might cause
+_RIVAL_CANDIDATES, _RIVAL_STARTS, _RIVAL_SAMPLES = 96, 12, 512
 
 
 class MeanResult(NamedTuple):
@@ -34,8 +35,6 @@ def find_means(
     model: VarianceModel, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int
 ) -> MeanResult:
     problems = max(points.shape[1], weights.shape[1])
-    if not problems:
-        return MeanResult(points[0], *(np.empty(0, kind) for kind in (float, float, int, bool)))
     results = []
     with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
         for group in spans(problems, _GROUP_ENTRIES // points[:, 0].size):
@@ -60,14 +59,17 @@ def _descend(
     result = MeanResult(start.copy(), *np.full((2, count), np.inf), np.zeros(count, int), np.zeros(count, bool))
     reaches, active = np.full(count, np.inf), np.arange(count)
     base = trial = start
-    variance, slope, reach = np.full((3, count), np.inf)
+    variance, slope, record, reach = np.full((4, count), np.inf)
     failures, steps = np.zeros(count, int), np.zeros(())
     for passes in range(1, max_iter + 1):
         there = model.expand(points, weights, trial, Departure(base, slope) if passes > 1 else None)
-        # Near the mean, changes of variance drown in rounding long before the gradient does.
-        lower = there.variance < variance * (1 - 1e-9)
-        better = lower | ((there.slope < slope) & (there.variance <= variance * 1.001))
-        failures = np.where(lower | (better & (there.slope < 0.9 * slope)), 0, failures + 1)
+        # Near the mean, changes of variance drown in rounding long before the gradient does. There the gradient
+        # judges, leniently: gradient steps converge much faster if it may rise now and then.
+        lower = there.variance < variance * (1 - _NOISE)
+        level = (there.variance <= variance * (1 + _NOISE)) & (there.slope < 10 * record)
+        better = lower | level | ((there.slope < slope) & (there.variance <= variance * 1.001))
+        progress = (lower & (slope**2 >= _NOISE * variance)) | (better & (there.slope < 0.9 * record))
+        failures, record = np.where(progress, 0, failures + 1), np.where(progress, there.slope, record)
         base, variance = _pick(better, trial, base), np.where(better, there.variance, variance)
         slope, reach = np.where(better, there.slope, slope), np.where(better, there.reach, reach)
         if passes == 1 and not better.all():
@@ -92,8 +94,8 @@ def _descend(
         del there  # it may hold half as much memory as the samples
         if not going.all():
             points, weights = select(points, problems=going), select(weights, problems=going)
-            state = active, base, variance, slope, reach, failures, steps
-            active, base, variance, slope, reach, failures, steps = (values[going] for values in state)
+            state = active, base, variance, slope, record, reach, failures, steps
+            active, base, variance, slope, record, reach, failures, steps = (values[going] for values in state)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
     return result, reaches
@@ -111,11 +113,11 @@ def _try_rivals(
     few_points = points[chosen]
     few_weights = np.broadcast_to(weights, (len(points), weights.shape[1]))[chosen] + 1e-300
     few_weights /= few_weights.sum(axis=0)
-    seeds = few_points[spread_evenly(len(chosen), _RIVAL_STARTS)]
-    for group in spans(len(doubtful), _GROUP_ENTRIES // (few_points[:, 0].size * len(seeds))):
+    for group in spans(len(doubtful), _GROUP_ENTRIES // (few_points[:, 0].size * _RIVAL_CANDIDATES)):
         problems = doubtful[group]
-        starts = np.broadcast_to(select(seeds, problems=problems), (len(seeds), *result.mean[problems].shape))
-        starts = np.concatenate([result.mean[None, problems], starts])
+        starts = _rival_starts(
+            model, select(few_points, problems=problems), select(few_weights, problems=problems), result.mean[problems]
+        )
         owners = np.tile(problems, len(starts))
         some_points, some_weights = select(few_points, problems=owners), select(few_weights, problems=owners)
         found, _ = _descend(model, some_points, some_weights, starts.reshape(-1, *starts.shape[2:]), 1e-5, max_iter)
@@ -125,7 +127,7 @@ def _try_rivals(
             variances = np.where(elsewhere, variances, np.inf)
             promising = variances.min(axis=0) < 1.2 * result.variance[problems]
         else:
-            promising = variances.min(axis=0) < (1 - 1e-9) * variances[0]
+            promising = variances.min(axis=0) < (1 - _NOISE) * variances[0]
         if promising.any():
             best, problems = minima[variances.argmin(axis=0), np.arange(len(problems))][promising], problems[promising]
             all_points, all_weights = select(points, problems=problems), select(weights, problems=problems)
@@ -135,3 +137,13 @@ def _try_rivals(
             for column, values in zip(result, rival, strict=True):
                 column[problems[wins]] = values[wins]
             result.n_iter[problems] = passes
+
+
+def _rival_starts(model: VarianceModel, points: Array, weights: Array, means: Array) -> Array:
+    """The means so far, then the best of many points on and beyond the geodesics between samples."""
+    metric, generator = model.metric, np.random.default_rng(0)
+    a, b = points[generator.integers(len(points), size=(2, _RIVAL_CANDIDATES))]
+    candidates = metric._geodesic(a, b, generator.uniform(-0.5, 1.5, (_RIVAL_CANDIDATES, 1)))
+    candidates = np.where(per_item(metric.manifold.belongs(candidates), model.point_shape), candidates, means)
+    variances = (weights[:, None] * metric._squared_dist(points[:, None], candidates)).sum(axis=0)
+    return np.concatenate([means[None], candidates[variances.argsort(axis=0)[:_RIVAL_STARTS], np.arange(len(means))]])

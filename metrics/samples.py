@@ -57,7 +57,7 @@ class Samples(NamedTuple):
 
 def _by_problem(array: Array, batch: Shape, item_shape: Shape) -> Array:
     own = array.shape[1 : array.ndim - len(item_shape)]
-    if math.prod(own) == 1 and math.prod(batch):
+    if math.prod(own) == 1:
         return array.reshape(len(array), 1, *item_shape)
     aligned = array.reshape(len(array), *(1,) * (len(batch) - len(own)), *own, *item_shape)
     return np.broadcast_to(aligned, (len(array), *batch, *item_shape)).reshape(

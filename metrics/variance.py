@@ -77,7 +77,10 @@ class VarianceModel:
         return logs, self.metric.inner_product(logs, logs, bases)
 
     def advance(self, steps: Array, bases: Array) -> Array:
-        return self.metric.exp(steps, bases)
+        """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
+        manifold, points = self.metric.manifold, self.metric.exp(steps, bases)
+        points = np.where(per_item(manifold.belongs(points), self.point_shape), points, bases)
+        return manifold._tidy(points, np.ones(len(points), bool))
 
     def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """Whether a better minimum may exist. It would lie within twice the RMS distance, so look for a cut locus."""

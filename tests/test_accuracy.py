@@ -76,7 +76,8 @@ def test_rows_in_different_units(rng, n):
     a, b = scattered_spd(rng, 2, n, 0.5 / n**0.5)
     units = np.outer(*[2.0 ** rng.integers(-30, 30, n)] * 2)
     assert_allclose(distances_by_every_route(a * units, b * units), exact_distance(a, b), rtol=1e-13)
-    assert_allclose(distances_by_every_route(a * units, b), exact_distance(a * units, b), rtol=1e-12)
+    # Units that differ between the two give condition numbers near 1e36, where the stated bound promises nothing.
+    assert_allclose(distances_by_every_route(a * units, b), exact_distance(a * units, b), rtol=1e-5)
 
 
 @pytest.mark.parametrize("n", [3, 4, 9])

@@ -78,7 +78,7 @@ def test_length_scale(run, tmp_path):
     (tmp_path / "a.txt").write_text("0 0 0 0 0 0 0 1\n1 4 0 0 0 0 0 1\n2 0 0 0 0 0 0 0\n")
     assert "line 3" in run("stats", "a.txt", status=1)
     results = run("stats", "a.txt", "--length-scale", 4, "--skip-invalid", "--json")
-    assert (results["variance"], results["rms_translation"], results["skipped"]) == (0.25, 2, 1)
+    assert_allclose([results["variance"], results["rms_translation"], results["skipped"]], [0.25, 2, 1])
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from geodesica._typing import Array, Shape
 MAX_BYTES = 2**33
 MAX_ORDER = 2000
 _NPY, _ZIP = b"\x93NUM", b"PK"
+_DAMAGE = ValueError, OSError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error
 
 
 class Entry(NamedTuple):
@@ -45,22 +46,15 @@ def is_array_file(path: Path) -> bool:
 @contextmanager
 def _streams(path: Path) -> Iterator[dict[str, IO[bytes]]]:
     """The arrays of a file by name. That of a .npy file has the empty name."""
+    zipped = _signature(path).startswith(_ZIP)
     try:
-        if _signature(path).startswith(_ZIP):
+        if zipped:
             with zipfile.ZipFile(path) as archive:
                 yield {name[:-4]: archive.open(name) for name in archive.namelist() if name.endswith(".npy")}
         else:
             with path.open("rb") as file:
                 yield {"": file}
-    except (
-        ValueError,
-        EOFError,
-        SyntaxError,
-        RuntimeError,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{path} is damaged or is no NumPy file ({error}). Write it again with numpy.save.") from None
 
 
