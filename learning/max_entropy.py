@@ -49,6 +49,7 @@ class _Nodes(NamedTuple):
 class MaxEntropyLaw:
     """The law in `chart` with covariance `factor @ factor.T`; if not `matched`, the normal law cut to the domain."""
 
+    @serial_blas()
     def __init__(self, chart: Chart, factor: Array, *, matched: bool = True) -> None:
         self.chart, self.factor = chart, factor
         dim = chart.dim
@@ -80,6 +81,7 @@ class MaxEntropyLaw:
             raise NoSuchLawError(f"No Gaussian under {chart.metric!r} was found with this covariance.")
         self.log_bound = float(log_weights.max()) + math.log(size)
 
+    @serial_blas()
     def log_density(self, coords: Array) -> Array:
         """Against the Riemannian volume."""
         z = standardise(coords, self.factor)
@@ -89,6 +91,7 @@ class MaxEntropyLaw:
     def log_normalizer(self) -> float:
         return -0.5 * self.chart.dim * math.log(2 * math.pi) - np.log(self.factor.diagonal()).sum() - self.log_mass
 
+    @serial_blas()
     def sample(self, count: int, generator: np.random.Generator) -> Array:
         """Coordinates, by rejection. A ratio above the bound raises the bound for earlier candidates too."""
         bound, dim = self.log_bound, self.chart.dim
@@ -133,7 +136,9 @@ class MaxEntropyLaw:
         for i, axis in enumerate(axes):
             pairs[i, i:] = pairs[i:, i] = self.chart.log_volume_density(axis + axes[i:]) - singles[i] - singles[i:]
         cancelling = Tilt(pairs, self.tilt.linear)(nodes.z)
-        (variance, covariance), _ = np.cov(cancelling, nodes.log_volume, aweights=np.exp(nodes.log_weights - nodes.log_volume))
+        (variance, covariance), _ = np.cov(
+            cancelling, nodes.log_volume, aweights=np.exp(nodes.log_weights - nodes.log_volume)
+        )
         return Tilt(pairs * (-covariance / variance if variance else 0.0), self.tilt.linear)
 
     def _nodes(self, size: int, seed: int) -> _Nodes:
@@ -151,15 +156,17 @@ class MaxEntropyLaw:
         inside, log_volume = self._log_volume(z)
         if not np.isfinite(log_volume).any():
             raise NoSuchLawError(f"The covariance is far too large for {self.chart.metric!r}.")
-        outside = np.flatnonzero(~inside)[: 2**22 // dim]
-        lost = ~self.chart.manifold.belongs(self.chart.from_coords(z[outside] @ self.factor.T)) if len(outside) else []
-        off_manifold = weights[~inside].sum() * np.average(lost, weights=weights[outside]) if len(outside) else 0.0
+        off_manifold = 0.0
+        if not inside.all():
+            on_manifold = self.chart.manifold.belongs(self.chart.from_coords(z[~inside] @ self.factor.T))
+            off_manifold = weights[~inside][~on_manifold].sum()
         replicates = np.repeat(np.arange(_REPLICATES), 2 * block)
         return _Nodes(
             z[inside], np.log(weights[inside]) + log_volume, log_volume, replicates[inside], float(off_manifold)
         )
 
 
+@serial_blas()
 def standardise(coords: Array, factor: Array) -> Array:
     rows = coords.reshape(-1, coords.shape[-1])
     return solve_triangular(factor, rows.T, lower=True, check_finite=False).T.reshape(coords.shape)
@@ -188,7 +195,6 @@ def _runs(z: Array) -> list[slice]:
     return spans(len(z), max(2**18 // z.shape[1], 1024))
 
 
-@serial_blas()
 def _match_moments(nodes: _Nodes, start: Tilt) -> Tilt:
     """Minimise the dual of the entropy, which is convex and whose gradient is the error in the moments."""
     dim = len(start.linear)

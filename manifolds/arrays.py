@@ -35,10 +35,12 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
         array = values
     else:
         try:
-            array = values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+            array = np.asarray(values)
             if array.dtype.kind not in "biufO":
                 raise TypeError(f"got {array.dtype}")
             array = array.astype(np.float64, copy=False)
+            if isinstance(values, np.ma.MaskedArray):
+                array = np.where(values.mask, np.nan, array)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of real numbers ({error}).") from None
     if array.shape[array.ndim - len(item_shape) :] != item_shape:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,6 @@ from geodesica.metrics.chart import Chart, gram_matrix
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means
 from geodesica.metrics.samples import Samples
 from geodesica.metrics.variance import VarianceModel
-
-AnyManifold = TypeVar("AnyManifold", bound=Manifold)
 
 _SHORTCUTS = (
     "chart",
@@ -37,7 +35,7 @@ class RiemannianMetric(Value, ABC):
     Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast.
     """
 
-    _fixed = ("manifold",)
+    _fixed: ClassVar[tuple[str, ...]] = ("manifold",)
 
     def __init__(self, manifold: Manifold) -> None:
         self.manifold = self._require(manifold, Manifold, "a manifold, such as SPD(3)")
@@ -56,7 +54,7 @@ class RiemannianMetric(Value, ABC):
     def __repr__(self) -> str:
         return super().__repr__().replace("(manifold=", "(", 1)
 
-    def _require(self, manifold: Manifold, kind: type[AnyManifold], description: str) -> AnyManifold:
+    def _require(self, manifold: Manifold, kind: type, description: str) -> Manifold:
         if not isinstance(manifold, kind):
             raise ValueError(f"{type(self).__name__} needs {description}, not {manifold!r}.")
         return manifold

@@ -4,8 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from geodesica._kernels.sums import select, weighted_sum
-from geodesica._kernels.threads import spans
+from geodesica._kernels.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.mean import MeanResult
@@ -14,12 +13,8 @@ from geodesica.metrics.mean import MeanResult
 def average(vectors: Array, weights: Array) -> MeanResult:
     """Weighted means of vectors (N, B, d). A second pass removes the rounding that a far origin causes."""
     mean = weighted_sum(vectors, weights)
-    variance, drift = np.zeros(len(mean)), np.zeros_like(mean)
-    for run in spans(len(vectors), 100_000 // max(mean.size, 1)):
-        residuals, shares = vectors[run] - mean, select(weights, run)
-        variance += (shares * np.einsum("...i,...i", residuals, residuals)).sum(axis=0)
-        drift += weighted_sum(residuals, shares)
-    variance = np.maximum(variance - np.vecdot(drift, drift), 0)
+    drift, squares = residual_sums(vectors, weights, mean)
+    variance = np.maximum(squares - drift**2, 0).sum(axis=1)
     return MeanResult(mean + drift, variance, np.zeros(len(mean)), np.ones(len(mean), int), np.ones(len(mean), bool))
 
 

@@ -56,7 +56,7 @@ def _descend(
 ) -> tuple[MeanResult, Array]:
     """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
     count = len(start)
-    result = MeanResult(start.copy(), *np.full((2, count), np.inf), np.zeros(count, int), np.zeros(count, bool))
+    result = MeanResult(start.copy(), np.empty(count), np.empty(count), np.empty(count, int), np.empty(count, bool))
     reaches, active = np.full(count, np.inf), np.arange(count)
     base = trial = start
     variance, slope, record, reach = np.full((4, count), np.inf)

@@ -69,7 +69,7 @@ class VarianceModel:
         return Expansion(variance, np.sqrt(abs(self.metric.inner_product(mean_log, mean_log, bases))), step)
 
     def _logs(self, points: Array, bases: Array) -> tuple[Array, Array]:
-        """Logs (N, B, ...) and their squared norms. A lone base goes without its axis, which suits simple subclasses."""
+        """Logs (N, B, ...) and their squared norms. A lone base loses its axis, which suits simple subclasses."""
         if len(bases) == 1:
             logs = np.asarray(self.metric.log(points[:, 0], bases[0]), float)
             return logs[:, None], self.metric.inner_product(logs, logs, bases[0])[:, None]

@@ -100,7 +100,7 @@ def test_common_range_keeps_channels_in_other_units(rng):
 
 def test_remedies_do_not_hide_other_faults():
     for remedy in (manifolds.shrink, manifolds.project_onto_range):
-        with pytest.raises(ValueError, match="Sample 1 .* negative eigenvalue"):
+        with pytest.raises(ValueError, match=r"Sample 1 .* negative eigenvalue"):
             remedy([A, np.diag([1, 1, -0.1])])
 
 

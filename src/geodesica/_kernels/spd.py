@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from geodesica._kernels import spd_lanes, spd_lapack
+from geodesica._kernels.lanes import LANES
 from geodesica._kernels.pairing import flat, pair_up
 from geodesica._kernels.spd_lanes import (
     AMBIENT,
@@ -24,12 +25,12 @@ from geodesica._kernels.spd_lanes import (
 from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._typing import Array
 
-_LARGEST_IN_LANES = 96
+_LARGEST_IN_LANES = 128
 
 
 def _in_lanes(n: int, count: int) -> bool:
     """A block of lanes costs the same however few are filled, and must stay near the cache."""
-    return n <= 16 or (n <= _LARGEST_IN_LANES and count >= 4)
+    return n <= 40 or (n <= _LARGEST_IN_LANES and count >= 4 + n // 32)
 
 
 def _order(n: int) -> int | None:
@@ -40,7 +41,12 @@ def chunk_size(n: int) -> int:
     """How many matrices make a task worth handing to a thread: a few tenths of a millisecond."""
     if n > _LARGEST_IN_LANES:
         return max(1, 200_000 // n**2)
-    return 8192 if n == 3 else max(32, 40_000 // n**2)
+    return 8192 if n == 3 else max(2 * LANES, 40_000 // n**2)
+
+
+def grain(n: int) -> int:
+    """A task wastes no lanes if its size is a multiple of this."""
+    return LANES if n <= _LARGEST_IN_LANES else 1
 
 
 @lru_cache(maxsize=8)

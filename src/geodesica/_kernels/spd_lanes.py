@@ -33,7 +33,7 @@ from geodesica._typing import Array
 LOG, EXP, WHITE_EXP, PLAIN = range(4)
 # The frame F in the result F·f(W)·Fᵀ: the identity, the base's Cholesky factor, or one given for each base.
 WHITE, AMBIENT, GIVEN = range(3)
-# What is written: Σ f(λ)²; the n values f(λ); the n rows of (F·U)ᵀ and then those values; the packed matrix; the matrix.
+# What is written: Σ f(λ)²; the values f(λ); the rows of (F·U)ᵀ, then those values; the packed matrix; the matrix.
 SQUARED_NORM, VALUES, SPECTRUM, PACKED, FULL = range(5)
 
 _SQRT2 = math.sqrt(2)

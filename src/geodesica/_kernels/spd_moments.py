@@ -201,7 +201,7 @@ class _Spectra:
     def excess_times(self, matrices: Array) -> Array:
         """The weighted sum of (Hessian − I)·matrix."""
         n = matrices.shape[-1]
-        if n <= 14:
+        if n <= 26:
             out = np.zeros(matrices.shape)
             _excess_in_lanes(self.rows.reshape(-1), self.logs, self.weights, matrices, out)
             return out
@@ -212,15 +212,15 @@ class _Spectra:
 
 
 def _moments_any_size(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
-    tasks = spans(len(points), spd.chunk_size(points.shape[-1]) // len(bases))
+    tasks = spans(len(points), spd.chunk_size(points.shape[-1]) // len(bases), spd.grain(points.shape[-1]))
     parts = parallel_map(lambda run: _Spectra(points[run], select(weights, run), bases), tasks)
 
     def hessian_times(vectors: Array) -> Array:
         matrices = unpack(vectors).astype(np.float32)
         return vectors + pack(sum(parallel_map(lambda part: part.excess_times(matrices), parts), np.zeros(1)))
 
-    variance, mean_log = sum(part.variance for part in parts), sum(part.mean_log for part in parts)
-    return variance, pack(mean_log), hessian_times
+    mean_log = sum((part.mean_log for part in parts), np.zeros(1))
+    return np.sum([part.variance for part in parts], axis=0), pack(mean_log), hessian_times
 
 
 def moments(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, Array | Callable[[Array], Array]]:

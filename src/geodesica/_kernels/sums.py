@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from geodesica._kernels.jit import frozen, inline, kernel
+from geodesica._kernels.lanes import LANES
 from geodesica._kernels.pairing import flat
 from geodesica._kernels.threads import parallel_map, spans
 from geodesica._typing import Array, Shape
@@ -37,7 +38,7 @@ def sum_over_samples(
         add(len(some_points), flat(some_points), some_points.shape[1], frozen(some_weights), flat(bases[group]), out)
         return out
 
-    runs, groups = spans(samples, size), spans(problems, max(size // samples // 8 * 8, 8))
+    runs, groups = spans(samples, size), spans(problems, size // samples, LANES)
     parts = parallel_map(add_up, [(run, group) for group in groups for run in runs])
     if len(parts) == 1:
         return parts[0][None]
@@ -45,19 +46,24 @@ def sum_over_samples(
 
 
 @kernel
-def _sum_entries(samples: int, values: Array, value_sets: int, weights: Array, _: Array, out: Array) -> None:
-    width = out.shape[1]
+def _sum_residuals(samples: int, values: Array, value_sets: int, weights: Array, centres: Array, out: Array) -> None:
+    width = out.shape[2]
     for sample in range(samples):
         for problem in range(len(out)):
             weight = weight_at(weights, sample, problem)
             start = (sample * value_sets + min(problem, value_sets - 1)) * width
             for k in range(width):
-                out[problem, k] += weight * values[np.uintp(start + k)]
+                residual = values[np.uintp(start + k)] - centres[np.uintp(problem * width + k)]
+                out[problem, 0, k] += weight * residual
+                out[problem, 1, k] += weight * residual * residual
+
+
+def residual_sums(values: Array, weights: Array, centres: Array) -> tuple[Array, Array]:
+    """Entry by entry, the weighted sums of values − centres and of its square."""
+    width = centres[0].size
+    sums = sum_over_samples(_sum_residuals, (2, width), 250_000 // width, values, weights, centres).sum(axis=0)
+    return sums[:, 0].reshape(centres.shape), sums[:, 1].reshape(centres.shape)
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:
-    """Σ weights·values over samples, of shape (B, ...)."""
-    width = values[0, 0].size
-    unused = np.empty((max(values.shape[1], weights.shape[1]), 0))
-    parts = sum_over_samples(_sum_entries, (width,), 500_000 // width, values, weights, unused)
-    return parts.sum(axis=0).reshape(-1, *values.shape[2:])
+    return residual_sums(values, weights, np.zeros((max(values.shape[1], weights.shape[1]), *values.shape[2:])))[0]

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from geodesica._kernels.lanes import LANES
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -83,12 +85,13 @@ def serial_blas_from(n: int) -> AbstractContextManager[Any]:
     return serial_blas() if n > 16 else nullcontext()
 
 
-def spans(count: int, size: int) -> list[slice]:
-    """Cut range(count) into nearly equal slices of at most `size`."""
-    pieces = -(-count // max(size, 1))
+def spans(count: int, size: int, grain: int = 1) -> list[slice]:
+    """Cut range(count) into nearly equal slices of about `size` at most, which start at multiples of `grain`."""
+    grains = -(-count // grain)
+    pieces = -(-grains // max(size // grain, 1))
     if pieces > 1:
-        pieces = min(pieces + pieces % 2, count)  # an odd last piece would leave a core idle
-    return [slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)]
+        pieces = min(pieces + pieces % 2, grains)  # an odd last piece would leave a core idle
+    return [slice(grains * k // pieces * grain, min(grains * (k + 1) // pieces * grain, count)) for k in range(pieces)]
 
 
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -131,4 +134,4 @@ def run_kernel(kernel: Callable[..., None], count: int, size: int, *arguments: A
     if count <= size:
         kernel(0, count, *arguments)
     else:
-        parallel_map(lambda span: kernel(span.start, span.stop, *arguments), spans(count, size))
+        parallel_map(lambda span: kernel(span.start, span.stop, *arguments), spans(count, size, LANES))

@@ -52,7 +52,7 @@ def choose_metric(name: str | None, manifold: Manifold, length_scale: float | No
 
 
 def _name(manifold: Manifold) -> str:
-    return {SO3: "SO(3)", SE3: "SE(3)"}.get(type(manifold), repr(manifold))
+    return repr(manifold).replace("3()", "(3)")
 
 
 def run_stats(

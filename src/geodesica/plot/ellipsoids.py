@@ -36,7 +36,8 @@ def draw_ellipsoids(axes: Axes, tensors: ArrayLike, *, largest: float | None = N
     rows, columns = valid.shape
     extent = (-0.5, columns - 0.5, -0.5, rows - 0.5)
     axes.imshow(image.reshape(rows * pixels, columns * pixels, 4).clip(0, 1), origin="lower", extent=extent)
-    axes.scatter(*np.nonzero(~valid)[::-1], marker="x", color="firebrick", s=(100 / max(rows, columns)) ** 2)
+    y, x = np.nonzero(~valid)
+    axes.scatter(x, y, marker="x", color="firebrick", s=(100 / max(rows, columns)) ** 2)
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 

@@ -60,7 +60,7 @@ def tensor_modes_figure(field: Array, region: Array, fits: Mapping[str, TangentP
     figure = Figure((12, 6.4), layout="constrained")
     grid = figure.add_gridspec(len(fits), 2, width_ratios=[1.35, 1])
     axes = figure.add_subplot(grid[:, 0], title="One slice of the noisy field, and the region")
-    draw_ellipsoids(axes, field, largest=np.quantile(np.linalg.eigvalsh(field)[..., -1], 0.8), faint=~region)
+    draw_ellipsoids(axes, field, largest=float(np.quantile(np.linalg.eigvalsh(field)[..., -1], 0.8)), faint=~region)
 
     steps = np.array([-n_sigmas, 0, n_sigmas])
     modes = {name: np.stack([pca.mode(k, steps) for k in (1, 0)]) for name, pca in fits.items()}

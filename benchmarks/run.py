@@ -1,0 +1,43 @@
+"""Run the benchmarks, or those named, and put their tables into docs/benchmarks.md."""
+
+import logging
+import os
+import platform
+import re
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import matrices
+import rigid
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+
+
+def machine() -> str:
+    details = Path("/proc/cpuinfo")
+    processor = re.findall(r"model name\s*: (.*)", details.read_text()) if details.exists() else []
+    packages = ("numpy", "scipy", "numba", "pyriemann", "geomstats", "gtsam")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    name = processor[0] if processor else platform.machine()
+    return f"{os.cpu_count()} cores of {name}; Python {platform.python_version()}, {versions}."
+
+
+SECTIONS = {
+    "machine": machine,
+    "affine-invariant": matrices.affine_invariant,
+    "other-operations": matrices.other_operations,
+    "lenglet": matrices.lenglet_table,
+    "gaussians": matrices.gaussians,
+    "rigid-maps": rigid.maps,
+    "rotation-means": rigid.means,
+    "memory": matrices.memory,
+}
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # geomstats reports through the root logger
+    for name in sys.argv[1:] or SECTIONS:
+        result = SECTIONS[name]()
+        print(result, end="\n\n", flush=True)
+        before, rest = PAGE.read_text(encoding="utf-8").split(f"<!-- {name} -->\n")
+        PAGE.write_text(f"{before}<!-- {name} -->\n{result}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8")
