@@ -9,7 +9,8 @@ class BiInvariant(LeftInvariant):
 
     def __init__(self, group: SO3) -> None:
         hint = "SO3() (rigid transforms have no bi-invariant metric: use LeftInvariant)"
-        super().__init__(self._require(group, SO3, hint))
+        self._require(group, SO3, hint)
+        super().__init__(group)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.manifold!r})"
