@@ -12,25 +12,45 @@ from geodesica.manifolds.conversions import (
     to_scipy,
 )
 from geodesica.manifolds.euclidean_space import EuclideanSpace
+from geodesica.manifolds.features import Lines, OrientedPoints
+from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
 from geodesica.manifolds.lie_group import LieGroup
+from geodesica.manifolds.product import Product
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
 from geodesica.manifolds.spd import SPD
+from geodesica.manifolds.sphere import Sphere
+from geodesica.manifolds.symmetries import (
+    axis_symmetries,
+    crystal_symmetries,
+    non_oriented_symmetries,
+    semi_oriented_symmetries,
+)
 
 __all__ = [
     "SE3",
     "SO3",
     "SPD",
     "EuclideanSpace",
+    "HomogeneousSpace",
     "InvalidPointError",
     "LieGroup",
+    "Lines",
     "Manifold",
+    "NoInvariantMetricError",
+    "OrientedPoints",
+    "Product",
+    "Sphere",
+    "axis_symmetries",
     "common_range",
+    "crystal_symmetries",
     "from_quaternion",
     "from_rotvec",
     "from_scipy",
     "make_pose",
+    "non_oriented_symmetries",
     "project_onto_range",
+    "semi_oriented_symmetries",
     "shrink",
     "to_quaternion",
     "to_rotvec",

@@ -1,0 +1,103 @@
+"""Geometric features of three-dimensional space, which rigid transforms move."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spheres
+from geodesica._typing import Array
+from geodesica.manifolds.euclidean_space import EuclideanSpace
+from geodesica.manifolds.homogeneous import HomogeneousSpace
+from geodesica.manifolds.product import Product, side_by_side
+from geodesica.manifolds.rigid import SE3
+from geodesica.manifolds.sphere import Sphere
+
+_PARTS = Product(EuclideanSpace(3), Sphere(2))
+_ORIGIN = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
+
+
+def _turn(poses: Array, vectors: Array) -> Array:
+    """Rotate both halves of six-vectors."""
+    halves = vectors.reshape(*vectors.shape[:-1], 2, 3)
+    if poses.ndim == 2:  # one large product is far quicker than many small ones
+        return (halves.reshape(-1, 3) @ poses[:3, :3].T).reshape(vectors.shape)
+    turned = halves @ poses[..., :3, :3].mT
+    return turned.reshape(*turned.shape[:-2], 6)
+
+
+def _move_oriented_point(poses: Array, features: Array) -> Array:
+    moved = _turn(poses, features)
+    moved[..., :3] += poses[..., :3, 3]
+    return moved
+
+
+def _move_line(poses: Array, features: Array) -> Array:
+    return _slide_to_foot(_move_oriented_point(poses, features))
+
+
+def _slide_to_foot(features: Array) -> Array:
+    position, direction = _PARTS._split(features)
+    return side_by_side([Sphere(2)._to_tangent(position, direction), direction])
+
+
+def _place(features: Array) -> Array:
+    """A pose at the feature's position, whose third axis is its direction."""
+    position, direction = _PARTS._split(features)
+    third = Sphere(2).projection(direction)
+    poses = np.zeros((*features.shape[:-1], 4, 4))
+    poses[..., :3, :2] = spheres.lift(np.eye(2), third[..., None, :]).mT
+    poses[..., :3, 1] *= np.copysign(1.0, third[..., :1])  # which makes the frame right-handed
+    poses[..., :3, 2], poses[..., :3, 3], poses[..., 3, 3] = third, position, 1.0
+    return poses
+
+
+class _Directed(HomogeneousSpace):
+    """A position, then a unit vector. They are checked apart, so that the unit of length has no say."""
+
+    tolerance = Sphere.tolerance
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
+        return _PARTS._inspect(points, name)
+
+    def _diagnose(self, point: Array) -> str:
+        return f"has a direction (its last three entries) that {Sphere(2)._diagnose(point[3:])}"
+
+
+class OrientedPoints(_Directed):
+    """A position, then a unit vector such as a surface's normal: six entries. Rotations about that vector fix it."""
+
+    def __init__(self) -> None:
+        super().__init__(SE3(), _move_oriented_point, _ORIGIN, _place)
+        self._origin_basis = super()._placed_basis(np.eye(4))
+
+    def _placed_basis(self, placements: Array) -> Array:
+        return _turn(placements if placements.ndim == 2 else placements[..., None, :, :], self._origin_basis)
+
+    def _tidy(self, points: Array, rounded: Array) -> Array:
+        return _PARTS._tidy(points, rounded)
+
+    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+        return _PARTS._to_tangent(array, base_point)
+
+    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        return _PARTS._tangent_defect(vectors, base_point)
+
+
+class Lines(_Directed):
+    """Directed lines: a point of the line, then its unit direction. `validate` moves to the point nearest to 0.
+
+    No metric on lines is invariant under rigid transforms.
+    """
+
+    _why_no_metric = (
+        "A translation along a line leaves it in place, yet carries a line that crosses it at an angle as far off as "
+        "one likes. Mark a point on each line and use OrientedPoints, or keep only the direction, on Sphere(2)."
+    )
+
+    def __init__(self) -> None:
+        super().__init__(SE3(), _move_line, _ORIGIN, _place)
+
+    def validate(self, points: ArrayLike, name: str = "points") -> Array:
+        return _slide_to_foot(super().validate(points, name))

@@ -1,0 +1,58 @@
+"""Unit vectors."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spheres
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false, positive_integer
+from geodesica.manifolds.base import Manifold
+
+
+class Sphere(Manifold):
+    """Unit vectors of d + 1 entries. `Sphere(1)` is the circle, of points (cos θ, sin θ). `random_point` is uniform."""
+
+    _fixed = ("dim", "point_shape")
+    tolerance = 1e-3
+
+    def __init__(self, d: int) -> None:
+        self.dim = positive_integer(d, "d")
+        self.point_shape = (self.dim + 1,)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dim})"
+
+    def projection(self, array: ArrayLike) -> Array:
+        vectors = as_finite(array, "array", self.point_shape)
+        largest = self._largest_entry(vectors)
+        if not largest.all():
+            raise InvalidPointError("array", first_false(largest > 0), "is zero, so it has no direction. Leave it out.")
+        return _normalised(vectors / largest[..., None])  # the squares of the entries as given may overflow
+
+    def tangent_basis(self, base_point: ArrayLike) -> Array:
+        """An orthonormal basis. On the circle it points anticlockwise."""
+        return spheres.lift(np.eye(self.dim), self.validate(base_point, "base_point")[..., None, :])
+
+    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
+        array = as_real(points, name, self.point_shape)
+        return array, abs(np.sqrt(np.einsum("...i,...i", array, array)) - 1)
+
+    def _tidy(self, points: Array, rounded: Array) -> Array:
+        return np.where(np.asarray(rounded)[..., None], _normalised(points), points)
+
+    def _diagnose(self, point: Array) -> str:
+        return (
+            f"is not a unit vector: its length is {np.hypot.reduce(point):.6g}, and rounding explains an error of "
+            f"{self.tolerance:g} at most. Leave it out, or take its direction with manifold.projection(point)."
+        )
+
+    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+        return array - np.vecdot(array, base_point)[..., None] * base_point
+
+    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
+        return abs(np.einsum("...i,...i", vectors, base_point)) / (lengths + 1e-9)
+
+
+def _normalised(vectors: Array) -> Array:
+    return vectors / np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None]

@@ -1,0 +1,193 @@
+"""The usual metric of the sphere."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spheres
+from geodesica._kernels.sums import weighted_sum
+from geodesica._typing import Array
+from geodesica.manifolds import Sphere
+from geodesica.manifolds.arrays import as_real
+from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.chart import Chart
+from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+
+_LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
+_LEAST_BEND = 1e-3
+
+
+class Round(RiemannianMetric):
+    """The distance is the angle between two unit vectors, and geodesics are great circles.
+
+    At the antipode of the base point, `log` has length π and follows the first axis of the chart.
+    """
+
+    manifold: Sphere
+
+    def __init__(self, sphere: Sphere) -> None:
+        super().__init__(self._require(sphere, Sphere, "a sphere, such as Sphere(2)"))
+
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
+        return np.einsum("...i,...i", u, v) + np.zeros(base.shape[:-1])
+
+    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        points = self._if_clean(spheres.exp, tangent_vec, base_point, "tangent_vec", "base_point")
+        if points is None:
+            base = self.manifold.validate(base_point, "base_point")
+            return spheres.exp(self.manifold.validate_tangent(tangent_vec, base), base)[0]
+        return points
+
+    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        return self._between(spheres.log, point, base_point, "point", "base_point")
+
+    def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        if type(self) is not Round:  # a subclass may measure otherwise
+            return super().dist(a, b)
+        return self._between(spheres.angles, a, b, "a", "b")[()]
+
+    def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates along `tangent_basis`. On the circle, that is the anticlockwise angle from the base point."""
+        return _ReflectionChart(self, base_point)
+
+    def log_volume_element(self, points: ArrayLike) -> Array:
+        return np.zeros(self.manifold.validate(points).shape[:-1])
+
+    def _if_clean(
+        self, kernel: Callable[..., tuple[Array, bool]], a: ArrayLike, b: ArrayLike, *names: str
+    ) -> Array | None:
+        """The kernel's result, unless it saw input that needs `validate`, which costs more than the work itself."""
+        shape = self.manifold.point_shape
+        result, clean = kernel(as_real(a, names[0], shape), as_real(b, names[1], shape))
+        return result if clean and type(self.manifold) is Sphere else None
+
+    def _between(self, kernel: Callable[..., tuple[Array, bool]], a: ArrayLike, b: ArrayLike, *names: str) -> Array:
+        result = self._if_clean(kernel, a, b, *names)
+        if result is None:
+            return kernel(self.manifold.validate(a, names[0]), self.manifold.validate(b, names[1]))[0]
+        return result
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        angles = spheres.angles(a, b)[0]
+        return np.square(angles, out=angles)
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        """Only the part along the great circle turns. Written with the log, this holds at the antipode too."""
+        path = spheres.log(end, base)[0]
+        angle = np.linalg.norm(path, axis=-1, keepdims=True)
+        turn = 0.5 * np.sinc(angle / (2 * math.pi)) ** 2 * path + np.sinc(angle / math.pi) * base
+        return v - np.vecdot(v, path)[..., None] * turn
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        return np.vecdot(v, w)[..., None] * u - np.vecdot(u, w)[..., None] * v + np.zeros_like(base)
+
+    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
+        return (self.manifold.dim - 1) * np.vecdot(u, v) + np.zeros(base.shape[:-1])
+
+    def _scalar_curvature(self, base: Array) -> Array:
+        return np.full(base.shape[:-1], self.manifold.dim * (self.manifold.dim - 1.0))
+
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        model = _CircleModel if self.manifold.dim == 1 and start is None else _SphereModel
+        return find_means(model(self), points, weights, start, tol, max_iter)
+
+
+class _ReflectionChart(Chart):
+    def _to_coords(self, points: Array) -> Array:
+        return spheres.log(points, self.base_point, spheres.COORDS)[0]
+
+    def _from_coords(self, coords: Array) -> Array:
+        return spheres.exp(coords, self.base_point, spheres.COORDS)[0]
+
+    def _to_tangent(self, coords: Array) -> Array:
+        return spheres.lift(coords, self.base_point)
+
+    def _from_tangent(self, vectors: Array) -> Array:
+        return spheres.lower(vectors, self.base_point)
+
+    def _angles(self, coords: Array) -> Array:
+        return np.sqrt(np.einsum("...i,...i", coords, coords)) + self._constant(0.0, coords)
+
+    def _contains(self, coords: Array) -> Array:
+        return self._angles(coords) <= math.pi * (1 + 1e-14)
+
+    def _log_volume_density(self, coords: Array) -> Array:
+        """(dim − 1)·log(sin θ / θ)."""
+        return (self.dim - 1) * np.log(abs(np.sinc(self._angles(coords) / math.pi)))
+
+
+class _SphereModel(VarianceModel):
+    """Newton steps from the direction of the Euclidean mean.
+
+    The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn.
+    """
+
+    def start(self, points: Array, weights: Array) -> Array:
+        total = weighted_sum(points, weights)
+        length = np.sqrt(np.vecdot(total, total))[:, None]
+        return total / length if length.min() > 1e-8 else np.where(length > 1e-8, total / length, points[0])
+
+    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
+        dim = bases.shape[-1] - 1
+        if dim > _LARGEST_HESSIAN:
+            return self._expand_without_matrix(points, weights, bases)
+        variance, mean_log, isotropic, rest, reach = spheres.moments(points, weights, bases)
+        hessian = rest + isotropic[:, None, None] * np.eye(dim)
+        if isotropic.min() < _LEAST_BEND:  # where the variance bends down, Newton's step would climb
+            indefinite = isotropic < _LEAST_BEND
+            values, axes = np.linalg.eigh(hessian[indefinite])
+            hessian[indefinite] = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT
+        return newton_expansion(variance, mean_log, hessian, _certified(reach, isotropic))
+
+    def _expand_without_matrix(self, points: Array, weights: Array, bases: Array) -> Expansion:
+        logs = spheres.log(points, bases, spheres.COORDS)[0].swapaxes(0, 1)
+        squares, shares = np.vecdot(logs, logs), weights.T
+        angles = np.sqrt(squares)
+        stiffness = np.maximum(np.cos(angles) / np.sinc(angles / math.pi), spheres.LEAST_STIFFNESS)
+        isotropic = (shares * stiffness).sum(axis=1)
+        along = shares * (1 - np.maximum(stiffness, -10)) / (squares + 1e-12)
+
+        def combine(factors: Array) -> Array:
+            return (factors[:, None] @ logs)[:, 0]
+
+        def times(x: Array) -> Array:
+            return np.maximum(isotropic, _LEAST_BEND)[:, None] * x + combine(along * (logs @ x[..., None])[..., 0])
+
+        mean_log, reach = combine(shares + np.zeros_like(angles)), np.where(shares > 0, angles, 0).max(axis=1)
+        return newton_expansion((shares * squares).sum(axis=1), mean_log, times, _certified(reach, isotropic))
+
+    def advance(self, steps: Array, bases: Array) -> Array:
+        points = spheres.exp(steps, bases, spheres.COORDS)[0]
+        return points / np.sqrt(np.vecdot(points, points))[:, None]
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        return reach == np.inf
+
+
+def _certified(reach: Array, isotropic: Array) -> Array:
+    """The reach where a critical point is surely the global minimum, and elsewhere infinity.
+
+    θ² is a convex function of cos θ. So the variance at any y exceeds that at a critical point m by at least
+    2·(1 − m·y) times the mean of θ·cot θ.
+    """
+    return np.where(isotropic > 1e-9, reach, np.inf)
+
+
+class _CircleModel(_SphereModel):
+    def start(self, points: Array, weights: Array) -> Array:
+        """The global minimum: the plain mean of the angles, after the best of the N ways to cut the circle open."""
+        angles, weights = np.broadcast_arrays(np.arctan2(points[..., 1], points[..., 0]), weights)
+        order = angles.argsort(axis=0)
+        angles, weights = np.take_along_axis(angles, order, 0), np.take_along_axis(weights, order, 0)
+        means = (weights * angles).sum(axis=0) + 2 * math.pi * weights.cumsum(axis=0)
+        variances = 4 * math.pi * (weights * (angles + math.pi)).cumsum(axis=0) - means**2  # up to a constant
+        best = means[variances.argmin(axis=0), np.arange(means.shape[1])]
+        return np.stack([np.cos(best), np.sin(best)], axis=-1)
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        return np.zeros(len(bases), bool)
