@@ -13,6 +13,7 @@ from geodesica.manifolds.conversions import (
 )
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.lie_group import LieGroup
+from geodesica.manifolds.open_subset import OpenSubset
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
 from geodesica.manifolds.spd import SPD
@@ -25,6 +26,7 @@ __all__ = [
     "InvalidPointError",
     "LieGroup",
     "Manifold",
+    "OpenSubset",
     "common_range",
     "from_quaternion",
     "from_rotvec",

@@ -1,5 +1,7 @@
 """Ordinary vectors."""
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,7 +13,7 @@ from geodesica.manifolds.base import Manifold
 class EuclideanSpace(Manifold):
     """Vectors of `d` real numbers."""
 
-    _fixed = ("dim", "point_shape")
+    _fixed: ClassVar[tuple[str, ...]] = ("dim", "point_shape")
 
     def __init__(self, d: int) -> None:
         self.dim = positive_integer(d, "d")

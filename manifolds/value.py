@@ -1,17 +1,19 @@
 """What makes manifolds and metrics values."""
 
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 
 class Value:
-    """Equal when type and public attributes are. The attributes named in `_fixed` can be set only once."""
+    """Equal when type and attributes are. The attributes named in `_fixed` can be set only once."""
 
     _fixed: ClassVar[tuple[str, ...]] = ()
 
     def _state(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._fixed and vars(self).get(name, value) is not value:
@@ -21,14 +23,16 @@ class Value:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        mine, theirs = vars(self), vars(other)
+        mine, theirs = self._state(), other._state()
         return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
 
     def __hash__(self) -> int:
-        return hash((type(self), *(vars(self).get(name) for name in self._fixed)))
+        fixed = (vars(self).get(name) for name in self._fixed)
+        return hash((type(self), *(value for value in fixed if isinstance(value, int | float | Value))))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._state().items())})"
+        shown = (f"{name}={value!r}" for name, value in self._state().items() if name[0] != "_" and value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 def _same(a: Any, b: Any) -> bool:

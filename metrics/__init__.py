@@ -4,6 +4,7 @@ from geodesica.metrics.affine_invariant import AffineInvariant
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.bi_invariant import BiInvariant
 from geodesica.metrics.chart import Chart
+from geodesica.metrics.coordinate import CoordinateMetric
 from geodesica.metrics.euclidean import Euclidean
 from geodesica.metrics.left_invariant import LeftInvariant
 from geodesica.metrics.log_euclidean import LogEuclidean
@@ -13,6 +14,7 @@ __all__ = [
     "AffineInvariant",
     "BiInvariant",
     "Chart",
+    "CoordinateMetric",
     "Euclidean",
     "LeftInvariant",
     "LogEuclidean",

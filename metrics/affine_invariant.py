@@ -35,11 +35,8 @@ class AffineInvariant(RiemannianMetric):
         self.scale = positive_number(scale, "scale")
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        whitener = np.linalg.inv(np.linalg.cholesky(base))
-        white_u = whitener @ self.manifold.validate_tangent(u, base, "u") @ whitener.mT
-        white_v = white_u if v is u else whitener @ self.manifold.validate_tangent(v, base, "v") @ whitener.mT
-        return self.scale * np.einsum("...ij,...ij", white_u, white_v)
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        return self.scale * np.einsum("...ij,...ij", *_whiten(base, first, second))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         base = self.manifold.validate(base_point, "base_point")
@@ -71,9 +68,34 @@ class AffineInvariant(RiemannianMetric):
         logs, rows = spd.log_spectrum(b, a, ambient=True)
         return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
 
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        """E·v·Eᵀ with E = (end·base⁻¹)^½."""
+        logs, rows = spd.log_spectrum(end, base)
+        carry = np.linalg.cholesky(base) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
+        return symmetric_part(carry @ _whiten(base, v)[0] @ carry.mT)
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        """−¼[[u, v], w], once whitened."""
+        (u, v, w), factor = _whiten(base, u, v, w), np.linalg.cholesky(base)
+        return -0.5 * symmetric_part(factor @ (u @ v - v @ u) @ w @ factor.mT)
+
+    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
+        u, v = _whiten(base, u, v)
+        traces = np.einsum("...ii", u) * np.einsum("...ii", v)
+        return np.asarray(-0.25 * (base.shape[-1] * np.einsum("...ij,...ij", u, v) - traces))
+
+    def _scalar_curvature(self, base: Array) -> Array:
+        n = base.shape[-1]
+        return np.full(base.shape[:-2], -n * (n - 1) * (n + 2) / (8 * self.scale))
+
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
         with serial_blas_from(points.shape[-1]):
             return find_means(_NewtonModel(self), points, weights, start, tol, max_iter)
+
+
+def _whiten(base: Array, *vectors: Array) -> list[Array]:
+    whitener = np.linalg.inv(np.linalg.cholesky(base))
+    return [whitener @ vector @ whitener.mT for vector in vectors]
 
 
 def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
@@ -106,8 +128,8 @@ class _WhitenedChart(Chart):
         return symmetric_part(root @ self._white(coords) @ root.mT)
 
     def _from_tangent(self, vectors: Array) -> Array:
-        whitener = self._polar[1] @ np.linalg.inv(np.linalg.cholesky(self.base_point))
-        return math.sqrt(self.metric.scale) * pack(whitener @ vectors @ whitener.mT)
+        turn = self._polar[1]
+        return math.sqrt(self.metric.scale) * pack(turn @ _whiten(self.base_point, vectors)[0] @ turn.mT)
 
     def _contains(self, coords: Array) -> Array:
         return self._constant(True, coords)

@@ -10,12 +10,21 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds import Manifold
-from geodesica.manifolds.arrays import as_finite, flatten_items, per_item, positive_integer, positive_number
+from geodesica.manifolds import InvalidPointError, Manifold
+from geodesica.manifolds.arrays import (
+    as_finite,
+    first_false,
+    flatten_items,
+    per_item,
+    positive_integer,
+    positive_number,
+)
 from geodesica.manifolds.value import Value
+from geodesica.metrics import curvature
 from geodesica.metrics.chart import Chart, gram_matrix
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means
 from geodesica.metrics.samples import Samples
+from geodesica.metrics.transport import ladder_transport
 from geodesica.metrics.variance import VarianceModel
 
 _SHORTCUTS = (
@@ -26,6 +35,12 @@ _SHORTCUTS = (
     "_pairwise_dist",
     "_geodesic",
     "_find_means",
+    "_try_exp",
+    "_try_log",
+    "_transport",
+    "_curvature",
+    "_ricci",
+    "_scalar_curvature",
 )
 
 
@@ -112,6 +127,40 @@ class RiemannianMetric(Value, ABC):
         own, plain = np.linalg.slogdet(gram_matrix(self, basis, array)), np.linalg.slogdet(entries @ entries.mT)
         return 0.5 * (own.logabsdet - plain.logabsdet)
 
+    def parallel_transport(self, v: ArrayLike, base_point: ArrayLike, end_point: ArrayLike) -> Array:
+        """Carry a tangent vector along the shortest geodesic from `base_point` to `end_point`."""
+        base, vector = self._tangents(base_point, v=v)
+        return self._transport(vector, base, self.manifold.validate(end_point, "end_point"))
+
+    def curvature(self, u: ArrayLike, v: ArrayLike, w: ArrayLike, base_point: ArrayLike) -> Array:
+        """The tangent vector R(u, v)w. On the unit sphere it is ⟨v, w⟩u − ⟨u, w⟩v."""
+        base, *vectors = self._tangents(base_point, u=u, v=v, w=w)
+        return self._curvature(vectors[0], vectors[1], vectors[2], base)
+
+    def sectional_curvature(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """The curvature of the plane that two tangent vectors span: 1 on the unit sphere."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        shape, uu = self.manifold.point_shape, self.inner_product(first, first, base)
+        with np.errstate(all="ignore"):
+            across = second - per_item(self.inner_product(first, second, base) / uu, shape) * first
+        across = np.nan_to_num(across, posinf=0, neginf=0)
+        across = self.manifold._to_tangent(across, base)
+        height = self.inner_product(across, across, base)
+        spanning = np.asarray(height > 1e-20 * self.inner_product(second, second, base))
+        if not spanning.all():
+            cause = "is parallel to u, or one of them is zero, so they span no plane. Pass two independent vectors."
+            raise InvalidPointError("v", first_false(spanning), cause)
+        return self.inner_product(self._curvature(first, across, across, base), first, base) / (uu * height)
+
+    def ricci(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """The trace of w ↦ R(w, u)v."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        return self._ricci(first, second, base)[()]
+
+    def scalar_curvature(self, base_point: ArrayLike) -> Array:
+        """The trace of the Ricci curvature."""
+        return self._scalar_curvature(self.manifold.validate(base_point, "base_point"))[()]
+
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
         errors = np.finfo(float).eps * np.random.default_rng(0).normal(size=(4, *self.manifold.point_shape))
@@ -177,7 +226,19 @@ class RiemannianMetric(Value, ABC):
             raise ValueError(f"{name} must have shape ({expected}), but has shape {array.shape}.")
         return array
 
+    def _tangents(self, base_point: ArrayLike, **vectors: ArrayLike) -> list[Array]:
+        """The checked base point, then the checked vectors."""
+        base = self.manifold.validate(base_point, "base_point")
+        return [base, *(self.manifold.validate_tangent(vector, base, name) for name, vector in vectors.items())]
+
     # Built-in metrics override the methods below for speed. They take arrays that are known to be valid.
+
+    def _try_exp(self, vectors: Array, bases: Array) -> Array:
+        """NaN where `exp` would raise."""
+        return self.exp(vectors, bases)
+
+    def _try_log(self, points: Array, bases: Array) -> Array:
+        return self.log(points, bases)
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         vectors = self.log(a, b)
@@ -197,6 +258,20 @@ class RiemannianMetric(Value, ABC):
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        return ladder_transport(self, v, base, end)
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        return curvature.from_geodesics(self, u, v, w, base)
+
+    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
+        frame = curvature.orthonormal_frame(self, base, u, v)
+        return self.inner_product(self._curvature(frame, u, v, base), frame, base).sum(axis=0)
+
+    def _scalar_curvature(self, base: Array) -> Array:
+        frame = curvature.orthonormal_frame(self, base)
+        return self._ricci(frame, frame, base).sum(axis=0)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
         return find_means(VarianceModel(self), points, weights, start, tol, max_iter)

@@ -53,7 +53,7 @@ class Chart:
         return self._to_coords(self.manifold.validate(points))
 
     def from_coords(self, coords: ArrayLike) -> Array:
-        """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold."""
+        """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
         return self._from_coords(self._check(coords))
 
     def to_tangent(self, coords: ArrayLike) -> Array:
@@ -75,6 +75,13 @@ class Chart:
     def volume_density(self, coords: ArrayLike) -> Array:
         """Riemannian volume per unit volume of coordinates, within the chart's domain."""
         return np.exp(self.log_volume_density(coords))
+
+    def ricci_matrix(self) -> Array:
+        """The Ricci curvature at the base point, (..., dim, dim) in these coordinates."""
+        frame = self._to_tangent(np.eye(self.dim).reshape(self.dim, *(1,) * self._constant(0, np.empty(0)).ndim, -1))
+        runs = spans(self.dim, 100_000 // (self.dim * frame.size))
+        rows = [self.metric.ricci(frame[run, None], frame, self.base_point) for run in runs]
+        return np.moveaxis(np.concatenate(rows), (0, 1), (-2, -1))
 
     def _check(self, coords: ArrayLike) -> Array:
         return as_finite(coords, "coords", (self.dim,))
@@ -116,7 +123,10 @@ class Chart:
         return self._from_tangent(self.metric.log(points, self.base_point))
 
     def _from_coords(self, coords: Array) -> Array:
-        return self.metric.exp(self._to_tangent(coords), self.base_point)
+        return self.metric._try_exp(self._to_tangent(coords), self.base_point)
+
+    def _try_coords(self, points: Array) -> Array:
+        return self._from_tangent(self.metric._try_log(points, self.base_point))
 
     def _usable_points(self, coords: Array) -> tuple[Array, Array]:
         """Whether each point is on the manifold, and the points, with the base point standing in for those off it."""
@@ -128,10 +138,10 @@ class Chart:
         """Past the cut locus, `log` comes back by another and shorter way."""
         with np.errstate(all="ignore"):
             usable, points = self._usable_points(coords)
-            returned = self._to_coords(points)
+            returned = self._try_coords(points)
         length, slack = np.linalg.norm(coords, axis=-1), 1e3 * self.metric.resolution(self.base_point)
         jumped = np.linalg.norm(returned - coords, axis=-1) > 1e-4 * length + slack
-        return usable & ~(jumped & (np.linalg.norm(returned, axis=-1) < length))
+        return usable & np.isfinite(returned[..., 0]) & ~(jumped & (np.linalg.norm(returned, axis=-1) < length))
 
     def _log_volume_density(self, coords: Array) -> Array:
         """The determinant of the differential of `exp`, by central differences that `log` measures where they land."""
@@ -141,12 +151,16 @@ class Chart:
             return np.concatenate([self._log_determinant(coords[run]) for run in runs])
         return self._log_determinant(coords)
 
-    def _log_determinant(self, coords: Array) -> Array:
+    def _difference_steps(self, coords: Array) -> tuple[Array, Array, Array]:
+        """The lengths of the coordinates, offsets (dim, ..., dim) along each axis, and the length of those."""
         length, resolution = np.linalg.norm(coords, axis=-1), self.metric.resolution(self.base_point)
         # No length is given but the vector's own, and rounding sets how much shorter than that a step may be.
         step = np.maximum(np.clip(1e10 * resolution, 1e-4 * length, 1e-2 * length), 1e7 * resolution)
         step = np.where(step > 0, step, 1.0)
-        offsets = np.eye(self.dim).reshape(self.dim, *(1,) * length.ndim, self.dim) * step[..., None]
+        return length, np.eye(self.dim).reshape(self.dim, *(1,) * length.ndim, self.dim) * step[..., None], step
+
+    def _log_determinant(self, coords: Array) -> Array:
+        length, offsets, step = self._difference_steps(coords)
         shape = self.manifold.point_shape
         with np.errstate(all="ignore"):
             _, points = self._usable_points(coords)

@@ -51,6 +51,9 @@ class Euclidean(FlatMetric):
     def log_volume_element(self, points: ArrayLike) -> Array:
         return np.zeros(self._embed(self.manifold.validate(points)).shape[:-1])
 
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        return v + np.zeros(np.broadcast_shapes(base.shape, end.shape))
+
     def _embed(self, points: Array) -> Array:
         return flatten_items(points, self.manifold.point_shape)
 

@@ -40,6 +40,20 @@ class FlatMetric(RiemannianMetric):
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self._restore((1 - t[..., None]) * self._embed(a) + t[..., None] * self._embed(b))
 
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        """The charts of a flat metric are all parallel."""
+        return self.chart(end).to_tangent(self.chart(base).from_tangent(v))
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        return np.zeros(np.broadcast_shapes(u.shape, v.shape, w.shape, base.shape))
+
+    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
+        shape = np.broadcast_shapes(u.shape, v.shape, base.shape)
+        return np.zeros(shape[: len(shape) - len(self.manifold.point_shape)])
+
+    def _scalar_curvature(self, base: Array) -> Array:
+        return self._ricci(base, base, base)
+
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
         result = average(self._embed(points), weights)
         return result._replace(mean=self._restore(result.mean))

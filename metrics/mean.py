@@ -73,6 +73,7 @@ def _descend(
         base, variance = _pick(better, trial, base), np.where(better, there.variance, variance)
         slope, reach = np.where(better, there.slope, slope), np.where(better, there.reach, reach)
         if passes == 1 and not better.all():
+            model.metric.log(points, trial)  # it may have a more telling error
             raise ValueError(
                 f"The distances between the points are not finite under {model.metric!r}. "
                 "Check its log and inner_product on these points."

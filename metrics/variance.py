@@ -11,7 +11,7 @@ import numpy as np
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import flatten_items, per_item
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -63,22 +63,31 @@ class VarianceModel:
                 return mean_log
             back = self.metric.log(departure.base, bases)
             square = self.metric.inner_product(back, back, bases)
-            bend = (departure.slope * np.sqrt(square) + self.metric.inner_product(mean_log, back, bases)) / square
+            bend = (
+                departure.slope * np.sqrt(square) + self.metric.inner_product(np.nan_to_num(mean_log), back, bases)
+            ) / square
             return mean_log / per_item(np.where(bend > 0, np.clip(bend, 0.05, 1e3), 1.0), self.point_shape)
 
-        return Expansion(variance, np.sqrt(abs(self.metric.inner_product(mean_log, mean_log, bases))), step)
+        return Expansion(variance, np.sqrt(abs(self._squares(mean_log, bases))), step)
 
     def _logs(self, points: Array, bases: Array) -> tuple[Array, Array]:
         """Logs (N, B, ...) and their squared norms. A lone base loses its axis, which suits simple subclasses."""
         if len(bases) == 1:
-            logs = np.asarray(self.metric.log(points[:, 0], bases[0]), float)
-            return logs[:, None], self.metric.inner_product(logs, logs, bases[0])[:, None]
-        logs = np.asarray(self.metric.log(points, bases), float)
-        return logs, self.metric.inner_product(logs, logs, bases)
+            points, bases = points[:, 0], bases[0]
+        logs = np.asarray(self.metric._try_log(points, bases), float)
+        logs, squares = logs.reshape(len(points), -1, *self.point_shape), self._squares(logs, bases)
+        return logs, squares.reshape(len(points), -1)
+
+    def _squares(self, vectors: Array, bases: Array) -> Array:
+        """NaN for a vector that is not finite, which `inner_product` might refuse."""
+        finite = np.isfinite(flatten_items(vectors, self.point_shape)).all(axis=-1)
+        if not finite.all():
+            vectors = np.where(per_item(finite, self.point_shape), vectors, 0.0)
+        return np.where(finite, self.metric.inner_product(vectors, vectors, bases), np.nan)
 
     def advance(self, steps: Array, bases: Array) -> Array:
         """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
-        manifold, points = self.metric.manifold, self.metric.exp(steps, bases)
+        manifold, points = self.metric.manifold, self.metric._try_exp(steps, bases)
         points = np.where(per_item(manifold.belongs(points), self.point_shape), points, bases)
         return manifold._tidy(points, np.ones(len(points), bool))
 

@@ -1,0 +1,47 @@
+"""What metrics share whose geodesics are found numerically, and so can fail."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array, Shape
+from geodesica.manifolds import InvalidPointError
+from geodesica.manifolds.arrays import first_false, flatten_items
+from geodesica.metrics.variance import VarianceModel, spread_evenly
+
+LEFT_DOMAIN = "leads along a geodesic that leaves the domain, or cannot be followed, before time 1. Shorten it."
+NO_GEODESIC = (
+    "was not reached: the search for a geodesic from base_point did not converge. The shortest path may leave the "
+    "domain or be ambiguous, or the metric may not be smooth or vary too much along it. Try other coordinates."
+)
+
+
+def require_finite(values: Array, item_shape: Shape, name: str, cause: str) -> Array:
+    finite = np.isfinite(flatten_items(values, item_shape)).all(axis=-1)
+    if not finite.all():
+        raise InvalidPointError(name, first_false(finite), cause)
+    return values
+
+
+def row_by_row(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Apply a function of arrays of rows (M, d) over broadcast leading axes, a bounded number of rows at a time."""
+    arrays = tuple(np.broadcast_arrays(*arrays))
+    *leading, dim = arrays[0].shape
+    rows = [array.reshape(-1, dim) for array in arrays]
+    with np.errstate(all="ignore"):
+        runs = spans(len(rows[0]), 200_000 // dim**3) or [slice(0)]
+        result = np.concatenate([function(*(array[run] for array in rows)) for run in runs])
+    return result.reshape((*leading, *result.shape[1:]))
+
+
+class LocalModel(VarianceModel):
+    """No other starts are tried: each would cost a boundary-value problem per sample and step."""
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        return np.zeros(len(bases), bool)
+
+    def rounding_floor(self, points: Array, bases: Array) -> Array:
+        """The logs are only as exact as the differences behind them."""
+        farthest = np.sqrt(self._logs(points[spread_evenly(len(points), 16)], bases)[1].max(axis=0))
+        return super().rounding_floor(points, bases) + 1e-8 * farthest

@@ -1,0 +1,179 @@
+"""Geodesics between two points, from a field of metric matrices.
+
+A path is the straight segment plus polynomials that vanish at its ends. Newton's method minimises its energy, and the
+degree doubles until its speed is constant. Unlike shooting, this cannot settle on a geodesic past a conjugate point,
+and is not thrown off by geodesics that part exponentially.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from geodesica._kernels.threads import serial_blas, spans
+from geodesica._typing import Array
+from geodesica.metrics.differences import metric_jet, second_partials_along
+
+Field = Callable[[Array], Array]
+
+_DEGREES = (8, 16, 32, 64, 128)
+_MAX_STEPS = 60
+_RESOLVED, _USABLE = 1e-8, 1e-6  # the relative variation of speed that is aimed at, and that is accepted at the end
+
+
+class _Basis(NamedTuple):
+    times: Array
+    weights: Array
+    values: Array  # (nodes, degree)
+    slopes: Array
+
+
+@lru_cache
+def _basis(degree: int) -> _Basis:
+    """Integrals of the orthonormal Legendre polynomials on [0, 1], at Gauss's nodes."""
+    nodes, weights = np.polynomial.legendre.leggauss(degree + degree // 2 + 1)
+    legendre, norms = np.polynomial.legendre.legvander(nodes, degree + 1), np.sqrt(2 * np.arange(1, degree + 1) + 1)
+    return _Basis(
+        (nodes + 1) / 2, weights / 2, (legendre[:, 2:] - legendre[:, :-2]) / (2 * norms), legendre[:, 1:-1] * norms
+    )
+
+
+class _Paths(NamedTuple):
+    starts: Array  # (M, d)
+    chords: Array
+    bends: Array  # (M, degree, d)
+
+    def take(self, chosen: Array | slice) -> "_Paths":
+        return _Paths(*(part[chosen] for part in self))
+
+    def at_nodes(self) -> tuple[Array, Array]:
+        """Positions and velocities, as rows (M·nodes, d)."""
+        basis, dim = _basis(self.bends.shape[1]), self.starts.shape[1]
+        positions = self.starts[:, None] + (basis.times[:, None] * self.chords[:, None] + basis.values @ self.bends)
+        return positions.reshape(-1, dim), (self.chords[:, None] + basis.slopes @ self.bends).reshape(-1, dim)
+
+    def energy(self, field: Field) -> Array:
+        positions, velocities = self.at_nodes()
+        weights = _basis(self.bends.shape[1]).weights
+        return np.einsum("mi,mij,mj->m", velocities, field(positions), velocities).reshape(-1, len(weights)) @ weights
+
+
+def initial_velocities(field: Field, starts: Array, ends: Array) -> Array:
+    """For rows (M, d), the velocity of a locally shortest geodesic that arrives at time 1, or NaN if none is found.
+
+    `field` gives metric matrices, and NaN outside the domain.
+    """
+    count, dim = starts.shape
+    velocities = np.where((starts == ends).all(axis=1)[:, None], 0.0, np.full(starts.shape, np.nan))
+    active = np.flatnonzero(np.isnan(velocities[:, 0]))
+    paths = _Paths(starts[active], (ends - starts)[active], np.zeros((len(active), 0, dim)))
+    best = np.full(count, _USABLE)
+    with np.errstate(all="ignore"), serial_blas():
+        for degree in _DEGREES:
+            paths = paths._replace(bends=np.pad(paths.bends, ((0, 0), (0, degree - paths.bends.shape[1]), (0, 0))))
+            unresolved = np.ones(len(active), bool)
+            for run in spans(len(active), 2_000_000 // (degree * dim**2 * max(degree, 8 * dim))):
+                momenta, error = _relax(field, paths.take(run))
+                chosen = active[run]
+                # An error that a higher degree no longer lowers is the noise of the field.
+                unresolved[run] = ~(error <= _RESOLVED) & ~(
+                    (error > 0.1 * best[chosen]) & (error < _USABLE) & (best[chosen] < _USABLE)
+                )
+                improved = error < best[chosen]
+                if improved.any():
+                    chosen = chosen[improved]
+                    velocities[chosen] = np.linalg.solve(field(starts[chosen]), momenta[improved, :, None])[..., 0]
+                    best[chosen] = error[improved]
+            active, paths = active[unresolved], paths.take(unresolved)
+    return velocities
+
+
+def _enter_domain(field: Field, paths: _Paths) -> Array:
+    """Replace paths that leave the domain by the straight one or, round an obstacle, by an arc. Return the energies."""
+    energy, generator = paths.energy(field), np.random.default_rng(0)
+    for attempt in range(25):
+        lost = np.flatnonzero(np.isnan(energy))
+        if not len(lost):
+            break
+        paths.bends[lost] = 0
+        bulge = generator.normal(size=paths.starts.shape[1]) * attempt / 15
+        paths.bends[lost, 0] = np.linalg.norm(paths.chords[lost], axis=1, keepdims=True) * bulge
+        energy[lost] = paths.take(lost).energy(field)
+    return energy
+
+
+def _relax(field: Field, paths: _Paths) -> tuple[Array, Array]:
+    """Minimise the energy in place. Return the momenta at the start, and a relative error (infinite on failure)."""
+    energy = _enter_domain(field, paths)
+    momenta, errors = np.zeros(paths.starts.shape), np.full(len(energy), np.inf)
+    active = np.flatnonzero(np.isfinite(energy))
+    previous = np.full(len(active), np.inf)
+    for _ in range(_MAX_STEPS):
+        if not len(active):
+            break
+        step, decrement, momenta[active], unevenness = _newton_step(field, paths.take(active), energy[active])
+        errors[active] = np.maximum(unevenness, decrement)
+        stalled = (decrement < _USABLE) & (decrement > 0.5 * previous)
+        going = ~((decrement < 1e-10) | stalled | ((decrement < 1e-3 * unevenness) & (unevenness > _RESOLVED)))
+        going &= np.isfinite(step).all(axis=(1, 2))
+        active, step, previous = active[going], step[going], decrement[going]
+        pending = np.arange(len(active))
+        for halvings in range(20):
+            if not len(pending):
+                break
+            chosen = active[pending]
+            trial = paths.take(chosen)._replace(bends=paths.bends[chosen] + 0.5**halvings * step[pending])
+            trial_energy = trial.energy(field)
+            lower = (trial_energy < energy[chosen]) | ((previous[pending] < 1e-4) & np.isfinite(trial_energy))
+            paths.bends[chosen[lower]], energy[chosen[lower]] = trial.bends[lower], trial_energy[lower]
+            pending = pending[~lower]
+        active, previous = np.delete(active, pending), np.delete(previous, pending)
+    return momenta, errors
+
+
+def _newton_step(field: Field, paths: _Paths, energy: Array) -> tuple[Array, Array, Array, Array]:
+    """The step, its size relative to the path, the momentum at the start, and the relative variation of the speed."""
+    count, degree, dim = paths.bends.shape
+    basis, (positions, velocities) = _basis(degree), paths.at_nodes()
+    jet = metric_jet(field, positions)
+    twist = np.einsum("mlij,mj->mil", jet.slopes, velocities)  # ∂ₗ(Gẋ)ᵢ
+    momentum = np.einsum("mij,mj->mi", jet.value, velocities)
+    force = 0.5 * np.einsum("mil,mi->ml", twist, velocities)
+    bend = 0.5 * second_partials_along(field, positions, jet, velocities)
+    squared_speeds = np.einsum("mi,mi->m", momentum, velocities).reshape(count, -1)
+    momentum, force = (rows.reshape(count, -1, dim) * basis.weights[:, None] for rows in (momentum, force))
+
+    def assemble(left: Array, blocks: Array, right: Array) -> Array:
+        products = ((left * basis.weights[:, None])[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+        summed = products.T @ blocks.reshape(count, len(left), dim * dim)
+        return summed.reshape(count, degree, degree, dim, dim).swapaxes(2, 3).reshape(count, degree * dim, -1)
+
+    gradient = (basis.slopes.T @ momentum + basis.values.T @ force).reshape(count, -1)
+    kinetic, mixed = assemble(basis.slopes, jet.value, basis.slopes), assemble(basis.slopes, twist, basis.values)
+    hessian = kinetic + mixed + mixed.mT + assemble(basis.values, bend, basis.values)
+    step, convex = _descent_steps(hessian, kinetic, gradient, energy)
+    decrement = np.where(convex, np.sqrt(abs(np.vecdot(step, gradient)) / energy), np.inf)
+    # The derivative of the energy by the start point is far more accurate than the path's own slope there.
+    start_momentum = (momentum - (1 - basis.times[:, None]) * force).sum(axis=1)
+    return step.reshape(paths.bends.shape), decrement, start_momentum, np.ptp(squared_speeds, axis=1) / (4 * energy)
+
+
+def _descent_steps(hessian: Array, kinetic: Array, gradient: Array, energy: Array) -> tuple[Array, Array]:
+    """Newton's step where the energy is convex. Elsewhere a damped one, with a push down the steepest saddle."""
+    from scipy.linalg import eigh
+    from scipy.linalg.lapack import dposv
+
+    steps, convex = np.full(gradient.shape, np.nan), np.zeros(len(gradient), bool)
+    for k in np.flatnonzero(np.isfinite(hessian.sum(axis=(1, 2)))):
+        _, steps[k], failed = dposv(hessian[k], -gradient[k])
+        convex[k] = not failed
+        if failed:
+            try:
+                (lowest,), direction = eigh(hessian[k], kinetic[k], subset_by_index=(0, 0))
+            except np.linalg.LinAlgError:
+                steps[k] = np.nan
+                continue
+            push = -np.copysign(0.1 * np.sqrt(energy[k]), gradient[k] @ direction[:, 0]) * direction[:, 0]
+            steps[k] = dposv(hessian[k] + (0.05 - 2 * lowest) * kinetic[k], -gradient[k])[1] + push * (lowest > -1)
+    return steps, convex

@@ -1,0 +1,161 @@
+"""The laws that every metric obeys, as one check for the tests of your own."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import per_item
+from geodesica.metrics import RiemannianMetric
+
+_MOST_PAIRS = 12
+
+
+def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e-6) -> None:
+    """Raise an `AssertionError` that names the first law which `metric` breaks on pairs of `points`.
+
+    Errors are relative, and laws that need differences get 100·`tol`. Give at least two points, typical of your data.
+    """
+    samples = metric._stack(points, "points")
+    if len(samples) < 2 or (samples == samples[0]).all():
+        raise ValueError("check_metric needs at least two different points.")
+    laws = _Laws(metric, samples)
+    checks: list[tuple[str, Callable[[], Array], float]] = [
+        ("batches match loops", laws.batches, tol),
+        ("the inner product is symmetric, bilinear and positive", laws.inner_product, tol),
+        ("exp and log are inverse", laws.inverse, tol),
+        ("the norm of the log is the distance", laws.distance, tol),
+        ("geodesics are those of the inner product", laws.geodesics, 100 * tol),
+        ("transport is an isometry that carries the geodesic's velocity", laws.transport, tol),
+        ("chart coordinates are orthonormal", laws.chart, tol),
+        ("the logs sum to zero at the mean", laws.mean, tol),
+    ]
+    for law, measure, limit in checks:
+        failure = f'{metric!r} breaks the law "{law}"'
+        try:
+            with np.errstate(all="ignore"):
+                errors = np.nan_to_num(measure(), nan=np.inf)
+        except Exception as error:
+            raise AssertionError(f"{failure}: checking it raised {type(error).__name__}: {error}") from error
+        if errors.max() > limit:
+            where = (
+                f" for points {laws.first[errors.argmax()]} and {laws.second[errors.argmax()]}" if errors.ndim else ""
+            )
+            raise AssertionError(f"{failure}: the relative error is {errors.max():.2g}{where}, above {limit:.2g}.")
+
+
+class _Laws:
+    """Each law gives the relative error for each pair (a, b), or one for all."""
+
+    def __init__(self, metric: RiemannianMetric, points: Array) -> None:
+        self.metric, self.manifold = metric, metric.manifold
+        different = (points != np.roll(points, -1, axis=0)).reshape(len(points), -1).any(axis=1)
+        self.first = np.flatnonzero(different)[:_MOST_PAIRS]
+        self.second = (self.first + 1) % len(points)
+        self.a, self.b = points[self.first], points[self.second]
+        self.generator = np.random.default_rng(0)
+
+    def _entry_error(self, actual: Array, expected: Array) -> Array:
+        if np.shape(actual) != np.shape(expected):
+            raise ValueError(f"a result has shape {np.shape(actual)} and not {np.shape(expected)}")
+        gap, size = (abs(x).reshape(len(expected), -1).max(axis=1) for x in (actual - expected, expected))
+        return gap / np.maximum(size, 1e-3 * size.max() + 1e-300)
+
+    def _length(self, vectors: Array, base: Array) -> Array:
+        tangent = self.manifold.to_tangent(vectors, base)
+        return np.sqrt(abs(self.metric.inner_product(tangent, tangent, base)))
+
+    def _unit(self, base: Array) -> Array:
+        basis = self.manifold.tangent_basis(base)
+        factors = per_item(self.generator.normal(size=basis.shape[:2]), self.manifold.point_shape)
+        vectors = (factors * basis).sum(axis=1)
+        return self._scaled(1 / self._length(vectors, base), vectors)
+
+    def _scaled(self, factors: Array, vectors: Array) -> Array:
+        return per_item(factors, self.manifold.point_shape) * vectors
+
+    def batches(self) -> Array:
+        metric, a, b = self.metric, self.a, self.b
+        v = 0.5 * np.array([metric.log(*pair) for pair in zip(b, a, strict=True)])
+        errors = []
+        calls: list[tuple[Callable[..., Array], tuple[Array, ...]]] = [
+            (metric.log, (b, a)),
+            (metric.exp, (v, a)),
+            (metric.inner_product, (v, v, a)),
+            (metric.dist, (b, a)),
+        ]
+        for function, arguments in calls:
+            looped = np.array([function(*row) for row in zip(*arguments, strict=True)])
+            errors.append(self._entry_error(function(*arguments), looped))
+            errors.append(self._entry_error(function(*(np.stack([x, x]) for x in arguments[:-1]), a)[1], looped))
+        errors.append(self._entry_error(metric.log(b, a[0]), np.array([metric.log(point, a[0]) for point in b])))
+        return np.max(errors, axis=0)
+
+    def inner_product(self) -> Array:
+        u, v = self._unit(self.a), self._unit(self.a)
+        uu, uv, vu, vv, mixed = (
+            self.metric.inner_product(*pair, self.a) for pair in [(u, u), (u, v), (v, u), (v, v), (2 * u - 3 * v, u)]
+        )
+        return np.max([abs(uv - vu), abs(mixed - 2 * uu + 3 * vu), 1 - uu, 1 - vv, abs(uv) - 1], axis=0)
+
+    def inverse(self) -> Array:
+        """Points are compared through `log`, so that equivalent points of a quotient count as equal."""
+        metric, a, b = self.metric, self.a, self.b
+        v = metric.log(b, a)
+        ends = self.manifold.validate(metric.exp(v, a), "exp(log(b, a), a)")
+        halfway = self.manifold.validate(metric.exp(v / 2, a), "exp(log(b, a) / 2, a)")
+        gaps = np.maximum(self._length(metric.log(ends, b), b), self._length(metric.log(halfway, a) - v / 2, a))
+        return np.maximum(gaps / self._length(v, a), self._entry_error(self.manifold.to_tangent(v, a), v))
+
+    def distance(self) -> Array:
+        metric, a, b = self.metric, self.a, self.b
+        distances = np.array([metric.dist(a, b), metric.dist(b, a), metric.pairwise_dist(a, b).diagonal()])
+        lengths = np.array([self._length(metric.log(a, b), b), self._length(metric.log(b, a), a)])
+        return abs(distances / lengths[[0, 1, 0]] - 1).max(axis=0)
+
+    def geodesics(self) -> Array:
+        """exp leaves with its velocity and keeps its speed, and −log is the gradient of half the squared distance."""
+        metric, a = self.metric, self.a
+        v = 0.7 * metric.log(self.b, a)  # short of the cut locus, where the distance has no gradient
+        end, length, h = metric.exp(v, a), self._length(v, a), 1e-4
+        back, w = metric.log(a, end), self._scaled(length, self._unit(end))
+        ahead, behind = (self._length(metric.log(metric.exp(s * w, end), a), a) ** 2 for s in (h, -h))
+        velocity = (metric.exp(h * v, a) - metric.exp(-h * v, a)) / (2 * h)
+        errors = [
+            self._length(velocity - v, a),
+            abs(self._length(back, end) - length),
+            abs((ahead - behind) / (4 * h) + metric.inner_product(back, w, end)) / length,
+            self._length(metric.log(metric.geodesic(a, self.b, 0.7), end), end),
+        ]
+        return np.max(errors, axis=0) / length
+
+    def transport(self) -> Array:
+        metric, a = self.metric, self.a
+        v = 0.7 * metric.log(self.b, a)
+        end, length = metric.exp(v, a), self._length(v, a)
+        vectors = np.stack([self._scaled(1 / length, v), self._unit(a), self._unit(a)])
+        carried = metric.parallel_transport(vectors, a, end)
+        before, after = (
+            metric.inner_product(vectors[:, None], vectors, a),
+            metric.inner_product(carried[:, None], carried, end),
+        )
+        drift = self._length(carried[0] + self._scaled(1 / length, metric.log(a, end)), end)
+        return np.maximum(abs(after - before).max(axis=(0, 1)), drift)
+
+    def chart(self) -> Array:
+        metric, base = self.metric, self.a[0]
+        points = metric.geodesic(base, self.b, 0.7)
+        chart, logs = metric.chart(base), metric.log(points, base)
+        coords, products = chart.to_coords(points), metric.inner_product(logs[:, None], logs, base)
+        gaps = self._length(metric.log(chart.from_coords(coords), points), points)
+        return np.asarray(
+            max(abs(coords @ coords.T - products).max() / products.max(), gaps.max() / products.max() ** 0.5)
+        )
+
+    def mean(self) -> Array:
+        metric, weights = self.metric, 0.5 + self.generator.random(len(self.b))
+        points = metric.geodesic(self.a[0], self.b, 0.5)
+        mean = metric.mean(points, weights)
+        logs = metric.log(points, mean)
+        return self._length(np.average(logs, axis=0, weights=weights), mean) / self._length(logs, mean).max()
