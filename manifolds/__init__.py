@@ -15,6 +15,7 @@ from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.features import Lines, OrientedPoints
 from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
 from geodesica.manifolds.lie_group import LieGroup
+from geodesica.manifolds.open_subset import OpenSubset
 from geodesica.manifolds.product import Product
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
@@ -38,6 +39,7 @@ __all__ = [
     "Lines",
     "Manifold",
     "NoInvariantMetricError",
+    "OpenSubset",
     "OrientedPoints",
     "Product",
     "Sphere",

@@ -27,7 +27,7 @@ def probe_points(manifold: Manifold) -> Array:
 
 
 class FiniteGroup(Value):
-    """Distinct maps that are closed under composition. Element 0 is the identity, and `inverses[k]` undoes element k."""
+    """Distinct maps, closed under composition. Element 0 is the identity, and `inverses[k]` undoes element k."""
 
     def __init__(self, manifold: Manifold, symmetries: Symmetries) -> None:
         self.manifold = manifold

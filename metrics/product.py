@@ -63,6 +63,12 @@ class ProductMetric(RiemannianMetric):
     def _joined(self, method: str, *arrays: Array) -> Array:
         return self.manifold._join(self._called(method, *arrays))
 
+    def _try_exp(self, vectors: Array, bases: Array) -> Array:
+        return self._joined("_try_exp", vectors, bases)
+
+    def _try_log(self, points: Array, bases: Array) -> Array:
+        return self._joined("_try_log", points, bases)
+
     def _squared_dist(self, a: Array, b: Array) -> Array:
         return self._summed("_squared_dist", a, b)
 

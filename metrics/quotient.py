@@ -135,6 +135,9 @@ class QuotientMetric(RiemannianMetric):
             return np.empty((0, *points.shape[: points.ndim - len(self.manifold.point_shape)]))
         return np.sqrt(self.metric._squared_dist(self._group.orbit(points, slice(1, None)), points))
 
+    def _try_exp(self, vectors: Array, bases: Array) -> Array:
+        return self.metric._try_exp(vectors, bases)
+
     def _squared_dist(self, a: Array, b: Array) -> Array:
         if a.size < b.size:  # the orbits of the smaller array cost less
             a, b = b, a
@@ -229,7 +232,7 @@ class _AlignedModel(VarianceModel):
         return self.whole.advance(steps, bases)
 
     def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        """A better minimum lies within twice the RMS distance. From there, could another image of a sample be nearer?"""
+        """A better minimum lies within twice the RMS distance. Could another image of a sample be nearer there?"""
         crossing = 2 * (reach + 2 * np.sqrt(variance)) >= self.metric._gaps(bases).min(axis=0, initial=np.inf)
         if crossing.all():
             return crossing
