@@ -130,7 +130,11 @@ class _SphereModel(VarianceModel):
     def start(self, points: Array, weights: Array) -> Array:
         total = weighted_sum(points, weights)
         length = np.sqrt(np.vecdot(total, total))[:, None]
-        return total / length if length.min() > 1e-8 else np.where(length > 1e-8, total / length, points[0])
+        centre = np.where(length > 1e-8, total / length, points[0])
+        # Among samples on one great circle, every step would stay on it, where the best point may be a saddle.
+        return self.advance(
+            1e-3 * (1 - length) * np.cos(np.arange(centre.shape[1] - 1)) / centre.shape[1] ** 0.5, centre
+        )
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         dim = bases.shape[-1] - 1
