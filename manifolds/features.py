@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
 from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.homogeneous import HomogeneousSpace
 from geodesica.manifolds.product import Product, side_by_side
@@ -17,16 +18,19 @@ _ORIGIN = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
 
 def _turn(poses: Array, vectors: Array) -> Array:
     """Rotate both halves of six-vectors."""
-    halves = vectors.reshape(*vectors.shape[:-1], 2, 3)
     if poses.ndim == 2:  # one large product is far quicker than many small ones
-        return (halves.reshape(-1, 3) @ poses[:3, :3].T).reshape(vectors.shape)
+        both = np.zeros((6, 6))
+        both[:3, :3] = both[3:, 3:] = poses[:3, :3].T
+        return vectors @ both
+    halves = vectors.reshape(*vectors.shape[:-1], 2, 3)
     turned = halves @ poses[..., :3, :3].mT
     return turned.reshape(*turned.shape[:-2], 6)
 
 
 def _move_oriented_point(poses: Array, features: Array) -> Array:
     moved = _turn(poses, features)
-    moved[..., :3] += poses[..., :3, 3]
+    for axis in range(3):  # long columns add faster than short rows
+        moved[..., axis] += poses[..., axis, 3]
     return moved
 
 
@@ -59,7 +63,9 @@ class _Directed(HomogeneousSpace):
         return f"{type(self).__name__}()"
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        return _PARTS._inspect(points, name)
+        array = as_real(points, name, (6,))
+        defect = Sphere(2)._inspect(array[..., 3:], name)[1]
+        return array, defect if np.isfinite(array).all() else np.where(np.isfinite(array).all(axis=-1), defect, np.nan)
 
     def _diagnose(self, point: Array) -> str:
         return f"has a direction (its last three entries) that {Sphere(2)._diagnose(point[3:])}"
@@ -82,7 +88,7 @@ class OrientedPoints(_Directed):
         return _PARTS._to_tangent(array, base_point)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        return _PARTS._tangent_defect(vectors, base_point)
+        return Sphere(2)._tangent_defect(vectors[..., 3:], base_point[..., 3:])
 
 
 class Lines(_Directed):

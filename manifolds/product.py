@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items
 from geodesica.manifolds.base import Manifold
+
+_MANY = 2000  # entries, from which it pays to copy rows whole
 
 
 def gather_factors(given: tuple[Any, ...], kind: type, owner: str, example: str) -> tuple[Any, ...]:
@@ -26,7 +29,22 @@ def side_by_side(rows: Sequence[Array]) -> Array:
     if len(shapes) > 1:
         leading = np.broadcast_shapes(*shapes)
         rows = [np.broadcast_to(row, leading + row.shape[-1:]) for row in rows]
-    return np.concatenate(rows, axis=-1)
+    if rows[0].size < _MANY or not all(map(_has_packed_rows, rows)):
+        return np.concatenate(rows, axis=-1)
+    joined, end = np.empty((*rows[0].shape[:-1], sum(row.shape[-1] for row in rows))), 0
+    for row in rows:
+        end += row.shape[-1]
+        _whole_rows(joined[..., end - row.shape[-1] : end])[...] = _whole_rows(row)
+    return joined
+
+
+def _has_packed_rows(array: Array) -> bool:
+    return array.dtype == np.float64 and array.strides[-1] == 8
+
+
+def _whole_rows(array: Array) -> Array:
+    """A view with one item a row. NumPy copies short rows several times faster so."""
+    return array.view(f"V{8 * array.shape[-1]}")
 
 
 class Product(Manifold):
@@ -46,7 +64,7 @@ class Product(Manifold):
 
     def split(self, points: ArrayLike) -> tuple[Array, ...]:
         """The part in each factor of points or tangent vectors, in that factor's shape. Only shapes are checked."""
-        return self._split(as_real(points, "points", self.point_shape))
+        return self._split(as_real(points, "points", self.point_shape).copy())
 
     def join(self, *parts: ArrayLike) -> Array:
         """The inverse of `split`, with one argument for each factor. Leading axes broadcast."""
@@ -98,10 +116,11 @@ class Product(Manifold):
         return points if type(points) is np.ndarray and points.dtype == np.float32 else array
 
     def _split(self, array: Array) -> tuple[Array, ...]:
-        return tuple(
-            array[..., self._ends[k] : self._ends[k + 1]].reshape(array.shape[:-1] + tuple(factor.point_shape))
-            for k, factor in enumerate(self.factors)
-        )
+        parts = [array[..., start:end] for start, end in pairwise(self._ends)]
+        if array.size >= _MANY and _has_packed_rows(array):  # the factors' kernels would copy them more slowly
+            parts = [np.ascontiguousarray(_whole_rows(part)).view(float) for part in parts]
+        pairs = zip(self.factors, parts, strict=True)
+        return tuple(part.reshape(array.shape[:-1] + tuple(factor.point_shape)) for factor, part in pairs)
 
     def _join(self, parts: Sequence[Array]) -> Array:
         pairs = zip(self.factors, parts, strict=True)

@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
 from geodesica._typing import Array
-from geodesica.manifolds import HomogeneousSpace, OrientedPoints
+from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product
 from geodesica.manifolds.arrays import flatten_items, positive_number
 from geodesica.manifolds.product import side_by_side
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart, _times
+from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.variance import VarianceModel
 
+_PARTS, _COORDS = Product(EuclideanSpace(3), EuclideanSpace(3)), Product(EuclideanSpace(3), EuclideanSpace(2))
 _POLE = np.array([0.0, 0.0, 1.0])
 
 
@@ -37,12 +40,12 @@ class OrientedPointChart:
         positive_number(self.length_scale, "length_scale")
 
     def to_coords(self, points: Array) -> Array:
-        turns = spheres.log(points[..., 3:], _POLE, spheres.COORDS)[0]
-        return side_by_side([points[..., :3] / self.length_scale, turns])
+        positions, directions = _PARTS._split(points)
+        return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)[0]])
 
     def from_coords(self, coords: Array) -> Array:
-        directions = spheres.exp(coords[..., 3:], _POLE, spheres.COORDS)[0]
-        return side_by_side([coords[..., :3] * self.length_scale, directions])
+        shifts, turns = _COORDS._split(coords)
+        return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)[0]])
 
 
 class HomogeneousMetric(RiemannianMetric):
@@ -103,6 +106,9 @@ class HomogeneousMetric(RiemannianMetric):
         chart = _PlacedChart(self, a)
         return chart._from_coords(t[..., None] * chart._to_coords(b))
 
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        return find_means(_ChartModel(self), points, weights, start, tol, max_iter)
+
     def _require_principal(self, points: Array) -> None:
         space, chart = self.manifold, self.principal_chart
         coords = chart.to_coords(points)
@@ -147,8 +153,12 @@ class _PlacedChart(Chart):
     def _from_coords(self, coords: Array) -> Array:
         return self.manifold.action(self._placements, self.metric.principal_chart.from_coords(coords))
 
+    @cached_property
+    def _axes(self) -> Array:
+        return np.linalg.inv(self.metric._jacobian) @ self._basis
+
     def _to_tangent(self, coords: Array) -> Array:
-        entries = _times(_times(coords, np.linalg.inv(self.metric._jacobian)), self._basis)
+        entries = _times(coords, self._axes)
         return entries.reshape(entries.shape[:-1] + self.manifold.point_shape)
 
     @cached_property
@@ -157,3 +167,18 @@ class _PlacedChart(Chart):
 
     def _from_tangent(self, vectors: Array) -> Array:
         return _times(flatten_items(vectors, self.manifold.point_shape), self._dual)
+
+
+class _ChartModel(VarianceModel):
+    """The general steps, without checking every sample again in every pass."""
+
+    def _logs(self, points: Array, bases: Array) -> tuple[Array, Array]:
+        if len(bases) > 1:
+            return self._measure(points, bases)
+        logs, squares = self._measure(points[:, 0], bases[0])
+        return logs[:, None], squares[:, None]
+
+    def _measure(self, points: Array, bases: Array) -> tuple[Array, Array]:
+        chart = self.metric.chart(bases)
+        coords = chart._to_coords(points)
+        return chart._to_tangent(coords), np.einsum("...i,...i", coords, coords)

@@ -29,17 +29,16 @@ class ProductMetric(RiemannianMetric):
         return f"{type(self).__name__}({', '.join(map(repr, self.factors))})"
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return self._summed("inner_product", u, v, base)[()]
+        return np.asarray(sum(self._checked("inner_product", u=u, v=v, base_point=base_point)))[()]
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return self._joined("exp", self.manifold.validate_tangent(tangent_vec, base), base)
+        return self.manifold._join(self._checked("exp", tangent_vec=tangent_vec, base_point=base_point))
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
-        validate = self.manifold.validate
-        return self._joined("log", validate(point, "point"), validate(base_point, "base_point"))
+        return self.manifold._join(self._checked("log", point=point, base_point=base_point))
+
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        return np.asarray(sum(self._checked("squared_dist", a=a, b=b)))[()]
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """The coordinates in the factors' charts, one after the other."""
@@ -53,6 +52,21 @@ class ProductMetric(RiemannianMetric):
 
     def _each(self, function: Callable[..., Any], *arrays: Array) -> list[Any]:
         return self.manifold._each(function, *arrays, owners=self.factors)
+
+    def _checked(self, method: str, **arguments: ArrayLike) -> list[Array]:
+        """Call a public method of each factor. A built-in one checks its own arguments, and a user's may not."""
+
+        def call(factor: RiemannianMetric, *parts: Array) -> Array:
+            function, manifold = getattr(factor, method), factor.manifold
+            if function.__module__.startswith("geodesica."):
+                return function(*parts)
+            *others, (last_name, last) = zip(arguments, parts, strict=True)
+            base = manifold.validate(last, last_name)
+            if method in ("exp", "inner_product"):
+                return function(*(manifold.validate_tangent(part, base, name) for name, part in others), base)
+            return function(*(manifold.validate(part, name) for name, part in others), base)
+
+        return self._each(call, *(self.manifold._as_given(array, name) for name, array in arguments.items()))
 
     def _called(self, method: str, *arrays: Array) -> list[Array]:
         return self._each(lambda factor, *parts: getattr(factor, method)(*parts), *arrays)

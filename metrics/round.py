@@ -46,10 +46,8 @@ class Round(RiemannianMetric):
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         return self._between(spheres.log, point, base_point, "point", "base_point")
 
-    def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        if type(self) is not Round:  # a subclass may measure otherwise
-            return super().dist(a, b)
-        return self._between(spheres.angles, a, b, "a", "b")[()]
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        return self._between(spheres.squared_angles, a, b, "a", "b")[()]
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates along `tangent_basis`. On the circle, that is the anticlockwise angle from the base point."""
@@ -73,8 +71,7 @@ class Round(RiemannianMetric):
         return result
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        angles = spheres.angles(a, b)[0]
-        return np.square(angles, out=angles)
+        return spheres.squared_angles(a, b)[0]
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         """Only the part along the great circle turns. Written with the log, this holds at the antipode too."""

@@ -77,6 +77,22 @@ def test_split_and_join():
         space.join(tensors)
 
 
+def test_large_batches_equal_small_ones():
+    points = MIXED.manifold.random_point(1000, 0)
+    for layout in (points, np.asfortranarray(points), np.repeat(points, 2, axis=0)[::2]):
+        assert_array_equal(MIXED.manifold.join(*MIXED.manifold.split(layout)), points)
+        assert_allclose(MIXED.log(layout, points[0])[-5:], MIXED.log(points[-5:], points[0]))
+
+
+def test_points_are_checked_for_a_plain_factor():
+    metric = METRICS[2]
+    points = metric.manifold.random_point(3, 0)
+    points[1, :3] *= 2
+    for call in (metric.log, metric.dist, lambda x, _: metric.exp(0 * x, x)):
+        with pytest.raises(InvalidPointError, match=r"Sample 1 .* factor 0"):
+            call(points, points[0])
+
+
 def test_errors_name_the_first_sample_and_its_factor():
     points = MIXED.manifold.random_point(5, 0)
     good, zero = points[0].copy(), np.zeros(8)

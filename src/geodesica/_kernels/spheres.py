@@ -6,6 +6,7 @@ Coordinates at a base point are the last n − 1 entries after the reflection th
 import math
 from typing import Any
 
+import numba
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
@@ -15,18 +16,24 @@ from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array, Shape
 
-_ENTRIES = 32768
+_ENTRIES = 80_000
 _ROUNDING = 2e-14  # of a squared length
 _TINY = 1e-150  # below this, squares underflow
 LEAST_STIFFNESS = -1e8  # θ·cot θ has a pole at the antipode
 COORDS, TANGENT = range(2)
 
 
+@numba.njit(forceinline=True, fastmath={"reassoc"})
+def _plus(total: float, term: float) -> float:
+    """An addition whose order is free, so that a long sum is vectorised while its terms are computed as written."""
+    return total + term
+
+
 @inline
 def _dot(a: Array, i: int, b: Array, j: int, n: int) -> float:
     total = 0.0
     for k in range(n):
-        total += a[np.uintp(i + k)] * b[np.uintp(j + k)]
+        total = _plus(total, a[np.uintp(i + k)] * b[np.uintp(j + k)])
     return total
 
 
@@ -43,14 +50,14 @@ def _across(points: Array, i: int, bases: Array, j: int, n: int, out: Array, pla
     pole, side = math.copysign(1.0, cosine), math.copysign(1.0, pivot)
     along = side * (points[np.uintp(i)] - pole * pivot)
     for k in range(n):
-        along += (points[np.uintp(i + k)] - pole * bases[np.uintp(j + k)]) * bases[np.uintp(j + k)]
+        along = _plus(along, (points[np.uintp(i + k)] - pole * bases[np.uintp(j + k)]) * bases[np.uintp(j + k)])
     along /= 1.0 + abs(pivot)
     square = 0.0
     for k in range(1, n):
         entry = bases[np.uintp(j + k)]
         value = side * ((points[np.uintp(i + k)] - pole * entry) - along * entry)
         out[np.uintp(place + k - 1)] = value
-        square += value * value
+        square = _plus(square, value * value)
     return math.sqrt(square), cosine
 
 
@@ -73,7 +80,7 @@ def _log_coords(points: Array, i: int, bases: Array, j: int, n: int, out: Array,
 
 @inline
 def _lift(coords: Array, i: int, bases: Array, j: int, n: int, out: Array, place: int) -> None:
-    """Write the tangent vector with these coordinates, which may be its own last n − 1 entries."""
+    """Write the tangent vector with these coordinates."""
     pivot, along = bases[np.uintp(j)], _dot(coords, i, bases, j + 1, n - 1)
     side, share = math.copysign(1.0, pivot), along / (1.0 + abs(pivot))
     for k in range(1, n):
@@ -85,14 +92,15 @@ def _lift(coords: Array, i: int, bases: Array, j: int, n: int, out: Array, place
 def _log_items(
     start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, layout: int, out: Array
 ) -> bool:
-    n_bases, clean = len(bases) // n, True
+    n_bases, clean, coords = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
         i, j = _pair(item, repeats, n_bases)
         clean &= _is_unit(points, i * n, n) & _is_unit(bases, j * n, n)
-        place = item * (n - 1) if layout == COORDS else item * n + 1
-        _log_coords(points, i * n, bases, j * n, n, out, place)
-        if layout == TANGENT:
-            _lift(out, place, bases, j * n, n, out, item * n)
+        if layout == COORDS:
+            _log_coords(points, i * n, bases, j * n, n, out, item * (n - 1))
+        else:
+            _log_coords(points, i * n, bases, j * n, n, coords, 0)
+            _lift(coords, 0, bases, j * n, n, out, item * n)
     return clean
 
 
@@ -120,12 +128,22 @@ def _exp_items(
 
 @inline
 def _tangent_items(start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, out: Array) -> bool:
+    """Write tan(θ/2), which is the ratio of the chords to the base and to its antipode."""
     n_bases, clean, scratch = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
         i, j = _pair(item, repeats, n_bases)
-        clean &= _is_unit(points, i * n, n) & _is_unit(bases, j * n, n)
-        sine, cosine = _across(points, i * n, bases, j * n, n, scratch, 0)
-        out[np.uintp(item)] = sine / (1.0 + cosine) if cosine > 0 else (1.0 - cosine) / sine
+        near = far = mixed = 0.0
+        for k in range(n):
+            x, base = points[np.uintp(i * n + k)], bases[np.uintp(j * n + k)]
+            less, more = x - base, x + base
+            near, far, mixed = _plus(near, less * less), _plus(far, more * more), _plus(mixed, less * more)
+        # near + far is twice the sum of the two squared lengths, and mixed is their difference.
+        clean &= abs(0.25 * (near + far) - 1.0) + 0.5 * abs(mixed) <= _ROUNDING
+        if min(near, far) > 1e-10:
+            out[np.uintp(item)] = math.sqrt(near / far)
+        else:  # the rounding of the lengths would show in the chord
+            sine, cosine = _across(points, i * n, bases, j * n, n, scratch, 0)
+            out[np.uintp(item)] = sine / (1.0 + cosine) if cosine > 0 else (1.0 - cosine) / sine
     return clean
 
 
@@ -224,11 +242,11 @@ def exp(vectors: Array, bases: Array, layout: int = TANGENT) -> tuple[Array, boo
     return _paired(_exp, vectors, bases, bases.shape[-1:], layout)
 
 
-def angles(points: Array, bases: Array) -> tuple[Array, bool]:
+def squared_angles(points: Array, bases: Array) -> tuple[Array, bool]:
     out, clean = _paired(_half_tangents, points, bases, ())
     np.arctan(out, out=out)  # NumPy's is vectorised, and numba's is not
     out += out
-    return out, clean
+    return np.square(out, out=out), clean
 
 
 def lift(coords: Array, bases: Array) -> Array:
