@@ -10,9 +10,9 @@ from geomstats.geometry.product_manifold import ProductManifold
 from geomstats.learning.frechet_mean import FrechetMean as GeomstatsMean
 from timing import race, table
 
-from geodesica.manifolds import SO3, EuclideanSpace, OrientedPoints, Sphere, axis_symmetries, crystal_symmetries
+from geodesica.manifolds import SO3, EuclideanSpace, Sphere, axis_symmetries, crystal_symmetries
 from geodesica.metrics import BiInvariant, Euclidean, RiemannianMetric
-from geodesica.metrics.homogeneous import HomogeneousMetric
+from geodesica.metrics.oriented_points import OrientedPointMetric
 from geodesica.metrics.product import ProductMetric
 from geodesica.metrics.quotient import QuotientMetric
 from geodesica.metrics.round import Round
@@ -44,7 +44,7 @@ def table_of_spaces() -> str:
         ("Sphere(100)", Round(Sphere(100)), Hypersphere(100), 10_000),
         ("R³ × Sphere(2)", ProductMetric(Euclidean(EuclideanSpace(3)), sphere), pairs, 100),
         ("R³ × Sphere(2)", ProductMetric(Euclidean(EuclideanSpace(3)), sphere), pairs, 100_000),
-        ("oriented points", HomogeneousMetric(OrientedPoints()), pairs, 100_000),
+        ("oriented points", OrientedPointMetric(), pairs, 100_000),
         ("axes", QuotientMetric(sphere, axis_symmetries()), None, 100_000),
         ("cubic crystals", QuotientMetric(BiInvariant(SO3()), crystal_symmetries("cubic")), None, 10_000),
     ]

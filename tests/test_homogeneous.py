@@ -21,6 +21,7 @@ from geodesica.manifolds import (
 )
 from geodesica.metrics import Euclidean, LeftInvariant
 from geodesica.metrics.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
+from geodesica.metrics.oriented_points import OrientedPointMetric
 from geodesica.metrics.product import ProductMetric
 from geodesica.metrics.round import Round
 from geodesica.testing import check_metric
@@ -51,13 +52,16 @@ POSES = HomogeneousSpace(SE3(), np.matmul, np.eye(4), SE3().projection)
 ORIENTED = HomogeneousMetric(OrientedPoints())
 PAIRS = [
     (ORIENTED, ProductMetric(Euclidean(EuclideanSpace(3)), Round(Sphere(2)))),
+    (OrientedPointMetric(3), HomogeneousMetric(OrientedPoints(), OrientedPointChart(3))),
     (HomogeneousMetric(POINTS, PrincipalChart(np.positive, np.positive)), Euclidean(EuclideanSpace(3))),
     (HomogeneousMetric(DIRECTIONS, Round(Sphere(2)).chart([1, 0, 0])), Round(Sphere(2))),
     (HomogeneousMetric(POSES, LeftInvariant(SE3(), 2).chart(np.eye(4))), LeftInvariant(SE3(), 2)),
 ]
 
 
-@pytest.mark.parametrize(("metric", "known"), PAIRS, ids=["oriented points", "points", "directions", "poses"])
+@pytest.mark.parametrize(
+    ("metric", "known"), PAIRS, ids=["oriented points", "closed form", "points", "directions", "poses"]
+)
 def test_known_geometries_are_recovered(metric, known, rng):
     space = metric.manifold
     assert space.dim == known.manifold.dim
@@ -68,6 +72,7 @@ def test_known_geometries_are_recovered(metric, known, rng):
     assert_allclose(metric.scalar_curvature(a[0]), known.scalar_curvature(a[0]), atol=1e-3)
     points = metric.chart(a[0]).from_coords(rng.normal(0, 0.2, (50, space.dim)))
     assert_allclose(FrechetMean(metric).fit(points).mean_, known.mean(points), atol=1e-9)
+    assert_allclose(metric.fit_mean(points).variance, known.fit_mean(points).variance)
     assert_allclose(*(TangentPCA(each).fit(points).explained_variance_ for each in (metric, known)))
     assert_allclose(TangentSpace(metric).fit_transform(points).mean(axis=0), 0, atol=1e-9)
     assert_allclose(*(RiemannianGaussian(each).fit(points).score(points) for each in (metric, known)), atol=0.01)

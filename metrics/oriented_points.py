@@ -1,0 +1,55 @@
+"""The invariant metric of oriented points, in closed form."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds import EuclideanSpace, OrientedPoints, Sphere
+from geodesica.metrics.euclidean import Euclidean
+from geodesica.metrics.homogeneous import HomogeneousMetric, OrientedPointChart
+from geodesica.metrics.mean import MeanResult
+from geodesica.metrics.product import ProductMetric
+from geodesica.metrics.round import Round
+
+_PARTS = ProductMetric(Euclidean(EuclideanSpace(3)), Round(Sphere(2)))
+
+
+class OrientedPointMetric(HomogeneousMetric):
+    """dist² = |Δposition|²/length_scale² + angle², as `HomogeneousMetric(OrientedPoints())` has it, but faster.
+
+    Position and direction move apart, so geodesics, transport and curvature are those of the product at any scale.
+    """
+
+    def __init__(self, length_scale: float = 1) -> None:
+        super().__init__(OrientedPoints(), OrientedPointChart(length_scale))
+
+    @property
+    def length_scale(self) -> float:
+        return float(self.principal_chart.length_scale)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(length_scale={self.length_scale})"
+
+    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        return _PARTS.exp(tangent_vec, base_point)
+
+    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        return _PARTS.log(point, base_point)
+
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        shifts, turns = _PARTS._checked("squared_dist", a=a, b=b)
+        return shifts / self.length_scale**2 + turns
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        return np.asarray(OrientedPointMetric.squared_dist(self, a, b))
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        return _PARTS._transport(v, base, end)
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        return _PARTS._curvature(u, v, w, base)
+
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        units = np.repeat([self.length_scale, 1.0], 3)
+        result = _PARTS._find_means(points / units, weights, None if start is None else start / units, tol, max_iter)
+        return result._replace(mean=result.mean * units)
