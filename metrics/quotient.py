@@ -127,7 +127,10 @@ class QuotientMetric(RiemannianMetric):
         return index
 
     def _align(self, points: Array, bases: Array) -> Array:
-        return self._group.apply(self._group.inverses[self._nearest(points, bases)], points)
+        return self._undo(self._nearest(points, bases), points)
+
+    def _undo(self, index: Array, points: Array) -> Array:
+        return self._group.apply(self._group.inverses[index], points)
 
     def _gaps(self, points: Array) -> Array:
         """The distances (order − 1, ...) from points to their other images."""
@@ -224,7 +227,13 @@ class _AlignedModel(VarianceModel):
         self.whole = VarianceModel(metric.metric)
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        aligned = self.metric._align(points, bases)
+        nearest = self.metric._nearest(points, bases)
+        aligned = self.metric._undo(nearest, points)
+        if departure is not None:
+            # Scaling a step by the last one fails across a change of images: it amplifies rounding until equivalent
+            # samples end in different minima. An unknown slope gives the unit step.
+            changed = ((nearest != self.metric._nearest(points, departure.base)) & (weights > 0)).any(axis=0)
+            departure = departure._replace(slope=np.where(changed, np.nan, departure.slope))
         reach = np.sqrt(np.where(weights > 0, self.metric.metric._squared_dist(aligned, bases), 0.0).max(axis=0))
         return self.whole.expand(aligned, weights, bases, departure)._replace(reach=reach)
 

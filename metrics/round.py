@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
-from geodesica._kernels.sums import weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import Sphere
 from geodesica.manifolds.arrays import as_real
@@ -125,13 +124,7 @@ class _SphereModel(VarianceModel):
     """
 
     def start(self, points: Array, weights: Array) -> Array:
-        total = weighted_sum(points, weights)
-        length = np.sqrt(np.vecdot(total, total))[:, None]
-        centre = np.where(length > 1e-8, total / length, points[0])
-        # Among samples on one great circle, every step would stay on it, where the best point may be a saddle.
-        return self.advance(
-            1e-3 * (1 - length) * np.cos(np.arange(centre.shape[1] - 1)) / centre.shape[1] ** 0.5, centre
-        )
+        return spheres.centres(points, weights)
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         dim = bases.shape[-1] - 1

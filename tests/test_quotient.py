@@ -70,6 +70,11 @@ def test_estimators_ignore_the_representatives(metric, spread, rng):
     assert TangentPCA(metric).fit(others).explained_variance_.sum() == pytest.approx(metric.fit_mean(points).variance)
 
 
+def test_even_uniform_samples_have_one_mean(rng):
+    points = SO3().random_point(3000, 0)
+    assert_allclose(CUBIC.mean(scrambled(CUBIC, points, rng)), CUBIC.mean(points), atol=1e-8)
+
+
 @pytest.mark.parametrize("metric", [AXES, CUBIC], ids=repr)
 def test_the_mean_of_two_clusters_is_the_global_one(metric, rng):
     centres = metric.manifold.random_point(2, 7)[np.repeat([0, 1], [15, 25])]
