@@ -23,6 +23,8 @@ class AlphaConnection(Value):
     """
 
     _fixed = ("metric", "alpha")
+    metric: FisherRao | AffineInvariant
+    alpha: float
 
     def __init__(self, metric: FisherRao | AffineInvariant, alpha: float) -> None:
         if not isinstance(metric, FisherRao | AffineInvariant):
@@ -32,7 +34,7 @@ class AlphaConnection(Value):
         self.metric, self.alpha = metric, float(alpha)
 
     def christoffels(self, base_point: ArrayLike) -> Array:
-        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). The coordinates of a matrix are its upper triangle, row by row."""
+        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A matrix's coordinates are its upper triangle, row by row."""
         if isinstance(self.metric, FisherRao):
             base, _ = self.metric._checked(base_point, "base_point")
             return row_by_row(partial(self.metric._connection, alpha=self.alpha, strict=True), base)

@@ -15,11 +15,12 @@ from geodesica.metrics.quadrature import Bulk, LogDensity, LogWeight, Rule, Supp
 from geodesica.metrics.quadrature_box import Box
 from geodesica.metrics.quadrature_integers import Integers
 from geodesica.metrics.quadrature_interval import Interval
-from geodesica.metrics.scores import choose_steps, shrink_into, stencil
+from geodesica.metrics.scores import choose_steps, is_rough, shrink_into, stencil
 
 _MASS_TOLERANCE = 1e-6
-_COARSE_TOLERANCE = 3e-6  # for a rule of twice the spacing, whose error is about the square root of the true one
-_VALUES_AT_ONCE = 200_000
+# For a rule of twice the spacing. Where convergence is quick, its error is about the square root of the true one.
+_QUICK_TOLERANCE, _SLOW_TOLERANCE = 2e-5, 2e-6
+_VALUES_AT_ONCE = 60_000  # few enough to stay in the cache
 
 _NO_MASS = (
     "log_density is nowhere finite. Check the support and the manifold, and work with logarithms throughout: "
@@ -98,37 +99,39 @@ class Family:
             return which[good]
 
         bulk = self.support.locate(self.log_density, log_weight, points)
-        todo = passing(np.arange(len(points)), np.isfinite(bulk.centre).all(axis=1), _NO_MASS)
-        todo = passing(todo, np.isfinite(bulk.below + bulk.above).all(axis=1)[todo], _NO_END)
+        todo = passing(np.arange(len(points)), np.isfinite(bulk.centre.sum(axis=1)), _NO_MASS)
+        todo = passing(todo, np.isfinite(bulk.below + bulk.above)[todo, 0], _NO_END)
         if not len(todo):
             return
         offsets, differences = stencil(points.shape[1], order)
         steps = np.full(points.shape, np.nan)
-        steps[todo] = shrink_into(
-            self.manifold, points[todo], self._steps(points[todo], bulk.take(todo), log_weight), offsets
-        )
+        steps[todo] = self._steps(points[todo], bulk.take(todo), log_weight, order)
         result.steps[rows] = steps
-        todo = passing(todo, np.isfinite(steps[todo]).all(axis=1), _NO_STEPS)
+        todo = passing(todo, np.isfinite(steps[todo].sum(axis=1)), _NO_STEPS)
         mass, error = np.full((2, len(points)), np.nan)
+        done = np.zeros(len(points), bool)
         for level in range(self.support.levels):
             if not len(todo):
                 return
             rule = self.support.rule(bulk.take(todo), level)
+            tolerance = _QUICK_TOLERANCE if level < 2 else _SLOW_TOLERANCE
+            # A little missing mass may be a second mode. It is put down to rounding once further reach adds nothing.
+            slack = np.where((level > 2) & (abs(mass - 1) <= _MASS_TOLERANCE), _MASS_TOLERANCE, 1e-8)
             for span in spans(len(todo), _VALUES_AT_ONCE // (len(offsets) * rule.nodes.shape[1])):
                 some, part = todo[span], rule.take(span)
                 values = self.support.evaluate(
                     self.log_density, part.nodes, points[some] + offsets[:, None] * steps[some]
                 )
                 scores, mass[some], error[some] = _scores(values, differences, part, log_weight, points.shape[1])
-                good = (abs(mass[some] - 1) <= _MASS_TOLERANCE) & (error[some] <= _COARSE_TOLERANCE)
+                good = done[some] = (abs(mass[some] - 1) <= slack[some]) & (error[some] <= tolerance)
                 if good.any():
                     kept = scores if good.all() else Scores(*(field[good] for field in scores))
                     result.values[rows[some[good]]] = reduce(kept)
-            todo = todo[~((abs(mass[todo] - 1) <= _MASS_TOLERANCE) & (error[todo] <= _COARSE_TOLERANCE))]
+            todo = todo[~done[todo]]
         for index in todo:
             result.failures[int(rows[index])] = _diagnose(mass[index], error[index])
 
-    def _steps(self, points: Array, bulk: Bulk, log_weight: LogWeight) -> Array:
+    def _steps(self, points: Array, bulk: Bulk, log_weight: LogWeight, order: int) -> Array:
         probes = self.support.probes(bulk)
 
         def log_density(params: Array, rows: Array) -> Array:
@@ -136,36 +139,46 @@ class Family:
 
         centre = self.support.evaluate(self.log_density, probes.nodes, points[None])[0]
         weights = _weights(log_weight(centre), probes)
-        return choose_steps(self.manifold, log_density, points, centre, weights)
+        # Long steps quell rounding in the formula, but spoil mixed derivatives and may hide what was not probed.
+        bold = self.support.probes_everywhere and (order == 1 or points.shape[1] == 1)
+        steps = choose_steps(self.manifold, log_density, points, centre, weights, 8.0 if bold else 0.1)
+        return shrink_into(self.manifold, points, steps, stencil(points.shape[1], order)[0])
 
 
 def _weights(log_values: Array, rule: Rule) -> Array:
-    weights = np.exp(log_values + rule.log_weights)
-    return np.where(weights < np.inf, weights, 0.0)
+    logs = log_values + rule.log_weights
+    return np.exp(logs, out=np.zeros(logs.shape), where=abs(logs) < 700)
 
 
 def _scores(
     values: Array, differences: Array, rule: Rule, log_weight: LogWeight, dim: int
 ) -> tuple[Scores, Array, Array]:
-    """The scores, each law's mass, and by how much the coarser rule's Gram matrix differs, relative to its diagonal."""
+    """The scores, each law's mass, and the relative error of the coarser rule in their moments of order 0 to 2."""
     count, centre = values.shape[1], values[0]
-    weights = _weights(log_weight(centre), rule)
+    logs = log_weight(centre)
+    weights = _weights(logs, rule)
+    total = weights.sum(axis=1)
     derivatives = (differences @ values.reshape(len(values), -1)).reshape(len(differences), count, -1)
-    broken = ~np.isfinite(derivatives.sum(axis=0))
-    if broken.any():  # overflow in the far tails is harmless; elsewhere, the NaN stays and the law fails
-        derivatives[:, broken & (weights <= 1e-14 * weights.sum(axis=1, keepdims=True))] = 0.0
-    derivatives[:, weights == 0] = 0.0
+    broken = ~(abs(derivatives).sum(axis=0) < 1e50)
+    if broken.any():  # overflow in the far tails is harmless; elsewhere the law fails
+        derivatives[:, broken] = np.where(weights <= 1e-14 * total[:, None], 0.0, np.nan)[broken]
     first, second = derivatives[:dim].swapaxes(0, 1), derivatives[dim:].swapaxes(0, 1)
-    weighted = first * weights[:, None]
-    gram, coarse = weighted @ first.mT, (weighted * rule.coarsening[:, None]) @ first.mT
+    excess = weights * (rule.coarsening - 1)
+    gram, gap = (first * weights[:, None]) @ first.mT, first * excess[:, None]
     lengths = np.sqrt(np.einsum("mii->mi", gram))
-    error = (abs(coarse - gram) / (lengths[:, :, None] * lengths[:, None])).max(axis=(1, 2))
+    errors = [
+        np.where(is_rough(values, weights, lengths), np.inf, 0.0),
+        abs(excess.sum(axis=1)) / total,
+        (abs(gap.sum(axis=2)) / lengths).max(axis=1) / np.sqrt(total),
+        (abs(gap @ first.mT) / (lengths[:, :, None] * lengths[:, None])).max(axis=(1, 2)),
+    ]
     scores = Scores(centre, weights, first, second.reshape(count, dim, -1, centre.shape[1]), gram)
-    return scores, _weights(centre, rule).sum(axis=1), error
+    return scores, total if logs is centre else _weights(centre, rule).sum(axis=1), np.max(errors, axis=0)
 
 
 def _diagnose(mass: float, error: float) -> str:
-    if abs(mass - 1) > _MASS_TOLERANCE and not error > abs(mass - 1):
+    doubt = 0.01 if np.isnan(error) else min(error, 0.01)  # how wrong the rule itself may be about the mass
+    if abs(mass - 1) > max(_MASS_TOLERANCE, doubt):
         return (
             f"the density integrates to {mass:.7g}, not to 1. Include the normalising constant in log_density, and "
             "check `support` and `discrete`."

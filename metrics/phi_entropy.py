@@ -53,8 +53,9 @@ class PhiEntropy(CoordinateMetric):
 
     def _log_weight(self, log_density: Array) -> Array:
         """log(p²·φ″(p)), which is to the products of scores what log p is in Fisher's metric."""
-        if self.phi_second_derivative is None:
-            return (self.order or 1.0) * log_density
+        if self.order is not None:
+            return log_density if self.order == 1 else self.order * log_density
+        assert self.phi_second_derivative is not None
         bend = np.asarray(self.phi_second_derivative(np.exp(log_density)), float)
         if (bend < 0).any():
             raise ValueError("phi_second_derivative must be positive: φ is convex, as p·log(p) is.")
@@ -76,7 +77,7 @@ class PhiEntropy(CoordinateMetric):
         return values
 
     def _accelerations(self, scores: Scores, alpha: float) -> tuple[Array, Array]:
-        """The second derivatives (M, dim², N) of the laws as functions, and their parts (M, dim, dim²) along the scores.
+        """Second derivatives (M, dim², N) of the laws as functions, and their parts (M, dim, dim²) along the scores.
 
         With ψ′² = φ″, the laws ψ(p) form a submanifold of L² that has this metric. ∂ᵢ∂ⱼψ(p) is ψ′(p)·p times these.
         """

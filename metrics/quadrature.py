@@ -45,6 +45,7 @@ class Support(ABC):
 
     levels: ClassVar[int] = 8
     laws_at_once: ClassVar[int] = 512
+    probes_everywhere: ClassVar[bool] = False
 
     @abstractmethod
     def evaluate(self, log_density: LogDensity, nodes: Array, params: Array) -> Array:
@@ -58,9 +59,9 @@ class Support(ABC):
     def rule(self, bulk: Bulk, level: int) -> Rule:
         """Each level halves the spacing and reaches further."""
 
+    @abstractmethod
     def probes(self, bulk: Bulk) -> Rule:
-        """A cheap rule, good for orders of magnitude."""
-        return self.rule(bulk, 0)
+        """The nodes on which difference steps are tried."""
 
 
 def tabulate(log_density: LogDensity, x: Array, params: Array) -> Array:
@@ -109,5 +110,7 @@ def reaches(log_densities: Array, log_spacing: Array, log_weight: LogWeight, run
     """The first rung at which the integrands are negligible, below and above. Columns follow [-rungs, rungs]."""
     terms = usable(np.stack([log_densities, log_weight(log_densities)]) + log_spacing)
     small = (terms <= terms.max(axis=-1, keepdims=True) - _NEGLIGIBLE).all(axis=0).reshape(len(log_densities), 2, -1)
+    for _ in range(5):  # six rungs in a row, since a few may be a valley between modes
+        small[..., :-1] &= small[..., 1:]
     reach = np.where(small.any(axis=-1), rungs[small.argmax(axis=-1)], np.nan)
     return reach[:, :1], reach[:, 1:]

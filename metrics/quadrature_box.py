@@ -55,7 +55,7 @@ class Box(Support):
             if (abs(step) < 0.1).all() and (abs(bends - 1) < 0.2).all():
                 break
         axes, ladder = _WIDTH * axes, np.concatenate([-RUNGS, RUNGS])
-        ends = []
+        ends: list[Array] = []
         for direction in unit:
             rule = self._spread(centre, axes, ladder[:, None] * direction)
             log_shell = (count - 1) * stretch(ladder)[1]  # far out, each rung stands for a whole sphere

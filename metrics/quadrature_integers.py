@@ -24,6 +24,7 @@ class Integers(Support):
 
     low: float
     high: float
+    probes_everywhere = True
 
     def evaluate(self, log_density: LogDensity, nodes: Array, params: Array) -> Array:
         return tabulate(log_density, np.clip(np.rint(nodes), self.low, self.high), params)
@@ -66,6 +67,10 @@ class Integers(Support):
         log_weights = np.where((-below <= counts) & (counts <= above), np.log(stride * weights), -np.inf)
         coarsening = np.where(stride > 1, coarse[kept], coarse_from_one[kept]) / weights
         return Rule(bulk.centre + stride * counts, log_weights, coarsening)
+
+    def probes(self, bulk: Bulk) -> Rule:
+        """All the nodes: a rare outcome may hold most of the information."""
+        return self.rule(bulk, 0)
 
     def _holds(self, x: Array) -> Array:
         return (self.low <= x) & (x <= self.high)

@@ -9,7 +9,7 @@ from geodesica._typing import Array
 from geodesica.metrics.quadrature import Bulk, LogDensity, LogWeight, Rule, Support, reaches, summit, tabulate
 
 SPACING = 0.1
-RUNGS = np.array([0, 1, 1.5, 1.75, 2, 2.25, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9, 10, 11])
+RUNGS = np.array([0, 1.5, 1.85, 2.05, 2.25, 2.55, 3, 3.5, 4, 5, 6, 7, 8, 9, 10, 11])
 _DECADES = np.array([0.5, 1.5, 3, 5, 8, 12, 20, 30, 45, 70, 100, 150])
 _MAGNITUDES = 10.0 ** np.concatenate([-_DECADES[::-1], _DECADES])
 
@@ -53,9 +53,11 @@ class Interval(Support):
             return self.evaluate(log_density, nodes, params[None, rows])[0] + self.log_slope(nodes)
 
         centre, width = summit(height, self.first_grid(params), 0.0)
-        ladder = self._spread(centre, 2 * width, np.concatenate([-RUNGS, RUNGS]))
+        ladder = self._spread(centre, 1.7 * width, np.concatenate([-RUNGS, RUNGS]))
         values = self.evaluate(log_density, np.nan_to_num(ladder.nodes), params[None])[0]
-        return Bulk(centre, 2 * width, *reaches(values, ladder.log_weights, log_weight, RUNGS))
+        below, above = reaches(values, ladder.log_weights, log_weight, RUNGS)
+        heavy = np.minimum(below, above) >= 5  # power-law tails come with a sharp peak, which needs closer nodes
+        return Bulk(centre, np.where(heavy, 1.0, 1.7) * width, below, above)
 
     def rule(self, bulk: Bulk, level: int) -> Rule:
         spacing = SPACING / 2**level

@@ -14,7 +14,6 @@ _FIRST = np.array([-1, 9, -45, 45, -9, 1]) / 60
 _SECOND = np.array([2, -27, 270, 270, -27, 2]) / 180
 _GAUGES = np.array([_FIRST, [-0.5, 2, -2.5, 2.5, -2, 0.5], [1, -6, 15, 15, -6, 1]])
 
-_LARGEST_CHANGE = 0.1  # of the log density over one step, so a tenth of a standard deviation of the estimate
 _ROUGHNESS = 1e-6  # fifth difference over first: balances truncation against rounding in second derivatives
 
 
@@ -42,20 +41,38 @@ def stencil(dim: int, order: int) -> tuple[Array, Array]:
 def shrink_into(manifold: Manifold, points: Array, steps: Array, offsets: Array) -> Array:
     """Halve the steps until the whole stencil is in the domain. NaN where that cannot be."""
     for _ in range(60):
-        outside = ~manifold.belongs(points + offsets[:, None] * steps).all(axis=0) & ~np.isnan(steps).any(axis=1)
+        inside = manifold.belongs(points + offsets[:, None] * steps).all(axis=0)
+        outside = np.asarray(~inside & ~np.isnan(steps).any(axis=1))
         if not outside.any():
             return steps
         steps = np.where(outside[:, None], steps / 2, steps)
     return np.where(outside[:, None], np.nan, steps)
 
 
+def is_rough(values: Array, weights: Array, lengths: Array) -> Array:
+    """Whether values (S, M, N) on the stencil have a kink or noise, beside first derivatives of norms (M, dim).
+
+    Differences would smear a kink that moves with a parameter into something smooth, and wrong.
+    """
+    count, dim = lengths.shape
+    sixth = (_GAUGES[2] @ values[1 : 1 + 6 * dim].reshape(dim, 6, -1)).reshape(dim, count, -1) - 20 * values[0]
+    squares = np.where(abs(sixth) < 1e50, sixth * sixth * weights, 0.0).sum(axis=-1)
+    return np.any(np.sqrt(squares.T) > 1e-3 * lengths, axis=1)
+
+
 def choose_steps(
-    manifold: Manifold, log_density: Callable[[Array, Array], Array], points: Array, centre: Array, weights: Array
+    manifold: Manifold,
+    log_density: Callable[[Array, Array], Array],
+    points: Array,
+    centre: Array,
+    weights: Array,
+    most_change: float,
 ) -> Array:
     """The largest steps (M, dim) over which the log density is a polynomial of low degree. NaN where there are none.
 
     `log_density(params, rows)` gives values (S, len(rows), N) at a few nodes of each law. `centre` (M, N) holds them
-    at the points, and `weights` says how much each node counts. Steps are powers of two, so that adding them is exact.
+    at the points, and `weights` says how much each node counts. `most_change` bounds the RMS change over a step.
+    Steps are powers of two, so that adding them is exact.
     """
     dim = points.shape[1]
     offsets = stencil(dim, 1)[0][1:, None]
@@ -76,22 +93,20 @@ def choose_steps(
         usable = inside.reshape(dim, 6, -1).all(axis=1) & np.isfinite(change + roughness)
         # A shorter step that is rougher shows cancellation inside the formula, which only a longer one can help.
         noisy = usable & (previous < 1e-3) & (roughness > previous)
-        excess = np.log2(np.maximum(change / _LARGEST_CHANGE, (roughness / _ROUGHNESS) ** 0.25))
+        excess = np.log2(np.maximum(change / most_change, (roughness / _ROUGHNESS) ** 0.25))
         excess = np.where(usable, np.clip(excess, -24, 12), 4.0)
         too_large = excess > 0.5
         fits = ~too_large & ((excess > -1) | (powers + 1 >= large))
         powers = np.where(noisy, large, powers)
         settled = fits | noisy | (small == large)
-        previous = np.where(too_large, np.where(change < 2 * _LARGEST_CHANGE, roughness, np.inf), previous)
+        previous = np.where(too_large, np.where(change < 2 * most_change, roughness, np.inf), previous)
         previous = np.where(usable & ~settled, previous, np.inf)
         small = np.where(settled | ~too_large, powers, small)
         large = np.where(settled | too_large, powers, large)
-        guess = np.where(
-            too_large, np.maximum(powers - np.rint(excess), np.floor((small + powers) / 2)), powers - np.rint(excess)
-        )
+        guess = np.maximum(powers - np.rint(excess), np.floor((small + powers) / 2))
         powers = np.where(settled, powers, np.maximum(np.minimum(guess, large - 1), small))
         done = settled.all(axis=0)
-        result[rows[done]] = np.exp2(powers.T[done])
+        result[rows[done]] = np.where(change > 0, np.exp2(powers), np.nan).T[done]
         if done.all():
             break
         rows, powers, small, large, previous = rows[~done], *(a[:, ~done] for a in (powers, small, large, previous))
