@@ -1,5 +1,6 @@
 """Fisher–Rao geometry from a log density alone, beside the formulas that geomstats holds for each family."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -47,9 +48,12 @@ def _arrival(acceleration: Callable, base: np.ndarray, vector: np.ndarray) -> np
 
 
 def _cells(function: Callable[[], np.ndarray], expected: np.ndarray) -> list[str]:
-    results: list[np.ndarray] = []
-    time = seconds(lambda: results.append(function()))
-    return [duration(time), f"{abs(results[-1] - expected).max() / abs(expected).max():.0e}"]
+    """The time and the relative error. A slow call is made only once."""
+    start = time.perf_counter()
+    result = function()
+    elapsed = time.perf_counter() - start
+    error = abs(result - expected).max() / abs(expected).max()
+    return [duration(elapsed if elapsed > 0.5 else seconds(function)), f"{error:.0e}" if error else "0"]
 
 
 def _rows(name: str, count: int, ours: FisherRao, space, base: np.ndarray, matrix: np.ndarray, acceleration: Callable):
