@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
-from geodesica.learning.max_entropy import MAX_DIM, MaxEntropyLaw, NoSuchLawError, standardise
+from geodesica.learning.max_entropy import MAX_DIM, MaxEntropyLaw, NoSuchLawError, Tilt, standardise
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import RiemannianMetric
@@ -69,19 +69,7 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
                 f"{len(covariance)}. Reduce the data with TangentPCA and fit a law to its coordinates."
             )
         factor = np.linalg.cholesky(covariance)
-        try:
-            law = MaxEntropyLaw(self.chart_, factor)
-        except NoSuchLawError as error:
-            law = MaxEntropyLaw(self.chart_, factor, matched=False)
-            if not law.off_manifold:
-                raise ValueError(
-                    f"{error} It is too widely spread: reduce it, or split the data into groups."
-                ) from None
-            warnings.warn(
-                f"{error} The normal law with these moments is used instead, less the {law.off_manifold:.1%} of it "
-                "that falls off the manifold. A complete metric, such as AffineInvariant on SPD, has no such loss.",
-                stacklevel=3,
-            )
+        law = self._find_law(factor)
         inverse = standardise(np.eye(len(factor)), factor)
         self._law = law
         self.covariance_ = covariance
@@ -90,6 +78,22 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         self.log_normalizer_, self.log_normalizer_error_ = float(law.log_normalizer), law.log_mass_error
         self.outside_share_ = law.off_manifold
         return self
+
+    def _find_law(self, factor: Array) -> MaxEntropyLaw:
+        try:
+            return MaxEntropyLaw(self.chart_, factor)
+        except NoSuchLawError as error:
+            law = MaxEntropyLaw(self.chart_, factor, Tilt.none(len(factor)))
+            if not law.off_manifold:
+                raise ValueError(
+                    f"{error} It is too widely spread: reduce it, or split the data into groups."
+                ) from None
+            warnings.warn(
+                f"{error} The normal law with these moments is used instead, less the {law.off_manifold:.1%} of it "
+                "that falls off the manifold. A complete metric, such as AffineInvariant on SPD, has no such loss.",
+                stacklevel=4,
+            )
+            return law
 
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
         """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
@@ -111,3 +115,16 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         check_is_fitted(self, "covariance_")
         coords = self._law.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
         return self.chart_.from_coords(coords)
+
+
+class SmallVarianceGaussian(RiemannianGaussian):
+    """The approximation of Pennec and of Lenglet: Γ = covariance⁻¹ − Ric/3, and β = 0.
+
+    The density is normalised, but it has the covariance `covariance_` only while variance × curvature is small.
+    """
+
+    def _find_law(self, factor: Array) -> MaxEntropyLaw:
+        correction = symmetric_part(factor.T @ self.chart_.ricci_matrix() @ factor) / -3
+        if np.linalg.eigvalsh(correction)[0] <= -1:
+            raise ValueError("This covariance is too large for the small-variance law. Use RiemannianGaussian.")
+        return MaxEntropyLaw(self.chart_, factor, Tilt(correction, np.zeros(len(factor))))

@@ -32,6 +32,10 @@ class Tilt(NamedTuple):
     quadratic: Array
     linear: Array
 
+    @classmethod
+    def none(cls, dim: int) -> "Tilt":
+        return cls(np.zeros((dim, dim)), np.zeros(dim))
+
     def __call__(self, z: Array) -> Array:
         return -np.vecdot(0.5 * (z @ self.quadratic) + self.linear, z)
 
@@ -47,14 +51,14 @@ class _Nodes(NamedTuple):
 
 
 class MaxEntropyLaw:
-    """The law in `chart` with covariance `factor @ factor.T`; if not `matched`, the normal law cut to the domain."""
+    """The law in `chart` with covariance `factor @ factor.T`, or the law with the given `tilt`, normalised."""
 
     @serial_blas()
-    def __init__(self, chart: Chart, factor: Array, *, matched: bool = True) -> None:
+    def __init__(self, chart: Chart, factor: Array, tilt: Tilt | None = None) -> None:
         self.chart, self.factor = chart, factor
         dim = chart.dim
         self.widening = 1 + 1.5 / math.sqrt(dim)
-        self.tilt = Tilt(np.zeros((dim, dim)), np.zeros(dim))
+        self.tilt, matched = Tilt.none(dim) if tilt is None else tilt, tilt is None
         largest = min(2**17, 2 ** int(math.log2(2**24 / dim)))
         size = min(max(2**11, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
         while True:
@@ -158,8 +162,7 @@ class MaxEntropyLaw:
             raise NoSuchLawError(f"The covariance is far too large for {self.chart.metric!r}.")
         off_manifold = 0.0
         if not inside.all():
-            on_manifold = self.chart.manifold.belongs(self.chart.from_coords(z[~inside] @ self.factor.T))
-            off_manifold = weights[~inside][~on_manifold].sum()
+            off_manifold = weights[~inside][self.chart.leaves_manifold(z[~inside] @ self.factor.T)].sum()
         replicates = np.repeat(np.arange(_REPLICATES), 2 * block)
         return _Nodes(
             z[inside], np.log(weights[inside]) + log_volume, log_volume, replicates[inside], float(off_manifold)

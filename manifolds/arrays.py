@@ -25,7 +25,7 @@ class InvalidPointError(ValueError):
 NOT_FINITE = "is not finite: it holds NaN or infinity. Leave it out or fill in its values."
 
 
-def first_false(valid: Array) -> Shape:
+def first_false(valid: Array | np.bool_) -> Shape:
     return tuple(int(index) for index in np.unravel_index(np.argmin(valid), np.shape(valid)))
 
 

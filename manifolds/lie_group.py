@@ -1,18 +1,22 @@
 """The interface of a Lie group."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
 from geodesica.manifolds.base import Manifold
 
 
 class LieGroup(Manifold):
     """A manifold whose points compose. A twist is the `dim` coordinates of a tangent vector at the identity.
 
-    A subclass sets `identity` and writes the six operations below, with `projection`. It gets `tangent_basis`.
+    A subclass sets `identity` and writes the six operations below, with `projection`. It gets the rest.
     """
 
     identity: Array
@@ -43,20 +47,71 @@ class LieGroup(Manifold):
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """The velocities of `base_point ∘ group_exp(t·e)` for the unit twists e."""
-        base = self._with_twist_axis(base_point, "base_point")
+        return self._velocity(np.eye(self.dim), self._with_twist_axis(base_point, "base_point"))
 
-        def chord(t: float) -> Array:
-            forward, back = self.group_exp(t * np.eye(self.dim)), self.group_exp(-t * np.eye(self.dim))
-            return (self.compose(base, forward) - self.compose(base, back)) / (2 * t)
+    def body_twist(self, tangent_vec: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
+        """The twist ξ for which `tangent_vec` is the velocity of `base_point ∘ group_exp(t·ξ)`."""
+        base = self.validate(base_point, "base_point")
+        vectors = flatten_items(self.validate_tangent(tangent_vec, base, name), self.point_shape)
+        return (vectors[..., None, :] @ np.linalg.pinv(flatten_items(self.tangent_basis(base), self.point_shape)))[
+            ..., 0, :
+        ]
 
-        return 1.5 * chord(0.01) - 0.6 * chord(0.02) + 0.1 * chord(0.03)  # of sixth order
+    def from_body_twist(self, twist: ArrayLike, base_point: ArrayLike) -> Array:
+        """The inverse of `body_twist`."""
+        return self._velocity(as_finite(twist, "twist", (self.dim,)), self.validate(base_point, "base_point"))
 
     def adjoint(self, point: ArrayLike) -> Array:
         """The (..., dim, dim) matrix A for which `point ∘ group_exp(ξ) = group_exp(A·ξ) ∘ point`."""
         element = self._with_twist_axis(point, "point")
-        t = 0.125  # conjugation maps subgroups to subgroups, so a finite step is exact
+        # Conjugation maps subgroups to subgroups, so a finite step is exact while `group_log` can undo it.
+        t = 0.125
         conjugates = self.compose(self.compose(element, self.group_exp(t * np.eye(self.dim))), self.inverse(element))
         return self.group_log(conjugates).mT / t
 
+    def ad(self, twist: ArrayLike) -> Array:
+        """The (..., dim, dim) matrix of the bracket η ↦ [twist, η]."""
+        twists = as_finite(twist, "twist", (self.dim,))
+        return (twists @ self._structure.reshape(self.dim, -1)).reshape(*twists.shape, self.dim)
+
+    def right_jacobian(self, twist: ArrayLike) -> Array:
+        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) ∘ group_exp(J·δ)`. Negate for the left one."""
+        brackets, identity = -self.ad(twist), np.eye(self.dim)
+        # J = (eᴬ − I)/A: sum the series for a fraction of A, then double it back.
+        doublings = max(math.frexp(4 * self.dim * abs(brackets).max(initial=0))[1], 0)
+        brackets, jacobian = brackets / 2**doublings, identity
+        for k in range(12, 1, -1):
+            jacobian = identity + brackets @ jacobian / k
+        excess = brackets @ jacobian
+        for _ in range(doublings):
+            jacobian, excess = jacobian + 0.5 * jacobian @ excess, excess @ excess + 2 * excess
+        return jacobian
+
+    def compose_jacobians(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+        """How body-frame perturbations of `a`, and of `b`, show in `compose(a, b)`."""
+        _, second = np.broadcast_arrays(self.validate(a, "a"), self.validate(b, "b"))
+        by_a = self.adjoint(self.inverse(second))
+        return by_a, np.zeros_like(by_a) + np.eye(self.dim)
+
+    def inverse_jacobian(self, point: ArrayLike) -> Array:
+        """How a body-frame perturbation of `point` shows in its inverse."""
+        return -self.adjoint(point)
+
+    @cached_property
+    def _structure(self) -> Array:
+        """`ad` of each unit twist."""
+        return _derivative(lambda t: self.adjoint(self.group_exp(t * np.eye(self.dim))))
+
+    def _velocity(self, twists: Array, bases: Array) -> Array:
+        size = np.maximum(abs(twists).max(axis=-1), 1e-300)
+        rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
+        return per_item(size, self.point_shape) * rate
+
     def _with_twist_axis(self, points: ArrayLike, name: str) -> Array:
         return np.expand_dims(self.validate(points, name), -1 - len(self.point_shape))
+
+
+def _derivative(curve: Callable[[float], Array]) -> Array:
+    """At 0, by differences of sixth order."""
+    chords = [curve(t) - curve(-t) for t in (2**-7, 2 * 2**-7, 3 * 2**-7)]
+    return (45 * chords[0] - 9 * chords[1] + chords[2]) * (2**7 / 60)

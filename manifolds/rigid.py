@@ -1,5 +1,7 @@
 """Rotations and rigid transforms of three-dimensional space."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,7 +37,9 @@ class RigidGroup(LieGroup):
         return inverses
 
     def hat(self, twist: ArrayLike) -> Array:
-        twists = as_finite(twist, "twist", (self.dim,))
+        return self._hat(as_finite(twist, "twist", (self.dim,)))
+
+    def _hat(self, twists: Array) -> Array:
         matrices = np.zeros(twists.shape[:-1] + self.point_shape)
         matrices[..., [2, 0, 1], [1, 2, 0]] = twists[..., :3]
         matrices[..., [1, 2, 0], [2, 0, 1]] = -twists[..., :3]
@@ -59,8 +63,25 @@ class RigidGroup(LieGroup):
     def group_log(self, point: ArrayLike) -> Array:
         return rotations.relative_log(self.validate(point, "point"), self.identity, rotations.SCREW)
 
-    def tangent_basis(self, base_point: ArrayLike) -> Array:
-        return self._with_twist_axis(base_point, "base_point") @ self.hat(np.eye(self.dim))
+    def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
+        """Move points (..., 3) of space."""
+        matrices, vectors = self.validate(transform, "transform"), as_finite(points, "points", (3,))
+        return np.einsum("...ij,...j", matrices[..., :3, :3], vectors) + matrices[..., :3, 3:].sum(axis=-1)
+
+    def act_jacobians(self, transform: ArrayLike, points: ArrayLike) -> tuple[Array, Array]:
+        """The derivatives of `act` by a body-frame perturbation (..., 3, dim), and by the points (..., 3, 3)."""
+        turn = self.validate(transform, "transform")[..., :3, :3]
+        by_turn = -turn @ SO3().hat(as_finite(points, "points", (3,)))
+        by_points = turn + np.zeros_like(by_turn)
+        return np.concatenate([by_turn, by_points], axis=-1)[..., : self.dim], by_points
+
+    @cached_property
+    def _structure(self) -> Array:
+        units = self.hat(np.eye(self.dim))
+        return self.vee(units[:, None] @ units - units @ units[:, None]).mT
+
+    def _velocity(self, twists: Array, bases: Array) -> Array:
+        return bases @ self._hat(twists)
 
     def _draw(self, count: int, generator: np.random.Generator) -> Array:
         points = np.tile(self.identity, (count, 1, 1))
@@ -93,7 +114,7 @@ class RigidGroup(LieGroup):
         return super()._diagnose(point)
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return base_point @ self.hat(rotations.body_velocity(array, base_point)[0])
+        return self._velocity(rotations.body_velocity(array, base_point)[0], base_point)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rotations.body_velocity(vectors, base_point)[1]
@@ -105,6 +126,21 @@ class SO3(RigidGroup):
     dim = 3
     point_shape = (3, 3)
     identity = identity(3)
+
+    def adjoint(self, point: ArrayLike) -> Array:
+        return self.validate(point, "point").copy()
+
+    def right_jacobian(self, twist: ArrayLike) -> Array:
+        turns = as_finite(twist, "twist", (3,))
+        square = np.einsum("...i,...i", turns, turns)
+        angle = np.sqrt(square)
+        sinc = np.sinc(angle / np.pi)
+        series = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square / 362880))
+        along = np.where(square < 1e-2, series, (1 - sinc) / np.maximum(square, 1e-2))
+        jacobians = self._hat(-0.5 * np.sinc(angle / (2 * np.pi))[..., None] ** 2 * turns)
+        jacobians += (along[..., None] * turns)[..., None] * turns[..., None, :]
+        jacobians[..., range(3), range(3)] += sinc[..., None]
+        return jacobians
 
 
 class SE3(RigidGroup):

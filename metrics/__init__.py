@@ -9,6 +9,7 @@ from geodesica.metrics.euclidean import Euclidean
 from geodesica.metrics.left_invariant import LeftInvariant
 from geodesica.metrics.log_euclidean import LogEuclidean
 from geodesica.metrics.mean import MeanResult
+from geodesica.metrics.right_invariant import RightInvariant
 
 __all__ = [
     "AffineInvariant",
@@ -20,4 +21,5 @@ __all__ = [
     "LogEuclidean",
     "MeanResult",
     "RiemannianMetric",
+    "RightInvariant",
 ]

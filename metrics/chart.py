@@ -68,6 +68,10 @@ class Chart:
         """Whether the coordinates are those of a point: on the manifold, and short of the cut locus."""
         return self._contains(self._check(coords))
 
+    def leaves_manifold(self, coords: ArrayLike) -> Array:
+        """Whether the geodesic with these coordinates runs off the manifold, as it can under an incomplete metric."""
+        return self._leaves_manifold(self._check(coords))
+
     def log_volume_density(self, coords: ArrayLike) -> Array:
         """The logarithm of `volume_density`."""
         return self._log_volume_density(self._check(coords))
@@ -133,6 +137,9 @@ class Chart:
         points = self._from_coords(coords)
         usable = self.manifold.belongs(points)
         return usable, np.where(per_item(usable, self.manifold.point_shape), points, self.base_point)
+
+    def _leaves_manifold(self, coords: Array) -> Array:
+        return ~self.manifold.belongs(self._from_coords(coords))
 
     def _contains(self, coords: Array) -> Array:
         """Past the cut locus, `log` comes back by another and shorter way."""

@@ -49,7 +49,7 @@ def tame_radius(metric: "RiemannianMetric", base: Array) -> Array:
         ends = np.where(per_item(usable, shape), ends, base)
         errors = np.stack([*(metric.log(ends, base) - vectors), _bulge(metric, ends, vectors.mean(axis=0), base)])
         errors = metric.manifold._to_tangent(errors, base)
-        return usable & (metric.inner_product(errors, errors, base) < (0.1 * radius) ** 2).all(axis=(0, 1))
+        return np.asarray(usable & (metric.inner_product(errors, errors, base) < (0.1 * radius) ** 2).all(axis=(0, 1)))
 
     radius = np.maximum(0.1, 1e8 * metric.resolution(base))
     found, growing = np.zeros(radius.shape), np.ones(radius.shape, bool)

@@ -1,72 +1,129 @@
-"""The left-invariant metric on rigid transforms, and on rotations as a part of them."""
+"""Left-invariant metrics on Lie groups, with closed forms for isotropic rotations and rigid transforms."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import rotations
-from geodesica._kernels.sums import weighted_sum
 from geodesica._typing import Array
-from geodesica.manifolds import SO3, LieGroup
-from geodesica.manifolds.arrays import positive_number
+from geodesica.manifolds import SO3, SPD, LieGroup
+from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
+from geodesica.metrics.euler_arnold import EulerArnold
 from geodesica.metrics.flat import average
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, LocalModel, require_finite
+from geodesica.metrics.rotation_mean import RotationModel
 
 
 class LeftInvariant(RiemannianMetric):
-    """dist² = θ² + |Δt|²/length_scale², where `length_scale` is the displacement that counts as much as one radian.
+    """The metric ξᵀ·inertia·ξ on body-frame twists ξ. Distances do not change with the world frame.
 
-    Distances do not change with the world frame. Geodesics turn and translate separately: they are not the screw
-    motions of `group_exp`.
+    On SE3, translations are first divided by `length_scale`, the displacement that counts as much as one radian.
+    `inertia` is a positive-definite (dim, dim) matrix or its diagonal. Without it, on SO3 and SE3,
+    dist² = θ² + |Δt|²/length_scale², and geodesics turn and translate separately: they are not the screw motions of
+    `group_exp`. With it, and on other groups, geodesics are found numerically.
     """
 
-    _fixed = ("manifold", "length_scale")
-    manifold: RigidGroup
+    _fixed = ("manifold", "length_scale", "inertia")
+    manifold: LieGroup
 
-    def __init__(self, group: LieGroup, length_scale: float = 1) -> None:
-        super().__init__(self._require(group, RigidGroup, "SE3() or SO3()"))
+    def __init__(self, group: LieGroup, length_scale: float = 1, inertia: ArrayLike | None = None) -> None:
+        super().__init__(self._require(group, LieGroup, "a Lie group, such as SE3()"))
         self.length_scale = positive_number(length_scale, "length_scale")
+        if self.length_scale != 1 and not isinstance(group, RigidGroup):
+            raise ValueError(f"length_scale applies to SE3. Weigh the twists of {group!r} with inertia.")
+        self.inertia = None if inertia is None else _as_inertia(inertia, group.dim)
 
     @property
-    def _units(self) -> Array:
-        return np.repeat([1.0, self.length_scale], 3)[: self.manifold.dim]
+    def _closed_form(self) -> bool:
+        return self.inertia is None and isinstance(self.manifold, RigidGroup)
+
+    @cached_property
+    def _twists(self) -> EulerArnold:
+        dim = self.manifold.dim
+        units = np.where(np.arange(dim) < 3, 1.0, self.length_scale)
+        return EulerArnold(
+            self.manifold, (np.eye(dim) if self.inertia is None else self.inertia) / np.outer(units, units)
+        )
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        twists = self.manifold.body_twist(u, base_point, "u"), self.manifold.body_twist(v, base_point, "v")
-        return np.einsum("...i,...i,i", *twists, self._units**-2)
+        first, second = self.manifold.body_twist(u, base_point, "u"), self.manifold.body_twist(v, base_point, "v")
+        return np.einsum("...i,...i", first @ self._twists.inertia, second)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         base = self.manifold.validate(base_point, "base_point")
-        return rotations.move(self.manifold.body_twist(tangent_vec, base), base, rotations.STRAIGHT)
+        return self._move(self.manifold.body_twist(tangent_vec, base), base)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
-        return rotations.relative_log(points, base, rotations.TANGENT)
+        if self._closed_form:
+            return rotations.relative_log(points, base, rotations.TANGENT)
+        return self.manifold._velocity(self._twist_to(points, base), base)
 
     def chart(self, base_point: ArrayLike) -> Chart:
-        """Coordinates are the rotation vector, then the translation over `length_scale`, in the base's own frame."""
-        return _BodyChart(self, base_point)
+        """Coordinates are body-frame twists times the square root of their metric: by default (ω, Δt/length_scale)."""
+        return (_IsotropicChart if self._closed_form else _BodyChart)(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
-        return np.full(self.manifold.validate(points).shape[:-2], -1.5 * math.log(2) - np.log(self._units).sum())
+        if not isinstance(self.manifold, RigidGroup):
+            return super().log_volume_element(points)
+        constant = 0.5 * np.linalg.slogdet(self._twists.inertia).logabsdet - 1.5 * math.log(2)
+        return np.full(self.manifold.validate(points).shape[:-2], constant)
+
+    def _move(self, twists: Array, bases: Array) -> Array:
+        if self._closed_form:
+            return rotations.move(twists, bases, rotations.STRAIGHT)
+        ends = require_finite(self._twists.follow(twists)[0], self.manifold.point_shape, "tangent_vec", LEFT_DOMAIN)
+        return self.manifold.compose(bases, self.manifold.projection(ends))
+
+    def _try_twist_to(self, points: Array, bases: Array) -> Array:
+        if self._closed_form:
+            return rotations.relative_log(points, bases, rotations.STRAIGHT)
+        twists = self._twists.log(self.manifold.compose(self.manifold.inverse(bases), points))
+        same = flatten_items(points == bases, self.manifold.point_shape).all(axis=-1)
+        return np.where(per_item(same, (0,)), 0.0, twists)
+
+    def _twist_to(self, points: Array, bases: Array) -> Array:
+        return require_finite(self._try_twist_to(points, bases), (self.manifold.dim,), "point", NO_GEODESIC)
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        return rotations.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
+        if self._closed_form:
+            return rotations.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
+        return np.asarray(self._twists.squared_norm(self._twist_to(a, b)))
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return rotations.move(t[..., None] * rotations.relative_log(b, a, rotations.STRAIGHT), a, rotations.STRAIGHT)
+        return self._move(t[..., None] * self._twist_to(b, a), a)
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        route, twists = self._twist_to(end, base), self.manifold.body_twist(v, base)
+        if self._closed_form:  # the turn is undone by half, and the translation wholly
+            halves = SO3().group_exp(route[..., None, :3] * np.array([[-0.5], [-1.0]])[: route.shape[-1] // 3])
+            carried = halves @ twists.reshape(*twists.shape[:-1], halves.shape[-3], 3, 1)
+            return self.manifold._velocity(flatten_items(carried, carried.shape[-3:]), end)
+        return self.manifold._velocity(self._twists.follow(route, twists)[1], end)
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        twists = (self.manifold.body_twist(vector, base) for vector in (u, v, w))
+        return self.manifold._velocity(self._twists.curvature(*twists), base)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        if self._closed_form:
+            return self._isotropic_means(points, weights, start, tol, max_iter)
+        if start is None and isinstance(self.manifold, RigidGroup):
+            start = self._isotropic_means(points, weights, None, 1e-3, max_iter).mean
+        return find_means(LocalModel(self), points, weights, start, tol, max_iter)
+
+    def _isotropic_means(
+        self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int
+    ) -> MeanResult:
         """The two parts are solved apart, so that the unit of length cannot affect the accuracy of the rotation."""
-        model = _RotationModel(LeftInvariant(SO3()))
-        turn = find_means(
-            model, points[..., :3, :3], weights, None if start is None else start[:, :3, :3], tol, max_iter
-        )
+        first = None if start is None else start[:, :3, :3]
+        turn = find_means(RotationModel(LeftInvariant(SO3())), points[..., :3, :3], weights, first, tol, max_iter)
         if self.manifold.dim == 3:
             return turn
         shift = average(points[..., :3, 3], weights)
@@ -75,21 +132,56 @@ class LeftInvariant(RiemannianMetric):
         return turn._replace(mean=poses, variance=turn.variance + shift.variance / self.length_scale**2)
 
 
+def _as_inertia(inertia: ArrayLike, dim: int) -> Array:
+    matrix = as_real(inertia, "inertia")
+    if matrix.shape not in ((dim,), (dim, dim)):
+        raise ValueError(f"inertia must have shape ({dim},) or ({dim}, {dim}), but has shape {matrix.shape}.")
+    matrix = SPD(dim).validate(np.diag(matrix) if matrix.ndim == 1 else matrix, "inertia").copy()
+    matrix.setflags(write=False)
+    return matrix
+
+
 class _BodyChart(Chart):
     metric: LeftInvariant
-    manifold: RigidGroup
+    manifold: LieGroup
 
+    @cached_property
+    def _roots(self) -> tuple[Array, Array]:
+        """A square root of the metric on twists, and its inverse. By the SVD of a factor, as units may be far apart."""
+        factor = np.linalg.cholesky(self.metric._twists.inertia)
+        left, _, right = np.linalg.svd(factor)
+        root = factor @ (left @ right).T
+        return root, np.linalg.inv(root)
+
+    def _to_coords(self, points: Array) -> Array:
+        return self.metric._twist_to(points, self.base_point) @ self._roots[0]
+
+    def _try_coords(self, points: Array) -> Array:
+        return self.metric._try_twist_to(points, self.base_point) @ self._roots[0]
+
+    def _from_coords(self, coords: Array) -> Array:
+        return self.metric._move(coords @ self._roots[1], self.base_point)
+
+    def _to_tangent(self, coords: Array) -> Array:
+        return self.manifold._velocity(coords @ self._roots[1], self.base_point)
+
+    def _from_tangent(self, vectors: Array) -> Array:
+        return self.manifold.body_twist(vectors, self.base_point) @ self._roots[0]
+
+    def _log_determinant(self, coords: Array) -> Array:
+        """Nearby ends differ by a twist that `group_log` gives, with no geodesic to find."""
+        length, offsets, step = self._difference_steps(coords)
+        ahead, behind = self._from_coords(np.stack([coords + offsets, coords - offsets]))
+        chords = self.manifold.group_log(self.manifold.compose(self.manifold.inverse(behind), ahead)) @ self._roots[0]
+        return np.where(length > 0, np.linalg.slogdet(np.moveaxis(chords / (2 * step[..., None]), 0, -1))[1], 0.0)
+
+
+class _IsotropicChart(_BodyChart):
     def _to_coords(self, points: Array) -> Array:
         return rotations.relative_log(points, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
 
     def _from_coords(self, coords: Array) -> Array:
         return rotations.move(coords, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
-
-    def _to_tangent(self, coords: Array) -> Array:
-        return self.base_point @ self.manifold.hat(coords * self.metric._units)
-
-    def _from_tangent(self, vectors: Array) -> Array:
-        return rotations.body_velocity(vectors, self.base_point)[0] / self.metric._units
 
     def _angles(self, coords: Array) -> Array:
         return np.sqrt(np.einsum("...i,...i", coords[..., :3], coords[..., :3])) + self._constant(0.0, coords)
@@ -100,20 +192,3 @@ class _BodyChart(Chart):
     def _log_volume_density(self, coords: Array) -> Array:
         """2·log(sin(θ/2) / (θ/2))."""
         return 2 * np.log(abs(np.sinc(self._angles(coords) / (2 * math.pi))))
-
-
-class _RotationModel(VarianceModel):
-    """Newton steps with the exact Hessian, from the chordal mean."""
-
-    def start(self, points: Array, weights: Array) -> Array:
-        return self.metric.manifold.projection(weighted_sum(points, weights))
-
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        return newton_expansion(*rotations.moments(points, weights, bases))
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        return rotations.move(steps, bases, rotations.STRAIGHT)
-
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        """The variance is convex as long as no sample is half a turn away."""
-        return reach + 2 * np.sqrt(variance) >= math.pi

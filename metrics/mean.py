@@ -60,7 +60,7 @@ def _descend(
     reaches, active = np.full(count, np.inf), np.arange(count)
     base = trial = start
     variance, slope, record, reach = np.full((4, count), np.inf)
-    failures, steps = np.zeros(count, int), np.zeros(())
+    failures, stride, steps = np.zeros(count, int), np.ones(count), np.zeros(())
     for passes in range(1, max_iter + 1):
         there = model.expand(points, weights, trial, Departure(base, slope) if passes > 1 else None)
         # Near the mean, changes of variance drown in rounding long before the gradient does. There the gradient
@@ -70,6 +70,10 @@ def _descend(
         better = lower | level | ((there.slope < slope) & (there.variance <= variance * 1.001))
         progress = (lower & (slope**2 >= _NOISE * variance)) | (better & (there.slope < 0.9 * record))
         failures, record = np.where(progress, 0, failures + 1), np.where(progress, there.slope, record)
+        # Among many samples, those that cross the cut locus flatten the variance unseen by the model: stride out.
+        stride = np.where(
+            lower | level, np.where(there.slope > 0.6 * slope, 2 * stride, np.maximum(stride / 2, 1)), 1.0
+        )
         base, variance = _pick(better, trial, base), np.where(better, there.variance, variance)
         slope, reach = np.where(better, there.slope, slope), np.where(better, there.reach, reach)
         if passes == 1 and not better.all():
@@ -91,12 +95,15 @@ def _descend(
                 column[active] = values
             if not going.any():
                 break
-        steps = _pick(better, there.step(goal), 0.5 * steps) if better.any() else 0.5 * steps
+        steps = 0.5 * steps
+        if better.any():
+            fresh = there.step(goal)
+            steps = _pick(better, fresh * per_item(stride, fresh.shape[1:]) if model.may_stride else fresh, steps)
         del there  # it may hold half as much memory as the samples
         if not going.all():
             points, weights = select(points, problems=going), select(weights, problems=going)
-            state = active, base, variance, slope, record, reach, failures, steps
-            active, base, variance, slope, record, reach, failures, steps = (values[going] for values in state)
+            state = active, base, variance, slope, record, reach, failures, stride, steps
+            active, base, variance, slope, record, reach, failures, stride, steps = (values[going] for values in state)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
     return result, reaches

@@ -43,6 +43,8 @@ def spread_evenly(count: int, most: int) -> Array:
 class VarianceModel:
     """For any metric: gradient steps, scaled by the curvature of the variance along the previous step."""
 
+    may_stride = False
+
     def __init__(self, metric: "RiemannianMetric") -> None:
         self.metric = metric
         self.point_shape = tuple(metric.manifold.point_shape)

@@ -16,6 +16,7 @@ from geodesica.metrics import (
     LeftInvariant,
     LogEuclidean,
     RiemannianMetric,
+    RightInvariant,
 )
 
 BUILT_IN = [
@@ -31,6 +32,7 @@ BUILT_IN = [
     BiInvariant(SO3()),
     LeftInvariant(SE3()),
     LeftInvariant(SE3(), length_scale=0.3),
+    RightInvariant(SE3(), length_scale=2),
 ]
 PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
 LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]
