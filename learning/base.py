@@ -22,8 +22,9 @@ class MetricEstimator(BaseEstimator):
         if not isinstance(self.metric, RiemannianMetric):
             raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
         point_shape = tuple(self.metric.manifold.point_shape)
-        # An array keeps its type, because its precision decides what counts as rank deficient.
-        points = X if isinstance(X, np.ndarray) else as_real(X, "X")
+        if not isinstance(X, np.ndarray):
+            as_real(X, "X")  # for its error, if the list is ragged
+        points = np.asanyarray(X)  # the type is kept, because its precision decides what counts as rank deficient
         if points.shape[1:] != point_shape or not points.size:
             expected = ", ".join(["n_samples", *map(str, point_shape)])
             raise ValueError(f"X must have shape ({expected}) with at least one sample, but has shape {points.shape}.")
@@ -37,7 +38,7 @@ class MetricEstimator(BaseEstimator):
     def _weighted_coords(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Array:
         """Set `mean_` and `chart_`, and return rows whose sum of outer products is the covariance."""
         points, weights = self._check_fit_input(X, sample_weight)
-        self.mean_ = self.metric.mean(self.metric.manifold.validate(points, "X"), weights)
+        self.mean_ = self.metric.fit_mean(points, weights).mean
         self.chart_ = self.metric.chart(self.mean_)
         return self.chart_.to_coords(points) * (len(points) ** -0.5 if weights is None else np.sqrt(weights)[:, None])
 

@@ -13,7 +13,7 @@ from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.max_entropy import MAX_DIM, MaxEntropyLaw, NoSuchLawError, Tilt, standardise
 from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import positive_integer
+from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import RiemannianMetric
 
 
@@ -46,7 +46,9 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         law = cls(metric)
         law.chart_ = metric.chart(metric.manifold.validate(mean, "mean"))
         law.mean_ = law.chart_.base_point
-        matrix = SPD(law.chart_.dim).validate(covariance, "covariance")
+        matrix = as_finite(covariance, "covariance", (law.chart_.dim,) * 2)
+        if not SPD(law.chart_.dim).belongs(matrix).all():
+            raise ValueError("covariance must be symmetric and positive definite. If singular, add to its diagonal.")
         if matrix.ndim != 2 or law.mean_.shape != tuple(metric.manifold.point_shape):
             raise ValueError(f"Expected one mean and one covariance, not shapes {law.mean_.shape} and {matrix.shape}.")
         return law._solve(symmetric_part(matrix))
@@ -54,9 +56,11 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         rows = self._weighted_coords(X, sample_weight)
         count, dim = rows.shape
-        if count <= dim or not SPD(dim).belongs(covariance := symmetric_part(rows.T @ rows)):
+        singular = np.linalg.svd(np.linalg.qr(rows, mode="r") if count > dim else rows, compute_uv=False)
+        rank = int((singular > 100 * self.metric.resolution(self.mean_) + 1e-14 * singular[0]).sum())
+        if rank < dim or not SPD(dim).belongs(covariance := symmetric_part(rows.T @ rows)):
             raise ValueError(
-                f"The covariance of these {count} samples is singular (rank {np.linalg.matrix_rank(rows)} at most, in "
+                f"The covariance of these {count} samples is singular (rank {min(rank, dim - 1)} at most, in "
                 f"dimension {dim}), so they have no density. Use more varied samples, or add a multiple of the "
                 "identity to their covariance and pass it to RiemannianGaussian.from_moments."
             )

@@ -25,8 +25,11 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         points, weights = self._check_fit_input(X, sample_weight)
-        points = self.metric.manifold.validate(points, "X")
-        chart = self.metric.chart(self.metric.mean(points, weights) if self.base_point is None else self.base_point)
+        if self.base_point is None:
+            chart = self.metric.chart(self.metric.fit_mean(points, weights).mean)
+        else:
+            self.metric.manifold.validate(points, "X")
+            chart = self.metric.chart(self.base_point)
         if chart.base_point.shape != points.shape[1:]:
             raise ValueError(f"base_point must be one point, but has shape {chart.base_point.shape}.")
         self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim

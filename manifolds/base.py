@@ -59,7 +59,7 @@ class Manifold(Value, ABC):
                 index = first_false(valid)
                 cause = self._diagnose(array[index]) if np.isfinite(array[index]).all() else NOT_FINITE
                 raise InvalidPointError(name, index, cause)
-        return array if worst <= _ROUNDING else self._tidy(array, defect > _ROUNDING)
+        return array if worst <= _ROUNDING else self._tidy(array, (defect > _ROUNDING) & (defect <= self.tolerance))
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
@@ -85,8 +85,19 @@ class Manifold(Value, ABC):
         finite = np.isfinite(size)
         usable = array if finite.all() else np.where(per_item(finite, self.point_shape), array, 1.0)
         with np.errstate(all="ignore"):
-            gap = self._largest_entry(self.projection(usable) - usable)
-            return array, np.where(finite, np.where(gap == 0, 0.0, gap / size), np.nan)
+            projected = np.asarray(self.projection(usable))
+            gap = self._largest_entry(projected - usable)
+            defect = np.where(finite, np.where(gap == 0, 0.0, gap / size), np.nan)
+        moved = (gap > 1e-13 * np.maximum(size, 1)) & (defect <= self.tolerance)
+        if moved.any():
+            defect[moved] = np.where(
+                self._clipped((projected - usable)[moved], projected[moved]), np.inf, defect[moved]
+            )
+        return array, defect
+
+    def _clipped(self, moves: Array, points: Array) -> Array:
+        """A projection that moves an array along the manifold has pulled it in over an edge: that is no rounding."""
+        return self._largest_entry(moves - self._to_tangent(moves, points)) < 1e-2 * self._largest_entry(moves)
 
     def _tidy(self, points: Array, rounded: Array) -> Array:
         return np.where(per_item(rounded, self.point_shape), self.projection(points), points)

@@ -13,10 +13,13 @@ from geodesica.manifolds.rigid import SE3, SO3
 
 def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Array:
     """Rotations from quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, of any sign and non-zero length."""
-    quaternions = as_finite(quaternion, "quaternion", (4,))
-    usable = np.einsum("...i,...i", quaternions, quaternions) > 1e-200
+    quaternions = as_real(quaternion, "quaternion", (4,))
+    squares = np.einsum("...i,...i", quaternions, quaternions)
+    usable = (squares > 1e-200) & (squares < 1e200)
     if not usable.all():
-        raise InvalidPointError("quaternion", first_false(usable), "is zero, so it names no rotation. Leave it out.")
+        index = first_false(usable)
+        cause = "is zero" if squares[index] <= 1e-200 else "is not finite, or is enormous"
+        raise InvalidPointError("quaternion", index, f"{cause}, so it names no rotation. Leave it out.")
     if scalar_first:
         quaternions = np.roll(quaternions, -1, axis=-1)
     return rotations.move(quaternions, SO3.identity, rotations.QUATERNION)

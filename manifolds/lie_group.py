@@ -16,7 +16,7 @@ from geodesica.manifolds.base import Manifold
 class LieGroup(Manifold):
     """A manifold whose points compose. A twist is the `dim` coordinates of a tangent vector at the identity.
 
-    A subclass sets `identity` and writes the six operations below, with `projection`. It gets the rest.
+    A subclass sets `identity` and writes the six operations below. It gets the rest.
     """
 
     identity: Array
@@ -45,9 +45,14 @@ class LieGroup(Manifold):
     def group_log(self, point: Array) -> Array:
         """The twist that `group_exp` takes to `point`."""
 
+    def projection(self, array: Array) -> Array:
+        """By default through `group_log`, which is near the nearest point for arrays near the group."""
+        return self.group_exp(self.group_log(array))
+
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """The velocities of `base_point ∘ group_exp(t·e)` for the unit twists e."""
-        return self._velocity(np.eye(self.dim), self._with_twist_axis(base_point, "base_point"))
+        bases = as_finite(base_point, "base_point", tuple(self.point_shape))
+        return self._velocity(np.eye(self.dim), np.expand_dims(bases, -1 - len(self.point_shape)))
 
     def body_twist(self, tangent_vec: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
         """The twist ξ for which `tangent_vec` is the velocity of `base_point ∘ group_exp(t·ξ)`."""
@@ -75,7 +80,7 @@ class LieGroup(Manifold):
         return (twists @ self._structure.reshape(self.dim, -1)).reshape(*twists.shape, self.dim)
 
     def right_jacobian(self, twist: ArrayLike) -> Array:
-        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) ∘ group_exp(J·δ)`. Negate for the left one."""
+        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) ∘ group_exp(J·δ)`."""
         brackets, identity = -self.ad(twist), np.eye(self.dim)
         # J = (eᴬ − I)/A: sum the series for a fraction of A, then double it back.
         doublings = max(math.frexp(4 * self.dim * abs(brackets).max(initial=0))[1], 0)
@@ -106,6 +111,14 @@ class LieGroup(Manifold):
         size = np.maximum(abs(twists).max(axis=-1), 1e-300)
         rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
         return per_item(size, self.point_shape) * rate
+
+    def _draw(self, count: int, generator: np.random.Generator) -> Array:
+        return self.group_exp(generator.normal(size=(count, self.dim)))
+
+    def _clipped(self, moves: Array, points: Array) -> Array:
+        if type(self).projection is LieGroup.projection:  # its error, where `group_log` is ill conditioned, is tangent
+            return np.zeros(len(moves), bool)
+        return super()._clipped(moves, points)
 
     def _with_twist_axis(self, points: ArrayLike, name: str) -> Array:
         return np.expand_dims(self.validate(points, name), -1 - len(self.point_shape))

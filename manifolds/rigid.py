@@ -15,7 +15,7 @@ from geodesica.manifolds.lie_group import LieGroup
 class RigidGroup(LieGroup):
     """What SO3 and SE3 share: square matrices whose upper left 3×3 block is a rotation."""
 
-    _fixed = ("dim", "point_shape", "identity")
+    _fixed = ("dim", "point_shape", "identity", "tolerance")
     tolerance = 1e-3
 
     def projection(self, array: ArrayLike) -> Array:
@@ -62,6 +62,9 @@ class RigidGroup(LieGroup):
 
     def group_log(self, point: ArrayLike) -> Array:
         return rotations.relative_log(self.validate(point, "point"), self.identity, rotations.SCREW)
+
+    def tangent_basis(self, base_point: ArrayLike) -> Array:
+        return super().tangent_basis(self.validate(base_point, "base_point"))
 
     def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
         """Move points (..., 3) of space."""

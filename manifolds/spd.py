@@ -9,13 +9,14 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
 from geodesica.manifolds.base import Manifold
 
-_EPS, _SINGLE_EPS = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
+_EPS = float(np.finfo(float).eps)
 
 
 def rank_margin(matrices: ArrayLike, n: int) -> float:
     """The eigenvalue of a correlation matrix below which it cannot be told from zero, at the input's precision."""
-    if getattr(matrices, "dtype", None) == np.float32:
-        return 2 * _SINGLE_EPS
+    dtype = np.asarray(matrices).dtype
+    if dtype.itemsize < 8 and dtype.kind == "f":
+        return 2 * float(np.finfo(dtype).eps)
     return max(1e-13, 16 * n * _EPS)
 
 
@@ -33,7 +34,7 @@ class SPD(Manifold):
     not depend on the unit of any row.
     """
 
-    _fixed = ("n", "dim", "point_shape")
+    _fixed = ("n", "dim", "point_shape", "tolerance")
     tolerance = 1e-5
 
     def __init__(self, n: int) -> None:

@@ -16,7 +16,7 @@ class Value:
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._fixed and vars(self).get(name, value) is not value:
+        if name in self._fixed and getattr(self, name, value) is not value:
             raise AttributeError(f"{type(self).__name__} is immutable: make a new one instead of changing {name}.")
         super().__setattr__(name, value)
 

@@ -18,6 +18,7 @@ from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.numerical import OVERFLOW, require_finite
 from geodesica.metrics.special import log_sinhc
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
 
@@ -30,8 +31,8 @@ class AffineInvariant(RiemannianMetric):
 
     _fixed = ("manifold", "scale")
 
-    def __init__(self, manifold: SPD, scale: float = 1) -> None:
-        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+    def __init__(self, spd: SPD, scale: float = 1) -> None:
+        super().__init__(self._require(spd, SPD, "SPD(n)"))
         self.scale = positive_number(scale, "scale")
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
@@ -40,7 +41,8 @@ class AffineInvariant(RiemannianMetric):
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         base = self.manifold.validate(base_point, "base_point")
-        return spd.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+        points = spd.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         return spd.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
@@ -60,6 +62,9 @@ class AffineInvariant(RiemannianMetric):
     def log_volume_element(self, points: ArrayLike) -> Array:
         log_determinants = np.linalg.slogdet(self.manifold.validate(points)).logabsdet
         return 0.5 * (self.manifold.dim * math.log(self.scale) - (self.manifold.point_shape[0] + 1) * log_determinants)
+
+    def _try_exp(self, vectors: Array, bases: Array) -> Array:
+        return spd.exp_map(vectors, bases)
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         return self.scale * spd.squared_distance(a, b)

@@ -61,9 +61,13 @@ class RiemannianMetric(Value, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass that changes a built-in geometry must not inherit closed forms that describe the old one."""
         super().__init_subclass__(**options)
-        if vars(cls).keys() & {"inner_product", "exp", "log"} and not cls.__module__.startswith("geodesica."):
+
+        def built_in(name: str) -> bool:
+            return getattr(getattr(cls, name), "__module__", "").startswith("geodesica.")
+
+        if not all(map(built_in, ("inner_product", "exp", "log"))):
             for name in _SHORTCUTS:
-                if getattr(cls, name).__module__.startswith("geodesica."):
+                if built_in(name):
                     setattr(cls, name, getattr(RiemannianMetric, name))
 
     def __repr__(self) -> str:
@@ -200,7 +204,10 @@ class RiemannianMetric(Value, ABC):
         samples = Samples.check(self.manifold, points, weights)
         shape, start = tuple(self.manifold.point_shape), None
         if init is not None:
-            start = np.broadcast_to(self.manifold.validate(init, "init"), samples.batch + shape).reshape(-1, *shape)
+            start = self.manifold.validate(init, "init")
+            if start.shape not in (shape, samples.batch + shape):
+                raise ValueError(f"init must have the shape {samples.batch + shape} of the mean, not {start.shape}.")
+            start = np.broadcast_to(start, samples.batch + shape).reshape(-1, *shape)
         if not math.prod(samples.batch):
             nothing = (np.empty(samples.batch, kind) for kind in (float, float, int, bool))
             return MeanResult(np.empty(samples.batch + shape), *nothing)

@@ -39,7 +39,7 @@ class Chart:
     """The exponential chart at `base_point`, in an orthonormal basis: `|to_coords(x)| == dist(x, base_point)`.
 
     The basis is `tangent_basis` times the symmetric inverse square root of its Gram matrix.
-    A metric with closed forms returns a subclass, which overrides the methods that start with an underscore.
+    A metric with closed forms returns a subclass. Built-in ones override the private methods, which get valid input.
     """
 
     def __init__(self, metric: "RiemannianMetric", base_point: ArrayLike) -> None:
@@ -82,7 +82,7 @@ class Chart:
 
     def ricci_matrix(self) -> Array:
         """The Ricci curvature at the base point, (..., dim, dim) in these coordinates."""
-        frame = self._to_tangent(np.eye(self.dim).reshape(self.dim, *(1,) * self._constant(0, np.empty(0)).ndim, -1))
+        frame = self.to_tangent(np.eye(self.dim).reshape(self.dim, *(1,) * self._constant(0, np.empty(0)).ndim, -1))
         runs = spans(self.dim, 100_000 // (self.dim * frame.size))
         rows = [self.metric.ricci(frame[run, None], frame, self.base_point) for run in runs]
         return np.moveaxis(np.concatenate(rows), (0, 1), (-2, -1))
@@ -130,16 +130,17 @@ class Chart:
         return self.metric._try_exp(self._to_tangent(coords), self.base_point)
 
     def _try_coords(self, points: Array) -> Array:
-        return self._from_tangent(self.metric._try_log(points, self.base_point))
+        """NaN where `to_coords` would raise."""
+        return self.to_coords(points)
 
     def _usable_points(self, coords: Array) -> tuple[Array, Array]:
         """Whether each point is on the manifold, and the points, with the base point standing in for those off it."""
-        points = self._from_coords(coords)
+        points = self.from_coords(coords)
         usable = self.manifold.belongs(points)
         return usable, np.where(per_item(usable, self.manifold.point_shape), points, self.base_point)
 
     def _leaves_manifold(self, coords: Array) -> Array:
-        return ~self.manifold.belongs(self._from_coords(coords))
+        return ~self.manifold.belongs(self.from_coords(coords))
 
     def _contains(self, coords: Array) -> Array:
         """Past the cut locus, `log` comes back by another and shorter way."""

@@ -160,6 +160,9 @@ class _CoordinateModel(LocalModel):
 class _CoordinateChart(Chart):
     metric: CoordinateMetric
 
+    def _try_coords(self, points: Array) -> Array:
+        return self._from_tangent(self.metric._try_log(points, self.base_point))
+
     def _log_determinant(self, coords: Array) -> Array:
         """Differences of coordinates are tangent vectors already, so no `log` is needed."""
         length, offsets, step = self._difference_steps(coords)

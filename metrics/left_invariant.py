@@ -129,7 +129,9 @@ class LeftInvariant(RiemannianMetric):
         shift = average(points[..., :3, 3], weights)
         poses = np.zeros((len(turn.mean), 4, 4))
         poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = turn.mean, shift.mean, 1.0
-        return turn._replace(mean=poses, variance=turn.variance + shift.variance / self.length_scale**2)
+        return turn._replace(
+            mean=poses, variance=turn.variance + shift.variance / self.length_scale / self.length_scale
+        )
 
 
 def _as_inertia(inertia: ArrayLike, dim: int) -> Array:

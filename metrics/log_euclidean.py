@@ -11,14 +11,15 @@ from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
+from geodesica.metrics.numerical import OVERFLOW, require_finite
 from geodesica.metrics.special import log_sinhc
 
 
 class LogEuclidean(FlatMetric):
     """dist(A, B) = ‖log A − log B‖. It is flat and complete, and unchanged by rotating, scaling or inverting."""
 
-    def __init__(self, manifold: SPD) -> None:
-        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+    def __init__(self, spd: SPD) -> None:
+        super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         chart = _LogChart(self, base_point)
@@ -26,7 +27,8 @@ class LogEuclidean(FlatMetric):
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         chart = _LogChart(self, base_point)
-        return chart.from_coords(chart.from_tangent(tangent_vec))
+        points = chart.from_coords(chart.from_tangent(tangent_vec))
+        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         chart = _LogChart(self, base_point)

@@ -8,15 +8,16 @@ from geodesica._kernels.sums import select
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
-from geodesica.metrics.variance import Departure, VarianceModel, spread_evenly
+from geodesica.metrics.variance import Departure, VarianceModel
 
 TOLERANCE = 1e-10
 MAX_ITER = 500
 
 _GROUP_ENTRIES = 2_000_000  # means are taken in groups of about this many numbers, which bounds the memory
 _STALLED, _HOPELESS = 3, 40  # failed steps in a row before looking at the rounding floor, and before giving up
+_PATIENCE = 10  # passes before steps are lengthened
 _NOISE = 1e-9  # a relative change of variance that rounding might cause
-_RIVAL_CANDIDATES, _RIVAL_STARTS, _RIVAL_SAMPLES = 96, 12, 512
+_PROBES, _RIVAL_CANDIDATES, _RIVAL_STARTS, _RIVAL_SAMPLES = 64, 96, 12, 512
 
 
 class MeanResult(NamedTuple):
@@ -44,7 +45,8 @@ def find_means(
             )
             first = model.start(some_points, some_weights) if start is None else start[group]
             result, reach = _descend(model, some_points, some_weights, first, tol, max_iter)
-            doubtful = result.converged & model.may_be_local(some_points, result.mean, result.variance, reach)
+            probes = some_points if len(weights) == 1 else _at_most(_PROBES, some_points, some_weights)[0]
+            doubtful = result.converged & model.may_be_local(probes, result.mean, result.variance, reach)
             if doubtful.any():
                 _try_rivals(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
             results.append(result)
@@ -66,14 +68,14 @@ def _descend(
         # Near the mean, changes of variance drown in rounding long before the gradient does. There the gradient
         # judges, leniently: gradient steps converge much faster if it may rise now and then.
         lower = there.variance < variance * (1 - _NOISE)
-        level = (there.variance <= variance * (1 + _NOISE)) & (there.slope < 10 * record)
+        near = slope**2 < 100 * _NOISE * variance
+        level = near & (there.variance <= variance * (1 + _NOISE)) & (there.slope < 10 * record)
         better = lower | level | ((there.slope < slope) & (there.variance <= variance * 1.001))
-        progress = (lower & (slope**2 >= _NOISE * variance)) | (better & (there.slope < 0.9 * record))
+        progress = (lower & ~near) | (better & (there.slope < 0.9 * record))
         failures, record = np.where(progress, 0, failures + 1), np.where(progress, there.slope, record)
-        # Among many samples, those that cross the cut locus flatten the variance unseen by the model: stride out.
-        stride = np.where(
-            lower | level, np.where(there.slope > 0.6 * slope, 2 * stride, np.maximum(stride / 2, 1)), 1.0
-        )
+        if model.may_stride and passes > _PATIENCE:
+            slow = there.slope > 0.6 * slope
+            stride = np.where(lower | level, np.where(slow, 2.5 * stride, np.maximum(stride / 2.5, 1)), 1.0)
         base, variance = _pick(better, trial, base), np.where(better, there.variance, variance)
         slope, reach = np.where(better, there.slope, slope), np.where(better, there.reach, reach)
         if passes == 1 and not better.all():
@@ -98,7 +100,7 @@ def _descend(
         steps = 0.5 * steps
         if better.any():
             fresh = there.step(goal)
-            steps = _pick(better, fresh * per_item(stride, fresh.shape[1:]) if model.may_stride else fresh, steps)
+            steps = _pick(better, fresh * per_item(stride, fresh.shape[1:]), steps)
         del there  # it may hold half as much memory as the samples
         if not going.all():
             points, weights = select(points, problems=going), select(weights, problems=going)
@@ -113,14 +115,30 @@ def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
     return if_true if condition.all() else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
 
 
+def _draw(points: Array, weights: Array, quantiles: Array) -> Array:
+    """For each problem, the samples at these quantiles of its weights."""
+    if len(weights) == 1:
+        return points[(quantiles * len(points)).astype(int)]
+    problems = np.arange(weights.shape[1])
+    ends = (weights.cumsum(axis=0) + 2 * problems).T.ravel()
+    chosen = np.searchsorted(ends, quantiles[:, None] + 2 * problems) - len(points) * problems
+    return points[np.minimum(chosen, len(points) - 1), np.arange(points.shape[1])]
+
+
+def _at_most(count: int, points: Array, weights: Array) -> tuple[Array, Array]:
+    """Samples and weights that stand for all of them."""
+    if len(points) <= count:
+        return points, weights
+    quantiles = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+    return _draw(points, weights, quantiles), np.full((1, 1), 1 / count)
+
+
 def _try_rivals(
     model: VarianceModel, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float, max_iter: int
 ) -> None:
     """Search a part of the samples from many starts, and take over a minimum that is lower on all of them."""
-    chosen = spread_evenly(len(points), _RIVAL_SAMPLES)
-    few_points = points[chosen]
-    few_weights = np.broadcast_to(weights, (len(points), weights.shape[1]))[chosen] + 1e-300
-    few_weights /= few_weights.sum(axis=0)
+    partial = len(points) > _RIVAL_SAMPLES
+    few_points, few_weights = _at_most(_RIVAL_SAMPLES, points, weights)
     for group in spans(len(doubtful), _GROUP_ENTRIES // (few_points[:, 0].size * _RIVAL_CANDIDATES)):
         problems = doubtful[group]
         starts = _rival_starts(
@@ -130,7 +148,7 @@ def _try_rivals(
         some_points, some_weights = select(few_points, problems=owners), select(few_weights, problems=owners)
         found, _ = _descend(model, some_points, some_weights, starts.reshape(-1, *starts.shape[2:]), 1e-5, max_iter)
         minima, variances = found.mean.reshape(starts.shape), found.variance.reshape(len(starts), -1)
-        if len(chosen) < len(points):  # a part cannot rank close rivals, so the best one elsewhere gets a full trial
+        if partial:  # a part cannot rank close rivals, so the best one elsewhere gets a full trial
             elsewhere = model.metric.squared_dist(minima, minima[0]) > 0.1 * variances[0]
             variances = np.where(elsewhere, variances, np.inf)
             promising = variances.min(axis=0) < 1.2 * result.variance[problems]
@@ -150,7 +168,7 @@ def _try_rivals(
 def _rival_starts(model: VarianceModel, points: Array, weights: Array, means: Array) -> Array:
     """The means so far, then the best of many points on and beyond the geodesics between samples."""
     metric, generator = model.metric, np.random.default_rng(0)
-    a, b = points[generator.integers(len(points), size=(2, _RIVAL_CANDIDATES))]
+    a, b = (_draw(points, weights, generator.random(_RIVAL_CANDIDATES)) for _ in range(2))
     candidates = metric._geodesic(a, b, generator.uniform(-0.5, 1.5, (_RIVAL_CANDIDATES, 1)))
     candidates = np.where(per_item(metric.manifold.belongs(candidates), model.point_shape), candidates, means)
     variances = (weights[:, None] * metric._squared_dist(points[:, None], candidates)).sum(axis=0)

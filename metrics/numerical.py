@@ -7,9 +7,10 @@ import numpy as np
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError
-from geodesica.manifolds.arrays import first_false, flatten_items
+from geodesica.manifolds.arrays import first_false
 from geodesica.metrics.variance import VarianceModel, spread_evenly
 
+OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
 LEFT_DOMAIN = "leads along a geodesic that leaves the domain, or cannot be followed, before time 1. Shorten it."
 NO_GEODESIC = (
     "was not reached: the search for a geodesic from base_point did not converge. The shortest path may leave the "
@@ -18,9 +19,9 @@ NO_GEODESIC = (
 
 
 def require_finite(values: Array, item_shape: Shape, name: str, cause: str) -> Array:
-    finite = np.isfinite(flatten_items(values, item_shape)).all(axis=-1)
+    finite = np.isfinite(values)
     if not finite.all():
-        raise InvalidPointError(name, first_false(finite), cause)
+        raise InvalidPointError(name, first_false(finite)[: values.ndim - len(item_shape)], cause)
     return values
 
 

@@ -44,14 +44,20 @@ class VarianceModel:
     """For any metric: gradient steps, scaled by the curvature of the variance along the previous step."""
 
     may_stride = False
+    """Whether to lengthen steps that gain little: samples that cross a cut locus flatten the variance unseen."""
 
     def __init__(self, metric: "RiemannianMetric") -> None:
         self.metric = metric
         self.point_shape = tuple(metric.manifold.point_shape)
 
     def start(self, points: Array, weights: Array) -> Array:
-        """The heaviest sample."""
-        return points[weights.argmax(axis=0), np.arange(points.shape[1])]
+        """The projected average of the entries or, where that is no point, the heaviest sample."""
+        heaviest = points[weights.argmax(axis=0), np.arange(points.shape[1])]
+        try:
+            averages = self.metric.manifold.projection(weighted_sum(points, weights))
+        except ValueError:
+            return heaviest
+        return np.where(per_item(self.metric.manifold.belongs(averages), self.point_shape), averages, heaviest)
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         variance, mean_log = np.zeros(len(bases)), np.zeros(bases.shape)
@@ -77,6 +83,9 @@ class VarianceModel:
         if len(bases) == 1:
             points, bases = points[:, 0], bases[0]
         logs = np.asarray(self.metric._try_log(points, bases), float)
+        if np.isnan(logs).any():  # many a `log` divides zero by zero at its base point
+            same = flatten_items(np.isclose(points, bases, rtol=1e-14, atol=0), self.point_shape).all(axis=-1)
+            logs = np.where(per_item(same, self.point_shape), 0.0, logs)
         logs, squares = logs.reshape(len(points), -1, *self.point_shape), self._squares(logs, bases)
         return logs, squares.reshape(len(points), -1)
 
@@ -91,7 +100,7 @@ class VarianceModel:
         """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
         manifold, points = self.metric.manifold, self.metric._try_exp(steps, bases)
         points = np.where(per_item(manifold.belongs(points), self.point_shape), points, bases)
-        return manifold._tidy(points, np.ones(len(points), bool))
+        return manifold._tidy(points, manifold._inspect(points, "points")[1] <= manifold.tolerance)
 
     def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """Whether a better minimum may exist. It would lie within twice the RMS distance, so look for a cut locus."""

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from geomstats.geometry.poincare_ball import PoincareBall
@@ -26,7 +28,7 @@ MODELS = {
     "tiny radius": (
         HalfSpace(radius=1e-7),
         -1e14,
-        lambda rng: in_half_space(rng, 20, 0.7, 1e5) + np.array([1e9, 0, 0]),
+        lambda rng: in_half_space(rng, 20, 0.7, 1e5) + np.array([1e7, 0, 0]),
     ),
     "ball, to its edge": (Conformal(-1), -1, lambda rng: in_ball(rng, 20, 0.999)),
     "Klein": (Klein(), -1, lambda rng: in_ball(rng, 20, 0.95)),
@@ -67,7 +69,7 @@ def test_christoffel_symbols_and_varying_curvature(rng):
 def test_transport_round_a_triangle_turns_by_its_area():
     metric, corners = Conformal(1, d=2), np.array([[0.0, 0], [1, 0], [0, 1], [0, 0]])
     vector = np.array([1.0, 0])
-    for start, end in zip(corners, corners[1:], strict=False):
+    for start, end in pairwise(corners):
         vector = metric.parallel_transport(vector, start, end)
     assert_allclose(vector, [0, 1], atol=1e-8)
 

@@ -158,3 +158,9 @@ def test_score_ranks_metrics_whatever_the_units(rng, scale):
 def test_singular_covariance_is_refused(points):
     with pytest.raises(ValueError, match="singular"):
         RiemannianGaussian(AffineInvariant(SPD(3))).fit(points)
+
+
+def test_variance_that_is_only_rounding_counts_as_none():
+    about_one_axis = from_rotvec([0.3, 0.5, 0.7]) @ from_rotvec(np.outer(np.linspace(-0.5, 0.5, 100), [0, 0, 1]))
+    with pytest.raises(ValueError, match=r"singular \(rank 1"):
+        RiemannianGaussian(BiInvariant(SO3())).fit(about_one_axis)

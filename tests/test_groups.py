@@ -19,9 +19,6 @@ class Affine(LieGroup):
 
     dim, point_shape, identity = 2, (2,), np.array([0.0, 1])
 
-    def projection(self, array):
-        return np.stack([array[..., 0], abs(array[..., 1])], axis=-1)
-
     def compose(self, a, b):
         return a[..., 1:] * b + a * [1, 0]
 

@@ -44,6 +44,11 @@ SAME_POSES = {
     + ",".join(f"field.pose.{n}" for n in [*(f"position.{a}" for a in "xyz"), *(f"orientation.{a}" for a in "wxyz")])
     + "\n"
     + text(W_FIRST, ","),
+    "odd names": "t east north up ori_w ori_x ori_y ori_z\n" + text(W_FIRST),
+    "units in names": "# t x_m y_m z_m qr qi qj qk\n" + text(W_FIRST),
+    "bare letters": "time x y z w x y z\n" + text(W_FIRST),
+    "a word after the names": "# timestamp tx ty tz qx qy qz qw metres\n" + text(TUM),
+    "a column of text": "t,x,y,z,qx,qy,qz,qw,frame\n" + text(TUM, ",").replace("\n", ",map\n"),
     "no time": "qx qy qz qw x y z\n" + text(TUM[:, [4, 5, 6, 7, 1, 2, 3]]),
     "euroc without header": text(np.pad(W_FIRST, ((0, 0), (0, 9))), ","),
     "g2o": "".join(f"VERTEX_SE3:QUAT {line}\nEDGE_SE3:QUAT 0 1 2\n" for line in text(TUM).splitlines()),
@@ -76,6 +81,10 @@ def test_nanosecond_stamps_stay_exact(tmp_path):
         ("1403715524907143169,0,0,0,1,0,0,0", "where the quaternion's w is"),
         ("t x y z q0 q1 q2 q3\n0 0 0 0 1 0 0 0", "where the quaternion's w is"),
         ("0 1,234.5 0 0 0 0 0 1", "not a number"),
+        ("0 NA NA NA NA NA NA NA\n1 0 0 0 0 0 0 1", "line 1, column 2"),
+        ("0,#DIV/0!,0,0,0,0,0,1\n1,0,0,0,0,0,0,1", "line 1, column 2"),
+        ("100.5 1.3\n1 0 0 0 0 0 0 1", "line 1 has 2"),
+        ("nan 0 0 0 0 0 0 1", "line 1: it has no time"),
         ("1 2 3\n", "TUM has 8"),
         ("", "no table"),
         (text(TUM).encode("utf-16"), "UTF-16"),

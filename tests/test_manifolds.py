@@ -3,12 +3,12 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from plain import PlainRotations, PlainRound, PlainSphere
+from plain import PlainRotations, PlainRound, PlainSphere, spectral
 from scipy.spatial.transform import RigidTransform, Rotation
 
 from geodesica import manifolds
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, LieGroup
+from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, LieGroup, Manifold
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean
 
 A = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
@@ -194,3 +194,34 @@ def test_conversions_agree_with_scipy(rng):
         assert_allclose(manifolds.to_scipy(ours).as_matrix(), ours, atol=2e-15)
     with pytest.raises(ValueError, match="Sample 1 of quaternion is zero"):
         manifolds.from_quaternion([[0, 0, 0, 1], [0, 0, 0, 0]])
+
+
+def test_a_projection_that_clips_does_not_hide_invalid_points():
+    class Cone(Manifold):
+        dim, point_shape = 6, (3, 3)
+
+        def projection(self, array):
+            return spectral(lambda values: np.maximum(values, 1e-12), (array + array.mT) / 2)
+
+        def tangent_basis(self, base_point):
+            return SPD(3).tangent_basis(np.eye(3) + 0 * base_point)
+
+    class ExactCone(Cone):
+        def belongs(self, points):
+            return np.linalg.eigvalsh(points)[..., 0] > 0
+
+    points = [A, A + 1e-8 * np.eye(3, k=1), np.diag([1, 1, 0]), np.diag([1, 1, -1e-7])]
+    assert_array_equal(Cone().belongs(points), [True, True, False, False])
+    assert ExactCone().validate(np.diag([1, 1, 1e-15]))[2, 2] == 1e-15
+
+
+def test_single_precision_counts_in_a_list_too():
+    deficient = (CENTRING @ SPD(3).random_point(50, 0) @ CENTRING).astype(np.float32)
+    assert not SPD(3).belongs(list(deficient)).any()
+    assert not SPD(3).belongs(deficient.astype(">f4")).any()
+
+
+@pytest.mark.parametrize("kind", [AffineInvariant, LogEuclidean])
+def test_exp_does_not_overflow_in_silence(kind):
+    with pytest.raises(ValueError, match="overflows"):
+        kind(SPD(3)).exp(1e4 * np.eye(3), np.eye(3))

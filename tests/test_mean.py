@@ -194,3 +194,27 @@ def test_a_mean_needs_less_memory_than_its_input(metric, count):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < points.nbytes
+
+
+def test_other_starts_follow_the_weights(rng):
+    metric = BiInvariant(SO3())
+    for _ in range(25):
+        points, chosen, weights = SO3().random_point(2000, rng), rng.choice(2000, 5, replace=False), np.zeros(2000)
+        weights[chosen] = 1
+        assert metric.fit_mean(points, weights).variance < 1.02 * metric.fit_mean(points[chosen]).variance
+
+
+@pytest.mark.parametrize("count", [1000, 100_000])
+def test_uniform_rotations_converge(count):
+    for seed in range(4):
+        assert FrechetMean(BiInvariant(SO3())).fit(SO3().random_point(count, seed)).converged_
+
+
+def test_a_log_that_divides_zero_by_zero_at_its_base():
+    class Naive(PlainRound):
+        def log(self, point, base_point):
+            cosine = np.sum(point * base_point, axis=-1, keepdims=True)
+            return np.arccos(cosine) * (point - cosine * base_point) / np.sqrt(1 - cosine**2)
+
+    assert_allclose(Naive(PlainSphere()).mean(np.eye(3)), np.full(3, 3**-0.5))
+    assert_allclose(Naive(PlainSphere()).mean(np.eye(3)[:1]), [1, 0, 0])

@@ -85,10 +85,13 @@ def test_closed_forms_equal_what_is_derived_from_exp_log_and_inner_product(metri
     base, *points = metric.manifold.random_point(6, 0)
     points, fast, derived = np.array(points), metric.chart(base), Chart(metric, base)
     coords = derived.to_coords(points)
-    close(fast.to_coords(points), coords, 1e-9)
-    close(fast.volume_density(coords), derived.volume_density(coords), 1e-6)
-    close(metric.volume_density(metric.log(points, base), base), fast.volume_density(coords))
-    assert_array_equal(fast.contains(2.5 * coords), derived.contains(2.5 * coords))
+    own = fast.to_coords(points)
+    close(own @ own.T, coords @ coords.T, 1e-9)
+    if not isinstance(metric, RightInvariant):  # its basis is that of world-frame twists
+        close(own, coords, 1e-9)
+    close(fast.volume_density(own), derived.volume_density(coords), 1e-6)
+    close(metric.volume_density(metric.log(points, base), base), fast.volume_density(own))
+    assert_array_equal(fast.contains(2.5 * own), derived.contains(2.5 * coords))
     close(metric.log_volume_element(points), RiemannianMetric.log_volume_element(metric, points), 1e-9)
 
 
@@ -160,9 +163,12 @@ def test_metrics_are_immutable_values(metric):
 
 
 def test_a_subclass_that_changes_a_built_in_geometry_loses_its_closed_forms():
-    class Doubled(AffineInvariant):
+    class Doubling:
         def inner_product(self, u, v, base_point):
             return 4 * super().inner_product(u, v, base_point)
+
+    class Doubled(Doubling, AffineInvariant):
+        pass
 
     points, doubled, scaled = SPD(3).random_point(5, 0), Doubled(SPD(3)), AffineInvariant(SPD(3), scale=4)
     close(doubled.dist(points[0], points[1]), scaled.dist(points[0], points[1]))

@@ -74,15 +74,19 @@ def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
         raise ValueError(f"{path} has no array named {key!r}. It holds {contents}.")
     names = [name for name, entry in entries.items() if entry.holds_matrices and key in (None, name)]
     if not names:
-        raise ValueError(
-            f"{path} holds {contents}, but points must be real numbers of shape (N, n, n) or (N, 3, 4). Quaternions "
-            "and rotation vectors can be converted with geodesica.manifolds.from_quaternion and from_rotvec."
-        )
+        hint = ""
+        if any(len(entry.shape) == 3 and entry.shape[0] == entry.shape[1] for entry in entries.values()):
+            hint = " If the samples lie along the last axis, move it first with numpy.moveaxis(array, -1, 0)."
+        elif any(entry.shape[1:] in ((3,), (4,)) and entry.shape[0] > 4 for entry in entries.values()):
+            hint = " Convert quaternions and rotation vectors with geodesica.manifolds.from_quaternion or from_rotvec."
+        raise ValueError(f"{path} holds {contents}, but points are real numbers of shape (N, n, n) or (N, 3, 4).{hint}")
     found = {}
     for name in names:
         stack = read_matrices(path, name, entries[name])
         if (manifold := _recognise(stack)) is not None:
             found[name] = stack, manifold, f"array {name!r}" if name else "NumPy array"
+    if len(found) > 1:
+        found = {name: item for name, item in found.items() if _any_usable(*item[:2])} or found
     if len(found) > 1:
         raise ValueError(f"{path} has several arrays of points: {', '.join(found)}. Which one? Name it with --key.")
     if not found:
@@ -91,6 +95,10 @@ def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
             f"Check that samples lie along the first axis: the file holds {contents}."
         )
     return next(iter(found.values()))
+
+
+def _any_usable(stack: Array, manifold: Manifold) -> bool:
+    return bool((is_covariance if isinstance(manifold, SPD) else manifold.belongs)(stack).any())
 
 
 def _recognise(stack: Array) -> Manifold | None:
@@ -104,5 +112,5 @@ def _recognise(stack: Array) -> Manifold | None:
             blocks = some[:, :3, :3]
             resemblance[SO3() if n == 3 else SE3()] = abs(blocks @ blocks.mT - np.eye(3)).max(axis=(1, 2)) < 0.1
     votes = {manifold: manifold.belongs(some).sum() + alike.sum() for manifold, alike in resemblance.items()}
-    best = max(votes, key=votes.__getitem__)
+    best = max(reversed(votes), key=votes.__getitem__)
     return best if votes[best] or not len(some) else None

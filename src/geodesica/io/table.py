@@ -14,6 +14,9 @@ _MAX_PREAMBLE = 1000
 _UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _ANY_SEPARATOR = re.compile(r"[\s,;|]+")
 
+_COMMENT = re.compile(r"\s#(?![A-Z/0]+[!?]|N/A).*")  # but not a spreadsheet's error, such as #DIV/0!
+_GAP = re.compile(r"(?i)n/?a|null|none|-+|\?|#.*")
+
 Line = tuple[int, str]
 
 
@@ -23,7 +26,7 @@ class Table:
     lines: Array
     """The line of the file that each row came from, counted from 1."""
     headers: list[list[str]]
-    """Each way to read a line above the numbers as one name per column, nearest first, in lower case without units."""
+    """Each way to read a line above the numbers as names of columns, nearest first, in lower case without units."""
     rows: list[str]
     separator: str | None
 
@@ -51,16 +54,28 @@ def parse_table(lines: list[Line], path: Path) -> Table:
     if start is None:
         raise ValueError(f"{path} holds no table of numbers. Expected a TUM, KITTI or EuRoC trajectory, .npy or .npz.")
     body = [(number, text) for number, text in lines[start:] if not _is_comment(text)]
-    separator = _separator(body[0][1])
-    rows = [text.partition("#")[0].rstrip(" \t" + (separator or "")) for _, text in body]
+    rows = [_COMMENT.sub("", text) if "#" in text else text for _, text in body]
+    separator = _separator(rows[0])
+    rows = [row.rstrip(" \t" + (separator or "")) for row in rows]
     if separator != "," and not any("." in row for row in rows):
         rows = [row.replace(",", ".") for row in rows]
+    labels = _label_columns(rows, separator)
     try:
-        values = _parse(rows, separator)
+        values = _parse(rows, separator, converters=dict.fromkeys(labels, lambda _: np.nan))
     except ValueError:
-        raise ValueError(_first_fault(rows, [number for number, _ in body], separator, path)) from None
+        raise ValueError(_first_fault(rows, [number for number, _ in body], separator, labels, path)) from None
     headers = [names for _, text in reversed(lines[:start]) for names in _names(text, separator, values.shape[1])]
     return Table(values, np.array([number for number, _ in body]), headers, rows, separator)
+
+
+def _label_columns(rows: list[str], separator: str | None) -> list[int]:
+    """Columns of text, such as the name of a frame. They are read as NaN."""
+    ends = [row.split(separator) for row in (rows[0], rows[len(rows) // 2], rows[-1])]
+    return [k for k, fields in enumerate(zip(*ends, strict=False)) if all(map(_is_label, fields))]
+
+
+def _is_label(field: str) -> bool:
+    return any(map(str.isalpha, field)) and not _is_number(field) and not _GAP.fullmatch(field)
 
 
 def _parse(rows: list[str], separator: str | None, **options: Any) -> Array:
@@ -80,9 +95,13 @@ def _is_number(field: str) -> bool:
 
 
 def _looks_like_numbers(text: str) -> bool:
-    """Most fields suffice, so that a damaged first row is reported and not taken for a title."""
-    numeric = [_is_number(field) for field in _ANY_SEPARATOR.split(text.partition("#")[0]) if field]
-    return not _is_comment(text) and sum(numeric) >= 3 and sum(numeric) > 0.6 * len(numeric)
+    """A damaged first row counts too, so that it is reported and not taken for a title."""
+    fields = [field for field in _ANY_SEPARATOR.split(_COMMENT.sub("", text)) if field]
+    numeric = [_is_number(field) for field in fields]
+    if _is_comment(text) or not fields:
+        return False
+    gaps_only = numeric[0] and all(ok or _GAP.fullmatch(field) for ok, field in zip(numeric, fields, strict=True))
+    return gaps_only or (sum(numeric) >= 3 and sum(numeric) > 0.6 * len(numeric))
 
 
 def _separator(row: str) -> str | None:
@@ -90,22 +109,22 @@ def _separator(row: str) -> str | None:
         if separator in row:
             return separator
     # Commas are decimal if blanks separate what lies between them.
-    fields = row.partition("#")[0].split(",")
+    fields = row.split(",")
     return "," if len(fields) > 1 and all(len(field.split()) < 2 for field in fields) else None
 
 
 def _names(text: str, separator: str | None, width: int) -> list[list[str]]:
     bare = _UNIT.sub("", text.lower()).replace('"', "").strip("#% \t,;|")
     splits = bare.split(separator or "\t"), _ANY_SEPARATOR.split(bare)
-    return [[name.strip() for name in names[-width:]] for names in splits if len(names) >= width]
+    return [[name.strip() for name in names] for names in splits if len(names) >= width]
 
 
-def _first_fault(rows: list[str], numbers: list[int], separator: str | None, path: Path) -> str:
+def _first_fault(rows: list[str], numbers: list[int], separator: str | None, labels: list[int], path: Path) -> str:
     width = len(rows[0].split(separator))
     for row, number in zip(rows, numbers, strict=True):
         fields = row.split(separator)
         for column, field in enumerate(fields, 1):
-            if not _is_number(field):
+            if not _is_number(field) and column - 1 not in labels:
                 found = f"{field.strip()[:40]!r} is not a number" if field.strip() else "the value is missing"
                 return f"{path}, line {number}, column {column}: {found}. Correct the line, or start it with #."
         if len(fields) != width:

@@ -1,23 +1,17 @@
 """Trajectories in the TUM, KITTI and EuRoC formats, and the vertices of g2o pose graphs."""
 
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.io.pose_columns import Columns, find_columns, hints_at_quaternion
 from geodesica.io.table import Table, parse_table, read_lines
 from geodesica.manifolds import SE3, InvalidPointError, from_quaternion
 
 _VERTEX = "VERTEX_SE3:QUAT"
-_ROLES = ("px", "py", "pz", "qx", "qy", "qz", "qw")
-_STEMS = {
-    "p": {"", "t", "p", "pos", "position", "trans", "translation"},
-    "q": {"q", "quat", "quaternion", "orientation", "rot", "rotation"},
-}
-_TIME_NAMES = re.compile(r"t|ts|sec\w*|.*time.*|.*stamp.*")
 
 
 class Trajectory(NamedTuple):
@@ -36,14 +30,11 @@ class PoseRows(NamedTuple):
     format: str
 
 
-class _Layout(NamedTuple):
-    format: str
-    time: int | None
-    columns: list[int]  # of _ROLES
-
-
-_TUM = _Layout("TUM trajectory", 0, [1, 2, 3, 4, 5, 6, 7])
-_EUROC = _Layout("EuRoC trajectory", 0, [1, 2, 3, 5, 6, 7, 4])
+_FORMATS = {
+    Columns(0, (1, 2, 3), (4, 5, 6, 7)): "TUM trajectory",
+    Columns(0, (1, 2, 3), (5, 6, 7, 4)): "EuRoC trajectory",
+}
+_TUM, _EUROC = _FORMATS
 
 
 def read_poses(path: str | os.PathLike[str]) -> Trajectory:
@@ -66,43 +57,39 @@ def read_pose_rows(path: Path, *, keep_invalid: bool = False) -> PoseRows:
         poses[:, :3] = table.values.reshape(-1, 3, 4)
         return PoseRows(np.arange(len(poses), dtype=float), poses, table.lines, "KITTI trajectory")
 
-    quaternions = table.values[:, layout.columns[3:]]
+    quaternions = table.values[:, layout.quaternion]
+    times = np.arange(len(poses), dtype=float) if layout.time is None else table.values[:, layout.time]
     lengths = np.hypot.reduce(quaternions, axis=1)
-    unit = abs(lengths - 1) < 0.1
-    if not unit.all() and not keep_invalid:
-        row = np.argmin(unit)
+    usable = (abs(lengths - 1) < 0.1) & np.isfinite(times)
+    if not usable.all() and not keep_invalid:
+        row = np.argmin(usable)
+        cause = f"the quaternion has length {lengths[row]:.3g}, not 1" if np.isfinite(times[row]) else "it has no time"
         raise ValueError(
-            f"{path}, line {table.lines[row]}: the quaternion has length {lengths[row]:.3g}, not 1. "
+            f"{path}, line {table.lines[row]}: {cause}. "
             "Remove the line, or name the columns in a header if they are in another order."
         )
-    poses[unit, :3, :3], poses[~unit] = from_quaternion(quaternions[unit]), np.nan
-    poses[:, :3, 3] = table.values[:, layout.columns[:3]]
-    times = np.arange(len(poses), dtype=float) if layout.time is None else table.values[:, layout.time]
-    if layout.time is not None and (layout.format == _EUROC.format or _in_nanoseconds(times)):
+    poses[usable, :3, :3], poses[~usable] = from_quaternion(quaternions[usable]), np.nan
+    poses[:, :3, 3] = table.values[:, layout.position]
+    if layout.time is not None and (table.values.shape[1] == 17 or _in_nanoseconds(times)):
         times = table.exact_integers(layout.time)
-    return PoseRows(times, poses, table.lines, "g2o vertices" if vertices else layout.format)
+    return PoseRows(times, poses, table.lines, "g2o vertices" if vertices else _FORMATS.get(layout, "table of poses"))
 
 
 def _in_nanoseconds(times: Array) -> bool:
     return bool(times[0] > 1e15)
 
 
-def _layout(table: Table, path: Path) -> _Layout | None:
+def _layout(table: Table, path: Path) -> Columns | None:
     """None stands for KITTI's matrices."""
-    for names in table.headers:
-        roles = [_role(name) for name in names]
-        if set(_ROLES) <= set(roles):
-            time = next((k for k, name in enumerate(names) if _TIME_NAMES.fullmatch(name)), None)
-            columns = [roles.index(role) for role in _ROLES]
-            time = 0 if time is None and min(columns) > 0 else time
-            known = (layout for layout in (_TUM, _EUROC) if layout[1:] == (time, columns))
-            return next(known, _Layout("table of poses", time, columns))
     width = table.values.shape[1]
-    numbered = any(re.fullmatch(r"q[_.]?\d", name) for names in table.headers for name in names)
-    if width == 8 and (numbered or _in_nanoseconds(table.values[:, 0])):
+    for names in table.headers:
+        if (columns := find_columns(names, table.values)) is not None:
+            return columns
+    puzzling = any(hints_at_quaternion(names) for names in table.headers)
+    if width == 8 and (puzzling or _in_nanoseconds(table.values[:, 0])):
         raise ValueError(
-            f"{path} does not say where the quaternion's w is: TUM has it last, and EuRoC first. "
-            "Add a header such as '# time x y z qw qx qy qz'."
+            f"{path} does not make clear where the quaternion's w is: TUM has it last, and EuRoC first. "
+            "Give it a header such as '# time x y z qw qx qy qz'."
         )
     if width not in (8, 12, 17):
         raise ValueError(
@@ -110,10 +97,3 @@ def _layout(table: Table, path: Path) -> _Layout | None:
             "For another layout, name the columns in a header, such as '# time x y z qx qy qz qw'."
         )
     return {8: _TUM, 12: None, 17: _EUROC}[width]
-
-
-def _role(name: str) -> str | None:
-    """'qw' for names such as qw, q_RS_w or pose.orientation.w."""
-    words = re.split(r"[\s_.]+", name[:-1].strip(" _."))
-    kinds = [kind for kind, stems in _STEMS.items() if words[0] in stems or words[-1] in stems - {"t", "p", "q"}]
-    return kinds[0] + name[-1:] if kinds else None
