@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
-from geodesica.learning.max_entropy import MAX_DIM, MaxEntropyLaw, NoSuchLawError, standardise
+from geodesica.learning.max_entropy import MAX_DIM, MaxEntropyLaw, NoSuchLawError, Tilt, standardise
 from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import positive_integer
+from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import RiemannianMetric
 
 
@@ -46,7 +46,9 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         law = cls(metric)
         law.chart_ = metric.chart(metric.manifold.validate(mean, "mean"))
         law.mean_ = law.chart_.base_point
-        matrix = SPD(law.chart_.dim).validate(covariance, "covariance")
+        matrix = as_finite(covariance, "covariance", (law.chart_.dim,) * 2)
+        if not SPD(law.chart_.dim).belongs(matrix).all():
+            raise ValueError("covariance must be symmetric and positive definite. If singular, add to its diagonal.")
         if matrix.ndim != 2 or law.mean_.shape != tuple(metric.manifold.point_shape):
             raise ValueError(f"Expected one mean and one covariance, not shapes {law.mean_.shape} and {matrix.shape}.")
         return law._solve(symmetric_part(matrix))
@@ -54,9 +56,11 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         rows = self._weighted_coords(X, sample_weight)
         count, dim = rows.shape
-        if count <= dim or not SPD(dim).belongs(covariance := symmetric_part(rows.T @ rows)):
+        singular = np.linalg.svd(np.linalg.qr(rows, mode="r") if count > dim else rows, compute_uv=False)
+        rank = int((singular > 100 * self.metric.resolution(self.mean_) + 1e-14 * singular[0]).sum())
+        if rank < dim or not SPD(dim).belongs(covariance := symmetric_part(rows.T @ rows)):
             raise ValueError(
-                f"The covariance of these {count} samples is singular (rank {np.linalg.matrix_rank(rows)} at most, in "
+                f"The covariance of these {count} samples is singular (rank {min(rank, dim - 1)} at most, in "
                 f"dimension {dim}), so they have no density. Use more varied samples, or add a multiple of the "
                 "identity to their covariance and pass it to RiemannianGaussian.from_moments."
             )
@@ -69,19 +73,7 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
                 f"{len(covariance)}. Reduce the data with TangentPCA and fit a law to its coordinates."
             )
         factor = np.linalg.cholesky(covariance)
-        try:
-            law = MaxEntropyLaw(self.chart_, factor)
-        except NoSuchLawError as error:
-            law = MaxEntropyLaw(self.chart_, factor, matched=False)
-            if not law.off_manifold:
-                raise ValueError(
-                    f"{error} It is too widely spread: reduce it, or split the data into groups."
-                ) from None
-            warnings.warn(
-                f"{error} The normal law with these moments is used instead, less the {law.off_manifold:.1%} of it "
-                "that falls off the manifold. A complete metric, such as AffineInvariant on SPD, has no such loss.",
-                stacklevel=3,
-            )
+        law = self._find_law(factor)
         inverse = standardise(np.eye(len(factor)), factor)
         self._law = law
         self.covariance_ = covariance
@@ -90,6 +82,22 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         self.log_normalizer_, self.log_normalizer_error_ = float(law.log_normalizer), law.log_mass_error
         self.outside_share_ = law.off_manifold
         return self
+
+    def _find_law(self, factor: Array) -> MaxEntropyLaw:
+        try:
+            return MaxEntropyLaw(self.chart_, factor)
+        except NoSuchLawError as error:
+            law = MaxEntropyLaw(self.chart_, factor, Tilt.none(len(factor)))
+            if not law.off_manifold:
+                raise ValueError(
+                    f"{error} It is too widely spread: reduce it, or split the data into groups."
+                ) from None
+            warnings.warn(
+                f"{error} The normal law with these moments is used instead, less the {law.off_manifold:.1%} of it "
+                "that falls off the manifold. A complete metric, such as AffineInvariant on SPD, has no such loss.",
+                stacklevel=4,
+            )
+            return law
 
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
         """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
@@ -111,3 +119,16 @@ class RiemannianGaussian(DensityMixin, MetricEstimator):
         check_is_fitted(self, "covariance_")
         coords = self._law.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
         return self.chart_.from_coords(coords)
+
+
+class SmallVarianceGaussian(RiemannianGaussian):
+    """The approximation of Pennec and of Lenglet: Γ = covariance⁻¹ − Ric/3, and β = 0.
+
+    The density is normalised, but it has the covariance `covariance_` only while variance × curvature is small.
+    """
+
+    def _find_law(self, factor: Array) -> MaxEntropyLaw:
+        correction = symmetric_part(factor.T @ self.chart_.ricci_matrix() @ factor) / -3
+        if np.linalg.eigvalsh(correction)[0] <= -1:
+            raise ValueError("This covariance is too large for the small-variance law. Use RiemannianGaussian.")
+        return MaxEntropyLaw(self.chart_, factor, Tilt(correction, np.zeros(len(factor))))
