@@ -53,7 +53,10 @@ def _cells(function: Callable[[], np.ndarray], expected: np.ndarray) -> list[str
     result = function()
     elapsed = time.perf_counter() - start
     error = abs(result - expected).max() / abs(expected).max()
-    return [duration(elapsed if elapsed > 0.5 else seconds(function)), f"{error:.0e}" if error else "0"]
+    if elapsed < 0.2:
+        repeats = 100 if elapsed < 1e-3 else 1  # `seconds` is slow to fill its budget with microseconds
+        elapsed = seconds(lambda: [function() for _ in range(repeats)]) / repeats
+    return [duration(elapsed), f"{error:.0e}" if error else "0"]
 
 
 def _rows(name: str, count: int, ours: FisherRao, space, base: np.ndarray, matrix: np.ndarray, acceleration: Callable):
