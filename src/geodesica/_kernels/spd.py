@@ -33,7 +33,7 @@ def _in_lanes(n: int, count: int) -> bool:
     return n <= 40 or (n <= _LARGEST_IN_LANES and count >= 4 + n // 32)
 
 
-def _order(n: int) -> int | None:
+def order_of(n: int) -> int | None:
     return None if n == 3 else n
 
 
@@ -62,7 +62,7 @@ def asymmetry(matrices: Array, margin: float) -> Array:
     count = matrices.size // n**2
     if _in_lanes(n, count) or not count:
         out = np.empty(count)
-        run_kernel(spd_lanes.measure_asymmetry, count, 4 * chunk_size(n), _order(n), flat(matrices), margin, out)
+        run_kernel(spd_lanes.measure_asymmetry, count, 4 * chunk_size(n), order_of(n), flat(matrices), margin, out)
     else:
         stack = matrices.reshape(count, n, n)
         tasks = spans(count, chunk_size(n))
@@ -82,7 +82,7 @@ def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame
     count = math.prod(shape)
     out = np.empty((count, math.prod(result_shape)))
     if count and _in_lanes(n, count):
-        arguments = _order(n), flat(matrices), repeats, flat(bases), flat(frames), function, frame, layout, out
+        arguments = order_of(n), flat(matrices), repeats, flat(bases), flat(frames), function, frame, layout, out
         run_kernel(spd_lanes.map_spectra, count, chunk_size(n), *arguments)
     elif count:
         stacks = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
@@ -118,7 +118,7 @@ def checked_squared_distance(a: Array, b: Array, margin: float, tolerance: float
     n = len(a)
     if not _in_lanes(n, 1):
         return math.nan
-    return spd_lanes.checked_squared_distance(_order(n), flat(a), flat(b), margin, tolerance)
+    return spd_lanes.checked_squared_distance(order_of(n), flat(a), flat(b), margin, tolerance)
 
 
 def log_map(points: Array, bases: Array) -> Array:
@@ -150,3 +150,9 @@ def white_exp(vectors: Array, bases: Array | None = None, frames: Array | None =
 def eigenvalues(matrices: Array) -> Array:
     """In no particular order."""
     return _map(matrices, None, PLAIN, VALUES)
+
+
+def eigh(matrices: Array) -> tuple[Array, Array]:
+    """Eigenvalues, in no particular order, and eigenvectors as rows."""
+    spectrum = _map(matrices, None, PLAIN, SPECTRUM)
+    return spectrum[..., -1, :], spectrum[..., :-1, :]

@@ -1,0 +1,181 @@
+"""The Bures–Wasserstein metric on positive-definite matrices."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import bures, spd
+from geodesica._kernels.bures import Eigenframe, eigenframe
+from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.sums import residual_sums, select, weighted_sum
+from geodesica._kernels.threads import parallel_map, serial_blas_from, spans
+from geodesica._typing import Array
+from geodesica.manifolds import SPD
+from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.chart import Chart
+from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.variance import Departure, Expansion, VarianceModel
+
+
+class BuresWasserstein(RiemannianMetric):
+    """The 2-Wasserstein distance between centred normal laws: dist² = tr(A + B − 2(A^½·B·A^½)^½).
+
+    At Σ, ⟨U, V⟩ = ½·tr(L·U), where L·Σ + Σ·L = V, and exp(V) = (I + L)·Σ·(I + L). Its curvature is non-negative, and it
+    is incomplete: a geodesic reaches a singular matrix where I + L does. `exp` carries on from there, back into the
+    cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides apart.
+    """
+
+    def __init__(self, manifold: SPD) -> None:
+        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        frame = eigenframe(base)
+        left = frame.enter(self.manifold.validate_tangent(u, base, "u"))
+        right = left if v is u else frame.enter(self.manifold.validate_tangent(v, base, "v"))
+        return 0.5 * np.einsum("...ij,...ij", left / frame.sums, right)
+
+    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        return bures.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+
+    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        return bures.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
+
+    def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are the upper triangle of `log`, whose entry (i, j) in Σ's eigenbasis is divided by √(2λi + 2λj)."""
+        return _LyapunovChart(self, base_point)
+
+    def log_volume_element(self, points: ArrayLike) -> Array:
+        values = eigenframe(self.manifold.validate(points)).values
+        return -0.5 * (np.log(4 * values).sum(axis=-1) + _log_pair_sums(2 * values))
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        return bures.squared_distance(a, b)
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        return _displace(t[..., None, None] * bures.lifts(b, a), eigenframe(a))
+
+    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+        with serial_blas_from(points.shape[-1]):
+            return find_means(_BarycentreModel(self), points, weights, start, tol, max_iter)
+
+    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+        """O'Neill's formula, for the flat space of square roots divided by the orthogonal group."""
+        frame = eigenframe(base)
+        x, y, z = (frame.enter(vector) / frame.sums for vector in (u, v, w))
+        weights = _twist_weights(frame)
+
+        def term(a: Array, b: Array, c: Array) -> Array:
+            return _commutator(a, weights * _commutator(b, c))
+
+        return frame.leave(term(x, y, z) + term(y, z, x) - 2 * term(z, x, y))
+
+    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
+        frame = eigenframe(base)
+        x, y = frame.enter(u) / frame.sums, frame.enter(v) / frame.sums
+        diagonals = np.einsum("...ii,...ij,...jj->...", x, _twist_weights(frame) / frame.sums, y)
+        return 3 * ((x * y * _ricci_weights(frame)).sum(axis=(-2, -1)) - diagonals)
+
+    def _scalar_curvature(self, base: Array) -> Array:
+        frame = eigenframe(base)
+        terms = _ricci_weights(frame) / frame.sums
+        return 3 * (terms.sum(axis=(-2, -1)) + np.einsum("...ii", terms))
+
+
+def _commutator(a: Array, b: Array) -> Array:
+    return a @ b - b @ a
+
+
+def _twist_weights(frame: Eigenframe) -> Array:
+    """λi·λj / (λi + λj), off the diagonal: how much entry (i, j) of the commutator of two maps counts as curvature."""
+    values = frame.values
+    return values[..., :, None] / frame.sums * values[..., None, :] * (1 - spd.identity(values.shape[-1]))
+
+
+def _ricci_weights(frame: Eigenframe) -> Array:
+    weights = _twist_weights(frame)
+    return weights @ (1 / frame.sums) + weights / (2 * frame.values[..., None, :])
+
+
+def _log_pair_sums(values: Array) -> Array:
+    """Σ log(λi + λj) over i < j."""
+    total = np.zeros(values.shape[:-1])
+    for i in range(1, values.shape[-1]):
+        total += np.log(values[..., :i] + values[..., i, None]).sum(axis=-1)
+    return total
+
+
+def _displace(lifts: Array, frame: Eigenframe) -> Array:
+    """The points that these lifts lead to. As squares, they stay positive definite close to the edge of the cone."""
+    roots = (lifts + np.sqrt(frame.values)[..., None] * spd.identity(lifts.shape[-1])) @ frame.rows
+    return symmetric_part(roots.mT @ roots)
+
+
+class _LyapunovChart(Chart):
+    @cached_property
+    def _eigen(self) -> Eigenframe:
+        return eigenframe(self.base_point)
+
+    @cached_property
+    def _roots(self) -> Array:
+        return np.sqrt(self._eigen.values)[..., None]
+
+    @cached_property
+    def _gains(self) -> Array:
+        return np.sqrt(2 * self._eigen.sums)
+
+    def _generator(self, coords: Array) -> Array:
+        """L, in the eigenbasis."""
+        return self._eigen.enter(unpack(coords)) * (2 / self._gains)
+
+    def _to_coords(self, points: Array) -> Array:
+        return pack(self._eigen.leave(bures.lifts(points, self.base_point) * (2 * self._roots / self._gains)))
+
+    def _from_coords(self, coords: Array) -> Array:
+        return _displace(self._roots * self._generator(coords), self._eigen)
+
+    def _to_tangent(self, coords: Array) -> Array:
+        return self._eigen.leave(self._eigen.enter(unpack(coords)) * self._gains)
+
+    def _from_tangent(self, vectors: Array) -> Array:
+        return pack(self._eigen.leave(self._eigen.enter(vectors) / self._gains))
+
+    def _transport_map(self, coords: Array) -> Array:
+        """I + L, in the eigenbasis."""
+        return self._generator(coords) + spd.identity(self.base_point.shape[-1])
+
+    def _contains(self, coords: Array) -> Array:
+        return np.isfinite(spd.asymmetry(self._transport_map(coords), 0.0))
+
+    def _escapes(self, coords: Array) -> Array:
+        """There is no cut locus: a geodesic that leaves the domain has crossed the edge of the cone."""
+        return ~self._contains(coords)
+
+    def _log_volume_density(self, coords: Array) -> Array:
+        """Π (σi + σj) / √((λi + λj)(βi + βj)) over i < j, for the eigenvalues σ of (I + L)·Σ and β of the point."""
+        lifted = self._roots * self._transport_map(coords)
+        sigma, beta = (abs(eigenframe(matrix).values) for matrix in (lifted * self._roots.mT, lifted.mT @ lifted))
+        return _log_pair_sums(sigma) - 0.5 * (_log_pair_sums(self._eigen.values) + _log_pair_sums(beta))
+
+
+class _BarycentreModel(VarianceModel):
+    """Steps are lifts. The unit step applies the mean of the optimal maps: it stays in the cone, and always helps."""
+
+    def start(self, points: Array, weights: Array) -> Array:
+        return symmetric_part(weighted_sum(points, weights))
+
+    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
+        def add_up(run: slice) -> tuple[Array, Array]:
+            return residual_sums(bures.lifts(points[run], bases), select(weights, run), np.zeros(bases.shape))
+
+        mean_lift, squares = np.sum([add_up(run) for run in spans(len(points), 1_000_000 // bases.size)], axis=0)
+        return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), lambda _: mean_lift)
+
+    def advance(self, steps: Array, bases: Array) -> Array:
+        return _displace(steps, eigenframe(bases))
+
+    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+        """The variance is strictly convex along straight lines."""
+        return np.zeros(len(bases), bool)

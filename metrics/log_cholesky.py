@@ -1,0 +1,77 @@
+"""The log-Cholesky metric on positive-definite matrices."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spd
+from geodesica._kernels.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, convert
+from geodesica._typing import Array
+from geodesica.manifolds import SPD
+from geodesica.metrics.chart import Chart, FlatChart
+from geodesica.metrics.flat import FlatMetric
+
+
+class LogCholesky(FlatMetric):
+    """The distance between Cholesky factors, with logarithms taken on their diagonals.
+
+    It is flat, complete and needs no eigenvalues, and a mean's determinant is the geometric mean of the determinants.
+    It depends on the order of the rows and on their units.
+    """
+
+    def __init__(self, manifold: SPD) -> None:
+        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        left = convert(self.manifold.validate_tangent(u, base, "u"), TANGENT, COORDS, base)
+        right = left if v is u else convert(self.manifold.validate_tangent(v, base, "v"), TANGENT, COORDS, base)
+        return np.vecdot(left, right)
+
+    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        base = self.manifold.validate(base_point, "base_point")
+        return convert(self.manifold.validate_tangent(tangent_vec, base), TANGENT, POINT, base)
+
+    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        points = self.manifold.validate(point, "point")
+        return convert(points, POINT, TANGENT, self.manifold.validate(base_point, "base_point"))
+
+    def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are the change in the Cholesky factor, column by column, with logarithms on the diagonal."""
+        return _FactorChart(self, base_point)
+
+    def log_volume_element(self, points: ArrayLike) -> Array:
+        n = self.manifold.point_shape[0]
+        log_diagonals = self._embed(self.manifold.validate(points))[..., np.equal(*np.triu_indices(n))]
+        return -(log_diagonals @ np.arange(n + 1.0, 1, -1)) - n * (n + 3) / 4 * math.log(2)
+
+    def _embed(self, points: Array) -> Array:
+        return convert(points, POINT, COORDS, spd.identity(self.manifold.point_shape[0]))
+
+    def _restore(self, vectors: Array) -> Array:
+        return convert(vectors, COORDS, POINT, spd.identity(self.manifold.point_shape[0]))
+
+    def _squared_dist(self, a: Array, b: Array) -> Array:
+        points, bases = (b, a) if b.size > a.size else (a, b)
+        return convert(points, POINT, SQUARED_NORM, bases)
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        return convert(convert(v, TANGENT, COORDS, base), COORDS, TANGENT, end)
+
+
+class _FactorChart(FlatChart):
+    def _to_coords(self, points: Array) -> Array:
+        return convert(points, POINT, COORDS, self.base_point)
+
+    def _from_coords(self, coords: Array) -> Array:
+        return convert(coords, COORDS, POINT, self.base_point)
+
+    def _to_tangent(self, coords: Array) -> Array:
+        return convert(coords, COORDS, TANGENT, self.base_point)
+
+    def _from_tangent(self, vectors: Array) -> Array:
+        return convert(vectors, TANGENT, COORDS, self.base_point)
+
+    def _contains(self, coords: Array) -> Array:
+        return self._constant(True, coords)
