@@ -9,7 +9,7 @@ from geodesica._kernels import bures, spd
 from geodesica._kernels.bures import Eigenframe, eigenframe
 from geodesica._kernels.packing import pack, symmetric_part, unpack
 from geodesica._kernels.sums import residual_sums, select, weighted_sum
-from geodesica._kernels.threads import parallel_map, serial_blas_from, spans
+from geodesica._kernels.threads import serial_blas_from, spans
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.metrics.base import RiemannianMetric
@@ -171,7 +171,16 @@ class _BarycentreModel(VarianceModel):
             return residual_sums(bures.lifts(points[run], bases), select(weights, run), np.zeros(bases.shape))
 
         mean_lift, squares = np.sum([add_up(run) for run in spans(len(points), 1_000_000 // bases.size)], axis=0)
-        return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), lambda _: mean_lift)
+
+        def step(_: Array) -> Array:
+            if departure is None:
+                return mean_lift
+            back = bures.lifts(departure.base, bases)
+            length = np.linalg.norm(back, axis=(1, 2))
+            bend = (departure.slope * length + (mean_lift * back).sum(axis=(1, 2))) / length**2
+            return mean_lift / np.where(bend > 0, np.clip(bend, 0.01, 1), 1.0)[:, None, None]
+
+        return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), step)
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return _displace(steps, eigenframe(bases))

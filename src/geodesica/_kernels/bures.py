@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels import spd
+from geodesica._kernels import bures_lanes, spd
 from geodesica._kernels.packing import symmetric_part
-from geodesica._kernels.pairing import pair_up
+from geodesica._kernels.pairing import flat, pair_up
 from geodesica._kernels.products import product
-from geodesica._kernels.threads import parallel_map, serial_blas_from, spans
+from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas_from, spans
 from geodesica._typing import Array, Shape
 
 _BASE_LIMIT = 1e4  # condition numbers past which a plain eigensolver leaves too few digits in the small eigenvalues
 _PRODUCT_LIMIT = 1e7
+_LARGEST_EXP_IN_LANES = 64
 
 
 class Eigenframe(NamedTuple):
@@ -124,16 +125,23 @@ def log_map(points: Array, bases: Array) -> Array:
     return _map(log, points, bases, points.shape[-2:])
 
 
+def _lift_gains(frame: Eigenframe) -> Array:
+    """The factors that turn a tangent vector in the eigenbasis into its lift."""
+    return np.sqrt(frame.values)[..., None] / frame.sums
+
+
+def _exp_with_blas(vectors: Array, frame: Eigenframe) -> Array:
+    change = (frame.enter(symmetric_part(vectors)) * _lift_gains(frame)) @ frame.rows
+    return symmetric_part(change.mT @ change + vectors + frame.matrices)
+
+
 def exp_map(vectors: Array, bases: Array) -> Array:
     """base + vector + L·base·L."""
-
-    def exp(some: Array, frame: Eigenframe) -> Array:
-        lift = product(frame.rows, product(some, frame.rows.mT))
-        lift *= np.sqrt(frame.values)[..., None] / frame.sums
-        change = product(lift, frame.rows)
-        total = product(change.mT, change)
-        total += some
-        total += frame.matrices
-        return symmetric_part(total)
-
-    return _map(exp, vectors, bases, vectors.shape[-2:])
+    n = vectors.shape[-1]
+    if n > _LARGEST_EXP_IN_LANES:
+        return _map(_exp_with_blas, vectors, bases, (n, n))
+    shape, vectors, repeats, bases = pair_up(vectors, 2, bases)
+    frame, out = eigenframe(bases.reshape(-1, n, n)), np.empty((math.prod(shape), n * n))
+    arguments = spd.order_of(n), flat(vectors), repeats, flat(bases), flat(frame.rows), flat(_lift_gains(frame)), out
+    run_kernel(bures_lanes.exp_map, len(out), 2 * spd.chunk_size(n), *arguments)
+    return out.reshape(*shape, n, n)

@@ -10,7 +10,8 @@ import numpy as np
 
 from geodesica._kernels import spd
 from geodesica._kernels.jit import inline, kernel
-from geodesica._kernels.lane_matrices import cholesky, load, size_of, symmetrise
+from geodesica._kernels.lane_blocks import block_cholesky, choose, gather, scatter_symmetric
+from geodesica._kernels.lane_matrices import size_of, symmetrise
 from geodesica._kernels.lanes import (
     LANES,
     Mask,
@@ -61,23 +62,22 @@ def _convert(
     """Item k // repeats goes with base k modulo their number, and fills row k of `out`."""
     n = size_of(order)
     n_bases = len(bases) // (n * n)
-    scratch = new_scratch(5, n)
+    indices, scratch = np.empty(LANES, np.intp), new_scratch(5, n)
     base, factor, matrix = tile_of(scratch, 0, n), tile_of(scratch, 1, n), tile_of(scratch, 2, n)
     other, coords = tile_of(scratch, 3, n), tile_of(scratch, 4, n)
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
         if first == start or n_bases > 1:
-            for lane in range(LANES):
-                load(base, lane, bases, min(first + lane, stop - 1) % n_bases, n)
+            choose(indices, first, stop, 1, n_bases)
+            gather(base, bases, indices, n)
             symmetrise(base, n)
-            cholesky(base, factor, n)
-        for lane in range(LANES):
-            item = min(first + lane, stop - 1)
-            item = item if repeats == 1 else item // repeats
-            if source == COORDS:
-                _load_coords(coords, lane, items, item, n)
-            else:
-                _load_lower(matrix, lane, items, item, n)
+            block_cholesky(base, factor, n)
+        choose(indices, first, stop, repeats, stop)
+        if source == COORDS:
+            _gather_coords(coords, items, indices, n)
+        else:
+            gather(matrix, items, indices, n)
+            symmetrise(matrix, n)
 
         if source == POINT:
             _from_point(matrix, base, factor, other, coords, n)
@@ -94,13 +94,13 @@ def _convert(
             for lane in range(count):
                 out[first + lane, 0] = matrix[0, 0, lane]
         elif target == COORDS:
-            _store_coords(coords, out, first, count, n)
+            _scatter_coords(coords, out, first, count, n)
         else:
             if target == POINT:
                 _to_point(coords, factor, matrix, count, n)
             else:
                 _to_tangent(coords, factor, matrix, n)
-            _store_symmetric(matrix, out, first, count, n)
+            scatter_symmetric(matrix, out, first, count, n)
     keep_alive(scratch)
 
 
@@ -119,7 +119,7 @@ def _factor_change(difference: Tile, old: Tile, new: Tile, change: Tile, chosen:
 
 @inline
 def _from_point(point: Tile, base: Tile, factor: Tile, own_factor: Tile, coords: Tile, n: int) -> None:
-    cholesky(point, own_factor, n)
+    block_cholesky(point, own_factor, n)
     gap = splat(0.0)
     for i in range(n):
         for j in range(i + 1):
@@ -156,36 +156,23 @@ def _to_tangent(coords: Tile, factor: Tile, vector: Tile, n: int) -> None:
 
 
 @inline
-def _load_lower(tile: Tile, lane: int, matrices: Array, index: int, n: int) -> None:
-    """The lower triangle of the symmetric part."""
-    for i in range(n):
-        for j in range(i + 1):
-            below, above = np.uintp((index * n + i) * n + j), np.uintp((index * n + j) * n + i)
-            tile[i, j, lane] = 0.5 * matrices[below] + 0.5 * matrices[above]
+def _column_offset(j: int, n: int) -> int:
+    """Entry (i, j) is coordinate number i plus this."""
+    return j * n - j * (j + 1) // 2
 
 
 @inline
-def _load_coords(tile: Tile, lane: int, coords: Array, index: int, n: int) -> None:
-    position = index * (n * (n + 1) // 2)
+def _gather_coords(tile: Tile, coords: Array, indices: Array, n: int) -> None:
     for j in range(n):
-        for i in range(j, n):
-            tile[i, j, lane] = coords[np.uintp(position)]
-            position += 1
-
-
-@inline
-def _store_coords(tile: Tile, out: Array, first: int, count: int, n: int) -> None:
-    for lane in range(count):
-        position = 0
-        for j in range(n):
+        for lane in range(LANES):
+            offset = indices[lane] * (n * (n + 1) // 2) + _column_offset(j, n)
             for i in range(j, n):
-                out[first + lane, np.uintp(position)] = tile[i, j, lane]
-                position += 1
+                tile[i, j, lane] = coords[np.uintp(offset + i)]
 
 
 @inline
-def _store_symmetric(tile: Tile, out: Array, first: int, count: int, n: int) -> None:
-    for lane in range(count):
-        for i in range(n):
-            for j in range(i + 1):
-                out[first + lane, np.uintp(i * n + j)] = out[first + lane, np.uintp(j * n + i)] = tile[i, j, lane]
+def _scatter_coords(tile: Tile, out: Array, first: int, count: int, n: int) -> None:
+    for j in range(n):
+        for lane in range(count):
+            for i in range(j, n):
+                out[np.uintp(first + lane), np.uintp(_column_offset(j, n) + i)] = tile[i, j, lane]

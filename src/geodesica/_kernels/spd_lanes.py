@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
+from geodesica._kernels.lane_blocks import block_cholesky, choose, gather
 from geodesica._kernels.lane_matrices import (
     BASE,
     FACTOR,
@@ -14,7 +15,6 @@ from geodesica._kernels.lane_matrices import (
     TILES,
     VECTORS,
     WORK,
-    cholesky,
     decompose,
     factor_base,
     load,
@@ -43,11 +43,11 @@ _SQRT2 = math.sqrt(2)
 def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, margin: float, out: Array) -> None:
     """Asymmetry of each correlation matrix, or infinity unless its eigenvalues all exceed `margin`."""
     n = size_of(order)
-    scratch = new_scratch(2, n)
-    matrix, factor = tile_of(scratch, 0, n), tile_of(scratch, 1, n)
+    indices, scratch = np.empty(LANES, np.intp), new_scratch(1, n)
+    matrix = tile_of(scratch, 0, n)
     for first in range(start, stop, LANES):
-        for lane in range(LANES):
-            load(matrix, lane, flat, min(first + lane, stop - 1), n)
+        choose(indices, first, stop, 1, stop)
+        gather(matrix, flat, indices, n)
         asymmetry = splat(0.0)
         for i in range(n):
             matrix[n, i] = 1.0 / sqrt(matrix[i, i])
@@ -55,8 +55,8 @@ def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, mar
                 asymmetry = maximum(abs(matrix[i, j] - matrix[j, i]) * matrix[n, i] * matrix[n, j], asymmetry)
             matrix[i, i] -= margin * matrix[i, i]
         symmetrise(matrix, n)
-        cholesky(matrix, factor, n)
-        matrix[0, 0] = where(factor[n - 1, n - 1] > 0.0, asymmetry, np.inf)  # any NaN reaches the last pivot
+        block_cholesky(matrix, matrix, n)
+        matrix[0, 0] = where(matrix[n - 1, n - 1] > 0.0, asymmetry, np.inf)  # any NaN reaches the last pivot
         for lane in range(min(LANES, stop - first)):
             out[first + lane] = matrix[0, 0, lane]
     keep_alive(scratch)
