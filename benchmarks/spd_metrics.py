@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from geomstats.geometry.positive_lower_triangular_matrices import PositiveLowerTriangularMatrices
@@ -19,7 +20,6 @@ from geodesica.metrics.bures_wasserstein import BuresWasserstein
 from geodesica.metrics.log_cholesky import LogCholesky
 
 SIZES = {3: 50_000, 8: 2000, 22: 500, 64: 100}
-_BUDGET = 0.15
 
 Operations = list[Callable[..., np.ndarray]]
 
@@ -40,6 +40,7 @@ def _contenders(n: int) -> Iterator[tuple[str, list[Operations]]]:
     yield "log-Cholesky", [cholesky, peer, pullback]
 
 
+@patch("timing._BUDGET", 0.1)  # there are nearly a hundred timings
 def table_of_metrics() -> str:
     rows = []
     for n, count in SIZES.items():

@@ -44,7 +44,7 @@ class BuresWasserstein(RiemannianMetric):
         return bures.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
 
     def chart(self, base_point: ArrayLike) -> Chart:
-        """Coordinates are the upper triangle of `log`, whose entry (i, j) in Σ's eigenbasis is divided by √(2λi + 2λj)."""
+        """Coordinates are the packed `log`, with entry (i, j) in Σ's eigenbasis divided by √(2λi + 2λj)."""
         return _LyapunovChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
@@ -161,16 +161,18 @@ class _LyapunovChart(Chart):
 
 
 class _BarycentreModel(VarianceModel):
-    """Steps are lifts. The unit step applies the mean of the optimal maps: it stays in the cone, and always helps."""
+    """Steps are lifts. The unit step, which applies the mean of the optimal maps, is never too long but often short.
+
+    It is lengthened by the curvature seen along the last step, as in the general model.
+    """
 
     def start(self, points: Array, weights: Array) -> Array:
         return symmetric_part(weighted_sum(points, weights))
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        def add_up(run: slice) -> tuple[Array, Array]:
-            return residual_sums(bures.lifts(points[run], bases), select(weights, run), np.zeros(bases.shape))
-
-        mean_lift, squares = np.sum([add_up(run) for run in spans(len(points), 1_000_000 // bases.size)], axis=0)
+        mean_lift, squares = totals = np.zeros((2, *bases.shape))
+        for run in spans(len(points), 1_000_000 // bases.size):
+            totals += residual_sums(bures.lifts(points[run], bases), select(weights, run), np.zeros(bases.shape))
 
         def step(_: Array) -> Array:
             if departure is None:

@@ -1,16 +1,20 @@
 """The log-Cholesky metric on positive-definite matrices."""
 
 import math
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import spd
-from geodesica._kernels.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, convert
+from geodesica._kernels.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
+from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
+from geodesica.metrics.mean import MeanResult
+from geodesica.metrics.samples import normalise_weights
 
 
 class LogCholesky(FlatMetric):
@@ -37,6 +41,16 @@ class LogCholesky(FlatMetric):
         points = self.manifold.validate(point, "point")
         return convert(points, POINT, TANGENT, self.manifold.validate(base_point, "base_point"))
 
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        for points, bases, name in ((a, b, "b"), (b, a, "a")):
+            if self._is_plain_stack(points) and np.ndim(bases) == 2:
+                squares = convert(
+                    points, POINT, SQUARED_NORM, self.manifold.validate(bases, name), self._limits(points)
+                )
+                if np.isfinite(squares).all():
+                    return squares
+        return super().squared_dist(a, b)
+
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates are the change in the Cholesky factor, column by column, with logarithms on the diagonal."""
         return _FactorChart(self, base_point)
@@ -56,8 +70,31 @@ class LogCholesky(FlatMetric):
         points, bases = (b, a) if b.size > a.size else (a, b)
         return convert(points, POINT, SQUARED_NORM, bases)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return convert(convert(v, TANGENT, COORDS, base), COORDS, TANGENT, end)
+    def _solve(
+        self, points: ArrayLike, weights: ArrayLike | None, init: ArrayLike | None, tol: float, max_iter: int
+    ) -> MeanResult:
+        if self._is_plain_stack(points) and init is None and (weights is None or np.ndim(weights) == 1):
+            count = len(points)
+            shares = np.full(count, 1 / count) if weights is None else normalise_weights(weights, count)
+            base = points[shares.argmax()]  # near enough to the mean for one pass to give the variance too
+            coords, square = moments(points, shares, base, self._limits(points))
+            if math.isfinite(square):
+                fields = convert(coords, COORDS, POINT, base), max(square - coords @ coords, 0.0), 0.0, 1, True
+                return MeanResult(*(np.asarray(field)[()] for field in fields))
+        return super()._solve(points, weights, init, tol, max_iter)
+
+    def _is_plain_stack(self, points: ArrayLike) -> TypeGuard[Array]:
+        """Whether the kernel can validate these points on its way. If one fails, the general route says why."""
+        return (
+            (type(self), type(self.manifold), type(points)) == (LogCholesky, SPD, np.ndarray)
+            and isinstance(points, np.ndarray)
+            and points.dtype == np.float64
+            and points.shape[1:] == self.manifold.point_shape
+            and len(points) > 0
+        )
+
+    def _limits(self, points: Array) -> Limits:
+        return rank_margin(points, points.shape[-1]), self.manifold.tolerance
 
 
 class _FactorChart(FlatChart):

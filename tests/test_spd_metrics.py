@@ -11,6 +11,7 @@ from geodesica.manifolds import SO3, SPD
 from geodesica.metrics import Chart, RiemannianMetric
 from geodesica.metrics.bures_wasserstein import BuresWasserstein
 from geodesica.metrics.log_cholesky import LogCholesky
+from geodesica.testing import check_metric
 
 both = pytest.mark.parametrize("kind", [BuresWasserstein, LogCholesky])
 
@@ -177,6 +178,35 @@ def test_bures_chart_has_the_default_basis_and_ends_where_the_map_turns_singular
     assert np.isfinite(chart.log_volume_density(coords)).all()
 
 
+@both
+@pytest.mark.parametrize("n", [1, 3, 5])
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_laws(kind, n, scale):
+    check_metric(kind(SPD(n)), scale * SPD(n).random_point(5, 0))
+
+
+@both
+@pytest.mark.parametrize("n", [2, 4])
+def test_curvature_and_transport_equal_the_numerical_ones(kind, n):
+    metric, (base, *others) = kind(SPD(n)), SPD(n).random_point(8, 0).reshape(4, 2, n, n)
+    u, v, w = metric.log(others, base)
+    numerical = RiemannianMetric._curvature(metric, u, v, w, base)
+    assert_allclose(metric.curvature(u, v, w, base), numerical, atol=1e-6)
+    assert_allclose(metric.ricci(u, v, base), RiemannianMetric._ricci(metric, u, v, base), rtol=1e-12)
+    assert_allclose(metric.scalar_curvature(base), RiemannianMetric._scalar_curvature(metric, base), rtol=1e-12)
+    assert (metric.sectional_curvature(u, v, base) >= 0).all()
+    close(metric.parallel_transport(v, base, others[0]), RiemannianMetric._transport(metric, v, base, others[0]), 1e-6)
+
+
+def test_bures_transport_against_geomstats():
+    from geomstats.geometry.spd_matrices import SPDBuresWassersteinMetric, SPDMatrices
+
+    space, (a, b, v) = SPDMatrices(3, equip=False), SPD(3).random_point(3, 0)
+    space.equip_with_metric(SPDBuresWassersteinMetric)
+    expected = space.metric.parallel_transport(v, a, end_point=b, n_steps=100)
+    close(BuresWasserstein(SPD(3)).parallel_transport(v, a, b), expected, 1e-8)
+
+
 def test_bures_commutes_with_rotating_and_scaling():
     metric, points, turn = BuresWasserstein(SPD(3)), SPD(3).random_point(20, 0), SO3().random_point(1, 0)[0]
     for scale in (1e-26, 1e-9, 1e9):
@@ -250,6 +280,26 @@ def test_invalid_points_raise(kind, bad):
     for call in calls:
         with pytest.raises(ValueError, match=r"is not|must have shape"):
             call()
+
+
+@pytest.mark.parametrize("n", [1, 3, 6])
+def test_log_cholesky_validates_a_stack_in_passing_as_the_manifold_does(rng, n):
+    metric, good = LogCholesky(SPD(n)), SPD(n).random_point(11, 0)
+    candidates = [conditioned(rng, n, kappa) for kappa in np.geomspace(1e10, 1e16, 19)]
+    for entry in (np.nan, np.inf, -np.inf, 0.0, good[0, 0, -1] + 1e-7, good[0, 0, -1] + 1e-3, -5.0):
+        for place in ((0, -1), (-1, 0), (-1, -1), (0, 0)):
+            candidates.append(good[0].copy())
+            candidates[-1][place] = entry
+    for index, candidate in enumerate(candidates):
+        points = good.copy()
+        points[index % 11] = candidate
+        for call in (metric.mean, lambda X: metric.dist(X, good[0]), lambda X: metric.dist(good[0], X)):
+            if SPD(n).belongs(candidate):
+                close(call(points), call(list(points)), 1e-7)
+            else:
+                with pytest.raises(ValueError, match=f"Sample {index % 11} of"):
+                    call(points)
+    close(metric.fit_mean(good).variance, metric.fit_mean(list(good)).variance)
 
 
 @both

@@ -26,7 +26,19 @@ from geodesica._kernels.lane_matrices import (
     symmetrise,
     whiten,
 )
-from geodesica._kernels.lanes import LANES, keep_alive, maximum, new_scratch, splat, sqrt, tile_of, where
+from geodesica._kernels.lanes import (
+    LANES,
+    Mask,
+    Pack,
+    Tile,
+    keep_alive,
+    maximum,
+    new_scratch,
+    splat,
+    sqrt,
+    tile_of,
+    where,
+)
 from geodesica._typing import Array
 
 # What is done to the eigenvalues of the whitened matrix. WHITE_EXP and PLAIN take a matrix that is white already.
@@ -39,6 +51,28 @@ SQUARED_NORM, VALUES, SPECTRUM, PACKED, FULL = range(5)
 _SQRT2 = math.sqrt(2)
 
 
+@inline
+def remove_asymmetry(matrix: Tile, n: int) -> Pack:
+    """Symmetrise the lower triangle, and return how asymmetric the correlation matrix was."""
+    asymmetry = splat(0.0)
+    for i in range(n):
+        matrix[n, i] = 1.0 / sqrt(matrix[i, i])
+        for j in range(i):
+            below, above = matrix[i, j], matrix[j, i]
+            asymmetry = maximum(abs(below - above) * matrix[n, i] * matrix[n, j], asymmetry)
+            matrix[i, j] = 0.5 * below + 0.5 * above
+    return asymmetry
+
+
+@inline
+def clears_margin(matrix: Tile, margin: float, n: int) -> Mask:
+    """Whether all eigenvalues of the correlation matrix exceed `margin`. The matrix is overwritten."""
+    for i in range(n):
+        matrix[i, i] -= margin * matrix[i, i]
+    block_cholesky(matrix, matrix, n)
+    return matrix[n - 1, n - 1] > 0.0  # any NaN reaches the last pivot
+
+
 @kernel
 def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, margin: float, out: Array) -> None:
     """Asymmetry of each correlation matrix, or infinity unless its eigenvalues all exceed `margin`."""
@@ -48,15 +82,8 @@ def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, mar
     for first in range(start, stop, LANES):
         choose(indices, first, stop, 1, stop)
         gather(matrix, flat, indices, n)
-        asymmetry = splat(0.0)
-        for i in range(n):
-            matrix[n, i] = 1.0 / sqrt(matrix[i, i])
-            for j in range(i):
-                asymmetry = maximum(abs(matrix[i, j] - matrix[j, i]) * matrix[n, i] * matrix[n, j], asymmetry)
-            matrix[i, i] -= margin * matrix[i, i]
-        symmetrise(matrix, n)
-        block_cholesky(matrix, matrix, n)
-        matrix[0, 0] = where(matrix[n - 1, n - 1] > 0.0, asymmetry, np.inf)  # any NaN reaches the last pivot
+        asymmetry = remove_asymmetry(matrix, n)
+        matrix[0, 0] = where(clears_margin(matrix, margin, n), asymmetry, np.inf)
         for lane in range(min(LANES, stop - first)):
             out[first + lane] = matrix[0, 0, lane]
     keep_alive(scratch)
