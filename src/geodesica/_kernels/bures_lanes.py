@@ -21,7 +21,7 @@ def exp_map(
     gains: Array,
     out: Array,
 ) -> None:
-    """Vector k // repeats goes with base k modulo their number. `gains` turn a vector in the eigenbasis into its lift."""
+    """Vector k // repeats goes with base k modulo their number. `gains` turn it, in the eigenbasis, into its lift."""
     n = size_of(order)
     n_bases, indices, scratch = len(bases) // (n * n), np.empty(LANES, np.intp), new_scratch(7, n)
     base, gain = tile_of(scratch, 0, n), tile_of(scratch, 1, n)

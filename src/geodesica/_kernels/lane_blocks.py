@@ -12,7 +12,7 @@ from geodesica._typing import Array
 
 @inline
 def choose(indices: Array, first: int, stop: int, repeats: int, period: int) -> None:
-    """Give each lane its item from `first` on, divided by `repeats` and modulo `period`. Spare lanes repeat the last."""
+    """Give the lanes the numbers from `first` on, divided by `repeats`, modulo `period`. Spare ones repeat the last."""
     for lane in range(LANES):
         index = min(first + lane, stop - 1)
         index = index if repeats == 1 else index // repeats
