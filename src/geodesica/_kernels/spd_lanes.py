@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
+from geodesica._kernels.lane_blocks import block_cholesky, choose, gather
 from geodesica._kernels.lane_matrices import (
     BASE,
     FACTOR,
@@ -14,7 +15,6 @@ from geodesica._kernels.lane_matrices import (
     TILES,
     VECTORS,
     WORK,
-    cholesky,
     decompose,
     factor_base,
     load,
@@ -26,7 +26,19 @@ from geodesica._kernels.lane_matrices import (
     symmetrise,
     whiten,
 )
-from geodesica._kernels.lanes import LANES, keep_alive, maximum, new_scratch, splat, sqrt, tile_of, where
+from geodesica._kernels.lanes import (
+    LANES,
+    Mask,
+    Pack,
+    Tile,
+    keep_alive,
+    maximum,
+    new_scratch,
+    splat,
+    sqrt,
+    tile_of,
+    where,
+)
 from geodesica._typing import Array
 
 # What is done to the eigenvalues of the whitened matrix. WHITE_EXP and PLAIN take a matrix that is white already.
@@ -39,24 +51,39 @@ SQUARED_NORM, VALUES, SPECTRUM, PACKED, FULL = range(5)
 _SQRT2 = math.sqrt(2)
 
 
+@inline
+def remove_asymmetry(matrix: Tile, n: int) -> Pack:
+    """Symmetrise the lower triangle, and return how asymmetric the correlation matrix was."""
+    asymmetry = splat(0.0)
+    for i in range(n):
+        matrix[n, i] = 1.0 / sqrt(matrix[i, i])
+        for j in range(i):
+            below, above = matrix[i, j], matrix[j, i]
+            asymmetry = maximum(abs(below - above) * matrix[n, i] * matrix[n, j], asymmetry)
+            matrix[i, j] = 0.5 * below + 0.5 * above
+    return asymmetry
+
+
+@inline
+def clears_margin(matrix: Tile, margin: float, n: int) -> Mask:
+    """Whether all eigenvalues of the correlation matrix exceed `margin`. The matrix is overwritten."""
+    for i in range(n):
+        matrix[i, i] -= margin * matrix[i, i]
+    block_cholesky(matrix, matrix, n)
+    return matrix[n - 1, n - 1] > 0.0  # any NaN reaches the last pivot
+
+
 @kernel
 def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, margin: float, out: Array) -> None:
     """Asymmetry of each correlation matrix, or infinity unless its eigenvalues all exceed `margin`."""
     n = size_of(order)
-    scratch = new_scratch(2, n)
-    matrix, factor = tile_of(scratch, 0, n), tile_of(scratch, 1, n)
+    indices, scratch = np.empty(LANES, np.intp), new_scratch(1, n)
+    matrix = tile_of(scratch, 0, n)
     for first in range(start, stop, LANES):
-        for lane in range(LANES):
-            load(matrix, lane, flat, min(first + lane, stop - 1), n)
-        asymmetry = splat(0.0)
-        for i in range(n):
-            matrix[n, i] = 1.0 / sqrt(matrix[i, i])
-            for j in range(i):
-                asymmetry = maximum(abs(matrix[i, j] - matrix[j, i]) * matrix[n, i] * matrix[n, j], asymmetry)
-            matrix[i, i] -= margin * matrix[i, i]
-        symmetrise(matrix, n)
-        cholesky(matrix, factor, n)
-        matrix[0, 0] = where(factor[n - 1, n - 1] > 0.0, asymmetry, np.inf)  # any NaN reaches the last pivot
+        choose(indices, first, stop, 1, stop)
+        gather(matrix, flat, indices, n)
+        asymmetry = remove_asymmetry(matrix, n)
+        matrix[0, 0] = where(clears_margin(matrix, margin, n), asymmetry, np.inf)
         for lane in range(min(LANES, stop - first)):
             out[first + lane] = matrix[0, 0, lane]
     keep_alive(scratch)
