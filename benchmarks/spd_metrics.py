@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 from geomstats.geometry.positive_lower_triangular_matrices import PositiveLowerTriangularMatrices
@@ -16,8 +15,7 @@ from pyriemann.geometry.tangentspace import exp_map_logchol, exp_map_wasserstein
 from timing import race, table
 
 from geodesica.manifolds import SPD
-from geodesica.metrics.bures_wasserstein import BuresWasserstein
-from geodesica.metrics.log_cholesky import LogCholesky
+from geodesica.metrics import BuresWasserstein, LogCholesky
 
 SIZES = {3: 50_000, 8: 2000, 22: 500, 64: 100}
 
@@ -40,7 +38,6 @@ def _contenders(n: int) -> Iterator[tuple[str, list[Operations]]]:
     yield "log-Cholesky", [cholesky, peer, pullback]
 
 
-@patch("timing._BUDGET", 0.1)  # there are nearly a hundred timings
 def table_of_metrics() -> str:
     rows = []
     for n, count in SIZES.items():

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterable
 
-_BUDGET = 0.6
+_BUDGET = 0.3
 
 
 def seconds(function: Callable[[], object]) -> float:
-    """The median time of a call, after one to warm up, over 0.6 s or three calls. Calls above 2 s are timed once."""
+    """The median time of a call, after one to warm up, over 0.3 s or three calls. Calls above 1 s are timed once."""
     time.sleep(0.15)  # lets the previous contender's BLAS threads fall asleep
     times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < _BUDGET:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-        if len(times) == 2 and times[1] > 2:
+        if len(times) == 2 and times[1] > 1:
             break
     return sorted(times[1:])[(len(times) - 1) // 2]
 

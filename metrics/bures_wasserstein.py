@@ -15,7 +15,7 @@ from geodesica.manifolds import SPD
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel
+from geodesica.metrics.variance import Departure, Expansion, VarianceModel, secant_curvature
 
 
 class BuresWasserstein(RiemannianMetric):
@@ -26,8 +26,8 @@ class BuresWasserstein(RiemannianMetric):
     cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides apart.
     """
 
-    def __init__(self, manifold: SPD) -> None:
-        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+    def __init__(self, spd: SPD) -> None:
+        super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         base = self.manifold.validate(base_point, "base_point")
@@ -149,7 +149,7 @@ class _LyapunovChart(Chart):
     def _contains(self, coords: Array) -> Array:
         return np.isfinite(spd.asymmetry(self._transport_map(coords), 0.0))
 
-    def _escapes(self, coords: Array) -> Array:
+    def _leaves_manifold(self, coords: Array) -> Array:
         """There is no cut locus: a geodesic that leaves the domain has crossed the edge of the cone."""
         return ~self._contains(coords)
 
@@ -178,9 +178,8 @@ class _BarycentreModel(VarianceModel):
             if departure is None:
                 return mean_lift
             back = bures.lifts(departure.base, bases)
-            length = np.linalg.norm(back, axis=(1, 2))
-            bend = (departure.slope * length + (mean_lift * back).sum(axis=(1, 2))) / length**2
-            return mean_lift / np.where(bend > 0, np.clip(bend, 0.01, 1), 1.0)[:, None, None]
+            bend = secant_curvature(departure.slope, (back**2).sum(axis=(1, 2)), (mean_lift * back).sum(axis=(1, 2)))
+            return mean_lift / np.clip(bend, 0.01, 1)[:, None, None]
 
         return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), step)
 

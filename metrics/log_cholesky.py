@@ -24,8 +24,8 @@ class LogCholesky(FlatMetric):
     It depends on the order of the rows and on their units.
     """
 
-    def __init__(self, manifold: SPD) -> None:
-        super().__init__(self._require(manifold, SPD, "SPD(n)"))
+    def __init__(self, spd: SPD) -> None:
+        super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         base = self.manifold.validate(base_point, "base_point")

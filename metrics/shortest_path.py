@@ -176,8 +176,7 @@ def _descent_steps(hessian: Array, kinetic: Array, gradient: Array, energy: Arra
                 continue
             # Zero, within the error of the Hessian, means a family of equally short geodesics: any will do.
             convex[k] = lowest > -2e-3
-            push = -np.copysign(0.1 * np.sqrt(energy[k]), gradient[k] @ direction[:, 0]) * direction[:, 0]
-            steps[k] = dposv(hessian[k] + (1e-3 - 2 * lowest) * kinetic[k], -gradient[k])[1] + push * (
-                -1 < lowest < -2e-3
-            )
+            steps[k] = dposv(hessian[k] + (1e-3 - 2 * lowest) * kinetic[k], -gradient[k])[1]
+            if not convex[k]:
+                steps[k] -= np.copysign(0.1 * np.sqrt(energy[k]), gradient[k] @ direction[:, 0]) * direction[:, 0]
     return steps, convex

@@ -40,6 +40,15 @@ def spread_evenly(count: int, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+def secant_curvature(old_slope: Array, square: Array, overlap: Array) -> Array:
+    """Half the variance's second derivative along the last step, or 1 where it does not seem positive.
+
+    `square` is the squared length of the way back, and `overlap` its inner product with the new mean log.
+    """
+    bend = (old_slope * np.sqrt(square) + overlap) / square
+    return np.where(bend > 0, bend, 1.0)
+
+
 class VarianceModel:
     """For any metric: gradient steps, scaled by the curvature of the variance along the previous step."""
 
@@ -70,11 +79,10 @@ class VarianceModel:
             if departure is None:
                 return mean_log
             back = self.metric.log(departure.base, bases)
-            square = self.metric.inner_product(back, back, bases)
-            bend = (
-                departure.slope * np.sqrt(square) + self.metric.inner_product(np.nan_to_num(mean_log), back, bases)
-            ) / square
-            return mean_log / per_item(np.where(bend > 0, np.clip(bend, 0.05, 1e3), 1.0), self.point_shape)
+            square, overlap = (self.metric.inner_product(x, back, bases) for x in (back, np.nan_to_num(mean_log)))
+            return mean_log / per_item(
+                np.clip(secant_curvature(departure.slope, square, overlap), 0.05, 1e3), self.point_shape
+            )
 
         return Expansion(variance, np.sqrt(abs(self._squares(mean_log, bases))), step)
 

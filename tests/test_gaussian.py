@@ -9,7 +9,7 @@ from scipy.integrate import lebedev_rule
 
 from geodesica.learning import RiemannianGaussian
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, from_rotvec
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean
+from geodesica.metrics import AffineInvariant, BiInvariant, BuresWasserstein, Euclidean, LeftInvariant, LogEuclidean
 
 
 def covariance_with(variances):
@@ -164,3 +164,11 @@ def test_variance_that_is_only_rounding_counts_as_none():
     about_one_axis = from_rotvec([0.3, 0.5, 0.7]) @ from_rotvec(np.outer(np.linspace(-0.5, 0.5, 100), [0, 0, 1]))
     with pytest.raises(ValueError, match=r"singular \(rank 1"):
         RiemannianGaussian(BiInvariant(SO3())).fit(about_one_axis)
+
+
+def test_bures_wasserstein_reports_the_share_that_crosses_the_edge(rng):
+    """At the identity, the geodesic with coordinates X reaches the edge when X has the eigenvalue −1."""
+    law = RiemannianGaussian.from_moments(BuresWasserstein(SPD(2)), np.eye(2), 0.1 * np.eye(3))
+    a, b, c = rng.normal(scale=0.1**0.5, size=(3, 200_000))
+    assert_allclose(law.outside_share_, np.mean((a + c) / 2 - np.hypot((a - c) / 2, b / 2**0.5) < -1), atol=0.002)
+    assert law.outside_share_ > 0

@@ -8,9 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from geodesica._kernels.packing import pack
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SO3, SPD
-from geodesica.metrics import Chart, RiemannianMetric
-from geodesica.metrics.bures_wasserstein import BuresWasserstein
-from geodesica.metrics.log_cholesky import LogCholesky
+from geodesica.metrics import BuresWasserstein, Chart, LogCholesky, RiemannianMetric
 from geodesica.testing import check_metric
 
 both = pytest.mark.parametrize("kind", [BuresWasserstein, LogCholesky])

@@ -1,4 +1,4 @@
-"""Steps for kernels that have no eigensolver to hide behind, whose speed is that of their loads and stores.
+"""Moving, multiplying and factoring matrices in lanes, with few loads and stores.
 
 Matrices move a row of all lanes at a time, which stays in the nearest cache, and sums run over 2×2 blocks of entries.
 """
@@ -64,8 +64,8 @@ def times_transpose(a: Tile, b: Tile, out: Tile, n: int, lower_only: bool) -> No
 
 
 @inline
-def block_cholesky(matrix: Tile, factor: Tile, n: int) -> None:
-    """As `lane_matrices.cholesky`, and `factor` may be `matrix` itself."""
+def cholesky(matrix: Tile, factor: Tile, n: int) -> None:
+    """Fill the lower triangle of `factor`, which may be `matrix`, and its row n with 1/diagonal. Failure gives NaN."""
     for i in range(0, n, 2):
         i2 = min(i + 1, n - 1)
         for j in range(0, i, 2):

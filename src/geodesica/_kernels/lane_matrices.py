@@ -3,6 +3,7 @@
 import numpy as np
 
 from geodesica._kernels.jit import helper, inline
+from geodesica._kernels.lane_blocks import cholesky
 from geodesica._kernels.lane_eigen import eigh_3x3, eigh_any_size, normalise, orthogonalise_rows
 from geodesica._kernels.lanes import (
     Mask,
@@ -54,16 +55,6 @@ def symmetrise(tile: Tile, n: int) -> None:
     for i in range(n):
         for j in range(i):
             tile[i, j] = tile[j, i] = 0.5 * tile[i, j] + 0.5 * tile[j, i]
-
-
-@inline
-def cholesky(matrix: Tile, factor: Tile, n: int) -> None:
-    """Fill the lower triangle of `factor`, and its row n with the diagonal's reciprocals. Failure gives NaN."""
-    for i in range(n):
-        for j in range(i):
-            factor[i, j] = (matrix[i, j] - dot(factor, i, factor, j, 0, j)) * factor[n, j]
-        factor[i, i] = sqrt(matrix[i, i] - dot(factor, i, factor, i, 0, i))
-        factor[n, i] = 1.0 / factor[i, i]
 
 
 @inline

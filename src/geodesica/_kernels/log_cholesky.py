@@ -13,7 +13,7 @@ import numpy as np
 
 from geodesica._kernels import spd
 from geodesica._kernels.jit import frozen, inline, kernel
-from geodesica._kernels.lane_blocks import block_cholesky, choose, gather, scatter_symmetric
+from geodesica._kernels.lane_blocks import cholesky, choose, gather, scatter_symmetric
 from geodesica._kernels.lane_matrices import size_of, symmetrise
 from geodesica._kernels.lanes import (
     LANES,
@@ -155,7 +155,7 @@ def _sum_coords(order: int | None, points: Array, weights: Array, bases: Array, 
 def _factor_bases(base: Tile, factor: Tile, bases: Array, indices: Array, n: int) -> None:
     gather(base, bases, indices, n)
     symmetrise(base, n)
-    block_cholesky(base, factor, n)
+    cholesky(base, factor, n)
 
 
 @inline
@@ -202,7 +202,7 @@ def _factor_change(difference: Tile, old: Tile, new: Tile, change: Tile, chosen:
 def _from_point(point: Tile, base: Tile, factor: Tile, own_factor: Tile, coords: Tile, limits: Limits, n: int) -> None:
     margin, tolerance = limits
     valid = remove_asymmetry(point, n) <= tolerance
-    block_cholesky(point, own_factor, n)
+    cholesky(point, own_factor, n)
     if margin > 0:
         valid = valid & _has_full_rank(point, own_factor, coords, margin, n)
     gap = splat(0.0)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
-from geodesica._kernels.lane_blocks import block_cholesky, choose, gather
+from geodesica._kernels.lane_blocks import cholesky, choose, gather
 from geodesica._kernels.lane_matrices import (
     BASE,
     FACTOR,
@@ -69,7 +69,7 @@ def clears_margin(matrix: Tile, margin: float, n: int) -> Mask:
     """Whether all eigenvalues of the correlation matrix exceed `margin`. The matrix is overwritten."""
     for i in range(n):
         matrix[i, i] -= margin * matrix[i, i]
-    block_cholesky(matrix, matrix, n)
+    cholesky(matrix, matrix, n)
     return matrix[n - 1, n - 1] > 0.0  # any NaN reaches the last pivot
 
 

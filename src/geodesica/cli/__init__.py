@@ -47,8 +47,9 @@ def stats(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="For matrices: affine-invariant (the default), log-euclidean or euclidean. "
-            "For rotations: bi-invariant. For poses: left-invariant.",
+            help="For matrices: affine-invariant (the default), log-euclidean, euclidean, bures-wasserstein or "
+            "log-cholesky. "
+            "For rotations: bi-invariant. For poses: left-invariant or right-invariant.",
         ),
     ] = None,
     as_json: Json = False,

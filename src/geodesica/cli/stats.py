@@ -13,13 +13,29 @@ from geodesica.cli.output import console, print_json, table
 from geodesica.io import Dataset, read_dataset
 from geodesica.learning import TangentPCA, find_outliers
 from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold, project_onto_range, shrink, to_rotvec
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean, RiemannianMetric
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    BuresWasserstein,
+    Euclidean,
+    LeftInvariant,
+    LogCholesky,
+    LogEuclidean,
+    RiemannianMetric,
+    RightInvariant,
+)
 
 # The first of each is the default.
 _METRICS: dict[type[Manifold], dict[str, Callable[..., RiemannianMetric]]] = {
-    SPD: {"affine-invariant": AffineInvariant, "log-euclidean": LogEuclidean, "euclidean": Euclidean},
+    SPD: {
+        "affine-invariant": AffineInvariant,
+        "log-euclidean": LogEuclidean,
+        "euclidean": Euclidean,
+        "bures-wasserstein": BuresWasserstein,
+        "log-cholesky": LogCholesky,
+    },
     SO3: {"bi-invariant": BiInvariant, "left-invariant": LeftInvariant},
-    SE3: {"left-invariant": LeftInvariant},
+    SE3: {"left-invariant": LeftInvariant, "right-invariant": RightInvariant},
 }
 _NOUNS = {"SPD": "positive-definite matrices", "SO3": "rotations", "SE3": "rigid transforms"}
 _MODES_SHOWN, _OUTLIERS_SHOWN, _ROWS_SHOWN = 6, 10, 8
@@ -41,9 +57,10 @@ def load(path: Path, key: str | None, skip_invalid: bool, amount: float | None, 
 def choose_metric(name: str | None, manifold: Manifold, length_scale: float | None) -> tuple[str, RiemannianMetric]:
     offered = _METRICS[type(manifold)]
     letters = re.sub("[-_ ]", "", name or "").lower()
-    chosen = next((known for known in offered if known.replace("-", "").startswith(letters)), None)
-    if chosen is None:
+    matches = [known for known in offered if known.replace("-", "").startswith(letters)]
+    if not matches or (letters and len(matches) > 1):
         raise ValueError(f"There is no metric {name!r} on {_name(manifold)}. Choose from: {', '.join(offered)}.")
+    chosen = matches[0]
     if length_scale is None:
         return chosen, offered[chosen](manifold)
     if not isinstance(manifold, SE3):
@@ -81,7 +98,7 @@ def run_stats(
             for k, distance in zip(outliers.indices, distances, strict=True)
         ],
     }
-    if isinstance(metric, LeftInvariant):
+    if isinstance(metric, LeftInvariant | RightInvariant):
         results |= _rigid_parts(metric, data.points, pca.mean_)
     if plot is not None:
         from geodesica.plot import save_figure, summary_figure
@@ -94,7 +111,7 @@ def run_stats(
         _print_report(f"{path.name} ({data.source})", _NOUNS[type(data.manifold).__name__], results, plot)
 
 
-def _rigid_parts(metric: LeftInvariant, points: Array, mean: Array) -> dict[str, Any]:
+def _rigid_parts(metric: LeftInvariant | RightInvariant, points: Array, mean: Array) -> dict[str, Any]:
     squares = np.square(metric.chart(mean).to_coords(points)).mean(axis=0)
     parts = {"mean_rotvec": to_rotvec(mean[:3, :3]), "rms_angle": math.sqrt(squares[:3].sum())}
     if len(mean) == 4:
