@@ -14,7 +14,7 @@ from scipy.special import betaln, gammaln, polygamma
 from timing import duration, seconds, table
 
 from geodesica.manifolds import OpenSubset
-from geodesica.metrics.fisher_rao import FisherRao
+from geodesica.metrics import FisherRao
 
 
 def _normal(x: np.ndarray, p: np.ndarray) -> np.ndarray:
@@ -54,8 +54,7 @@ def _cells(function: Callable[[], np.ndarray], expected: np.ndarray) -> list[str
     elapsed = time.perf_counter() - start
     error = abs(result - expected).max() / abs(expected).max()
     if elapsed < 0.2:
-        repeats = 100 if elapsed < 1e-3 else 1  # `seconds` is slow to fill its budget with microseconds
-        elapsed = seconds(lambda: [function() for _ in range(repeats)]) / repeats
+        elapsed = seconds(function)
     return [duration(elapsed), f"{error:.0e}" if error else "0"]
 
 

@@ -8,8 +8,12 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import information
 import matrices
+import numerical
 import rigid
+import spaces
+import spd_metrics
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -31,6 +35,11 @@ SECTIONS = {
     "gaussians": matrices.gaussians,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
+    "spd-metrics": spd_metrics.table_of_metrics,
+    "spaces": spaces.table_of_spaces,
+    "groups": numerical.groups,
+    "coordinates": numerical.coordinates,
+    "laws": information.table_of_laws,
     "memory": matrices.memory,
 }
 

@@ -1,5 +1,6 @@
 """Timing and tables."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterable
 
@@ -9,14 +10,15 @@ _BUDGET = 0.3
 def seconds(function: Callable[[], object]) -> float:
     """The median time of a call, after one to warm up, over 0.3 s or three calls. Calls above 1 s are timed once."""
     time.sleep(0.15)  # lets the previous contender's BLAS threads fall asleep
+    function()
     times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < _BUDGET:
+    began = time.perf_counter()
+    while True:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-        if len(times) == 2 and times[1] > 1:
-            break
-    return sorted(times[1:])[(len(times) - 1) // 2]
+        if times[0] > 1 or (len(times) >= 3 and time.perf_counter() - began > _BUDGET):
+            return statistics.median(times)
 
 
 def duration(value: float) -> str:

@@ -10,11 +10,8 @@ from scipy import special, stats
 
 from geodesica.learning import FrechetMean
 from geodesica.manifolds import SPD, OpenSubset
-from geodesica.metrics import AffineInvariant, Euclidean
-from geodesica.metrics.alpha_connection import AlphaConnection
+from geodesica.metrics import AffineInvariant, AlphaConnection, Euclidean, FisherRao, PhiEntropy
 from geodesica.metrics.coordinate import CoordinateMetric, curvature_tensor
-from geodesica.metrics.fisher_rao import FisherRao
-from geodesica.metrics.phi_entropy import PhiEntropy
 from geodesica.testing import check_metric
 
 LINE, RAY = (-np.inf, np.inf), (0, np.inf)
