@@ -27,8 +27,8 @@ def _cells(metric: RiemannianMetric, space: object, count: int) -> Iterator[str]
         arguments = (first,) if name == "mean" else (first, base)
         if space is None:
             theirs = None
-        elif name == "mean":  # by default it stops at a gradient of about 1e-2, where we go on to 1e-10
-            theirs = partial(GeomstatsMean(space).set(epsilon=1e-20, max_iter=500).fit, points)
+        elif name == "mean":  # with its defaults, which stop at a step of about 1e-2 where we go on to 1e-10
+            theirs = partial(GeomstatsMean(space).fit, points)
         else:
             theirs = partial(getattr(space.metric, name), *arguments)
         time, ratio = race(partial(getattr(metric, name), *arguments), theirs)

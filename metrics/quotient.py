@@ -103,7 +103,7 @@ class QuotientMetric(RiemannianMetric):
         entries = np.arange(probes[0].size).reshape(probes[0].shape)
         if type(self.metric) in (Round, BiInvariant):
             return entries.ravel()
-        isotropic = type(self.metric) is LeftInvariant and getattr(self.metric, "inertia", None) is None
+        isotropic = type(self.metric) is LeftInvariant and self.metric._closed_form
         if isotropic and np.allclose(self._group.orbit(probes)[..., 3:], probes[..., 3:], 1e-12, 0):
             return entries[:3, :3].ravel()
         return None
@@ -225,6 +225,10 @@ class _AlignedModel(VarianceModel):
     def __init__(self, metric: QuotientMetric) -> None:
         super().__init__(metric)
         self.whole = VarianceModel(metric.metric)
+
+    def start(self, points: Array, weights: Array) -> Array:
+        """The heaviest sample. An average of entries would depend on the images that were given."""
+        return points[weights.argmax(axis=0), np.arange(points.shape[1])]
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         nearest = self.metric._nearest(points, bases)
