@@ -11,11 +11,15 @@ from geomstats.learning.frechet_mean import FrechetMean as GeomstatsMean
 from timing import race, table
 
 from geodesica.manifolds import SO3, EuclideanSpace, Sphere, axis_symmetries, crystal_symmetries
-from geodesica.metrics import BiInvariant, Euclidean, RiemannianMetric
-from geodesica.metrics.oriented_points import OrientedPointMetric
-from geodesica.metrics.product import ProductMetric
-from geodesica.metrics.quotient import QuotientMetric
-from geodesica.metrics.round import Round
+from geodesica.metrics import (
+    BiInvariant,
+    Euclidean,
+    OrientedPointMetric,
+    ProductMetric,
+    QuotientMetric,
+    RiemannianMetric,
+    Round,
+)
 
 
 def _cells(metric: RiemannianMetric, space: object, count: int) -> Iterator[str]:

@@ -26,7 +26,7 @@ def gram_matrix(metric: "RiemannianMetric", vectors: Array, base_point: Array) -
     return np.moveaxis(gram, (0, 1), (-2, -1))
 
 
-def _times(rows: Array, matrix: Array) -> Array:
+def row_times(rows: Array, matrix: Array) -> Array:
     return rows @ matrix if matrix.ndim == 2 else (rows[..., None, :] @ matrix)[..., 0, :]
 
 
@@ -117,11 +117,11 @@ class Chart:
         )
 
     def _to_tangent(self, coords: Array) -> Array:
-        entries = _times(coords, self._frame.vectors)
+        entries = row_times(coords, self._frame.vectors)
         return entries.reshape(entries.shape[:-1] + tuple(self.manifold.point_shape))
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return _times(flatten_items(vectors, self.manifold.point_shape), self._frame.dual)
+        return row_times(flatten_items(vectors, self.manifold.point_shape), self._frame.dual)
 
     def _to_coords(self, points: Array) -> Array:
         return self._from_tangent(self.metric.log(points, self.base_point))

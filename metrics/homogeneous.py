@@ -14,7 +14,7 @@ from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints
 from geodesica.manifolds.arrays import flatten_items, positive_number
 from geodesica.manifolds.product import side_by_side
 from geodesica.metrics.base import RiemannianMetric
-from geodesica.metrics.chart import Chart, _times
+from geodesica.metrics.chart import Chart, row_times
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.variance import VarianceModel
 
@@ -158,7 +158,7 @@ class _PlacedChart(Chart):
         return np.linalg.inv(self.metric._jacobian) @ self._basis
 
     def _to_tangent(self, coords: Array) -> Array:
-        entries = _times(coords, self._axes)
+        entries = row_times(coords, self._axes)
         return entries.reshape(entries.shape[:-1] + self.manifold.point_shape)
 
     @cached_property
@@ -166,7 +166,7 @@ class _PlacedChart(Chart):
         return np.linalg.solve(self._basis @ self._basis.mT, self._basis).mT @ self.metric._jacobian
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return _times(flatten_items(vectors, self.manifold.point_shape), self._dual)
+        return row_times(flatten_items(vectors, self.manifold.point_shape), self._dual)
 
 
 class _ChartModel(VarianceModel):

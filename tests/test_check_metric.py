@@ -1,15 +1,55 @@
 import numpy as np
 import pytest
-from models import HalfSpace, Klein
+from models import HalfSpace, Klein, above_the_floor
 from plain import PlainAffine, PlainRound, PlainSphere
 from test_metric_laws import BUILT_IN, PLAIN
 
-from geodesica.manifolds import SPD, EuclideanSpace
-from geodesica.metrics import Euclidean, RiemannianMetric
+from geodesica import metrics
+from geodesica.manifolds import SO3, SPD, EuclideanSpace, OpenSubset, OrientedPoints, Sphere, crystal_symmetries
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    BuresWasserstein,
+    Euclidean,
+    FisherRao,
+    HomogeneousMetric,
+    LeftInvariant,
+    LogCholesky,
+    OrientedPointMetric,
+    PhiEntropy,
+    ProductMetric,
+    QuotientMetric,
+    RiemannianMetric,
+    Round,
+)
 from geodesica.testing import check_metric
 
+ENROLLED = [
+    *BUILT_IN,
+    BuresWasserstein(SPD(3)),
+    LogCholesky(SPD(3)),
+    LeftInvariant(SO3(), inertia=[1, 2, 3]),
+    Round(Sphere(1)),
+    Round(Sphere(4)),
+    ProductMetric(Round(Sphere(2)), AffineInvariant(SPD(2))),
+    QuotientMetric(BiInvariant(SO3()), crystal_symmetries("cubic")),
+    HomogeneousMetric(OrientedPoints()),
+    OrientedPointMetric(2.0),
+    FisherRao(OpenSubset(1, above_the_floor), lambda x, p: np.log(p[..., 0]) - p[..., 0] * x, (0, np.inf)),
+    PhiEntropy(OpenSubset(1, above_the_floor), lambda x, p: np.log(p[..., 0]) - p[..., 0] * x, (0, np.inf), order=2),
+]
 
-@pytest.mark.parametrize("metric", [*BUILT_IN, *PLAIN, HalfSpace(d=2), Klein()], ids=repr)
+
+def test_every_built_in_metric_is_enrolled():
+    exported = {
+        kind for kind in vars(metrics).values() if isinstance(kind, type) and issubclass(kind, RiemannianMetric)
+    }
+    assert {kind for kind in exported if not kind.__abstractmethods__} == set(map(type, ENROLLED))
+
+
+@pytest.mark.parametrize(
+    "metric", [*ENROLLED, *PLAIN, HalfSpace(d=2), Klein()], ids=lambda metric: type(metric).__name__
+)
 def test_right_metrics_pass(metric):
     check_metric(metric, metric.manifold.random_point(4, 0))
 

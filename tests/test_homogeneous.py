@@ -19,11 +19,16 @@ from geodesica.manifolds import (
     Sphere,
     make_pose,
 )
-from geodesica.metrics import Euclidean, LeftInvariant
-from geodesica.metrics.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
-from geodesica.metrics.oriented_points import OrientedPointMetric
-from geodesica.metrics.product import ProductMetric
-from geodesica.metrics.round import Round
+from geodesica.metrics import (
+    Euclidean,
+    HomogeneousMetric,
+    LeftInvariant,
+    OrientedPointChart,
+    OrientedPointMetric,
+    PrincipalChart,
+    ProductMetric,
+    Round,
+)
 from geodesica.testing import check_metric
 
 

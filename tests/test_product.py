@@ -9,10 +9,17 @@ from plain import PlainRound, PlainSphere
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, Product, Sphere, axis_symmetries
-from geodesica.metrics import AffineInvariant, BiInvariant, Chart, Euclidean, LeftInvariant, RiemannianMetric
-from geodesica.metrics.product import ProductMetric
-from geodesica.metrics.quotient import QuotientMetric
-from geodesica.metrics.round import Round
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    Chart,
+    Euclidean,
+    LeftInvariant,
+    ProductMetric,
+    QuotientMetric,
+    RiemannianMetric,
+    Round,
+)
 from geodesica.testing import check_metric
 
 TORUS = ProductMetric([Round(Sphere(1))] * 2)

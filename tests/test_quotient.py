@@ -23,9 +23,7 @@ from geodesica.manifolds import (
     non_oriented_symmetries,
     semi_oriented_symmetries,
 )
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant
-from geodesica.metrics.quotient import QuotientMetric
-from geodesica.metrics.round import Round
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, QuotientMetric, Round
 from geodesica.testing import check_metric
 
 S2, TURNS = Round(Sphere(2)), BiInvariant(SO3())

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA
 from geodesica.manifolds import InvalidPointError, Sphere
-from geodesica.metrics import Chart, RiemannianMetric
-from geodesica.metrics.round import Round
+from geodesica.metrics import Chart, RiemannianMetric, Round
 from geodesica.testing import check_metric
 
 S2 = Round(Sphere(2))

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import kernel
-from geodesica._kernels.pairing import flat, pair_up
-from geodesica._kernels.rotations import _pair
+from geodesica._kernels.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 
@@ -17,7 +16,7 @@ def _nearest(
 ) -> None:
     n_orbits, squares = len(orbits) // (size * width), np.empty(size)
     for item in range(start, stop):
-        i, j = _pair(item, repeats, n_orbits)
+        i, j = paired_indices(item, repeats, n_orbits)
         squares[:] = 0.0
         for k in range(width):
             entry, row = points[np.uintp(i * width + k)], (j * width + k) * size

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from geodesica._kernels.jit import frozen
+from geodesica._kernels.jit import frozen, inline
 from geodesica._typing import Array, Shape
 
 
@@ -25,3 +25,10 @@ def pair_up(items: Array, item_ndim: int, bases: Array, base_ndim: int = 2) -> t
     if math.prod(item_lead[split:]) == 1:
         return shape, items, math.prod(shape[split:]), bases
     return shape, np.broadcast_to(items, shape + item_shape), 1, bases
+
+
+@inline
+def paired_indices(item: int, repeats: int, n_bases: int) -> tuple[int, int]:
+    """The item and the base that `pair_up` means by this entry."""
+    base = 0 if n_bases == 1 else item if item < n_bases else item % n_bases
+    return (item if repeats == 1 else item // repeats), base

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
-from geodesica._kernels.pairing import flat, pair_up
+from geodesica._kernels.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array, Shape
@@ -97,12 +97,6 @@ def _store(stack: Array, index: int, k: int, block: Matrix, column: Vector, corn
 
 
 @inline
-def _pair(item: int, repeats: int, n_bases: int) -> tuple[int, int]:
-    base = 0 if n_bases == 1 else item if item < n_bases else item % n_bases
-    return (item if repeats == 1 else item // repeats), base
-
-
-@inline
 def _relative_quaternion(rotation: Matrix, base: Matrix) -> tuple[Vector, float]:
     """A multiple of the quaternion of baseᵀ·rotation, from its largest pivot; the scalar part is not negative."""
     # The difference is exact for close rotations, so small angles keep their relative accuracy.
@@ -166,7 +160,7 @@ def _log(
 ) -> None:
     n_bases = len(bases) // (k * k)
     for item in range(start, stop):
-        index, base_index = _pair(item, repeats, n_bases)
+        index, base_index = paired_indices(item, repeats, n_bases)
         base = _rotation(bases, base_index, k)
         vector, scalar = _relative_quaternion(_rotation(points, index, k), base)
         if layout == QUATERNION:
@@ -201,7 +195,7 @@ def _exp(
     n_bases = len(bases) // (k * k)
     width = 4 if layout == QUATERNION else 3 * (k - 2)
     for item in range(start, stop):
-        index, base_index = _pair(item, repeats, n_bases)
+        index, base_index = paired_indices(item, repeats, n_bases)
         turn = _read(twists, index * width, 1)
         square = _dot(turn, turn)
         if layout == QUATERNION:
@@ -226,7 +220,7 @@ def _exp(
 def _body_velocity(start: int, stop: int, k: int, vectors: Array, repeats: int, bases: Array, out: Array) -> None:
     n_bases = len(bases) // (k * k)
     for item in range(start, stop):
-        index, base_index = _pair(item, repeats, n_bases)
+        index, base_index = paired_indices(item, repeats, n_bases)
         base = _rotation(bases, base_index, k)
         (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = _product(_transpose(base), _rotation(vectors, index, k))
         turn = _scale(0.5, (zy - yz, xz - zx, yx - xy))

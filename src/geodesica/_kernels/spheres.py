@@ -10,8 +10,7 @@ import numba
 import numpy as np
 
 from geodesica._kernels.jit import frozen, inline, kernel
-from geodesica._kernels.pairing import flat, pair_up
-from geodesica._kernels.rotations import _pair
+from geodesica._kernels.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array, Shape
@@ -94,7 +93,7 @@ def _log_items(
 ) -> bool:
     n_bases, clean, coords = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
-        i, j = _pair(item, repeats, n_bases)
+        i, j = paired_indices(item, repeats, n_bases)
         clean &= _is_unit(points, i * n, n) & _is_unit(bases, j * n, n)
         if layout == COORDS:
             _log_coords(points, i * n, bases, j * n, n, out, item * (n - 1))
@@ -110,7 +109,7 @@ def _exp_items(
 ) -> bool:
     n_bases, clean = len(bases) // n, True
     for item in range(start, stop):
-        i, j = _pair(item, repeats, n_bases)
+        i, j = paired_indices(item, repeats, n_bases)
         place, radial = item * n, 0.0
         if layout == COORDS:
             _lift(vectors, i * (n - 1), bases, j * n, n, out, place)
@@ -131,7 +130,7 @@ def _tangent_items(start: int, stop: int, n: int, points: Array, repeats: int, b
     """Write tan(θ/2), which is the ratio of the chords to the base and to its antipode."""
     n_bases, clean, scratch = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
-        i, j = _pair(item, repeats, n_bases)
+        i, j = paired_indices(item, repeats, n_bases)
         near = far = mixed = 0.0
         for k in range(n):
             x, base = points[np.uintp(i * n + k)], bases[np.uintp(j * n + k)]
@@ -256,7 +255,7 @@ def _lift_all(
     start: int, stop: int, n: int, coords: Array, repeats: int, bases: Array, _: int, out: Array, doubt: Array
 ) -> None:
     for item in range(start, stop):
-        i, j = _pair(item, repeats, len(bases) // n)
+        i, j = paired_indices(item, repeats, len(bases) // n)
         _lift(coords, i * (n - 1), bases, j * n, n, out, item * n)
 
 
