@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
+from geodesica._kernels.sums import weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import Sphere
 from geodesica.manifolds.arrays import as_real
@@ -124,7 +125,12 @@ class _SphereModel(VarianceModel):
     """
 
     def start(self, points: Array, weights: Array) -> Array:
-        return spheres.centres(points, weights)
+        sums = weighted_sum(points, weights)
+        lengths = np.sqrt(np.vecdot(sums, sums))[:, None]
+        # Among samples on one great circle, every step would stay on it, where the best point may be a saddle.
+        nudges = 1e-3 * (1 - lengths) * np.cos(np.arange(1, sums.shape[1] + 1)) / math.sqrt(sums.shape[1])
+        starts = np.where(lengths > 1e-8, sums / lengths, points[0]) + nudges
+        return starts / np.sqrt(np.vecdot(starts, starts))[:, None]
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         dim = bases.shape[-1] - 1

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from geodesica._kernels.jit import frozen, inline, kernel
+from geodesica._kernels.jit import inline, kernel
 from geodesica._kernels.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import run_kernel
@@ -216,41 +216,6 @@ def _sum_logs(samples: int, points: Array, point_sets: int, weights: Array, base
 
 
 @kernel
-def _centres(
-    start: int, stop: int, samples: int, points: Array, point_sets: int, weights: Array, steps: int, out: Array
-) -> None:
-    n = out.shape[1]
-    coords, mean_log, tangent = np.empty(n), np.empty(n), np.empty(n)
-    for problem in range(start, stop):
-        centre, first = out[problem], min(problem, point_sets - 1) * n
-        centre[:] = 0.0
-        for sample in range(samples):
-            for k in range(n):
-                centre[k] += weight_at(weights, sample, problem) * points[np.uintp(first + sample * point_sets * n + k)]
-        length = math.sqrt(_dot(centre, 0, centre, 0, n))
-        for k in range(n):
-            # Among samples on one great circle, every step would stay on it, where the best point may be a saddle.
-            nudge = 1e-3 * (1.0 - length) * math.cos(k + 1.0) / math.sqrt(n)
-            centre[k] = (centre[k] / length if length > 1e-8 else points[first + k]) + nudge
-        centre /= math.sqrt(_dot(centre, 0, centre, 0, n))
-        for _ in range(steps if length > 0.5 else 0):
-            mean_log[:], variance, bend = 0.0, 0.0, 0.0
-            for sample in range(samples):
-                weight = weight_at(weights, sample, problem)
-                angle, stiffness = _log_coords(points, first + sample * point_sets * n, centre, 0, n, coords, 0)
-                variance += weight * angle * angle
-                bend += weight * (stiffness + (1.0 - stiffness) / (n - 1))  # the mean eigenvalue of the Hessian
-                for k in range(n - 1):
-                    mean_log[k] += weight * coords[k]
-            if bend < 0.6 or _dot(mean_log, 0, mean_log, 0, n - 1) <= 1e-21 * variance:
-                break
-            _lift(mean_log, 0, centre, 0, n, tangent, 0)
-            for k in range(n):
-                centre[k] += tangent[k] / bend
-            centre /= math.sqrt(_dot(centre, 0, centre, 0, n))
-
-
-@kernel
 def _lift_all(
     start: int, stop: int, n: int, coords: Array, repeats: int, bases: Array, _: int, out: Array, doubt: Array
 ) -> None:
@@ -302,24 +267,3 @@ def moments(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, 
     parts = sum_over_samples(_sum_logs, (3 + n * (n - 1),), _ENTRIES // n, points, weights, bases)
     sums = parts.sum(axis=0)
     return sums[:, 1], sums[:, 3 : n + 2], sums[:, 2], sums[:, n + 2 :].reshape(-1, n - 1, n - 1), parts[..., 0].max(0)
-
-
-def centres(points: Array, weights: Array) -> Array:
-    """Where to start the means of points (N, B, n): the direction of their sum.
-
-    Few and close points also get some scaled gradient steps, which together cost less than one pass from Python.
-    """
-    samples, point_sets, n = points.shape
-    out, steps = np.empty((max(point_sets, weights.shape[1]), n)), 8 if samples * n <= 2000 else 0
-    run_kernel(
-        _centres,
-        len(out),
-        _ENTRIES // (samples * n) + 1,
-        samples,
-        flat(points),
-        point_sets,
-        frozen(weights),
-        steps,
-        out,
-    )
-    return out
