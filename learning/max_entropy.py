@@ -59,8 +59,9 @@ class MaxEntropyLaw:
         dim = chart.dim
         self.widening = 1 + 1.5 / math.sqrt(dim)
         self.tilt, matched = Tilt.none(dim) if tilt is None else tilt, tilt is None
-        largest = min(2**17, 2 ** int(math.log2(2**24 / dim)))
-        size = min(max(2**11, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
+        fewest, most = chart.quadrature_nodes
+        largest = min(most, 2 ** int(math.log2(2**24 / dim)))
+        size = min(max(fewest, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
         while True:
             if matched:
                 nodes = self._nodes(size, seed=0)

@@ -28,6 +28,8 @@ class OpenSubset(EuclideanSpace):
             return array, defect
         with np.errstate(all="ignore"):
             inside = np.asarray(self.contains(array))
+            if array.shape == (self.dim, self.dim):  # here a mistaken x[k] for x[..., k] would have the right shape
+                self._inspect(array[[*range(self.dim), 0]], name)
         if inside.shape != defect.shape:
             raise ValueError(
                 f"contains must give one boolean per point, but gave shape {inside.shape} for points of shape "
@@ -39,10 +41,22 @@ class OpenSubset(EuclideanSpace):
         return f"is outside the domain: contains({point.tolist()}) is false. Leave it out."
 
     def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        """Normal vectors that fall inside, at the first scale where enough do."""
-        for scale in (1, 0.1, 10, 0.01, 100, 1e-4, 1e4):
-            candidates = generator.normal(scale=scale, size=(200 * count + 1000, self.dim))
-            inside = candidates[self.belongs(candidates)]
-            if len(inside) >= count:
-                return inside[:count]
-        raise ValueError(f"Random vectors hardly ever fall in this {self!r}. Draw its points yourself.")
+        """Normal vectors that fall inside. If too few do, a random walk from what a search at all scales finds."""
+        candidates = generator.normal(size=(200 * count + 1000, self.dim))
+        inside = candidates[self.belongs(candidates)]
+        if len(inside) >= count:
+            return inside[:count]
+        shape = (200_000, self.dim)
+        common, own = (
+            generator.uniform(-6, 6, (shape[0], 1)),
+            generator.normal(size=shape) * generator.random((shape[0], 1)),
+        )
+        candidates = generator.choice([-1, 1], shape, p=[0.25, 0.75]) * 10 ** (common + own)
+        inside = candidates[self.belongs(candidates)]
+        if not len(inside):
+            raise ValueError(f"No random point was found in this {self!r}. Centre and scale its coordinates.")
+        points = generator.choice(inside, count)
+        for _ in range(20):
+            moved = points * (1 + generator.normal(size=points.shape) * 10 ** generator.uniform(-4, -1, (count, 1)))
+            points = np.where(self.belongs(moved)[:, None], moved, points)
+        return points

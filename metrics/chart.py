@@ -42,6 +42,9 @@ class Chart:
     A metric with closed forms returns a subclass. Built-in ones override the private methods, which get valid input.
     """
 
+    quadrature_nodes = (2**11, 2**17)
+    """How many points an integral over the chart should start with, and can afford."""
+
     def __init__(self, metric: "RiemannianMetric", base_point: ArrayLike) -> None:
         self.metric = metric
         self.manifold = metric.manifold

@@ -14,7 +14,14 @@ from geodesica.metrics.chart import Chart
 from geodesica.metrics.differences import metric_jet, partials
 from geodesica.metrics.flow import flow
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, LocalModel, require_finite, row_by_row
+from geodesica.metrics.numerical import (
+    LEFT_DOMAIN,
+    NO_GEODESIC,
+    NUMERICAL_NODES,
+    LocalModel,
+    require_finite,
+    row_by_row,
+)
 from geodesica.metrics.shortest_path import initial_velocities
 
 
@@ -81,6 +88,8 @@ class CoordinateMetric(RiemannianMetric):
         matrices = np.asarray(self.metric_matrix(points), float) if len(points) else np.empty(shape)
         if matrices.shape not in (shape, shape[1:]):
             raise ValueError(f"metric_matrix must map shape {points.shape} to {shape}, but gave {matrices.shape}.")
+        if matrices.ndim == 2 and len(points) > 1 and not np.allclose(matrices, self.metric_matrix(points[:1]), atol=0):
+            raise ValueError("metric_matrix gave one matrix for many points. Index with ..., and reduce with axis=-1.")
         return np.broadcast_to(matrices, shape)
 
     def _inside(self, function: Callable[[Array], Array], points: Array, rank: int) -> Array:
@@ -132,8 +141,13 @@ class CoordinateMetric(RiemannianMetric):
     def _try_exp(self, vectors: Array, bases: Array) -> Array:
         return row_by_row(self._follow, bases, vectors)[..., : self.manifold.dim].copy()
 
+    def _try_exp_from(self, bases: Array, vectors: Array) -> Array:
+        return self._try_exp(vectors, bases)
+
     def _try_log(self, points: Array, bases: Array) -> Array:
-        return row_by_row(lambda starts, ends: initial_velocities(self._field, starts, ends), bases, points)
+        return row_by_row(
+            lambda starts, ends: initial_velocities(self._field, starts, ends, self._try_exp_from), bases, points
+        )
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         carried = row_by_row(self._follow, base, self.log(end, base), v)[..., -self.manifold.dim :]
@@ -159,6 +173,7 @@ class _CoordinateModel(LocalModel):
 
 class _CoordinateChart(Chart):
     metric: CoordinateMetric
+    quadrature_nodes = NUMERICAL_NODES
 
     def _try_coords(self, points: Array) -> Array:
         return self._from_tangent(self.metric._try_log(points, self.base_point))

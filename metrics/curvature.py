@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import flatten_items, per_item
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -27,9 +27,17 @@ def unit_vectors(metric: "RiemannianMetric", vectors: Array, base: Array) -> tup
     return vectors / np.where(lengths > 0, lengths, 1.0), lengths
 
 
+def clean_log(metric: "RiemannianMetric", points: Array, base: Array) -> Array:
+    """`log`, without the noise or the 0/0 that many a formula gives between points that are equal or nearly so."""
+    shape = metric.manifold.point_shape
+    same = flatten_items(np.isclose(points, base, rtol=1e-14, atol=0), shape).all(axis=-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return metric.manifold._to_tangent(np.where(per_item(same, shape), 0.0, metric.log(points, base)), base)
+
+
 def _bulge(metric: "RiemannianMetric", ends: Array, centre: Array, base: Array) -> Array:
-    middle = metric.exp(0.5 * metric.log(ends[1], ends[0]), ends[0])
-    return metric.log(middle, base) - centre
+    middle = metric.exp(0.5 * clean_log(metric, ends[1], ends[0]), ends[0])
+    return clean_log(metric, middle, base) - centre
 
 
 def tame_radius(metric: "RiemannianMetric", base: Array) -> Array:
@@ -74,12 +82,16 @@ def from_geodesics(metric: "RiemannianMetric", u: Array, v: Array, w: Array, bas
     radius = per_item(tame_radius(metric, base), metric.manifold.point_shape)
     (u, u_length), (v, v_length), (w, w_length) = (unit_vectors(metric, vector, base) for vector in (u, v, w))
     u, v, w = np.broadcast_arrays(u, v, w)
-    centres, halves = np.stack([u, u, v, v]), 0.5 * np.stack([v + w, v - w, u + w, u - w])
+    centres, halves = np.stack([u, u, v, v]), np.stack([v + w, v - w, u + w, u - w])
+    # R(x, a)a is quadratic in a, so every a can be given a length at which `log` is accurate.
+    halves, lengths = unit_vectors(metric, metric.manifold._to_tangent(halves, base), base)
+    halves = np.where(lengths > 1e-8, 0.7 * halves, 0.7 * centres)
     total = np.zeros(())
     # Opposite signs cancel the even orders, and three sizes cancel the fifth and the seventh.
     for share, weight in ((1, 1 / 45), (0.5, -20 / 45), (0.25, 64 / 45)):
         for step in (share * radius, -share * radius):
             ends = metric.exp(step * np.stack([centres - halves, centres + halves]), base)
             total = total + weight / step**3 * _bulge(metric, ends, step * centres, base)
+    total = total * (lengths / 1.4) ** 2
     tensor = metric.manifold._to_tangent(total[0] - total[1] - total[2] + total[3], base)
     return u_length * v_length * w_length * tensor

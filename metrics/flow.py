@@ -40,6 +40,6 @@ def flow(rate: Callable[[Array], Array], states: Array, error_size: Callable[[Ar
         steps = steps * np.where(accepted, factor, np.minimum(factor, 0.7))
         arrived = remaining <= 0
         result[active[arrived]] = states[arrived]
-        going = ~arrived & (steps > 1e-7 * remaining)
+        going = ~arrived & (steps > 1e-6 * remaining)
         active, states, slope, remaining, steps = (part[going] for part in (active, states, slope, remaining, steps))
     return result

@@ -16,7 +16,7 @@ from geodesica.metrics.chart import Chart
 from geodesica.metrics.euler_arnold import EulerArnold
 from geodesica.metrics.flat import average
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, LocalModel, require_finite
+from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, NUMERICAL_NODES, LocalModel, require_finite
 from geodesica.metrics.rotation_mean import RotationModel
 
 
@@ -146,6 +146,7 @@ def _as_inertia(inertia: ArrayLike, dim: int) -> Array:
 class _BodyChart(Chart):
     metric: LeftInvariant
     manifold: LieGroup
+    quadrature_nodes = NUMERICAL_NODES
 
     @cached_property
     def _roots(self) -> tuple[Array, Array]:
@@ -179,6 +180,8 @@ class _BodyChart(Chart):
 
 
 class _IsotropicChart(_BodyChart):
+    quadrature_nodes = Chart.quadrature_nodes
+
     def _to_coords(self, points: Array) -> Array:
         return rotations.relative_log(points, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
 

@@ -10,6 +10,7 @@ from geodesica.manifolds import InvalidPointError
 from geodesica.manifolds.arrays import first_false
 from geodesica.metrics.variance import VarianceModel, spread_evenly
 
+NUMERICAL_NODES = (2**8, 2**11)
 OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
 LEFT_DOMAIN = "leads along a geodesic that leaves the domain, or cannot be followed, before time 1. Shorten it."
 NO_GEODESIC = (

@@ -1,7 +1,5 @@
 """Right-invariant metrics on Lie groups: inversion carries them to the left-invariant ones."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -81,9 +79,10 @@ class _MirroredChart(Chart):
     metric: RightInvariant
     manifold: LieGroup
 
-    @cached_property
-    def _left(self) -> Chart:
-        return self.metric._left.chart(self.manifold.inverse(self.base_point))
+    def __init__(self, metric: RightInvariant, base_point: ArrayLike) -> None:
+        super().__init__(metric, base_point)
+        self._left = metric._left.chart(self.manifold.inverse(self.base_point))
+        self.quadrature_nodes = self._left.quadrature_nodes
 
     def _to_coords(self, points: Array) -> Array:
         return -self._left._to_coords(self.manifold.inverse(points))

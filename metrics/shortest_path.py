@@ -16,9 +16,11 @@ from geodesica._typing import Array
 from geodesica.metrics.differences import metric_jet, second_partials_along
 
 Field = Callable[[Array], Array]
+Flow = Callable[[Array, Array], Array]
 
 _DEGREES = (8, 16, 32, 64, 128)
-_MAX_STEPS = 60
+_MAX_STEPS, _MAX_SHOTS = 60, 12
+_DENSE = 128  # the points at which a finished path is checked
 _RESOLVED, _USABLE = 1e-8, 1e-6  # the relative variation of speed that is aimed at, and that is accepted at the end
 
 
@@ -31,12 +33,15 @@ class _Basis(NamedTuple):
 
 @lru_cache
 def _basis(degree: int) -> _Basis:
-    """Integrals of the orthonormal Legendre polynomials on [0, 1], at Gauss's nodes."""
     nodes, weights = np.polynomial.legendre.leggauss(degree + degree // 2 + 1)
-    legendre, norms = np.polynomial.legendre.legvander(nodes, degree + 1), np.sqrt(2 * np.arange(1, degree + 1) + 1)
-    return _Basis(
-        (nodes + 1) / 2, weights / 2, (legendre[:, 2:] - legendre[:, :-2]) / (2 * norms), legendre[:, 1:-1] * norms
-    )
+    return _Basis((nodes + 1) / 2, weights / 2, *_polynomials((nodes + 1) / 2, degree))
+
+
+def _polynomials(times: Array, degree: int) -> tuple[Array, Array]:
+    """Integrals of the orthonormal Legendre polynomials on [0, 1], and those polynomials."""
+    legendre = np.polynomial.legendre.legvander(2 * times - 1, degree + 1)
+    norms = np.sqrt(2 * np.arange(1, degree + 1) + 1)
+    return (legendre[:, 2:] - legendre[:, :-2]) / (2 * norms), legendre[:, 1:-1] * norms
 
 
 class _Paths(NamedTuple):
@@ -47,11 +52,23 @@ class _Paths(NamedTuple):
     def take(self, chosen: Array | slice) -> "_Paths":
         return _Paths(*(part[chosen] for part in self))
 
+    def at_times(self, times: Array, polynomials: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        """Positions and velocities (M, times, d)."""
+        values, slopes = polynomials or _polynomials(times, self.bends.shape[1])
+        positions = self.starts[:, None] + (times[:, None] * self.chords[:, None] + values @ self.bends)
+        return positions, self.chords[:, None] + slopes @ self.bends
+
     def at_nodes(self) -> tuple[Array, Array]:
-        """Positions and velocities, as rows (M·nodes, d)."""
+        """The same at Gauss's nodes, as rows (M·nodes, d)."""
         basis, dim = _basis(self.bends.shape[1]), self.starts.shape[1]
-        positions = self.starts[:, None] + (basis.times[:, None] * self.chords[:, None] + basis.values @ self.bends)
-        return positions.reshape(-1, dim), (self.chords[:, None] + basis.slopes @ self.bends).reshape(-1, dim)
+        positions, velocities = self.at_times(basis.times, (basis.values, basis.slopes))
+        return positions.reshape(-1, dim), velocities.reshape(-1, dim)
+
+    def speeds(self, field: Field, count: int) -> Array:
+        """At evenly spaced times."""
+        positions, velocities = self.at_times((np.arange(count) + 0.5) / count)
+        matrices = field(positions.reshape(-1, positions.shape[-1])).reshape(*positions.shape, -1)
+        return np.sqrt(np.einsum("mti,mtij,mtj->mt", velocities, matrices, velocities))
 
     def energy(self, field: Field) -> Array:
         positions, velocities = self.at_nodes()
@@ -59,10 +76,11 @@ class _Paths(NamedTuple):
         return np.einsum("mi,mij,mj->m", velocities, field(positions), velocities).reshape(-1, len(weights)) @ weights
 
 
-def initial_velocities(field: Field, starts: Array, ends: Array) -> Array:
+def initial_velocities(field: Field, starts: Array, ends: Array, follow: Flow | None = None) -> Array:
     """For rows (M, d), the velocity of a locally shortest geodesic that arrives at time 1, or NaN if none is found.
 
-    `field` gives metric matrices, and NaN outside the domain.
+    `field` gives metric matrices, and NaN outside the domain. `follow(starts, velocities)` gives the ends of geodesics:
+    with it, paths too intricate for polynomials are finished by shooting.
     """
     count, dim = starts.shape
     velocities = np.where((starts == ends).all(axis=1)[:, None], 0.0, np.full(starts.shape, np.nan))
@@ -73,20 +91,59 @@ def initial_velocities(field: Field, starts: Array, ends: Array) -> Array:
         for degree in _DEGREES:
             paths = paths._replace(bends=np.pad(paths.bends, ((0, 0), (0, degree - paths.bends.shape[1]), (0, 0))))
             unresolved = np.ones(len(active), bool)
-            for run in spans(len(active), 2_000_000 // (degree * dim**2 * max(degree, 8 * dim))):
+            for run in spans(len(active), 2_000_000 // (degree * dim**2 * max(degree, 8 * dim, 24))):
                 momenta, error = _relax(field, paths.take(run))
                 chosen = active[run]
                 # An error that a higher degree no longer lowers is the noise of the field.
-                unresolved[run] = ~(error <= _RESOLVED) & ~(
-                    (error > 0.1 * best[chosen]) & (error < _USABLE) & (best[chosen] < _USABLE)
+                done = (error <= _RESOLVED) | (
+                    (error > 0.1 * best[chosen]) & (np.maximum(error, best[chosen]) < _USABLE)
                 )
                 improved = error < best[chosen]
-                if improved.any():
+                if improved.any():  # a narrow feature of the metric can lie between the nodes
+                    speeds = paths.take(run).take(improved).speeds(field, _DENSE)
+                    improved[improved] = steady = np.ptp(speeds, axis=1) < 10 * _USABLE * speeds.mean(axis=1)
+                    done[np.flatnonzero(error < best[chosen])[~steady]] = False
                     chosen = chosen[improved]
                     velocities[chosen] = np.linalg.solve(field(starts[chosen]), momenta[improved, :, None])[..., 0]
                     best[chosen] = error[improved]
+                unresolved[run] = ~done
             active, paths = active[unresolved], paths.take(unresolved)
+        missing = np.isnan(velocities[active, 0])
+        if follow is not None and missing.any():
+            velocities[active[missing]] = _shoot(field, follow, paths.take(missing))
     return velocities
+
+
+def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
+    """Newton's method on the end point, from paths that are nearly geodesics. A longer geodesic is not accepted."""
+    starts, ends, dim = paths.starts, paths.starts + paths.chords, paths.starts.shape[1]
+    lengths = paths.speeds(field, 8 * _DENSE).mean(axis=1)
+    at_start, at_end = field(starts), field(ends)
+
+    def norm(vectors: Array, matrices: Array) -> Array:
+        return np.sqrt(np.einsum("mi,mij,mj->m", vectors, matrices, vectors))
+
+    heading = paths.at_times(np.array([0.01]))[0][:, 0] - starts
+    trial = heading * (lengths / norm(heading, at_start))[:, None]
+    nudges = 1e-6 * lengths[:, None] / np.sqrt(at_start.diagonal(axis1=1, axis2=2))
+    velocities, misses = 0.8 * trial, np.full(len(starts), np.inf)
+    active = np.flatnonzero(np.isfinite(trial.sum(axis=1)))
+    for _ in range(_MAX_SHOTS):
+        if not len(active):
+            break
+        shots = trial[active, None] + np.eye(dim + 1, dim, -1) * nudges[active, None]
+        landed = follow(np.repeat(starts[active], dim + 1, axis=0), shots.reshape(-1, dim)).reshape(shots.shape)
+        gaps = ends[active] - landed[:, 0]
+        miss = norm(gaps, at_end[active]) / lengths[active]
+        closer = (miss < misses[active]) & np.isfinite(landed.sum(axis=(1, 2)))
+        nearer, farther = active[closer], active[~closer]
+        velocities[nearer], misses[nearer] = trial[nearer], miss[closer]
+        slopes = (landed[closer, 1:] - landed[closer, :1]).mT
+        trial[nearer] += nudges[nearer] * (np.linalg.pinv(slopes, rcond=0) @ gaps[closer, :, None])[..., 0]
+        trial[farther] = 0.5 * (trial[farther] + velocities[farther])
+        active = active[(misses[active] > 1e-10) & (closer | (misses[active] > _RESOLVED))]
+    found = (misses <= _RESOLVED) & (norm(velocities, at_start) < 1.02 * lengths)
+    return np.where(found[:, None], velocities, np.nan)
 
 
 def _enter_domain(field: Field, paths: _Paths) -> Array:

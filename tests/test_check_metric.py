@@ -60,6 +60,10 @@ def test_units_do_not_matter(scale):
         check_metric(metric, scale * SPD(3).random_point(4, 0))
 
 
+def test_equivalent_points_of_a_quotient_are_no_pair():
+    check_metric(QuotientMetric(Round(Sphere(2)), [np.negative]), [[0.6, 0.8, 0], [-0.6, -0.8, 0], [0, 0.6, 0.8]])
+
+
 class NormOfTheBatch(PlainRound):
     def exp(self, tangent_vec, base_point):
         angle = np.linalg.norm(tangent_vec)
@@ -117,6 +121,18 @@ class ProjectedTransport(PlainRound):
         return self.manifold.to_tangent(v, end_point)
 
 
+class MirroredTransport(PlainRound):
+    def parallel_transport(self, v, base_point, end_point):
+        normal = self.manifold.projection(np.cross(base_point, end_point))
+        carried = super().parallel_transport(v, base_point, end_point)
+        return carried - 2 * np.sum(carried * normal, axis=-1, keepdims=True) * normal
+
+
+class OtherSign(PlainRound):
+    def curvature(self, u, v, w, base_point):
+        return -super().curvature(u, v, w, base_point)
+
+
 class ChordalMean(PlainRound):
     def mean(self, points, weights=None):
         return self.manifold.projection(np.average(points, axis=0, weights=weights))
@@ -133,6 +149,8 @@ class ChordalMean(PlainRound):
         (TwiceTooFast(PlainSphere()), "geodesics are those of the inner product"),
         (StraightLines(EuclideanSpace(2)), "geodesics are those of the inner product"),
         (ProjectedTransport(PlainSphere()), "transport is an isometry"),
+        (MirroredTransport(PlainSphere()), "transport is an isometry"),
+        (OtherSign(PlainSphere()), "curvature is that of the geodesics"),
         (ChordalMean(PlainSphere()), "logs sum to zero at the mean"),
     ],
     ids=repr,

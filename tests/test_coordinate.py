@@ -131,3 +131,32 @@ def test_wrong_metric_matrices(matrix, message):
         Wrong(OpenSubset(2)).dist([0, 0], [1, 1])
     with pytest.raises(ValueError, match="needs coordinates"):
         Wrong(SPD(2))
+
+
+@pytest.mark.parametrize(("height", "width"), [(50, 0.05), (1, 0.1), (50, 0.5)])
+def test_a_narrow_bump_in_the_metric(height, width):
+    class Bump(CoordinateMetric):
+        def metric_matrix(self, base_point):
+            return 1 + height * np.exp(-(((base_point[..., None] - 3.37) / width) ** 2))
+
+    metric = Bump(OpenSubset(1))
+    exact = quad(lambda x: metric.metric_matrix(np.array([x]))[0, 0] ** 0.5, 0, 10, points=[3, 3.37, 4], limit=200)[0]
+    assert_allclose(metric.dist([0], [10]), exact, rtol=1e-7)
+
+
+def test_code_that_does_not_broadcast_is_named():
+    class Summed(CoordinateMetric):
+        def metric_matrix(self, base_point):
+            return np.eye(2) * (1 + np.sum(base_point**2))
+
+    with pytest.raises(ValueError, match="axis=-1"):
+        Summed(OpenSubset(2)).dist([0, 0], [1, 1])
+    with pytest.raises(ValueError, match="axis=-1"):
+        OpenSubset(2, lambda x: x[1] > 0).belongs([[0, -1], [1, 1]])
+
+
+@pytest.mark.parametrize("low", [2, 1000, 1e-4])
+def test_random_points_of_a_box_away_from_the_origin(low):
+    points = OpenSubset(2, lambda x: ((x > low) & (x < 1.5 * low)).all(axis=-1)).random_point(10, 0)
+    assert len(np.unique(points)) == 20
+    assert abs(points / low - 1.25).max() < 0.25

@@ -12,6 +12,7 @@ from test_metric_laws import built_in
 from geodesica.learning import RiemannianGaussian, SmallVarianceGaussian
 from geodesica.manifolds import SO3, SPD, OpenSubset
 from geodesica.metrics import AffineInvariant, BiInvariant, RiemannianMetric
+from geodesica.testing import check_metric
 
 
 class Derived(RiemannianMetric):
@@ -98,3 +99,18 @@ def test_the_small_variance_gaussian(metric):
 def test_a_variance_too_large_for_the_approximation():
     with pytest.raises(ValueError, match="too large"):
         SmallVarianceGaussian.from_moments(BiInvariant(SO3()), np.eye(3), 7 * np.eye(3))
+
+
+def test_a_sphere_whose_log_is_noisy_between_close_points(rng):
+    class Arccos(PlainRound):
+        def log(self, point, base_point):
+            cosine = np.clip(np.sum(point * base_point, axis=-1, keepdims=True), -1, 1)
+            across = point - cosine * base_point
+            return np.arccos(cosine) * across / np.maximum(np.linalg.norm(across, axis=-1, keepdims=True), 1e-300)
+
+    metric, points = Arccos(PlainSphere()), PlainSphere().random_point(200, rng)
+    vectors = np.cross(points, [0, 0, 1])
+    assert_allclose(metric.scalar_curvature(points), 2, atol=1e-5)
+    assert_allclose(metric.parallel_transport(vectors, points, points), vectors, atol=1e-7)
+    for spread in (0.3, 0.03):
+        check_metric(metric, PlainSphere().projection(rng.normal([1, 2, 2], spread, (10, 3))))

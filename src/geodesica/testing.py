@@ -1,6 +1,7 @@
 """The laws that every metric obeys, as one check for the tests of your own."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.curvature import clean_log
 
 _MOST_PAIRS = 12
 
@@ -28,6 +30,7 @@ def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e
         ("the norm of the log is the distance", laws.distance, tol),
         ("geodesics are those of the inner product", laws.geodesics, 100 * tol),
         ("transport is an isometry that carries the geodesic's velocity", laws.transport, tol),
+        ("curvature is that of the geodesics", laws.curvature, 100 * tol),
         ("chart coordinates are orthonormal", laws.chart, tol),
         ("the logs sum to zero at the mean", laws.mean, tol),
     ]
@@ -42,7 +45,9 @@ def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e
             where = (
                 f" for points {laws.first[errors.argmax()]} and {laws.second[errors.argmax()]}" if errors.ndim else ""
             )
-            raise AssertionError(f"{failure}: the relative error is {errors.max():.2g}{where}, above {limit:.2g}.")
+            raise AssertionError(
+                f"{failure}: the relative error is {errors.max():.2g}{where}, above {limit:.2g} (see tol)."
+            )
 
 
 class _Laws:
@@ -52,6 +57,10 @@ class _Laws:
         self.metric, self.manifold = metric, metric.manifold
         different = (points != np.roll(points, -1, axis=0)).reshape(len(points), -1).any(axis=1)
         self.first = np.flatnonzero(different)[:_MOST_PAIRS]
+        with suppress(Exception), np.errstate(all="ignore"):  # the laws report a `log` that fails
+            logs = np.array([metric.log(points[(k + 1) % len(points)], points[k]) for k in self.first])
+            sizes = abs(logs).reshape(len(logs), -1).max(axis=1)
+            self.first = self.first[~(sizes < 1e-12 * sizes.max())]  # on a quotient, different arrays can be one point
         self.second = (self.first + 1) % len(points)
         self.a, self.b = points[self.first], points[self.second]
         self.generator = np.random.default_rng(0)
@@ -105,14 +114,21 @@ class _Laws:
         v = metric.log(b, a)
         ends = self.manifold.validate(metric.exp(v, a), "exp(log(b, a), a)")
         halfway = self.manifold.validate(metric.exp(v / 2, a), "exp(log(b, a) / 2, a)")
-        gaps = np.maximum(self._length(metric.log(ends, b), b), self._length(metric.log(halfway, a) - v / 2, a))
+        gaps = np.maximum(self._length(clean_log(metric, ends, b), b), self._length(metric.log(halfway, a) - v / 2, a))
         return np.maximum(gaps / self._length(v, a), self._entry_error(self.manifold.to_tangent(v, a), v))
 
     def distance(self) -> Array:
         metric, a, b = self.metric, self.a, self.b
-        distances = np.array([metric.dist(a, b), metric.dist(b, a), metric.pairwise_dist(a, b).diagonal()])
+        distances = np.array(
+            [
+                metric.dist(a, b),
+                metric.dist(b, a),
+                metric.pairwise_dist(a, b).diagonal(),
+                metric.norm(metric.log(b, a), a),
+            ]
+        )
         lengths = np.array([self._length(metric.log(a, b), b), self._length(metric.log(b, a), a)])
-        return abs(distances / lengths[[0, 1, 0]] - 1).max(axis=0)
+        return abs(distances / lengths[[0, 1, 0, 1]] - 1).max(axis=0)
 
     def geodesics(self) -> Array:
         """exp leaves with its velocity and keeps its speed, and −log is the gradient of half the squared distance."""
@@ -126,7 +142,7 @@ class _Laws:
             self._length(velocity - v, a),
             abs(self._length(back, end) - length),
             abs((ahead - behind) / (4 * h) + metric.inner_product(back, w, end)) / length,
-            self._length(metric.log(metric.geodesic(a, self.b, 0.7), end), end),
+            self._length(clean_log(metric, metric.geodesic(a, self.b, 0.7), end), end),
         ]
         return np.max(errors, axis=0) / length
 
@@ -141,14 +157,27 @@ class _Laws:
             metric.inner_product(carried[:, None], carried, end),
         )
         drift = self._length(carried[0] + self._scaled(1 / length, metric.log(a, end)), end)
-        return np.maximum(abs(after - before).max(axis=(0, 1)), drift)
+        # A mirror image passes all that, but unlike a transport it moves vectors even over a short way.
+        near = metric.exp(1e-3 * v, a)
+        flipped = self._length(metric.parallel_transport(vectors, a, near) - vectors, near).max(axis=0) > 0.2
+        return np.max([abs(after - before).max(axis=(0, 1)), drift, flipped], axis=0)
+
+    def curvature(self) -> Array:
+        """Only a formula that a subclass supplies can be wrong by itself."""
+        metric, a = self.metric, self.a
+        if type(metric).curvature is RiemannianMetric.curvature:
+            return np.zeros(())
+        u, v, w = (self._unit(a) for _ in range(3))
+        derived = RiemannianMetric._curvature(metric, u, v, w, a)
+        size = self._length(derived, a).max() + 1e-3 / metric.squared_dist(a, self.b).max()
+        return self._length(metric.curvature(u, v, w, a) - derived, a) / size
 
     def chart(self) -> Array:
         metric, base = self.metric, self.a[0]
         points = metric.geodesic(base, self.b, 0.7)
         chart, logs = metric.chart(base), metric.log(points, base)
         coords, products = chart.to_coords(points), metric.inner_product(logs[:, None], logs, base)
-        gaps = self._length(metric.log(chart.from_coords(coords), points), points)
+        gaps = self._length(clean_log(metric, chart.from_coords(coords), points), points)
         return np.asarray(
             max(abs(coords @ coords.T - products).max() / products.max(), gaps.max() / products.max() ** 0.5)
         )
