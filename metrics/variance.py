@@ -137,17 +137,20 @@ def newton_expansion(
             return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
         # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
         forcing = np.minimum(1e-3 * slope / np.sqrt(variance), 1e-4)
-        return _conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal))
+        return _conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal), 0.3 * goal)
 
     return Expansion(variance, slope, step, reach)
 
 
-def _conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array) -> Array:
+def _conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
     """Solve B systems at once. SciPy's solver takes one, and costs more per call than a small mean does."""
     solution, residual = np.zeros_like(target), target.copy()
     direction, square = target.copy(), np.vecdot(target, target)
+    previous = square
     for _ in range(25):
-        unsolved = square > precision**2
+        # For concentrated samples Newton's step is all but exact, and two more iterations can save a whole pass.
+        within_reach = (square > goal**2) & (square * (square / previous) ** 2 < goal**2)
+        unsolved = (square > precision**2) | within_reach
         if not unsolved.any():
             break
         image = times(direction)
