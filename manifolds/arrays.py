@@ -66,6 +66,12 @@ def per_item(values: ArrayLike, item_shape: Shape) -> Array:
     return np.reshape(values, np.shape(values) + (1,) * len(item_shape))
 
 
+def zero_where_equal(logs: Array, points: Array, bases: Array, point_shape: Shape) -> Array:
+    """`logs`, with exact zeros where a point is its base up to rounding."""
+    same = flatten_items(np.isclose(points, bases, rtol=1e-14, atol=0), point_shape).all(axis=-1)
+    return np.where(per_item(same, point_shape), 0.0, logs)
+
+
 def positive_integer(value: int, name: str, smallest: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < smallest:
         raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")

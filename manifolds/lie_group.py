@@ -62,10 +62,6 @@ class LieGroup(Manifold):
             ..., 0, :
         ]
 
-    def from_body_twist(self, twist: ArrayLike, base_point: ArrayLike) -> Array:
-        """The inverse of `body_twist`."""
-        return self._velocity(as_finite(twist, "twist", (self.dim,)), self.validate(base_point, "base_point"))
-
     def adjoint(self, point: ArrayLike) -> Array:
         """The (..., dim, dim) matrix A for which `point ∘ group_exp(ξ) = group_exp(A·ξ) ∘ point`."""
         element = self._with_twist_axis(point, "point")

@@ -141,12 +141,9 @@ class CoordinateMetric(RiemannianMetric):
     def _try_exp(self, vectors: Array, bases: Array) -> Array:
         return row_by_row(self._follow, bases, vectors)[..., : self.manifold.dim].copy()
 
-    def _try_exp_from(self, bases: Array, vectors: Array) -> Array:
-        return self._try_exp(vectors, bases)
-
     def _try_log(self, points: Array, bases: Array) -> Array:
         return row_by_row(
-            lambda starts, ends: initial_velocities(self._field, starts, ends, self._try_exp_from), bases, points
+            lambda starts, ends: initial_velocities(self._field, starts, ends, self._try_exp), bases, points
         )
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import flatten_items, per_item
+from geodesica.manifolds.arrays import per_item, zero_where_equal
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -29,10 +29,9 @@ def unit_vectors(metric: "RiemannianMetric", vectors: Array, base: Array) -> tup
 
 def clean_log(metric: "RiemannianMetric", points: Array, base: Array) -> Array:
     """`log`, without the noise or the 0/0 that many a formula gives between points that are equal or nearly so."""
-    shape = metric.manifold.point_shape
-    same = flatten_items(np.isclose(points, base, rtol=1e-14, atol=0), shape).all(axis=-1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return metric.manifold._to_tangent(np.where(per_item(same, shape), 0.0, metric.log(points, base)), base)
+        logs = zero_where_equal(metric.log(points, base), points, base, metric.manifold.point_shape)
+        return metric.manifold._to_tangent(logs, base)
 
 
 def _bulge(metric: "RiemannianMetric", ends: Array, centre: Array, base: Array) -> Array:

@@ -79,7 +79,7 @@ class _Paths(NamedTuple):
 def initial_velocities(field: Field, starts: Array, ends: Array, follow: Flow | None = None) -> Array:
     """For rows (M, d), the velocity of a locally shortest geodesic that arrives at time 1, or NaN if none is found.
 
-    `field` gives metric matrices, and NaN outside the domain. `follow(starts, velocities)` gives the ends of geodesics:
+    `field` gives metric matrices, and NaN outside the domain. `follow(velocities, starts)` gives the ends of geodesics:
     with it, paths too intricate for polynomials are finished by shooting.
     """
     count, dim = starts.shape
@@ -132,7 +132,7 @@ def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
         if not len(active):
             break
         shots = trial[active, None] + np.eye(dim + 1, dim, -1) * nudges[active, None]
-        landed = follow(np.repeat(starts[active], dim + 1, axis=0), shots.reshape(-1, dim)).reshape(shots.shape)
+        landed = follow(shots.reshape(-1, dim), np.repeat(starts[active], dim + 1, axis=0)).reshape(shots.shape)
         gaps = ends[active] - landed[:, 0]
         miss = norm(gaps, at_end[active]) / lengths[active]
         closer = (miss < misses[active]) & np.isfinite(landed.sum(axis=(1, 2)))

@@ -11,7 +11,7 @@ import numpy as np
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import flatten_items, per_item
+from geodesica.manifolds.arrays import flatten_items, per_item, zero_where_equal
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -92,8 +92,7 @@ class VarianceModel:
             points, bases = points[:, 0], bases[0]
         logs = np.asarray(self.metric._try_log(points, bases), float)
         if np.isnan(logs).any():  # many a `log` divides zero by zero at its base point
-            same = flatten_items(np.isclose(points, bases, rtol=1e-14, atol=0), self.point_shape).all(axis=-1)
-            logs = np.where(per_item(same, self.point_shape), 0.0, logs)
+            logs = zero_where_equal(logs, points, bases, self.point_shape)
         logs, squares = logs.reshape(len(points), -1, *self.point_shape), self._squares(logs, bases)
         return logs, squares.reshape(len(points), -1)
 

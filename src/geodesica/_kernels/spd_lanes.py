@@ -17,7 +17,6 @@ from geodesica._kernels.lane_matrices import (
     WORK,
     decompose,
     factor_base,
-    load,
     recompose,
     relative_logs,
     set_identity,
@@ -89,11 +88,6 @@ def measure_asymmetry(start: int, stop: int, order: int | None, flat: Array, mar
     keep_alive(scratch)
 
 
-@inline
-def _following(index: int, count: int) -> int:
-    return index + 1 if index + 1 < count else 0
-
-
 @kernel
 def map_spectra(
     start: int,
@@ -112,7 +106,7 @@ def map_spectra(
     n = size_of(order)
     n_bases = len(bases) // (n * n)
     with_vectors = layout >= SPECTRUM
-    scratch = new_scratch(TILES, n)
+    indices, scratch = np.empty(LANES, np.intp), new_scratch(TILES, n)
     source = tile_of(scratch, POINT if function == LOG else MATRIX, n)
     base, factor, frame_tile = tile_of(scratch, BASE, n), tile_of(scratch, FACTOR, n), tile_of(scratch, FRAME, n)
     vectors = tile_of(scratch, VECTORS, n)
@@ -120,21 +114,17 @@ def map_spectra(
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
         if first == start or n_bases > 1:
-            index = first % n_bases
-            for lane in range(LANES):
-                load(base, lane, bases, index, n)
-                if frame == GIVEN:
-                    load(frame_tile, lane, frames, index, n)
-                if lane + 1 < count:
-                    index = _following(index, n_bases)
+            choose(indices, first, stop, 1, n_bases)
+            gather(base, bases, indices, n)
+            if frame == GIVEN:
+                gather(frame_tile, frames, indices, n)
             factor_base(scratch, n)
             if frame == AMBIENT:
                 for i in range(n):
                     for j in range(n):
                         frame_tile[i, j] = factor[i, j]
-        for lane in range(LANES):
-            item = min(first + lane, stop - 1)
-            load(source, lane, matrices, item if repeats == 1 else item // repeats, n)
+        choose(indices, first, stop, repeats, stop)
+        gather(source, matrices, indices, n)
 
         if function == LOG:
             relative_logs(scratch, order, with_vectors)
