@@ -1,7 +1,9 @@
 """How kernels are compiled and cached."""
 
+import re
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,23 @@ import numpy as np
 
 from geodesica._typing import Array
 
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FOLDER = Path(__file__).parent
+_IMPORT = re.compile(rb"^from geodesica\._kernels(?:\.(\w+) import| import (\([^)]*\)|.*))", re.MULTILINE)
 _INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+@cache
+def _digest(module: str) -> int:
+    """A checksum of a module of this package, and of those that it imports."""
+    source = (_FOLDER / f"{module}.py").read_bytes()
+    names = [name.decode() for match in _IMPORT.findall(source) for name in re.findall(rb"\w+", b" ".join(match))]
+    return zlib.crc32(source + str([_digest(name) for name in names if (_FOLDER / f"{name}.py").exists()]).encode())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on its first call, and cache it on disk."""
-    # numba watches only the function's own file. The name makes an edit to any helper miss the cache too.
-    function.__qualname__ += f"_{_SOURCES:08x}"
+    # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
+    function.__qualname__ += f"_{_digest(function.__module__.rpartition('.')[2]):08x}"
     return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
