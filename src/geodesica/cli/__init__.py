@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
+from geodesica.cli.options import Json
 from geodesica.cli.output import check_plot_path, complain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -67,8 +66,7 @@ def stats(
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="Leave out and count invalid samples.")] = False,
 ) -> None:
     """Print the mean, spread, principal modes and outliers of the points in a file."""
-    if plot is not None:
-        check_plot_path(plot, source=file)
+    check_plot_path(plot, file)
     from geodesica.cli.stats import choose_metric, load, run_stats
 
     data = load(file, key, skip_invalid, shrink, common_range)

@@ -3,12 +3,16 @@
 import json
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from geodesica._progress import listening
 
 _PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
@@ -37,11 +41,35 @@ def table(headers: list[str], rows: list[list[str]], *, labelled: bool = False) 
     return result
 
 
-def check_plot_path(path: Path, source: Path | None = None) -> None:
-    """Refuse before the work is done, not after."""
-    if source is not None and path.exists() and path.samefile(source):
-        raise ValueError(f"The picture would overwrite the input {source}. Give --plot another name.")
-    if path.suffix.lower() not in _PICTURE_SUFFIXES or path.is_dir():
-        raise ValueError(f"Cannot save a picture as {path}. Name a file that ends in {', '.join(_PICTURE_SUFFIXES)}.")
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Show the library's progress on standard error, if that is a terminal."""
+    from rich.progress import Progress
+
+    screen = console(stderr=True)
+    with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bars:
+        tasks: dict[str, Any] = {}
+
+        def show(task: str, share: float) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task, total=1)
+            bars.update(tasks[task], completed=share)
+
+        with listening(show):
+            yield
+
+
+def check_output_path(path: Path, suffixes: Sequence[str], *others: Path | None) -> None:
+    """Refuse before the work is done, not after. `others` are the command's inputs and its other outputs."""
+    for other in filter(None, others):
+        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
+            raise ValueError(f"Saving {path} would overwrite {other}, which this command uses. Give another name.")
+    if not path.name.lower().endswith(tuple(suffixes)) or path.is_dir():
+        raise ValueError(f"Cannot save {path}. Name a file that ends in {', '.join(suffixes)}.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise ValueError(f"Cannot save {path}: its folder does not exist or is read-only. Give --plot another place.")
+        raise ValueError(f"Cannot save {path}: its folder does not exist or is read-only. Give another place.")
+
+
+def check_plot_path(path: Path | None, *others: Path | None) -> None:
+    if path is not None:
+        check_output_path(path, _PICTURE_SUFFIXES, *others)

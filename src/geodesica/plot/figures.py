@@ -1,14 +1,12 @@
 """The figures of the command line."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.learning import Outliers, TangentPCA
 from geodesica.plot.ellipsoids import draw_ellipsoids
@@ -16,13 +14,10 @@ from geodesica.plot.ellipsoids import draw_ellipsoids
 _MOST_DOTS = 20_000
 
 
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+def save_figure(figure: Figure, path: FilePath) -> None:
     """Write the file whole or not at all, in the format that its suffix names."""
-    target = Path(path)
-    with TemporaryDirectory(dir=target.parent, prefix=".geodesica-") as folder:
-        draft = Path(folder, target.name)
-        figure.savefig(draft, dpi=130, format=target.suffix[1:].lower())
-        draft.replace(target)
+    with whole_file(path) as draft:
+        figure.savefig(draft, dpi=130, format=draft.suffix[1:].lower())
 
 
 def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: str, indices: Array) -> Figure:

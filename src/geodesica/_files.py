@@ -1,0 +1,23 @@
+"""Outputs are written whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def whole_file(path: FilePath) -> Iterator[Path]:
+    """Yield a draft of the same name to write to. It takes the place of `path` only if the block ends well."""
+    target = Path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        cause = "it is a folder" if target.is_dir() else f"the folder {target.parent} does not exist"
+        raise ValueError(f"Cannot write {target}: {cause}. Give another name.")
+    with TemporaryDirectory(dir=target.parent, prefix=".geodesica-") as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        draft.replace(target)

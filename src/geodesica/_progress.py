@@ -1,0 +1,22 @@
+"""How long computations tell the command line how far they are."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+
+
+def report(task: str, share: float) -> None:
+    """Say that this share of a task, from 0 to 1, is done. Call it from the caller's thread."""
+    if (listener := _listener.get()) is not None:
+        listener(task, share)
+
+
+@contextmanager
+def listening(listener: Callable[[str, float], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
