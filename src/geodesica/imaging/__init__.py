@@ -1,0 +1,5 @@
+"""Images whose voxels are points of a manifold, such as diffusion tensors."""
+
+from geodesica.imaging.field import Field
+
+__all__ = ["Field"]

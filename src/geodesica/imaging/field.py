@@ -1,0 +1,159 @@
+"""A grid of points, placed in the world."""
+
+import copy
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array, Shape
+from geodesica.manifolds import SO3, SPD, InvalidPointError
+from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items
+from geodesica.metrics import AffineInvariant, RiemannianMetric
+
+
+class Field:
+    """Points of shape (X, Y, Z, *point_shape), such as tensors in world RAS axes, or numbers.
+
+    Voxels that are not finite leave the mask, and so do those of a tensor field that are not positive definite.
+
+    Attributes:
+        values: In float64. Outside `mask` they mean nothing.
+        affine: 4×4, from voxel indices to world positions. By default voxels are unit cubes.
+        mask: The usable voxels.
+        flagged: The voxels of `mask` whose fit needed the positivity constraint.
+        n_invalid: How many voxels left the mask. Without a given mask, all-zero background is not counted.
+    """
+
+    def __init__(
+        self,
+        values: ArrayLike,
+        affine: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        *,
+        flagged: ArrayLike | None = None,
+    ) -> None:
+        self.values = as_real(values, "values")
+        if self.values.ndim < 3 or not self.values.size:
+            raise ValueError(
+                f"values must have shape (X, Y, Z, *point_shape), but has shape {self.values.shape}. "
+                "Give a slice or a line axes of length 1."
+            )
+        self.affine = check_affine(affine)
+        self.mask = np.ones(self.shape, bool) if mask is None else self.check_volume(mask, "mask")
+        self.flagged = np.zeros(self.shape, bool) if flagged is None else self.check_volume(flagged, "flagged")
+        self.n_invalid = 0
+        entries = flatten_items(self.values, self.point_shape)
+        finite = np.all(np.isfinite(entries), axis=-1)
+        if self._holds_tensors(self.mask & finite):
+            if mask is None:
+                self.mask = np.any(entries, axis=-1)
+            self._keep(SPD(self.point_shape[0]).belongs(self.values))
+        else:
+            self._keep(finite)
+
+    @property
+    def shape(self) -> Shape:
+        """That of the grid."""
+        return self.values.shape[:3]
+
+    @property
+    def point_shape(self) -> Shape:
+        return self.values.shape[3:]
+
+    @property
+    def voxel_size(self) -> Array:
+        """The world length of a step along each axis of the grid."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def to_world(self, indices: ArrayLike) -> Array:
+        """World positions (..., 3) of voxel indices, which may be fractional."""
+        return as_finite(indices, "indices", (3,)) @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def to_voxel(self, positions: ArrayLike) -> Array:
+        """The inverse of `to_world`."""
+        return (as_finite(positions, "positions", (3,)) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+
+    def check_volume(self, volume: "ArrayLike | Field", name: str) -> Array:
+        """A boolean volume on this grid, from an array or a scalar image. Zero and NaN are false."""
+        if isinstance(volume, Field):
+            self.require_same_grid(volume, name)
+            volume = volume.values
+        array = np.asarray(volume)
+        if array.shape != self.shape:
+            raise ValueError(f"{name} must have the shape {self.shape} of the grid, but has shape {array.shape}.")
+        return array.copy() if array.dtype == bool else abs(as_real(array, name)) > 0
+
+    def require_same_grid(self, other: "Field", name: str) -> None:
+        """Raise unless the voxels of both lie at the same places, to a hundredth of their size."""
+        if other.shape != self.shape:
+            cause = f"its shape is {other.shape}, not {self.shape}"
+        else:
+            corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * self.shape + (np.array(self.shape) - 1) / 2
+            shift = np.linalg.norm(other.to_world(corners) - self.to_world(corners), axis=1).max()
+            if shift <= 0.01 * self.voxel_size.min():
+                return
+            cause = f"its affine puts voxels up to {shift:.3g} away"
+        raise ValueError(f"{name} is on another grid: {cause}. Resample it first.")
+
+    def on(self, metric: RiemannianMetric | None) -> tuple[Self, RiemannianMetric]:
+        """This field without the voxels that are no points for `metric`, and the metric: affine-invariant if None."""
+        if metric is None:
+            if len(self.point_shape) != 2 or self.point_shape[0] != self.point_shape[1]:
+                raise ValueError(f"These voxels have shape {self.point_shape}, so they are no tensors. Pass a metric.")
+            metric = AffineInvariant(SPD(self.point_shape[0]))
+        if not isinstance(metric, RiemannianMetric):
+            raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {metric!r}.")
+        manifold = metric.manifold
+        if tuple(manifold.point_shape) != self.point_shape:
+            raise ValueError(
+                f"The voxels have shape {self.point_shape}, but points of {manifold!r} have shape "
+                f"{tuple(manifold.point_shape)}. Pass a metric on the voxels' manifold."
+            )
+        if not self.mask.any():
+            raise ValueError(
+                "The field has no usable voxel. Check its mask, and that its tensors are positive definite."
+            )
+        field = copy.copy(self)
+        field._keep(manifold.belongs(self.values))
+        if not field.mask.any():
+            voxel = first_false(~self.mask)
+            cause = manifold._diagnose(self.values[voxel])
+            raise InvalidPointError(f"No voxel is a point of {manifold!r}. Voxel {voxel}", (), cause)
+        return field, metric
+
+    def _keep(self, valid: Array) -> None:
+        self.n_invalid += int(np.count_nonzero(self.mask & ~valid))
+        self.mask = self.mask & valid
+        self.flagged = self.flagged & self.mask
+
+    def _holds_tensors(self, candidates: Array) -> bool:
+        """Square matrices, most of them symmetric, and not all rotations: half turns are symmetric too."""
+        if len(self.point_shape) != 2 or self.point_shape[0] != self.point_shape[1]:
+            return False
+        voxels = np.flatnonzero(candidates)
+        some = self.values[np.unravel_index(voxels[:: len(voxels) // 5000 + 1], self.shape)]
+        some = some[some.any(axis=(1, 2))]
+        if not len(some):
+            return True
+        symmetric = abs(some - some.mT).max(axis=(1, 2)) <= 1e-4 * abs(some).max(axis=(1, 2))
+        return symmetric.mean() > 0.9 and not (self.point_shape == (3, 3) and SO3().belongs(some).all())
+
+    def __repr__(self) -> str:
+        sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
+        return (
+            f"<Field of {'×'.join(map(str, self.shape))} voxels of size {sizes}, point shape {self.point_shape}, "
+            f"{np.count_nonzero(self.mask):,} usable>"
+        )
+
+
+def check_affine(affine: ArrayLike | None) -> Array:
+    """A 4×4 map from voxel indices to the world."""
+    if affine is None:
+        return np.eye(4)
+    matrix = as_finite(affine, "affine", (4, 4)).copy()
+    if matrix.ndim != 2 or abs(matrix[3] - [0, 0, 0, 1]).max() > 1e-6:
+        raise ValueError("affine must be one 4×4 matrix whose last row is [0, 0, 0, 1].")
+    if not abs(np.linalg.det(matrix[:3, :3])) > 1e-6 * np.linalg.norm(matrix[:3, :3], axis=0).prod():
+        raise ValueError("affine is singular: its first three columns must be the independent steps of the grid.")
+    return matrix
