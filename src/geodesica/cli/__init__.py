@@ -67,7 +67,8 @@ def stats(
 ) -> None:
     """Print the mean, spread, principal modes and outliers of the points in a file."""
     check_plot_path(plot, file)
-    from geodesica.cli.stats import choose_metric, load, run_stats
+    from geodesica.cli.metric_names import choose_metric
+    from geodesica.cli.stats import load, run_stats
 
     data = load(file, key, skip_invalid, shrink, common_range)
     run_stats(file, data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)

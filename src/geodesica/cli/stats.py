@@ -1,42 +1,23 @@
 """`geodesica stats`."""
 
 import math
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.cli.metric_names import manifold_name
 from geodesica.cli.output import console, print_json, table
 from geodesica.io import Dataset, read_dataset
 from geodesica.learning import TangentPCA, find_outliers
-from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold, project_onto_range, shrink, to_rotvec
+from geodesica.manifolds import InvalidPointError, project_onto_range, shrink, to_rotvec
 from geodesica.metrics import (
-    AffineInvariant,
-    BiInvariant,
-    BuresWasserstein,
-    Euclidean,
     LeftInvariant,
-    LogCholesky,
-    LogEuclidean,
     RiemannianMetric,
     RightInvariant,
 )
 
-# The first of each is the default.
-_METRICS: dict[type[Manifold], dict[str, Callable[..., RiemannianMetric]]] = {
-    SPD: {
-        "affine-invariant": AffineInvariant,
-        "log-euclidean": LogEuclidean,
-        "euclidean": Euclidean,
-        "bures-wasserstein": BuresWasserstein,
-        "log-cholesky": LogCholesky,
-    },
-    SO3: {"bi-invariant": BiInvariant, "left-invariant": LeftInvariant},
-    SE3: {"left-invariant": LeftInvariant, "right-invariant": RightInvariant},
-}
 _NOUNS = {"SPD": "positive-definite matrices", "SO3": "rotations", "SE3": "rigid transforms"}
 _MODES_SHOWN, _OUTLIERS_SHOWN, _ROWS_SHOWN = 6, 10, 8
 
@@ -54,24 +35,6 @@ def load(path: Path, key: str | None, skip_invalid: bool, amount: float | None, 
         raise ValueError(f"{error} On the command line, use {options}.") from None
 
 
-def choose_metric(name: str | None, manifold: Manifold, length_scale: float | None) -> tuple[str, RiemannianMetric]:
-    offered = _METRICS[type(manifold)]
-    letters = re.sub("[-_ ]", "", name or "").lower()
-    matches = [known for known in offered if known.replace("-", "").startswith(letters)]
-    if not matches or (letters and len(matches) > 1):
-        raise ValueError(f"There is no metric {name!r} on {_name(manifold)}. Choose from: {', '.join(offered)}.")
-    chosen = matches[0]
-    if length_scale is None:
-        return chosen, offered[chosen](manifold)
-    if not isinstance(manifold, SE3):
-        raise ValueError(f"--length-scale applies to poses, but the file holds points of {_name(manifold)}.")
-    return chosen, offered[chosen](manifold, length_scale)
-
-
-def _name(manifold: Manifold) -> str:
-    return repr(manifold).replace("3()", "(3)")
-
-
 def run_stats(
     path: Path, data: Dataset, metric_name: str, metric: RiemannianMetric, plot: Path | None, as_json: bool
 ) -> None:
@@ -81,7 +44,7 @@ def run_stats(
     results: dict[str, Any] = {
         "n": len(data.points),
         "skipped": data.skipped,
-        "manifold": _name(data.manifold),
+        "manifold": manifold_name(data.manifold),
         "dim": data.manifold.dim,
         "metric": metric_name,
         "mean": pca.mean_,
