@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels import spd, spd_moments
 from geodesica._kernels.packing import pack, symmetric_part, unpack
 from geodesica._kernels.sums import weighted_sum
-from geodesica._kernels.threads import serial_blas_from
+from geodesica._kernels.threads import serial_blas_from, spans
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import positive_number
@@ -146,6 +146,19 @@ class _WhitenedChart(Chart):
         for i in range(1, values.shape[-1]):
             total += log_sinhc(0.5 * (values[..., :i] - values[..., i, None])).sum(axis=-1)
         return total
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        """In the eigenbasis of a sample's logarithm, entry (i, j) is scaled by δ·coth δ."""
+        hessian = weights.sum() * np.eye(self.dim)
+        i, j = np.triu_indices(self.base_point.shape[-1], 1)
+        for run in spans(len(coords), 1_000_000 // self.dim**2):
+            values, vectors = np.linalg.eigh(self._white(coords[run]))
+            halves = np.maximum(0.5 * (values[:, j] - values[:, i]), 1e-100)
+            excess = weights[run, None] * (halves / np.tanh(halves) - 1)
+            outer = vectors.mT[:, i, :, None] * vectors.mT[:, j, None, :]
+            shears = pack(outer + outer.mT).reshape(-1, self.dim)
+            hessian += (shears.T * (0.5 * excess.ravel())) @ shears
+        return hessian
 
 
 class _NewtonModel(VarianceModel):

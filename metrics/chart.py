@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
+from geodesica.metrics.hessian import hessian_by_differences
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -90,6 +91,19 @@ class Chart:
         rows = [self.metric.ricci(frame[run, None], frame, self.base_point) for run in runs]
         return np.moveaxis(np.concatenate(rows), (0, 1), (-2, -1))
 
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        """The Hessian (dim, dim), at the base point, of ½·Σ weight·dist² to the points with coordinates (N, dim).
+
+        By default the weights are 1/N, and the result is the identity in flat space.
+        """
+        rows = self._check(coords)
+        if rows.ndim != 2 or not len(rows) or self.base_point.shape != tuple(self.manifold.point_shape):
+            raise ValueError(f"Expected one base point, and coords of shape (N, {self.dim}), not {rows.shape}.")
+        shares = np.full(len(rows), 1 / len(rows)) if weights is None else as_finite(weights, "weights")
+        if shares.shape != rows.shape[:1]:
+            raise ValueError(f"weights must have shape ({len(rows)},), but has shape {shares.shape}.")
+        return self._hessian(rows, shares)
+
     def _check(self, coords: ArrayLike) -> Array:
         return as_finite(coords, "coords", (self.dim,))
 
@@ -162,6 +176,9 @@ class Chart:
             return np.concatenate([self._log_determinant(coords[run]) for run in runs])
         return self._log_determinant(coords)
 
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return hessian_by_differences(self, coords, weights)
+
     def _difference_steps(self, coords: Array) -> tuple[Array, Array, Array]:
         """The lengths of the coordinates, offsets (dim, ..., dim) along each axis, and the length of those."""
         length, resolution = np.linalg.norm(coords, axis=-1), self.metric.resolution(self.base_point)
@@ -189,3 +206,6 @@ class FlatChart(Chart):
 
     def _log_volume_density(self, coords: Array) -> Array:
         return self._constant(0.0, coords)
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return weights.sum() * np.eye(self.dim)

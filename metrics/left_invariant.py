@@ -15,6 +15,7 @@ from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.euler_arnold import EulerArnold
 from geodesica.metrics.flat import average
+from geodesica.metrics.hessian import constant_curvature_hessian
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, NUMERICAL_NODES, LocalModel, require_finite
 from geodesica.metrics.rotation_mean import RotationModel
@@ -197,3 +198,8 @@ class _IsotropicChart(_BodyChart):
     def _log_volume_density(self, coords: Array) -> Array:
         """2·log(sin(θ/2) / (θ/2))."""
         return 2 * np.log(abs(np.sinc(self._angles(coords) / (2 * math.pi))))
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        hessian = weights.sum() * np.eye(self.dim)
+        hessian[:3, :3] = constant_curvature_hessian(coords[:, :3], weights, 0.25)
+        return hessian

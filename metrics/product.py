@@ -152,3 +152,8 @@ class _ProductChart(Chart):
 
     def _log_volume_density(self, coords: Array) -> Array:
         return np.sum([chart.log_volume_density(part) for chart, part in self._with_coords(coords)], axis=0)
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        from scipy.linalg import block_diag
+
+        return block_diag(*(chart.hessian(part, weights) for chart, part in self._with_coords(coords)))

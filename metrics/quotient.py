@@ -216,6 +216,9 @@ class _CellChart(Chart):
         fixing = self.metric._gaps(self.base_point) <= 100 * self.metric.resolution(self.base_point)
         return self._whole._log_volume_density(coords) - np.log1p(fixing.sum(axis=0))
 
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return self._whole._hessian(coords, weights)
+
 
 class _AlignedModel(VarianceModel):
     """Each pass picks the nearest images anew, and takes a step for them under the original metric."""

@@ -101,3 +101,6 @@ class _MirroredChart(Chart):
 
     def _log_volume_density(self, coords: Array) -> Array:
         return self._left._log_volume_density(-coords)
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return self._left._hessian(-coords, weights)

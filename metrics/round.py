@@ -13,6 +13,7 @@ from geodesica.manifolds import Sphere
 from geodesica.manifolds.arrays import as_real
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
+from geodesica.metrics.hessian import constant_curvature_hessian
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
 
@@ -116,6 +117,9 @@ class _ReflectionChart(Chart):
     def _log_volume_density(self, coords: Array) -> Array:
         """(dim − 1)·log(sin θ / θ)."""
         return (self.dim - 1) * np.log(abs(np.sinc(self._angles(coords) / math.pi)))
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return constant_curvature_hessian(coords, weights, 1.0)
 
 
 class _SphereModel(VarianceModel):
