@@ -1,17 +1,26 @@
 """Estimators and probability laws. They see a metric only through its charts and its mean."""
 
+from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
+from geodesica.learning.confidence import ConfidenceRegion
 from geodesica.learning.frechet_mean import FrechetMean
 from geodesica.learning.gaussian import RiemannianGaussian, SmallVarianceGaussian
+from geodesica.learning.mean_tests import MeanTest, one_sample_test, two_sample_test
 from geodesica.learning.outliers import Outliers, find_outliers
 from geodesica.learning.tangent_pca import TangentPCA
 from geodesica.learning.tangent_space import TangentSpace
 
 __all__ = [
+    "ChiSquaredTest",
+    "ConfidenceRegion",
     "FrechetMean",
+    "MeanTest",
     "Outliers",
     "RiemannianGaussian",
     "SmallVarianceGaussian",
     "TangentPCA",
     "TangentSpace",
+    "chi_squared_test",
     "find_outliers",
+    "one_sample_test",
+    "two_sample_test",
 ]

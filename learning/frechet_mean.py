@@ -2,9 +2,12 @@
 
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.confidence import ConfidenceRegion, noise_level
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE
 
@@ -43,4 +46,19 @@ class FrechetMean(MetricEstimator):
         self.variance_ = float(result.variance)
         self.n_iter_ = int(result.n_iter)
         self.converged_ = bool(result.converged)
+        self._samples = points, weights
         return self
+
+    def confidence_region(self, level: float = 0.95) -> ConfidenceRegion:
+        """The region that holds the mean of the samples' law with probability `level`.
+
+        It is computed from the array that `fit` was given, to which the estimator keeps a reference. Samples count as
+        independent, and weights as their importance: doubling all weights changes nothing.
+        """
+        check_is_fitted(self)
+        points, weights = self._samples
+        rms = np.sqrt(np.average(self.metric.squared_dist(points, self.mean_), weights=weights))
+        chart = self.metric.chart(self.mean_)
+        if abs(rms - np.sqrt(self.variance_)) > 1e-6 * rms + 10 * noise_level(chart):
+            raise ValueError("The samples or the metric have changed since fit. Call fit again.")
+        return ConfidenceRegion(chart, self.metric.manifold.validate(points), weights, level)

@@ -1,0 +1,49 @@
+"""Whether squared Mahalanobis distances are as large as their covariances predict."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_real, first_false, positive_integer
+
+
+class ChiSquaredTest(NamedTuple):
+    mean: float
+    """Near `dim` if the covariances are right."""
+    variance: float
+    """Near 2·`dim` if the laws are also Gaussian."""
+    pvalue: float
+    """Of the sum. It is small if the distances are too large, or too small."""
+    ks_statistic: float
+    ks_pvalue: float
+    """Kolmogorov and Smirnov's check of the whole law."""
+    pvalues: Array
+    """For each sample, the chance of a larger distance."""
+
+
+def chi_squared_test(squared_mahalanobis: ArrayLike, dim: int) -> ChiSquaredTest:
+    """Compare independent squared Mahalanobis distances with the χ² law of `dim` degrees of freedom.
+
+    The levels hold for a mean and covariance that are known, or fitted to many other samples. A fit to these very
+    samples forces `mean` to be `dim`, and makes the tests lenient.
+    """
+    squares = as_real(squared_mahalanobis, "squared_mahalanobis").ravel()
+    law = stats.chi2(positive_integer(dim, "dim"))
+    if not squares.size:
+        raise ValueError("squared_mahalanobis is empty. Give at least one distance.")
+    if not (valid := (squares >= 0) & (squares < np.inf)).all():
+        (index,) = first_false(valid)
+        raise ValueError(f"squared_mahalanobis[{index}] is {squares[index]}, but must be finite and not negative.")
+    of_sum, total = stats.chi2(dim * len(squares)), squares.sum()
+    check = stats.ks_1samp(squares, law.cdf)
+    return ChiSquaredTest(
+        mean=float(squares.mean()),
+        variance=float(squares.var(ddof=min(1, len(squares) - 1))),
+        pvalue=float(min(2 * min(of_sum.sf(total), of_sum.cdf(total)), 1)),
+        ks_statistic=float(check.statistic),
+        ks_pvalue=float(check.pvalue),
+        pvalues=law.sf(squares),
+    )
