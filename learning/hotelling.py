@@ -45,10 +45,13 @@ def separation(white: Array, members: Array) -> Array:
     """For centred, whitened rows (..., N, k) and groupings (P, N), how far apart the two groups' means are: (..., P).
 
     The squared gap is divided by its expectation from each group's own spread, so that a difference of spread alone
-    does not pass for one of means. For groups of equal size it rises and falls with Hotelling's T².
+    does not pass for one of means. For groups of equal size it rises and falls with Hotelling's T². With under twelve
+    rows per dimension, `_pairwise_separation` takes over.
     """
     count, first = members.shape[1], int(members[0].sum())
     second, shares = count - first, members.T.astype(white.dtype)
+    if count < 12 * white.shape[-1] and min(first, second) >= 3:
+        return _pairwise_separation(white, shares, first, second)
     sums = (white.mT.reshape(-1, count) @ shares).reshape(*white.shape[:-2], white.shape[-1], len(members))
     gap = np.einsum("...kp,...kp->...p", sums, sums)
     norms = np.vecdot(white, white)
@@ -58,6 +61,34 @@ def separation(white: Array, members: Array) -> Array:
     else:
         expected = (own - gap / first) / (first * (first - 1)) + (total - own - gap / second) / (second * (second - 1))
     return gap * (count / (first * second)) ** 2 / np.maximum(expected, 1e-12 * total + 1e-30)
+
+
+def _pairwise_separation(white: Array, shares: Array, first: int, second: int) -> Array:
+    """Chen and Qin's z-score, from the inner products of distinct rows, each whitened as if without those two rows.
+
+    Whitening few rows by their own covariance makes those of the tighter group look alike, as a shared mean would.
+    """
+    count = first + second
+    distinct = ~np.eye(count, dtype=bool)
+    hat = white @ white.mT + 1 / count
+    free = 1 - np.einsum("...ii->...i", hat)
+    left_out = np.maximum(free[..., :, None] * free[..., None, :] - hat * hat, 1e-6)
+    products = distinct * (hat / left_out - 1 / (count - 2))
+    pairs = first * (first - 1), second * (second - 1), first * second
+
+    def averages(matrix: Array) -> list[Array]:
+        """Over the pairs within the first group, within the second, and across them."""
+        within = np.einsum(
+            "...np,np->...p", (matrix.reshape(-1, count) @ shares).reshape(*matrix.shape[:-1], -1), shares
+        )
+        across = matrix.sum(axis=-1) @ shares - within
+        rest = matrix.sum(axis=(-2, -1))[..., None] - within - 2 * across
+        return [total / size for total, size in zip((within, rest, across), pairs, strict=True)]
+
+    means, squares = averages(products), averages(products * products)
+    terms = zip((2, 2, 4), means, squares, pairs, strict=True)
+    variance = sum(factor * (square - mean * mean) / size for factor, mean, square, size in terms)
+    return (means[0] + means[1] - 2 * means[2]) / np.sqrt(np.maximum(variance, 1e-9 / count**2))
 
 
 def groupings(first: int, second: int, count: int, generator: np.random.Generator) -> Array:
@@ -80,5 +111,6 @@ def sign_flips(size: int, count: int, generator: np.random.Generator) -> Array:
 
 def permutation_pvalue(observed: ArrayLike, null: Array) -> Array:
     """The share of `null`, which includes the true grouping, that is as large. Ties survive rounding."""
-    below = np.searchsorted(np.sort(null), np.asarray(observed) * (1 - np.finfo(null.dtype).eps ** 0.6))
+    values = np.asarray(observed)
+    below = np.searchsorted(np.sort(null), values - np.finfo(null.dtype).eps ** 0.5 * (abs(values) + 1))
     return (len(null) - below) / len(null)

@@ -20,7 +20,7 @@ _SAMPLES_PER_DIMENSION = 4  # from here on, the F law is accurate whatever the t
 
 class MeanTest(NamedTuple):
     statistic: float
-    """Hotelling's T², or for permutations a squared gap that is about 1 when the means are equal."""
+    """Hotelling's T², or for permutations a score that grows with the gap between the means."""
     pvalue: float
     method: str
     """The one that was used: "hotelling" or "permutation"."""
