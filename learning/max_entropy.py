@@ -9,19 +9,27 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.optimize import minimize
-from scipy.special import ndtri
-from scipy.stats import qmc
 
 from geodesica._kernels.threads import parallel_map, serial_blas, spans
 from geodesica._typing import Array
+from geodesica.learning.cut_normal import RARE, log_peak
+from geodesica.learning.nodes import (
+    NORMALIZER_GOAL,
+    WIDE_EVERY,
+    Nodes,
+    in_runs,
+    log_normal_ratio,
+    most_nodes,
+    normal_nodes,
+    normalise,
+    share_off_manifold,
+    standardise,
+    widening,
+)
 from geodesica.metrics import Chart
 
-MAX_DIM = 1000
-_REPLICATES = 4
-_WIDE_EVERY = 8  # one node in so many comes from a wider normal law, to see tails heavier than φ
-_NORMALIZER_GOAL, _MOMENT_GOAL, _MOMENT_LIMIT = 1.5e-3, 4e-3, 2e-2
+_MOMENT_GOAL, _MOMENT_LIMIT = 4e-3, 2e-2
 
 
 class NoSuchLawError(ValueError):
@@ -40,51 +48,64 @@ class Tilt(NamedTuple):
         return -np.vecdot(0.5 * (z @ self.quadratic) + self.linear, z)
 
 
-class _Nodes(NamedTuple):
-    """Those in the domain, out of a weighted set that has the first two moments of φ exactly."""
-
-    z: Array
-    log_weights: Array  # of φ·J
+class _Quadrature(NamedTuple):
+    nodes: Nodes  # those in the domain, with the weights of φ·J
     log_volume: Array
-    replicate: Array
+    flat_moment: Array  # the second moment of φ by all the nodes. To aim at it, not at Id, cancels most of their noise
     off_manifold: float
+
+    @property
+    def too_few(self) -> bool:
+        return len(self.nodes.z) < 20 * len(self.flat_moment) ** 2
 
 
 class MaxEntropyLaw:
-    """The law in `chart` with covariance `factor @ factor.T`, or the law with the given `tilt`, normalised."""
+    """The law in `chart` with covariance `factor @ factor.T`, or the law with the given `tilt`, normalised.
+
+    `moment` is its second moment in z.
+    """
 
     @serial_blas()
     def __init__(self, chart: Chart, factor: Array, tilt: Tilt | None = None) -> None:
         self.chart, self.factor = chart, factor
         dim = chart.dim
-        self.widening = 1 + 1.5 / math.sqrt(dim)
         self.tilt, matched = Tilt.none(dim) if tilt is None else tilt, tilt is None
-        fewest, most = chart.quadrature_nodes
-        largest = min(most, 2 ** int(math.log2(2**24 / dim)))
+        fewest, largest = chart.quadrature_nodes[0], most_nodes(chart, 2**24)
         size = min(max(fewest, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
+        if size > fewest:
+            probe = self._quadrature(fewest, seed=1)
+            if not matched or (len(probe.nodes.z) == fewest and not probe.log_volume.any()):
+                size = fewest
+            elif probe.off_manifold > 0.2:  # so large a tilt is not found from one node a parameter
+                raise NoSuchLawError
         while True:
             if matched:
-                nodes = self._nodes(size, seed=0)
-                if _too_few(nodes) and not self.tilt.quadratic.any():
-                    self.tilt = self._curvature_tilt(nodes)
-                self.tilt = _match_moments(nodes, self.tilt)
+                rule = self._quadrature(size, seed=0)
+                if rule.too_few and not self.tilt.quadratic.any():
+                    self.tilt = self._curvature_tilt(rule)
+                self.tilt = _match_moments(rule, self.tilt)
             # Fresh nodes, because the tilt also fits the noise of those that it was found on.
-            nodes = self._nodes(size, seed=1)
-            log_weights = nodes.log_weights + self.tilt(nodes.z)
-            weights, self.log_mass = _normalise(log_weights)
-            shares = np.bincount(nodes.replicate, weights, _REPLICATES)
-            self.log_mass_error = float(shares.std(ddof=1) * math.sqrt(_REPLICATES))
-            moment_error = math.sqrt(np.square(_moment_gaps(nodes.z, weights)[0]).sum() / dim**2) if matched else 0.0
-            precise = self.log_mass_error <= _NORMALIZER_GOAL and moment_error <= _MOMENT_GOAL
+            rule = self._quadrature(size, seed=1)
+            z, tilts = rule.nodes.z, self.tilt(rule.nodes.z)
+            weights, self.log_mass = normalise(rule.nodes.log_weights + tilts)
+            self.log_mass_error = rule.nodes.relative_error(weights)
+            gaps = _second_moment(z, weights) - rule.flat_moment
+            moment_error = float(np.linalg.norm(gaps)) / dim if matched else 0.0
+            precise = self.log_mass_error <= NORMALIZER_GOAL and moment_error <= _MOMENT_GOAL
             if precise or 2 * size > largest or (moment_error > 10 * _MOMENT_LIMIT and size > 2**12):
                 break
             size *= 4 if 4 * size <= largest else 2
-        self.off_manifold = nodes.off_manifold
+        self.off_manifold = rule.off_manifold
         # Where the manifold has an edge, a tilt that outgrows φ can fit the nodes and yet have no finite mass.
-        unbounded = self.off_manifold > 0 and np.linalg.eigvalsh(self.tilt.quadratic)[0] <= -1
-        if not moment_error <= _MOMENT_LIMIT or unbounded:
-            raise NoSuchLawError(f"No Gaussian under {chart.metric!r} was found with this covariance.")
-        self.log_bound = float(log_weights.max()) + math.log(size)
+        # On a circle it passes the uniform law, and peaks at the antipode of its mean.
+        least = 1 + np.linalg.eigvalsh(self.tilt.quadratic)[0]
+        if not moment_error <= _MOMENT_LIMIT or (least <= 0 < self.off_manifold) or (dim == 1 and least < -1e-4):
+            raise NoSuchLawError
+        self.moment = np.eye(dim) if matched else np.eye(dim) + gaps
+        energy = 0.5 * (self.moment.trace() + np.vdot(self.tilt.quadratic, self.moment))
+        self.entropy = float(energy - self.log_normalizer)  # the linear term is zero, or else the mean is
+        drawn = abs(z[:, 0]) < 4 * widening(dim)  # the nodes of a line reach far beyond any candidate
+        self.log_bound = float((log_normal_ratio(z) + rule.log_volume + tilts)[drawn].max())
 
     @serial_blas()
     def log_density(self, coords: Array) -> Array:
@@ -94,7 +115,7 @@ class MaxEntropyLaw:
 
     @property
     def log_normalizer(self) -> float:
-        return -0.5 * self.chart.dim * math.log(2 * math.pi) - np.log(self.factor.diagonal()).sum() - self.log_mass
+        return log_peak(self.factor) - self.log_mass
 
     @serial_blas()
     def sample(self, count: int, generator: np.random.Generator) -> Array:
@@ -104,116 +125,82 @@ class MaxEntropyLaw:
         while len(kept) < count:
             expected = (count - len(kept)) * math.exp(min(bound - self.log_mass, 20))
             z = generator.normal(size=(min(int(1.1 * expected) + 16, 2**22 // dim), dim))
-            z[generator.random(len(z)) < 1 / _WIDE_EVERY] *= self.widening
+            z[generator.random(len(z)) < 1 / WIDE_EVERY] *= widening(dim)
             inside, log_volume = self._log_volume(z)
             z = z[inside]
-            log_ratios = self._log_normal_ratio(z) + log_volume + self.tilt(z)
+            log_ratios = log_normal_ratio(z) + log_volume + self.tilt(z)
             bound = max(bound, log_ratios.max(initial=-np.inf))
             kept = np.concatenate([kept, z])
             keys = np.concatenate([keys, log_ratios + generator.exponential(size=len(z))])
             kept, keys = kept[keys > bound], keys[keys > bound]
         return kept[:count] @ self.factor.T
 
-    def _log_normal_ratio(self, z: Array) -> Array:
-        """log(φ / the mixture that nodes and candidates are drawn from)."""
-        wide = 0.5 * (1 - self.widening**-2) * np.vecdot(z, z) - self.chart.dim * math.log(self.widening)
-        return -np.logaddexp(math.log(1 - 1 / _WIDE_EVERY), wide - math.log(_WIDE_EVERY))
-
     def _log_volume(self, z: Array) -> tuple[Array, Array]:
         """Which rows are in the domain, and log J for those."""
-        inside, parts = [], []
-        for run in spans(len(z), 2**20 // self.chart.dim):
-            coords = z[run] @ self.factor.T
-            inside.append(self.chart.contains(coords))
-            parts.append(self.chart.log_volume_density(coords[inside[-1]]) if inside[-1].any() else np.empty(0))
-        return np.concatenate(inside), np.concatenate(parts)
+        inside = in_runs(self.chart.contains, z, self.factor)
+        return inside, in_runs(self.chart.log_volume_density, z[inside], self.factor)
 
-    def _curvature_tilt(self, nodes: _Nodes) -> Tilt:
+    def _curvature_tilt(self, rule: _Quadrature) -> Tilt:
         """The quadratic part of log J at the origin, which is Ricci's, scaled to fit the nodes.
 
         Without it, a fit to too few nodes would learn their noise in place of the curvature.
         """
-        if not nodes.log_volume.any():
+        if not rule.log_volume.any():
             return self.tilt
         axes = 0.5 * self.factor.T
         singles = self.chart.log_volume_density(axes)
         pairs = np.zeros((len(axes), len(axes)))
         for i, axis in enumerate(axes):
             pairs[i, i:] = pairs[i:, i] = self.chart.log_volume_density(axis + axes[i:]) - singles[i] - singles[i:]
-        cancelling = Tilt(pairs, self.tilt.linear)(nodes.z)
+        cancelling = Tilt(pairs, self.tilt.linear)(rule.nodes.z)
         (variance, covariance), _ = np.cov(
-            cancelling, nodes.log_volume, aweights=np.exp(nodes.log_weights - nodes.log_volume)
+            cancelling, rule.log_volume, aweights=np.exp(rule.nodes.log_weights - rule.log_volume)
         )
         return Tilt(pairs * (-covariance / variance if variance else 0.0), self.tilt.linear)
 
-    def _nodes(self, size: int, seed: int) -> _Nodes:
-        dim, block = self.chart.dim, size // (2 * _REPLICATES)
-        blocks = []
-        for replicate in range(_REPLICATES):
-            uniform = qmc.Sobol(dim, rng=seed * _REPLICATES + replicate).random(block)
-            normal = ndtri(uniform + 2.0**-31)
-            normal[: block // _WIDE_EVERY] *= self.widening
-            blocks += [normal, -normal]
-        z = np.concatenate(blocks)
-        weights = np.exp(self._log_normal_ratio(z)).reshape(_REPLICATES, -1)
-        weights = (weights / (_REPLICATES * weights.sum(axis=1, keepdims=True))).ravel()
-        z = standardise(z, np.linalg.cholesky((z.T * weights) @ z))
-        inside, log_volume = self._log_volume(z)
-        if not np.isfinite(log_volume).any():
-            raise NoSuchLawError(f"The covariance is far too large for {self.chart.metric!r}.")
-        off_manifold = 0.0
-        if not inside.all():
-            off_manifold = weights[~inside][self.chart.leaves_manifold(z[~inside] @ self.factor.T)].sum()
-        replicates = np.repeat(np.arange(_REPLICATES), 2 * block)
-        return _Nodes(
-            z[inside], np.log(weights[inside]) + log_volume, log_volume, replicates[inside], float(off_manifold)
+    def _quadrature(self, size: int, seed: int) -> _Quadrature:
+        nodes = normal_nodes(self.chart, self.factor, size, seed)
+        inside, log_volume = self._log_volume(nodes.z)
+        weights = np.exp(nodes.log_weights)
+        if weights @ inside < RARE or not np.isfinite(log_volume).any():
+            raise NoSuchLawError
+        kept = nodes[inside]
+        return _Quadrature(
+            kept._replace(log_weights=kept.log_weights + log_volume),
+            log_volume,
+            _second_moment(nodes.z, weights),
+            share_off_manifold(self.chart, self.factor, nodes[~inside]),
         )
 
 
-@serial_blas()
-def standardise(coords: Array, factor: Array) -> Array:
-    rows = coords.reshape(-1, coords.shape[-1])
-    return solve_triangular(factor, rows.T, lower=True, check_finite=False).T.reshape(coords.shape)
-
-
-def _normalise(log_weights: Array) -> tuple[Array, float]:
-    top = log_weights.max()
-    weights = np.exp(log_weights - top)
-    total = weights.sum()
-    return weights / total, float(top + np.log(total))
-
-
-def _moment_gaps(z: Array, weights: Array) -> tuple[Array, Array]:
-    def second_moment(run: slice) -> Array:
+def _second_moment(z: Array, weights: Array) -> Array:
+    def part(run: slice) -> Array:
         rows = z[run] * np.sqrt(weights[run, None])
         return rows.T @ rows
 
-    return np.eye(z.shape[1]) - sum(parallel_map(second_moment, _runs(z))), -weights @ z
-
-
-def _too_few(nodes: _Nodes) -> bool:
-    return len(nodes.z) < 20 * nodes.z.shape[1] ** 2
+    return np.sum(parallel_map(part, _runs(z)), axis=0)
 
 
 def _runs(z: Array) -> list[slice]:
-    return spans(len(z), max(2**18 // z.shape[1], 1024))
+    return spans(len(z), max(2**18 // z.shape[1], 1024, 4 * z.shape[1]))
 
 
-def _match_moments(nodes: _Nodes, start: Tilt) -> Tilt:
+def _match_moments(rule: _Quadrature, start: Tilt) -> Tilt:
     """Minimise the dual of the entropy, which is convex and whose gradient is the error in the moments."""
-    dim = len(start.linear)
+    dim, z = len(start.linear), rule.nodes.z
 
     def unravel(parameters: Array) -> Tilt:
         return Tilt(math.sqrt(2) * parameters[dim:].reshape(dim, dim), parameters[:dim])
 
     def dual(parameters: Array) -> tuple[float, Array]:
         tilt = unravel(parameters)
-        tilts = np.concatenate(parallel_map(lambda run: tilt(nodes.z[run]), _runs(nodes.z)))
-        weights, log_mass = _normalise(nodes.log_weights + tilts)
-        second, first = _moment_gaps(nodes.z, weights)
-        return log_mass + 0.5 * tilt.quadratic.trace(), np.concatenate([first, second.ravel() / math.sqrt(2)])
+        tilts = np.concatenate(parallel_map(lambda run: tilt(z[run]), _runs(z)))
+        weights, log_mass = normalise(rule.nodes.log_weights + tilts)
+        gaps = rule.flat_moment - _second_moment(z, weights)
+        value = log_mass + 0.5 * float(np.vdot(tilt.quadratic, rule.flat_moment))
+        return value, np.concatenate([-weights @ z, gaps.ravel() / math.sqrt(2)])
 
     initial = np.concatenate([start.linear, start.quadratic.ravel() / math.sqrt(2)])
     # In high dimension, the last digits would only fit the noise of the nodes.
-    options = {"gtol": 2e-3 if _too_few(nodes) else 1e-7, "ftol": 0, "maxiter": 100}
+    options = {"gtol": 2e-3 if rule.too_few else 1e-10 if dim == 1 else 1e-7, "ftol": 0, "maxiter": 100}
     return unravel(minimize(dual, initial, jac=True, method="L-BFGS-B", options=options).x)

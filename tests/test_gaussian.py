@@ -157,7 +157,7 @@ def test_score_ranks_metrics_whatever_the_units(rng, scale):
 @pytest.mark.parametrize("points", [SPD(3).random_point(6, 0), np.eye(3) * np.arange(1, 30)[:, None, None]])
 def test_singular_covariance_is_refused(points):
     with pytest.raises(ValueError, match="singular"):
-        RiemannianGaussian(AffineInvariant(SPD(3))).fit(points)
+        RiemannianGaussian(AffineInvariant(SPD(3)), shrinkage=None).fit(points)
 
 
 def test_variance_that_is_only_rounding_counts_as_none():

@@ -1,0 +1,121 @@
+"""What probability laws on a manifold share."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from geodesica._kernels.packing import symmetric_part
+from geodesica._typing import Array, Seed
+from geodesica.learning.base import MetricEstimator
+from geodesica.learning.cut_normal import CutNormal
+from geodesica.learning.max_entropy import MaxEntropyLaw
+from geodesica.learning.nodes import standardise
+from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage
+from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import as_finite, positive_integer
+from geodesica.metrics import RiemannianMetric
+
+MAX_DIM = 1000
+
+
+class Law(DensityMixin, MetricEstimator, ABC):
+    """A law with a normalised density."""
+
+    @abstractmethod
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each point, against the metric's volume."""
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """The mean log density against the volume of the points' entries, so that it can rank different metrics."""
+        return float(np.mean(self.score_samples(X) + self.metric.log_volume_element(X)))
+
+
+class Gaussian(Law):
+    """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
+
+    def __init__(self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto") -> None:
+        self.metric = metric
+        self.shrinkage = shrinkage
+
+    @classmethod
+    def from_moments(cls, metric: RiemannianMetric, mean: ArrayLike, covariance: ArrayLike) -> Self:
+        """The law with this mean, and this covariance in `metric.chart(mean)`."""
+        law = cls(metric)
+        matrix = law._place(mean, covariance, "covariance")
+        if not SPD(len(matrix)).belongs(matrix):
+            raise ValueError("covariance must be symmetric and positive definite. If singular, add to its diagonal.")
+        return law._adopt(symmetric_part(matrix), 0.0)
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        points, weights = self._check_fit_input(X, sample_weight)
+        amount, count, dim = check_shrinkage(self.shrinkage), len(points), check_dim(self.metric)
+        self.mean_ = self.metric.fit_mean(points, weights).mean
+        self.chart_ = self.metric.chart(self.mean_)
+        weights = np.full(count, 1 / count) if weights is None else weights
+        scatter = Scatter.of(self.chart_.to_coords(points), weights, float(self.metric.resolution(self.mean_)))
+        amount = choose_shrinkage(scatter) if amount is None else amount
+        covariance = scatter.shrunk(amount)
+        if scatter.rank < (1 if amount else dim) or not SPD(dim).belongs(covariance):
+            remedy = ", or set shrinkage to a number such as 0.01" if scatter.rank else ""
+            raise ValueError(
+                f"The covariance of these {count} samples is singular (rank {min(scatter.rank, dim - 1)} at most, in "
+                f"dimension {dim}), so they have no density. Use more varied samples{remedy}."
+            )
+        return self._adopt(covariance, amount)
+
+    def squared_mahalanobis(self, X: ArrayLike) -> Array:
+        """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
+        check_is_fitted(self, "covariance_")
+        standardised = standardise(self.chart_.to_coords(X), self._factor)
+        return np.vecdot(standardised, standardised)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each point, against the metric's volume."""
+        check_is_fitted(self, "covariance_")
+        return self._law.log_density(self.chart_.to_coords(X))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
+        """Independent draws from the law, of shape (n_samples, *point_shape)."""
+        check_is_fitted(self, "covariance_")
+        coords = self._law.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
+        return self.chart_.from_coords(coords)
+
+    def entropy(self) -> float:
+        """Minus the expected log density, against the metric's volume."""
+        check_is_fitted(self, "covariance_")
+        return self._law.entropy
+
+    @abstractmethod
+    def _find_law(self, factor: Array) -> MaxEntropyLaw | CutNormal:
+        """The law in `chart_` for the covariance `factor @ factor.T`."""
+
+    def _place(self, mean: ArrayLike, matrix: ArrayLike, name: str) -> Array:
+        """Set `mean_` and `chart_`, and return the checked matrix."""
+        array = as_finite(matrix, name, (check_dim(self.metric),) * 2)
+        self.chart_ = self.metric.chart(self.metric.manifold.validate(mean, "mean"))
+        self.mean_ = self.chart_.base_point
+        if array.ndim != 2 or self.mean_.shape != tuple(self.metric.manifold.point_shape):
+            raise ValueError(f"Expected one mean and one {name}, not shapes {self.mean_.shape} and {array.shape}.")
+        return array
+
+    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyLaw | None = None) -> Self:
+        self._factor = np.linalg.cholesky(covariance)
+        self._law = law or self._find_law(self._factor)
+        self.covariance_, self.shrinkage_ = covariance, shrinkage
+        self.log_normalizer_, self.log_normalizer_error_ = self._law.log_normalizer, self._law.log_mass_error
+        self.outside_share_ = self._law.off_manifold
+        return self
+
+
+def check_dim(metric: RiemannianMetric) -> int:
+    dim = metric.manifold.dim
+    if dim > MAX_DIM:
+        raise ValueError(
+            f"A Gaussian is normalised in at most {MAX_DIM} dimensions, and {metric.manifold!r} has {dim}. "
+            "Reduce the data with TangentPCA and fit a law to its coordinates."
+        )
+    return dim

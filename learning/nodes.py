@@ -1,0 +1,124 @@
+"""Quadrature of a normal law over the domain of a chart, in standardised coordinates z, where it is φ."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from geodesica._kernels.threads import serial_blas, spans
+from geodesica._typing import Array
+from geodesica.metrics import Chart
+
+REPLICATES = 8
+WIDE_EVERY = 8  # one node in so many comes from a wider normal law, to see tails heavier than φ
+NORMALIZER_GOAL = 1.5e-3
+
+
+class Nodes(NamedTuple):
+    """Nodes with the logarithms of their weights, in independent replicates, or in one if the rule is exact."""
+
+    z: Array
+    log_weights: Array
+    replicate: Array
+
+    def __getitem__(self, kept: Array) -> "Nodes":  # type: ignore[override]
+        return Nodes(self.z[kept], self.log_weights[kept], self.replicate[kept])
+
+    def relative_error(self, weights: Array) -> float:
+        """The standard error of a total, to which the nodes give these shares."""
+        if self.z.shape[1] == 1:
+            return 0.0
+        return float(np.bincount(self.replicate, weights, REPLICATES).std(ddof=1) * math.sqrt(REPLICATES))
+
+
+def normal_nodes(chart: Chart, factor: Array, size: int, seed: int) -> Nodes:
+    """Nodes of φ, in the domain or not, for the covariance `factor @ factor.T`."""
+    if chart.dim == 1:
+        return _line_nodes(lambda z: chart.contains(z[:, None] * factor[0]))
+    return (_sobol_nodes if size * chart.dim <= 2**19 else _sobol_nodes.__wrapped__)(chart.dim, size, seed)
+
+
+def most_nodes(chart: Chart, entries: int) -> int:
+    """How many nodes the chart can afford, if they are to hold at most so many numbers."""
+    return min(chart.quadrature_nodes[1], 2 ** int(math.log2(entries / chart.dim)))
+
+
+def widening(dim: int) -> float:
+    return 1 + 1.5 / math.sqrt(dim)
+
+
+def log_normal_ratio(z: Array) -> Array:
+    """log(φ / the mixture that nodes are drawn from)."""
+    dim = z.shape[1]
+    wide = 0.5 * (1 - widening(dim) ** -2) * np.vecdot(z, z) - dim * math.log(widening(dim))
+    return -np.logaddexp(math.log(1 - 1 / WIDE_EVERY), wide - math.log(WIDE_EVERY))
+
+
+def in_runs(function: Callable[[Array], Array], z: Array, factor: Array) -> Array:
+    """A method of a chart at standardised coordinates, in bounded memory."""
+    parts = [function(z[run] @ factor.T) for run in spans(len(z), 2**20 // len(factor))]
+    return np.concatenate(parts) if parts else np.empty(0)
+
+
+def share_off_manifold(chart: Chart, factor: Array, outside: Nodes) -> float:
+    return float(np.exp(outside.log_weights) @ in_runs(chart.leaves_manifold, outside.z, factor))
+
+
+def last_inside(contains: Callable[[Array], Array], inside: Array, outside: Array, halvings: int = 48) -> Array:
+    """Where each interval crosses the edge of a domain."""
+    for _ in range(halvings if len(inside) else 0):
+        middle = 0.5 * (inside + outside)
+        within = contains(middle)
+        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
+    return inside
+
+
+@serial_blas()
+def standardise(coords: Array, factor: Array) -> Array:
+    rows = coords.reshape(-1, coords.shape[-1])
+    return solve_triangular(factor, rows.T, lower=True, check_finite=False).T.reshape(coords.shape)
+
+
+def normalise(log_weights: Array) -> tuple[Array, float]:
+    """The shares, and the logarithm of the total."""
+    top = log_weights.max()
+    weights = np.exp(log_weights - top)
+    total = weights.sum()
+    return weights / total, float(top + np.log(total))
+
+
+def sobol(dim: int, count: int, seed: int) -> Array:
+    """Quasi-random points strictly inside the unit cube."""
+    return qmc.Sobol(dim, rng=seed).random(count) + 2.0**-31
+
+
+@lru_cache(16)
+def _sobol_nodes(dim: int, size: int, seed: int) -> Nodes:
+    block, blocks = size // (2 * REPLICATES), []
+    for replicate in range(REPLICATES):
+        normal = ndtri(sobol(dim, block, seed * REPLICATES + replicate))
+        normal[: block // WIDE_EVERY] *= widening(dim)
+        blocks += [normal, -normal]
+    z = np.concatenate(blocks)
+    weights = np.exp(log_normal_ratio(z)).reshape(REPLICATES, -1)
+    weights /= REPLICATES * weights.sum(axis=1, keepdims=True)
+    return Nodes(z, np.log(weights.ravel()), np.repeat(np.arange(REPLICATES), 2 * block))
+
+
+def _line_nodes(contains: Callable[[Array], Array]) -> Nodes:
+    """Gauss–Legendre panels that break at the ends of the domain, which is exact to rounding."""
+    edges = np.linspace(-24, 24, 97)
+    within = contains(edges)
+    before = np.flatnonzero(within[:-1] != within[1:])
+    ends = last_inside(contains, edges[before + within[before + 1]], edges[before + within[before]])
+    edges = np.union1d(edges, ends)
+    places, weights = np.polynomial.legendre.leggauss(8)
+    halves = 0.5 * np.diff(edges)[:, None]
+    z = (edges[:-1, None] + halves * (places + 1)).ravel()
+    log_weights = np.log(halves * weights / math.sqrt(2 * math.pi)).ravel() - 0.5 * z**2
+    return Nodes(z[:, None], log_weights, np.zeros(len(z), int))
