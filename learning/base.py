@@ -35,6 +35,12 @@ class MetricEstimator(BaseEstimator):
             raise ValueError(f"sample_weight must have shape ({len(points)},), but has shape {weights.shape}.")
         return points, weights
 
+    def _valid_fit_input(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array]:
+        """Valid points, and weights that sum to 1. Call it before taking subsets, so that errors name the right row."""
+        points, weights = self._check_fit_input(X, sample_weight)
+        points = self.metric.manifold.validate(points, "X")
+        return points, np.full(len(points), 1 / len(points)) if weights is None else weights
+
     def _weighted_coords(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Array:
         """Set `mean_` and `chart_`, and return rows whose sum of outer products is the covariance."""
         points, weights = self._check_fit_input(X, sample_weight)

@@ -1,0 +1,114 @@
+"""Clustering by nearest Fréchet means."""
+
+import numbers
+import warnings
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from geodesica._typing import Array, Seed
+from geodesica.learning.base import MetricEstimator
+from geodesica.learning.label_means import means_by_label
+from geodesica.learning.lloyd import lloyd, spread_seeds
+from geodesica.manifolds.arrays import as_real, positive_integer
+from geodesica.metrics import RiemannianMetric
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):
+    """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
+
+    `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
+    given centres need only one. A run ends when no label changes, or when the squared moves of the centres add up to at
+    most `tol` times the variance per dimension within clusters.
+
+    Attributes:
+        cluster_centers_: Points (n_clusters, *point_shape).
+        labels_: The nearest centre of each sample.
+        inertia_: The sum of the squared distances to those, times the weights.
+        n_iter_: Iterations of the run that was kept.
+    """
+
+    def __init__(
+        self,
+        metric: RiemannianMetric,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike = "k-means++",
+        n_init: int | str = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Seed = None,
+    ) -> None:
+        self.metric = metric
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        everything, weights = self._valid_fit_input(X, sample_weight)
+        points, weights = (everything, weights) if weights.all() else (everything[weights > 0], weights[weights > 0])
+        count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
+        if count > len(everything):
+            raise ValueError(f"n_clusters={count} is more than n_samples={len(everything)}. Ask for fewer clusters.")
+        if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
+            raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
+
+        runs = (
+            lloyd(self.metric, points, weights, start, self.tol, max_iter) for start in self._starts(points, weights)
+        )
+        centres, labels, _, self.n_iter_ = min(runs, key=lambda run: run.variance)
+        used = np.flatnonzero(np.bincount(labels))
+        centres[used] = means_by_label(self.metric, points, weights, labels, used, centres[used])[0]
+        distances = self.metric._pairwise_dist(everything, centres)
+        self.cluster_centers_, self._n_features_out = centres, count
+        self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
+        if len(used) < count:
+            warnings.warn(
+                f"Only {len(used)} of the {count} clusters have samples, because there are too few distinct points.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _starts(self, points: Array, weights: Array) -> list[Array]:
+        if not isinstance(self.init, str):
+            start, shape = self.metric.manifold.validate(self.init, "init"), (self.n_clusters, *points.shape[1:])
+            if start.shape != shape:
+                raise ValueError(f"init must hold one point for each cluster, in shape {shape}, not {start.shape}.")
+            return [start]
+        runs = range(10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init"))
+        generator = np.random.default_rng(self.random_state)
+        if self.init == "k-means++":
+            return [spread_seeds(self.metric, points, weights, self.n_clusters, generator) for _ in runs]
+        if self.init == "random":
+            few = len(points) < self.n_clusters
+            return [points[generator.choice(len(points), self.n_clusters, replace=few, p=weights)] for _ in runs]
+        raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Distances (n_samples, n_clusters) to the centres."""
+        check_is_fitted(self)
+        return self.metric.pairwise_dist(X, self.cluster_centers_)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The index of each point's nearest centre."""
+        check_is_fitted(self)
+        return self.metric.pairwise_dist(X, self.cluster_centers_).argmin(axis=1)
+
+    def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the inertia of these points."""
+        check_is_fitted(self)
+        points, _ = self._check_fit_input(X, sample_weight)
+        return -_inertia(self.metric.pairwise_dist(points, self.cluster_centers_), sample_weight)
+
+
+def _inertia(distances: Array, sample_weight: ArrayLike | None) -> float:
+    squares = distances.min(axis=1) ** 2
+    return float(squares.sum() if sample_weight is None else as_real(sample_weight, "sample_weight") @ squares)

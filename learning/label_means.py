@@ -1,0 +1,45 @@
+"""One Fréchet mean for each group of samples, in few calls."""
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.mean import TOLERANCE
+
+_CALL_COST = 10_000  # a call costs about as much as this many entries of samples do
+
+
+def means_by_label(
+    metric: RiemannianMetric,
+    points: Array,
+    weights: Array,
+    labels: Array,
+    wanted: Array,
+    starts: Array | None = None,
+    tol: float = TOLERANCE,
+) -> tuple[Array, Array]:
+    """The means and variances of the `wanted` labels, each of which has samples. `starts` has a point for each."""
+    members = [np.flatnonzero(labels == label) for label in wanted]
+    means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
+    for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
+        rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)
+        shares = np.zeros(rows.shape)
+        for column, group in enumerate(batch):  # short groups repeat their own samples, with no weight
+            rows[:, column] = np.resize(members[group], len(rows))
+            shares[: len(members[group]), column] = weights[members[group]]
+        result = metric.fit_mean(
+            points.take(rows, axis=0), shares, init=None if starts is None else starts[batch], tol=tol
+        )
+        means[batch], variances[batch] = result.mean, result.variance
+    return means, variances
+
+
+def _batches(sizes: list[int], most_padding: int) -> list[list[int]]:
+    """Groups by falling size. One joins the batch before it, unless the padding would cost more than another call."""
+    batches: list[list[int]] = []
+    for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
+        if batches and sizes[batches[-1][0]] - sizes[group] <= most_padding:
+            batches[-1].append(group)
+        else:
+            batches.append([group])
+    return batches

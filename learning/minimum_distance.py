@@ -1,0 +1,71 @@
+"""Classification by the nearest class mean."""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from geodesica._typing import Array
+from geodesica.learning.classifier import MetricClassifier
+from geodesica.learning.label_means import means_by_label
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.variance import spread_evenly
+
+_CALIBRATION_SAMPLES = 256
+
+
+class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricClassifier):
+    """Give each point the class whose Fréchet mean is nearest.
+
+    Probabilities are proportional to exp(−distance² / temperature_), so they do not depend on units. The temperature is
+    the one under which the training labels are likeliest, but no less than that of isotropic normal classes.
+
+    Attributes:
+        classes_: The labels, sorted.
+        means_: The mean of each class.
+        temperature_: A squared distance.
+    """
+
+    def __init__(self, metric: RiemannianMetric) -> None:
+        self.metric = metric
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        points, codes, weights = self._check_labelled(X, y, sample_weight)
+        self._n_features_out = len(self.classes_)
+        self.means_, variances = means_by_label(self.metric, points, weights, codes, np.arange(len(self.classes_)))
+        isotropic = 2 * (np.bincount(codes, weights) @ variances) / self.metric.manifold.dim
+        some = spread_evenly(len(points), _CALIBRATION_SAMPLES)
+        squares = self.metric._pairwise_dist(points[some], self.means_) ** 2
+        self.temperature_ = _fit_temperature(squares, codes[some], weights[some], isotropic)
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Distances (n_samples, n_classes) to the class means."""
+        check_is_fitted(self)
+        return self.metric.pairwise_dist(X, self.means_)
+
+    def _scores(self, X: ArrayLike) -> Array:
+        return self.metric.pairwise_dist(X, self.means_) ** 2 / -self.temperature_
+
+
+def _fit_temperature(squares: Array, codes: Array, weights: Array, lowest: float) -> float:
+    """The log likelihood is concave in the inverse temperature, so its slope has one root at most."""
+    excess = np.ascontiguousarray((squares - squares.min(axis=1, keepdims=True)).T)
+    scale = excess.max()
+    if not scale:  # the means coincide, and any temperature gives equal probabilities
+        return lowest or 1.0
+    own = weights @ excess[codes, np.arange(len(codes))]
+
+    def slope(log_temperature: float) -> float:
+        odds = np.exp(excess * -math.exp(-log_temperature))
+        return float(weights @ ((odds * excess).sum(axis=0) / odds.sum(axis=0)) - own)
+
+    low = math.log(max(lowest, 1e-6 * scale))
+    high = max(low, math.log(1e3 * scale))
+    if slope(low) >= 0 or slope(high) <= 0:
+        return math.exp(low if slope(low) >= 0 else high)
+    return math.exp(brentq(slope, low, high, xtol=1e-10))
