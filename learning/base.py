@@ -17,17 +17,21 @@ class MetricEstimator(BaseEstimator):
 
     metric: RiemannianMetric
 
-    def _check_fit_input(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array | None]:
+    def _check_fit_input(
+        self, X: ArrayLike, sample_weight: ArrayLike | None, name: str = "X"
+    ) -> tuple[Array, Array | None]:
         """Check shapes, and normalise the weights. The metric checks the points themselves when it first sees them."""
         if not isinstance(self.metric, RiemannianMetric):
             raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
         point_shape = tuple(self.metric.manifold.point_shape)
         if not isinstance(X, np.ndarray):
-            as_real(X, "X")  # for its error, if the list is ragged
+            as_real(X, name)  # for its error, if the list is ragged
         points = np.asanyarray(X)  # the type is kept, because its precision decides what counts as rank deficient
         if points.shape[1:] != point_shape or not points.size:
             expected = ", ".join(["n_samples", *map(str, point_shape)])
-            raise ValueError(f"X must have shape ({expected}) with at least one sample, but has shape {points.shape}.")
+            raise ValueError(
+                f"{name} must have shape ({expected}) with at least one sample, but has shape {points.shape}."
+            )
         if sample_weight is None:
             return points, None
         weights = normalise_weights(sample_weight, len(points), "sample_weight")
@@ -35,10 +39,10 @@ class MetricEstimator(BaseEstimator):
             raise ValueError(f"sample_weight must have shape ({len(points)},), but has shape {weights.shape}.")
         return points, weights
 
-    def _valid_fit_input(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array]:
+    def _valid_fit_input(self, X: ArrayLike, sample_weight: ArrayLike | None, name: str = "X") -> tuple[Array, Array]:
         """Valid points, and weights that sum to 1. Call it before taking subsets, so that errors name the right row."""
-        points, weights = self._check_fit_input(X, sample_weight)
-        points = self.metric.manifold.validate(points, "X")
+        points, weights = self._check_fit_input(X, sample_weight, name)
+        points = self.metric.manifold.validate(points, name)
         return points, np.full(len(points), 1 / len(points)) if weights is None else weights
 
     def _weighted_coords(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Array:
