@@ -14,7 +14,7 @@ from geodesica.learning.base import MetricEstimator
 from geodesica.learning.cut_normal import CutNormal
 from geodesica.learning.max_entropy import MaxEntropyLaw
 from geodesica.learning.nodes import standardise
-from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage
+from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage, merge_repeats
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import RiemannianMetric
@@ -22,8 +22,10 @@ from geodesica.metrics import RiemannianMetric
 MAX_DIM = 1000
 
 
-class Law(DensityMixin, MetricEstimator, ABC):
+class Law(ABC):
     """A law with a normalised density."""
+
+    metric: RiemannianMetric
 
     @abstractmethod
     def score_samples(self, X: ArrayLike) -> Array:
@@ -34,7 +36,7 @@ class Law(DensityMixin, MetricEstimator, ABC):
         return float(np.mean(self.score_samples(X) + self.metric.log_volume_element(X)))
 
 
-class Gaussian(Law):
+class Gaussian(Law, DensityMixin, MetricEstimator):
     """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
 
     def __init__(self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto") -> None:
@@ -55,9 +57,13 @@ class Gaussian(Law):
         amount, count, dim = check_shrinkage(self.shrinkage), len(points), check_dim(self.metric)
         self.mean_ = self.metric.fit_mean(points, weights).mean
         self.chart_ = self.metric.chart(self.mean_)
-        weights = np.full(count, 1 / count) if weights is None else weights
-        scatter = Scatter.of(self.chart_.to_coords(points), weights, float(self.metric.resolution(self.mean_)))
-        amount = choose_shrinkage(scatter) if amount is None else amount
+        coords = self.chart_.to_coords(points)
+        kept, weights = merge_repeats(coords, np.full(count, 1 / count) if weights is None else weights)
+        scatter = Scatter.of(coords[kept], weights, float(self.metric.resolution(self.mean_)))
+        if amount is None:
+            # Samples that keep to a subspace, and not for want of numbers, have no best amount.
+            confined = scatter.rank < min(dim, len(weights) - 1) and len(weights) > 2 * (scatter.rank + 1)
+            amount = 0.0 if confined else choose_shrinkage(scatter)
         covariance = scatter.shrunk(amount)
         if scatter.rank < (1 if amount else dim) or not SPD(dim).belongs(covariance):
             remedy = ", or set shrinkage to a number such as 0.01" if scatter.rank else ""

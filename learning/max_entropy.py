@@ -18,6 +18,7 @@ from geodesica.learning.nodes import (
     NORMALIZER_GOAL,
     WIDE_EVERY,
     Nodes,
+    draw_by_rejection,
     in_runs,
     log_normal_ratio,
     most_nodes,
@@ -119,21 +120,17 @@ class MaxEntropyLaw:
 
     @serial_blas()
     def sample(self, count: int, generator: np.random.Generator) -> Array:
-        """Coordinates, by rejection. A ratio above the bound raises the bound for earlier candidates too."""
-        bound, dim = self.log_bound, self.chart.dim
-        kept, keys = np.empty((0, dim)), np.empty(0)
-        while len(kept) < count:
-            expected = (count - len(kept)) * math.exp(min(bound - self.log_mass, 20))
-            z = generator.normal(size=(min(int(1.1 * expected) + 16, 2**22 // dim), dim))
-            z[generator.random(len(z)) < 1 / WIDE_EVERY] *= widening(dim)
+        """Coordinates."""
+        dim = self.chart.dim
+
+        def propose(size: int) -> tuple[Array, Array]:
+            z = generator.normal(size=(size, dim))
+            z[generator.random(size) < 1 / WIDE_EVERY] *= widening(dim)
             inside, log_volume = self._log_volume(z)
             z = z[inside]
-            log_ratios = log_normal_ratio(z) + log_volume + self.tilt(z)
-            bound = max(bound, log_ratios.max(initial=-np.inf))
-            kept = np.concatenate([kept, z])
-            keys = np.concatenate([keys, log_ratios + generator.exponential(size=len(z))])
-            kept, keys = kept[keys > bound], keys[keys > bound]
-        return kept[:count] @ self.factor.T
+            return z, log_normal_ratio(z) + log_volume + self.tilt(z)
+
+        return draw_by_rejection(propose, count, dim, self.log_bound, self.log_mass, generator) @ self.factor.T
 
     def _log_volume(self, z: Array) -> tuple[Array, Array]:
         """Which rows are in the domain, and log J for those."""

@@ -40,7 +40,12 @@ def normal_nodes(chart: Chart, factor: Array, size: int, seed: int) -> Nodes:
     """Nodes of φ, in the domain or not, for the covariance `factor @ factor.T`."""
     if chart.dim == 1:
         return _line_nodes(lambda z: chart.contains(z[:, None] * factor[0]))
-    return (_sobol_nodes if size * chart.dim <= 2**19 else _sobol_nodes.__wrapped__)(chart.dim, size, seed)
+    return sobol_nodes(chart.dim, size, seed)
+
+
+def sobol_nodes(dim: int, size: int, seed: int) -> Nodes:
+    """Quasi-random nodes of φ, in opposite pairs. Small sets are kept, since each fit asks for the same."""
+    return (_draw_nodes if size * dim <= 2**19 else _draw_nodes.__wrapped__)(dim, size, seed)
 
 
 def most_nodes(chart: Chart, entries: int) -> int:
@@ -69,6 +74,29 @@ def share_off_manifold(chart: Chart, factor: Array, outside: Nodes) -> float:
     return float(np.exp(outside.log_weights) @ in_runs(chart.leaves_manifold, outside.z, factor))
 
 
+def draw_by_rejection(
+    propose: Callable[[int], tuple[Array, Array]],
+    count: int,
+    dim: int,
+    log_bound: float,
+    log_mean: float,
+    generator: np.random.Generator,
+) -> Array:
+    """Draws from candidates and the logarithms of their density ratios, whose bound and mean are roughly known.
+
+    A ratio above the bound raises the bound for earlier candidates too.
+    """
+    kept, keys = np.empty((0, dim)), np.empty(0)
+    while len(kept) < count:
+        expected = (count - len(kept)) * math.exp(min(log_bound - log_mean, 20))
+        z, log_ratios = propose(min(int(1.1 * expected) + 16, 2**22 // dim))
+        log_bound = max(log_bound, log_ratios.max(initial=-np.inf))
+        kept = np.concatenate([kept, z])
+        keys = np.concatenate([keys, log_ratios + generator.exponential(size=len(z))])
+        kept, keys = kept[keys > log_bound], keys[keys > log_bound]
+    return kept[:count]
+
+
 def last_inside(contains: Callable[[Array], Array], inside: Array, outside: Array, halvings: int = 48) -> Array:
     """Where each interval crosses the edge of a domain."""
     for _ in range(halvings if len(inside) else 0):
@@ -92,16 +120,11 @@ def normalise(log_weights: Array) -> tuple[Array, float]:
     return weights / total, float(top + np.log(total))
 
 
-def sobol(dim: int, count: int, seed: int) -> Array:
-    """Quasi-random points strictly inside the unit cube."""
-    return qmc.Sobol(dim, rng=seed).random(count) + 2.0**-31
-
-
 @lru_cache(16)
-def _sobol_nodes(dim: int, size: int, seed: int) -> Nodes:
+def _draw_nodes(dim: int, size: int, seed: int) -> Nodes:
     block, blocks = size // (2 * REPLICATES), []
     for replicate in range(REPLICATES):
-        normal = ndtri(sobol(dim, block, seed * REPLICATES + replicate))
+        normal = ndtri(qmc.Sobol(dim, rng=seed * REPLICATES + replicate).random(block) + 2.0**-31)
         normal[: block // WIDE_EVERY] *= widening(dim)
         blocks += [normal, -normal]
     z = np.concatenate(blocks)

@@ -10,12 +10,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from geodesica._typing import Array
-from geodesica.learning.nodes import REPLICATES, normalise, standardise
+from geodesica.learning.nodes import REPLICATES, standardise
 from geodesica.metrics import Chart
 
 _SURVIVAL, _ACCEPTANCE = 0.5, 0.3
 _MOST_STAGES = 2000
-STEPS, MEMORY, PER = 12, 0.8, 128
+_GROUP_SIZE, _STEPS = 128, 12
+_MEMORY = 0.85  # the weight of earlier stages in the moments that steps are fitted to
 
 
 class Particles:
@@ -28,7 +29,7 @@ class Particles:
     def __init__(self, chart: Chart, factor: Array) -> None:
         self.chart, self.factor, dim = chart, factor, chart.dim
         generator = np.random.default_rng(0)
-        self.z = generator.normal(size=(REPLICATES, PER, dim))
+        self.z = generator.normal(size=(REPLICATES, _GROUP_SIZE, dim))
         self.centres, self.spreads, self.stride = np.zeros((2, dim)), np.stack([np.eye(dim)] * 2), 0.5
         self.scale, growth = 1.0, 0.05
         while (alive := self._contains(self.z)).mean() < _SURVIVAL and self.scale > 1e-100:
@@ -44,7 +45,6 @@ class Particles:
             if self.scale == 1:
                 self.log_mass = float(logsumexp(log_masses) - math.log(REPLICATES))
                 self.error = float(log_masses.std(ddof=1) / math.sqrt(REPLICATES))
-                self.log_masses = log_masses
                 return
             start = self.scale
             while True:
@@ -58,7 +58,7 @@ class Particles:
     def sample(self, count: int, generator: np.random.Generator) -> Array:
         """Random particles, each moved on by a long chain of its own."""
         z = self.z.reshape(-1, self.chart.dim)[generator.integers(self.z[..., 0].size, size=count)]
-        return self._walk(z, 0, 10 * STEPS, generator)[0] if count else z
+        return self._walk(z, 0, 10 * _STEPS, generator)[0] if count else z
 
     def _contains(self, z: Array) -> Array:
         return self.chart.contains(z.reshape(-1, z.shape[-1]) @ (self.scale * self.factor.T)).reshape(z.shape[:-1])
@@ -67,9 +67,9 @@ class Particles:
         halves = self.z.reshape(2, -1, self.chart.dim)
         for half in (0, 1):
             other = halves[1 - half]
-            self.centres[half] += (1 - MEMORY) * (other.mean(axis=0) - self.centres[half])
-            self.spreads[half] += (1 - MEMORY) * (np.cov(other.T) - self.spreads[half])
-            halves[half], accepted = self._walk(halves[half], half, STEPS, generator)
+            self.centres[half] += (1 - _MEMORY) * (other.mean(axis=0) - self.centres[half])
+            self.spreads[half] += (1 - _MEMORY) * (np.cov(other.T) - self.spreads[half])
+            halves[half], accepted = self._walk(halves[half], half, _STEPS, generator)
             self.stride = min(self.stride * math.exp(accepted - _ACCEPTANCE), 1.0)
 
     def _walk(self, z: Array, half: int, steps: int, generator: np.random.Generator) -> tuple[Array, float]:

@@ -15,6 +15,7 @@ Shrinkage = Literal["auto"] | float | None
 
 _PLENTY = 5  # samples per dimension, from which the plain covariance is kept
 _CLEAR_GAIN = 0.02  # in log likelihood per sample and dimension
+_LEAST = 1e-8  # the amount for samples that keep to a subspace, whose likelihood has no maximum
 _AMOUNTS = np.concatenate([np.geomspace(1e-10, 0.1, 72, endpoint=False), np.linspace(0.1, 1, 37)])
 
 
@@ -34,21 +35,31 @@ class Scatter(NamedTuple):
         rows = coords * np.sqrt(weights)[:, None]
         covariance = symmetric_part(rows.T @ rows)
         variances, axes = np.linalg.eigh(covariance)
-        if variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
+        noise = 1e-14 * variances[-1]
+        if len(rows) > len(axes) and variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
             _, deviations, transposed = np.linalg.svd(np.linalg.qr(rows, mode="r"))
-            variances, axes = np.pad(deviations, (0, len(axes) - len(deviations)))[::-1] ** 2, transposed[::-1].T
-        varying = np.sqrt(variances) > 100 * resolution + 1e-14 * np.sqrt(variances[-1])
+            variances, axes, noise = deviations[::-1] ** 2, transposed[::-1].T, 1e-28 * variances[-1]
+        varying = variances > (100 * resolution) ** 2 + noise
         return cls(coords, weights, covariance, np.where(varying, variances, 0.0), axes, int(varying.sum()))
 
     def shrunk(self, amount: float) -> Array:
         return (1 - amount) * self.covariance + amount * self.variances.mean() * np.eye(len(self.axes))
 
-    def distinct(self) -> tuple[Array, Array]:
-        """Coordinates and weights with repeats merged, since a sample is not left out while its copy stays in."""
-        coords, weights = self.coords[self.weights > 0], self.weights[self.weights > 0]
-        keys = (coords * np.cos(np.arange(coords.shape[1]))).sum(axis=1)
-        _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-        return coords[first], np.bincount(groups, weights)
+    @property
+    def plenty(self) -> bool:
+        """Whether the plain covariance needs no help."""
+        return self.rank == len(self.axes) and _PLENTY * self.rank * (self.weights @ self.weights) <= 1 + 1e-9
+
+
+def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
+    """Which rows to keep, and their weights. A sample is not left out as long as a copy of it stays in."""
+    rows = rows.reshape(len(rows), -1)
+    keys = np.sort(np.einsum("ij,j", rows, np.cos(np.arange(rows.shape[1]))))
+    if weights.all() and (keys[1:] != keys[:-1]).all():
+        return slice(None), weights
+    _, first, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(groups.ravel(), weights)
+    return first[totals > 0], totals[totals > 0]
 
 
 def check_shrinkage(shrinkage: Shrinkage) -> float | None:
@@ -62,30 +73,27 @@ def check_shrinkage(shrinkage: Shrinkage) -> float | None:
     return float(shrinkage)
 
 
-def choose_shrinkage(scatter: Scatter) -> float:
+def choose_shrinkage(scatter: Scatter, shares: Array | None = None) -> float:
     """The amount that best predicts each sample from the others, or 0 if samples are plenty or that is nearly as good.
 
-    It is 0 too for samples that keep to a subspace, whose likelihood grows without bound as the amount falls.
+    Where groups were centred apart, `shares` gives the weight of each sample in the mean of its group.
     """
-    coords, weights = scatter.distinct()
-    dim, typical = coords.shape[1], weights @ weights
+    dim = len(scatter.axes)
+    if scatter.plenty or not scatter.rank:
+        return 0.0
     regular = scatter.rank == dim
-    if not scatter.rank or (regular and _PLENTY * dim * typical <= 1 + 1e-9):
-        return 0.0
-    if scatter.rank < min(dim, len(coords) - 1):
-        return 0.0
-    amounts = np.append(0.0, _AMOUNTS) if regular else _AMOUNTS
-    scores = _left_out_scores(np.square(coords @ scatter.axes), weights, scatter.variances, amounts)
+    amounts = np.append(0.0, _AMOUNTS) if regular else _AMOUNTS[_AMOUNTS >= _LEAST]
+    scores = _left_out_scores(scatter, scatter.weights if shares is None else shares, amounts)
     if regular and scores.max() - scores[0] < _CLEAR_GAIN * dim:
         return 0.0
-    return float(amounts[scores.argmax()]) if np.isfinite(scores.max()) else 1.0
+    return float(amounts[scores.argmax()])
 
 
-def _left_out_scores(squares: Array, weights: Array, variances: Array, amounts: Array) -> Array:
+def _left_out_scores(scatter: Scatter, shares: Array, amounts: Array) -> Array:
     """The mean log likelihood for each amount, up to a constant. Leaving a sample out is a change of rank one."""
-    rest = np.maximum(1 - weights, 1e-12)[:, None]
+    weights, rest = scatter.weights, np.maximum(1 - shares, 1e-12)[:, None]
     kept = (1 - amounts) / max(1 - weights @ weights, 1e-12)
-    spectra = variances[:, None] * kept + amounts * variances.mean()
-    distances = squares @ (1 / spectra)
+    spectra = scatter.variances[:, None] * kept + amounts * scatter.variances.mean()
+    distances = np.square(scatter.coords @ scatter.axes) @ (1 / spectra)
     remaining = np.maximum(1 - kept * weights[:, None] / rest * distances, 1e-15)
     return -0.5 * (np.log(spectra).sum(axis=0) + weights @ (np.log(remaining) + distances / (remaining * rest**2)))

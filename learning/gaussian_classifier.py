@@ -1,0 +1,71 @@
+"""Classification by Bayes' rule, with one Gaussian law for each class."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.threads import serial_blas
+from geodesica._typing import Array
+from geodesica.learning.classifier import MetricClassifier
+from geodesica.learning.components import Members, group_covariance, log_joint_densities, wrapped_law
+from geodesica.learning.gaussian import WrappedGaussian
+from geodesica.learning.label_means import means_by_label
+from geodesica.learning.law import check_dim
+from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.samples import normalise_weights
+
+
+class GaussianClassifier(MetricClassifier):
+    """Bayes' rule with a normalised `WrappedGaussian` for each class: in flat space, quadratic discriminant analysis.
+
+    Args:
+        shrinkage: With "auto", a class with 5 samples a dimension keeps its plain covariance. That of a smaller class
+            is shrunk, and averaged with the covariance within all classes, so even one sample will do. A number from 0
+            or None to 1 shrinks each class by that amount, as in `RiemannianGaussian`.
+        priors: The probabilities of `classes_`. By default, their shares of the samples' weight.
+
+    Attributes:
+        classes_: The labels.
+        priors_: Their probabilities.
+        laws_: Their laws.
+        means_: The Fréchet mean of each class.
+        covariances_: (n_classes, dim, dim), each in the chart at its mean.
+    """
+
+    def __init__(
+        self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None
+    ) -> None:
+        self.metric = metric
+        self.shrinkage = shrinkage
+        self.priors = priors
+
+    @serial_blas()
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        points, codes, weights = self._check_labelled(X, y, sample_weight)
+        amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
+        check_dim(self.metric)
+        self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
+        self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
+        groups = []
+        for code in classes:
+            rows = np.flatnonzero(codes == code)
+            kept, merged = merge_repeats(points[rows], weights[rows])
+            groups.append((rows[kept], merged))
+        self.laws_ = [self._fit_law(points, groups, code, amount) for code in classes]
+        self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
+        return self
+
+    def _fit_law(self, points: Array, groups: list[Members], code: int, amount: float | None) -> WrappedGaussian:
+        chart = self.metric.chart(self.means_[code])
+        covariance = group_covariance(chart, lambda rows: chart._to_coords(points[rows]), groups, code, amount)
+        return wrapped_law(chart, covariance)
+
+    def _given_priors(self, priors: ArrayLike) -> Array:
+        if np.shape(priors) != self.classes_.shape:
+            raise ValueError(f"priors must give one probability for each of the {len(self.classes_)} classes.")
+        return normalise_weights(priors, len(self.classes_), "priors")
+
+    def _scores(self, X: ArrayLike) -> Array:
+        return log_joint_densities(self.laws_, self.priors_, X)
