@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import inference
 import information
 import matrices
 import numerical
@@ -40,6 +41,9 @@ SECTIONS = {
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
+    "coverage": inference.coverage,
+    "false-alarms": inference.false_alarms,
+    "metric-choice": inference.metric_choice,
     "memory": matrices.memory,
 }
 

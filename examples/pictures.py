@@ -10,6 +10,7 @@ import numpy as np
 from geodesica.manifolds import from_rotvec, to_quaternion
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def geodesica(*arguments: object) -> None:
@@ -33,3 +34,4 @@ if __name__ == "__main__":
         trajectory = Path(folder, "simulated.txt")
         np.savetxt(trajectory, simulated_trajectory())
         geodesica("stats", trajectory, "--plot", IMAGES / "stats.png")
+    geodesica("compare", DATA / "spd" / "emg_gestures.npz", "--groups", "run", "--plot", IMAGES / "compare.png")

@@ -1,9 +1,10 @@
 """Estimators and probability laws. They see a metric only through its charts and its mean."""
 
 from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
+from geodesica.learning.comparison import MetricComparison, MetricScore, compare_metrics
 from geodesica.learning.confidence import ConfidenceRegion
 from geodesica.learning.frechet_mean import FrechetMean
-from geodesica.learning.gaussian import RiemannianGaussian, SmallVarianceGaussian
+from geodesica.learning.gaussian import RiemannianGaussian, SmallVarianceGaussian, WrappedGaussian
 from geodesica.learning.mean_tests import MeanTest, one_sample_test, two_sample_test
 from geodesica.learning.outliers import Outliers, find_outliers
 from geodesica.learning.tangent_pca import TangentPCA
@@ -14,12 +15,16 @@ __all__ = [
     "ConfidenceRegion",
     "FrechetMean",
     "MeanTest",
+    "MetricComparison",
+    "MetricScore",
     "Outliers",
     "RiemannianGaussian",
     "SmallVarianceGaussian",
     "TangentPCA",
     "TangentSpace",
+    "WrappedGaussian",
     "chi_squared_test",
+    "compare_metrics",
     "find_outliers",
     "one_sample_test",
     "two_sample_test",

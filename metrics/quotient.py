@@ -83,7 +83,8 @@ class QuotientMetric(RiemannianMetric):
         return _CellChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
-        return self.metric.log_volume_element(points)
+        """A class shares its volume among its images, so a density on the common measure still integrates to 1."""
+        return self.metric.log_volume_element(points) - math.log(self.order)
 
     def resolution(self, points: Array) -> Array:
         return self.metric.resolution(points)

@@ -120,3 +120,34 @@ def test_help_imports_nothing_heavy():
     assert "stats" in result.stdout
     assert "numba" not in result.stderr
     assert "sklearn" not in result.stderr
+
+
+def test_compare(run, rng, tmp_path):
+    labels = np.repeat(["a", "b"], 150)
+    points = scattered_spd(rng, 300, 3, 0.3) * np.where(labels == "a", 1, 3)[:, None, None]
+    points[7] = np.nan
+    np.savez("data.npz", covs=points, labels=labels, subject=np.arange(300) % 10)
+    options = ["data.npz", "--skip-invalid", "--folds", 2, "--metric", "affine,euclidean"]
+    text = run("compare", *options, "--plot", "compare.png")
+    assert "favour affine-invariant" in text
+    assert "use --groups with one of: subject" in text
+    assert imread(tmp_path / "compare.png").std() > 0.05
+    results = run("compare", *options, "--groups", "subject", "--json")
+    assert (results["n"], results["skipped"], results["best"]) == (299, 1, "affine-invariant")
+    assert results["metrics"][0]["accuracy"] > 0.9
+
+    (tmp_path / "classes.csv").write_text("\ufeffclass\r\n" + "\r\n".join(labels), encoding="utf-8")
+    from_text = run("compare", *options, "--groups", "subject", "--labels", "classes.csv", "--json")
+    assert from_text["metrics"] == results["metrics"]
+    assert "It offers: labels, subject" in run("compare", *options, "--groups", "run", status=1)
+    (tmp_path / "short.txt").write_text("a\nb\n")
+    assert "has 2 labels" in run("compare", *options, "--labels", "short.txt", status=1)
+
+
+def test_compare_on_poses(run):
+    np.save(
+        "poses.npy", SE3().group_exp(np.random.default_rng(0).normal(size=(400, 6)) * [0.4, 0.4, 0.4, 0.1, 1, 0.01])
+    )
+    results = run("compare", "poses.npy", "--json", "--plot", "poses.svg", "--folds", 2)
+    assert [score["name"] for score in results["metrics"]] == ["left-invariant", "right-invariant"]
+    assert results["metrics"][0]["swelling"] is None

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
-from geodesica.cli.options import Json
+from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -41,7 +41,7 @@ def demo(
 
 @app.command()
 def stats(
-    file: Annotated[Path, typer.Argument(help="A .npy or .npz array, or a TUM, KITTI or EuRoC trajectory.")],
+    file: Points,
     metric: Annotated[
         str | None,
         typer.Option(
@@ -53,17 +53,13 @@ def stats(
     ] = None,
     as_json: Json = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture of modes and outliers.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="NAME", help="The array to read from a .npz file.")] = None,
     length_scale: Annotated[
         float | None, typer.Option(help="For poses: the length that counts as much as one radian (by default 1).")
     ] = None,
-    shrink: Annotated[
-        float | None, typer.Option(metavar="AMOUNT", help="Shrink rank-deficient covariances, by 0.01 say.")
-    ] = None,
-    common_range: Annotated[
-        bool, typer.Option("--common-range", help="Project rank-deficient covariances onto their common range.")
-    ] = False,
-    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="Leave out and count invalid samples.")] = False,
+    key: Key = None,
+    shrink: Shrink = None,
+    common_range: CommonRange = False,
+    skip_invalid: SkipInvalid = False,
 ) -> None:
     """Print the mean, spread, principal modes and outliers of the points in a file."""
     check_plot_path(plot, file)
@@ -72,6 +68,39 @@ def stats(
 
     data = load(file, key, skip_invalid, shrink, common_range)
     run_stats(file, data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)
+
+
+@app.command()
+def compare(
+    file: Points,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A metric to try, named as for stats. Repeat it; by default all are tried."),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The classes: an array of the .npz file (by default 'labels'), or a file."),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Likewise, the runs or subjects whose samples are held out together."),
+    ] = None,
+    folds: Annotated[int, typer.Option(min=2, help="Folds of the cross-validation.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the folds.")] = 0,
+    as_json: Json = False,
+    plot: Plot = None,
+    key: Key = None,
+    shrink: Shrink = None,
+    common_range: CommonRange = False,
+    skip_invalid: SkipInvalid = False,
+) -> None:
+    """Compare metrics on the points in a file, and say which one the data favour."""
+    check_plot_path(plot, file, *(Path(name) for name in (labels, groups) if name))
+    from geodesica.cli.compare import run_compare
+    from geodesica.cli.stats import load
+
+    data = load(file, key, skip_invalid, shrink, common_range)
+    run_compare(file, data, metric or [], {"labels": labels, "groups": groups}, folds, seed, plot, as_json)
 
 
 def main() -> None:

@@ -70,6 +70,11 @@ def list_arrays(path: Path) -> dict[str, Entry]:
     return entries
 
 
+def read_array(path: Path, name: str) -> Array:
+    with _streams(path) as streams:
+        return np.lib.format.read_array(streams[name], allow_pickle=False)
+
+
 def read_matrices(path: Path, name: str, entry: Entry) -> Array:
     """An entry that `holds_matrices`, as one stack. Rows [R t] become 4×4 transforms."""
     if 8 * math.prod(entry.shape) > MAX_BYTES or entry.shape[-1] > MAX_ORDER:
@@ -77,8 +82,7 @@ def read_matrices(path: Path, name: str, entry: Entry) -> Array:
             f"{path} holds an array of shape {entry.shape}, but the limits are {MAX_BYTES // 2**30} GiB in float64 and "
             f"{MAX_ORDER} rows a matrix. Use a part of it."
         )
-    with _streams(path) as streams:
-        stack = np.lib.format.read_array(streams[name], allow_pickle=False).reshape(-1, *entry.shape[-2:])
+    stack = read_array(path, name).reshape(-1, *entry.shape[-2:])
     if stack.shape[1:] == (3, 4):
         return np.concatenate([stack, np.broadcast_to([0, 0, 0, 1], (len(stack), 1, 4))], axis=1)
     return stack
