@@ -1,0 +1,101 @@
+"""Images in NIfTI, NRRD and MRtrix files."""
+
+import errno
+import os
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from geodesica._files import FilePath, whole_file
+from geodesica._typing import Array
+from geodesica.imaging.field import Field, check_affine
+from geodesica.io import mif, nifti, teem
+from geodesica.io.volume import Volume
+
+_WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
+_READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
+
+
+def read_image(path: FilePath) -> Field:
+    """A NIfTI, NRRD or MRtrix image of numbers. With n volumes, its points have shape (n,), as stored."""
+    volume = read_volume(path)
+    if "matrix" in volume.kind.lower():
+        raise ValueError(f"{path} holds tensors, not numbers. Read it with read_tensors.")
+    values = volume.volumes
+    return Field(np.ascontiguousarray(values[..., 0] if values.shape[3] == 1 else values, float), volume.affine)
+
+
+def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: bool = False) -> None:
+    """Save numbers, a mask or vectors, with `background` outside the field's mask.
+
+    Whole numbers are stored as integers, and others as float32. With `rgb`, colours from 0 to 1 are stored as 8-bit
+    triples. Without it they are three volumes, as FSL and MRtrix expect.
+    """
+    if not isinstance(field, Field):
+        raise ValueError(f"field must be a Field, not {type(field).__name__}. Use Field(array, affine).")
+    if len(field.point_shape) > 1:
+        raise ValueError(f"These voxels have shape {field.point_shape}. Save tensors with write_tensors.")
+    values = field.values.copy()
+    values[~field.mask] = background
+    if rgb:
+        if field.point_shape != (3,) or not np.all(abs(values - 0.5) <= 0.501):
+            raise ValueError("With rgb, each voxel must hold three numbers from 0 to 1.")
+        values = np.rint(255 * values)
+    write_volume(Volume(_compact(values), field.affine, "", "RGB-color" if rgb else ""), path)
+
+
+def _compact(values: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        for dtype in np.uint8, np.int16, np.int32:
+            if np.array_equal(whole := values.astype(dtype), values):
+                return whole
+    return single_precision(values)
+
+
+def single_precision(values: Array) -> Array:
+    """float32, unless the values lie beyond its range."""
+    largest = np.max(abs(values), where=np.isfinite(values), initial=0)
+    return values.astype(np.float32) if 1e-25 < largest < 1e38 else values
+
+
+def read_volume(path: FilePath, scaled_type: DTypeLike = np.float64) -> Volume:
+    """Any image. Values keep their stored type, unless the header scales them."""
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    reader = _module_for(path, _READERS, "read")
+    try:
+        if not path.is_file():
+            raise ValueError("it is not a file")
+        volume = reader.read(path, scaled_type)
+        check_affine(volume.affine)
+        if volume.data.dtype.kind not in "iuf":
+            raise ValueError(f"it holds {volume.data.dtype} values, not real numbers")
+    except PermissionError:
+        raise
+    except (ValueError, LookupError, TypeError, OverflowError, EOFError, OSError, zlib.error) as error:
+        cause = f"its header lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(
+            f"Cannot read {path}: {cause}. If it is damaged or cut short, copy or export it again."
+        ) from error
+    return volume
+
+
+def write_volume(volume: Volume, path: FilePath) -> None:
+    writer = _module_for(Path(path), _WRITERS, "write")
+    with whole_file(path) as draft:
+        writer.write(volume, draft)
+
+
+def format_to_write(path: FilePath) -> str:
+    return {nifti: "nifti", teem: "nrrd", mif: "mif"}[_module_for(Path(path), _WRITERS, "write")]
+
+
+def _module_for(path: Path, modules: dict[str, ModuleType], verb: str) -> ModuleType:
+    for suffix, module in modules.items():
+        if path.name.lower().endswith(suffix):
+            return module
+    raise ValueError(f"Cannot {verb} {path} as an image. Name a file that ends in {', '.join(modules)}.")

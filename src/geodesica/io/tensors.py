@@ -1,0 +1,193 @@
+"""Tensor images, in the component orders and axes of the programs that write them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from geodesica._files import FilePath
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.io.images import format_to_write, read_volume, single_precision, write_volume
+from geodesica.io.nifti import SYMMETRIC_MATRIX
+from geodesica.io.volume import Volume, fsl_frame, voxel_frame
+from geodesica.manifolds import SPD
+
+# For each entry of the matrix, the component that holds it.
+UPPER = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
+_LOWER = np.array([[0, 1, 3], [1, 2, 4], [3, 4, 5]])
+_DIAGONAL_FIRST = np.array([[0, 3, 4], [3, 1, 5], [4, 5, 2]])
+_FULL = np.arange(9).reshape(3, 3)
+
+
+class _Convention(NamedTuple):
+    order: Array
+    frame: Callable[[Array], Array]
+
+
+_CONVENTIONS = {
+    "fsl": _Convention(UPPER, fsl_frame),
+    "mrtrix": _Convention(_DIAGONAL_FIRST, lambda affine: np.eye(3)),
+    "ants": _Convention(_LOWER, voxel_frame),
+    "dipy": _Convention(_LOWER, fsl_frame),
+}
+_NRRD_KINDS = {
+    "3d-symmetric-matrix": UPPER,
+    "3d-masked-symmetric-matrix": UPPER + 1,
+    "3d-matrix": _FULL,
+    "3d-masked-matrix": _FULL + 1,
+}
+_SIGNATURE = "geodesica tensors: "
+_VOXELS_TO_JUDGE_BY = 20_000
+
+
+def read_tensors(path: FilePath, convention: str | None = None) -> Field:
+    """Diffusion tensors in world RAS axes, in the file's unit.
+
+    `convention` names the program that wrote the file: "fsl", "mrtrix", "ants" or "dipy". It is needed where the
+    header leaves the order or the axes of the components open, and refused where header or data contradict it.
+    Voxels that are not positive definite or not finite leave the mask, and `n_invalid` counts them.
+    """
+    return read_tensors_and_convention(path, convention)[0]
+
+
+def read_tensors_and_convention(
+    path: FilePath, convention: str | None, mask: Field | None = None
+) -> tuple[Field, str | None]:
+    """`read_tensors` within a mask, and the convention that the file follows: None for NRRD's own."""
+    convention = _known(convention)
+    volume = read_volume(path)
+    components, order = volume.volumes, _NRRD_KINDS.get(volume.kind.lower())
+    if order is None:
+        if components.shape[3] != 6 and (convention, components.shape[3]) != ("dipy", 7):  # DIPY may add -ln S0
+            raise ValueError(
+                f"{path} has {components.shape[3]} volume(s), but a tensor image has 6. "
+                "If it is a diffusion-weighted scan, fit tensors to it first."
+            )
+        convention = _agree_with_header(volume, convention, path)
+        present = np.any(components[..., :6], axis=-1)
+        rows = components[present]
+        order, frame = _agree_with_data(rows, volume, convention, path), _CONVENTIONS[convention].frame(volume.affine)
+    else:
+        if convention is not None:
+            raise ValueError(f"{path} states its own component order and axes. Leave out the convention.")
+        if components.shape[3] != order.max() + 1:
+            raise ValueError(f"{path} is damaged: a {volume.kind} cannot have {components.shape[3]} components.")
+        present = np.any(components[..., order.min() :], axis=-1)
+        if order.min():
+            present &= components[..., 0] >= 0.5  # Teem's threshold of confidence
+        rows, frame = components[present], volume.frame
+
+    # Rank is judged at the precision of the file, before turning blurs it.
+    stored = rows[:, order]
+    valid = np.zeros_like(present)
+    valid[present] = SPD(3).belongs(stored)
+    values = np.zeros((*present.shape, 3, 3))
+    values[present] = _turn(stored, frame)
+    if mask is not None:
+        present &= Field(present, volume.affine).check_volume(mask, "The mask")
+    field = Field(values, volume.affine, present & valid)
+    field.n_invalid += int(np.count_nonzero(present & ~valid))
+    return field, convention
+
+
+def write_tensors(field: Field, path: FilePath, convention: str | None = None) -> None:
+    """Save tensors, with zeros outside the mask.
+
+    A NIfTI file follows `convention`: "fsl", "mrtrix", "dipy", or by default "ants", which is the NIfTI standard's
+    form. NRRD and .mif files have conventions of their own.
+    """
+    convention = convention_to_write(path, convention)
+    if not isinstance(field, Field) or field.point_shape != (3, 3):
+        raise ValueError(f"field must be a Field of 3×3 tensors, not {field!r:.100}. Save others with write_image.")
+    tensors = field.values[field.mask]
+    if not SPD(3).belongs(tensors).all():
+        raise ValueError("The field's mask holds matrices that are not positive definite, so they are no tensors.")
+    order, frame = (UPPER, None) if convention is None else _CONVENTIONS[convention]
+    if frame is not None:
+        tensors = _turn(tensors, frame(field.affine).T)
+    rounded = single_precision(tensors)
+    if SPD(3).belongs(rounded).all():
+        tensors = rounded
+    components = np.zeros((*field.shape, 6), tensors.dtype, order="F")
+    components[field.mask] = tensors.reshape(-1, 9)[:, np.unique(order, return_index=True)[1]]
+    if convention is None:
+        components = np.concatenate([field.mask[..., None], components], axis=-1)
+        volume = Volume(components, field.affine, "", "3D-masked-symmetric-matrix")
+    elif order is _LOWER:
+        keys = {"descrip": _SIGNATURE + convention}
+        volume = Volume(components[:, :, :, None], field.affine, "", SYMMETRIC_MATRIX, keys=keys)
+    else:
+        volume = Volume(components, field.affine, "")
+    write_volume(volume, path)
+
+
+def convention_to_write(path: FilePath, convention: str | None) -> str | None:
+    """The convention that `write_tensors` would follow: None for NRRD's own."""
+    convention, file_format = _known(convention), format_to_write(path)
+    if file_format == "nifti":
+        return convention or "ants"
+    own = "mrtrix" if file_format == "mif" else None
+    if convention not in (None, own):
+        raise ValueError(f"{path} cannot follow the convention {convention!r}. Leave it out, or name a .nii.gz file.")
+    return own
+
+
+def _known(convention: str | None) -> str | None:
+    if convention is not None and str(convention).lower() not in _CONVENTIONS:
+        raise ValueError(f"convention must be one of {', '.join(_CONVENTIONS)}, not {convention!r}.")
+    return convention and convention.lower()
+
+
+def _turn(tensors: Array, frame: Array) -> Array:
+    """Q·D·Qᵀ as one matrix product, symmetric bit for bit."""
+    product = np.kron(frame, frame).reshape(3, 3, 9)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return (tensors.reshape(-1, 9) @ (product + product.transpose(1, 0, 2))[np.triu_indices(3)].T / 2)[:, UPPER]
+
+
+def _agree_with_header(volume: Volume, convention: str | None, path: FilePath) -> str:
+    signed = str(volume.keys.get("descrip")).removeprefix(_SIGNATURE)
+    # ANTs and DIPY write the same header. Their axes differ only on right-handed grids.
+    same_axes = np.linalg.det(volume.affine) < 0
+    if volume.format == "mif":
+        possible = ["mrtrix"]
+    elif volume.kind != SYMMETRIC_MATRIX or volume.data.ndim < 5:
+        possible = list(_CONVENTIONS)
+    elif signed in ("ants", "dipy") and not (convention and same_axes):
+        possible = [signed]
+    else:
+        possible = ["ants", "dipy"] if convention or not same_axes else ["ants"]
+    if convention in possible or (convention is None and len(possible) == 1):
+        return convention or possible[0]
+    names = " or ".join(possible)
+    if convention is not None:
+        raise ValueError(f"The header of {path} contradicts the convention {convention!r}. Give {names}.")
+    if len(possible) == 2:
+        cause = "does not state the axes of its components, and on its grid ANTs and DIPY differ by a mirror image"
+    else:
+        cause = "does not state the order of its components"
+    raise ValueError(f"{path} {cause}. Give the convention of the program that wrote it: {names}.")
+
+
+def _agree_with_data(rows: Array, volume: Volume, convention: str, path: FilePath) -> Array:
+    """The order of the components. A wrong one puts small numbers on the diagonal, and few voxels stay positive."""
+    rows = rows[:: len(rows) // _VOXELS_TO_JUDGE_BY + 1]
+    positive = {name: int(SPD(3).belongs(rows[:, order]).sum()) for name, (order, _) in _CONVENTIONS.items()}
+    own = convention
+    if convention == "dipy" and volume.kind != SYMMETRIC_MATRIX and positive["fsl"] > positive["dipy"]:
+        own = "fsl"  # the order of dipy_fit_dti's 4-D files, while scripts save `lower_triangular`
+    count, best = positive[own], max(positive.values())
+    # Background noise is positive by chance, and as often in any order.
+    if best - count > 5 * np.sqrt(best + count) or best > max(2 * count, len(rows) / 2):
+        names = " or ".join(name for name in positive if positive[name] == best)
+        raise ValueError(
+            f"The data of {path} contradict the convention {convention!r}: {count / len(rows):.0%} of the tensors "
+            f"are positive definite in its component order, and {best / len(rows):.0%} in that of {names}. "
+            "Give the convention of the program that wrote the file."
+        )
+    if len(rows) and not count:
+        raise ValueError(
+            f"No voxel of {path} is positive definite in the convention {convention!r}. Check that it holds tensors."
+        )
+    return _CONVENTIONS[own].order

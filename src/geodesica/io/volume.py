@@ -1,0 +1,96 @@
+"""What the image formats have in common."""
+
+import gzip
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from geodesica._typing import Array, Shape
+
+MAX_VALUES = 2**32
+_CHUNK = 2**22
+_BEST_COMPRESSION = 1032  # the limit of deflate
+
+
+@dataclass(frozen=True)
+class Volume:
+    """An image as its file holds it, with the three axes of space first."""
+
+    data: Array
+    affine: Array
+    """From voxel indices to RAS millimetres."""
+    format: str
+    kind: str = ""
+    """What the header says of the other axes, in NRRD's words, or "symmetric matrix" for that NIfTI intent."""
+    frame: Array = field(default_factory=lambda: np.eye(3))
+    """From the axes that a NRRD or .mif file measures directions along, to RAS."""
+    keys: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def volumes(self) -> Array:
+        """The data as (X, Y, Z, n)."""
+        return self.data.reshape(*self.data.shape[:3], -1, order="F")
+
+
+def nearest_orthogonal(axes: Array) -> Array:
+    """The directions of the columns, without their lengths, shear or rounding. A mirror stays one."""
+    left, _, right = np.linalg.svd(axes / np.linalg.norm(axes, axis=0))
+    return left @ right
+
+
+def voxel_frame(affine: Array) -> Array:
+    """From the axes of the grid to RAS."""
+    return nearest_orthogonal(affine[:3, :3])
+
+
+def fsl_frame(affine: Array) -> Array:
+    """From FSL's axes to RAS: those of the grid, with x reversed if they are right-handed."""
+    frame = voxel_frame(affine)
+    return frame * [-1, 1, 1] if np.linalg.det(frame) > 0 else frame
+
+
+def check_size(shape: Shape) -> None:
+    claim = f"its header claims {'×'.join(map(str, shape))} values"
+    if min(shape, default=0) < 1:
+        raise ValueError(claim)
+    if math.prod(map(int, shape)) > MAX_VALUES:
+        raise ValueError(f"{claim}, and the limit is {MAX_VALUES:,}")
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def open_bytes(path: Path) -> Any:
+    return gzip.open(path) if is_gzipped(path) else path.open("rb")
+
+
+def read_block(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Array:
+    """An array whose first axis is the fastest. Unlike nibabel, this reaches gzip's checksum and makes no copy."""
+    check_size(shape)
+    size = math.prod(map(int, shape)) * dtype.itemsize
+    short = f"it holds less than the {size:,} bytes of data that its header announces"
+    if offset + size > path.stat().st_size * (_BEST_COMPRESSION if is_gzipped(path) else 1):
+        raise ValueError(short)
+    buffer = np.empty(size, np.uint8)
+    with open_bytes(path) as stream:
+        stream.seek(offset)
+        if sum(stream.readinto(buffer[start : start + _CHUNK]) for start in range(0, size, _CHUNK)) < size:
+            raise ValueError(short)
+        stream.read(_CHUNK)
+    return buffer.view(dtype).reshape(shape, order="F")
+
+
+def rescale(data: Array, slope: float, intercept: float, dtype: DTypeLike) -> Array:
+    """Apply a header's scaling, in `dtype` or whatever wider type the data need."""
+    if (slope, intercept) == (1, 0):
+        return data
+    scaled = data.astype(np.result_type(dtype, data.dtype))
+    scaled *= slope
+    scaled += intercept
+    return scaled
