@@ -1,0 +1,161 @@
+"""Positive tensors from diffusion-weighted images."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import spd
+from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.threads import parallel_map, spans
+from geodesica._progress import report
+from geodesica._typing import Array
+from geodesica.imaging.dwi import DWI
+from geodesica.imaging.field import Field
+from geodesica.imaging.outliers import inliers, spoilt_volumes
+from geodesica.imaging.signal_model import SignalModel, Solution, times
+
+_VALUES_PER_TASK = 2**17
+_TASKS_PER_REPORT = 16
+_VOXELS_TO_JUDGE_A_SCAN, _VOXELS_TO_JUDGE_A_SLICE = 2000, 300
+
+# Floors of eigenvalues, as shares of their mean size. Tensors are in units of 1 / b here.
+_FLOOR_IF_NEGATIVE, _HIGHEST_FLOOR = 0.1, 0.25
+_LEAST_SIZE = 0.2  # for signals that hardly decay
+_ZERO = 1e-11
+
+
+class TensorFit(Field):
+    """The field that `fit_tensors` returns.
+
+    Attributes:
+        s0: The fitted signal without diffusion weighting, (X, Y, Z).
+        n_ignored: How many measurements each voxel's fit left out, as not positive or as outliers.
+        spoilt: (Z, n). The slices of each volume that a robust fit left out whole.
+    """
+
+    s0: Array
+    n_ignored: Array
+    spoilt: Array
+
+    def residuals(self, dwi: DWI) -> Array:
+        """Measured minus fitted signal, (X, Y, Z, n) in float32. Zero outside the mask."""
+        self.require_same_grid(Field(np.zeros(dwi.shape), dwi.affine), "The scan")
+        result = np.zeros(dwi.signal.shape, np.float32, order="F")
+        for z in range(self.shape[2]):
+            inside = self.mask[:, :, z]
+            decay = np.exp(-pack(self.values[:, :, z][inside]) @ pack(dwi.b_matrices).T)
+            result[:, :, z][inside] = dwi.signal[:, :, z][inside] - self.s0[:, :, z][inside][:, None] * decay
+        return result
+
+
+def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool = False) -> TensorFit:
+    """Weighted least-squares tensors in world RAS axes, all positive definite, in the inverse of the unit of b.
+
+    An eigenvalue that is negative, or lost in its own noise, is held at a floor of about that noise, and the voxel is
+    `flagged`. Voxels with a value that is not finite, or with too few positive ones, leave the mask.
+
+    Args:
+        mask: The voxels to fit. By default, all that hold any signal, background noise included.
+        robust: Leave out spoilt volumes, slices and single measurements.
+    """
+    if not isinstance(dwi, DWI):
+        raise ValueError(f"dwi must be a DWI, not {type(dwi).__name__}. Use read_dwi, or DWI(signal, bvals, ...).")
+    model = SignalModel(dwi.b_matrices)
+    grid = Field(np.zeros(dwi.shape), dwi.affine)
+    wanted = np.any(dwi.signal, axis=3) if mask is None else grid.check_volume(mask, "mask")
+    # Voxels are visited in the order of memory.
+    x_fastest = abs(dwi.signal.strides[0]) < abs(dwi.signal.strides[2])
+    voxels = np.array(np.nonzero(wanted.T)[::-1] if x_fastest else np.nonzero(wanted))
+
+    tensors, s0, n_ignored = np.zeros((*dwi.shape, 3, 3)), np.zeros(dwi.shape), np.zeros(dwi.shape, np.int32)
+    flagged = np.zeros(dwi.shape, bool)
+    spoilt = _spoilt_slices(model, dwi, wanted) if robust else np.zeros(dwi.signal.shape[2:], bool)
+
+    def fit_some(span: slice) -> None:
+        at = tuple(voxels[:, span])
+        logs, used, peak = _logarithms(dwi.signal[at])
+        if robust:
+            used = inliers(model, logs, used, spoilt[at[2]].T)
+        solution = model.solve(logs, used)
+        fitted = solution.spare >= 0
+        found, log_s0, flagged[at] = _positive(model, solution)
+        tensors[at] = found * (fitted / model.largest_b)[:, None, None]
+        s0[at] = peak * np.exp(log_s0 * fitted) * fitted
+        n_ignored[at] = np.count_nonzero(~used, axis=0) * fitted
+
+    tasks = spans(voxels.shape[1], max(_VALUES_PER_TASK // len(dwi.bvals), 256))
+    for first in range(0, len(tasks), _TASKS_PER_REPORT):
+        parallel_map(fit_some, tasks[first : first + _TASKS_PER_REPORT])
+        report("Fitting tensors", min((first + _TASKS_PER_REPORT) / len(tasks), 1))
+    field = TensorFit(tensors, dwi.affine, wanted, flagged=flagged)
+    if not field.mask.any():
+        raise ValueError("No voxel could be fitted: the mask is empty, or the signal in it is not positive and finite.")
+    field.s0, field.n_ignored, field.spoilt = s0, n_ignored, spoilt
+    return field
+
+
+def _logarithms(rows: Array) -> tuple[Array, Array, Array]:
+    """ln(signal / peak) with a column for each voxel, which of those exist, and the peaks."""
+    signal = np.array(rows.T, float, order="C")
+    used = signal > 0
+    if rows.dtype.kind == "f":
+        used &= np.isfinite(signal).all(axis=0)
+    signal[~used] = 0
+    peak = signal.max(axis=0)
+    signal /= np.where(peak > 0, peak, 1)
+    signal += signal == 0
+    return np.log(signal, out=signal), used, peak
+
+
+def _spoilt_slices(model: SignalModel, dwi: DWI, wanted: Array) -> Array:
+    """Judge whole volumes first, and then each slice, since motion often spoils only some."""
+
+    def judge(region: tuple[Array, ...], most: int, known: Array) -> Array:
+        step = len(region[0]) // most + 1
+        logs, used, _ = _logarithms(dwi.signal[tuple(index[::step] for index in region)])
+        return known | spoilt_volumes(model, logs, used & ~known[:, None])
+
+    bright = _bright(dwi, wanted)
+    volumes = judge(np.nonzero(bright), _VOXELS_TO_JUDGE_A_SCAN, np.zeros(len(dwi.bvals), bool))
+
+    def judge_slice(z: int) -> Array:
+        x, y = np.nonzero(bright[:, :, z])
+        return judge((x, y, np.full_like(x, z)), _VOXELS_TO_JUDGE_A_SLICE, volumes)
+
+    return np.array([judge_slice(z) for z in range(dwi.shape[2])])
+
+
+def _bright(dwi: DWI, wanted: Array) -> Array:
+    """The voxels that are surely no background. That has no signal to lose, and would outvote the brain."""
+    level = dwi.signal.mean(axis=3, dtype=float)
+    wanted = wanted & np.isfinite(level)
+    return wanted & (level > 0.5 * np.percentile(level[wanted], 95)) if wanted.any() else wanted
+
+
+def _positive(model: SignalModel, solution: Solution) -> tuple[Array, Array, Array]:
+    """Tensors, ln S0, and where an eigenvalue had to be raised."""
+    parameters = model.to_parameters @ solution.coefficients
+    tensors = unpack(parameters[:6].T)
+    values = spd.eigenvalues(tensors).T
+    least = np.minimum(np.minimum(values[0], values[1]), values[2])
+    size = np.maximum(sum(abs(values)) / 3, _LEAST_SIZE)
+    flagged = (least < _HIGHEST_FLOOR * size) & (solution.spare >= 0)
+    suspects = np.flatnonzero(flagged)
+    if not len(suspects):
+        return tensors, parameters[6], flagged
+
+    # The least eigenvalue is vᵀ·D·v, a linear function of the coefficients with a known standard error.
+    least, size = least[suspects], size[suspects]
+    values, vectors = spd.eigh(tensors[suspects])
+    axis = vectors[np.arange(len(suspects)), values.argmin(axis=1)]
+    gradient = model.to_parameters[:6].T @ pack(axis[:, :, None] * axis[:, None, :]).T
+    response = times(solution.inverse[:, suspects], gradient)
+    spread = np.einsum("kv,kv->v", gradient, response)
+    floor = np.minimum(0.5 * np.sqrt(spread * solution.variance[suspects]), _HIGHEST_FLOOR * size)
+    floor = np.where(least < _ZERO * size, np.maximum(floor, _FLOOR_IF_NEGATIVE * size), floor)
+    flagged[suspects] = low = least < floor
+    if low.any():
+        # The best fit with that eigenvalue at its floor. The other two may still need raising.
+        parameters[:, flagged] += model.to_parameters @ (response * (floor - least) / spread)[:, low]
+        values, vectors = spd.eigh(unpack(parameters[:6, flagged].T))
+        tensors[flagged] = symmetric_part(vectors.mT * np.maximum(values, floor[low, None])[:, None, :] @ vectors)
+    return tensors, parameters[6], flagged

@@ -1,0 +1,122 @@
+"""Diffusion-weighted scans and their gradient tables."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._files import FilePath
+from geodesica._typing import Array
+from geodesica.imaging.dwi import DWI
+from geodesica.io.images import read_volume
+from geodesica.io.table import parse_table, read_lines
+from geodesica.io.tensors import UPPER
+from geodesica.io.volume import Volume, fsl_frame
+from geodesica.manifolds.arrays import as_real
+
+_IMAGE_SUFFIX = re.compile(r"\.\w+(\.gz)?$", re.IGNORECASE)
+
+
+def read_dwi(
+    path: FilePath, bvals: FilePath | ArrayLike | None = None, bvecs: FilePath | ArrayLike | None = None
+) -> DWI:
+    """A diffusion-weighted scan, with its directions in world RAS axes.
+
+    `bvals` and `bvecs` are files or arrays in FSL's convention. By default they come from the header of a NRRD or
+    .mif file, or else from the .bval and .bvec files of the same name.
+    """
+    volume = read_volume(path, np.float32)
+    signal, count = volume.volumes, volume.volumes.shape[3]
+    if "matrix" in volume.kind.lower() or count == 1:
+        held = "a single volume" if count == 1 else "tensors"
+        raise ValueError(f"{path} holds {held}, so it is no diffusion-weighted scan.")
+    if bvals is None and bvecs is None and ("DWMRI_b-value" in volume.keys or "dw_scheme" in volume.keys):
+        try:
+            return _with_mrtrix_scheme(volume) if volume.format == "mif" else _with_nrrd_keys(volume)
+        except ValueError as error:
+            raise ValueError(f"The gradients in the header of {path} are unusable. {error}") from None
+    b = _table(bvals, Path(path), "bval", count, 1)[:, 0]
+    vectors = _table(bvecs, Path(path), "bvec", count, 3)
+    # An infinite entry would spread no further than a NaN does, but it warns.
+    vectors = np.where(np.isfinite(vectors), vectors, np.nan)
+    return DWI(signal, b, vectors @ fsl_frame(volume.affine).T, volume.affine)
+
+
+def _sidecar(image: Path, kind: str) -> Path | None:
+    """scan.bval or scan.bvals beside scan.nii.gz, in any letter case; else the `bvals` of FSL's data.nii.gz."""
+    stem = _IMAGE_SUFFIX.sub("", image.name)
+    names = [f"{stem}.{kind}", f"{stem}.{kind}s", *([f"{kind}s"] if stem == "data" else [])]
+    if (exact := image.with_name(names[0])).is_file():
+        return exact
+    beside = {file.name.lower(): file for file in image.parent.iterdir()}
+    return next((beside[name.lower()] for name in names if name.lower() in beside), None)
+
+
+def _table(source: FilePath | ArrayLike | None, image: Path, kind: str, count: int, width: int) -> Array:
+    """A row for each volume, from a table that lies either way."""
+    if source is None and (source := _sidecar(image, kind)) is None:
+        expected = _IMAGE_SUFFIX.sub("", image.name) + "." + kind
+        raise ValueError(f"{image} needs a gradient table, but has no {expected} beside it. Give the {kind}s file.")
+    if isinstance(source, str | os.PathLike):
+        name, values = str(source), _read_numbers(Path(source))
+    else:
+        name, values = f"{kind}s", np.atleast_2d(as_real(source, f"{kind}s"))
+    if values.shape == (width, count):
+        return values.T
+    if values.shape == (count, width):
+        return values
+    raise ValueError(
+        f"{name} holds {'×'.join(map(str, values.shape))} numbers, but the {count} volumes of {image} need "
+        f"{width}×{count} or {count}×{width}. Give the {kind}s of this scan."
+    )
+
+
+def _read_numbers(path: Path) -> Array:
+    lines = read_lines(path)
+    if not any(re.search(r"\d", text) for _, text in lines):
+        raise ValueError(f"{path} holds no numbers, so it is no gradient table.")
+    return parse_table(lines, path).values
+
+
+def _with_mrtrix_scheme(volume: Volume) -> DWI:
+    scheme = np.array([line.split(",") for line in volume.keys["dw_scheme"]], float)
+    if scheme.shape[1] < 4:
+        raise ValueError("Each dw_scheme must hold x, y, z and b.")
+    vectors, b = scheme[:, :3], scheme[:, 3]
+    lengths = np.linalg.norm(vectors, axis=1)
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    if abs(np.log(lengths**2)).max() > 0.01:  # MRtrix's rule for when lengths encode shells
+        b = b * lengths**2
+    return DWI(volume.volumes, b, vectors / lengths[:, None], volume.affine)
+
+
+def _with_nrrd_keys(volume: Volume) -> DWI:
+    """The one b-value belongs to the longest gradient or the largest B-matrix, and the others scale it."""
+    signal, largest_b = volume.volumes, float(volume.keys["DWMRI_b-value"])
+    if "DWMRI_B-matrix_0000" in volume.keys:
+        matrices = volume.frame @ _numbered(volume, "DWMRI_B-matrix", 6)[:, UPPER] @ volume.frame.T
+        scale = np.linalg.norm(matrices, axis=(1, 2)).max() or 1
+        return DWI.from_b_matrices(signal, largest_b / scale * matrices, volume.affine)
+    vectors = _numbered(volume, "DWMRI_gradient", 3) @ volume.frame.T
+    lengths = np.linalg.norm(vectors, axis=1)
+    b = largest_b * (lengths / (lengths.max() or 1)) ** 2
+    return DWI(signal, b, vectors / np.where(lengths > 0, lengths, 1)[:, None], volume.affine)
+
+
+def _numbered(volume: Volume, prefix: str, width: int) -> Array:
+    count = volume.volumes.shape[3]
+    rows: list[Array] = []
+    while len(rows) < count:
+        key = f"{prefix}_{len(rows):04d}"
+        row = np.array(volume.keys.get(key, "").split(), float)
+        repeats = int(volume.keys.get(f"DWMRI_NEX_{len(rows):04d}", 1))
+        if len(row) != width or np.isinf(row).any():
+            raise ValueError(f"{key} is missing, or is not {width} numbers.")
+        if not 0 < repeats <= count - len(rows):
+            raise ValueError(f"{key} cannot be repeated {repeats} times in {count} volumes.")
+        rows += [np.nan_to_num(row)] * repeats
+    if f"{prefix}_{count:04d}" in volume.keys:
+        raise ValueError(f"There are more of them than the {count} volumes.")
+    return np.array(rows)
