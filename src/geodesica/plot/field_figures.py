@@ -1,0 +1,93 @@
+"""The figures of `geodesica dti`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.maps import color_fa
+from geodesica.plot.slices import PLANES, Slice
+
+_BRIGHTNESS = 1.4  # of colour FA, which rarely exceeds 0.7
+_ZOOM = 32  # voxels across a picture of ellipsoids
+
+
+def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: ArrayLike | None = None) -> Figure:
+    """For a tensor field, or for each of several by name, a row: colour FA in three planes, and ellipsoids close up."""
+    named = {"": fields} if isinstance(fields, Field) else fields
+    last = list(named.values())[-1]
+    center = _middle(last, last.mask) if center is None else center
+    planes, width = _planes(last), _ZOOM * float(np.median(last.voxel_size))
+    figure, grid = _grid(len(named), len(planes) + 1, title)
+    sample = last.values[last.mask][:: int(last.mask.sum()) // 5000 + 1]
+    largest = float(np.quantile(np.linalg.eigvalsh(sample)[:, -1], 0.8)) if len(sample) else None
+    for row, (name, field) in zip(grid, named.items(), strict=True):
+        colors = _BRIGHTNESS * color_fa(field)
+        place = field.to_world(np.clip(field.to_voxel(center), 0, np.subtract(field.shape, 1)))
+        for axes, plane in zip(row, planes, strict=False):
+            Slice(field, plane, place).draw_map(axes, colors)
+        Slice(field, planes[0], place, width).draw_ellipsoids(row[-1], largest=largest)
+        row[0].set_ylabel(name, parse_math=False)
+    return figure
+
+
+def maps_figure(field: Field, maps: Mapping[str, Array], title: str = "", center: ArrayLike | None = None) -> Figure:
+    """One slice of each named volume of numbers (X, Y, Z) or colours (X, Y, Z, 3), within the field's mask."""
+    figure, (row,) = _grid(1, len(maps), title)
+    view = Slice(field, _planes(field)[0], center)
+    for axes, (name, volume) in zip(row, maps.items(), strict=True):
+        axes.set_title(name, parse_math=False)
+        if volume.ndim == 4:
+            view.draw_map(axes, _BRIGHTNESS * volume)
+        else:
+            _draw_with_scale(view, axes, volume)
+    return figure
+
+
+def region_figure(
+    field: Field, region: ArrayLike, title: str = "", *, seed: ArrayLike | None = None, volume: Array | None = None
+) -> Figure:
+    """A region's outline in yellow, and a seed's in white, over `volume` or else colour FA, in three planes."""
+    inside = field.check_volume(region, "region")
+    marked = inside if seed is None else field.check_volume(seed, "seed")
+    center, planes = _middle(field, marked if marked.any() else field.mask), _planes(field)
+    figure, (row,) = _grid(1, len(planes), title)
+    colors = _BRIGHTNESS * color_fa(field) if volume is None else volume
+    for axes, plane in zip(row, planes, strict=True):
+        view = Slice(field, plane, center)
+        if volume is None:
+            view.draw_map(axes, colors)
+        else:
+            _draw_with_scale(view, axes, volume)
+        view.draw_outline(axes, inside)
+        if seed is not None:
+            view.draw_outline(axes, marked, "white")
+    return figure
+
+
+def _grid(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
+    figure = Figure((max(3.1 * columns, 6), 3.1 * rows + 0.5), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _draw_with_scale(view: Slice, axes: Axes, volume: Array) -> None:
+    values = volume[view.field.mask & np.isfinite(volume)]
+    low, high = (min(values.min(), 0), np.quantile(values, 0.995)) if values.size else (0, 1)
+    mesh = view.draw_map(axes, volume, vmin=low, vmax=high if high > low else values.max())
+    axes.figure.colorbar(mesh, cax=axes.inset_axes((0.1, -0.06, 0.8, 0.035)), orientation="horizontal")
+
+
+def _planes(field: Field) -> list[str]:
+    """All three, unless the field is a single slice: then its own."""
+    return list(PLANES) if min(field.shape) > 1 else [max(PLANES, key=lambda plane: Slice(field, plane).area)]
+
+
+def _middle(field: Field, region: Array) -> Array:
+    """The world position of the region's voxel nearest to its centroid, which may itself lie in a hollow."""
+    positions = field.to_world(np.argwhere(region) if region.any() else [np.subtract(field.shape, 1) / 2])
+    return positions[np.linalg.norm(positions - positions.mean(axis=0), axis=1).argmin()]

@@ -1,0 +1,146 @@
+"""Slices of fields, with the subject's left on the left whatever the order of the voxels."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, QuadMesh
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.maps import color_fa
+from geodesica.manifolds.arrays import as_finite, as_real, positive_number
+from geodesica.plot.ellipsoids import draw_ellipsoids
+
+PLANES = {"axial": (0, 1, 2), "coronal": (0, 2, 1), "sagittal": (1, 2, 0)}
+"""The world axes that run rightwards, upwards and through each picture."""
+
+_SIDES = ("LR", "PA", "IS")
+_LABEL_PLACES = (
+    (0.01, 0.5, "left", "center"),
+    (0.99, 0.5, "right", "center"),
+    (0.5, 0.005, "center", "bottom"),
+    (0.5, 0.99, "center", "top"),
+)
+_MOST_ELLIPSOIDS = 80
+
+
+class Slice:
+    """The layer of a field's voxels that lies nearest to an anatomical plane.
+
+    Args:
+        plane: "axial", "coronal" or "sagittal".
+        center: A world position that the layer passes through. By default the middle of the mask.
+        width: Show only a square of this world length around `center`. By default, all of the mask.
+    """
+
+    def __init__(
+        self, field: Field, plane: str = "axial", center: ArrayLike | None = None, width: float | None = None
+    ) -> None:
+        if plane not in PLANES:
+            raise ValueError(f"plane must be one of {', '.join(PLANES)}, not {plane!r}.")
+        self.field, self.plane = field, plane
+        world_axes, steps = list(PLANES[plane]), field.affine[:3, :3]
+        self._axes = linear_sum_assignment(abs(steps / field.voxel_size), maximize=True)[1][world_axes]
+        occupied = np.argwhere(field.mask) if field.mask.any() else np.array([[0, 0, 0], np.subtract(field.shape, 1)])
+        middle = occupied.mean(axis=0) if center is None else field.to_voxel(as_finite(center, "center", (3,)))
+        if not ((middle > -1) & (middle < field.shape)).all():
+            raise ValueError(f"center {np.asarray(center).tolist()} lies outside the image. Give a world position.")
+        middle = np.clip(np.rint(middle), 0, np.subtract(field.shape, 1)).astype(int)
+        first, last = occupied.min(axis=0), occupied.max(axis=0)
+        if width is not None:
+            reach = (positive_number(width, "width") / 2 / field.voxel_size).astype(int)
+            first, last = np.maximum(middle - reach, 0), middle + reach
+        first[self._axes[2]] = last[self._axes[2]] = middle[self._axes[2]]
+        self._box = tuple(map(slice, first, last + 1))
+
+        self._signs = np.where(steps[world_axes, self._axes] < 0, -1, 1)
+        right, up = (steps[:, self._axes] * self._signs).T[:2]
+        normal = np.cross(right, up)
+        frame = np.stack([right, np.cross(normal, right), normal])
+        self._frame = frame / np.linalg.norm(frame, axis=1, keepdims=True)
+        # Pictures are measured in ellipsoid cells, which are squares about as large as the voxels.
+        in_plane, counts = self._frame[:2] @ np.column_stack([right, up]), self._cut(field.mask).shape
+        cell = max(in_plane.diagonal().max(), (in_plane.diagonal() * counts).max() / _MOST_ELLIPSOIDS)
+        self._steps = in_plane / cell
+        corners = np.stack(np.meshgrid(*(np.arange(count + 1) for count in counts), indexing="ij"), axis=-1)
+        corners = corners @ self._steps.T
+        self._corners = corners - corners.min(axis=(0, 1)) - 0.5
+
+    @property
+    def area(self) -> int:
+        """How many voxels the picture shows."""
+        return self._cut(self.field.mask).size
+
+    def draw_map(self, axes: Axes, volume: ArrayLike, **style: Any) -> QuadMesh:
+        """Draw numbers (X, Y, Z) or colours (X, Y, Z, 3). `style` goes to matplotlib's `pcolormesh`."""
+        values = as_real(volume, "volume")
+        if values.shape not in (self.field.shape, (*self.field.shape, 3)):
+            raise ValueError(f"volume must have the shape {self.field.shape} of the grid, not {values.shape}.")
+        values, usable = self._cut(values), self._cut(self.field.mask)
+        if values.ndim == 3:
+            values = np.where(usable[..., None], values, 0).clip(0, 1)
+        else:
+            values, style = np.where(usable, values, np.nan), {"cmap": "gray"} | style
+        mesh = axes.pcolormesh(*np.moveaxis(self._corners, -1, 0), values, rasterized=True, **style)
+        self._finish(axes)
+        return mesh
+
+    def draw_ellipsoids(self, axes: Axes, field: Field | None = None, *, largest: float | None = None) -> None:
+        """Draw the tensors, or those of another field on this grid. The eigenvalue `largest` fills a cell.
+
+        Red, green and blue stand for the world's axes, in any plane.
+        """
+        field = self.field if field is None else field
+        self.field.require_same_grid(field, "field")
+        columns, rows = np.maximum(np.rint(self._corners.max(axis=(0, 1)) + 0.5), 1).astype(int)
+        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
+        voxels = np.floor((cells - self._corners[0, 0]) @ np.linalg.inv(self._steps).T + 1e-6).astype(int)
+        mask = self._cut(field.mask)
+        nearest = np.clip(voxels, 0, np.subtract(mask.shape, 1))
+        chosen = nearest[..., 0], nearest[..., 1]
+        shown = Field(self._cut(field.values)[chosen][None], mask=(mask[chosen] & (nearest == voxels).all(-1))[None])
+        colors = color_fa(shown)[0]
+        tensors = np.where(shown.mask[0, ..., None, None], shown.values[0], np.eye(3))
+        if largest is None and shown.mask.any():
+            largest = float(np.quantile(np.linalg.eigvalsh(tensors[shown.mask[0]])[:, -1], 0.8))
+        draw_ellipsoids(axes, self._frame @ tensors @ self._frame.T, largest=largest)
+        _tint(axes, 0.9 + 1.3 * colors - 0.8 * np.linalg.norm(colors, axis=-1, keepdims=True), shown.mask[0])
+        self._finish(axes)
+
+    def draw_outline(self, axes: Axes, region: ArrayLike, color: str = "yellow") -> None:
+        """Draw the edges of the voxels that bound a boolean volume."""
+        inside, corners = np.pad(self._cut(self.field.check_volume(region, "region")), 1), self._corners
+        upright = np.stack([corners[:, :-1], corners[:, 1:]], axis=2)[np.diff(inside[:, 1:-1], axis=0)]
+        level = np.stack([corners[:-1], corners[1:]], axis=2)[np.diff(inside[1:-1], axis=1)]
+        axes.add_collection(LineCollection([*upright, *level], colors=color, linewidths=1.2, capstyle="round"))
+        self._finish(axes)
+
+    def _cut(self, volume: Array) -> Array:
+        """The layer, indexed rightwards and then upwards."""
+        return np.moveaxis(volume[self._box], self._axes, range(3))[:: self._signs[0], :: self._signs[1], 0]
+
+    def _finish(self, axes: Axes) -> None:
+        right, top = self._corners.max(axis=(0, 1))
+        margin = 0.06 * (max(right, top) + 0.5)
+        limits = {"xlim": (-0.5 - margin, right + margin), "ylim": (-0.5 - margin, top + margin)}
+        axes.set(xticks=[], yticks=[], aspect="equal", facecolor="black", frame_on=True, **limits)
+        if any(text.get_gid() == "side" for text in axes.texts):
+            return
+        letters = _SIDES[PLANES[self.plane][0]] + _SIDES[PLANES[self.plane][1]]
+        for letter, (x, y, ha, va) in zip(letters, _LABEL_PLACES, strict=True):
+            axes.text(x, y, letter, ha=ha, va=va, color="white", fontsize=8, transform=axes.transAxes, gid="side")
+
+
+def _tint(axes: Axes, colors: Array, visible: Array) -> None:
+    """Give the ellipsoids just drawn these colours (rows, columns, 3), keeping their shading."""
+    picture = axes.images[-1]
+    pixels = np.array(picture.get_array())
+    cells = pixels.reshape(len(colors), -1, colors.shape[1], len(pixels) // len(colors), 4)
+    shading = cells[..., :3].min(axis=-1) * cells[..., 3]
+    shading /= np.maximum(shading.max(axis=(1, 3), keepdims=True), 1e-6)
+    cells[..., :3] = colors[:, None, :, None] * shading[..., None]
+    cells[..., 3] *= visible[:, None, :, None]
+    picture.set_data(pixels.clip(0, 1))
