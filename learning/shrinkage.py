@@ -1,0 +1,99 @@
+"""Covariances from few samples: (1 − a)·S + a·(mean variance)·Id, with a chosen by leave-one-out likelihood.
+
+The identity of an orthonormal chart is the metric itself, so the result keeps every invariance that the metric has.
+"""
+
+import numbers
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from geodesica._kernels.packing import symmetric_part
+from geodesica._typing import Array
+
+Shrinkage = Literal["auto"] | float | None
+
+_PLENTY = 5  # samples per dimension, from which the plain covariance is kept
+_CLEAR_GAIN = 0.02  # in log likelihood per sample and dimension
+_LEAST = 1e-8  # the amount for samples that keep to a subspace, whose likelihood has no maximum
+_AMOUNTS = np.concatenate([np.geomspace(1e-10, 0.1, 72, endpoint=False), np.linspace(0.1, 1, 37)])
+
+
+class Scatter(NamedTuple):
+    """Centred coordinates, their weights (which sum to 1), and their plain covariance with its eigensystem."""
+
+    coords: Array
+    weights: Array
+    covariance: Array
+    variances: Array
+    axes: Array
+    rank: int
+
+    @classmethod
+    def of(cls, coords: Array, weights: Array, resolution: float) -> "Scatter":
+        """Deviations within 100 times `resolution` are rounding, and count as none."""
+        rows = coords * np.sqrt(weights)[:, None]
+        covariance = symmetric_part(rows.T @ rows)
+        variances, axes = np.linalg.eigh(covariance)
+        noise = 1e-14 * variances[-1]
+        if len(rows) > len(axes) and variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
+            _, deviations, transposed = np.linalg.svd(np.linalg.qr(rows, mode="r"))
+            variances, axes, noise = deviations[::-1] ** 2, transposed[::-1].T, 1e-28 * variances[-1]
+        varying = variances > (100 * resolution) ** 2 + noise
+        return cls(coords, weights, covariance, np.where(varying, variances, 0.0), axes, int(varying.sum()))
+
+    def shrunk(self, amount: float) -> Array:
+        return (1 - amount) * self.covariance + amount * self.variances.mean() * np.eye(len(self.axes))
+
+    @property
+    def plenty(self) -> bool:
+        """Whether the plain covariance needs no help."""
+        return self.rank == len(self.axes) and _PLENTY * self.rank * (self.weights @ self.weights) <= 1 + 1e-9
+
+
+def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
+    """Which rows to keep, and their weights. A sample is not left out as long as a copy of it stays in."""
+    rows = rows.reshape(len(rows), -1)
+    keys = np.sort(np.einsum("ij,j", rows, np.cos(np.arange(rows.shape[1]))))
+    if weights.all() and (keys[1:] != keys[:-1]).all():
+        return slice(None), weights
+    _, first, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(groups.ravel(), weights)
+    return first[totals > 0], totals[totals > 0]
+
+
+def check_shrinkage(shrinkage: Shrinkage) -> float | None:
+    """The amount, or None if the data are to choose it."""
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        return None
+    if shrinkage is None:
+        return 0.0
+    if isinstance(shrinkage, bool) or not isinstance(shrinkage, numbers.Real) or not 0 <= float(shrinkage) <= 1:
+        raise ValueError(f'shrinkage must be "auto", None or a number from 0 to 1, not {shrinkage!r}.')
+    return float(shrinkage)
+
+
+def choose_shrinkage(scatter: Scatter, shares: Array | None = None) -> float:
+    """The amount that best predicts each sample from the others, or 0 if samples are plenty or that is nearly as good.
+
+    Where groups were centred apart, `shares` gives the weight of each sample in the mean of its group.
+    """
+    dim = len(scatter.axes)
+    if scatter.plenty or not scatter.rank:
+        return 0.0
+    regular = scatter.rank == dim
+    amounts = np.append(0.0, _AMOUNTS) if regular else _AMOUNTS[_AMOUNTS >= _LEAST]
+    scores = _left_out_scores(scatter, scatter.weights if shares is None else shares, amounts)
+    if regular and scores.max() - scores[0] < _CLEAR_GAIN * dim:
+        return 0.0
+    return float(amounts[scores.argmax()])
+
+
+def _left_out_scores(scatter: Scatter, shares: Array, amounts: Array) -> Array:
+    """The mean log likelihood for each amount, up to a constant. Leaving a sample out is a change of rank one."""
+    weights, rest = scatter.weights, np.maximum(1 - shares, 1e-12)[:, None]
+    kept = (1 - amounts) / max(1 - weights @ weights, 1e-12)
+    spectra = scatter.variances[:, None] * kept + amounts * scatter.variances.mean()
+    distances = np.square(scatter.coords @ scatter.axes) @ (1 / spectra)
+    remaining = np.maximum(1 - kept * weights[:, None] / rest * distances, 1e-15)
+    return -0.5 * (np.log(spectra).sum(axis=0) + weights @ (np.log(remaining) + distances / (remaining * rest**2)))
