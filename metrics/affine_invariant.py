@@ -18,6 +18,7 @@ from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.neighbours import NeighbourModel, WhitenedNeighbours
 from geodesica.metrics.numerical import OVERFLOW, require_finite
 from geodesica.metrics.special import log_sinhc
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
@@ -72,6 +73,9 @@ class AffineInvariant(RiemannianMetric):
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         logs, rows = spd.log_spectrum(b, a, ambient=True)
         return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
+
+    def _neighbour_model(self) -> NeighbourModel:
+        return WhitenedNeighbours(self, self.scale)
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         """E·v·Eᵀ with E = (end·base⁻¹)^½."""

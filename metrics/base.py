@@ -23,6 +23,7 @@ from geodesica.manifolds.value import Value
 from geodesica.metrics import curvature
 from geodesica.metrics.chart import Chart, gram_matrix
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means
+from geodesica.metrics.neighbours import NeighbourModel
 from geodesica.metrics.samples import Samples
 from geodesica.metrics.transport import ladder_transport
 from geodesica.metrics.variance import VarianceModel
@@ -37,6 +38,7 @@ _SHORTCUTS = (
     "_find_means",
     "_try_exp",
     "_try_log",
+    "_neighbour_model",
     "_transport",
     "_curvature",
     "_ricci",
@@ -265,6 +267,9 @@ class RiemannianMetric(Value, ABC):
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)
+
+    def _neighbour_model(self) -> NeighbourModel:
+        return NeighbourModel(self)
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         return ladder_transport(self, v, base, end)

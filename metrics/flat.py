@@ -8,6 +8,7 @@ from geodesica._kernels.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.mean import MeanResult
+from geodesica.metrics.neighbours import FlatNeighbours, Mapping, NeighbourModel
 
 
 def average(vectors: Array, weights: Array) -> MeanResult:
@@ -39,6 +40,9 @@ class FlatMetric(RiemannianMetric):
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self._restore((1 - t[..., None]) * self._embed(a) + t[..., None] * self._embed(b))
+
+    def _neighbour_model(self) -> NeighbourModel:
+        return FlatNeighbours(self, Mapping(self._embed, self._restore))
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         """The charts of a flat metric are all parallel."""

@@ -1,0 +1,121 @@
+"""Diffusion that stops at edges, with its edge scale and its duration taken from the data."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from geodesica import _progress
+from geodesica._typing import Array
+from geodesica.imaging.diffusion import HeatFlow
+from geodesica.imaging.field import Field
+from geodesica.imaging.voxels import Voxels, not_negative
+from geodesica.metrics import RiemannianMetric
+
+_TASK = "Anisotropic filter"
+_FIRST_SCALE = 2.0  # in distances that noise puts between neighbours
+_LAST_SCALE, _DECAY = 0.25, 0.7  # the edge scale falls towards this share of its first value, by this factor a step
+_MOST_STEPS = 200
+_LEAST_GAIN = 2e-4  # of the prediction error, for each step
+_SAMPLED_VOXELS = 20_000
+
+
+class AnisotropicSettings(NamedTuple):
+    """The arguments of `anisotropic_filter` that depend on the whole field."""
+
+    time: float
+    edge_scale: float
+
+
+def anisotropic_filter(
+    field: Field, time: float | None = None, edge_scale: float | None = None, metric: RiemannianMetric | None = None
+) -> Field:
+    """Remove noise and keep edges: the heat equation, with the flow between neighbours scaled by exp(−dist²/κ²).
+
+    Args:
+        field: Its mask is kept.
+        time: In squared world units, as for `harmonic_filter`. By default, diffusion goes on while it improves the
+            prediction of each voxel from the others.
+        edge_scale: κ at first, as a distance under the metric. It falls to a quarter as the noise fades. By default it
+            is twice the distance that noise puts between neighbours.
+        metric: Affine-invariant by default.
+    """
+    flow = HeatFlow(Voxels(field, metric))
+    _diffuse(flow, time, edge_scale)
+    return flow.finish()
+
+
+def anisotropic_settings(field: Field, metric: RiemannianMetric | None = None) -> AnisotropicSettings:
+    """What `anisotropic_filter` chooses for this field, so that other fields can be given the same treatment."""
+    return _diffuse(HeatFlow(Voxels(field, metric)), None, None)
+
+
+def _diffuse(flow: HeatFlow, time: float | None, edge_scale: float | None) -> AnisotropicSettings:
+    time = None if time is None else not_negative(time, "time")
+    scale = _FIRST_SCALE * _noise_distance(flow) if edge_scale is None else not_negative(edge_scale, "edge_scale")
+    if not (scale**2) or not flow.rate:
+        time = 0.0
+    elif time is None:
+        time = _diffuse_while_it_helps(flow, scale) * flow.longest_step
+    else:
+        steps, duration = flow.divide(time)
+        for step in range(steps):
+            flow.step(duration, _scale_after(step * duration / flow.longest_step, scale))
+            _progress.report(_TASK, step / steps)
+    _progress.report(_TASK, 1)
+    return AnisotropicSettings(time, scale)
+
+
+def _scale_after(steps: float, first: float) -> float:
+    """Edges that noise hid at first would leak for as long as the scale stayed high."""
+    return first * (_LAST_SCALE + (1 - _LAST_SCALE) * _DECAY**steps)
+
+
+def _noise_distance(flow: HeatFlow) -> float:
+    """The typical distance that noise puts between two voxels, from second differences, which ignore trends."""
+    half, count = len(flow.stencil.weights) // 2, flow.voxels.count
+    chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _SAMPLED_VOXELS), replace=False))
+    bends, gaps, triples = [], [], 0
+    for run in flow.voxels.runs(len(chosen), 2 * half, 1).spans if half else []:
+        (neighbours, present), bases = flow.neighbourhood.of(chosen[run]), flow.points[chosen[run]]
+        logs, squares = flow.model.logs(flow.points, neighbours, bases)
+        varying = (flow.points[neighbours] != bases).reshape(*present.shape, -1).any(axis=-1)
+        bends.append(flow.model.squared_norm(logs[:half] + logs[half:], bases)[varying[:half] & varying[half:]] / 3)
+        triples += np.count_nonzero(present[:half] & present[half:])
+        if not triples:
+            gaps.append(squares[present])
+    # Constant regions, such as padding, say nothing about the noise elsewhere, unless little else is there.
+    estimates = np.concatenate([[], *(bends if triples else gaps)])
+    return math.sqrt(np.median(estimates)) if len(estimates) > 0.1 * triples else 0.0
+
+
+def _diffuse_while_it_helps(flow: HeatFlow, scale: float) -> int:
+    """Stop by generalised cross-validation, and return the number of steps.
+
+    Random signs diffuse beside the field. What is left of them is the share that voxels have in their own results.
+    """
+    start, count = flow.points, flow.voxels.count
+    repeats = -(-_SAMPLED_VOXELS // max(count, 2500))
+    signs = np.random.default_rng(0).integers(2, size=(count, repeats), dtype=np.int8) * 2 - 1
+    probe, probed = signs.astype(np.float32), np.empty(signs.shape, np.float32)
+    errors = np.empty(count, np.float32)
+
+    def follow(run: slice, neighbours: Array, weights: Array) -> None:
+        probed[run] = probe[run] + np.einsum("kb,kbi->bi", weights, probe.take(neighbours, axis=0) - probe[run])
+
+    def measure(run: slice) -> None:
+        errors[run] = flow.model.logs(start, np.arange(run.start, run.stop)[None], flow.points[run])[1][0] / scale**2
+
+    best, checked = math.inf, 0
+    for steps in range(1, _MOST_STEPS + 1):
+        flow.step(flow.longest_step, _scale_after(steps - 1, scale), follow)
+        probe, probed = probed, probe
+        _progress.report(_TASK, steps / (steps + 20))
+        if steps >= max(1.2 * checked, 4):
+            flow.runs.each(measure)
+            shed = 1 - float(np.mean(probe * signs, dtype=float))
+            score = float(errors.mean(dtype=float)) / shed**2 if shed > 0 else math.inf
+            if not score < best * (1 - _LEAST_GAIN * (steps - checked)):
+                break
+            best, checked = score, steps
+    return steps

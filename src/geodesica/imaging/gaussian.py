@@ -1,0 +1,72 @@
+"""Gaussian filtering by weighted Fréchet means."""
+
+import numpy as np
+
+from geodesica import _progress
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.stencil import gaussian_window, is_sheared, window_radii
+from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
+from geodesica.manifolds.arrays import positive_number
+from geodesica.metrics import RiemannianMetric
+
+_TASK = "Gaussian filter"
+_TOLERANCE = 1e-7  # of the RMS distance within the window
+
+
+def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: RiemannianMetric | None = None) -> Field:
+    """Replace each voxel by the Fréchet mean of its window, with Gaussian weights.
+
+    Args:
+        field: Voxels outside its mask or its grid are left out of the means, and stay out of the mask.
+        sigma: In world units.
+        truncate: The window is a box of this many sigmas each way, as in SciPy.
+        metric: Affine-invariant by default.
+    """
+    voxels = Voxels(field, metric)
+    sigma, truncate = not_negative(sigma, "sigma"), positive_number(truncate, "truncate")
+    if not window_radii(voxels.field, sigma * truncate).any():
+        return voxels.to_field(voxels.points())
+    means = None if is_sheared(voxels.field) else _straight_means(voxels, sigma, truncate)
+    if means is None or not voxels.model.flat:
+        means = _true_means(voxels, sigma, truncate, means)
+    _progress.report(_TASK, 1)
+    return voxels.to_field(means)
+
+
+def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | None:
+    """Averages in flat coordinates, one axis at a time: the answer under a flat metric, and otherwise a start."""
+    from scipy import ndimage
+
+    rows = voxels.points()
+    straightening = voxels.model.straightening(rows)
+    if straightening is None:
+        return None
+    rows = voxels.convert(straightening.there, rows)
+    radii, sigmas = window_radii(voxels.field, sigma * truncate), sigma / voxels.field.voxel_size
+    volume = np.empty(voxels.mask.shape)
+
+    def blur(values: Array | float) -> Array:
+        volume.fill(0)
+        volume[voxels.mask] = values
+        return ndimage.gaussian_filter(volume, sigmas, mode="constant", radius=radii, output=volume)[voxels.mask]
+
+    totals = blur(1.0)
+    for column in rows.T:
+        column[:] = blur(column) / totals
+    return voxels.convert(straightening.back, rows)
+
+
+def _true_means(voxels: Voxels, sigma: float, truncate: float, starts: Array | None) -> Array:
+    points, window = voxels.points(), gaussian_window(voxels.field, sigma, truncate)
+    neighbourhood = Neighbourhood(voxels.mask, window.offsets)
+    means = np.empty_like(points) if starts is None else starts
+
+    def fill(run: slice) -> None:
+        neighbours, present = neighbourhood.of(run)
+        start = None if starts is None else starts[run]
+        means[run] = voxels.means(points, neighbours, window.weights[:, None] * present, start, _TOLERANCE)
+
+    voxels.runs(voxels.count, len(window.weights), 2.5).each(fill, _TASK)
+    voxels.check_means()
+    return means
