@@ -25,7 +25,7 @@ from geodesica._kernels.lane_matrices import (
     set_identity,
     squared_norm,
 )
-from geodesica._kernels.lanes import LANES, Pack, Tile, dot, keep_alive, new_scratch, splat, tile_of, where
+from geodesica._kernels.lanes import LANES, Pack, Tile, any_lane, dot, keep_alive, new_scratch, splat, tile_of, where
 from geodesica._kernels.packing import pack, unpack
 from geodesica._kernels.sums import select, sum_over_samples, weight_at
 from geodesica._kernels.threads import parallel_map, spans
@@ -111,8 +111,9 @@ def _sum_3x3(samples: int, points: Array, point_sets: int, weights: Array, bases
                 sample = min(wanted, samples - 1)
                 load(point, lane, points, sample * point_sets + min(problem, point_sets - 1), 3)
                 point[3, 0, lane] = weight_at(weights, sample, problem) if wanted < samples else 0.0
-            relative_logs(scratch, None, True)
-            _accumulate_3x3(scratch, sums, point[3, 0])
+            if any_lane(point[3, 0] > 0.0):  # a filter's windows reach into the background
+                relative_logs(scratch, None, True)
+                _accumulate_3x3(scratch, sums, point[3, 0])
         for lane in range(count):
             for row in range(8):
                 for column in range(6):

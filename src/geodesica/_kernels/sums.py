@@ -35,7 +35,11 @@ def sum_over_samples(
         run, group = task
         some_points, some_weights = select(points, run, group), select(weights, run, group)
         out = np.zeros((group.stop - group.start, *shape))
-        add(len(some_points), flat(some_points), some_points.shape[1], frozen(some_weights), flat(bases[group]), out)
+        if points.flags.c_contiguous and points.shape[1] > 1:  # the kernel strides over the other problems: no copy
+            entries, stride = flat(select(points, run))[group.start * points[0, 0].size :], points.shape[1]
+        else:
+            entries, stride = flat(some_points), some_points.shape[1]
+        add(len(some_points), entries, stride, frozen(some_weights), flat(bases[group]), out)
         return out
 
     runs, groups = spans(samples, size), spans(problems, size // samples, LANES)

@@ -13,8 +13,8 @@ from geodesica.imaging.voxels import Voxels, not_negative
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Anisotropic filter"
-_FIRST_SCALE = 2.0  # in distances that noise puts between neighbours
-_LAST_SCALE, _DECAY = 0.25, 0.7  # the edge scale falls towards this share of its first value, by this factor a step
+_FIRST_SCALE = 1.75  # in distances that noise puts between neighbours
+_LAST_SCALE, _DECAY = 0.15, 0.7  # the edge scale falls towards this share of its first value, by this factor a step
 _MOST_STEPS = 200
 _LEAST_GAIN = 2e-4  # of the prediction error, for each step
 _SAMPLED_VOXELS = 20_000
@@ -36,8 +36,8 @@ def anisotropic_filter(
         field: Its mask is kept.
         time: In squared world units, as for `harmonic_filter`. By default, diffusion goes on while it improves the
             prediction of each voxel from the others.
-        edge_scale: κ at first, as a distance under the metric. It falls to a quarter as the noise fades. By default it
-            is twice the distance that noise puts between neighbours.
+        edge_scale: κ at first, as a distance under the metric. It falls to 15% as the noise fades. By default it
+            is 1.75 times the distance that noise puts between neighbours.
         metric: Affine-invariant by default.
     """
     flow = HeatFlow(Voxels(field, metric))
@@ -100,7 +100,9 @@ def _diffuse_while_it_helps(flow: HeatFlow, scale: float) -> int:
     probe, probed = signs.astype(np.float32), np.empty(signs.shape, np.float32)
     errors = np.empty(count, np.float32)
 
-    def follow(run: slice, neighbours: Array, weights: Array) -> None:
+    def follow(run: slice, neighbours: Array, weights: Array, exponents: Array) -> None:
+        # The derivative of the flow, averaged over directions: a neighbour that moves away also loses weight.
+        weights = weights * np.maximum(1 - exponents * (2 / flow.voxels.metric.manifold.dim), 0)
         probed[run] = probe[run] + np.einsum("kb,kbi->bi", weights, probe.take(neighbours, axis=0) - probe[run])
 
     def measure(run: slice) -> None:

@@ -59,9 +59,9 @@ class HeatFlow:
         return (steps, time / steps) if needed else (0, 0.0)
 
     def step(
-        self, duration: float, edge_scale: float = math.inf, watch: Callable[[slice, Array, Array], None] | None = None
+        self, duration: float, edge_scale: float = math.inf, watch: Callable[..., None] | None = None
     ) -> None:
-        """Σ ← exp(duration·Δ_gΣ). `watch` sees each run with its neighbours and their weights."""
+        """Σ ← exp(duration·Δ_gΣ). `watch` sees each run, its neighbours, their weights and their dist²/κ²."""
         moved, shares = np.empty_like(self.points), duration * self.stencil.weights[:, None]
 
         def fill(run: slice) -> None:
@@ -75,7 +75,7 @@ class HeatFlow:
             moved[run] = self.model.advance(pull, self.points[run])
             self._restrain(moved[run], self.points[run], pull, neighbours, weights, squares)
             if watch:
-                watch(run, neighbours, weights)
+                watch(run, neighbours, weights, squares / edge_scale**2)
 
         self.runs.each(fill)
         self.points = moved

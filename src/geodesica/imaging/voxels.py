@@ -15,7 +15,8 @@ from geodesica.manifolds import SPD, EuclideanSpace
 from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER
 
-_SMALLEST_RUN, _LARGEST_RUN = 40_000, 1_500_000  # numbers that a run may hold
+_SMALLEST_RUN, _LARGEST_RUN = (40_000, 500_000), 1_500_000  # numbers that a run may hold
+_FEWEST_ITEMS = 64
 _RUNS_PER_REPORT = 16
 
 
@@ -54,9 +55,10 @@ class Runs:
     """Runs of items that take `cost` numbers each. Those in progress hold about `budget` numbers, on any machine."""
 
     def __init__(self, count: int, cost: int, budget: float) -> None:
-        run = int(np.clip(budget / 2, _SMALLEST_RUN, _LARGEST_RUN))
-        self.spans = spans(count, run // cost, LANES)
-        self.workers = max(int(budget // max(run, LANES * cost)), 1)
+        worthwhile = np.clip(_FEWEST_ITEMS * cost, *_SMALLEST_RUN)  # smaller runs would spend their time in Python
+        run = max(int(np.clip(budget / 2, worthwhile, _LARGEST_RUN)), cost)
+        self.spans = spans(count, run // cost, LANES if run >= LANES * cost else 1)
+        self.workers = max(int(budget // run), 1)
 
     def each(self, work: Callable[[slice], None], task: str | None = None) -> None:
         for wave in spans(len(self.spans), _RUNS_PER_REPORT * self.workers):
