@@ -1,6 +1,7 @@
 """Where a geodesic regression starts: a straight line in a chart, or one followed outwards if the data wind round."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def line_on_manifold(metric: RiemannianMetric, series: Series, fit: ChartFit) ->
 
 
 def follow_outwards(metric: RiemannianMetric, series: Series) -> Line:
-    """Fit ever longer stretches of time, each from the last one's geodesic unless a fresh start does about as well."""
+    """Fit ever longer stretches of time, each from the last one's geodesic unless a fresh start does better."""
     stages = []
     for rows in _windows(series.times):
         window = series.part(rows)
@@ -83,24 +84,31 @@ def follow_outwards(metric: RiemannianMetric, series: Series) -> Line:
         line, cost, _ = descend(metric, window, line_on_manifold(metric, window, fit), 1e-2, 3)
         if followed is not None and mean_square(metric, window, followed) < 4 * cost:
             followed, followed_cost, _ = descend(metric, window, followed, 1e-2, 3)
-            freedom = max(len(window.times) - 2, 1) * metric.manifold.dim
-            if followed_cost < cost * math.exp(-2 * _EVIDENCE / freedom):
+            if followed_cost < cost * _handicap(metric, window, followed):
                 line = followed
         followed = line
     assert followed is not None
     return followed
 
 
-def _windows(times: Array) -> list[Array]:
-    """Indices of stretches about the median time, halving from all down to the shortest with two times in it."""
-    offsets = abs(times - times[len(times) // 2])
-    radius, shortest = offsets.max(), offsets[offsets > 0].min()
-    windows: list[Array] = []
-    size = 0
-    while size != np.count_nonzero(offsets <= shortest):
-        rows = np.flatnonzero(offsets <= max(radius, shortest))
+def _handicap(metric: RiemannianMetric, window: Series, line: Line) -> float:
+    """A geodesic that winds unseen between samples can come near to any points, so it has to do clearly better."""
+    chart = metric.chart(line.point)
+    if chart.contains(np.diff(window.times).max() * chart._from_tangent(line.velocity)):
+        return 1.0
+    return math.exp(-2 * _EVIDENCE / (max(len(window.times) - 2, 1) * chart.dim))
+
+
+def _windows(times: Array) -> Iterator[Array]:
+    """Indices of stretches about the median time, halving from all of them down to a pair of neighbours."""
+    middle = len(times) // 2
+    offsets = abs(times - times[middle])
+    neighbour = np.where(offsets > 0, offsets, np.inf).argmin()
+    radius, size = offsets.max(), 0
+    while radius >= offsets[neighbour]:
+        rows = np.flatnonzero(offsets <= radius)
         if len(rows) != size:
             inner = rows[1:-1]
-            windows.append(np.concatenate([rows[:1], inner[spread_evenly(len(inner), _WINDOW_SAMPLES)], rows[-1:]]))
+            yield np.concatenate([rows[:1], inner[spread_evenly(len(inner), _WINDOW_SAMPLES)], rows[-1:]])
         size, radius = len(rows), radius / 2
-    return windows
+    yield np.sort([middle, neighbour])
