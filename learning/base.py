@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real
@@ -17,6 +19,12 @@ class MetricEstimator(BaseEstimator):
 
     metric: RiemannianMetric
 
+    @property
+    def n_features_in_(self) -> int:
+        """The length of axis 1 of the samples, which is what scikit-learn counts for arrays of any rank."""
+        check_is_fitted(self)
+        return (*self.metric.manifold.point_shape, 1)[0]
+
     def _check_fit_input(
         self, X: ArrayLike, sample_weight: ArrayLike | None, name: str = "X"
     ) -> tuple[Array, Array | None]:
@@ -24,6 +32,8 @@ class MetricEstimator(BaseEstimator):
         if not isinstance(self.metric, RiemannianMetric):
             raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
         point_shape = tuple(self.metric.manifold.point_shape)
+        if issparse(X):
+            raise ValueError(f"{name} is a sparse matrix, but points are dense arrays. Pass {name}.toarray().")
         if not isinstance(X, np.ndarray):
             as_real(X, name)  # for its error, if the list is ragged
         points = np.asanyarray(X)  # the type is kept, because its precision decides what counts as rank deficient

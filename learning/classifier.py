@@ -1,5 +1,6 @@
 """What classifiers on a manifold share."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -57,7 +58,10 @@ def _check_labels(y: ArrayLike, count: int) -> Array:
         raise ValueError(f"y must give one label for each of the {count} samples, but has {len(labels)}.")
     if labels.dtype.kind not in "biuSU":
         for index, label in enumerate(labels):
-            if not isinstance(label, str) and (label is None or not label - label == 0):
-                raise ValueError(f"y[{index}] is {label}, which is no label. Leave that sample out.")
+            if label is None or (isinstance(label, float | np.floating) and not math.isfinite(label)):
+                kind = "None" if label is None else "NaN" if math.isnan(label) else "infinity"
+                raise ValueError(
+                    f"Input y contains {kind} at sample {index}, which is no label. Leave that sample out."
+                )
         check_classification_targets(labels)
     return labels

@@ -94,6 +94,12 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         return float(1 - residual / variance if variance > rounding else residual <= rounding)
 
     @property
+    def n_features_in_(self) -> int:
+        """Time is the only feature."""
+        check_is_fitted(self)
+        return 1
+
+    @property
     def intercept_(self) -> Array:
         """The point at t = 0."""
         check_is_fitted(self)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.label_means import means_by_label
-from geodesica.learning.lloyd import lloyd, spread_seeds
+from geodesica.learning.lloyd import best_run, spread_seeds
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
 
@@ -22,7 +22,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
     """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
 
     `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
-    given centres need only one. A run ends when no label changes, or when the squared moves of the centres add up to at
+    given centres need only one. On many thousands of samples, the runs compete on a random part, and the best goes on
+    with all. A run ends when no label changes, or when the squared moves of the centres add up to at
     most `tol` times the variance per dimension within clusters.
 
     Attributes:
@@ -60,10 +61,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
             raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
 
-        runs = (
-            lloyd(self.metric, points, weights, start, self.tol, max_iter) for start in self._starts(points, weights)
-        )
-        centres, labels, _, self.n_iter_ = min(runs, key=lambda run: run.variance)
+        generator = np.random.default_rng(self.random_state)
+        starts = self._starts(points, weights, generator)
+        centres, labels, _, self.n_iter_ = best_run(self.metric, points, weights, starts, self.tol, max_iter, generator)
         used = np.flatnonzero(np.bincount(labels))
         centres[used] = means_by_label(self.metric, points, weights, labels, used, centres[used])[0]
         distances = self.metric._pairwise_dist(everything, centres)
@@ -77,14 +77,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             )
         return self
 
-    def _starts(self, points: Array, weights: Array) -> list[Array]:
+    def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:
         if not isinstance(self.init, str):
             start, shape = self.metric.manifold.validate(self.init, "init"), (self.n_clusters, *points.shape[1:])
             if start.shape != shape:
                 raise ValueError(f"init must hold one point for each cluster, in shape {shape}, not {start.shape}.")
             return [start]
         runs = range(10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init"))
-        generator = np.random.default_rng(self.random_state)
         if self.init == "k-means++":
             return [spread_seeds(self.metric, points, weights, self.n_clusters, generator) for _ in runs]
         if self.init == "random":

@@ -1,4 +1,4 @@
-"""One run of k-means on a manifold. Points are valid, and weights positive with sum 1."""
+"""The iteration of k-means on a manifold. Points are valid, and weights positive with sum 1."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from geodesica.learning.label_means import means_by_label
 from geodesica.metrics import RiemannianMetric
 
 _ROUGH = 1e-5  # the tolerance of means on the way, which only have to sort the samples
+_TRIAL_SAMPLES, _TRIAL_SAMPLES_PER_CLUSTER = 2000, 200
 
 
 class Clustering(NamedTuple):
@@ -35,6 +36,26 @@ def spread_seeds(
         nearest, trials = squares[:, best], 2 + int(math.log(count))
         chances = weights * nearest / totals[best] if totals[best] > 0 else weights
     return points[seeds]
+
+
+def best_run(
+    metric: RiemannianMetric,
+    points: Array,
+    weights: Array,
+    starts: list[Array],
+    tol: float,
+    max_iter: int,
+    generator: np.random.Generator,
+) -> Clustering:
+    """The lowest variance that the starts lead to. Many samples are stood in for by a part, until the best is known."""
+    size = max(_TRIAL_SAMPLES, _TRIAL_SAMPLES_PER_CLUSTER * len(starts[0]))
+    if len(starts) > 1 and len(points) > 2 * size:
+        part = points[generator.choice(len(points), size, p=weights)]
+        shares = np.full(size + len(starts[0]), 1 / (size + len(starts[0])))
+        # The seeds join the part, which might miss a small, far cluster.
+        found = [lloyd(metric, np.concatenate([part, start]), shares, start, tol, max_iter).centres for start in starts]
+        starts = [min(found, key=lambda centres: weights @ metric._pairwise_dist(centres, points).min(axis=0) ** 2)]
+    return min((lloyd(metric, points, weights, start, tol, max_iter) for start in starts), key=lambda run: run.variance)
 
 
 def lloyd(
