@@ -49,7 +49,7 @@ def _cases(large: int) -> Iterator[tuple[str, RiemannianMetric, np.ndarray, np.n
         yield "EEG of one subject", AffineInvariant(SPD(16)), eeg["covs"][:200], eeg["labels"][:200]
     sphere, tensors = Round(Sphere(2)), AffineInvariant(SPD(3))
     sizes = [(tensors, 100), (tensors, large), (AffineInvariant(SPD(32)), 100), (sphere, 100), (sphere, 5 * large)]
-    for metric, count in [*sizes, (BiInvariant(SO3()), 300)]:
+    for metric, count in [*sizes, (BiInvariant(SO3()), 100)]:
         yield f"{metric.manifold!r}, {count:,} points", metric, *_blobs(metric, count, 3)
 
 
@@ -117,9 +117,9 @@ def regression() -> str:
         (sphere, 50_000, 1),
         (sphere, 200, 10),
         (Round(Sphere(20)), 1000, 1),
-        (BiInvariant(SO3()), 50, 1),
+        (BiInvariant(SO3()), 15, 1),
         (tensors, 50, 2),
-        (tensors, 1000, 2),
+        (tensors, 400, 2),
     ]:
         rng, dim = np.random.default_rng(0), metric.manifold.dim
         t, velocity = np.linspace(0, 1, count), np.full(dim, length / dim**0.5)

@@ -2,7 +2,7 @@
 
 The gradient comes from Jacobi fields. For each sample, let K vanish at its fitted point, with the residual as its
 derivative there. Jacobi's equation is self-adjoint, so the sum of these fields gives the gradient: −K′(0) for the point
-at time 0, and K(0) for the velocity. A field is a difference of geodesics, so its cost does not grow with the dimension.
+at time 0, and K(0) for the velocity. A field is a difference of two geodesics, whatever the dimension.
 """
 
 import math
@@ -83,8 +83,10 @@ def squared_residuals(metric: RiemannianMetric, points: Array, fitted: Array) ->
 
 
 def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, max_iter: int) -> tuple[Line, float, int]:
-    """L-BFGS from a line on the manifold. Return the line, its `mean_square` and the iterations, which end at max_iter + 1
-    if it was not reached. The unknowns are scaled so that the first step is exact in flat space."""
+    """L-BFGS from a line on the manifold. The unknowns are scaled so that the first step is exact in flat space.
+
+    Return the best line, its `mean_square`, and the number of iterations: max_iter + 1 if they did not suffice.
+    """
     (middle, deviation), cost = series.moments(), mean_square(metric, series, line)
     line = line if line.time == middle else line.through(metric, middle)
     resolution = float(metric.resolution(line.point))

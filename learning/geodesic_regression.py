@@ -21,11 +21,11 @@ from geodesica.metrics import RiemannianMetric
 class GeodesicRegression(RegressorMixin, MetricEstimator):
     """The geodesic t ↦ exp(t·coef_, intercept_) with the least weighted sum of squared distances to the points.
 
-    It may wind round a sphere or a rotation group any number of times, if neighbouring samples are less than half a turn
+    It may wind round a sphere or a rotation group many times, if neighbouring samples are less than half a turn
     apart. The search ends when its step is at most `tol` times the RMS residual, or is down to rounding.
 
     Attributes:
-        mean_time_: The weighted mean of t. Predictions start from there, so that a far origin of time costs no accuracy.
+        mean_time_: The weighted mean of t. Predictions start from there, so a far origin of time costs no accuracy.
         center_: The fitted point at that time.
         velocity_: The tangent vector there, per unit of t.
         n_iter_: Gradients taken on all samples.
@@ -61,7 +61,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         fit = ChartFit.of(self.metric, series)
         if fit.may_wind():
             start = follow_outwards(self.metric, series)
-        elif fit.is_exact(series) and (line := fit.line(0.5 * fit.deviation)) is not None:
+        elif fit.is_exact(series) and (line := fit.line(0.5 * fit.deviation) or fit.line()) is not None:
             return line, 1
         else:
             start = line_on_manifold(self.metric, series, fit)

@@ -55,7 +55,7 @@ class ChartFit(NamedTuple):
         return bool(error <= 1e-12 * (true.max() + abs(fitted).max()) + 10 * metric.resolution(self.chart.base_point))
 
     def may_wind(self) -> bool:
-        """Whether some residuals reach a good part of the way to a cut locus, as those of samples that wrap round do."""
+        """Whether some residuals reach well towards a cut locus, as those of samples that wrap round do."""
         farthest = np.vecdot(self.residuals, self.residuals).argmax()
         probes = 2.5 * self.residuals[np.append(spread_evenly(len(self.residuals), 16), farthest)]
         beyond = ~self.chart.contains(probes)
