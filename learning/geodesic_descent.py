@@ -32,7 +32,7 @@ class Series(NamedTuple):
 
     def moments(self) -> tuple[float, float]:
         """The mean time and the standard deviation."""
-        mean = self.weights @ self.times
+        mean = float(self.weights @ self.times)
         return mean, math.sqrt(self.weights @ (self.times - mean) ** 2)
 
 
@@ -91,6 +91,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
     line = line if line.time == middle else line.through(metric, middle)
     resolution = float(metric.resolution(line.point))
     chart, record, stalls, gradient = None, math.inf, 0, np.empty(0)
+    moves: list[Array] = []
+    changes: list[Array] = []
     for n_iter in range(1, max_iter + 1):
         if not cost:
             return line, cost, n_iter
@@ -105,7 +107,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             if not moves[-1] @ changes[-1] > 0:
                 del moves[-1], changes[-1]
         step = -(LbfgsInvHessProduct(np.array(moves), np.array(changes)).matvec(gradient) if moves else gradient)
-        slope, noise = np.linalg.norm(gradient), 1e-14 * cost + 4 * rms * resolution
+        slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
         # Once the gain drowns in rounding, only a shrinking gradient shows progress.
         stalls = stalls + 1 if -step @ gradient < noise and slope > 0.7 * record else 0
         record = min(record, slope)

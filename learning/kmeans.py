@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.chart_clusters import starts_from_chart
 from geodesica.learning.label_means import means_by_label
 from geodesica.learning.lloyd import best_run, spread_seeds
 from geodesica.manifolds.arrays import as_real, positive_integer
@@ -22,9 +23,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
     """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
 
     `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
-    given centres need only one. On many thousands of samples, the runs compete on a random part, and the best goes on
-    with all. A run ends when no label changes, or when the squared moves of the centres add up to at
-    most `tol` times the variance per dimension within clusters.
+    given centres need only one. The runs compete in a chart if that keeps distances well, or else on a part of the
+    samples if they are many, and the best goes on. A run ends when no label changes, or when the squared moves of the
+    centres add up to at most `tol` times the variance per dimension within clusters.
 
     Attributes:
         cluster_centers_: Points (n_clusters, *point_shape).
@@ -39,7 +40,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         n_clusters: int = 8,
         *,
         init: str | ArrayLike = "k-means++",
-        n_init: int | str = 10,
+        n_init: int | Literal["auto"] = 10,
         max_iter: int = 300,
         tol: float = 1e-4,
         random_state: Seed = None,
@@ -67,7 +68,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         used = np.flatnonzero(np.bincount(labels))
         centres[used] = means_by_label(self.metric, points, weights, labels, used, centres[used])[0]
         distances = self.metric._pairwise_dist(everything, centres)
-        self.cluster_centers_, self._n_features_out = centres, count
+        self.cluster_centers_: Array = centres
+        self._n_features_out = count
         self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
         if len(used) < count:
             warnings.warn(
@@ -83,13 +85,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             if start.shape != shape:
                 raise ValueError(f"init must hold one point for each cluster, in shape {shape}, not {start.shape}.")
             return [start]
-        runs = range(10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init"))
+        if self.init not in ("k-means++", "random"):
+            raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
+        count, runs = self.n_clusters, 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
+        if runs > 1 and (starts := starts_from_chart(self.metric, points, weights, count, self.init, runs, generator)):
+            return starts
         if self.init == "k-means++":
-            return [spread_seeds(self.metric, points, weights, self.n_clusters, generator) for _ in runs]
-        if self.init == "random":
-            few = len(points) < self.n_clusters
-            return [points[generator.choice(len(points), self.n_clusters, replace=few, p=weights)] for _ in runs]
-        raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
+            return [spread_seeds(self.metric, points, weights, count, generator) for _ in range(runs)]
+        few = len(points) < count
+        return [points[generator.choice(len(points), count, replace=few, p=weights)] for _ in range(runs)]
 
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_clusters) to the centres."""

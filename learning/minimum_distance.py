@@ -37,7 +37,7 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         points, codes, weights = self._check_labelled(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances = means_by_label(self.metric, points, weights, codes, np.arange(len(self.classes_)))
-        isotropic = 2 * (np.bincount(codes, weights) @ variances) / self.metric.manifold.dim
+        isotropic = 2 * float(np.bincount(codes, weights) @ variances) / self.metric.manifold.dim
         some = spread_evenly(len(points), _CALIBRATION_SAMPLES)
         squares = self.metric._pairwise_dist(points[some], self.means_) ** 2
         self.temperature_ = _fit_temperature(squares, codes[some], weights[some], isotropic)

@@ -15,8 +15,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from geodesica.learning import KMeans, MinimumDistanceClassifier
-from geodesica.manifolds import SO3, SPD, EuclideanSpace
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LogEuclidean
+from geodesica.manifolds import SO3, SPD, EuclideanSpace, Sphere
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LogEuclidean, Round
 
 PLANE, TENSORS = Euclidean(EuclideanSpace(2)), AffineInvariant(SPD(3))
 CURVED = [TENSORS, BiInvariant(SO3()), PlainRound(PlainSphere())]
@@ -63,6 +63,14 @@ def test_a_tiny_far_cluster_is_found_among_many_samples():
     X[:2] += 1000
     model = KMeans(PLANE, 3, n_init=3, random_state=0).fit(X)
     assert sorted(np.bincount(model.labels_)) == [2, 9998, 10_000]
+
+
+def test_a_tiny_cluster_is_found_where_no_chart_will_do():
+    rng, sphere = np.random.default_rng(0), Round(Sphere(2))
+    corners = np.concatenate([np.eye(3), -np.eye(3)])
+    labels = np.append(np.arange(6000) % 5, [5] * 6)
+    X = sphere.manifold.projection(corners[labels] + rng.normal(scale=0.01, size=(6006, 3)))
+    assert adjusted_rand_score(KMeans(sphere, 6, n_init=3, random_state=0).fit_predict(X), labels) == 1
 
 
 def test_empty_clusters_are_filled_and_duplicates_reported():
