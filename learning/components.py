@@ -8,11 +8,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.shrinkage import Scatter, choose_shrinkage
-from geodesica.manifolds import SPD
 from geodesica.metrics import Chart
-
-Members = tuple[Array, Array]
-"""The rows of a group's samples, and their positive weights."""
 
 
 def wrapped_law(chart: Chart, covariance: Array) -> WrappedGaussian:
@@ -29,42 +25,43 @@ def log_joint_densities(laws: list[WrappedGaussian], priors: Array, X: ArrayLike
         return np.moveaxis(densities, 0, -1) + np.log(priors)
 
 
-def group_covariance(
-    chart: Chart, coords: Callable[[Array], Array], groups: list[Members], index: int, amount: float | None
-) -> Array:
-    """The covariance of one group in the chart at its mean, shrunk by `amount`. `coords` gives rows there.
+class Groups:
+    """Groups of samples, each given by its rows and their positive weights, whose covariances are shrunk by `amount`.
 
-    If the amount is None, a group with few samples borrows from the covariance within all groups, which counts as one sample
+    If that is None, a group with few samples borrows from the covariance within all groups, which counts as one sample
     for each dimension.
     """
-    rows, weights = groups[index]
-    resolution = float(chart.metric.resolution(chart.base_point))
-    own = Scatter.of(coords(rows), weights / weights.sum(), resolution)
-    if amount is None and not own.plenty:
-        borrowed = chart.dim / (chart.dim + 1 / (own.weights @ own.weights))
-        parts = [own.coords if k == index else coords(others) for k, (others, _) in enumerate(groups)]
-        pooled = _pooled_covariance(parts, groups, resolution)
-        return (1 - borrowed) * own.shrunk(choose_shrinkage(own)) + borrowed * pooled
-    covariance = own.shrunk(amount or 0.0)
-    if own.rank < (1 if amount else chart.dim) or not SPD(chart.dim).belongs(covariance):
-        raise ValueError(
-            f"The covariance of group {index} is singular: its {len(rows)} samples have rank {own.rank}, in dimension "
-            f'{chart.dim}. Use shrinkage="auto".'
-        )
-    return covariance
 
+    def __init__(self, rows: list[Array], weights: list[Array], amount: float | None, resolutions: Array) -> None:
+        self.rows, self.weights, self.amount, self.resolutions = rows, weights, amount, resolutions
+        self.shares = [part / part.sum() for part in weights]
+        self._pooled_amount: float | None = None  # nearly the same in every chart, so it is chosen once
 
-def _pooled_covariance(parts: list[Array], groups: list[Members], resolution: float) -> Array:
-    shares = [weights / weights.sum() for _, weights in groups]
-    centred = [part - share @ part for part, share in zip(parts, shares, strict=True)]
-    weights, all_shares = np.concatenate([weights for _, weights in groups]), np.concatenate(shares)
-    varied = all_shares < 1 - 1e-9  # a group of one says nothing about spread
-    if varied.any():
-        within = Scatter.of(np.concatenate(centred)[varied], weights[varied] / weights[varied].sum(), resolution)
-        if within.rank:
-            return within.shrunk(choose_shrinkage(within, all_shares[varied]))
-    coords = np.concatenate(parts)
-    between = Scatter.of(coords - coords.mean(axis=0), np.full(len(coords), 1 / len(coords)), resolution)
-    if not between.rank:
-        raise ValueError("All samples are the same point, so they have no density. Use more varied samples.")
-    return between.shrunk(1.0)
+    def covariance(self, index: int, coords: Callable[[Array], Array]) -> Array:
+        """That of one group in the chart at its mean, where `coords` gives the coordinates of rows."""
+        own = Scatter(coords(self.rows[index]), self.shares[index], self.resolutions[index])
+        if self.amount is None and not own.plenty:
+            parts = [own.coords if k == index else coords(rows) for k, rows in enumerate(self.rows)]
+            borrowed = own.dim / (own.dim + 1 / (own.weights @ own.weights))
+            return (1 - borrowed) * own.shrunk(choose_shrinkage(own)) + borrowed * self._pooled(parts, own.resolution)
+        if own.rank < (1 if self.amount else own.dim):
+            raise ValueError(
+                f"The covariance of group {index} is singular: its {len(own.coords)} samples have rank {own.rank}, in "
+                f'dimension {own.dim}. Use shrinkage="auto".'
+            )
+        return own.shrunk(self.amount or 0.0)
+
+    def _pooled(self, parts: list[Array], resolution: float) -> Array:
+        centred = np.concatenate([part - share @ part for part, share in zip(parts, self.shares, strict=True)])
+        weights, shares = np.concatenate(self.weights), np.concatenate(self.shares)
+        varied = shares < 1 - 1e-9  # a group of one says nothing about spread
+        if varied.any():
+            within = Scatter(centred[varied], weights[varied] / weights[varied].sum(), resolution)
+            if self._pooled_amount or within.rank:
+                self._pooled_amount = self._pooled_amount or choose_shrinkage(within, shares[varied])
+                return within.shrunk(self._pooled_amount)
+        coords = np.concatenate(parts)
+        between = Scatter(coords - coords.mean(axis=0), np.full(len(coords), 1 / len(coords)), resolution)
+        if not between.rank:
+            raise ValueError("All samples are the same point, so they have no density. Use more varied samples.")
+        return between.shrunk(1.0)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning.classifier import MetricClassifier
-from geodesica.learning.components import Members, group_covariance, log_joint_densities, wrapped_law
+from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.label_means import means_by_label
 from geodesica.learning.law import check_dim
@@ -48,19 +48,20 @@ class GaussianClassifier(MetricClassifier):
         check_dim(self.metric)
         self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
         self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
-        groups = []
+        members, masses = [], []
         for code in classes:
             rows = np.flatnonzero(codes == code)
             kept, merged = merge_repeats(points[rows], weights[rows])
-            groups.append((rows[kept], merged))
-        self.laws_ = [self._fit_law(points, groups, code, amount) for code in classes]
+            members.append(rows[kept])
+            masses.append(merged)
+        groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
+        self.laws_ = [self._fit_law(points, groups, code) for code in classes]
         self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
         return self
 
-    def _fit_law(self, points: Array, groups: list[Members], code: int, amount: float | None) -> WrappedGaussian:
+    def _fit_law(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
-        covariance = group_covariance(chart, lambda rows: chart._to_coords(points[rows]), groups, code, amount)
-        return wrapped_law(chart, covariance)
+        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points[rows])))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:

@@ -59,7 +59,7 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         self.chart_ = self.metric.chart(self.mean_)
         coords = self.chart_.to_coords(points)
         kept, weights = merge_repeats(coords, np.full(count, 1 / count) if weights is None else weights)
-        scatter = Scatter.of(coords[kept], weights, float(self.metric.resolution(self.mean_)))
+        scatter = Scatter(coords[kept], weights, float(self.metric.resolution(self.mean_)))
         if amount is None:
             # Samples that keep to a subspace, and not for want of numbers, have no best amount.
             confined = scatter.rank < min(dim, len(weights) - 1) and len(weights) > 2 * (scatter.rank + 1)

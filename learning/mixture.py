@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
-from geodesica.learning.components import group_covariance, log_joint_densities, wrapped_law
+from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
 from geodesica.learning.cut_normal import log_wrapped_density
 from geodesica.learning.law import Law, check_dim
 from geodesica.learning.lloyd import lloyd, spread_seeds
@@ -24,7 +24,30 @@ from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
 
 _NEGLIGIBLE = 1e-10  # a weight, beside the largest of its component
-_MEAN_TOLERANCE = 1e-4  # of the RMS distance, which is far below the standard error
+_MEAN_TOLERANCE = 1e-5  # of the least deviation along an axis, which is far below the standard error
+
+
+class _View(NamedTuple):
+    """The samples as seen from the mean of a component."""
+
+    chart: Chart
+    coords: Array
+
+    @classmethod
+    def at(cls, metric: RiemannianMetric, mean: Array, points: Array) -> "_View":
+        chart = metric.chart(mean)
+        return cls(chart, chart._to_coords(points))
+
+    def towards_mean(self, points: Array, weights: Array) -> "_View":
+        """The average of the coordinates costs no pass over the samples. Where curvature spoils it, search properly."""
+        metric, step = self.chart.metric, weights @ self.coords
+        if step @ step <= _MEAN_TOLERANCE**2 * np.min(weights @ np.square(self.coords)):
+            return self
+        if self.chart.contains(step):
+            moved = self.at(metric, self.chart.from_coords(step), points)
+            if np.linalg.norm(weights @ moved.coords) <= 0.5 * np.linalg.norm(step):
+                return moved
+        return self.at(metric, metric.fit_mean(points, weights, init=self.chart.base_point).mean, points)
 
 
 class _Run(NamedTuple):
@@ -39,7 +62,7 @@ class _Run(NamedTuple):
 class GaussianMixture(Law, DensityMixin, MetricEstimator):
     """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
 
-    Each of `n_init` runs starts from k-means, and the most likely is kept. A run ends when the mean log likelihood
+    Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean log likelihood
     gains less than `tol`.
 
     Args:
@@ -114,22 +137,24 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     def _run(self, points: Array, weights: Array, start: Array, amount: float | None, max_iter: int) -> _Run:
         """The mass that a component has beyond its chart is allowed for only once the run has ended."""
-        means, labels, _, _ = lloyd(self.metric, points, weights, start, 1e-2, 100)
+        means, labels, _, _ = lloyd(self.metric, points, weights, start, tol=0.1, max_iter=3)
+        resolutions = self.metric.resolution(means)
         posteriors, previous = (labels == np.arange(len(means))[:, None]).astype(float), -math.inf
+        views = [_View.at(self.metric, mean, points) for mean in means]
         for n_iter in range(1, max_iter + 1):
             masses = (posteriors + 1e-300) * weights
-            masses[masses < _NEGLIGIBLE * masses.max(axis=1, keepdims=True)] = 0
-            means = self.metric.fit_mean(points, masses.T, init=means, tol=_MEAN_TOLERANCE).mean
-            charts = [self.metric.chart(mean) for mean in means]
-            groups = [(np.flatnonzero(mass), mass[mass > 0]) for mass in masses]
+            masses *= masses >= _NEGLIGIBLE * masses.max(axis=1, keepdims=True)
+            members = [np.flatnonzero(mass > 0) for mass in masses]
+            groups = Groups(members, list(map(np.take, masses, members)), amount, resolutions)
             shares, covariances, log_joint = masses.sum(axis=1) / masses.sum(), [], np.empty(masses.shape)
-            for k, chart in enumerate(charts):
-                coords = chart._to_coords(points)
-                covariances.append(group_covariance(chart, partial(coords.take, axis=0), groups, k, amount))
+            for k, mass in enumerate(masses):
+                chart, coords = views[k] = views[k].towards_mean(points, mass / mass.sum())
+                covariances.append(groups.covariance(k, partial(coords.take, axis=0)))
                 log_joint[k] = log_wrapped_density(chart, np.linalg.cholesky(covariances[k]), coords)
             posteriors, log_densities = _bayes(log_joint + np.log(shares)[:, None], axis=0)
             likelihood = float(weights @ log_densities)
             # Fréchet means and shrinkage are not quite the most likely, so the last steps may lose a little.
+            charts = [view.chart for view in views]
             run = _Run(shares, charts, np.stack(covariances), likelihood, n_iter, likelihood - previous < self.tol)
             if run.converged:
                 break

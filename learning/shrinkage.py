@@ -4,7 +4,8 @@ The identity of an orthonormal chart is the metric itself, so the result keeps e
 """
 
 import numbers
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -19,36 +20,43 @@ _LEAST = 1e-8  # the amount for samples that keep to a subspace, whose likelihoo
 _AMOUNTS = np.concatenate([np.geomspace(1e-10, 0.1, 72, endpoint=False), np.linspace(0.1, 1, 37)])
 
 
-class Scatter(NamedTuple):
-    """Centred coordinates, their weights (which sum to 1), and their plain covariance with its eigensystem."""
+class Scatter:
+    """Centred coordinates, their weights (which sum to 1), and their plain covariance.
 
-    coords: Array
-    weights: Array
-    covariance: Array
-    variances: Array
-    axes: Array
-    rank: int
+    Deviations within 100 times `resolution` are rounding, and count as none.
+    """
 
-    @classmethod
-    def of(cls, coords: Array, weights: Array, resolution: float) -> "Scatter":
-        """Deviations within 100 times `resolution` are rounding, and count as none."""
-        rows = coords * np.sqrt(weights)[:, None]
-        covariance = symmetric_part(rows.T @ rows)
-        variances, axes = np.linalg.eigh(covariance)
+    def __init__(self, coords: Array, weights: Array, resolution: float) -> None:
+        self.coords, self.weights, self.resolution, self.dim = coords, weights, resolution, coords.shape[1]
+        self._rows = coords * np.sqrt(weights)[:, None]
+        self.covariance = symmetric_part(self._rows.T @ self._rows)
+        self.mean_variance = float(self.covariance.trace()) / self.dim
+
+    @cached_property
+    def modes(self) -> tuple[Array, Array]:
+        """The variances that are not zero, and their axes as columns."""
+        rows, few = self._rows, len(self._rows) <= self.dim
+        variances, axes = np.linalg.eigh(rows @ rows.T if few else self.covariance)
         noise = 1e-14 * variances[-1]
-        if len(rows) > len(axes) and variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
+        if not few and variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
             _, deviations, transposed = np.linalg.svd(np.linalg.qr(rows, mode="r"))
-            variances, axes, noise = deviations[::-1] ** 2, transposed[::-1].T, 1e-28 * variances[-1]
-        varying = variances > (100 * resolution) ** 2 + noise
-        return cls(coords, weights, covariance, np.where(varying, variances, 0.0), axes, int(varying.sum()))
+            variances, axes, noise = deviations**2, transposed.T, 1e-28 * variances[-1]
+        varying = variances > (100 * self.resolution) ** 2 + noise
+        variances, axes = variances[varying], axes[:, varying]
+        return variances, rows.T @ (axes / np.sqrt(variances)) if few else axes
 
-    def shrunk(self, amount: float) -> Array:
-        return (1 - amount) * self.covariance + amount * self.variances.mean() * np.eye(len(self.axes))
+    @property
+    def rank(self) -> int:
+        """Centring takes one away, also where the mean is a little off."""
+        return min(len(self.modes[0]), len(self.coords) - 1)
 
     @property
     def plenty(self) -> bool:
         """Whether the plain covariance needs no help."""
-        return self.rank == len(self.axes) and _PLENTY * self.rank * (self.weights @ self.weights) <= 1 + 1e-9
+        return _PLENTY * self.dim * (self.weights @ self.weights) <= 1 + 1e-9 and self.rank == self.dim
+
+    def shrunk(self, amount: float) -> Array:
+        return (1 - amount) * self.covariance + amount * self.mean_variance * np.eye(self.dim)
 
 
 def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
@@ -78,7 +86,7 @@ def choose_shrinkage(scatter: Scatter, shares: Array | None = None) -> float:
 
     Where groups were centred apart, `shares` gives the weight of each sample in the mean of its group.
     """
-    dim = len(scatter.axes)
+    dim = scatter.dim
     if scatter.plenty or not scatter.rank:
         return 0.0
     regular = scatter.rank == dim
@@ -93,7 +101,8 @@ def _left_out_scores(scatter: Scatter, shares: Array, amounts: Array) -> Array:
     """The mean log likelihood for each amount, up to a constant. Leaving a sample out is a change of rank one."""
     weights, rest = scatter.weights, np.maximum(1 - shares, 1e-12)[:, None]
     kept = (1 - amounts) / max(1 - weights @ weights, 1e-12)
-    spectra = scatter.variances[:, None] * kept + amounts * scatter.variances.mean()
-    distances = np.square(scatter.coords @ scatter.axes) @ (1 / spectra)
+    variances, axes = scatter.modes
+    spectra = np.pad(variances, (0, scatter.dim - len(variances)))[:, None] * kept + amounts * scatter.mean_variance
+    distances = np.square(scatter.coords @ axes) @ (1 / spectra[: len(variances)])
     remaining = np.maximum(1 - kept * weights[:, None] / rest * distances, 1e-15)
     return -0.5 * (np.log(spectra).sum(axis=0) + weights @ (np.log(remaining) + distances / (remaining * rest**2)))

@@ -1,6 +1,7 @@
 """The uniform law on a compact manifold or a geodesic ball."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from geodesica._typing import Array, Seed
 from geodesica.learning.law import Law
 from geodesica.learning.nodes import draw_by_rejection, in_runs, most_nodes, normalise, sobol_nodes
 from geodesica.learning.rays import reach
-from geodesica.manifolds.arrays import positive_integer, positive_number
+from geodesica.manifolds.arrays import InvalidPointError, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 
 _VOLUME_GOAL = 5e-4
@@ -90,16 +91,16 @@ class Uniform(Law):
     def _reach(self, vectors: Array) -> Array:
         """The multiples of these vectors at which the domain ends."""
         lengths = np.linalg.norm(vectors, axis=1)
-        ends = reach(self._chart, vectors / lengths[:, None], self.radius) / lengths
-        with np.errstate(all="ignore"):
-            if self.radius == math.inf and (
-                np.isinf(ends).any() or self._chart.leaves_manifold(2 * ends[:, None] * vectors).any()
-            ):
-                raise ValueError(
-                    f"{self.metric.manifold!r} is not compact, so no law is uniform on all of it. "
-                    "Give a centre and a radius."
-                )
-        return ends
+        if self.radius < math.inf:
+            return reach(self._chart, vectors / lengths[:, None], self.radius) / lengths
+        # On a compact manifold every geodesic meets the cut locus, and can be followed beyond it.
+        with suppress(InvalidPointError), np.errstate(all="ignore"):
+            ends = reach(self._chart, vectors / lengths[:, None], math.inf) / lengths
+            if np.isfinite(ends).all() and not self._chart.leaves_manifold(2 * ends[:, None] * vectors).any():
+                return ends
+        raise ValueError(
+            f"{self.metric.manifold!r} is not compact, so no law is uniform on all of it. Give a centre and a radius."
+        )
 
     def _log_density(self, z: Array) -> Array:
         with np.errstate(divide="ignore"):
