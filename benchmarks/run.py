@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import information
+import learning
 import matrices
 import numerical
 import rigid
@@ -40,6 +41,10 @@ SECTIONS = {
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
+    "classification": learning.classification,
+    "kmeans-given": learning.clustering_from_given_centres,
+    "kmeans-defaults": learning.clustering_with_defaults,
+    "regression": learning.regression,
     "memory": matrices.memory,
 }
 

@@ -4,7 +4,12 @@ from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
 from geodesica.learning.confidence import ConfidenceRegion
 from geodesica.learning.frechet_mean import FrechetMean
 from geodesica.learning.gaussian import RiemannianGaussian, SmallVarianceGaussian
+from geodesica.learning.gaussian_classifier import GaussianClassifier
+from geodesica.learning.geodesic_regression import GeodesicRegression
+from geodesica.learning.kmeans import KMeans
 from geodesica.learning.mean_tests import MeanTest, one_sample_test, two_sample_test
+from geodesica.learning.minimum_distance import MinimumDistanceClassifier
+from geodesica.learning.mixture import GaussianMixture
 from geodesica.learning.outliers import Outliers, find_outliers
 from geodesica.learning.tangent_pca import TangentPCA
 from geodesica.learning.tangent_space import TangentSpace
@@ -13,7 +18,12 @@ __all__ = [
     "ChiSquaredTest",
     "ConfidenceRegion",
     "FrechetMean",
+    "GaussianClassifier",
+    "GaussianMixture",
+    "GeodesicRegression",
+    "KMeans",
     "MeanTest",
+    "MinimumDistanceClassifier",
     "Outliers",
     "RiemannianGaussian",
     "SmallVarianceGaussian",
