@@ -16,6 +16,8 @@ import rigid
 import spaces
 import spd_metrics
 
+import learning
+
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
 
@@ -44,6 +46,10 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
+    "classification": learning.classification,
+    "kmeans-given": learning.clustering_from_given_centres,
+    "kmeans-defaults": learning.clustering_with_defaults,
+    "regression": learning.regression,
     "memory": matrices.memory,
 }
 
