@@ -22,7 +22,7 @@ from geodesica.metrics import AffineInvariant
 
 def _labelled_sets() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Names, points, labels, and which samples to train on."""
-    for count, n in [(300, 3), (20_000, 3), (2000, 8), (400, 16)]:
+    for count, n in [(300, 3), (5000, 3), (1000, 8), (400, 16)]:
         labels = np.arange(count) % 3
         gains = np.exp(0.6 * np.random.default_rng(0).normal(size=(3, n)))[labels]
         points = gains[:, :, None] * covariances(count, n) * gains[:, None]
@@ -72,6 +72,6 @@ def gaussian_mixture() -> str:
         "geodesica",
         "GaussianMixture",
         "Tangent space, flat mixture",
-        "Rand index of the three",
+        "Adjusted Rand index",
     ]
     return table(headers, [_mixture_row(name, X, y) for name, X, y, _ in _labelled_sets()])

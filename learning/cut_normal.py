@@ -57,7 +57,7 @@ class CutNormal:
             if self.log_mass_error <= NORMALIZER_GOAL or size >= largest:
                 break
             size = min(4 * size, largest)
-        self.off_manifold = share_off_manifold(chart, factor, nodes[~inside])
+        self.off_manifold = share_off_manifold(chart, factor, nodes.where(~inside))
 
     @property
     def log_normalizer(self) -> float:

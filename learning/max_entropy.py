@@ -161,12 +161,12 @@ class MaxEntropyLaw:
         weights = np.exp(nodes.log_weights)
         if weights @ inside < RARE or not np.isfinite(log_volume).any():
             raise NoSuchLawError
-        kept = nodes[inside]
+        kept = nodes.where(inside)
         return _Quadrature(
             kept._replace(log_weights=kept.log_weights + log_volume),
             log_volume,
             _second_moment(nodes.z, weights),
-            share_off_manifold(self.chart, self.factor, nodes[~inside]),
+            share_off_manifold(self.chart, self.factor, nodes.where(~inside)),
         )
 
 

@@ -17,6 +17,7 @@ from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
 from geodesica.learning.cut_normal import log_wrapped_density
+from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.law import Law, check_dim
 from geodesica.learning.lloyd import lloyd, spread_seeds
 from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
@@ -62,8 +63,8 @@ class _Run(NamedTuple):
 class GaussianMixture(Law, DensityMixin, MetricEstimator):
     """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
 
-    Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean log likelihood
-    gains less than `tol`.
+    Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
+    log likelihood gains less than `tol`.
 
     Args:
         shrinkage: With "auto", a component with under 5 samples a dimension is shrunk, and averaged with the covariance
@@ -80,6 +81,11 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
         n_iter_: Its iterations.
         lower_bound_: Its mean log likelihood, against the metric's volume.
     """
+
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    laws_: list[WrappedGaussian]
 
     def __init__(
         self,

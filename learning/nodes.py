@@ -26,7 +26,7 @@ class Nodes(NamedTuple):
     log_weights: Array
     replicate: Array
 
-    def __getitem__(self, kept: Array) -> "Nodes":  # type: ignore[override]
+    def where(self, kept: Array) -> "Nodes":
         return Nodes(self.z[kept], self.log_weights[kept], self.replicate[kept])
 
     def relative_error(self, weights: Array) -> float:
