@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import information
+import laws
 import matrices
 import numerical
 import rigid
@@ -33,6 +34,8 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "gaussians": matrices.gaussians,
+    "gaussian-classifier": laws.gaussian_classifier,
+    "gaussian-mixture": laws.gaussian_mixture,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
