@@ -10,6 +10,7 @@ from pathlib import Path
 
 import inference
 import information
+import laws
 import matrices
 import numerical
 import rigid
@@ -36,6 +37,8 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "gaussians": matrices.gaussians,
+    "gaussian-classifier": laws.gaussian_classifier,
+    "gaussian-mixture": laws.gaussian_mixture,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,

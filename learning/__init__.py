@@ -14,6 +14,7 @@ from geodesica.learning.mixture import GaussianMixture
 from geodesica.learning.outliers import Outliers, find_outliers
 from geodesica.learning.tangent_pca import TangentPCA
 from geodesica.learning.tangent_space import TangentSpace
+from geodesica.learning.uniform import Uniform
 
 __all__ = [
     "ChiSquaredTest",
@@ -32,6 +33,7 @@ __all__ = [
     "SmallVarianceGaussian",
     "TangentPCA",
     "TangentSpace",
+    "Uniform",
     "WrappedGaussian",
     "chi_squared_test",
     "compare_metrics",
