@@ -22,7 +22,7 @@ from geodesica.metrics import AffineInvariant
 
 def _labelled_sets() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Names, points, labels, and which samples to train on."""
-    for count, n in [(300, 3), (5000, 3), (1000, 8), (400, 16)]:
+    for count, n in [(300, 3), (5000, 3), (20_000, 3), (1000, 8), (400, 16)]:
         labels = np.arange(count) % 3
         gains = np.exp(0.6 * np.random.default_rng(0).normal(size=(3, n)))[labels]
         points = gains[:, :, None] * covariances(count, n) * gains[:, None]
@@ -58,6 +58,10 @@ def _mixture_row(name: str, X: np.ndarray, y: np.ndarray) -> list[str]:
     agreements = []
     with warnings.catch_warnings(action="ignore"):
         for index, fit in enumerate(fits):
+            if index == 1 and len(X) > 10_000:
+                agreements.append("not run")  # it takes minutes
+                fits[index] = None
+                continue
             try:
                 agreements.append(f"{adjusted_rand_score(y, fit()):.2f}")
             except ValueError:

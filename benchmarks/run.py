@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import estimators
 import inference
 import information
 import laws
@@ -16,8 +17,6 @@ import numerical
 import rigid
 import spaces
 import spd_metrics
-
-import learning
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -49,10 +48,10 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
-    "classification": learning.classification,
-    "kmeans-given": learning.clustering_from_given_centres,
-    "kmeans-defaults": learning.clustering_with_defaults,
-    "regression": learning.regression,
+    "classification": estimators.classification,
+    "kmeans-given": estimators.clustering_from_given_centres,
+    "kmeans-defaults": estimators.clustering_with_defaults,
+    "regression": estimators.regression,
     "memory": matrices.memory,
 }
 
