@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import zlib
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,7 @@ from geodesica.io.volume import Volume
 
 _WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
 _READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
+_DATA_FILE = re.compile(r"^(?:data ?)?file: *(.*?)(?: \d+)?\s*$", re.MULTILINE)
 
 
 def read_image(path: FilePath) -> Field:
@@ -82,6 +84,15 @@ def read_volume(path: FilePath, scaled_type: DTypeLike = np.float64) -> Volume:
             f"Cannot read {path}: {cause}. If it is damaged or cut short, copy or export it again."
         ) from error
     return volume
+
+
+def detached_data(path: Path) -> Path | None:
+    """The file that holds the data of a .nhdr or .mih header."""
+    if path.suffix.lower() in (".nhdr", ".mih") and path.is_file():
+        with path.open("rb") as stream:
+            if match := _DATA_FILE.search(stream.read(2**22).decode(errors="replace")):
+                return path.parent / match[1]
+    return None
 
 
 def write_volume(volume: Volume, path: FilePath) -> None:
