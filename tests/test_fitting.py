@@ -160,3 +160,13 @@ def test_robust_fit_finds_slices_and_single_values(rng):
     assert np.argwhere(field.spoilt).tolist() == [[2, 7]]
     assert field.n_ignored[5, 5, 4] >= 3
     assert_allclose(field.values[5, 5, 4], clean.values[5, 5, 4], atol=1e-4)
+
+
+@pytest.mark.parametrize("unweighted", [1, 6])
+def test_robust_fit_keeps_a_shell_that_no_tensor_explains(rng, unweighted):
+    shells = scheme(30, unweighted, 1000), scheme(30, 0, 2500)
+    table, tensors = [np.concatenate(part) for part in zip(*shells, strict=True)], fibres(rng, (10, 10, 2))
+    signal = rician(rng, (signal_of(tensors / 3, *table) + signal_of(2 * tensors, *table)) / 2, 50)
+    plain, robust = (fit_tensors(DWI(signal, *table), robust=mode) for mode in (False, True))
+    assert not robust.spoilt.any()
+    assert_allclose(np.median(robust.s0), np.median(plain.s0), rtol=0.01)

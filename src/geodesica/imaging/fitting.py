@@ -76,10 +76,12 @@ def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool 
         if robust:
             used = inliers(model, logs, used, spoilt[at[2]].T)
         solution = model.solve(logs, used)
-        fitted = solution.spare >= 0
         found, log_s0, flagged[at] = _positive(model, solution)
+        with np.errstate(over="ignore", invalid="ignore"):
+            unweighted = peak * np.exp(log_s0)
+        fitted = (solution.spare >= 0) & np.isfinite(unweighted)
         tensors[at] = found * (fitted / model.largest_b)[:, None, None]
-        s0[at] = peak * np.exp(log_s0 * fitted) * fitted
+        s0[at] = np.where(fitted, unweighted, 0)
         n_ignored[at] = np.count_nonzero(~used, axis=0) * fitted
 
     tasks = spans(voxels.shape[1], max(_VALUES_PER_TASK // len(dwi.bvals), 256))

@@ -3,6 +3,8 @@
 Both searches set aside the fifth of the measurements that lie farthest from a fit of least absolute deviations, and
 take back those that the rest predict. Dropping the worst of a least-squares fit, one at a time, fails on bright
 outliers in neighbouring directions: they gain weight and vouch for each other.
+
+Most of a shell is never left out. Real signals are not quite exponential in b, and that misfit is no corruption.
 """
 
 import numpy as np
@@ -24,11 +26,15 @@ def spoilt_volumes(model: SignalModel, logs: Array, used: Array) -> Array:
         return np.zeros(volumes, bool)
     # A median of n absolute residuals has a relative standard error of 1.17 / √n.
     limit = 1.3 + 4 / np.sqrt(voxels)
-    spoilt = _farthest(np.median(_first_deviations(model, logs, used), axis=1, keepdims=True), used.any(1)[:, None])
+    shells, shell_of = np.unique(model.same_shell, axis=0, return_inverse=True)
+    spoilt = _farthest(
+        np.median(_first_deviations(model, logs, used), axis=1, keepdims=True), np.any(used, axis=1, keepdims=True)
+    )
     for _ in range(_ROUNDS):
         deviations = _deviations(model, *_solve_without(model, logs, used, spoilt))
-        sizes = np.median(deviations * used, axis=1, keepdims=True)
-        before, spoilt = spoilt, sizes > limit * max(np.median(sizes), _LEAST_NOISE)
+        sizes = np.median(deviations * used, axis=1)
+        typical = np.array([np.median(sizes[shell]) for shell in shells])[shell_of]
+        before, spoilt = spoilt, (sizes > limit * np.maximum(typical, max(np.median(sizes), _LEAST_NOISE)))[:, None]
         if np.array_equal(before, spoilt):
             break
     return spoilt[:, 0]
@@ -49,6 +55,8 @@ def inliers(model: SignalModel, logs: Array, used: Array, spoilt: Array) -> Arra
         outliers[:, active] = found
         if not len(active := active[changed]):
             break
+    shells = model.same_shell.astype(np.float32)
+    outliers &= 2 * shells @ outliers <= shells @ used
     return _solve_without(model, logs, used, outliers)[1]
 
 

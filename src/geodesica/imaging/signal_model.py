@@ -38,7 +38,9 @@ class SignalModel:
     """The design of a scan, in an orthonormal basis. Its tensors are in units of 1 / `largest_b`."""
 
     def __init__(self, b_matrices: Array) -> None:
-        self.largest_b = float(np.linalg.trace(b_matrices).max())
+        bvals = np.linalg.trace(b_matrices)
+        self.largest_b = float(bvals.max())
+        self.same_shell = abs(bvals[:, None] - bvals) <= 0.05 * self.largest_b
         weighting = pack(b_matrices) / (self.largest_b or 1)
         _check_design(weighting)
         self.basis, triangle = np.linalg.qr(np.column_stack([-weighting, np.ones(len(weighting))]))

@@ -45,7 +45,7 @@ def write(volume: Volume, path: Path) -> None:
 
     data = volume.data
     if volume.kind == "RGB-color":
-        data = recfunctions.unstructured_to_structured(np.ascontiguousarray(data), names=["R", "G", "B"])
+        data = recfunctions.unstructured_to_structured(np.ascontiguousarray(data), None, names=["R", "G", "B"])
     version = nibabel.Nifti1Image if max(data.shape) <= _NIFTI1_LONGEST_AXIS else nibabel.Nifti2Image
     image = version(data, volume.affine)
     # Programs differ in which of the two transforms they prefer.
