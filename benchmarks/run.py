@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import fitting
 import information
 import matrices
 import numerical
@@ -41,6 +42,8 @@ SECTIONS = {
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
     "memory": matrices.memory,
+    "tensor-fits": fitting.fits,
+    "image-files": fitting.files,
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,17 @@
 """Pictures, as matplotlib figures that need no screen."""
 
 from geodesica.plot.ellipsoids import draw_ellipsoids
+from geodesica.plot.field_figures import field_figure, maps_figure, region_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
+from geodesica.plot.slices import Slice
 
-__all__ = ["draw_ellipsoids", "save_figure", "summary_figure", "tensor_modes_figure"]
+__all__ = [
+    "Slice",
+    "draw_ellipsoids",
+    "field_figure",
+    "maps_figure",
+    "region_figure",
+    "save_figure",
+    "summary_figure",
+    "tensor_modes_figure",
+]
