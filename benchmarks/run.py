@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import estimators
+import fitting
 import inference
 import information
 import laws
@@ -53,6 +54,8 @@ SECTIONS = {
     "kmeans-defaults": estimators.clustering_with_defaults,
     "regression": estimators.regression,
     "memory": matrices.memory,
+    "tensor-fits": fitting.fits,
+    "image-files": fitting.files,
 }
 
 if __name__ == "__main__":
