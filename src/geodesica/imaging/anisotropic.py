@@ -20,6 +20,11 @@ _LEAST_GAIN = 2e-4  # of the prediction error, for each step
 _SAMPLED_VOXELS = 20_000
 
 
+class _Noise(NamedTuple):
+    distance: float  # the median that it puts between two voxels
+    dim: float  # how many directions it effectively has
+
+
 class AnisotropicSettings(NamedTuple):
     """The arguments of `anisotropic_filter` that depend on the whole field."""
 
@@ -52,11 +57,12 @@ def anisotropic_settings(field: Field, metric: RiemannianMetric | None = None) -
 
 def _diffuse(flow: HeatFlow, time: float | None, edge_scale: float | None) -> AnisotropicSettings:
     time = None if time is None else not_negative(time, "time")
-    scale = _FIRST_SCALE * _noise_distance(flow) if edge_scale is None else not_negative(edge_scale, "edge_scale")
+    noise = _measure_noise(flow) if time is None or edge_scale is None else _Noise(0.0, 1.0)
+    scale = _FIRST_SCALE * noise.distance if edge_scale is None else not_negative(edge_scale, "edge_scale")
     if not (scale**2) or not flow.rate:
         time = 0.0
     elif time is None:
-        time = _diffuse_while_it_helps(flow, scale) * flow.longest_step
+        time = _diffuse_while_it_helps(flow, scale, noise.dim) * flow.longest_step
     else:
         steps, duration = flow.divide(time)
         for step in range(steps):
@@ -71,25 +77,32 @@ def _scale_after(steps: float, first: float) -> float:
     return first * (_LAST_SCALE + (1 - _LAST_SCALE) * _DECAY**steps)
 
 
-def _noise_distance(flow: HeatFlow) -> float:
-    """The typical distance that noise puts between two voxels, from second differences, which ignore trends."""
-    half, count = len(flow.stencil.weights) // 2, flow.voxels.count
+def _measure_noise(flow: HeatFlow) -> _Noise:
+    """From the median second difference, which ignores trends and edges."""
+    half, count, model = len(flow.stencil.weights) // 2, flow.voxels.count, flow.model
     chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _SAMPLED_VOXELS), replace=False))
-    bends, gaps, triples = [], [], 0
+    bends, alignments, triples = [np.empty(0)], [np.empty(0)], 0
     for run in flow.voxels.runs(len(chosen), 2 * half, 1).spans if half else []:
         (neighbours, present), bases = flow.neighbourhood.of(chosen[run]), flow.points[chosen[run]]
-        logs, squares = flow.model.logs(flow.points, neighbours, bases)
+        logs, squares = model.logs(flow.points, neighbours, bases)
         varying = (flow.points[neighbours] != bases).reshape(*present.shape, -1).any(axis=-1)
-        bends.append(flow.model.squared_norm(logs[:half] + logs[half:], bases)[varying[:half] & varying[half:]] / 3)
+        used = varying[:half] & varying[half:]
+        bend, slope = (model.squared_norm(logs[:half] + sign * logs[half:], bases)[used] for sign in (1, -1))
+        overlap, both = (squares[:half] - squares[half:])[used], (bend > 0) & (slope > 0)
+        bends.append(bend / 3)
+        alignments.append(overlap[both] / bend[both] * (overlap[both] / slope[both]))
         triples += np.count_nonzero(present[:half] & present[half:])
-        if not triples:
-            gaps.append(squares[present])
+    estimates, cosines = np.concatenate(bends), np.concatenate(alignments)
     # Constant regions, such as padding, say nothing about the noise elsewhere, unless little else is there.
-    estimates = np.concatenate([[], *(bends if triples else gaps)])
-    return math.sqrt(np.median(estimates)) if len(estimates) > 0.1 * triples else 0.0
+    if len(cosines) <= 0.1 * triples:
+        return _Noise(0.0, 1.0)
+    # Noise makes first and second differences independent, so their squared cosine has the mean 1/dim.
+    return _Noise(
+        math.sqrt(np.median(estimates)), 1 / float(np.clip(cosines.mean(), 1 / flow.voxels.metric.manifold.dim, 1))
+    )
 
 
-def _diffuse_while_it_helps(flow: HeatFlow, scale: float) -> int:
+def _diffuse_while_it_helps(flow: HeatFlow, scale: float, noise_dim: float) -> int:
     """Stop by generalised cross-validation, and return the number of steps.
 
     Random signs diffuse beside the field. What is left of them is the share that voxels have in their own results.
@@ -102,7 +115,7 @@ def _diffuse_while_it_helps(flow: HeatFlow, scale: float) -> int:
 
     def follow(run: slice, neighbours: Array, weights: Array, exponents: Array) -> None:
         # The derivative of the flow, averaged over directions: a neighbour that moves away also loses weight.
-        weights = weights * np.maximum(1 - exponents * (2 / flow.voxels.metric.manifold.dim), 0)
+        weights = weights * np.maximum(1 - exponents * (2 / noise_dim), 0)
         probed[run] = probe[run] + np.einsum("kb,kbi->bi", weights, probe.take(neighbours, axis=0) - probe[run])
 
     def measure(run: slice) -> None:
@@ -113,7 +126,7 @@ def _diffuse_while_it_helps(flow: HeatFlow, scale: float) -> int:
         flow.step(flow.longest_step, _scale_after(steps - 1, scale), follow)
         probe, probed = probed, probe
         _progress.report(_TASK, steps / (steps + 20))
-        if steps >= max(1.2 * checked, 4):
+        if steps >= 1.2 * checked:
             flow.runs.each(measure)
             shed = 1 - float(np.mean(probe * signs, dtype=float))
             score = float(errors.mean(dtype=float)) / shed**2 if shed > 0 else math.inf

@@ -27,7 +27,7 @@ def harmonic_filter(field: Field, time: float, metric: RiemannianMetric | None =
         metric: Affine-invariant by default.
     """
     flow = HeatFlow(Voxels(field, metric))
-    steps, duration = flow.divide(time)
+    steps, duration = flow.divide(time, _FEWEST_STEPS)
     for step in range(steps):
         flow.step(duration)
         _progress.report("Harmonic filter", (step + 1) / steps)
@@ -47,7 +47,7 @@ class HeatFlow:
         self.rate = float(self.stencil.weights.sum())
         self.longest_step = _SHARE / self.rate if self.rate else 0.0
 
-    def divide(self, time: float) -> tuple[int, float]:
+    def divide(self, time: float, fewest: int = 1) -> tuple[int, float]:
         """How many stable steps make up this time, and their duration."""
         needed = not_negative(time, "time") * self.rate / _SHARE
         if needed > _MOST_STEPS:
@@ -55,12 +55,10 @@ class HeatFlow:
                 f"time={time!r} takes {needed:.2g} steps on this grid, and at most {_MOST_STEPS:,} are allowed. "
                 "It is in squared world units: smoothing over a length σ takes σ²/2."
             )
-        steps = max(math.ceil(needed * (1 - 1e-6)), _FEWEST_STEPS)
+        steps = max(math.ceil(needed * (1 - 1e-6)), fewest)
         return (steps, time / steps) if needed else (0, 0.0)
 
-    def step(
-        self, duration: float, edge_scale: float = math.inf, watch: Callable[..., None] | None = None
-    ) -> None:
+    def step(self, duration: float, edge_scale: float = math.inf, watch: Callable[..., None] | None = None) -> None:
         """Σ ← exp(duration·Δ_gΣ). `watch` sees each run, its neighbours, their weights and their dist²/κ²."""
         moved, shares = np.empty_like(self.points), duration * self.stencil.weights[:, None]
 

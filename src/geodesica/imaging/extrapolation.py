@@ -63,10 +63,10 @@ def extrapolate(
         springs = _attach(tree, places, like, smoothness, sigma)
         anchors = springs.voxels
     parts = connected_components(grid.adjacency(), directed=False)[1]
-    orphans = np.flatnonzero(~np.isin(parts, parts[anchors]))
-    orphans = orphans[np.argsort(gaps[orphans], kind="stable")]
-    _, closest, part = np.unique(parts[orphans], return_index=True, return_inverse=True)
-    points[orphans], free[orphans] = points[orphans[closest[part]]], False
+    by_gap = np.argsort(gaps, kind="stable")
+    closest = nearest[by_gap[np.unique(parts[by_gap], return_index=True)[1]]][parts]  # one source for each part
+    orphans = ~np.isin(parts, parts[anchors])
+    points[orphans], free[orphans] = sources[closest[orphans]], False
 
     model = metric._neighbour_model()
     mapping = (model.flat and model.straightening(sources)) or UNCHANGED
@@ -74,8 +74,10 @@ def extrapolate(
     spread = math.sqrt(model.logs(rows, np.arange(len(rows))[:, None], rows[:1])[1].max())
     goal = max(tol * spread, 1e3 * float(metric.resolution(sources[:: len(sources) // 16 + 1]).max()))
     if free.any() and spread > goal:
-        solved = minimise(Energy(model, grid, free, rows, springs), mapping.there(points), spread, goal)
-        points[free] = mapping.back(solved[free])
+        energy, start = Energy(model, grid, free, rows, springs), mapping.there(points)
+        if len(springs.voxels):  # under weak springs the answer is nearly constant
+            start = min(start, rows[closest], key=lambda candidate: energy(candidate)[0])
+        points[free] = mapping.back(minimise(energy, start, spread, goal)[free])
     _progress.report("Extrapolating", 1)
     return assemble(points.reshape(-1, *np.shape(values)[1:]), like.mask, like.affine)
 

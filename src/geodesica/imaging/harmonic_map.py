@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from geodesica.imaging.voxels import Neighbourhood, Runs, warn_unconverged
 from geodesica.metrics.neighbours import NeighbourModel
 
 _TASK = "Extrapolating"
-_MEMORY, _MOST_PASSES, _HALVINGS = 5, 1000, 30
+_MEMORY, _MOST_PASSES, _PATIENCE, _HALVINGS = 5, 1000, 20, 30
 _NOISE = 1e-10  # a relative change of energy that rounding might cause
 _BUDGET = 12_000_000
 
@@ -106,19 +107,26 @@ def minimise(energy: Energy, points: Array, spread: float, goal: float) -> Array
     value, force = energy(points)
     alignment = energy.model.alignment(points[energy.free])
     force, done = alignment.there(force), 0.0
+    record, stalled, damping = math.inf, 0, 1.0
     for _ in range(_MOST_PASSES):
-        step = _quasi_newton_step(force, history, energy.precondition)
+        step = _quasi_newton_step(force, history, energy.precondition, damping)
         longest = math.sqrt(np.einsum("bi,bi->b", step, step).max())
-        if longest <= goal:
+        if longest <= goal * damping:
             return points
+        record, stalled = (longest, 0) if longest < record else (record, stalled + 1)
+        if stalled > _PATIENCE:  # where springs are much stiffer than the grid, the energy hides steps that overshoot
+            history.clear()
+            record, damping = math.inf, damping / 2
+            continue
         done = max(done, math.log(spread / longest) / math.log(spread / goal))
         _progress.report(_TASK, done)
-        step *= min(1, 2 * spread / longest)
+        step *= min(1, 0.5 * spread / longest)
         for _ in range(_HALVINGS):
-            trial = energy.moved(points, alignment.back(step))
-            new_value, new_force = energy(trial)
-            if new_value <= value * (1 + _NOISE) - 1e-4 * np.vdot(step, force):
-                break
+            with suppress(ValueError):  # the metric may fail where a step has overshot
+                trial = energy.moved(points, alignment.back(step))
+                new_value, new_force = energy(trial)
+                if new_value <= value * (1 + _NOISE) - 1e-4 * np.vdot(step, force):
+                    break
             step /= 2
         else:
             break
@@ -134,7 +142,9 @@ def minimise(energy: Energy, points: Array, spread: float, goal: float) -> Array
     return points
 
 
-def _quasi_newton_step(force: Array, history: deque[tuple[Array, Array, float]], precondition: Multigrid) -> Array:
+def _quasi_newton_step(
+    force: Array, history: deque[tuple[Array, Array, float]], precondition: Multigrid, damping: float
+) -> Array:
     from scipy.linalg.blas import daxpy
 
     rest, shares = force.flatten(), []
@@ -142,6 +152,7 @@ def _quasi_newton_step(force: Array, history: deque[tuple[Array, Array, float]],
         shares.append(np.vdot(step, rest) / curvature)
         rest = daxpy(change.ravel(), rest, a=-shares[-1])
     result = precondition(rest.reshape(force.shape)).ravel()
+    result *= damping
     for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
         result = daxpy(step.ravel(), result, a=share - np.vdot(change, result) / curvature)
     return result.reshape(force.shape)
