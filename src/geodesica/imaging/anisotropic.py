@@ -91,7 +91,7 @@ def _measure_noise(flow: HeatFlow) -> _Noise:
         overlap, both = (squares[:half] - squares[half:])[used], (bend > 0) & (slope > 0)
         bends.append(bend / 3)
         alignments.append(overlap[both] / bend[both] * (overlap[both] / slope[both]))
-        triples += np.count_nonzero(present[:half] & present[half:])
+        triples += int(np.count_nonzero(present[:half] & present[half:]))
     estimates, cosines = np.concatenate(bends), np.concatenate(alignments)
     # Constant regions, such as padding, say nothing about the noise elsewhere, unless little else is there.
     if len(cosines) <= 0.1 * triples:
