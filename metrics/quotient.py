@@ -83,7 +83,8 @@ class QuotientMetric(RiemannianMetric):
         return _CellChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
-        return self.metric.log_volume_element(points)
+        """A class shares its volume among its images, so a density on the common measure still integrates to 1."""
+        return self.metric.log_volume_element(points) - math.log(self.order)
 
     def resolution(self, points: Array) -> Array:
         return self.metric.resolution(points)
@@ -215,6 +216,9 @@ class _CellChart(Chart):
         """Where k symmetries fix the base point, the cell holds each class k times."""
         fixing = self.metric._gaps(self.base_point) <= 100 * self.metric.resolution(self.base_point)
         return self._whole._log_volume_density(coords) - np.log1p(fixing.sum(axis=0))
+
+    def _hessian(self, coords: Array, weights: Array) -> Array:
+        return self._whole._hessian(coords, weights)
 
 
 class _AlignedModel(VarianceModel):
