@@ -27,15 +27,15 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
     sigma, truncate = not_negative(sigma, "sigma"), positive_number(truncate, "truncate")
     if not window_radii(voxels.field, sigma * truncate).any():
         return voxels.to_field(voxels.points())
-    means = None if is_sheared(voxels.field) else _straight_means(voxels, sigma, truncate)
-    if means is None or not voxels.model.flat:
+    means = _straight_means(voxels, sigma, truncate)
+    if means is None or not voxels.model.flat or is_sheared(voxels.field):
         means = _true_means(voxels, sigma, truncate, means)
     _progress.report(_TASK, 1)
     return voxels.to_field(means)
 
 
 def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | None:
-    """Averages in flat coordinates, one axis at a time: the answer under a flat metric, and otherwise a start."""
+    """Averages in flat coordinates, one axis at a time: a start, or the answer if nothing is curved or sheared."""
     from scipy import ndimage
 
     rows = voxels.points()

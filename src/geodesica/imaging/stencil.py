@@ -46,7 +46,7 @@ def laplacian(field: Field) -> Stencil:
     Selling's reduction keeps the weights positive on sheared grids too, so that diffusion only ever averages.
     """
     inverse = np.linalg.inv(grid_gram(field))
-    floor = NEGLIGIBLE * inverse.diagonal().min()
+    floor = 1e-4 * inverse.diagonal().min()  # the rounded angles of a scanner's header need no diagonal neighbours
     base = np.vstack([np.eye(3, dtype=int), [-1, -1, -1]])
     pairs = [(i, j, *sorted({0, 1, 2, 3} - {i, j})) for i, j in itertools.combinations(range(4), 2)]
     while acute := [pair for pair in pairs if base[pair[0]] @ inverse @ base[pair[1]] > floor]:
