@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import filters
 import inference
 import information
 import matrices
@@ -44,6 +45,10 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
+    "filters-brain": filters.whole_brain,
+    "filters-large": filters.ten_brains,
+    "filters-pyriemann": filters.beside_pyriemann,
+    "filters-phantoms": filters.phantoms,
     "memory": matrices.memory,
 }
 
