@@ -1,0 +1,1 @@
+"""The variability of families of curves."""
