@@ -176,5 +176,5 @@ class _NewtonModel(VarianceModel):
     def advance(self, steps: Array, bases: Array) -> Array:
         return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         return np.zeros(len(bases), bool)

@@ -186,6 +186,6 @@ class _BarycentreModel(VarianceModel):
     def advance(self, steps: Array, bases: Array) -> Array:
         return _displace(steps, eigenframe(bases))
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """The variance is strictly convex along straight lines."""
         return np.zeros(len(bases), bool)

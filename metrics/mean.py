@@ -8,6 +8,7 @@ from geodesica._kernels.sums import select
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
+from geodesica.metrics.rivals import MOST_CANDIDATES, rival_starts
 from geodesica.metrics.variance import Departure, VarianceModel
 
 TOLERANCE = 1e-10
@@ -17,7 +18,6 @@ _GROUP_ENTRIES = 2_000_000  # means are taken in groups of about this many numbe
 _STALLED, _HOPELESS = 3, 40  # failed steps in a row before looking at the rounding floor, and before giving up
 _PATIENCE = 10  # passes before steps are lengthened
 _NOISE = 1e-9  # a relative change of variance that rounding might cause
-_PROBES, _RIVAL_CANDIDATES, _RIVAL_STARTS, _RIVAL_SAMPLES = 64, 96, 12, 512
 
 
 class MeanResult(NamedTuple):
@@ -45,8 +45,8 @@ def find_means(
             )
             first = model.start(some_points, some_weights) if start is None else start[group]
             result, reach = _descend(model, some_points, some_weights, first, tol, max_iter)
-            probes = some_points if len(weights) == 1 else _at_most(_PROBES, some_points, some_weights)[0]
-            doubtful = result.converged & model.may_be_local(probes, result.mean, result.variance, reach)
+            doubtful = model.may_be_local(some_points, some_weights, result.mean, result.variance, reach)
+            doubtful = doubtful & result.converged & (result.variance > 0)
             if doubtful.any():
                 _try_rivals(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
             results.append(result)
@@ -58,7 +58,9 @@ def _descend(
 ) -> tuple[MeanResult, Array]:
     """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
     count = len(start)
-    result = MeanResult(start.copy(), np.empty(count), np.empty(count), np.empty(count, int), np.empty(count, bool))
+    result = MeanResult(
+        np.empty(start.shape), np.empty(count), np.empty(count), np.empty(count, int), np.empty(count, bool)
+    )
     reaches, active = np.full(count, np.inf), np.arange(count)
     base = trial = start
     variance, slope, record, reach = np.full((4, count), np.inf)
@@ -88,13 +90,14 @@ def _descend(
         goal = tol * np.sqrt(variance)
         converged = slope <= goal
         if failures.max() >= _STALLED:
-            converged |= (failures >= _STALLED) & (slope <= model.rounding_floor(points, base))
+            converged |= (failures >= _STALLED) & (slope <= model.rounding_floor(points, weights, base))
         going = ~converged & (failures < _HOPELESS) & (passes < max_iter)
         if not going.all():
+            place = slice(None) if len(active) == count else active
             for column, values in zip(
                 (*result, reaches), (base, variance, slope, passes, converged, reach), strict=True
             ):
-                column[active] = values
+                column[place] = values
             if not going.any():
                 break
         steps = 0.5 * steps
@@ -103,9 +106,11 @@ def _descend(
             steps = _pick(better, fresh * per_item(stride, fresh.shape[1:]), steps)
         del there  # it may hold half as much memory as the samples
         if not going.all():
-            points, weights = select(points, problems=going), select(weights, problems=going)
+            kept = np.flatnonzero(going)
+            # Indexing would leave the samples strided, to be copied again in every pass.
+            points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
             state = active, base, variance, slope, record, reach, failures, stride, steps
-            active, base, variance, slope, record, reach, failures, stride, steps = (values[going] for values in state)
+            active, base, variance, slope, record, reach, failures, stride, steps = (x.take(kept, 0) for x in state)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
     return result, reaches
@@ -115,61 +120,27 @@ def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
     return if_true if condition.all() else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
 
 
-def _draw(points: Array, weights: Array, quantiles: Array) -> Array:
-    """For each problem, the samples at these quantiles of its weights."""
-    if len(weights) == 1:
-        return points[(quantiles * len(points)).astype(int)]
-    problems = np.arange(weights.shape[1])
-    ends = (weights.cumsum(axis=0) + 2 * problems).T.ravel()
-    chosen = np.searchsorted(ends, quantiles[:, None] + 2 * problems) - len(points) * problems
-    return points[np.minimum(chosen, len(points) - 1), np.arange(points.shape[1])]
-
-
-def _at_most(count: int, points: Array, weights: Array) -> tuple[Array, Array]:
-    """Samples and weights that stand for all of them."""
-    if len(points) <= count:
-        return points, weights
-    quantiles = (np.arange(count) + np.random.default_rng(0).random(count)) / count
-    return _draw(points, weights, quantiles), np.full((1, 1), 1 / count)
-
-
 def _try_rivals(
     model: VarianceModel, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float, max_iter: int
 ) -> None:
-    """Search a part of the samples from many starts, and take over a minimum that is lower on all of them."""
-    partial = len(points) > _RIVAL_SAMPLES
-    few_points, few_weights = _at_most(_RIVAL_SAMPLES, points, weights)
-    for group in spans(len(doubtful), _GROUP_ENTRIES // (few_points[:, 0].size * _RIVAL_CANDIDATES)):
+    """Descend from other starts too, and take over a minimum that is lower."""
+    for group in spans(len(doubtful), 4 * _GROUP_ENTRIES // (points[:, 0].size * MOST_CANDIDATES)):
         problems = doubtful[group]
-        starts = _rival_starts(
-            model, select(few_points, problems=problems), select(few_weights, problems=problems), result.mean[problems]
-        )
+        samples = select(points, problems=problems), select(weights, problems=problems)
+        starts = rival_starts(model.metric, *samples, result.mean[problems], np.sqrt(result.variance[problems]))
+        if not len(starts):
+            continue
         owners = np.tile(problems, len(starts))
-        some_points, some_weights = select(few_points, problems=owners), select(few_weights, problems=owners)
-        found, _ = _descend(model, some_points, some_weights, starts.reshape(-1, *starts.shape[2:]), 1e-5, max_iter)
-        minima, variances = found.mean.reshape(starts.shape), found.variance.reshape(len(starts), -1)
-        if partial:  # a part cannot rank close rivals, so the best one elsewhere gets a full trial
-            elsewhere = model.metric.squared_dist(minima, minima[0]) > 0.1 * variances[0]
-            variances = np.where(elsewhere, variances, np.inf)
-            promising = variances.min(axis=0) < 1.2 * result.variance[problems]
-        else:
-            promising = variances.min(axis=0) < (1 - _NOISE) * variances[0]
+        samples = select(points, problems=owners), select(weights, problems=owners)
+        found, _ = _descend(model, *samples, starts.reshape(-1, *starts.shape[2:]), max(tol, 1e-6), max_iter)
+        best = found.variance.reshape(len(starts), -1).argmin(axis=0) * len(problems) + np.arange(len(problems))
+        promising = found.variance[best] < (1 - 1e-12) * result.variance[problems]
         if promising.any():
-            best, problems = minima[variances.argmin(axis=0), np.arange(len(problems))][promising], problems[promising]
-            all_points, all_weights = select(points, problems=problems), select(weights, problems=problems)
-            rival, _ = _descend(model, all_points, all_weights, best, tol, max_iter)
+            best, problems = best[promising], problems[promising]
+            samples = select(points, problems=problems), select(weights, problems=problems)
+            rival, _ = _descend(model, *samples, found.mean[best], tol, max_iter)
             wins = rival.converged & (rival.variance < result.variance[problems])
             passes = result.n_iter[problems] + rival.n_iter
             for column, values in zip(result, rival, strict=True):
                 column[problems[wins]] = values[wins]
             result.n_iter[problems] = passes
-
-
-def _rival_starts(model: VarianceModel, points: Array, weights: Array, means: Array) -> Array:
-    """The means so far, then the best of many points on and beyond the geodesics between samples."""
-    metric, generator = model.metric, np.random.default_rng(0)
-    a, b = (_draw(points, weights, generator.random(_RIVAL_CANDIDATES)) for _ in range(2))
-    candidates = metric._geodesic(a, b, generator.uniform(-0.5, 1.5, (_RIVAL_CANDIDATES, 1)))
-    candidates = np.where(per_item(metric.manifold.belongs(candidates), model.point_shape), candidates, means)
-    variances = (weights[:, None] * metric._squared_dist(points[:, None], candidates)).sum(axis=0)
-    return np.concatenate([means[None], candidates[variances.argsort(axis=0)[:_RIVAL_STARTS], np.arange(len(means))]])

@@ -8,7 +8,7 @@ from geodesica._kernels.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError
 from geodesica.manifolds.arrays import first_false
-from geodesica.metrics.variance import VarianceModel, spread_evenly
+from geodesica.metrics.variance import VarianceModel, stand_ins
 
 NUMERICAL_NODES = (2**8, 2**11)
 OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
@@ -40,10 +40,10 @@ def row_by_row(function: Callable[..., Array], *arrays: Array) -> Array:
 class LocalModel(VarianceModel):
     """No other starts are tried: each would cost a boundary-value problem per sample and step."""
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         return np.zeros(len(bases), bool)
 
-    def rounding_floor(self, points: Array, bases: Array) -> Array:
+    def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         """The logs are only as exact as the differences behind them."""
-        farthest = np.sqrt(self._logs(points[spread_evenly(len(points), 16)], bases)[1].max(axis=0))
-        return super().rounding_floor(points, bases) + 1e-8 * farthest
+        farthest = np.sqrt(self._logs(stand_ins(points, weights, 16)[0], bases)[1].max(axis=0))
+        return super().rounding_floor(points, weights, bases) + 1e-8 * farthest

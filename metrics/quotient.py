@@ -247,9 +247,9 @@ class _AlignedModel(VarianceModel):
     def advance(self, steps: Array, bases: Array) -> Array:
         return self.whole.advance(steps, bases)
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """A better minimum lies within twice the RMS distance. Could another image of a sample be nearer there?"""
         crossing = 2 * (reach + 2 * np.sqrt(variance)) >= self.metric._gaps(bases).min(axis=0, initial=np.inf)
         if crossing.all():
             return crossing
-        return crossing | self.whole.may_be_local(self.metric._align(points, bases), bases, variance, reach)
+        return crossing | self.whole.may_be_local(self.metric._align(points, bases), weights, bases, variance, reach)

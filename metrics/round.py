@@ -169,7 +169,7 @@ class _SphereModel(VarianceModel):
         points = spheres.exp(steps, bases, spheres.COORDS)[0]
         return points / np.sqrt(np.vecdot(points, points))[:, None]
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         return reach == np.inf
 
 
@@ -193,5 +193,5 @@ class _CircleModel(_SphereModel):
         best = means[variances.argmin(axis=0), np.arange(means.shape[1])]
         return np.stack([np.cos(best), np.sin(best)], axis=-1)
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         return np.zeros(len(bases), bool)

@@ -33,11 +33,29 @@ class Expansion(NamedTuple):
     reach: Array | float = np.inf  # the distance to the farthest sample, if known
 
 
+def draw(points: Array, weights: Array, quantiles: Array) -> Array:
+    """For each problem, the samples at these quantiles of its weights."""
+    if len(weights) == 1:
+        return points[(quantiles * len(points)).astype(int)]
+    problems = np.arange(weights.shape[1])
+    ends = (weights.cumsum(axis=0) + 2 * problems).T.ravel()
+    chosen = np.searchsorted(ends, quantiles[:, None] + 2 * problems) - len(points) * problems
+    return points[np.minimum(chosen, len(points) - 1), np.arange(points.shape[1])]
+
+
 def spread_evenly(count: int, most: int) -> Array:
-    """At most `most` indices, in an order that no period in the data can match."""
+    """At most `most` rising indices, one from each equal stretch, jittered so that no period in the data matches."""
     if count <= most:
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    edges = np.arange(most + 1) * count // most
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def stand_ins(points: Array, weights: Array, most: int) -> tuple[Array, Array]:
+    """At most `most` samples, spread evenly over the weights, and the weights with which they stand for all."""
+    if len(points) <= most:
+        return points, weights
+    return draw(points, weights, (spread_evenly(2**32, most) + 0.5) / 2**32), np.full((1, 1), 1 / most)
 
 
 def secant_curvature(old_slope: Array, square: Array, overlap: Array) -> Array:
@@ -109,9 +127,9 @@ class VarianceModel:
         points = np.where(per_item(manifold.belongs(points), self.point_shape), points, bases)
         return manifold._tidy(points, manifold._inspect(points, "points")[1] <= manifold.tolerance)
 
-    def may_be_local(self, points: Array, bases: Array, variance: Array, reach: Array) -> Array:
+    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """Whether a better minimum may exist. It would lie within twice the RMS distance, so look for a cut locus."""
-        logs, squares = self._logs(points[spread_evenly(len(points), 64)], bases)
+        logs, squares = self._logs(stand_ins(points, weights, 64)[0], bases)
         lengths = np.sqrt(squares)
         stretched = lengths + 2 * np.sqrt(variance)
         ends = self.metric.exp(logs * per_item(stretched / np.where(lengths > 0, lengths, 1), self.point_shape), bases)
@@ -119,9 +137,9 @@ class VarianceModel:
         ends = np.where(per_item(usable, self.point_shape), ends, bases)
         return (usable & (self._logs(ends, bases)[1] < 0.99 * stretched**2)).any(axis=0)
 
-    def rounding_floor(self, points: Array, bases: Array) -> Array:
+    def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         """A gradient that rounding alone can explain."""
-        of_samples = self.metric.resolution(points[spread_evenly(len(points), 16)]).mean(axis=0)
+        of_samples = self.metric.resolution(stand_ins(points, weights, 16)[0]).mean(axis=0)
         return 100 * (self.metric.resolution(bases) + of_samples)
 
 
@@ -136,12 +154,12 @@ def newton_expansion(
             return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
         # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
         forcing = np.minimum(1e-3 * slope / np.sqrt(variance), 1e-4)
-        return _conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal), 0.3 * goal)
+        return conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal), 0.3 * goal)
 
     return Expansion(variance, slope, step, reach)
 
 
-def _conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
+def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
     """Solve B systems at once. SciPy's solver takes one, and costs more per call than a small mean does."""
     solution, residual = np.zeros_like(target), target.copy()
     direction, square = target.copy(), np.vecdot(target, target)
