@@ -1,0 +1,82 @@
+"""The α-spread of samples as one chart sees it, and the step that would minimise it if the chart were flat."""
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.metrics.rivals import power_mean
+from geodesica.metrics.variance import conjugate_gradients
+
+_LARGEST_HESSIAN = 40  # in higher dimensions, products by the Hessian cost less than forming it
+_TINY = 1e-150
+
+
+class FlatSpread:
+    """S = (Σ w·dist^α)^(1/α) about the origin of `coords`. Samples within `floor` of it count as lying on it.
+
+    Attributes:
+        spread: S.
+        pull: Minus the gradient of ½S² for the other samples. With α = 1, S times the mean of their unit vectors.
+        slope: What is left of its length, after the samples at the origin have resisted as much as they can.
+    """
+
+    def __init__(self, coords: Array, weights: Array, alpha: float, floor: float = 0.0) -> None:
+        self.coords, self.weights, self.alpha = coords, weights, alpha
+        self.squares = np.einsum("ij,ij->i", coords, coords)
+        self.distances = np.sqrt(self.squares)
+        self.nearest = int(self.distances.argmin())
+        self.on_sample = bool(self.distances[self.nearest] <= floor)
+        resting = self.distances <= floor if self.on_sample else slice(0)
+        self.distances[resting] = self.squares[resting] = 0.0
+        self.spread = float(power_mean(self.distances, weights, alpha))
+        self.shares = self._shares(self.distances, self.spread)
+        self.shares[resting] = 0.0
+        self.stiffness, self.pull = float(self.shares.sum()), self.shares @ coords
+        self.slope = float(np.sqrt(self.pull @ self.pull))
+        if self.on_sample and self.spread:
+            hold = weights[resting].sum() * self.spread * min(max(floor / self.spread, _TINY), 1) ** (alpha - 1)
+            self.slope = max(self.slope - hold, 0.0)
+
+    def _shares(self, distances: Array, spread: float) -> Array:
+        """The weights with which the mean has the same gradient."""
+        ratios = np.maximum(distances / (spread or 1.0), _TINY)
+        return self.weights / ratios if self.alpha == 1 else self.weights * ratios ** (self.alpha - 2)
+
+    def is_captured(self) -> bool:
+        """Whether the nearest sample, with its duplicates, outweighs all others. The minimum may then lie on it."""
+        twins = self.distances <= self.distances[self.nearest] * (1 + 1e-6)
+        return self.alpha < 2 and not self.on_sample and self.shares[twins].sum() > 0.4 * self.stiffness
+
+    def _radial(self) -> Array:
+        """The Hessian is `stiffness`·I plus these multiples of the samples' outer products, kept positive."""
+        return max(self.alpha - 2, 1e-12 - 1) * self.shares / np.maximum(self.squares, _TINY**2)
+
+    def newton(self, pull: Array) -> Array:
+        radial = self._radial() / self.stiffness
+        if len(pull) <= _LARGEST_HESSIAN:
+            return np.linalg.solve((self.coords.T * radial) @ self.coords + np.eye(len(pull)), pull) / self.stiffness
+
+        def times(rows: Array) -> Array:
+            return rows + (rows @ self.coords.T * radial) @ self.coords
+
+        precision = 1e-4 * np.linalg.norm(pull, keepdims=True)
+        return conjugate_gradients(times, pull[None], precision, precision)[0] / self.stiffness
+
+    def stride(self, step: Array) -> float:
+        """The multiple of a Newton step to take, which is 1 unless the spread is far from quadratic along it."""
+        along, square = self.coords @ step, float(step @ step)
+        descent = float(self.pull @ step)
+        # Whatever shortened the step, beyond the flat Hessian, is the curvature of the manifold.
+        curving = 0.0 if self.on_sample else descent - self.stiffness * square - self._radial() @ along**2
+        low, high, t = 0.0, np.inf, min(1.0, self.spread / square**0.5)
+        enough = 0.25 * descent * (self.slope / np.linalg.norm(self.pull))
+        for _ in range(60):
+            distances = np.sqrt(abs(self.squares + t * (t * square - 2 * along)))
+            spread = float(power_mean(distances, self.weights, self.alpha))
+            rise = self._shares(distances, spread) @ (t * square - along) + t * curving
+            if abs(rise) <= enough or high - low < 1e-4 * t:
+                break
+            low, high = (t, high) if rise < 0 else (low, t)
+            if high == np.inf and (t * t * square >= 0.99 * self.spread**2 or (t >= 1 and curving < -0.25 * descent)):
+                break
+            t = 2 * t if high == np.inf else 0.5 * (low + high) if low else t / 4
+        return t
