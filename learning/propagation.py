@@ -114,7 +114,8 @@ class _Slope:
     def along(self, axis: Array) -> Array:
         """The derivative along one standard deviation. Steps climb from far below it, until they agree."""
         deviation = float(np.linalg.norm(axis))
-        direction, step = axis / deviation, max(1e-7 * deviation, 1e3 * self.rounding_in)
+        direction, step = axis / deviation, min(1e-7 * deviation, 1e9 * self.rounding_in or np.inf)
+        step = max(step, 1e-14 * deviation, 1e3 * self.rounding_in)
         best = current = self._quotient(direction, step)
         least = np.inf
         for _ in range(_RUNGS):

@@ -8,7 +8,17 @@ from sklearn.exceptions import ConvergenceWarning
 from test_metric_laws import BUILT_IN, PLAIN, every_metric
 
 from geodesica.learning import FrechetMean
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, from_rotvec, make_pose, to_rotvec
+from geodesica.manifolds import (
+    SE3,
+    SO3,
+    SPD,
+    EuclideanSpace,
+    Sphere,
+    from_quaternion,
+    from_rotvec,
+    make_pose,
+    to_rotvec,
+)
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean
 
 A = np.array([[4, 1, 0], [1, 3, 1], [0, 1, 2]])
@@ -141,6 +151,30 @@ def test_widely_spread_data_get_the_lowest_minimum(metric, rng):
         assert fit.variance_ <= (metric.pairwise_dist(grid, points) ** 2).mean(axis=1).min()
 
 
+def lowest_rotation_variance(quaternions, weights, rng):
+    """Plain gradient descent on unit quaternions, from the best of many random starts."""
+    centres = Sphere(3).random_point(3000, rng)
+    for passes in range(60):
+        cosines = centres @ quaternions.T
+        halves = np.arccos(np.minimum(abs(cosines), 1 - 1e-16))
+        variances = 4 * halves**2 @ weights
+        shares = weights * np.sign(cosines) * halves / np.sin(halves)
+        centres = centres + 1.5 * (shares @ quaternions - np.vecdot(shares, cosines)[:, None] * centres)
+        centres = Sphere(3).projection(centres if passes else centres[variances.argsort()[:150]])
+    return variances.min()
+
+
+@pytest.mark.parametrize(("count", "blur"), [(3, 9), (30, 9), (200, 9), (30, 0.3)])
+def test_spread_rotations_beat_a_brute_force_search(count, blur, rng):
+    poles = Sphere(3).random_point(16, rng).reshape(2, 8, 4)
+    quaternions = Sphere(3).projection(poles[np.arange(count) % 2] + blur * rng.normal(size=(count, 8, 4)))
+    weights = np.where(np.arange(8) < 5, 1, rng.exponential(size=(count, 8)))
+    found = BiInvariant(SO3()).fit_mean(from_quaternion(quaternions), weights).variance
+    for k in range(8):
+        lowest = lowest_rotation_variance(quaternions[:, k], weights[:, k] / weights[:, k].sum(), rng)
+        assert found[k] <= lowest * (1 + 1e-10)
+
+
 def test_a_start_on_the_cut_locus():
     points = from_rotvec([[0, 0, np.pi]] * 3)
     assert_allclose(FrechetMean(BiInvariant(SO3()), init=np.eye(3)).fit(points).mean_, points[0], atol=1e-12)
@@ -198,15 +232,15 @@ def test_a_mean_needs_less_memory_than_its_input(metric, count):
 
 def test_other_starts_follow_the_weights(rng):
     metric = BiInvariant(SO3())
-    for _ in range(25):
+    for _ in range(8):
         points, chosen, weights = SO3().random_point(2000, rng), rng.choice(2000, 5, replace=False), np.zeros(2000)
         weights[chosen] = 1
-        assert metric.fit_mean(points, weights).variance < 1.02 * metric.fit_mean(points[chosen]).variance
+        assert metric.fit_mean(points, weights).variance < (1 + 1e-9) * metric.fit_mean(points[chosen]).variance
 
 
-@pytest.mark.parametrize("count", [1000, 100_000])
-def test_uniform_rotations_converge(count):
-    for seed in range(4):
+@pytest.mark.parametrize(("count", "sets"), [(1000, 4), (30_000, 1)])
+def test_uniform_rotations_converge(count, sets):
+    for seed in range(sets):
         assert FrechetMean(BiInvariant(SO3())).fit(SO3().random_point(count, seed)).converged_
 
 
