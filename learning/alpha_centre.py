@@ -14,7 +14,7 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER
 
-TOLERANCE = 1e-9
+TOLERANCE = 5e-9
 
 
 class _CentreEstimator(MetricEstimator):

@@ -7,7 +7,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.learning.flat_spread import FlatSpread
-from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.rivals import rival_starts, spreads
@@ -82,24 +82,20 @@ class CentreSearch:
         chart, view = centre.chart, centre.view
         if chart.quadrature_nodes < Chart.quadrature_nodes:
             return False
-        farthest = np.argpartition(-view.distances, min(_PROBES, len(self.points) - 1))[:_PROBES]
-        chosen = np.union1d(farthest, spread_evenly(len(self.points), 4 * _PROBES if chart.dim < 30 else 1))
+        count = _PROBES if chart.dim < 100 else 1
+        farthest = np.argpartition(-view.distances, min(count, len(self.points) - 1))[:count]
+        chosen = np.union1d(farthest, np.linspace(0, len(self.points) - 1, 4 * (count - 1), dtype=int))
         chosen = chosen[view.distances[chosen] > 0]
-        lengths, directions = view.distances[chosen] + 2 * view.spread, view.coords[chosen]
-        # Distance stops being convex half way to a conjugate point. Its square holds out if no sample is near one.
-        coords = directions * (lengths / view.distances[chosen])[:, None]
-        usable, ends = chart._usable_points(coords)
-        reached = np.sqrt(self.metric._squared_dist(ends, chart.base_point))
-        cut = usable & (reached < 0.995 * lengths)
-        if cut.any() and not chart._leaves_manifold(coords[cut]).all():
-            return True
-        if self.alpha >= 2 or chart.dim == 1:
-            return False
+        lengths = view.distances[chosen] + 2 * view.spread
+        coords = view.coords[chosen] * (lengths / view.distances[chosen])[:, None]
         sideways = np.cos(np.arange(1, chart.dim + 1)) * 0.1 * view.spread / chart.dim**0.5
-        valid, sides = chart._usable_points(np.stack([sideways, -sideways]))
-        bend = np.sqrt(self.metric._squared_dist(ends[:, None], sides)).sum(axis=1) - 2 * reached
-        concave = usable & valid.all() & (bend < -1e-5 * view.spread)
-        return bool(concave.any() and not chart._leaves_manifold(coords[concave]).all())
+        usable, ends = chart._usable_points(np.concatenate([[0 * sideways, sideways, -sideways], coords]))
+        reached, left, right = np.sqrt(self.metric._squared_dist(ends[3:, None], ends[:3])).T
+        doubtful = reached < 0.995 * lengths
+        if self.alpha < 2 and usable[:3].all():  # distance stops being convex half way to a conjugate point
+            doubtful |= left + right - 2 * reached < -1e-5 * view.spread
+        doubtful &= usable[3:]
+        return bool(doubtful.any() and not chart._leaves_manifold(coords[doubtful]).all())
 
     @cached_property
     def _rounding_of_samples(self) -> float:
@@ -130,7 +126,7 @@ class CentreSearch:
         history: list[tuple[Array, Array]] = []
         tried, step, failures, record = set(), None, 0, view.slope
         for passes in range(1, self.max_iter + 1):
-            captured = view.is_captured() and view.nearest not in tried and len(self.points) > 1
+            captured = view.is_captured() and view.nearest not in tried
             goal = self.tol * view.spread
             if failures >= _STALLED:
                 goal = max(goal, 1e-8 * view.spread, 100 * self._rounding(chart.base_point) * view.stiffness)
@@ -145,17 +141,22 @@ class CentreSearch:
                     (chart, view), history, step, record = there, [], None, there[1].slope
                 continue
             step = _quasi_newton(view, history) if step is None else step / 4
-            usable, trial = chart._usable_points(step)
-            new_chart, new = self._look(trial)
-            # Changes of cost drown in rounding long before the gradient does, which must then show the way down.
-            back, change = new_chart._to_coords(chart.base_point), new.spread / view.spread - 1
-            lower, failures = change < -1e-11, failures + 1
-            downhill = new.pull @ back < 0.9 * view.pull @ step
-            if usable and (lower or (downhill and change < self._noise(trial, view.spread, change))):
+            failures += 1
+            try:
+                new_chart, new = self._look(chart._from_coords(step))
+            except InvalidPointError:  # the step has left the manifold
+                history.clear()
+                continue
+            # Old steps are of use only if the two charts have nearly parallel axes.
+            parallel, change = view.is_parallel(new, step), new.spread / view.spread - 1
+            better = lower = change < -1e-11
+            if not lower and (change < 1e-11 or change < 100 * self._rounding(chart.base_point) / view.spread):
+                # Changes of cost drown in rounding long before the gradient does, which must then show the way down.
+                back = -step if parallel else new_chart._to_coords(chart.base_point)
+                better = new.pull @ back < 0.9 * view.pull @ step
+            if better:
                 if lower or new.slope < 0.9 * record:
                     failures, record = 0, new.slope
-                # Old steps are of use only if the two charts have nearly parallel axes.
-                parallel = np.linalg.norm(back + step) < 0.3 * np.linalg.norm(step)
                 if not parallel or view.on_sample or not 0.5 < new.stiffness / view.stiffness < 2:
                     history.clear()
                 elif step @ (view.pull - new.pull) > 0:
@@ -164,10 +165,6 @@ class CentreSearch:
             elif history:
                 history, step = [], None
         return Centre(chart, view, passes, False)
-
-    def _noise(self, base: Array, spread: float, change: float) -> float:
-        """A relative change of the spread that rounding might cause. It is only measured if `change` needs that."""
-        return 1e-11 if change < 1e-11 else 100 * self._rounding(base) / spread
 
     def _has_joined(self, view: FlatSpread, known: list[Centre]) -> bool:
         """Whether all samples are as far from here as from an earlier end, well within the size of one's dent."""

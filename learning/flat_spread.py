@@ -1,5 +1,7 @@
 """The α-spread of samples as one chart sees it, and the step that would minimise it if the chart were flat."""
 
+from functools import cached_property
+
 import numpy as np
 
 from geodesica._typing import Array
@@ -46,14 +48,24 @@ class FlatSpread:
         twins = self.distances <= self.distances[self.nearest] * (1 + 1e-6)
         return self.alpha < 2 and not self.on_sample and self.shares[twins].sum() > 0.4 * self.stiffness
 
+    def is_parallel(self, other: "FlatSpread", step: Array) -> bool:
+        """Whether the axes of a chart that is `step` away point as these do, as far as a few samples show."""
+        moves = other.coords[:8] - self.coords[:8] + step
+        return bool((np.vecdot(moves, moves) <= 1e-4 * self.squares[:8] + 25 * (step @ step)).all())
+
+    @cached_property
     def _radial(self) -> Array:
         """The Hessian is `stiffness`·I plus these multiples of the samples' outer products, kept positive."""
         return max(self.alpha - 2, 1e-12 - 1) * self.shares / np.maximum(self.squares, _TINY**2)
 
+    @cached_property
+    def _inverse_hessian(self) -> Array:
+        return np.linalg.inv((self.coords.T * self._radial) @ self.coords + self.stiffness * np.eye(len(self.pull)))
+
     def newton(self, pull: Array) -> Array:
-        radial = self._radial() / self.stiffness
         if len(pull) <= _LARGEST_HESSIAN:
-            return np.linalg.solve((self.coords.T * radial) @ self.coords + np.eye(len(pull)), pull) / self.stiffness
+            return self._inverse_hessian @ pull
+        radial = self._radial / self.stiffness
 
         def times(rows: Array) -> Array:
             return rows + (rows @ self.coords.T * radial) @ self.coords
@@ -66,7 +78,7 @@ class FlatSpread:
         along, square = self.coords @ step, float(step @ step)
         descent = float(self.pull @ step)
         # Whatever shortened the step, beyond the flat Hessian, is the curvature of the manifold.
-        curving = 0.0 if self.on_sample else descent - self.stiffness * square - self._radial() @ along**2
+        curving = 0.0 if self.on_sample else descent - self.stiffness * square - self._radial @ along**2
         low, high, t = 0.0, np.inf, min(1.0, self.spread / square**0.5)
         enough = 0.25 * descent * (self.slope / np.linalg.norm(self.pull))
         for _ in range(60):
