@@ -111,9 +111,9 @@ class CentreSearch:
         if view.distances[view.nearest] > 1e-6 * view.spread:
             return chart, view
         # Many a `log` gives noise, or divides zero by zero, at its own base point.
-        same = flatten_items(self.points == base, base.shape).all(axis=-1)
+        same = flatten_items(self.points == base, base.shape).all(axis=-1, keepdims=True)
         floor = 4 * float(self.metric.resolution(base))
-        return chart, FlatSpread(np.where(same[:, None], 0.0, coords), self.weights, self.alpha, floor)
+        return chart, FlatSpread(np.where(same, 0.0, coords), self.weights, self.alpha, floor)
 
     def _descend(self, start: Array, known: list[Centre] | None = None) -> Centre:
         """Go down to a local minimum, or stop on the way to one that is `known`."""

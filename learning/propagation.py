@@ -66,8 +66,8 @@ def propagate(
 
     The function is called on one point at a time. If it returns a stack of points, each gets its own covariance.
     """
-    several = isinstance(metric, Sequence)
-    means, covariances, metrics = (list(part) if several else [part] for part in (mean, covariance, metric))
+    means, covariances = (mean, covariance) if isinstance(metric, Sequence) else ([mean], [covariance])
+    metrics = metric if isinstance(metric, Sequence) else [metric]
     if not metrics or not all(isinstance(each, RiemannianMetric) for each in (*metrics, out_metric or metrics[0])):
         raise ValueError("metric and out_metric must be metrics, such as BiInvariant(SO3()).")
     if not len(means) == len(covariances) == len(metrics):

@@ -109,7 +109,7 @@ def _descend(
             kept = np.flatnonzero(going)
             # Indexing would leave the samples strided, to be copied again in every pass.
             points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
-            state = active, base, variance, slope, record, reach, failures, stride, steps
+            state: tuple[Array, ...] = active, base, variance, slope, record, reach, failures, stride, steps
             active, base, variance, slope, record, reach, failures, stride, steps = (x.take(kept, 0) for x in state)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
