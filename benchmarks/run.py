@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import estimators
+import filters
+import fitting
 import inference
 import information
 import laws
@@ -52,7 +54,13 @@ SECTIONS = {
     "kmeans-given": estimators.clustering_from_given_centres,
     "kmeans-defaults": estimators.clustering_with_defaults,
     "regression": estimators.regression,
+    "filters-brain": filters.whole_brain,
+    "filters-large": filters.ten_brains,
+    "filters-pyriemann": filters.beside_pyriemann,
+    "filters-phantoms": filters.phantoms,
     "memory": matrices.memory,
+    "tensor-fits": fitting.fits,
+    "image-files": fitting.files,
 }
 
 if __name__ == "__main__":
