@@ -8,7 +8,10 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from geodesica._typing import Array
+from geodesica._chunks import by_rows, is_chunked
+from geodesica._typing import Array, Shape
+from geodesica.learning.chunked_set import ChunkedSet, stand_in_count
+from geodesica.learning.sample_sets import SampleSet, WholeSet
 from geodesica.manifolds.arrays import as_real
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.samples import normalise_weights
@@ -29,19 +32,12 @@ class MetricEstimator(BaseEstimator):
         self, X: ArrayLike, sample_weight: ArrayLike | None, name: str = "X"
     ) -> tuple[Array, Array | None]:
         """Check shapes, and normalise the weights. The metric checks the points themselves when it first sees them."""
-        if not isinstance(self.metric, RiemannianMetric):
-            raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
-        point_shape = tuple(self.metric.manifold.point_shape)
         if issparse(X):
             raise ValueError(f"{name} is a sparse matrix, but points are dense arrays. Pass {name}.toarray().")
-        if not isinstance(X, np.ndarray):
+        if not hasattr(X, "dtype"):
             as_real(X, name)  # for its error, if the list is ragged
         points = np.asanyarray(X)  # the type is kept, because its precision decides what counts as rank deficient
-        if points.shape[1:] != point_shape or not points.size:
-            expected = ", ".join(["n_samples", *map(str, point_shape)])
-            raise ValueError(
-                f"{name} must have shape ({expected}) with at least one sample, but has shape {points.shape}."
-            )
+        self._check_shape(points.shape, name)
         if sample_weight is None:
             return points, None
         weights = normalise_weights(sample_weight, len(points), "sample_weight")
@@ -55,12 +51,24 @@ class MetricEstimator(BaseEstimator):
         points = self.metric.manifold.validate(points, name)
         return points, np.full(len(points), 1 / len(points)) if weights is None else weights
 
-    def _weighted_coords(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Array:
-        """Set `mean_` and `chart_`, and return rows whose sum of outer products is the covariance."""
-        points, weights = self._check_fit_input(X, sample_weight)
-        self.mean_ = self.metric.fit_mean(points, weights).mean
-        self.chart_ = self.metric.chart(self.mean_)
-        return self.chart_.to_coords(points) * (len(points) ** -0.5 if weights is None else np.sqrt(weights)[:, None])
+    def _sample_set(self, X: ArrayLike, sample_weight: ArrayLike | None) -> SampleSet:
+        """The samples of an estimator that can work in chunks."""
+        return self._chunked_set(X, sample_weight) or WholeSet(self.metric, *self._check_fit_input(X, sample_weight))
+
+    def _chunked_set(self, X: Any, sample_weight: Any, y: Any = None) -> ChunkedSet | None:
+        """None if the samples are in memory, or so few that they might as well be."""
+        if not is_chunked(X) or (array := by_rows(X)).shape[0] <= stand_in_count(array.shape):
+            return None
+        self._check_shape(array.shape, "X")
+        return ChunkedSet(self.metric, array, sample_weight, y)
+
+    def _check_shape(self, shape: Shape, name: str) -> None:
+        if not isinstance(self.metric, RiemannianMetric):
+            raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {self.metric!r}.")
+        point_shape = tuple(self.metric.manifold.point_shape)
+        if shape[1:] != point_shape or not shape or not shape[0]:
+            expected = ", ".join(["n_samples", *map(str, point_shape)])
+            raise ValueError(f"{name} must have shape ({expected}) with at least one sample, but has shape {shape}.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

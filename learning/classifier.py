@@ -1,17 +1,18 @@
 """What classifiers on a manifold share."""
 
-import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.labels import check_labels
+from geodesica.learning.lazy import chunkwise
+from geodesica.learning.sample_sets import SampleSet, WholeSet
 
 
 class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
@@ -29,39 +30,33 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
         Samples of weight 0 are left out, and so is a class that has no others.
         """
         points, weights = self._valid_fit_input(X, sample_weight)
-        labels = _check_labels(y, len(points))
+        labels = check_labels(y, len(points))
         if not weights.all():
             points, labels, weights = (values[weights > 0] for values in (points, labels, weights))
         self.classes_, codes = np.unique(labels, return_inverse=True)
         return points, codes, weights
 
+    def _labelled_set(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> SampleSet:
+        """`_check_labelled`, for an estimator that can work in chunks."""
+        if y is None or (samples := self._chunked_set(X, sample_weight, y)) is None:
+            points, codes, weights = self._check_labelled(X, y, sample_weight)
+            return WholeSet(self.metric, points, weights, self.classes_, codes)
+        self.classes_ = samples.classes
+        return samples
+
+    @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each point."""
         check_is_fitted(self)
         return self.classes_[self._scores(X).argmax(axis=-1)]
 
+    @chunkwise
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         check_is_fitted(self)
         return log_softmax(self._scores(X), axis=-1)
 
+    @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:
         """Probabilities (n_samples, n_classes), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
-
-
-def _check_labels(y: ArrayLike, count: int) -> Array:
-    labels = np.asarray(y)
-    if labels.ndim != 1:
-        labels = column_or_1d(y, warn=True)
-    if len(labels) != count:
-        raise ValueError(f"y must give one label for each of the {count} samples, but has {len(labels)}.")
-    if labels.dtype.kind not in "biuSU":
-        for index, label in enumerate(labels):
-            if label is None or (isinstance(label, float | np.floating) and not math.isfinite(label)):
-                kind = "None" if label is None else "NaN" if math.isnan(label) else "infinity"
-                raise ValueError(
-                    f"Input y contains {kind} at sample {index}, which is no label. Leave that sample out."
-                )
-        check_classification_targets(labels)
-    return labels

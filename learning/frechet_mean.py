@@ -22,7 +22,8 @@ class FrechetMean(MetricEstimator):
     Attributes:
         mean_: The mean.
         variance_: The weighted mean of the squared distances to it.
-        n_iter_: Passes over the samples.
+        n_iter_: Steps of the search.
+        n_passes_: How often the samples were read, if they come in chunks. An array in memory counts as read once.
         converged_: Whether the mean was reached.
     """
 
@@ -40,13 +41,14 @@ class FrechetMean(MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        points, weights = self._check_fit_input(X, sample_weight)
-        result = self.metric.fit_mean(points, weights, init=self.init, tol=self.tol, max_iter=self.max_iter)
+        samples = self._sample_set(X, sample_weight)
+        result = samples.fit_mean(self.init, self.tol, self.max_iter)
         self.mean_ = result.mean
         self.variance_ = float(result.variance)
         self.n_iter_ = int(result.n_iter)
         self.converged_ = bool(result.converged)
-        self._samples = points, weights
+        self.n_passes_ = samples.n_passes
+        self._samples = (samples.points, samples.weights) if samples.complete else None
         return self
 
     def confidence_region(self, level: float = 0.95) -> ConfidenceRegion:
@@ -56,6 +58,8 @@ class FrechetMean(MetricEstimator):
         independent, and weights as their importance: doubling all weights changes nothing.
         """
         check_is_fitted(self)
+        if self._samples is None:
+            raise ValueError("A confidence region needs the samples in memory. Fit to a random part of them.")
         points, weights = self._samples
         rms = np.sqrt(np.average(self.metric.squared_dist(points, self.mean_), weights=weights))
         chart = self.metric.chart(self.mean_)

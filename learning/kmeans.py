@@ -1,6 +1,7 @@
 """Clustering by nearest Fréchet means."""
 
 import numbers
+import operator
 import warnings
 from typing import Literal, Self
 
@@ -10,13 +11,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from geodesica._chunks import is_dask
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.chart_clusters import starts_from_chart
-from geodesica.learning.label_means import means_by_label
-from geodesica.learning.lloyd import best_run, spread_seeds
+from geodesica.learning.chunked_set import ChunkedSet
+from geodesica.learning.lazy import chunkwise
+from geodesica.learning.lloyd import best_run, lloyd, spread_seeds
+from geodesica.learning.partitions import ChunkedPartition
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.mean import TOLERANCE
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):
@@ -54,7 +59,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        everything, weights = self._valid_fit_input(X, sample_weight)
+        chunked = self._chunked_set(X, sample_weight)
+        everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
         points, weights = (everything, weights) if weights.all() else (everything[weights > 0], weights[weights > 0])
         count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
         if count > len(everything):
@@ -64,16 +70,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
         generator = np.random.default_rng(self.random_state)
         starts = self._starts(points, weights, generator)
-        centres, labels, _, self.n_iter_ = best_run(self.metric, points, weights, starts, self.tol, max_iter, generator)
-        used = np.flatnonzero(np.bincount(labels))
-        centres[used] = means_by_label(self.metric, points, weights, labels, used, centres[used])[0]
-        distances = self.metric._pairwise_dist(everything, centres)
-        self.cluster_centers_: Array = centres
-        self._n_features_out = count
-        self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
-        if len(used) < count:
+        if not chunked or isinstance(self.init, str):
+            run = best_run(self.metric, points, weights, starts, self.tol, max_iter, generator)
+            starts = [run.centres]
+        if chunked:
+            run = lloyd(ChunkedPartition(chunked), starts[0], self.tol, max_iter)
+        self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
+        self.n_iter_, self._n_features_out = run.n_iter, count
+        if chunked:
+            self.labels_, self.inertia_ = self.predict(X), self._summed_inertia(chunked)
+        else:
+            distances = self.metric._pairwise_dist(everything, self.cluster_centers_)
+            self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
+        self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
+        if (used := np.count_nonzero(run.partition.shares)) < count:
             warnings.warn(
-                f"Only {len(used)} of the {count} clusters have samples, because there are too few distinct points.",
+                f"Only {used} of the {count} clusters have samples, because there are too few distinct points.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -95,11 +107,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         few = len(points) < count
         return [points[generator.choice(len(points), count, replace=few, p=weights)] for _ in range(runs)]
 
+    @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_clusters) to the centres."""
         check_is_fitted(self)
         return self.metric.pairwise_dist(X, self.cluster_centers_)
 
+    @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The index of each point's nearest centre."""
         check_is_fitted(self)
@@ -108,8 +122,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these points."""
         check_is_fitted(self)
+        if chunked := self._chunked_set(X, sample_weight):
+            return -self._summed_inertia(chunked)
         points, _ = self._check_fit_input(X, sample_weight)
         return -_inertia(self.metric.pairwise_dist(points, self.cluster_centers_), sample_weight)
+
+    def _summed_inertia(self, samples: ChunkedSet) -> float:
+        metric, centres = self.metric, self.cluster_centers_
+        return samples.total_weight * samples.total(
+            lambda points, weights, _: _inertia(metric._pairwise_dist(points, centres), weights), operator.add
+        )
 
 
 def _inertia(distances: Array, sample_weight: ArrayLike | None) -> float:

@@ -1,6 +1,7 @@
 """What probability laws on a manifold share."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,12 +13,13 @@ from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.cut_normal import CutNormal
+from geodesica.learning.lazy import chunkwise
 from geodesica.learning.max_entropy import MaxEntropyLaw
 from geodesica.learning.nodes import standardise
 from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage, merge_repeats
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics import Chart, RiemannianMetric
 
 MAX_DIM = 1000
 
@@ -33,7 +35,11 @@ class Law(ABC):
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean log density against the volume of the points' entries, so that it can rank different metrics."""
-        return float(np.mean(self.score_samples(X) + self.metric.log_volume_element(X)))
+        return float(np.mean(self._common_scores(X)))
+
+    @chunkwise
+    def _common_scores(self, X: ArrayLike) -> Array:
+        return self.score_samples(X) + self.metric.log_volume_element(X)
 
 
 class Gaussian(Law, DensityMixin, MetricEstimator):
@@ -53,13 +59,16 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         return law._adopt(symmetric_part(matrix), 0.0)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        points, weights = self._check_fit_input(X, sample_weight)
-        amount, count, dim = check_shrinkage(self.shrinkage), len(points), check_dim(self.metric)
-        self.mean_ = self.metric.fit_mean(points, weights).mean
+        samples = self._sample_set(X, sample_weight)
+        amount, count, dim = check_shrinkage(self.shrinkage), samples.count, check_dim(self.metric)
+        self.mean_ = samples.fit_mean().mean
         self.chart_ = self.metric.chart(self.mean_)
-        coords = self.chart_.to_coords(points)
-        kept, weights = merge_repeats(coords, np.full(count, 1 / count) if weights is None else weights)
+        coords = self.chart_.to_coords(samples.points)
+        kept, weights = merge_repeats(coords, samples.weights)
         scatter = Scatter(coords[kept], weights, float(self.metric.resolution(self.mean_)))
+        if not samples.complete:  # the stand-ins then serve only to choose the shrinkage
+            scatter.covariance = symmetric_part(samples.total(partial(_second_moment, self.chart_), np.add))
+        self.n_passes_ = samples.n_passes
         if amount is None:
             # Samples that keep to a subspace, and not for want of numbers, have no best amount.
             confined = scatter.rank < min(dim, len(weights) - 1) and len(weights) > 2 * (scatter.rank + 1)
@@ -73,12 +82,14 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
             )
         return self._adopt(covariance, amount)
 
+    @chunkwise
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
         """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
         check_is_fitted(self, "covariance_")
         standardised = standardise(self.chart_.to_coords(X), self._factor)
         return np.vecdot(standardised, standardised)
 
+    @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
         check_is_fitted(self, "covariance_")
@@ -115,6 +126,11 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         self.log_normalizer_, self.log_normalizer_error_ = self._law.log_normalizer, self._law.log_mass_error
         self.outside_share_ = self._law.off_manifold
         return self
+
+
+def _second_moment(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
+    coords = chart.to_coords(points)
+    return (coords.T * weights) @ coords
 
 
 def check_dim(metric: RiemannianMetric) -> int:

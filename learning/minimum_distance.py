@@ -11,11 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.classifier import MetricClassifier
-from geodesica.learning.label_means import means_by_label
+from geodesica.learning.lazy import chunkwise
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.variance import spread_evenly
-
-_CALIBRATION_SAMPLES = 256
 
 
 class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricClassifier):
@@ -34,15 +31,16 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         self.metric = metric
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        points, codes, weights = self._check_labelled(X, y, sample_weight)
+        samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
-        self.means_, variances = means_by_label(self.metric, points, weights, codes, np.arange(len(self.classes_)))
-        isotropic = 2 * float(np.bincount(codes, weights) @ variances) / self.metric.manifold.dim
-        some = spread_evenly(len(points), _CALIBRATION_SAMPLES)
-        squares = self.metric._pairwise_dist(points[some], self.means_) ** 2
-        self.temperature_ = _fit_temperature(squares, codes[some], weights[some], isotropic)
+        self.means_, variances, shares = samples.class_means()
+        isotropic, some = 2 * float(shares @ variances) / self.metric.manifold.dim, samples.probes
+        squares = self.metric._pairwise_dist(samples.points[some], self.means_) ** 2
+        self.temperature_ = _fit_temperature(squares, samples.codes[some], samples.weights[some], isotropic)
+        self.n_passes_ = samples.n_passes
         return self
 
+    @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_classes) to the class means."""
         check_is_fitted(self)

@@ -20,6 +20,7 @@ from geodesica.learning.cut_normal import log_wrapped_density
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.law import Law, check_dim
 from geodesica.learning.lloyd import lloyd, spread_seeds
+from geodesica.learning.partitions import StoredPartition
 from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
@@ -143,7 +144,8 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     def _run(self, points: Array, weights: Array, start: Array, amount: float | None, max_iter: int) -> _Run:
         """The mass that a component has beyond its chart is allowed for only once the run has ended."""
-        means, labels, _, _ = lloyd(self.metric, points, weights, start, tol=0.1, max_iter=3)
+        partition = StoredPartition(self.metric, points, weights)
+        means, labels = lloyd(partition, start, tol=0.1, max_iter=3).centres, partition.labels
         resolutions = self.metric.resolution(means)
         posteriors, previous = (labels == np.arange(len(means))[:, None]).astype(float), -math.inf
         views = [_View.at(self.metric, mean, points) for mean in means]

@@ -30,7 +30,10 @@ class Scatter:
         self.coords, self.weights, self.resolution, self.dim = coords, weights, resolution, coords.shape[1]
         self._rows = coords * np.sqrt(weights)[:, None]
         self.covariance = symmetric_part(self._rows.T @ self._rows)
-        self.mean_variance = float(self.covariance.trace()) / self.dim
+
+    @property
+    def mean_variance(self) -> float:
+        return float(self.covariance.trace()) / self.dim
 
     @cached_property
     def modes(self) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Principal modes of variation."""
 
 import numbers
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,16 +11,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.lazy import chunkwise
 from geodesica.manifolds.arrays import as_finite
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics import Chart, RiemannianMetric
 
 
 def principal_axes(rows: Array) -> tuple[Array, Array]:
     """Singular values and right singular vectors. No dim×dim matrix is formed, and no condition number squared."""
-    if len(rows) > rows.shape[1]:
-        return np.linalg.svd(np.linalg.qr(rows, mode="r"))[1:]
-    axes, singular, _ = np.linalg.svd(rows.T, full_matrices=False)
+    axes, singular, _ = np.linalg.svd(_shortened(rows).T, full_matrices=False)
     return singular, axes.T
+
+
+def _shortened(rows: Array) -> Array:
+    """No more rows than columns, with the same sum of outer products."""
+    return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
+
+
+def _chunk_root(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
+    return _shortened(chart.to_coords(points) * np.sqrt(weights)[:, None])
+
+
+def _join_roots(first: Array, second: Array) -> Array:
+    return _shortened(np.concatenate([first, second]))
 
 
 class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
@@ -40,7 +53,11 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         self.n_components = n_components
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        singular, axes = principal_axes(self._weighted_coords(X, sample_weight))
+        samples = self._sample_set(X, sample_weight)
+        self.mean_ = samples.fit_mean().mean
+        self.chart_ = self.metric.chart(self.mean_)
+        singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
+        self.n_passes_ = samples.n_passes
         variances = singular**2
         ratios = variances / (variances.sum() or 1.0)
         self.n_components_ = self._n_features_out = kept = self._count(ratios)
@@ -60,11 +77,13 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
             f"whichever is less), or a share between 0 and 1, not {wanted!r}."
         )
 
+    @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """The coordinates of points along the modes."""
         check_is_fitted(self)
         return self.chart_.to_coords(X) @ self.components_.T
 
+    @chunkwise
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The points with these coordinates along the modes."""
         check_is_fitted(self)

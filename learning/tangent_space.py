@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.lazy import chunkwise
 from geodesica.metrics import RiemannianMetric
 
 
@@ -24,22 +25,25 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         self.base_point = base_point
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        points, weights = self._check_fit_input(X, sample_weight)
+        samples = self._sample_set(X, sample_weight)
         if self.base_point is None:
-            chart = self.metric.chart(self.metric.fit_mean(points, weights).mean)
+            chart = self.metric.chart(samples.fit_mean().mean)
         else:
-            self.metric.manifold.validate(points, "X")
+            self.metric.manifold.validate(samples.points, "X")
             chart = self.metric.chart(self.base_point)
-        if chart.base_point.shape != points.shape[1:]:
+        if chart.base_point.shape != samples.points.shape[1:]:
             raise ValueError(f"base_point must be one point, but has shape {chart.base_point.shape}.")
         self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
+        self.n_passes_ = samples.n_passes
         return self
 
+    @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Coordinates (n_samples, dim). The length of a row is the distance from `base_point_`."""
         check_is_fitted(self)
         return self.chart_.to_coords(X)
 
+    @chunkwise
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The points with these coordinates."""
         check_is_fitted(self)

@@ -16,7 +16,7 @@ from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import positive_number
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.base import RiemannianMetric
-from geodesica.metrics.chart import Chart
+from geodesica.metrics.chart import Chart, Hessian
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.neighbours import NeighbourModel, WhitenedNeighbours
 from geodesica.metrics.numerical import OVERFLOW, require_finite
@@ -163,6 +163,25 @@ class _WhitenedChart(Chart):
             shears = pack(outer + outer.mT).reshape(-1, self.dim)
             hessian += (shears.T * (0.5 * excess.ravel())) @ shears
         return hessian
+
+    def _moments(
+        self, points: Array, weights: Array, with_hessian: bool = False
+    ) -> tuple[float, Array, Hessian | None]:
+        """From the mean's own kernel, whose frame is this chart's but for a turn."""
+        if len(self.base_point) != 3 and not with_hessian:
+            return super()._moments(points, weights)
+        total, turn = weights.sum(), self._polar[1]
+        squares, logs, found = spd_moments.moments(points[:, None], weights[:, None], self.base_point[None])
+
+        def turned(rows: Array, by: Array) -> Array:
+            return pack(by @ unpack(rows) @ by.T)
+
+        def times(rows: Array) -> Array:
+            own = turned(rows, turn.T)
+            return turned(found(own) if callable(found) else own @ found[0], turn) + (total - 1) * rows
+
+        hessian = times if callable(found) else times(np.eye(self.dim))
+        return self.metric.scale * squares[0], math.sqrt(self.metric.scale) * turned(logs[0], turn), hessian
 
 
 class _NewtonModel(VarianceModel):

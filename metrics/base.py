@@ -1,7 +1,6 @@
 """The interface of a Riemannian metric, and all that follows from its three required methods."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -22,7 +21,7 @@ from geodesica.manifolds.arrays import (
 from geodesica.manifolds.value import Value
 from geodesica.metrics import curvature
 from geodesica.metrics.chart import Chart, gram_matrix
-from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means
+from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means, warn_unless_converged
 from geodesica.metrics.neighbours import NeighbourModel
 from geodesica.metrics.samples import Samples
 from geodesica.metrics.transport import ladder_transport
@@ -214,18 +213,7 @@ class RiemannianMetric(Value, ABC):
             nothing = (np.empty(samples.batch, kind) for kind in (float, float, int, bool))
             return MeanResult(np.empty(samples.batch + shape), *nothing)
         result = self._find_means(samples.points, samples.weights, start, tol, max_iter)
-        if not result.converged.all():
-            from sklearn.exceptions import ConvergenceWarning
-
-            failed = int(np.argmin(result.converged))
-            which = f" (number {failed}, the first of {np.sum(~result.converged)})" if samples.batch else ""
-            warnings.warn(
-                f"The mean{which} did not converge: after {result.n_iter[failed]} passes its gradient is "
-                f"{result.gradient_norm[failed]:.2g}, for an RMS distance of {math.sqrt(result.variance[failed]):.2g}. "
-                "Raise max_iter, or check that exp, log and inner_product are accurate and agree with each other.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        warn_unless_converged(result, bool(samples.batch))
         return MeanResult(*(part.reshape(samples.batch + part.shape[1:])[()] for part in result))
 
     def _stack(self, points: ArrayLike, name: str) -> Array:

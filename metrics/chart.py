@@ -1,7 +1,8 @@
 """Normal coordinates, derived for any metric from exp, log and the inner product."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,11 @@ from geodesica.metrics.hessian import hessian_by_differences
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
+
+Hessian: TypeAlias = Array | Callable[[Array], Array]
+"""A matrix, or the product of rows by it."""
+
+_LARGEST_HESSIAN = 100
 
 
 def gram_matrix(metric: "RiemannianMetric", vectors: Array, base_point: Array) -> Array:
@@ -45,6 +51,9 @@ class Chart:
 
     quadrature_nodes = (2**11, 2**17)
     """How many points an integral over the chart should start with, and can afford."""
+
+    is_flat = False
+    """Whether distances are those between coordinates."""
 
     def __init__(self, metric: "RiemannianMetric", base_point: ArrayLike) -> None:
         self.metric = metric
@@ -179,6 +188,17 @@ class Chart:
     def _hessian(self, coords: Array, weights: Array) -> Array:
         return hessian_by_differences(self, coords, weights)
 
+    def _moments(
+        self, points: Array, weights: Array, with_hessian: bool = False
+    ) -> tuple[float, Array, Hessian | None]:
+        """Weighted sums of the squared distances and of the coordinates, and perhaps an estimate of their `hessian`."""
+        own_coords = type(self).to_coords is not Chart.to_coords
+        coords, hessian = self.to_coords(points) if own_coords else self._to_coords(points), None
+        if with_hessian and self.dim <= _LARGEST_HESSIAN:
+            some = slice(None, None, len(coords) * self.dim // 50_000 + 1)
+            hessian = self._hessian(coords[some], weights[some] * (weights.sum() / weights[some].sum()))
+        return float(np.einsum("i,ij,ij", weights, coords, coords)), np.einsum("i,ij", weights, coords), hessian
+
     def _difference_steps(self, coords: Array) -> tuple[Array, Array, Array]:
         """The lengths of the coordinates, offsets (dim, ..., dim) along each axis, and the length of those."""
         length, resolution = np.linalg.norm(coords, axis=-1), self.metric.resolution(self.base_point)
@@ -203,6 +223,8 @@ class Chart:
 
 class FlatChart(Chart):
     """The chart of a metric without curvature."""
+
+    is_flat = True
 
     def _log_volume_density(self, coords: Array) -> Array:
         return self._constant(0.0, coords)

@@ -1,5 +1,7 @@
 """The search for Fréchet means, written once for every metric. Shapes are those of `variance`."""
 
+import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +46,7 @@ def find_means(
                 select(weights, problems=group),
             )
             first = model.start(some_points, some_weights) if start is None else start[group]
-            result, reach = _descend(model, some_points, some_weights, first, tol, max_iter)
+            result, reach = descend(model, some_points, some_weights, first, tol, max_iter)
             doubtful = model.may_be_local(some_points, some_weights, result.mean, result.variance, reach)
             doubtful = doubtful & result.converged & (result.variance > 0)
             if doubtful.any():
@@ -53,7 +55,23 @@ def find_means(
     return results[0] if len(results) == 1 else MeanResult(*map(np.concatenate, zip(*results, strict=True)))
 
 
-def _descend(
+def warn_unless_converged(result: MeanResult, several: bool) -> None:
+    if result.converged.all():
+        return
+    from sklearn.exceptions import ConvergenceWarning
+
+    failed = int(np.argmin(result.converged))
+    which = f" (number {failed}, the first of {np.sum(~result.converged)})" if several else ""
+    warnings.warn(
+        f"The mean{which} did not converge: after {result.n_iter[failed]} passes its gradient is "
+        f"{result.gradient_norm[failed]:.2g}, for an RMS distance of {math.sqrt(result.variance[failed]):.2g}. "
+        "Raise max_iter, or check that exp, log and inner_product are accurate and agree with each other.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+
+
+def descend(
     model: VarianceModel, points: Array, weights: Array, start: Array, tol: float, max_iter: int
 ) -> tuple[MeanResult, Array]:
     """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
@@ -132,13 +150,13 @@ def _try_rivals(
             continue
         owners = np.tile(problems, len(starts))
         samples = select(points, problems=owners), select(weights, problems=owners)
-        found, _ = _descend(model, *samples, starts.reshape(-1, *starts.shape[2:]), max(tol, 1e-6), max_iter)
+        found, _ = descend(model, *samples, starts.reshape(-1, *starts.shape[2:]), max(tol, 1e-6), max_iter)
         best = found.variance.reshape(len(starts), -1).argmin(axis=0) * len(problems) + np.arange(len(problems))
         promising = found.variance[best] < (1 - 1e-12) * result.variance[problems]
         if promising.any():
             best, problems = best[promising], problems[promising]
             samples = select(points, problems=problems), select(weights, problems=problems)
-            rival, _ = _descend(model, *samples, found.mean[best], tol, max_iter)
+            rival, _ = descend(model, *samples, found.mean[best], tol, max_iter)
             wins = rival.converged & (rival.variance < result.variance[problems])
             passes = result.n_iter[problems] + rival.n_iter
             for column, values in zip(result, rival, strict=True):

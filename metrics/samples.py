@@ -11,19 +11,26 @@ from geodesica.manifolds import Manifold
 from geodesica.manifolds.arrays import as_real, first_false
 
 
+def check_weights(weights: ArrayLike, name: str, offset: int = 0) -> Array:
+    """Finite weights that are not negative. `offset` is the index of the first, if they are part of more."""
+    array = as_real(weights, name)
+    valid = (array >= 0) & (array < np.inf)
+    if not valid.all():
+        index = first_false(valid)
+        place = ", ".join(map(str, (offset + index[0], *index[1:])))
+        raise ValueError(
+            f"{name}[{place}] is {array[index]}, but weights must be finite and not negative. "
+            "Give a sample the weight 0 to leave it out."
+        )
+    return array
+
+
 def normalise_weights(weights: ArrayLike, count: int, name: str = "weights") -> Array:
     """Weights of shape (count, ...), scaled to sum to 1 along axis 0."""
     array = as_real(weights, name)
     if array.shape[:1] != (count,):
         raise ValueError(f"{name} must give one weight for each of the {count} samples, but has shape {array.shape}.")
-    valid = (array >= 0) & (array < np.inf)
-    if not valid.all():
-        index = first_false(valid)
-        raise ValueError(
-            f"{name}[{', '.join(map(str, index))}] is {array[index]}, but weights must be finite and not negative. "
-            "Give a sample the weight 0 to leave it out."
-        )
-    largest = array.max(axis=0)
+    largest = check_weights(array, name).max(axis=0)
     if not largest.all():
         place = f" for mean {first_false(largest > 0)}" if array.ndim > 1 else ""
         raise ValueError(f"{name} are all zero{place}. Give at least one sample a positive weight.")

@@ -26,7 +26,7 @@ def comparison_figure(comparison: MetricComparison, title: str = "") -> Figure:
     modes, *others = figure.subplots(1, 1 + len(panels), sharey=True, width_ratios=[1.3] + [1] * len(panels))
     _draw_modes(modes, scores)
     for axes, (name, bars) in zip(others, panels.items(), strict=True):
-        for row, (score, (value, error)) in enumerate(zip(scores, bars, strict=True)):
+        for row, (value, error) in enumerate(bars):
             if value is not None:
                 spread = None if error is None else 2 * error
                 axes.errorbar(value, row, xerr=spread, fmt="o", color="C0", capsize=4)
