@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import centres
 import estimators
 import filters
 import fitting
@@ -47,6 +48,8 @@ SECTIONS = {
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
+    "medians": centres.medians,
+    "global-means": centres.global_means,
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
