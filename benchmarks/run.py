@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import centres
+import cohorts
 import estimators
 import filters
 import fitting
@@ -61,6 +62,8 @@ SECTIONS = {
     "filters-large": filters.ten_brains,
     "filters-pyriemann": filters.beside_pyriemann,
     "filters-phantoms": filters.phantoms,
+    "cluster": cohorts.cluster,
+    "chunk-overhead": cohorts.overhead,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,

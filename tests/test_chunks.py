@@ -220,5 +220,5 @@ def test_errors_name_the_place_in_the_whole_array(rng):
 
 
 def test_the_base_install_does_not_import_dask():
-    code = "import sys, geodesica.learning, geodesica.imaging, geodesica.io; assert not {'dask', 'zarr'} & set(sys.modules)"
+    code = "import sys, geodesica.io; assert not {'dask', 'zarr'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

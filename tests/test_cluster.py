@@ -1,0 +1,73 @@
+"""On a real cluster of two worker processes."""
+
+import os
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+from plain import scattered_spd
+
+from geodesica.learning import FrechetMean, TangentPCA
+from geodesica.manifolds import SPD, InvalidPointError
+from geodesica.metrics import AffineInvariant, RiemannianMetric
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+TENSORS = AffineInvariant(SPD(3))
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"threads_per_worker": 1, "memory_limit": 1e9, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, silence_logs=50, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def points(rng):
+    return scattered_spd(rng, 24_000, 3, 0.3) * np.linspace(1, 3, 24_000)[:, None, None]
+
+
+def chunks(points):
+    return da.from_array(points, (4000, 3, 3))
+
+
+def test_a_metric_that_only_the_client_knows(client, points):
+    class Entries(RiemannianMetric):
+        def inner_product(self, u, v, base_point):
+            return (u * v).sum(axis=(-2, -1))
+
+        def exp(self, tangent_vec, base_point):
+            return base_point + tangent_vec
+
+        def log(self, point, base_point):
+            return point - base_point
+
+    pca = TangentPCA(Entries(SPD(3))).fit(chunks(points))
+    assert_allclose(pca.mean_, points.mean(axis=0), atol=1e-9)
+    assert_allclose(pca.transform(chunks(points)).var(axis=0).compute(), pca.explained_variance_)
+
+
+def test_a_bad_sample_is_named(client, points):
+    fitted = TangentPCA(TENSORS).fit(points)
+    points[17_005] = 0
+    for call in (FrechetMean(TENSORS).fit, lambda array: fitted.transform(array).compute()):
+        with pytest.raises(InvalidPointError, match="Sample 17005 of X"):
+            call(chunks(points))
+
+
+def test_a_worker_dies_midway(client, points, tmp_path):
+    def read(block, block_id=None):
+        with (tmp_path / "reads").open("a") as log:
+            log.write("x" * (block_id[0] == 4))
+        if block_id[0] == 4 and (tmp_path / "reads").read_text() == "xx":  # in the second pass
+            os._exit(1)
+        return block
+
+    calm = FrechetMean(TENSORS).fit(chunks(points))
+    shaken = FrechetMean(TENSORS).fit(chunks(points).map_blocks(read, meta=points[:0]))
+    assert len((tmp_path / "reads").read_text()) > shaken.n_passes_
+    assert (shaken.mean_ == calm.mean_).all()
+    assert_allclose(shaken.mean_, TENSORS.mean(points), atol=1e-9)
