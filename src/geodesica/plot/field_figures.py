@@ -1,5 +1,6 @@
 """The figures of `geodesica dti`."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.maps import color_fa
+from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.slices import PLANES, Slice
 
 _BRIGHTNESS = 1.4  # of colour FA, which rarely exceeds 0.7
@@ -66,6 +68,16 @@ def region_figure(
         view.draw_outline(axes, inside)
         if seed is not None:
             view.draw_outline(axes, marked, "white")
+    return figure
+
+
+def tensors_figure(tensors: Array, title: str = "") -> Figure:
+    """The first tensors of a list (N, 3, 3) as ellipsoids seen from above, in reading order."""
+    shown = tensors[: _ZOOM**2]
+    columns = min(len(shown), max(math.isqrt(len(shown)), 10))
+    cells = np.pad(shown, ((0, -len(shown) % columns), (0, 0), (0, 0))).reshape(-1, columns, 3, 3)
+    figure, ((axes,),) = _grid(1, 1, title)
+    draw_ellipsoids(axes, cells[::-1])
     return figure
 
 

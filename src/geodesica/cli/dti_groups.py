@@ -1,0 +1,129 @@
+"""`geodesica dti atlas` and `group-test`."""
+
+import glob
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from geodesica._progress import report
+from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Loaded, Mask, To, load_tensors
+from geodesica.cli.dti_job import Job, Metric
+from geodesica.cli.options import Json, Plot
+from geodesica.cli.output import complain, progress_bars
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_GROUP = "A folder of tensor images, or a pattern in quotes."
+Coverage = Annotated[float, typer.Option(metavar="SHARE", help="Use the voxels that this share of the subjects has.")]
+
+
+def atlas(
+    subjects: Annotated[list[Path], typer.Argument(help="Aligned tensor images, or folders of them.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the mean tensors.")],
+    variance: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the mean squared distance.")] = None,
+    counts: Annotated[Path | None, typer.Option(metavar="FILE", help="Save how many subjects have each voxel.")] = None,
+    coverage: Coverage = 0.5,
+    metric: Metric = None,
+    convention: Convention = None,
+    to: To = None,
+    mask: Mask = None,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Save the mean and variance of many subjects' tensors."""
+    paths = [path for place in subjects for path in _images(place)]
+    job = Job([*paths, mask], [output, variance, counts], plot, to)
+    geometry = job.metric(metric)
+    from geodesica import imaging
+
+    with progress_bars():
+        loaded = _load(paths, convention, mask)
+        result = imaging.atlas([each.field for each in loaded], coverage=coverage, metric=geometry)
+    mean = result.mean
+    size, spread = int(mean.mask.sum()), result.variance[mean.mask].mean()
+    job.results |= {"subjects": len(paths), "voxels": size, "mean_variance": spread}
+    job.save_tensors(output, mean, loaded[0].convention)
+    job.save_volume(variance, result.variance, mean)
+    job.save_volume(counts, result.n_subjects, mean)
+
+    def figure(draw: Any) -> "Figure":
+        shown = {"Colour FA": imaging.color_fa(mean), "Variance": result.variance, "Subjects": result.n_subjects}
+        return draw.maps_figure(mean, shown, f"Atlas of {len(paths)} subjects")
+
+    job.finish(
+        [f"Averaged {len(paths)} subjects in {size:,} voxels. The mean variance is {spread:.4g}."], figure, as_json
+    )
+
+
+def group_test(
+    group_a: Annotated[Path, typer.Argument(help=_GROUP)],
+    group_b: Annotated[Path, typer.Argument(help=_GROUP)],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the corrected p-values.")
+    ] = None,
+    significant: Annotated[Path | None, typer.Option(metavar="FILE", help="Save where the groups differ.")] = None,
+    statistic: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the test statistic.")] = None,
+    distance: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the gap between the means.")] = None,
+    level: Annotated[float, typer.Option(help="The accepted chance of any false alarm.")] = 0.05,
+    permutations: Annotated[int, typer.Option(min=1, help="How often the subjects are regrouped.")] = 999,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the regrouping.")] = 0,
+    coverage: Coverage = 0.8,
+    metric: Metric = None,
+    convention: Convention = None,
+    mask: Mask = None,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Find the voxels where two groups of aligned subjects differ, with family-wise correction."""
+    a, b = _images(group_a), _images(group_b)
+    job = Job([*a, *b, mask], [output, significant, statistic, distance], plot)
+    if not 0 < level < 1:
+        raise ValueError(f"--level must be a probability such as 0.05, not {level:g}.")
+    geometry = job.metric(metric)
+    from geodesica import imaging
+
+    with progress_bars():
+        fields = [each.field for each in _load(a + b, convention, mask)]
+        options = {"n_permutations": permutations, "random_state": seed}
+        result = imaging.group_test(fields[: len(a)], fields[len(a) :], coverage=coverage, metric=geometry, **options)
+    found, grid = result.significant(level), imaging.Field(result.distance, fields[0].affine, result.mask)
+    if (least := (1 + (len(a) == len(b) and len(result.maxima) <= permutations)) / len(result.maxima)) > level:
+        # Among all groupings of equal groups, the true one ties with its mirror image.
+        cause = f"No p-value can be below {least:.3g} with these {len(result.maxima)} groupings."
+        complain("Warning", f"{cause} Use more subjects or permutations.")
+    size, hits, smallest = int(result.mask.sum()), int(found.sum()), result.pvalue.min()
+    job.results |= {"subjects": [len(a), len(b)], "voxels": size, "groupings": len(result.maxima), "level": level}
+    job.results |= {"significant": hits, "min_pvalue": smallest}
+    volumes = result.pvalue, found, result.statistic, result.distance
+    for path, volume in zip((output, significant, statistic, distance), volumes, strict=True):
+        job.save_volume(path, volume, grid)
+    lines = [
+        f"{len(a)} against {len(b)} subjects, in {len(result.maxima):,} groupings.",
+        f"{hits:,} of {size:,} voxels differ at the family-wise level {level:g}. The least p is {smallest:.3g}.",
+    ]
+    title = f"Distance between the groups' means; outlined where p ≤ {level:g}"
+    job.finish(lines, lambda draw: draw.region_figure(grid, found, title, volume=result.distance), as_json)
+
+
+def _images(place: Path) -> list[Path]:
+    """A file, the images in a folder, or the files that a pattern matches."""
+    if place.is_dir():
+        paths = [path for path in place.glob("[!.]*") if path.name.lower().endswith((*IMAGE_SUFFIXES, ".nhdr", ".mih"))]
+    else:
+        paths = [place] if place.exists() else [Path(name) for name in glob.glob(str(place))]
+    if not paths:
+        raise ValueError(f"No image is found at {place}. Name a file, a folder of tensor images, or a pattern.")
+    return sorted(paths)
+
+
+def _load(paths: list[Path], convention: str | None, mask: Path | None) -> list[Loaded]:
+    loaded: dict[Path, Loaded] = {}
+    for path in paths:
+        if path.resolve() in loaded:
+            raise ValueError(f"{path} is named twice. Give each subject once.")
+        subject = loaded[path.resolve()] = load_tensors(path, convention, mask)
+        loaded[paths[0].resolve()].field.require_same_grid(subject.field, f"Unlike {paths[0]}, {path}")
+        report("Reading", len(loaded) / len(paths))
+    return list(loaded.values())
