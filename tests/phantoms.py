@@ -1,6 +1,8 @@
 """Noisy tensor fields that hold a bundle of known extent, with a small seed in it."""
 
+import nibabel
 import numpy as np
+from scipy.ndimage import binary_erosion
 from scipy.spatial import KDTree
 
 from geodesica.imaging import Field
@@ -44,6 +46,16 @@ def bundle(curves, radius, shape, background=None, voxel_size=(1, 1, 1), noise=0
     clean[truth] = cylinders(tangents[nearest[truth]], across=across)
     field = Field(add_noise(clean, noise, np.random.default_rng(seed)), np.diag([*voxel_size, 1]))
     return field, truth, np.linalg.norm(positions - np.rint(curves[0][90] / voxel_size) * voxel_size, axis=-1) < 1.1
+
+
+def ventricles(data):
+    """Cylindrical tensors rebuilt from the labelled brain, its lateral ventricles, and their erosion."""
+    images = [nibabel.load(data / f"tensors/labelled/tractor_{name}.nii.gz") for name in ("FA", "MD", "V1", "labels")]
+    fa, md, directions, labels = (np.nan_to_num(image.get_fdata()) for image in images)
+    mask, truth = (md > 0) & (fa < 0.98), np.isin(labels, [4, 43])
+    excess = (fa / np.sqrt(3 - 2 * (fa * mask) ** 2))[..., None, None]
+    tensors = md[..., None, None] * cylinders(directions, 1 + 2 * excess, 1 - excess)
+    return Field(tensors, images[0].affine, mask), truth, binary_erosion(truth)
 
 
 def dice(a, b):

@@ -132,7 +132,7 @@ def interpolate(
     field = load_tensors(tensors, convention, mask).field
     with progress_bars():
         values = imaging.interpolate(field, places, metric=geometry)
-    found = np.isfinite(values).all(axis=(1, 2))
+    found = np.isfinite(values[:, 0, 0])
     if not found.any():
         raise ValueError(f"No position lies among the tensors of {tensors}. Give world RAS mm, not voxel indices.")
     if not found.all():

@@ -1,0 +1,120 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from phantoms import BUNDLES, add_noise, bundle, cylinders, dice, ventricles
+from plain import PlainRound, PlainSphere
+
+from geodesica.imaging import Field, color_fa, segment
+from geodesica.imaging.surface import area_weights, best_region
+from geodesica.io import read_tensors
+from geodesica.manifolds import from_rotvec
+
+MODELS = ["gaussian", "distance"]
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_bundles_are_found_from_a_small_seed(name):
+    field, truth, seed = bundle(*BUNDLES[name], seed=11)
+    assert seed.sum() <= 7
+    for model in MODELS:
+        assert dice(segment(field, seed, model), truth) >= 0.97
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_ventricles(shared_data, model):
+    field, truth, seed = ventricles(shared_data)
+    assert dice(segment(field, seed, model), truth) >= 0.65
+
+
+def test_the_corpus_callosum_does_not_leak(shared_data):
+    field = read_tensors(shared_data / "tensors/fsl_ortho_tensor.nii.gz", "fsl")
+    seed = np.zeros(field.shape, bool)
+    seed[*np.rint(field.to_voxel([0, -6, -20])).astype(int)] = True
+    region = segment(field, seed)
+    assert 8_000 < region.sum() * field.voxel_size.prod() < 30_000
+    assert np.mean(color_fa(field)[region].argmax(axis=1) == 0) > 0.7
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("cut", [3, 8, 13])
+def test_a_structure_may_fill_any_share_of_the_field(rng, cut, noise):
+    truth = np.indices((16, 12, 8))[0] < cut
+    field = Field(add_noise(cylinders(np.where(truth[..., None], [1, 0, 0], [0, 1, 0])), noise, rng))
+    seed = np.zeros_like(truth)
+    seed[1, 5, 4] = True
+    assert dice(segment(field, seed), truth) > 0.99
+
+
+def test_only_usable_voxels_connected_to_a_seed_are_kept(rng):
+    x, y, _ = np.indices((20, 12, 6))
+    near, far = (abs(x - 4) < 3) & (y < 8), (abs(x - 14) < 3) & (y < 8)
+    values = add_noise(np.where((near | far)[..., None, None], cylinders([0, 1, 0]), 0.7e-3 * np.eye(3)), 0.1, rng)
+    values[4, 5, 3] = np.nan
+    field = Field(values)
+    assert_array_equal(segment(field, (x == 4) & (y == 2)), near & field.mask)
+    assert_array_equal(segment(field, (x % 10 == 4) & (y == 2)), (near | far) & field.mask)
+
+
+def test_units_axes_and_voxel_order_do_not_matter():
+    field, _, seed = bundle(*BUNDLES["half ring, thick slices"])
+    region, turn = segment(field, seed), from_rotvec([0.4, -0.9, 0.2])
+    affine = np.eye(4)
+    affine[:3, :3] = 1e-3 * turn @ field.affine[:3, [2, 0, 1]] * [1, -1, 1]
+    moved = Field(np.moveaxis(1e-9 * turn @ field.values[::-1] @ turn.T, 2, 0), affine)
+    assert dice(segment(moved, np.moveaxis(seed[::-1], 2, 0)), np.moveaxis(region[::-1], 2, 0)) > 0.995
+
+
+def test_a_plain_metric_on_directions(rng):
+    truth = np.linalg.norm(np.moveaxis(np.indices((16, 16, 1)), 0, -1) - [8, 8, 0], axis=-1) < 5
+    arrows = np.where(truth[..., None], [1, 0, 0], [0, 1, 0]) + rng.normal(scale=0.2, size=(*truth.shape, 3))
+    seed = np.zeros_like(truth)
+    seed[8, 8] = True
+    assert dice(segment(Field(PlainSphere().projection(arrows)), seed, metric=PlainRound(PlainSphere())), truth) > 0.98
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 1.2, 2.5)])
+def test_cut_edges_measure_the_area_of_a_sphere(sizes):
+    ball = np.linalg.norm((np.moveaxis(np.indices((45, 45, 45)), 0, -1) - 22.2) * sizes, axis=-1) < 20
+    offsets, areas = area_weights(np.diag(sizes), ball.shape)
+    cut = [np.sum(ball & ~np.roll(ball, offset, (0, 1, 2))) for offset in offsets]
+    assert_allclose(areas @ cut * np.prod(sizes) ** (2 / 3), 4 * np.pi * 20**2, rtol=0.05)
+
+
+def test_the_cut_is_the_best_of_all_regions(rng):
+    free = np.pad(np.ones((2, 2, 2), bool), 1)
+    held = ~free & (rng.random(free.shape) < 0.5)
+    offsets, costs = area_weights(np.eye(3), free.shape)
+    choices = np.array(list(itertools.product([False, True], repeat=8)))
+    regions = np.tile(held, (len(choices), 1, 1, 1))
+    regions[:, free] = choices
+    areas = np.zeros(len(choices))
+    for offset, cost in zip(offsets, costs, strict=True):
+        counted = free | np.roll(free, offset, (0, 1, 2))
+        areas += cost * np.sum(regions & ~np.roll(regions, offset, (1, 2, 3)) & counted, axis=(1, 2, 3))
+    for gains in rng.normal(size=(10, 8)):
+        best = regions[np.argmax(choices @ gains - areas)]
+        assert_array_equal(best_region(gains, free, held, np.ones_like(free), offsets, costs), best)
+
+
+@pytest.mark.parametrize(
+    ("seed", "options", "message"),
+    [
+        ([0, 0, 0], {}, "is empty"),
+        ([0, 0, 1], {}, "outside the field's mask"),
+        ([1, 1, 0], {}, "every usable voxel"),
+        ([1, 0], {}, "shape"),
+        ([1, 0, 0], {"model": "snake"}, "'gaussian' or 'distance'"),
+        ([1, 0, 0], {"smoothness": -1}, "positive"),
+    ],
+)
+def test_bad_input(seed, options, message):
+    field = Field(np.array([[[np.eye(3), 2 * np.eye(3), np.zeros((3, 3))]]]))
+    with pytest.raises(ValueError, match=message):
+        segment(field, np.array([[seed]]), **options)
+
+
+def test_a_constant_field_has_no_surface_to_move_to():
+    seed = np.pad([[[True]]], 3)
+    assert_array_equal(segment(Field(np.broadcast_to(np.eye(3), (7, 7, 7, 3, 3))), seed), seed)
