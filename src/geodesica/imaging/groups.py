@@ -14,7 +14,7 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 
 MOST_PERMUTATIONS = 1_000_000
-_TILE = 8, 1024  # voxels and groupings at a time, which stay in the cache
+_TILE = 32, 1024  # voxels and groupings at a time, which stay in the cache
 _MANY = 500  # from here on, one tie lost to single precision cannot matter
 
 

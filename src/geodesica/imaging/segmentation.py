@@ -30,6 +30,7 @@ _REFIT = 0.003  # the outside law is fitted again when it has lost or gained thi
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _SHELL = 3  # how many voxels deep the surroundings are
 _TEXTURED = 1.5  # squared distances grow by more than this from one voxel apart to three; under white noise, by 1
+_SUPPLE, _STIFF = 0.6, 1.4  # without texture nothing leaks: smoothness is scaled to pass thin parts, then to tidy up
 _AXES = np.eye(3, dtype=int)
 _STAR = np.concatenate([[[0, 0, 0]], _AXES, -_AXES])
 
@@ -68,7 +69,7 @@ def segment(
         raise ValueError("seed covers every usable voxel, which leaves none to set it against. Mark only a few.")
 
     surface = _Evolution(field, metric, marked & field.mask, settings)
-    stages = surface.settle, surface.venture, surface.settle
+    stages = surface.settle, surface.venture, surface.finish
     for done, stage in enumerate(stages):
         report("Segmenting", done / len(stages))
         stage()
@@ -98,6 +99,9 @@ class _Evolution:
         """
         self._evolve(self._background(), surroundings=self.textured)
 
+    def finish(self) -> None:
+        self._evolve(self._background(), surroundings=self.textured, stiffness=1 if self.textured else _STIFF)
+
     def venture(self) -> None:
         """Evolve against the bulk of the rest, and admit more than the inside law has seen, by the noise.
 
@@ -118,8 +122,9 @@ class _Evolution:
         def stands_apart(some: Array) -> Array:
             return ~bulk.contains(self._local_means(chart, some))
 
+        allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
         for margin in (self.spread, 0.0):
-            self._evolve(voxels[background], margin=margin, allowed=stands_apart if self.textured else None)
+            self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness)
 
     def _evolve(
         self,
@@ -127,6 +132,7 @@ class _Evolution:
         *,
         surroundings: bool = False,
         margin: float = 0.0,
+        stiffness: float = 1.0,
         allowed: Callable[[Array], Array] | None = None,
     ) -> None:
         """Fit and move until a region recurs."""
@@ -155,7 +161,7 @@ class _Evolution:
                 rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
             gains = inside.widened(self.floor + margin).log_likelihood(points)
             gains -= np.max([law.widened(self.floor).log_likelihood(points) for law in rivals], axis=0)
-            self._keep_seeded(best_region(gains, free, region & ~free, mask, self.offsets, self.costs))
+            self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
 
     def _keep_seeded(self, proposal: Array) -> None:
         labels, count = ndimage.label(proposal)
