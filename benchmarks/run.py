@@ -8,8 +8,12 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import estimators
+import filters
+import fitting
 import inference
 import information
+import laws
 import matrices
 import numerical
 import rigid
@@ -34,6 +38,8 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "gaussians": matrices.gaussians,
+    "gaussian-classifier": laws.gaussian_classifier,
+    "gaussian-mixture": laws.gaussian_mixture,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
@@ -44,7 +50,17 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
+    "classification": estimators.classification,
+    "kmeans-given": estimators.clustering_from_given_centres,
+    "kmeans-defaults": estimators.clustering_with_defaults,
+    "regression": estimators.regression,
+    "filters-brain": filters.whole_brain,
+    "filters-large": filters.ten_brains,
+    "filters-pyriemann": filters.beside_pyriemann,
+    "filters-phantoms": filters.phantoms,
     "memory": matrices.memory,
+    "tensor-fits": fitting.fits,
+    "image-files": fitting.files,
 }
 
 if __name__ == "__main__":

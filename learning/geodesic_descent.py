@@ -2,7 +2,7 @@
 
 The gradient comes from Jacobi fields. For each sample, let K vanish at its fitted point, with the residual as its
 derivative there. Jacobi's equation is self-adjoint, so the sum of these fields gives the gradient: −K′(0) for the point
-at time 0, and K(0) for the velocity. A field is a difference of geodesics, so its cost does not grow with the dimension.
+at time 0, and K(0) for the velocity. A field is a difference of two geodesics, whatever the dimension.
 """
 
 import math
@@ -32,7 +32,7 @@ class Series(NamedTuple):
 
     def moments(self) -> tuple[float, float]:
         """The mean time and the standard deviation."""
-        mean = self.weights @ self.times
+        mean = float(self.weights @ self.times)
         return mean, math.sqrt(self.weights @ (self.times - mean) ** 2)
 
 
@@ -83,12 +83,16 @@ def squared_residuals(metric: RiemannianMetric, points: Array, fitted: Array) ->
 
 
 def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, max_iter: int) -> tuple[Line, float, int]:
-    """L-BFGS from a line on the manifold. Return the line, its `mean_square` and the iterations, which end at max_iter + 1
-    if it was not reached. The unknowns are scaled so that the first step is exact in flat space."""
+    """L-BFGS from a line on the manifold. The unknowns are scaled so that the first step is exact in flat space.
+
+    Return the best line, its `mean_square`, and the number of iterations: max_iter + 1 if they did not suffice.
+    """
     (middle, deviation), cost = series.moments(), mean_square(metric, series, line)
     line = line if line.time == middle else line.through(metric, middle)
     resolution = float(metric.resolution(line.point))
     chart, record, stalls, gradient = None, math.inf, 0, np.empty(0)
+    moves: list[Array] = []
+    changes: list[Array] = []
     for n_iter in range(1, max_iter + 1):
         if not cost:
             return line, cost, n_iter
@@ -103,7 +107,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             if not moves[-1] @ changes[-1] > 0:
                 del moves[-1], changes[-1]
         step = -(LbfgsInvHessProduct(np.array(moves), np.array(changes)).matvec(gradient) if moves else gradient)
-        slope, noise = np.linalg.norm(gradient), 1e-14 * cost + 4 * rms * resolution
+        slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
         # Once the gain drowns in rounding, only a shrinking gradient shows progress.
         stalls = stalls + 1 if -step @ gradient < noise and slope > 0.7 * record else 0
         record = min(record, slope)
