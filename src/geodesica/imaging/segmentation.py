@@ -28,6 +28,7 @@ _PRIOR = 8  # the noise between neighbours counts as this many voxels in the ins
 _FLOOR = 0.03  # no law is narrower than this share of the distance between the two means
 _REFIT = 0.003  # the outside law is fitted again when it has lost or gained this share of its voxels
 _MINORITY = 0.05  # the least share of the field that can pass for its background
+_PATIENCE = 12  # steps without a new largest or smallest region
 _SHELL = 3  # how many voxels deep the surroundings are
 _TEXTURED = 1.5  # squared distances grow by more than this from one voxel apart to three; under white noise, by 1
 _SUPPLE, _STIFF = 0.6, 1.4  # without texture nothing leaks: smoothness is scaled to pass thin parts, then to tidy up
@@ -135,10 +136,14 @@ class _Evolution:
         stiffness: float = 1.0,
         allowed: Callable[[Array], Array] | None = None,
     ) -> None:
-        """Fit and move until a region recurs."""
-        seen, outside, fitted_to = set(), None, 0
+        """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples."""
+        seen, sizes, outside, fitted_to = set(), [], None, 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
             seen.add(state)
+            sizes.append(np.count_nonzero(self.region[self.box]))
+            early, recent = sizes[:-_PATIENCE], sizes[-_PATIENCE:]
+            if early and min(early) <= min(recent) and max(recent) <= max(early):
+                return
             remaining = background[~_at(self.region, background)]
             if not len(remaining):
                 return
