@@ -7,22 +7,27 @@ from geodesica.imaging.extrapolation import extrapolate
 from geodesica.imaging.field import Field
 from geodesica.imaging.fitting import TensorFit, fit_tensors
 from geodesica.imaging.gaussian import gaussian_filter
+from geodesica.imaging.groups import Atlas, GroupTest, atlas, group_test
 from geodesica.imaging.interpolation import interpolate, resample
 from geodesica.imaging.maps import color_fa, fractional_anisotropy, geodesic_anisotropy, mean_diffusivity
 from geodesica.imaging.segmentation import segment
 
 __all__ = [
     "DWI",
+    "Atlas",
     "Field",
+    "GroupTest",
     "TensorFit",
     "anisotropic_filter",
     "anisotropic_settings",
+    "atlas",
     "color_fa",
     "extrapolate",
     "fit_tensors",
     "fractional_anisotropy",
     "gaussian_filter",
     "geodesic_anisotropy",
+    "group_test",
     "harmonic_filter",
     "interpolate",
     "mean_diffusivity",

@@ -2,7 +2,7 @@
 
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
-from geodesica.plot.field_figures import field_figure, maps_figure, region_figure
+from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
 from geodesica.plot.slices import Slice
 
@@ -16,4 +16,5 @@ __all__ = [
     "save_figure",
     "summary_figure",
     "tensor_modes_figure",
+    "tensors_figure",
 ]
