@@ -18,6 +18,7 @@ import information
 import laws
 import matrices
 import numerical
+import regions
 import rigid
 import spaces
 import spd_metrics
@@ -64,6 +65,10 @@ SECTIONS = {
     "filters-phantoms": filters.phantoms,
     "cluster": cohorts.cluster,
     "chunk-overhead": cohorts.overhead,
+    "tensor-maps": regions.maps,
+    "segmentation": regions.segmentation,
+    "field-groups": regions.groups,
+    "field-false-alarms": regions.false_alarms,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,
