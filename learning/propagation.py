@@ -13,7 +13,8 @@ from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, fi
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.chart import Chart
 
-_RUNGS, _RATIO, _PRECISE = 24, 8, 1e-8
+_RUNGS, _PRECISE = 24, 1e-8
+_RATIO = 61**0.5  # were it a whole number, the quotients of a function that rounds could agree exactly, by chance
 
 
 class Uncertain(NamedTuple):
@@ -117,15 +118,17 @@ class _Slope:
         direction, step = axis / deviation, min(1e-7 * deviation, 1e9 * self.rounding_in or np.inf)
         step = max(step, 1e-14 * deviation, 1e3 * self.rounding_in)
         best = current = self._quotient(direction, step)
-        least = np.inf
+        least, change = np.inf, 0.0
         for _ in range(_RUNGS):
             try:
                 with np.errstate(all="ignore"):
                     longer = self._quotient(direction, _RATIO * step)
             except (ValueError, ArithmeticError):  # the step has left the domain
                 break
+            # The function's own rounding shrinks by one ratio a rung. Closer agreement than that is luck.
+            noise, change = change / _RATIO, float(np.linalg.norm(longer - current))
             size = np.linalg.norm(current)
-            error = np.linalg.norm(longer - current) + (self.rounding_out + size * self.rounding_in) / step
+            error = max(change, noise) + (self.rounding_out + size * self.rounding_in) / step
             relative = error / size if error < 0.1 * size else np.inf
             if relative < least:
                 best, least = current, relative

@@ -92,6 +92,12 @@ def test_steps_suit_the_function(function, at, deviation, slope):
     assert_allclose(result.covariance, [[(slope * deviation) ** 2]], rtol=1e-3, atol=1e-40)
 
 
+@pytest.mark.parametrize("rounded", [np.float32, lambda x: x.round(6)])
+def test_a_function_that_rounds_its_value(rounded, rng):
+    for at in [1, 2, 3, *rng.uniform(0, 5, 30)]:
+        assert_allclose(propagate(lambda x: rounded(2 * x), [at], [[1e-4]], LINE).covariance, [[4e-4]], rtol=2e-3)
+
+
 def test_bad_input():
     turns = BiInvariant(SO3())
     for covariance in (np.diag([1, 1, -1]), np.triu(np.ones((3, 3))), np.eye(2), np.full((3, 3), np.nan)):
