@@ -1,6 +1,7 @@
 """Whether samples have a given Fréchet mean, or two sets of them the same one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -16,6 +17,7 @@ from geodesica.metrics import Chart, RiemannianMetric
 Method: TypeAlias = Literal["auto", "hotelling", "permutation"]
 
 _SAMPLES_PER_DIMENSION = 4  # from here on, the F law is accurate whatever the two covariances are
+_DRAWN_AT_ONCE = 1000  # samples for which all permutations are held in memory
 
 
 class MeanTest(NamedTuple):
@@ -62,8 +64,8 @@ def two_sample_test(
     if method == "hotelling":
         return MeanTest(*_welch(np.split(_varying(chart, pooled), sizes[:1])), method, distance)
     white = hotelling.whiten(pooled, noise_level(chart))
-    members = hotelling.groupings(sizes[0], sizes[1], n_permutations, np.random.default_rng(random_state))
-    return MeanTest(*_permute(lambda some: hotelling.separation(white, some), members), method, distance)
+    draw = partial(hotelling.groupings, *sizes, generator=np.random.default_rng(random_state))
+    return MeanTest(*_permute(partial(hotelling.separation, white), draw, n_permutations, len(white)), method, distance)
 
 
 def one_sample_test(
@@ -129,8 +131,8 @@ def _test_zero(chart: Chart, rows: Array, method: Method, count: int, random_sta
         share = np.square(white.sum(axis=0)).sum() / size
         t_squared = (size - 1) * share / max(1 - share, 1e-16)
         return float(t_squared), float(hotelling.t_squared_pvalue(t_squared, white.shape[1], size - 1))
-    kept = hotelling.sign_flips(size, count, np.random.default_rng(random_state))
-    return _permute(lambda some: np.square((2.0 * some - 1) @ white).sum(axis=1) / total, kept)
+    draw = partial(hotelling.sign_flips, size, generator=np.random.default_rng(random_state))
+    return _permute(lambda kept: np.square((2.0 * kept - 1) @ white).sum(axis=1) / total, draw, count, size)
 
 
 def _welch(sets: list[Array]) -> tuple[float, float]:
@@ -149,6 +151,13 @@ def _welch(sets: list[Array]) -> tuple[float, float]:
     return float(t_squared), float(hotelling.t_squared_pvalue(t_squared, dim, dof))
 
 
-def _permute(statistic: Callable[[Array], Array], choices: Array) -> tuple[float, float]:
-    null = np.concatenate([statistic(choices[run]) for run in spans(len(choices), 2_000_000 // choices.shape[1])])
+def _permute(
+    statistic: Callable[[Array], Array], draw: Callable[[int], Array], count: int, size: int
+) -> tuple[float, float]:
+    """`draw` gives the true choice among `size` samples, then so many others. Many samples are drawn in batches."""
+    parts = []
+    for batch in spans(count, count if size <= _DRAWN_AT_ONCE else _DRAWN_AT_ONCE * 10_000 // size):
+        choices = draw(len(range(count)[batch]))[1 if batch.start else 0 :]
+        parts += [statistic(choices[run]) for run in spans(len(choices), 2_000_000 // size)]
+    null = np.concatenate(parts)
     return float(null[0]), float(hotelling.permutation_pvalue(null[0], null))

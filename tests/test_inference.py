@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -207,3 +208,14 @@ def test_chi_squared_notices_a_wrong_scale_and_a_wrong_shape(rng):
     result = chi_squared_test(6 * heavy / heavy.mean(), 6)
     assert result.pvalue > 0.9
     assert result.ks_pvalue < 1e-4
+
+
+def test_permutations_of_many_samples_are_not_all_held_at_once(rng):
+    a, b = rng.normal(size=(2, 4000, 1)) + np.reshape([0, 0.03], (2, 1, 1))
+    tracemalloc.start()
+    result = two_sample_test(LINE, a, b, method="permutation", random_state=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 9999 * 8000 / 2
+    assert_allclose(result.pvalue, stats.ttest_ind(a, b).pvalue[0], atol=0.02)
+    assert_allclose(result.pvalue * 10_000, round(result.pvalue * 10_000))  # the truth counts once
