@@ -23,9 +23,7 @@ class _CentreEstimator(MetricEstimator):
     max_iter: int
 
     def _find_centre(self, X: ArrayLike, sample_weight: ArrayLike | None, alpha: float) -> Array:
-        points, weights = self._check_fit_input(X, sample_weight)
-        points = self.metric.manifold.validate(points, "X")
-        weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+        points, weights = self._valid_fit_input(X, sample_weight)
         start = None if self.init is None else self.metric.manifold.validate(self.init, "init")
         if start is not None and start.shape != points.shape[1:]:
             raise ValueError(f"init must be one point, of shape {points.shape[1:]}, but has shape {start.shape}.")

@@ -47,10 +47,8 @@ class GroupMean(MetricEstimator):
         return LeftInvariant(group)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        points, weights = self._check_fit_input(X, sample_weight)
+        points, weights = self._valid_fit_input(X, sample_weight)
         group, tol = self.metric.manifold, positive_number(self.tol, "tol")
-        points = group.validate(points, "X")
-        weights = np.full(len(points), 1 / len(points)) if weights is None else weights
         if not weights.all():
             points, weights = points[weights > 0], weights[weights > 0]
         # Seen from the start, the samples have lost their far origin, and the rounding that comes with it.

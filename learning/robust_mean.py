@@ -11,6 +11,7 @@ from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.capped_fit import CappedFit, robust_fit, settle
 from geodesica.learning.centre_search import CentreSearch
+from geodesica.learning.confidence import noise_level
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.variance import stand_ins
@@ -37,11 +38,9 @@ class RobustMean(MetricEstimator):
         self.level = level
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        points, given = self._check_fit_input(X, sample_weight)
+        points, given = self._valid_fit_input(X, sample_weight)
         if not 0.5 < positive_number(self.level, "level") < 1:
             raise ValueError(f"level must be between 0.5 and 1, not {self.level!r}.")
-        points = self.metric.manifold.validate(points, "X")
-        given = np.full(len(points), 1 / len(points)) if given is None else given
         self.inliers_ = given > 0
         points, weights = points[self.inliers_], given[self.inliers_]
         shrink = bool(1 / (weights @ weights) < 5 * self.metric.manifold.dim + 5)
@@ -50,7 +49,7 @@ class RobustMean(MetricEstimator):
         while True:
             mean = self.metric.fit_mean(points[chosen], weights[chosen], init=mean).mean
             self.chart_ = self.metric.chart(mean)
-            coords, floor = self.chart_.to_coords(points), self._floor(mean)
+            coords, floor = self.chart_.to_coords(points), noise_level(self.chart_)
             seen.add(chosen.tobytes())
             following = settle(coords, weights, chosen, floor, shrink, self.level).chosen
             if following.tobytes() in seen or len(seen) == _MOST_MEANS:
@@ -66,15 +65,12 @@ class RobustMean(MetricEstimator):
         check_is_fitted(self, "mean_")
         return symmetric_part(self._fit.covariance(self.level))
 
-    def _floor(self, point: Array) -> float:
-        return 100 * float(self.metric.resolution(point))
-
     def _first_inliers(self, points: Array, weights: Array, shrink: bool) -> Array:
         most = max(_START_SAMPLES, 10 * self.metric.manifold.dim)
         few, shares = (part[:, 0] for part in stand_ins(points[:, None], weights[:, None], most))
         shares = shares + np.zeros(len(few))
         median = CentreSearch(self.metric, few, shares, 1.0, 1e-3, 100).run()
-        coords, floor = median.view.coords, self._floor(median.chart.base_point)
+        coords, floor = median.view.coords, noise_level(median.chart)
         chosen = robust_fit(coords, shares, floor, shrink, self.level).chosen
         if len(few) == len(points):
             return chosen

@@ -19,6 +19,9 @@ NO_DENSITY = {"check_fit2d_1sample": "one sample is refused, in other words than
 # Each estimator, and the checks that do not apply to it, with the reason.
 ESTIMATORS = [
     (learning.FrechetMean(FLAT), {}),
+    (learning.GeometricMedian(FLAT), {}),
+    (learning.AlphaCentre(FLAT, 3), {}),
+    (learning.RobustMean(FLAT), {}),
     (learning.TangentSpace(FLAT), {}),
     (learning.TangentPCA(FLAT, 1), {}),
     (learning.KMeans(FLAT, 2, n_init=2), RANDOM_STARTS),
