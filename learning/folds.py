@@ -29,8 +29,13 @@ class Folds:
             sizes = np.bincount(self.labels)
             if len(sizes) < 2 or sizes.max() < n_splits:
                 raise ValueError(
-                    f"y must hold at least two classes, one with {n_splits} samples or more, but its {count} labels "
-                    f"take {len(sizes)} distinct values. Give the samples' classes, or no labels."
+                    f"The labels must name at least two classes, one with {n_splits} samples or more, but they name "
+                    f"{len(sizes)} for {count} samples. Give the samples' classes, or no labels."
+                )
+            if len(np.unique(self.labels * self.n_groups + self._groups)) == len(sizes):
+                raise ValueError(
+                    "Each class lies within one group, so holding it out leaves nothing to learn it from. "
+                    "Give groups that split the classes, such as runs, or no labels."
                 )
             kind = StratifiedKFold if groups is None else StratifiedGroupKFold
         splitter = kind(n_splits, shuffle=True, random_state=int(np.random.default_rng(random_state).integers(2**31)))
@@ -48,10 +53,15 @@ class Folds:
         return math.sqrt(sums @ sums * self.n_groups / (self.n_groups - 1)) / len(values)
 
 
+def is_missing(values: Array) -> Array:
+    """Which labels are NaN or None."""
+    return np.array([value is None or value != value for value in values.tolist()], bool)
+
+
 def _codes(values: ArrayLike, count: int, name: str) -> Array:
     array = np.asarray(values)
     if array.shape != (count,):
         raise ValueError(f"{name} must give one value for each of the {count} samples, but has shape {array.shape}.")
-    if (missing := array != array).any():
+    if (missing := is_missing(array)).any():
         raise ValueError(f"{name}[{np.argmax(missing)}] is missing. Leave that sample out, or give it a value.")
     return np.unique(array.astype(str) if array.dtype == object else array, return_inverse=True)[1]

@@ -109,6 +109,8 @@ def test_bad_input(rng):
         "each of the 20 samples": lambda: compare_metrics(tensors, [AFFINE], [0, 1]),
         "two classes": lambda: compare_metrics(tensors, [AFFINE], rng.random(20)),
         r"groups\[0\] is missing": lambda: compare_metrics(tensors, [AFFINE], groups=np.full(20, np.nan)),
+        r"y\[1\] is missing": lambda: compare_metrics(tensors, [AFFINE], ["a", None, "b", "b"] * 5),
+        "within one group": lambda: compare_metrics(tensors, [AFFINE], [0, 1] * 10, groups=["p", "q"] * 10),
         "at least 4 samples": lambda: compare_metrics(tensors[:3], [AFFINE]),
     }.items():
         with pytest.raises(ValueError, match=message):

@@ -9,6 +9,7 @@ from geodesica.io import Dataset
 from geodesica.io.labels import label_names, read_labels
 from geodesica.learning import MetricComparison, compare_metrics
 from geodesica.learning.comparison import N_SIGMAS
+from geodesica.learning.folds import is_missing
 
 
 def run_compare(
@@ -28,6 +29,12 @@ def run_compare(
     offered = label_names(path, count)
     used = {role: source or role for role, source in sources.items() if source or role in offered}
     columns = {role: read_labels(source, path, count)[data.indices] for role, source in used.items()}
+    for role, values in columns.items():
+        if (missing := is_missing(values)).any():
+            sample = data.indices[missing.argmax()]
+            raise ValueError(f"{used[role]} has no value for sample {sample}, counted from 0. Fill it in.")
+    if "labels" in used and not sources["labels"] and len(set(columns["labels"])) == 1:
+        del used["labels"], columns["labels"]  # nobody asked to classify one class
     with progress_bars():
         comparison = compare_metrics(
             data.points, metrics, columns.get("labels"), groups=columns.get("groups"), cv=folds, random_state=seed
@@ -47,8 +54,11 @@ def run_compare(
         sep="",
     )
     say(f"\n{comparison.table()}\n")
-    say(f"Likelihood and accuracy are held out, ± one standard error. Modes are followed to {N_SIGMAS} deviations.")
-    unused = [name for name in offered if name not in used.values()]
+    held_out = "Likelihood and accuracy are" if "labels" in used else "The likelihood is"
+    say(f"{held_out} held out, ± one standard error. Modes are followed to {N_SIGMAS} deviations.")
+    unused = [name for name in offered if name not in (*used.values(), *sources)]
+    if unused and "labels" not in used:
+        say(f"To compare accuracies too, use --labels with one of: {', '.join(unused)}.")
     if unused and "groups" not in used:
         say(f"Samples count as independent. If they are not, use --groups with one of: {', '.join(unused)}.")
     for note in comparison.notes:

@@ -1,6 +1,9 @@
 """A class or a group for each sample of a data set."""
 
+import csv
+import itertools
 import math
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,8 @@ from geodesica.io.arrays import is_array_file, list_arrays, read_array
 from geodesica.io.table import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
+_MOST_HEADER_ROWS = 3
+_MISSING = ("", "nan", "na", "n/a", "#n/a")
 
 
 def label_names(path: Path, count: int) -> list[str]:
@@ -23,22 +28,65 @@ def label_names(path: Path, count: int) -> list[str]:
 
 
 def read_labels(source: str, data: Path, count: int) -> Array:
-    """The array of that name in `data`, or else a file: .npy, or text with one label a line and perhaps a header."""
-    offered, path = label_names(data, count), Path(source)
+    """The array of that name in `data`, or else a file: .npy, or text. FILE:COLUMN picks one column of a table."""
+    offered, path, column = label_names(data, count), Path(source), None
     if source in offered:
         return read_array(data, source).ravel()
+    if not path.is_file():
+        name, _, column = source.rpartition(":")
+        path = Path(name)
     if not path.is_file():
         raise ValueError(
             f"{source!r} is no file, and {data} has no array of that name with one number or string for each of its "
             f"{count} samples. It offers: {', '.join(offered) or 'none'}."
         )
-    if is_array_file(path):
-        if len(names := label_names(path, count)) != 1:
-            raise ValueError(f"{path} must hold exactly one array of {count} numbers or strings, one for each sample.")
-        return read_array(path, names[0]).ravel()
-    labels = [text.strip(' \t,;"') for _, text in read_lines(path) if not text.startswith("#")]
-    if len(labels) == count + 1 and labels[0] not in labels[1:]:
-        del labels[0]
-    if len(labels) != count:
-        raise ValueError(f"{path} has {len(labels)} labels, but {data} has {count} samples. Give one label a line.")
-    return np.array(labels)
+    if not is_array_file(path):
+        return _read_text(path, column, count)
+    names = [name for name in label_names(path, count) if column in (None, name)]
+    if len(names) != 1:
+        raise ValueError(f"{source} must be one array of {count} numbers or strings. Name one as {path}:NAME.")
+    return read_array(path, names[0]).ravel()
+
+
+def _read_text(path: Path, column: str | None, count: int) -> Array:
+    """One label a row, perhaps below a title and a header, or all in one row. A missing one is None."""
+    lines = [text for _, text in read_lines(path) if text.lower() in _MISSING or text[0] != "#"]
+    separator = next((mark for mark in "\t;," if lines and mark in lines[-1]), ",")
+    try:
+        rows = [[cell.strip() for cell in next(csv.reader([text], delimiter=separator))] for text in lines]
+    except csv.Error as error:
+        raise ValueError(f"{path} is not a table of labels: {error}. Give one label a line.") from None
+    if len(rows) == 1:
+        rows = [[cell] for cell in rows[0] if cell]
+    above, body = rows[:-count], rows[-count:]
+    miscounted = f"{path} has {len(rows)} labels, but there are {count} samples. Give one label a line."
+    if len(body) < count or len(above) > _MOST_HEADER_ROWS:
+        raise ValueError(miscounted)
+    index = _choose_column(path, above[-1] if above else [], body, column)
+    labels, heads = (["".join(row[index : index + 1]) for row in part] for part in (body, above))
+    tally, unnamed_index = Counter(labels), bool(above) and not above[-1][0]  # as pandas writes a header
+    if not unnamed_index and any(head in tally or (head + labels[0]).isdigit() for head in heads if head):
+        raise ValueError(miscounted)
+    # A header would make up for the empty line of a missing label, and shift the others by one.
+    lone = [label for label, times in tally.items() if times == 1 and label.lower() not in _MISSING]
+    if not above and lone == labels[:1]:
+        raise ValueError(
+            f"{path} begins with {labels[0]!r}, which looks like a header, so one of the {count} labels is missing. "
+            "Fill it in or, if that is a label, put a header above it."
+        )
+    return np.array([None if label.lower() in _MISSING else label for label in labels], object)
+
+
+def _choose_column(path: Path, header: list[str], body: list[list[str]], column: str | None) -> int:
+    """Unless one is named, the only column that is neither empty nor different in each row, as row numbers are."""
+    names = [name.lower() for name in header]
+    columns = list(itertools.zip_longest(*body, fillvalue=""))
+    found = [k for k, cells in enumerate(columns) if any(cells) and (len(set(cells)) < len(cells) or len(columns) == 1)]
+    if column is not None:
+        found = [k for k, name in enumerate(names) if name == column.lower()]
+    if len(found) != 1:
+        raise ValueError(
+            f"Which column of {path}? Name one as {path}:COLUMN. "
+            f"Its header has: {', '.join(filter(None, header)) or 'no names'}."
+        )
+    return found[0]
