@@ -9,6 +9,7 @@ from geodesica._kernels.packing import symmetric_part
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.learning.hotelling import t_squared_pvalue, t_squared_quantile, varying_axes
+from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import Chart
 
 _LEAST_BEND = 0.02
@@ -28,6 +29,24 @@ def influences(chart: Chart, coords: Array, weights: Array | None = None) -> Arr
     return (coords @ axes / np.maximum(bends, _LEAST_BEND)) @ axes.T
 
 
+def _effective_count(shares: Array, dim: int) -> float:
+    """How many samples of equal weight would tell as much: Kish's count, or fewer if some dominate the covariance.
+
+    That depends on their leverages, which sum to `dim`. A heavy sample can take over only its own direction.
+    """
+    squares = np.square(shares)
+    kish = float(1 / squares.sum())
+    if kish <= dim + 0.5 or shares.min() == shares.max():
+        return kish
+    from scipy.optimize import brentq
+
+    def leverages(log_rest: float) -> Array:
+        return squares / (squares + np.exp(log_rest))
+
+    found = leverages(brentq(lambda log_rest: leverages(log_rest).sum() - dim, -700, 1))
+    return min(kish, dim**2 / float(found @ found))
+
+
 class ConfidenceRegion:
     """The points that could be the true mean: those in whose chart the samples' coordinates could average zero.
 
@@ -42,12 +61,12 @@ class ConfidenceRegion:
     """
 
     def __init__(self, chart: Chart, samples: Array, weights: Array | None, level: float) -> None:
-        if not 0 < level < 1:
+        if not positive_number(level, "level") < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         shares = np.full(len(samples), 1 / len(samples)) if weights is None else weights
         self.chart, self.centre, self.level = chart, chart.base_point, level
         self._samples, self._shares = samples[shares > 0], shares[shares > 0]
-        self.dof = float(np.square(shares).sum() ** 2 / (shares**4).sum() - 1)
+        self.dof = _effective_count(self._shares, chart.dim) - 1
         if self.dof < chart.dim - 1e-6:
             count = len(self._shares)
             worth = "" if self.dof > count - 1.01 else f", whose weights make them worth {self.dof + 1:.1f}"

@@ -32,9 +32,11 @@ def test_regions_cover_the_truth(metric, count, spread, rng):
     assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
 
 
-def test_weighted_regions_cover_the_truth(rng):
+@pytest.mark.parametrize(
+    "weights", [np.linspace(0, 1, 80), stats.expon.ppf(np.arange(80) / 80)], ids=["even", "skewed"]
+)
+def test_weighted_regions_cover_the_truth(weights, rng):
     truth, sets = draw(TENSORS, (RUNS, 80), 0.5, rng)
-    weights = rng.uniform(0, 1, 80)
     covered = [FrechetMean(TENSORS).fit(x, sample_weight=weights).confidence_region().contains(truth) for x in sets]
     assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
 
