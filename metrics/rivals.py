@@ -54,9 +54,8 @@ def rival_starts(
     if metric.manifold.dim <= _LARGEST_GRID:
         return _subdivide(metric.chart(centres), points, weights, spread, alpha)
     candidates = _scatter(metric, points, weights, centres)
-    return _lowest(spreads(metric, *stand_ins(points, weights, _MANY_SAMPLES), candidates, alpha), _STARTS, candidates)[
-        0
-    ]
+    costs = spreads(metric, *stand_ins(points, weights, _MANY_SAMPLES), candidates, alpha)
+    return _lowest(costs, _STARTS, candidates)[0]
 
 
 def _lowest(costs: Array, count: int, *arrays: Array) -> list[Array]:
@@ -90,8 +89,9 @@ def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha
     metric, dim = chart.metric, chart.dim
     corners = np.array(list(itertools.product((-1.0, 1.0), repeat=dim)))[:, None, None]
     steepness = 1 if alpha == 2 else max(alpha - 1, 2)
-    width = int(np.clip(_CELL_BUDGET // len(points), 2 * _FEWEST_CELLS, _MOST_CELLS))
+    width = int(np.clip(_CELL_BUDGET // len(points), _FEWEST_CELLS, _MOST_CELLS))
     finest = min(0.5 * float(np.mean(weights**2, axis=0).min()) * len(points), 0.03)
+    finest = max(finest, min(1e-7 * len(points), 0.03), 1e-5)  # many samples leave dents too shallow to be worth it
     # By the triangle inequality, a point with less spread lies within `radius`.
     radius = 2 ** max(1, 1 / max(alpha, 0.25)) * spread
     cells, half, best = np.zeros((1, len(spread), dim)), radius, spread**2
@@ -111,6 +111,6 @@ def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha
         best = np.minimum(best, squares.min(axis=0))
         hopeful = int((squares <= best + steepness * slack**2).sum(axis=0).max())
         cells, centres = _lowest(squares, min(max(hopeful, _FEWEST_CELLS), width), cells, centres)
-        if (slack <= max(finest, 1e-5) * spread).all():
+        if (slack <= finest * spread).all():
             break
-    return centres[:_STARTS]
+    return centres[: _STARTS if len(points) <= _MANY_SAMPLES else _FEWEST_CELLS]
