@@ -37,7 +37,9 @@ def medians() -> str:
         for metric, space in [(BiInvariant(SO3()), SpecialOrthogonal(3)), (Round(Sphere(2)), Hypersphere(2))]:
             for count, rms in [(100, 0.3), (1000, 0.3), (1000, 0.8)]:
                 X = _cloud(metric, count, rms)
-                times = race(partial(GeometricMedian(metric).fit, X), None, partial(GeomstatsMedian(space).fit, X))
+                # geomstats takes about 0.1 s a rotation.
+                slowest = partial(GeomstatsMedian(space).fit, X) if X.size < 5000 else None
+                times = race(partial(GeometricMedian(metric).fit, X), None, slowest)
                 rows.append([f"{count:,} of {metric.manifold!r}, RMS {rms}", *times])
     logging.disable(logging.NOTSET)
     return table(["samples", "median", "pyRiemann", "geomstats"], rows)
