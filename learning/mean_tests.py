@@ -64,7 +64,7 @@ def two_sample_test(
     if method == "hotelling":
         return MeanTest(*_welch(np.split(_varying(chart, pooled), sizes[:1])), method, distance)
     white = hotelling.whiten(pooled, noise_level(chart))
-    draw = partial(hotelling.groupings, *sizes, generator=np.random.default_rng(random_state))
+    draw = partial(hotelling.groupings, sizes[0], sizes[1], generator=np.random.default_rng(random_state))
     return MeanTest(*_permute(partial(hotelling.separation, white), draw, n_permutations, len(white)), method, distance)
 
 
