@@ -2,15 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
+from geodesica._kernels.rigid_fit import recentre
 from geodesica._typing import Array
+from geodesica.learning.uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
 from geodesica.manifolds import SE3
+from geodesica.manifolds.arrays import as_finite
 
 _SE3 = SE3()
+_EPS = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +28,24 @@ class Registration:
     """6×6, of the twist ξ in `transform @ exp(ξ)`, rotation first."""
     dof: float = math.inf
     """The degrees of freedom with which the size of the covariance was estimated. Infinite if it was known."""
+    residuals: Array | None = None
+    """For each pair, the target less the moved source: (N, 3) for points; (N, 6), rotation first, for frames."""
+    inliers: Array | None = None
+    """Which pairs the fit used, (N,)."""
+    centre: Array | None = None
+    """A point of the source, amid the data."""
+    centred_covariance: Array | None = None
+    """The covariance with `centre` as the origin. Far from the origin, `covariance` loses this to rounding."""
+
+    @classmethod
+    def about(
+        cls, centre: ArrayLike, transform: Array, covariance: ArrayLike, dof: float = math.inf, **details: Any
+    ) -> Self:
+        """From the covariance of a turn about `centre` and a shift, both along the axes of the source."""
+        point, centred = np.asarray(centre, float), np.asarray(covariance, float)
+        if point.shape != (3,) or centred.shape != (6, 6):
+            raise ValueError(f"Expected a centre (3,) and a covariance (6, 6), not {point.shape} and {centred.shape}.")
+        return cls(transform, recentre(centred, -point), dof, centre=point, centred_covariance=centred, **details)
 
     @property
     def sigma_rot(self) -> float:
@@ -34,17 +57,77 @@ class Registration:
         """The RMS error at the origin of the source. `target_error` gives it where the object is."""
         return math.sqrt(self.covariance[3:, 3:].trace())
 
+    def covariance_about(self, point: ArrayLike) -> Array:
+        """The covariance if `point` of the source were the origin."""
+        centre, covariance = self._centred()
+        return recentre(covariance, as_finite(point, "point", (3,)).reshape(3) - centre)
+
     def squared_mahalanobis(self, transform: ArrayLike) -> Array:
         """μ² of other transforms (..., 4, 4)."""
-        twists = _SE3.group_log(_SE3.compose(_SE3.inverse(self.transform), transform))
-        return np.vecdot(twists, np.linalg.solve(self.covariance, twists[..., None])[..., 0])
+        centre, covariance = self._centred()
+        others, own = _SE3.validate(transform, "transform"), _SE3.validate(self.transform)
+        motions = np.zeros(others.shape) + _SE3.identity
+        motions[..., :3, :3] = own[:3, :3].T @ others[..., :3, :3]
+        motions[..., :3, 3] = (others - own)[..., :3, :] @ np.append(centre, 1.0) @ own[:3, :3]
+        # Rounding is the least error there can be, so an exact fit still has a law.
+        reach = max(abs(centre).max(), abs(own[:3, 3]).max(), 1e-100)
+        covariance = covariance + np.diag(np.repeat([8 * _EPS, 8 * _EPS * reach], 3) ** 2)
+        scales = np.sqrt(covariance.diagonal())
+        variances, axes = np.linalg.eigh(covariance / scales / scales[:, None])
+        return ((_SE3.group_log(motions) / scales @ axes) ** 2 / np.maximum(variances, _EPS)).sum(axis=-1)
 
     def pvalue(self, transform: ArrayLike) -> Array:
         """The chance of a larger μ², if `transform` were the truth."""
         squares = self.squared_mahalanobis(transform)
         return chdtrc(6, squares) if self.dof == math.inf else fdtrc(6, self.dof, squares / 6)
 
+    def target_covariance(self, points: ArrayLike) -> Array:
+        """The covariance (..., 3, 3) of where points (..., 3) of the source are sent, along the target's axes."""
+        centre, covariance = self._centred()
+        return apply_uncertain(
+            _SE3, (self.transform, covariance), as_finite(points, "points", (3,)) - centre
+        ).covariance
+
     def target_error(self, points: ArrayLike) -> Array:
         """The RMS distance from where points (..., 3) of the source are sent to where they belong."""
-        jacobians = _SE3.act_jacobians(self.transform, points)[0]
-        return np.sqrt(np.einsum("...ij,jk,...ik", jacobians, self.covariance, jacobians))
+        centre, covariance = self._centred()
+        arms, turn = as_finite(points, "points", (3,)) - centre, covariance[:3, :3]
+        mixed = covariance[:3, 3:] - covariance[3:, :3]
+        slopes = arms @ (turn.trace() * np.eye(3) - turn) - 2 * mixed[[1, 2, 0], [2, 0, 1]]
+        return np.sqrt(np.maximum(np.vecdot(arms, slopes) + covariance[3:, 3:].trace(), 0))
+
+    def inverse(self) -> "Registration":
+        """From target to source."""
+        centre, covariance = self._centred()
+        turned = invert_uncertain(_SE3, (self._turn(), covariance)).covariance
+        return Registration.about(_SE3.act(self.transform, centre), _SE3.inverse(self.transform), turned, self.dof)
+
+    def compose(self, first: "Registration") -> "Registration":
+        """`first`, and then this one. Their errors must be independent."""
+        centre, covariance = first._centred()
+        own = self.covariance_about(_SE3.act(first.transform, centre))
+        total = compose_uncertain(_SE3, (self._turn(), own), (first._turn(), covariance)).covariance
+        dof = pooled_dof(total, [(total - covariance, self.dof), (covariance, first.dof)])
+        return Registration.about(centre, _SE3.compose(self.transform, first.transform), total, dof)
+
+    def _centred(self) -> tuple[Array, Array]:
+        if self.centre is None or self.centred_covariance is None:
+            return np.zeros(3), as_finite(self.covariance, "covariance", (6, 6))
+        return self.centre, self.centred_covariance
+
+    def _turn(self) -> Array:
+        """The transform between origins at the centre and at its image."""
+        turn = np.array(self.transform, float)
+        turn[:3, 3] = 0
+        return turn
+
+
+def pooled_dof(total: Array, parts: list[tuple[Array, float]]) -> float:
+    """Welch and Satterthwaite's degrees of freedom for a sum of covariances whose sizes were estimated apart."""
+    scales = np.sqrt(np.maximum(total.diagonal(), 1e-300))
+    units = scales * scales[:, None]
+    precision = np.linalg.pinv(total / units, hermitian=True)
+    shares = [(precision @ (part / units), dof) for part, dof in parts]
+    # To first order in 1/dof, this gives 6·F(6, dof) the mean of μ².
+    spread = sum(float((share * share.T).sum()) / dof for share, dof in shares) / 6
+    return 1 / spread if spread > 0 else math.inf
