@@ -1,24 +1,150 @@
 """Rigid registration of paired landmarks."""
 
+import itertools
 import math
+from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.rigid_fit import fit_rigid
-from geodesica.manifolds import SE3
-from geodesica.manifolds.arrays import as_finite
+from geodesica._kernels.jit import frozen
+from geodesica._kernels.landmark_errors import ROUNDING, landmark_errors
+from geodesica._kernels.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, recentre
+from geodesica._typing import Array, Seed
+from geodesica.manifolds.arrays import as_finite, as_real
+from geodesica.registration.consensus import likeliest_subset, searched, settle
+from geodesica.registration.least_squares import deviations, motion_jacobians, move, refine, uncentred, whiteners
 from geodesica.registration.result import Registration
 
+_TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
 
-def register_points(source: ArrayLike, target: ArrayLike, noise: float | None = None) -> Registration:
-    """The rigid transform that takes landmarks (N, 3) to their partners."""
-    x, y = as_finite(source, "source", (3,)), as_finite(target, "target", (3,))
-    transform, centre = fit_rigid(x, y), x.mean(axis=0)
-    if np.isnan(transform).any():
-        raise ValueError("The transform is not unique: the landmarks lie on a line. Add one away from it.")
-    residuals, jacobians = y - SE3().act(transform, x), SE3().act_jacobians(np.eye(4), x - centre)[0].reshape(-1, 6)
-    dof = 3 * len(x) - 6 if noise is None else math.inf
-    variance = (residuals**2).sum() / dof if noise is None else noise**2
-    covariance = variance * np.linalg.inv(jacobians.T @ jacobians)
-    return Registration.about(centre, transform, covariance, dof, residuals=residuals, inliers=np.ones(len(x), bool))
+
+def register_points(
+    source: ArrayLike, target: ArrayLike, noise: ArrayLike | None = None, robust: bool = False, random_state: Seed = 0
+) -> Registration:
+    """The rigid transform that takes landmarks (N, 3) to their partners, by least squares.
+
+    `noise` describes the residuals, to which the errors of both sets add, along the target's axes. It is a standard
+    deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a covariance,
+    (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+
+    Without it, the noise is estimated. The covariance is then σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as
+    the residuals show that the noise differs between landmarks or directions.
+
+    `robust` leaves out pairs that disagree with the majority. `random_state` draws its first guesses.
+    """
+    x, y = as_real(source, "source", (3,)), as_real(target, "target", (3,))
+    if x.ndim != 2 or x.shape != y.shape:
+        raise ValueError(
+            f"source and target must both have shape (N, 3), row for row, but have {x.shape} and {y.shape}. "
+            "For points that are not paired, use icp or match."
+        )
+    if len(x) < 3:
+        raise ValueError(f"The transform is not unique with {len(x)} landmarks. Give at least 3, not on one line.")
+    model = None if noise is None else _noise_model(noise, len(x))
+    if robust:
+        return _fit_majority(as_finite(x, "source", (3,)), as_finite(y, "target", (3,)), model, random_state)
+    return _fit(x, y, model)
+
+
+def _noise_model(noise: ArrayLike, count: int) -> Array:
+    """Standard deviations, () or (N,), or whiteners (N, 3, 3)."""
+    values = as_real(noise, "noise")
+    if values.shape in ((), (count,)):
+        return deviations(values)
+    if values.shape in ((3, 3), (count, 3, 3)):
+        return np.broadcast_to(whiteners(values), (count, 3, 3))
+    if values.shape in ((3,), (count, 3)):
+        return np.broadcast_to(np.eye(3) / deviations(values)[..., None], (count, 3, 3))
+    raise ValueError(
+        f"noise has shape {values.shape}. Give standard deviations of shape (), ({count},), (3,) or ({count}, 3), "
+        f"or covariances of shape (3, 3) or ({count}, 3, 3)."
+    )
+
+
+def _fit(x: Array, y: Array, noise: Array | None) -> Registration:
+    if noise is not None and noise.ndim == 3:
+        return _fit_anisotropic(x, y, noise)
+    variance, weights = math.nan, NO_WEIGHTS
+    if noise is not None:
+        variance = float(noise.min() if noise.ndim else noise) ** 2
+        weights = frozen(variance / noise**2) if noise.ndim else NO_WEIGHTS
+    source, target = frozen(x).reshape(-1), frozen(y).reshape(-1)
+    fit = fit_moments(source, target, weights)
+    if math.isnan(fit[0]):
+        _refuse(x, y)
+    residuals, covariance, centre = np.empty(x.shape), np.empty((6, 6)), fit[16:19]
+    dof = landmark_errors(source, target, fit, variance, residuals.reshape(-1), covariance.reshape(-1))
+    transform, inliers = fit[:16].reshape(4, 4), np.ones(len(x), bool)
+    return Registration(transform, recentre(covariance, -centre), dof, residuals, inliers, centre, covariance)
+
+
+def _refuse(x: Array, y: Array) -> NoReturn:
+    for name, points in ("source", as_finite(x, "source", (3,))), ("target", as_finite(y, "target", (3,))):
+        if np.isnan(fit_rigid(points, points)).any():
+            raise ValueError(
+                f"The transform is not unique: the landmarks of {name} lie on one line, about which they can turn "
+                "freely. Add a landmark away from it."
+            )
+    raise ValueError(
+        "The transform is not unique: several rotations fit equally well. Check that the rows correspond, that one "
+        "set is not the mirror image of the other, and that three landmarks have noise of a comparable size."
+    )
+
+
+def _fit_anisotropic(x: Array, y: Array, whitening: Array) -> Registration:
+    start = _fit(x, y, None)
+    centre = x.mean(axis=0)
+    image = move(start.transform, centre[None])[0]
+    x, y = x - centre, y - image
+
+    def linearise(transform: Array) -> tuple[Array, Array]:
+        moved = move(transform, x)
+        return np.einsum("nij,nj->ni", whitening, y - moved), whitening @ motion_jacobians(moved)
+
+    transform, covariance = refine(start._turn(), linearise)
+    return uncentred(transform, covariance, centre, image, residuals=y - move(transform, x), inliers=start.inliers)
+
+
+def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -> Registration:
+    generator = np.random.default_rng(random_state)
+    noise = np.broadcast_to(noise, len(x)) if noise is not None and noise.ndim == 0 else noise
+    isotropic = noise is not None and noise.ndim == 1
+    rows = searched(len(x), generator)
+    if np.isnan(fit_rigid(x[rows], y[rows])).any():  # only a few landmarks, if any, lie off a line
+        rows = np.union1d(rows, np.argsort(_fit(x, y, np.ones(())).target_error(x))[-3:])  # those of most leverage
+    reach = np.median(abs(x[rows]).max(axis=1) + abs(y[rows]).max(axis=1))
+    floor = (8 * ROUNDING * (reach or abs(x).max())) ** 2
+    source, target = x[rows], y[rows]
+    weights = noise[rows] ** -2.0 if noise is not None and isotropic else np.ones(len(rows))
+
+    def squares(transforms: Array) -> Array:
+        residuals = target - move(transforms, source)
+        return (weights * (np.einsum("bni,bni->bn", residuals, residuals) + floor))[..., None]
+
+    def refit(masks: Array, _: Array) -> Array:
+        return squares(fit_rigid(source, target, masks * weights))
+
+    def fit(inliers: Array) -> tuple[Registration, Array]:
+        result = _fit(x[inliers], y[inliers], None if noise is None else noise[inliers])
+        residuals = y - move(result.transform, x)
+        return replace(result, residuals=residuals, inliers=inliers), _misfits(result, x, residuals, noise, floor)
+
+    if math.comb(len(rows), 3) <= _TRIPLES:
+        triples = np.array(list(itertools.combinations(range(len(rows)), 3)))
+    else:
+        triples = np.argpartition(generator.random((_TRIPLES, len(rows))), 3, axis=1)[:, :3]
+    inliers = np.zeros(len(x), bool)
+    inliers[rows] = likeliest_subset(squares(fit_rigid(source[triples], target[triples])), refit, 3, isotropic)
+    return settle(inliers, fit, 3, 3)
+
+
+def _misfits(result: Registration, x: Array, residuals: Array, noise: Array | None, floor: float) -> Array:
+    """Each residual's χ², against the noise and the error of the fit at that place."""
+    if noise is not None and noise.ndim == 3:
+        white, spread = noise @ residuals[..., None], noise @ result.target_covariance(x) @ noise.mT
+        return (white * np.linalg.solve(spread + np.eye(3), white)).sum(axis=(1, 2))
+    own = np.asarray(result.residuals)
+    variance = np.vdot(own, own) / (own.size - 6) if noise is None else noise**2
+    return np.einsum("ni,ni->n", residuals, residuals) / (variance + floor + result.target_error(x) ** 2 / 3)

@@ -1,0 +1,145 @@
+"""The residuals of a closed-form rigid fit, and the covariance of the fit about the centre of the source."""
+
+import math
+
+import numpy as np
+
+from geodesica._kernels.jit import helper, inline, kernel
+from geodesica._kernels.rigid_fit import _add_outer, _divided
+from geodesica._kernels.rotations import (
+    Matrix,
+    Vector,
+    _add,
+    _apply,
+    _apply_transpose,
+    _cross,
+    _dot,
+    _product,
+    _read,
+    _rotation,
+    _scale,
+    _transpose,
+    _write,
+)
+from geodesica._typing import Array
+
+ROUNDING = 2 * float(np.finfo(float).eps)
+
+
+@helper
+def _whitener(scatter: Matrix) -> Matrix:
+    """The inverse Cholesky factor of the tensor of inertia."""
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = scatter
+    first = (1 / math.sqrt(yy + zz), 0.0, 0.0)
+    yx, zx = -xy * first[0], -xz * first[0]
+    second = _scale(1 / math.sqrt(xx + zz - yx * yx), _add((0.0, 1.0, 0.0), -yx, first))
+    zy = (-yz - zx * yx) * second[1]
+    third = _add(_add((0.0, 0.0, 1.0), -zx, first), -zy, second)
+    return first, second, _scale(1 / math.sqrt(xx + yy - zx * zx - zy * zy), third)
+
+
+@inline
+def _mix(a: float, m: Matrix, b: float) -> Matrix:
+    """a·m + b·Id."""
+    return (
+        _add(_scale(a, m[0]), b, (1.0, 0.0, 0.0)),
+        _add(_scale(a, m[1]), b, (0.0, 1.0, 0.0)),
+        _add(_scale(a, m[2]), b, (0.0, 0.0, 1.0)),
+    )
+
+
+@inline
+def _squared_norm(m: Matrix) -> float:
+    return _dot(m[0], m[0]) + _dot(m[1], m[1]) + _dot(m[2], m[2])
+
+
+@inline
+def _undo_shrinkage(error: Vector, slopes: Matrix, free: float, trace: float, square: float) -> Vector:
+    """(Id − H)^-½·error for the leverage H = (1 − free)·Id + K, with K = slopesᵀ·slopes. NaN where H reaches 1."""
+    once = _apply_transpose(slopes, _apply(slopes, error))
+    if trace < 1e-3:
+        return _scale(1 / math.sqrt(free), _add(error, 0.5 / free, once))
+    # K has the eigenvalues 0, low and high, at which Newton's polynomial interpolates.
+    radius = math.sqrt(max(2 * square - trace * trace, 0.0))
+    low, high = (trace - radius) / 2, (trace + radius) / 2
+    p, q, r = math.sqrt(free), math.sqrt(free - low), math.sqrt(free - high) if free - high > 1e-6 else math.nan
+    twice = _add(_apply_transpose(slopes, _apply(slopes, once)), -low, once)
+    linear = 1 / (p * q * (p + q))
+    return _add(_add(_scale(1 / p, error), linear, once), linear * (p + q + r) / (r * (p + r) * (q + r)), twice)
+
+
+@helper
+def _sandwich(
+    source: Array, residuals: Array, centre: Vector, back: Matrix, whitener: Matrix
+) -> tuple[Matrix, Matrix, Matrix, float]:
+    """The blocks of the covariance and its degrees of freedom, in coordinates where the textbook one is the identity.
+
+    `back` turns residuals to the source's axes, in units of their standard deviation.
+    """
+    count, zero = len(source) // 3, (0.0, 0.0, 0.0)
+    turn = mixed = shift = (zero, zero, zero)
+    share, chance, second, fourth = 1 / count, 0.0, 0.0, 0.0
+    for item in range(count):
+        arm = _add(_read(source, 3 * item, 1), -1.0, centre)
+        a, b, c = slopes = _cross(whitener[0], arm), _cross(whitener[1], arm), _cross(whitener[2], arm)
+        aa, bb, cc = _dot(a, a), _dot(b, b), _dot(c, c)
+        trace = aa + bb + cc
+        square = aa * aa + bb * bb + cc * cc + 2 * (_dot(a, b) ** 2 + _dot(a, c) ** 2 + _dot(b, c) ** 2)
+        error = _undo_shrinkage(_apply(back, _read(residuals, 3 * item, 1)), slopes, 1 - share, trace, square)
+        torque, size = _apply(slopes, error), _dot(error, error)
+        turn, mixed = _add_outer(turn, torque, torque), _add_outer(mixed, torque, error)
+        shift = _add_outer(shift, error, error)
+        chance += (trace + 3 * share) ** 2 + square + share * (2 * trace + 3 * share)  # (tr H)² + tr H²
+        second, fourth = second + size, fourth + size * size
+    mixed, shift = _divided(mixed, math.sqrt(count)), _divided(shift, float(count))
+
+    # Ledoit and Wolf's weight: the share of the sandwich's squared distance from the identity that chance leaves over.
+    distance = _squared_norm(_mix(1.0, turn, -1.0)) + 2 * _squared_norm(mixed) + _squared_norm(_mix(1.0, shift, -1.0))
+    if not distance > chance:
+        return _mix(0.0, whitener, 1.0), (zero, zero, zero), _mix(0.0, whitener, 1.0), 3.0 * count - 6
+    weight = 1 - chance / distance
+    # The blend is as noisy as a 6×6 Wishart matrix of ν degrees of freedom, whose squared error is 6·7/ν. Hotelling's
+    # law then widens it by 1 + 5/ν. Heavy tails leave the common variance fewer degrees of freedom too, as Box found.
+    per_nu = weight * weight * chance / 42
+    tails = max((fourth * share - (second * share) ** 2) / 6, 1.0)
+    dof = 1 / ((1 - weight + weight * tails) / (3 * count - 6) + per_nu)
+    own, common = weight * (1 + 5 * per_nu), (1 - weight) * (1 + 5 * per_nu)
+    return _mix(own, turn, common), _mix(own, mixed, 0.0), _mix(own, shift, common), dof
+
+
+@kernel
+def landmark_errors(source: Array, target: Array, fit: Array, variance: float, residuals: Array, out: Array) -> float:
+    """Fill in the flat residuals and 6×6 covariance of `fit_moments`' fit, and return the degrees of freedom.
+
+    `variance` is that of a coordinate of weight 1. If it is NaN, it is estimated, and the fit must have no weights.
+    """
+    count, rotation, total = len(source) // 3, _rotation(fit, 0, 4), fit[31]
+    centre, image, scatter = _read(fit, 16, 1), _read(fit, 19, 1), _rotation(fit[22:31], 0, 3)
+    squares = 0.0
+    for item in range(count):
+        moved = _apply(rotation, _add(_read(source, 3 * item, 1), -1.0, centre))
+        residual = _add(_add(_read(target, 3 * item, 1), -1.0, image), -1.0, moved)
+        _write(residuals, 3 * item, 1, residual)
+        squares += _dot(residual, residual)
+
+    whitener, zero = _divided(_whitener(scatter), math.sqrt(total)), (0.0, 0.0, 0.0)
+    turn = shift = _mix(0.0, whitener, 1.0)
+    mixed, dof = (zero, zero, zero), math.inf
+    if math.isnan(variance):
+        reach = _dot(centre, centre) + _dot(image, image) + scatter[0][0] + scatter[1][1] + scatter[2][2]
+        dof = 3.0 * count - 6
+        variance = max(squares / dof, ROUNDING**2 * reach)
+        if variance == squares / dof:
+            back = _divided(_transpose(rotation), math.sqrt(variance))
+            turn, mixed, shift, dof = _sandwich(source, residuals, centre, back, whitener)
+
+    colour = _divided(_transpose(whitener), 1 / variance)
+    turn, mixed = _product(_product(colour, turn), whitener), _divided(_product(colour, mixed), math.sqrt(total))
+    for k in range(3):
+        _write(out, 6 * k, 1, turn[k])
+        _write(out, 6 * k + 3, 1, mixed[k])
+        _write(out, 6 * k + 21, 1, _scale(variance / total, shift[k]))
+    for row in range(6):
+        for column in range(row):
+            out[6 * row + column] = out[6 * column + row]
+    return dof

@@ -1,0 +1,187 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy import linalg, optimize, stats
+from scipy.spatial.transform import Rotation
+
+from geodesica.io import read_points
+from geodesica.manifolds import SE3
+from geodesica.registration import (
+    Registration,
+    compare_registrations,
+    estimate_bias,
+    register_frames,
+    register_points,
+    validate_registrations,
+)
+
+G = SE3()
+TRUTH = G.group_exp([0.9, -1.7, 0.6, 30, -20, 50])
+TETRAHEDRON = np.vstack([np.zeros(3), np.eye(3)])
+
+
+def landmarks(rng, count, noise=1.0, transform=TRUTH):
+    source = rng.normal(size=(count, 3)) * 50 + 1000
+    return source, G.act(transform, source) + rng.normal(size=(count, 3)) * noise
+
+
+def frames(rng, count, noise=(0.05, 0.05, 0.05, 1, 1, 1)):
+    source = G.random_point(count, rng)
+    source[:, :3, 3] = source[:, :3, 3] * 20 + 1000
+    return source, TRUTH @ source @ G.group_exp(rng.normal(size=(count, 6)) * noise)
+
+
+def assert_uniform(results):
+    assert stats.kstest([result.pvalue(TRUTH) for result in results], "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize("count", [3, 4, 50])
+def test_weighted_fit_is_scipys_and_never_a_reflection(rng, count):
+    for _ in range(30):
+        (x, y), noise = rng.normal(size=(2, count, 3)), rng.uniform(0.5, 2, count)
+        weights = noise**-2
+        turn = Rotation.align_vectors(*(p - np.average(p, 0, weights) for p in (y, x)), weights)[0]
+        result = register_points(x, y, noise)
+        np.testing.assert_allclose(result.transform[:3, :3], turn.as_matrix(), atol=1e-10)
+        np.testing.assert_allclose(result.residuals, y - G.act(result.transform, x), atol=1e-12)
+        rows = (G.act_jacobians(result.transform, x)[0] / noise[:, None, None]).reshape(-1, 6)
+        np.testing.assert_allclose(result.covariance @ rows.T @ rows, np.eye(6), atol=1e-8)
+
+
+def test_anisotropic_fit_is_the_weighted_minimum(rng):
+    x, y = landmarks(rng, 6)
+    roots = rng.normal(size=(6, 3, 3)) + 3 * np.eye(3)
+    result = register_points(x, y, roots @ roots.mT)
+
+    def white(twist):
+        return np.linalg.solve(roots, (y - G.act(result.transform @ G.group_exp(twist), x))[..., None]).ravel()
+
+    best = optimize.least_squares(white, np.zeros(6), jac="3-point")
+    assert best.cost == pytest.approx((white(np.zeros(6)) ** 2).sum() / 2, rel=1e-8)
+    np.testing.assert_allclose(result.covariance, np.linalg.inv(best.jac.T @ best.jac), rtol=1e-3, atol=1e-6)
+
+
+def test_estimated_covariance_follows_its_formula(rng):
+    x, y = landmarks(rng, 12, [0.2, 1, 6])
+    result = register_points(x, y)
+    J, errors = G.act_jacobians(result.transform, x)[0], result.residuals
+    model, variance = np.linalg.inv(np.einsum("nij,nik", J, J)), (errors**2).sum() / 30
+    H = J @ model @ J.mT
+    scores = np.array(
+        [j.T @ np.linalg.solve(linalg.sqrtm(np.eye(3) - h), e) for j, h, e in zip(J, H, errors, strict=True)]
+    )
+    ratio = model @ scores.T @ scores / variance
+    chance = (np.einsum("nii->n", H) ** 2).sum() + (H * H).sum()
+    weight = 1 - chance / np.trace((ratio - np.eye(6)) @ (ratio - np.eye(6)))
+    assert weight > 0
+    expected = (1 + 5 * weight**2 * chance / 42) * variance * ((1 - weight) * model + weight * ratio @ model)
+    np.testing.assert_allclose(result.covariance, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [None, 1.0])
+def test_seven_landmarks_are_calibrated(rng, noise):
+    source, probe = landmarks(rng, 7)[0], np.array([1100.0, 900, 1050])
+    results = [register_points(source, G.act(TRUTH, source) + rng.normal(size=(7, 3)), noise) for _ in range(2000)]
+    assert_uniform(results)
+    real = ((G.act([r.transform for r in results], probe) - G.act(TRUTH, probe)) ** 2).sum(axis=1)
+    assert np.sqrt(np.mean([r.target_error(probe) ** 2 for r in results]) / real.mean()) == pytest.approx(1, abs=0.06)
+
+
+def test_real_placements_are_covered(shared_data):
+    sets = [read_points(path) for path in sorted((shared_data / "points/afids_colin27").glob("*.fcsv"))]
+    covered = [register_points(a, b).pvalue(np.eye(4)) > 0.05 for a, b in itertools.combinations(sets, 2)]
+    assert len(covered) == 496
+    assert 0.90 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.parametrize(("count", "clustered", "noise"), [(10, False, None), (30, True, None), (5, False, 1.0)])
+def test_forty_percent_of_outliers(rng, count, clustered, noise):
+    results, wrong = [], np.arange(count) < 0.4 * count
+    for _ in range(100):
+        x, y = landmarks(rng, count)
+        y[wrong] += [20, -20, 10] if clustered else rng.normal(size=(wrong.sum(), 3)) * 80
+        results.append(register_points(x, y, noise, robust=True))
+    assert np.mean([(result.inliers != wrong).all() for result in results]) > 0.9
+    assert_uniform(results)
+
+
+@pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1000])
+def test_lines_are_refused_and_exact_fits_solved_at_any_scale(scale, robust):
+    line = np.arange(5)[:, None] * [1, 2, 2] * scale
+    with pytest.raises(ValueError, match="not unique"):
+        register_points(line, line @ TRUTH[:3, :3].T, robust=robust)
+    turn = linalg.block_diag(TRUTH[:3, :3], 1)
+    for points in TETRAHEDRON * scale, TETRAHEDRON[:3] * scale:
+        result = register_points(points, G.act(turn, points), robust=robust)
+        np.testing.assert_allclose(result.transform[:3, :3], TRUTH[:3, :3], atol=1e-13)
+        assert result.inliers.all()
+        assert result.pvalue(turn) > 0.5 > 1e-4 > result.pvalue(np.eye(4))
+
+
+def test_a_far_origin_changes_nothing(rng):
+    target = TETRAHEDRON @ TRUTH[:3, :3].T + rng.normal(size=(4, 3)) / 100
+    near, far = register_points(TETRAHEDRON, target), register_points(TETRAHEDRON + 1e7, target + 1e7)
+    moved = linalg.block_diag(TRUTH[:3, :3], 1)
+    expected = near.pvalue(moved)
+    moved[:3, 3] = 1e7 - TRUTH[:3, :3] @ np.full(3, 1e7)
+    np.testing.assert_allclose(far.transform[:3, :3], near.transform[:3, :3], atol=1e-8)
+    assert far.pvalue(moved) == pytest.approx(expected, rel=1e-4)
+    assert far.inverse().pvalue(G.inverse(moved)) == pytest.approx(expected, rel=1e-3)
+    np.testing.assert_allclose(far.target_error(TETRAHEDRON + 1e7), near.target_error(TETRAHEDRON), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "noise", "message"),
+    [
+        (TETRAHEDRON[:3], None, "row for row"),
+        (TETRAHEDRON * [[1], [1], [np.nan], [1]], None, "Sample 2 of target"),
+        (TETRAHEDRON, [1, 0, 1, 1], "Sample 1 of noise"),
+        (TETRAHEDRON, [1, 1], "noise has shape"),
+        (TETRAHEDRON, -np.eye(3), "noise"),
+    ],
+)
+def test_bad_input(target, noise, message):
+    with pytest.raises(ValueError, match=message):
+        register_points(TETRAHEDRON.astype(int), target, noise)
+
+
+@pytest.mark.parametrize("noise", [None, np.diag([0.01, 0.01, 0.1, 2, 2, 0.3]) ** 2])
+def test_semi_oriented_frames_are_calibrated(rng, noise):
+    results = []
+    for _ in range(150):
+        x, y = frames(rng, 7) if noise is None else frames(rng, 7, np.sqrt(noise.diagonal()))
+        y[rng.random(7) < 0.5, :3, :2] *= -1
+        results.append(register_frames(x, y, noise, symmetries="semi-oriented"))
+    assert_uniform(results)
+
+
+def test_frames_with_outliers_alone_and_exact(rng):
+    x, y = frames(rng, 20)
+    y[:8] = y[:8] @ G.group_exp(rng.normal(size=(8, 6)) * np.repeat([1, 30], 3))
+    result = register_frames(x, y, robust=True)
+    assert (result.inliers == (np.arange(20) >= 8)).all()
+    np.testing.assert_allclose(result.transform, register_frames(x[8:], y[8:]).transform)
+    np.testing.assert_allclose(register_frames(x[0], TRUTH @ x[0], (0.1, 1)).transform, TRUTH, atol=1e-9)
+    np.testing.assert_allclose(register_frames(x, TRUTH @ x, robust=True).transform, TRUTH, atol=1e-9)
+    with pytest.raises(ValueError, match="not unique"):
+        register_frames(x[0], y[0], (0.1, 1), symmetries="semi-oriented")
+
+
+def test_comparison_adds_both_covariances():
+    first, twist = Registration(TRUTH, 1e-6 * np.eye(6)), np.array([1, 0, 2, 0, 1, 0]) * 1e-3
+    square, pvalue = compare_registrations(first, Registration(TRUTH @ G.group_exp(twist), 2e-6 * np.eye(6)))
+    assert (square, pvalue) == pytest.approx((2, stats.chi2.sf(2, 6)), rel=1e-2)
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_double_echo(rng, size):
+    bias, motions = G.group_exp(np.array([0, 0, 0, 0, 1.5, 0]) * size), G.random_point(100, rng)
+    first, second = ([register_points(*landmarks(rng, 15, 1, T @ B)) for T in motions] for B in (np.eye(4), bias))
+    found = estimate_bias(first, second)
+    assert (validate_registrations(first, second).ks_pvalue < 0.001) == (found.pvalue < 0.001) == bool(size)
+    assert found.registration.pvalue(bias) > 0.001
+    corrected = validate_registrations(first, [found.remove(result) for result in second])
+    assert corrected.mean == pytest.approx(6, abs=1.1)
+    assert corrected.ks_pvalue > 0.001
