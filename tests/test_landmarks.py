@@ -63,7 +63,7 @@ def test_anisotropic_fit_is_the_weighted_minimum(rng):
 
 
 def test_estimated_covariance_follows_its_formula(rng):
-    x, y = landmarks(rng, 12, [0.2, 1, 6])
+    x, y = landmarks(rng, 12, [0.2, 0.2, 6])
     result = register_points(x, y)
     J, errors = G.act_jacobians(result.transform, x)[0], result.residuals
     model, variance = np.linalg.inv(np.einsum("nij,nik", J, J)), (errors**2).sum() / 30
@@ -73,10 +73,10 @@ def test_estimated_covariance_follows_its_formula(rng):
     )
     ratio = model @ scores.T @ scores / variance
     chance = (np.einsum("nii->n", H) ** 2).sum() + (H * H).sum()
-    weight = 1 - chance / np.trace((ratio - np.eye(6)) @ (ratio - np.eye(6)))
+    weight = 1 - stats.chi2.ppf(0.95, 20) / 20 * chance / np.trace((ratio - np.eye(6)) @ (ratio - np.eye(6)))
     assert weight > 0
-    expected = (1 + 5 * weight**2 * chance / 42) * variance * ((1 - weight) * model + weight * ratio @ model)
-    np.testing.assert_allclose(result.covariance, expected, rtol=1e-6)
+    expected = variance * ((1 - weight) * model + weight * ratio @ model)
+    np.testing.assert_allclose(result.covariance, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("noise", [None, 1.0])

@@ -24,6 +24,8 @@ from geodesica._kernels.rotations import (
 from geodesica._typing import Array
 
 ROUNDING = 2 * float(np.finfo(float).eps)
+# The 95% quantile of χ²₂₀/20: a symmetric 6×6 matrix of given size has 20 free entries.
+_BY_CHANCE = 1.5705
 
 
 @helper
@@ -93,18 +95,17 @@ def _sandwich(
         second, fourth = second + size, fourth + size * size
     mixed, shift = _divided(mixed, math.sqrt(count)), _divided(shift, float(count))
 
-    # Ledoit and Wolf's weight: the share of the sandwich's squared distance from the identity that chance leaves over.
+    # As in Ledoit and Wolf's shrinkage, the weight is the share of this squared distance that chance cannot explain.
     distance = _squared_norm(_mix(1.0, turn, -1.0)) + 2 * _squared_norm(mixed) + _squared_norm(_mix(1.0, shift, -1.0))
-    if not distance > chance:
+    if not distance > _BY_CHANCE * chance:
         return _mix(0.0, whitener, 1.0), (zero, zero, zero), _mix(0.0, whitener, 1.0), 3.0 * count - 6
-    weight = 1 - chance / distance
-    # The blend is as noisy as a 6×6 Wishart matrix of ν degrees of freedom, whose squared error is 6·7/ν. Hotelling's
-    # law then widens it by 1 + 5/ν. Heavy tails leave the common variance fewer degrees of freedom too, as Box found.
+    weight = 1 - _BY_CHANCE * chance / distance
+    # The blend is as noisy as a 6×6 Wishart matrix of ν degrees of freedom, whose squared error is 6·7/ν. That raises
+    # the mean of μ² by 7/ν, as F's 2/dof does. Heavy tails leave the common variance fewer degrees too, as Box found.
     per_nu = weight * weight * chance / 42
     tails = max((fourth * share - (second * share) ** 2) / 6, 1.0)
-    dof = 1 / ((1 - weight + weight * tails) / (3 * count - 6) + per_nu)
-    own, common = weight * (1 + 5 * per_nu), (1 - weight) * (1 + 5 * per_nu)
-    return _mix(own, turn, common), _mix(own, mixed, 0.0), _mix(own, shift, common), dof
+    dof = 1 / ((1 - weight + weight * tails) / (3 * count - 6) + 7 / 2 * per_nu)
+    return _mix(weight, turn, 1 - weight), _mix(weight, mixed, 0.0), _mix(weight, shift, 1 - weight), dof
 
 
 @kernel

@@ -107,9 +107,8 @@ def _without_header(lines: list[Line], path: Path) -> Landmarks:
     numeric = [k for k, column in enumerate(table.values.T) if not np.isnan(column).all()]
     labels = [named.get(number, "") for number in table.lines] if named else None
     text_column = next((k for k in range(table.values.shape[1]) if k not in numeric), None)
-    if len(numeric) > 3 and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
-        if len(numeric) in (4, 7):
-            text_column = numeric.pop(0)
+    if len(numeric) in (4, 7) and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
+        text_column = numeric.pop(0)
     if labels is None and text_column is not None:
         labels = [row.split(table.separator)[text_column].strip(' "') for row in table.rows]
     if len(numeric) not in (3, 6) and not (len(numeric) > 3 and path.suffix.lower() in (".xyz", ".pts", ".asc")):
