@@ -1,4 +1,4 @@
-"""Landmark fits with their covariance, beside SciPy, SimpleITK and GTSAM; and how well that covariance is calibrated."""
+"""Landmark fits beside SciPy, SimpleITK and GTSAM, and the calibration of their covariance."""
 
 import itertools
 from functools import partial

@@ -63,10 +63,10 @@ def test_anisotropic_fit_is_the_weighted_minimum(rng):
 
 
 def test_estimated_covariance_follows_its_formula(rng):
-    x, y = landmarks(rng, 12, [0.2, 0.2, 6])
+    x, y = landmarks(rng, 22, [0.2, 0.2, 6])
     result = register_points(x, y)
     J, errors = G.act_jacobians(result.transform, x)[0], result.residuals
-    model, variance = np.linalg.inv(np.einsum("nij,nik", J, J)), (errors**2).sum() / 30
+    model, variance = np.linalg.inv(np.einsum("nij,nik", J, J)), (errors**2).sum() / 60
     H = J @ model @ J.mT
     scores = np.array(
         [j.T @ np.linalg.solve(linalg.sqrtm(np.eye(3) - h), e) for j, h, e in zip(J, H, errors, strict=True)]
