@@ -79,6 +79,7 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
     ("name", "content", "message"),
     [
         ("a.csv", "x,y,z\n1,2,3\n1,,3\n", "line 3, column 2"),
+        ("a.csv", "name,x,y,z\nAC,1,2,3\nTotal,1,2,3\n", "line 3: 'Total'"),
         ("a.csv", "5,2,3,4\n1,2,3,4\n", "name them all"),
         ("a.fcsv", FCSV.format(2) + "id,1,2,3\n", "RAS or LPS"),
         ("a.ply", PLY.format("ascii", 10**15), "cut short"),

@@ -86,6 +86,8 @@ def _named_columns(lines: list[Line], separator: str, names: list[str], axes: st
         kept = [k for k, row in enumerate(rows) if row[flag : flag + 1] != ["0"]]
         lines, rows = [lines[k] for k in kept], [rows[k] for k in kept]
     points = coordinates(lines, rows, [names.index(axis) for axis in axes], path)
+    if rows[-1][0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
+        raise ValueError(f"{path}, line {lines[-1][0]}: {rows[-1][0]!r} is a summary, not a point. Remove the line.")
     column = next((names.index(name) for name in _LABELS if name in names), None)
     labels = [] if column is None else ["".join(row[column : column + 1]) for row in rows]
     return Landmarks(points, labels if any(labels) else None)
