@@ -2,18 +2,28 @@
 
 from geodesica.io.dataset import Dataset, read_dataset
 from geodesica.io.images import read_image, write_image
+from geodesica.io.point_tables import Landmarks
+from geodesica.io.points import read_landmarks, read_points
+from geodesica.io.proteins import read_frames
 from geodesica.io.scans import read_dwi
 from geodesica.io.tensors import read_tensors, write_tensors
 from geodesica.io.trajectories import Trajectory, read_poses
+from geodesica.io.transforms import read_transform, write_transform
 
 __all__ = [
     "Dataset",
+    "Landmarks",
     "Trajectory",
     "read_dataset",
     "read_dwi",
+    "read_frames",
     "read_image",
+    "read_landmarks",
+    "read_points",
     "read_poses",
     "read_tensors",
+    "read_transform",
     "write_image",
     "write_tensors",
+    "write_transform",
 ]
