@@ -29,6 +29,7 @@ def extrapolate(
     smoothness: float | None = None,
     sigma: float | None = None,
     tol: float = 1e-7,
+    init: Field | None = None,
 ) -> Field:
     """Fill a mask by diffusion from sparse sources, run until nothing changes.
 
@@ -45,6 +46,7 @@ def extrapolate(
             neighbours pull about equally: it is σ² times the height of G_σ.
         sigma: In world units. By default the longest side of a voxel. G_σ integrates to 1 over the mask.
         tol: The accuracy, as a share of the largest distance from the first source to another.
+        init: A field on the same grid to start from, such as the answer for nearly the same sources.
     """
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
@@ -67,6 +69,12 @@ def extrapolate(
     closest = nearest[by_gap[np.unique(parts[by_gap], return_index=True)[1]]][parts]  # one source for each part
     orphans = ~np.isin(parts, parts[anchors])
     points[orphans], free[orphans] = sources[closest[orphans]], False
+    if init is not None:
+        require_field(init, "init")
+        like.require_same_grid(init, "init")
+        known = free & init.mask[like.mask]
+        guesses = init.values[like.mask][known]
+        points[known] = metric._stack(guesses[:, None] if guesses.ndim == 1 else guesses, "init")
 
     model = metric._neighbour_model()
     mapping = (model.flat and model.straightening(sources)) or UNCHANGED

@@ -1,0 +1,88 @@
+"""The mean of a family of curves, and the covariance along it."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from geodesica._typing import Array
+from geodesica.curves.alignment import align_families
+from geodesica.curves.matching import NODES, Matching, match_family, tangents_of
+from geodesica.curves.polylines import Polylines, between, even_indices
+from geodesica.manifolds.arrays import positive_integer
+
+_RELATIVE_FLOOR = 1e-4  # of the variance, for planar families and for two curves
+_LENGTH_FLOOR = 1e-5  # of the length, as a standard deviation, for curves that coincide
+_SPACING_ROUNDS = 24
+
+
+class MeanCurve(BaseEstimator):
+    """The mean of curves in 3D, which may differ in length, sampling and direction.
+
+    Matching each curve to the mean by dynamic programming alternates with averaging the matches. Ends match ends, and
+    in between a curve is matched about where it crosses the mean's normal plane. With `align`, each curve is first
+    moved rigidly onto the others; for subjects with several curves, use `align_subjects`.
+
+    Attributes:
+        mean_: (n_points, 3), evenly spaced, running the way of the first curve. It is the average of `matched_`.
+        matched_: (n_curves, n_points, 3), points on the curves.
+        covariances_: (n_points, 3, 3), positive definite. Across the curve they are the sample covariances of the
+            matches. Sliding along it cannot be seen, so that direction gets the mean of the two variances across.
+        spread_: (n_points,), the RMS distance of the matches across the curve, with the divisor n_curves − 1.
+        tangents_: (n_points, 3), the unit vectors along the curve.
+        flipped_: (n_curves,), which curves run against the mean.
+        transforms_: (n_curves, 4, 4), what `align` did to the curves. Otherwise identities.
+        n_iter_: Rounds of matching.
+    """
+
+    def __init__(self, n_points: int = 50, *, align: bool = False) -> None:
+        self.n_points = n_points
+        self.align = align
+
+    def fit(self, curves: Iterable[ArrayLike], y: object = None) -> Self:
+        """`curves` holds an array of shape (n, 3) for each, with n ≥ 2."""
+        n_points, lines = positive_integer(self.n_points, "n_points", 2), Polylines.check(curves)
+        self.transforms_ = np.tile(np.eye(4), (len(lines), 1, 1))
+        if self.align:
+            self.transforms_ = align_families([lines], [np.arange(len(lines))], len(lines))
+            lines = lines.moved(self.transforms_)
+        origin = lines.vertices[0]  # far from it, sums of points would lose digits
+        matching = match_family(Polylines(lines.vertices - origin, lines.counts))
+        indices = _evenly_spaced(matching, n_points)
+        matched = matching.lines.at(between(matching.places, indices))
+        mean = matched.mean(axis=0)
+        tangents = between(tangents_of(matching.lines.at(matching.places).mean(axis=0)).T, indices).T
+        self.tangents_ = tangents / np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1e-300)
+        self.covariances_, self.spread_ = _covariances(matched - mean, self.tangents_, lines.lengths.mean())
+        self.mean_, self.matched_ = mean + origin, matched + origin
+        self.flipped_, self.n_iter_ = matching.flipped, matching.rounds
+        return self
+
+
+def _evenly_spaced(matching: Matching, n_points: int) -> Array:
+    """Fractional indices of nodes, between which the mean has chords of equal length."""
+    steps, best = np.arange(n_points), np.linspace(0, NODES - 1, n_points)
+    indices, least = best, np.inf
+    for done in range(_SPACING_ROUNDS):
+        mean = matching.lines.at(between(matching.places, indices)).mean(axis=0)
+        chords = np.linalg.norm(np.diff(mean, axis=0), axis=1)
+        if np.ptp(chords) < least:
+            best, least = indices, np.ptp(chords)
+        if least <= 1e-3 * chords.mean():
+            break
+        # Where the mean is rough, whole moves would overshoot.
+        indices = between(indices, steps + (even_indices(mean) - steps) / (1 + done / 4))
+    return best
+
+
+def _covariances(displacements: Array, tangents: Array, length: float) -> tuple[Array, Array]:
+    """The tensors, and the spread across the curve."""
+    along = tangents[:, :, None] * tangents[:, None, :]
+    across = displacements.swapaxes(0, 1) @ (np.eye(3) - along)
+    tensors = across.mT @ across / max(len(displacements) - 1, 1)
+    variances = np.trace(tensors, axis1=1, axis2=2) / 2
+    floors = _RELATIVE_FLOOR * np.maximum(variances, variances.mean()) + (_LENGTH_FLOOR * length) ** 2
+    tensors += variances[:, None, None] * along + floors[:, None, None] * np.eye(3)
+    return (tensors + tensors.mT) / 2, np.sqrt(2 * variances)
