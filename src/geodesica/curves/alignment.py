@@ -35,6 +35,7 @@ def align_subjects(subjects: Iterable[Subject]) -> Alignment:
     count in proportion to their length. The group as a whole stays where it was.
     """
     given = list(subjects)
+    named: list[dict[Any, ArrayLike]]
     named = [dict(subject) if isinstance(subject, Mapping) else dict(enumerate(subject)) for subject in given]
     if not named or not all(named):
         raise ValueError("subjects must hold at least one subject, and each subject at least one curve.")

@@ -44,7 +44,8 @@ def compress(tensors: Any, n_keep: int, metric: RiemannianMetric | None = None) 
         n_keep: How many to keep in all. The two ends of each sequence are among them.
         metric: Affine-invariant by default.
     """
-    if not np.iterable(tensors) or not len(tensors := list(tensors)):
+    tensors = list(tensors) if np.iterable(tensors) else []
+    if not tensors:
         raise ValueError("tensors must be a sequence of shape (n, 3, 3), or a list of such sequences, and not empty.")
     first = as_real(tensors[0], "tensors")
     metric = metric_for(first.shape[-2:], metric)

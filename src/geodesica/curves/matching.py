@@ -88,14 +88,14 @@ def match_family(lines: Polylines) -> Matching:
     flipped, doubtful = _first_directions(lines.evenly(NODES // 2 + 1))
     lines = lines.flip(flipped)
     places, template = _mean_of(lines, np.tile(_INDICES / (NODES - 1), (len(lines), 1)))
-    for searches in range(1, _MOST_SEARCHES + 1):
-        before = template
+    rounds, moved = 0, np.inf
+    while rounds < _MOST_SEARCHES:
+        rounds, before = rounds + 1, template
         flips, places = template.search_both_ways(lines, doubtful)
         lines, flipped = lines.flip(flips), flipped ^ flips
         places, template = _mean_of(lines, template.refine(lines, places, _STEPS[:3]))
         if not flips.any() and _movement(before, template) < 0.25 * template.spread + 1e-3 * template.spacing:
             break
-    rounds, moved = searches, np.inf
     while rounds < _MOST_ROUNDS:
         rounds, before, earlier = rounds + 1, template, moved
         places, template = _mean_of(lines, template.refine(lines, places, _STEPS[1:]))

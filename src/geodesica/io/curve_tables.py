@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def read_curve_table(path: Path) -> dict[Key, Array]:
         points, ids = _without_header(lines, path)
         columns = [None, None, ids]
     groups: dict[Key, list[int]] = {}
-    for row, key in enumerate(zip(*(column or [None] * len(points) for column in columns), strict=True)):
+    nothing: list[Any] = [None] * len(points)
+    for row, key in enumerate(zip(*(column or nothing for column in columns), strict=True)):
         groups.setdefault(key, []).append(row)
     return {key: points[rows] for key, rows in groups.items()}
 

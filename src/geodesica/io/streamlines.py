@@ -34,7 +34,7 @@ def read_trk(path: Path) -> tuple[Array, Array]:
         raise _damaged(path, claimed)
     counts = counts[:found].astype(int)
     points = np.empty((counts.sum(), 3))
-    affine = trk.get_affine_trackvis_to_rasmm(header).astype(float)  # type: ignore[no-untyped-call]
+    affine = trk.get_affine_trackvis_to_rasmm(header).astype(float)
     tracks.read_points(words.view(np.float32), *layout, counts, affine, points)
     return points, counts
 

@@ -28,7 +28,9 @@ def curves_figure(fits: MeanCurve | Mapping[Any, MeanCurve], title: str = "") ->
 
     instances = [curve for fit in named.values() for curve in fit.matched_]
     instances = instances[:: len(instances) // _MOST_INSTANCES + 1]
-    space.add_collection(Line3DCollection(instances, colors="0.6", linewidths=0.4, alpha=0.5), autolim=False)
+    space.add_collection(
+        Line3DCollection(instances, colors="0.6", linewidths=0.4, alpha=0.5, zorder=0.5), autolim=False
+    )
     faces, shades = [], []
     for fit in named.values():
         segments = np.stack([fit.mean_[:-1], fit.mean_[1:]], axis=1)

@@ -1,0 +1,181 @@
+"""Files of curves, and the command that reads them."""
+
+import json
+import struct
+
+import nibabel as nib
+import numpy as np
+import pytest
+from curve_shapes import arc, family, hairpin
+from typer.testing import CliRunner
+
+from geodesica.cli import app
+from geodesica.io import read_curves, read_study, read_tensors
+
+A, B = [[0, 0, 0.5], [1, 2, 3], [4, 4, 4]], [[7, 1, 0], [8, 1.25, 1]]
+
+
+def save(path, curves, **options):
+    path.parent.mkdir(exist_ok=True)
+    header = options.pop("header", None)
+    tractogram = nib.streamlines.Tractogram([np.float32(c) for c in curves], affine_to_rasmm=np.eye(4), **options)
+    nib.streamlines.save(tractogram, path, header=header)
+    return path
+
+
+def write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, ["curves", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+def test_streamlines_are_read_as_by_nibabel(tmp_path):
+    affine = np.array([[0, -2, 0, 30], [1.5, 0, 0.2, -4], [0, 0, 3, 9], [0, 0, 0, 1]])
+    header = {"voxel_to_rasmm": affine, "voxel_sizes": (1.5, 2, 3), "dimensions": (9, 8, 7), "voxel_order": "ALS"}
+    extras = {"data_per_point": {"fa": [np.ones((3, 2)), np.ones((2, 2))]}, "data_per_streamline": {"w": [[1], [2]]}}
+    for path in (save(tmp_path / "a.trk", [A, B], header=header, **extras), save(tmp_path / "a.tck", [A, B])):
+        for ours, theirs, true in zip(read_curves(path), nib.streamlines.load(path).streamlines, [A, B], strict=True):
+            assert np.allclose(ours, theirs, atol=1e-5)
+            assert np.allclose(ours, true, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage", "message"),
+    [
+        (".trk", lambda data: data[:-28], "cut short: its header promises 2"),
+        (".trk", lambda data: data[:-6], "cut short"),
+        (".trk", lambda data: data[:500], "header"),
+        (".trk", lambda data: data[:988] + struct.pack("<i", 2**31 - 1) + data[992:], "promises 2,147,483,647"),
+        (".trk", lambda data: data[:1000] + struct.pack("<i", 2**31 - 1) + data[1004:], "cut short"),
+        (".trk", lambda data: data[:1000] + struct.pack("<i", -1) + data[1004:], "damaged"),
+        (".trk", lambda data: data[:-28] + bytes(4), "curve 1 has no points"),
+        (".trk", lambda data: data[:-4] + struct.pack("<f", np.nan), "curve 1 has a point that is not finite"),
+        (".trk", lambda data: b"", "not a TrackVis file"),
+        (".tck", lambda data: data[:-12], "cut short"),
+        (".tck", lambda data: data[:-5], "cut short"),
+        (".tck", lambda data: data.replace(b"0000000002", b"9999999999"), "promises 9,999,999,999"),
+        (".tck", lambda data: data[:-48] + data[-24:], "curve 1 has no points"),
+        (".tck", lambda data: data[:-36] + data[-24:], "curve 1 has one point"),
+    ],
+)
+def test_damaged_streamlines(tmp_path, suffix, damage, message):
+    path = save(tmp_path / f"a{suffix}", [A, B])
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        read_curves(path)
+
+
+def test_slicer_curves(tmp_path):
+    def markups(**kinds):
+        listed = [{"type": kind, "controlPoints": [{"position": p} for p in points]} for kind, points in kinds.items()]
+        return write(tmp_path / "a.mrk.json", json.dumps({"markups": listed}))
+
+    found = read_curves(markups(Curve=B, Fiducial=A, ClosedCurve=A))
+    assert [(curve * [-1, -1, 1]).tolist() for curve in found] == [B, [*A, A[0]]]
+    with pytest.raises(ValueError, match="curve 0 has no points"):
+        read_curves(markups(Curve=[]))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("curve,x,y,z\n", "{k},{x},{y},{z}\n"),
+        ("\ufeffMy lines\n\nX [mm];Y [mm];Z [mm];Streamline ID\r\n", "{x};{y};{z};line {k}\r\n"),
+        ("id\tpoint\tx\ty\tz\n", "{k}\t{n}\t{x}\t{y}\t{z}\n"),
+        ("subject,sulcus,x,y,z\n", "s{k},central,{x},{y},{z}\n"),
+        ("", "{k},{x},{y},{z}\n"),
+        ("", "{k} {x} {y} {z}\n"),
+        ("", "c{k},{x},{y},{z}\n"),
+    ],
+)
+def test_tables(tmp_path, header, row):
+    rows = [row.format(k=5 - k, n=n, x=x, y=y, z=z) for k, c in enumerate([A, B]) for n, (x, y, z) in enumerate(c)]
+    assert [curve.tolist() for curve in read_curves(write(tmp_path / "a.csv", header + "".join(rows)))] == [A, B]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"), [("", "{1},{2},{3}\n"), ("id,x,y,z\n", "{},{},{},{}\n"), ("", "{} {} {} {}\n")]
+)
+def test_a_table_of_one_curve(tmp_path, header, row):
+    path = write(tmp_path / "a.csv", header + "".join(row.format(n, *point) for n, point in enumerate(A)))
+    assert [curve.tolist() for curve in read_curves(path)] == [A]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("curve,x,y,z\na,0,0,0\na,1,1,1\nb,2,2,2\n", "curve 'b' has one point"),
+        ("curve,x,y,z\na,0,0,0\n,1,1,1\n", "line 3: it names no curve"),
+        ("x,y,z\n", "no points"),
+        ("0.5,1,2,0\n1.5,1,2,0\n", "Name them in a header"),
+        ("trial,x,y,z\n" + "".join(f"{k // 4},{k},0,0\n" for k in range(8)), "rename it 'curve'"),
+    ],
+)
+def test_bad_tables(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_curves(write(tmp_path / "a.csv", text))
+
+
+def test_layouts_of_a_study(tmp_path):
+    def layout(*paths, **options):
+        return [{name: len(c) for name, c in subject.items()} for subject in read_study(paths, **options).values()]
+
+    for k in "12":
+        save(tmp_path / "lines" / f"{k}.tck", [A])
+        save(tmp_path / f"sub-{k}" / f"sub-{k}_AF.tck", [A, B])
+        save(tmp_path / "bundles" / f"{k}.tck", [A, B])
+        write(tmp_path / "tables" / f"{k}.csv", "curve,x,y,z\na,0,0,0\na,1,1,1\nb,0,0,0\nb,2,2,2\n")
+    assert layout(tmp_path / "lines") == [{"curves": 2}]
+    assert layout(tmp_path / "sub-1", tmp_path / "sub-2") == [{"AF": 2}] * 2
+    assert layout(tmp_path / "bundles") == [{"1": 2, "2": 2}]
+    assert layout(tmp_path / "bundles", files_are_subjects=True) == [{"curves": 2}] * 2
+    assert layout(tmp_path / "tables") == [{"a": 1, "b": 1}] * 2
+
+
+def test_one_file_needs_no_option(tmp_path, rng):
+    path = save(tmp_path / "arcs.tck", family(rng, count=20))
+    results = run(path, "--json")["families"]["arcs"]
+    assert (results["n"], results["flipped"]) == (20, 7)
+    assert np.allclose(np.linalg.norm(results["mean"], axis=1), 40, atol=0.3)
+    assert "10 of 50 tensors" in run(path)
+
+
+def test_the_whole_pipeline(tmp_path, rng):
+    rows = ["subject,curve,x,y,z"]
+    for k, pair in enumerate(zip(family(rng, arc, 6), family(rng, hairpin, 6), strict=True)):
+        named = {"arc_L": pair[0] - [50, 0, 0], "arc_R": (pair[0] - [50, 0, 0]) * [-1, 1, 1], "=$pin^$": pair[1]}
+        rows += [f"{k},{name},{x},{y},{z}" for name, curve in named.items() for x, y, z in curve]
+    path, volume, table, plot = (
+        write(tmp_path / "all.csv", "\n".join(rows)),
+        *(tmp_path / n for n in ("v.nii", "m.csv", "p.png")),
+    )
+    options = "--points", 12, "--keep", 9, "--voxel-size", 12, "--volume", volume, "--output", table, "--plot", plot
+    results = run(path, *options, "--json")
+    assert results["subjects"] == 6
+    assert sum(len(entry["kept"]) for entry in results["families"].values()) == 9
+    assert results["asymmetry"][0]["pair"] == ["arc_L", "arc_R"]
+    assert results["asymmetry"][0]["rms"] < 1e-4
+    assert results["volume"]["held_out"]["error"] > 0
+    assert read_tensors(volume).mask.all()
+    assert np.allclose(read_curves(table)[0], results["families"]["arc_L"]["mean"])
+    assert "'=$pin^$" in table.read_text()
+    assert plot.stat().st_size > 10_000
+    with pytest.raises(ValueError, match="would overwrite"):
+        run(tmp_path, "--output", path)
+    with pytest.raises(ValueError, match="two names"):
+        run(path, "--pair", "arc_L:other")
+
+
+def test_real_subjects_come_closer_when_aligned(shared_data):
+    folder = shared_data / "curves" / "minimal_bundles"
+    before, after = (run(folder, "--json", *extra)["families"] for extra in ([], ["--align"]))
+    assert list(after) == ["AF_L", "CC_ForcepsMajor", "CST_R"]
+    for name, entry in after.items():
+        assert entry["n"] == 5
+        assert np.mean(entry["spread"]) < 0.5 * np.mean(before[name]["spread"])
