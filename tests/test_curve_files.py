@@ -113,6 +113,9 @@ def test_a_table_of_one_curve(tmp_path, header, row):
         ("curve,x,y,z\na,0,0,0\na,1,1,1\nb,2,2,2\n", "curve 'b' has one point"),
         ("curve,x,y,z\na,0,0,0\n,1,1,1\n", "line 3: it names no curve"),
         ("x,y,z\n", "no points"),
+        ("curve,x,y\n1,0,0\n1,1,1\n", "no column z"),
+        ("s1,a,0,0,0\ns1,b,1,1,1\n", "has 5 columns"),
+        ("rater,curve,x,y,z\n" + "".join(f"{k // 4},{k // 2 % 2},{k},0,0\n" for k in range(8)), "several blocks"),
         ("0.5,1,2,0\n1.5,1,2,0\n", "Name them in a header"),
         ("trial,x,y,z\n" + "".join(f"{k // 4},{k},0,0\n" for k in range(8)), "rename it 'curve'"),
     ],
@@ -135,6 +138,7 @@ def test_layouts_of_a_study(tmp_path):
     assert layout(tmp_path / "sub-1", tmp_path / "sub-2") == [{"AF": 2}] * 2
     assert layout(tmp_path / "bundles") == [{"1": 2, "2": 2}]
     assert layout(tmp_path / "bundles", files_are_subjects=True) == [{"curves": 2}] * 2
+    assert layout(tmp_path / "sub-1", tmp_path / "bundles" / "2.tck") == [{"AF": 2, "2": 2}]
     assert layout(tmp_path / "tables") == [{"a": 1, "b": 1}] * 2
 
 

@@ -1,4 +1,4 @@
-"""The records of a TrackVis file."""
+"""The records of files of streamlines."""
 
 from geodesica._kernels.jit import kernel
 from geodesica._typing import Array
@@ -6,7 +6,7 @@ from geodesica._typing import Array
 
 @kernel
 def count_points(words: Array, per_point: int, per_curve: int, counts: Array) -> int:
-    """Enter each record's number of points, and return the number of records, or −1 if the last is cut short."""
+    """Enter each TrackVis record's number of points. Returns the number of records, or −1 if one is damaged."""
     at, found = 0, 0
     while at < len(words):
         if words[at] < 0:
@@ -17,13 +17,13 @@ def count_points(words: Array, per_point: int, per_curve: int, counts: Array) ->
 
 
 @kernel
-def read_points(numbers: Array, per_point: int, per_curve: int, counts: Array, affine: Array, out: Array) -> None:
+def read_points(numbers: Array, per_point: int, gap: int, counts: Array, affine: Array, out: Array) -> None:
+    """Map the first three of each point's numbers. `gap` others lie between the streamlines."""
     at, row = 0, 0
     for count in counts:
-        at += 1
         for _ in range(count):
             x, y, z = numbers[at], numbers[at + 1], numbers[at + 2]
             for axis in range(3):
                 out[row, axis] = affine[axis, 0] * x + affine[axis, 1] * y + affine[axis, 2] * z + affine[axis, 3]
             at, row = at + per_point, row + 1
-        at += per_curve
+        at += gap

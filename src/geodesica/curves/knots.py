@@ -12,6 +12,7 @@ _TASK = "Compressing"
 _MOST_DISTANCES, _MOST_STATES = 16_000_000, 50_000_000  # of an exhaustive search
 _CANDIDATES, _REACH = 5, 25  # for each knot, and how many of them a segment may span, where it is not exhaustive
 _NEAR_REACH, _NEAR_BAND, _MOST_PASSES = 6, 16, 40
+_GOLDEN = (5**0.5 - 1) / 2
 _BATCH = 200_000  # numbers
 
 
@@ -32,15 +33,18 @@ class Sequences:
         sizes, repeats = np.unique(self.counts, return_counts=True)
         gaps = np.arange(1.0, reach + 1)
         distances = sum(n * np.maximum(size - gaps, 0) @ (gaps - 1) for size, n in zip(sizes, repeats, strict=True))
-        if distances <= _MOST_DISTANCES and len(everything) * n_keep <= _MOST_STATES:
-            return self._choose(everything, reach, everything[:n_keep], n_keep), True
         candidates = self._thin(everything, _CANDIDATES * n_keep)
         greedy = self._thin(candidates, n_keep)
+        if distances <= _MOST_DISTANCES and len(everything) * n_keep <= _MOST_STATES:
+            return self._choose(everything, reach, greedy, n_keep), True
         chosen = self._choose(candidates, _REACH, greedy, _MOST_STATES // len(candidates) // 2 + 1)
         return self._polish(min(greedy, chosen, key=self._total)), False
 
-    def costs(self, first: Array, last: Array) -> Array:
-        """For each segment, the sum of the squared distances from the points inside it to its geodesic."""
+    def costs(self, first: Array, last: Array, bound: float = np.inf) -> Array:
+        """For each segment, the sum of the squared distances from the points inside it to its geodesic.
+
+        It is infinite where it would exceed `bound`, or join two sequences other than end to end.
+        """
         gaps, same = last - first, self.owners[first] == self.owners[last]
         costs = np.where(same | (gaps == 1), 0.0, np.inf)
         needed = np.flatnonzero(same & (gaps > 1))
@@ -50,9 +54,19 @@ class Sequences:
         batches = [group[span] for group in groups for span in spans(len(group), size // gaps[group[0]])]
 
         def fill(batch: Array) -> None:
-            steps, a, b = np.arange(1, gaps[batch[0]]), first[batch, None], last[batch, None]
-            rebuilt = self.metric._geodesic(self.points[a], self.points[b], steps[None] / (len(steps) + 1))
-            costs[batch] = self.metric._squared_dist(self.points.take(a + steps, axis=0), rebuilt).sum(axis=1)
+            gap = gaps[batch[0]]
+            steps = np.arange(1, gap)
+            stages = [steps]
+            if bound < np.inf and gap > 8:  # a few points, spread out, are enough to rule out most long segments
+                stages = np.split(steps[np.argsort(steps * _GOLDEN % 1)], [cut for cut in (2, 8, 32) if 2 * cut < gap])
+            for stage in stages:
+                a, b = first[batch, None], last[batch, None]
+                rebuilt = self.metric._geodesic(self.points[a], self.points[b], stage[None] / gap)
+                costs[batch] += self.metric._squared_dist(self.points.take(a + stage, axis=0), rebuilt).sum(axis=1)
+                hopeless = costs[batch] > bound
+                costs[batch[hopeless]], batch = np.inf, batch[~hopeless]
+                if not len(batch):
+                    break
 
         parallel_map(fill, batches)
         if np.isnan(costs).any():
@@ -72,7 +86,7 @@ class Sequences:
         """
         last, skipped = np.nonzero(np.arange(len(candidates))[:, None] > np.arange(reach))
         costs = np.full((len(candidates), reach), np.inf)
-        costs[last, skipped] = self.costs(candidates[last - skipped - 1], candidates[last])
+        costs[last, skipped] = self.costs(candidates[last - skipped - 1], candidates[last], 1.001 * self._total(knots))
         width = min(2 * band + 1, len(knots))
         fewest = np.clip(np.searchsorted(knots, candidates) - band, 0, len(knots) - width)
         path = np.empty(len(knots), int)

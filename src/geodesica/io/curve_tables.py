@@ -21,8 +21,7 @@ Key = tuple[str | None, str | None, str | None]
 def read_curve_table(path: Path) -> dict[Key, Array]:
     """The points of each (subject, family, curve), in the order of their rows."""
     lines = read_lines(path)
-    headers = ((k, _column_names(text, path)) for k, (_, text) in enumerate(lines[:_MAX_PREAMBLE]))
-    start, names = next(((k, names) for k, names in headers if any(set(axes) <= set(names) for axes in _AXES)), (0, []))
+    start, names = _find_header(lines, path)
     if names:
         points, body = (
             parse_points(lines, path).points,
@@ -40,12 +39,26 @@ def read_curve_table(path: Path) -> dict[Key, Array]:
     nothing: list[Any] = [None] * len(points)
     for row, key in enumerate(zip(*(column or nothing for column in columns), strict=True)):
         groups.setdefault(key, []).append(row)
+    for key, members in groups.items():
+        together = np.diff(members, prepend=-2) == 1
+        if (together[1:] > together[:-1]).sum() > 1:  # rows of several curves may alternate, but not whole blocks
+            raise ValueError(
+                f"{path}: {' '.join(filter(None, key))!r} names several blocks of rows. If they are different curves, "
+                "tell them apart in a column 'subject'. If not, put them together."
+            )
     return {key: points[rows] for key, rows in groups.items()}
 
 
-def _column_names(text: str, path: Path) -> list[str]:
-    fields = split_rows([(0, _UNIT.sub("", text.lower()).lstrip("#%/ "))], separator_of(text), path)[0]
-    return [_FILLER.sub("", field) for field in fields]
+def _find_header(lines: list[Line], path: Path) -> tuple[int, list[str]]:
+    """Where among the lines the columns are named, and their names: none if there is no such line."""
+    for k, (number, text) in enumerate(lines[:_MAX_PREAMBLE]):
+        fields = split_rows([(number, _UNIT.sub("", text.lower()).lstrip("#%/ "))], separator_of(text), path)[0]
+        names = [_FILLER.sub("", field) for field in fields]
+        if any(set(axes) <= set(names) for axes in _AXES):
+            return k, names
+        if len(missing := set("xyz") - set(names)) == 1 and not _is_comment(text) and len(names) <= 4:
+            raise ValueError(f"{path}, line {number}: there is no column {missing.pop()}. Add it, as zeros if need be.")
+    return 0, []
 
 
 def _key_columns(names: list[str], rows: list[list[str]], numbers: list[int], path: Path) -> list[list[str] | None]:
@@ -84,8 +97,15 @@ def _key_columns(names: list[str], rows: list[list[str]], numbers: list[int], pa
 
 def _without_header(lines: list[Line], path: Path) -> tuple[Array, list[str] | None]:
     """A row is x y z, perhaps after a name or a whole number."""
-    last = re.split(r"[\s;|]+|,(?!\d+(?:[\s;|]|$).)", lines[-1][1].strip(" \t,;|"))[0] if lines else ""
-    if _is_number(last.replace(",", ".")) and (table := parse_table(lines, path)).values.shape[1] == 4:
+    last = next((text for _, text in reversed(lines) if not _is_comment(text)), "")
+    fields = [field for field in split_rows([(0, last)], separator_of(last), path)[0] if field]
+    if len(fields) > 4 and not re.search(r"\d,\d+\s", last):  # but blanks may separate numbers with decimal commas
+        raise ValueError(f"{path} has {len(fields)} columns. Name them in a header, such as 'subject,curve,x,y,z'.")
+    if (
+        fields
+        and _is_number(fields[0].split()[0].replace(",", "."))
+        and (table := parse_table(lines, path)).values.shape[1] == 4
+    ):
         ids = table.values[:, 0]
         if not (ids == np.round(ids)).all():
             raise ValueError(

@@ -61,6 +61,9 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
                 family = family or name
             family = family or ("curves" if single else stem)
             study.setdefault(subject or str(folder), {}).setdefault(family, []).append(curve)
+    names = [name for families in study.values() for name in families]
+    if len(folders) > 1 and len(set(names)) == len(names):  # folders that share no family are no subjects
+        return {"": {name: curves for families in study.values() for name, curves in families.items()}}
     return study
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from geodesica._kernels import tracks
+from geodesica._kernels.jit import frozen
 from geodesica._typing import Array
 
 MAX_BYTES = 2**32
@@ -35,7 +36,7 @@ def read_trk(path: Path) -> tuple[Array, Array]:
     counts = counts[:found].astype(int)
     points = np.empty((counts.sum(), 3))
     affine = trk.get_affine_trackvis_to_rasmm(header).astype(float)
-    tracks.read_points(words.view(np.float32), *layout, counts, affine, points)
+    tracks.read_points(frozen(words[1:].view(np.float32)), layout[0], 1 + layout[1], counts, affine, points)
     return points, counts
 
 
@@ -47,12 +48,16 @@ def read_tck(path: Path) -> tuple[Array, Array]:
     offset, claimed = header["_offset_data"], header.get("count", "0")
     if not 0 < offset <= len(data) - 12 or (len(data) - offset) % 12 or not claimed.isdecimal():
         raise _damaged(path)
-    rows = np.frombuffer(data, header["endianness"] + "f4", offset=offset).reshape(-1, 3)
-    kept = ~np.isnan(rows[:-1, 0])
-    ends = np.flatnonzero(~kept)
-    if not np.isinf(rows[-1]).all() or kept[-1:].any() or not np.isnan(rows[ends]).all() or int(claimed) > len(ends):
+    numbers = np.frombuffer(data, header["endianness"] + "f4", offset=offset).astype(np.float32, copy=False)
+    rows = numbers.reshape(-1, 3)
+    ends = np.flatnonzero(np.isnan(rows[:, 0]))  # a row of NaN ends a streamline, and one of infinity the file
+    counts = np.diff(ends, prepend=-1) - 1
+    whole = np.isinf(rows[-1]).all() and np.isnan(rows[ends]).all() and counts.sum() + len(ends) == len(rows) - 1
+    if not whole or int(claimed) > len(ends):
         raise _damaged(path, int(claimed))
-    return rows[:-1].compress(kept, axis=0).astype(float), np.diff(ends, prepend=-1) - 1
+    points = np.empty((counts.sum(), 3))
+    tracks.read_points(frozen(numbers), 3, 3, counts, np.eye(4), points)
+    return points, counts
 
 
 def _bytes(path: Path, magic: bytes, kind: str) -> bytes:
