@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import curve_families
 import estimators
 import filters
 import fitting
@@ -61,6 +62,11 @@ SECTIONS = {
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,
+    "curve-accuracy": curve_families.accuracy,
+    "curve-pipeline": curve_families.pipeline,
+    "curve-volume": curve_families.volume,
+    "curve-compression": curve_families.long_sequences,
+    "curve-files": curve_families.files,
 }
 
 if __name__ == "__main__":

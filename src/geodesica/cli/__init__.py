@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
+from geodesica.cli.curves import curves
 from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
 
@@ -101,6 +102,9 @@ def compare(
 
     data = load(file, key, skip_invalid, shrink, common_range)
     run_compare(file, data, metric or [], {"labels": labels, "groups": groups}, folds, seed, plot, as_json)
+
+
+app.command()(curves)
 
 
 def main() -> None:

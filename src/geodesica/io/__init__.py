@@ -1,18 +1,28 @@
 """Reading the files that hold points."""
 
+from geodesica.io.curves import read_curves, read_study
 from geodesica.io.dataset import Dataset, read_dataset
 from geodesica.io.images import read_image, write_image
+from geodesica.io.point_tables import Landmarks
+from geodesica.io.points import read_landmarks, read_points
+from geodesica.io.proteins import read_frames
 from geodesica.io.scans import read_dwi
 from geodesica.io.tensors import read_tensors, write_tensors
 from geodesica.io.trajectories import Trajectory, read_poses
 
 __all__ = [
     "Dataset",
+    "Landmarks",
     "Trajectory",
+    "read_curves",
     "read_dataset",
     "read_dwi",
+    "read_frames",
     "read_image",
+    "read_landmarks",
+    "read_points",
     "read_poses",
+    "read_study",
     "read_tensors",
     "write_image",
     "write_tensors",

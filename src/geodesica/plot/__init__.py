@@ -1,6 +1,7 @@
 """Pictures, as matplotlib figures that need no screen."""
 
 from geodesica.plot.comparison import comparison_figure
+from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
@@ -9,6 +10,7 @@ from geodesica.plot.slices import Slice
 __all__ = [
     "Slice",
     "comparison_figure",
+    "curves_figure",
     "draw_ellipsoids",
     "field_figure",
     "maps_figure",
