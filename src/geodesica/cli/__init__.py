@@ -8,6 +8,7 @@ import typer
 
 from geodesica import __version__
 from geodesica.cli import dti
+from geodesica.cli.curves import curves
 from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
 
@@ -103,6 +104,9 @@ def compare(
 
     data = load(file, key, skip_invalid, shrink, common_range)
     run_compare(file, data, metric or [], {"labels": labels, "groups": groups}, folds, seed, plot, as_json)
+
+
+app.command()(curves)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Reading the files that hold points."""
 
+from geodesica.io.curves import read_curves, read_study
 from geodesica.io.dataset import Dataset, read_dataset
 from geodesica.io.images import read_image, write_image
 from geodesica.io.point_tables import Landmarks
@@ -14,6 +15,7 @@ __all__ = [
     "Dataset",
     "Landmarks",
     "Trajectory",
+    "read_curves",
     "read_dataset",
     "read_dwi",
     "read_frames",
@@ -21,6 +23,7 @@ __all__ = [
     "read_landmarks",
     "read_points",
     "read_poses",
+    "read_study",
     "read_tensors",
     "read_transform",
     "write_image",
