@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning.nodes import (
     NORMALIZER_GOAL,
+    Nodes,
     in_runs,
     most_nodes,
     normal_nodes,
@@ -20,6 +22,8 @@ from geodesica.learning.rare_mass import Particles
 from geodesica.metrics import Chart
 
 RARE = 2e-3  # a smaller mass is out of the reach of quadrature and of rejection
+_SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
+_LEAST_KEPT = 0.03  # a law that is widened further hardly changes in the domain
 
 
 def log_peak(factor: Array) -> float:
@@ -59,6 +63,20 @@ class CutNormal:
             size = min(4 * size, largest)
         self.off_manifold = share_off_manifold(chart, factor, nodes.where(~inside))
 
+    @classmethod
+    def keeping_covariance(cls, chart: Chart, factor: Array) -> Self:
+        """The law that still has this covariance after its loss beyond the cut locus, or comes nearest to it.
+
+        The edge of a manifold is lopsided and moves the mean too, which no wider law makes up for.
+        """
+        law = cls(chart, factor)
+        if law.off_manifold or not _LEAST_KEPT < math.exp(law.log_mass) < 1 - _SLIGHT_LOSS:
+            return law
+        nodes, inside = law._fine_nodes()
+        if inside.sum() < 20 * chart.dim**2:  # too few to tell a covariance
+            return law
+        return cls(chart, np.linalg.cholesky(factor @ _covariance_before_cut(nodes.where(inside)) @ factor.T))
+
     @property
     def log_normalizer(self) -> float:
         return log_peak(self.factor) - self.log_mass
@@ -71,8 +89,7 @@ class CutNormal:
     def entropy(self) -> float:
         dim = self.chart.dim
         if self.particles is None:
-            nodes = normal_nodes(self.chart, self.factor, min(most_nodes(self.chart, 2**21), 2**15), seed=1)
-            inside = in_runs(self.chart.contains, nodes.z, self.factor)
+            nodes, inside = self._fine_nodes()
             noise = np.exp(nodes.log_weights) @ np.vecdot(nodes.z, nodes.z) / dim  # known to be 1
             z, weights = nodes.z[inside], normalise(nodes.log_weights[inside])[0]
         else:
@@ -94,3 +111,26 @@ class CutNormal:
             kept.append(coords[self.chart.contains(coords)])
             missing -= len(kept[-1])
         return np.concatenate(kept)[:count]
+
+    def _fine_nodes(self) -> tuple[Nodes, Array]:
+        """Enough nodes for an expectation, and which of them are in the domain."""
+        nodes = normal_nodes(self.chart, self.factor, min(most_nodes(self.chart, 2**21), 2**15), seed=1)
+        return nodes, in_runs(self.chart.contains, nodes.z, self.factor)
+
+
+@serial_blas()
+def _covariance_before_cut(nodes: Nodes) -> Array:
+    """That of the normal law whose second moment over these nodes is Id. Each round stretches it by what is missing."""
+    z = nodes.z
+    covariance = trial = identity = np.eye(z.shape[1])
+    for _ in range(200):
+        tilts = 0.5 * np.vecdot(z @ (identity - np.linalg.inv(trial)), z)
+        weights, log_total = normalise(nodes.log_weights + tilts)
+        if log_total - 0.5 * np.linalg.slogdet(trial).logabsdet < math.log(_LEAST_KEPT):
+            break
+        covariance, (variances, axes) = trial, np.linalg.eigh((z.T * weights) @ z)
+        if abs(variances - 1).max() < 1e-3:
+            break
+        stretch = (axes / np.sqrt(variances)) @ axes.T
+        trial = stretch @ covariance @ stretch
+    return covariance

@@ -119,7 +119,8 @@ class WrappedGaussian(Gaussian):
 
     Its density against the metric's volume is k·exp(−½xᵀΛ⁻¹x) / J(x), where x are the coordinates in `chart_` and J is
     their volume density. Draws that would pass the cut locus or leave the manifold are drawn again, and k allows for
-    that. Where there are many such, the law is narrower than `covariance_`.
+    that. Λ is `covariance_`, unless over 0.2% of the draws pass the cut locus: it is then widened until the law has
+    that covariance again. What falls off an incomplete manifold does leave the law narrower.
 
     Args:
         shrinkage: As in `RiemannianGaussian`.
@@ -127,7 +128,7 @@ class WrappedGaussian(Gaussian):
     Attributes:
         mean_: The Fréchet mean.
         chart_: The chart there.
-        covariance_: Λ, (dim, dim), in that chart, with divisor N, and then shrunk.
+        covariance_: (dim, dim), in that chart, with divisor N, and then shrunk.
         shrinkage_: By how much.
         log_normalizer_: log k.
         log_normalizer_error_: Its standard error, which is 0 where the whole normal law fits in the chart.
@@ -135,4 +136,4 @@ class WrappedGaussian(Gaussian):
     """
 
     def _find_law(self, factor: Array) -> CutNormal:
-        return CutNormal(self.chart_, factor)
+        return CutNormal.keeping_covariance(self.chart_, factor)
