@@ -4,7 +4,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import TOLERANCE
+from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
 
 _CALL_COST = 10_000  # a call costs about as much as this many entries of samples do
 
@@ -18,7 +18,10 @@ def means_by_label(
     starts: Array | None = None,
     tol: float = TOLERANCE,
 ) -> tuple[Array, Array]:
-    """The means and variances of the `wanted` labels, each of which has samples. `starts` has a point for each."""
+    """The means and variances of the `wanted` labels, each of which has samples. `starts` has a point for each.
+
+    Points are valid, and weights positive.
+    """
     members = [np.flatnonzero(labels == label) for label in wanted]
     means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
@@ -27,11 +30,19 @@ def means_by_label(
         for column, group in enumerate(batch):  # short groups repeat their own samples, with no weight
             rows[:, column] = np.resize(members[group], len(rows))
             shares[: len(members[group]), column] = weights[members[group]]
-        result = metric.fit_mean(
-            points.take(rows, axis=0), shares, init=None if starts is None else starts[batch], tol=tol
-        )
+            shares[:, column] /= shares[:, column].sum()
+        result = _fit_means(metric, points.take(rows, axis=0), shares, None if starts is None else starts[batch], tol)
         means[batch], variances[batch] = result.mean, result.variance
     return means, variances
+
+
+def _fit_means(metric: RiemannianMetric, points: Array, shares: Array, starts: Array | None, tol: float) -> MeanResult:
+    """`fit_mean`, without checking the points and weights again."""
+    if starts is None and type(metric).mean is not RiemannianMetric.mean:
+        return metric.fit_mean(points, shares, tol=tol)
+    result = metric._find_means(points, shares, starts, tol, MAX_ITER)
+    warn_unless_converged(result, several=True)
+    return result
 
 
 def _batches(sizes: list[int], most_padding: int) -> list[list[int]]:

@@ -1,13 +1,17 @@
 """Which centre each sample belongs to, during k-means. Points are valid, and weights positive with sum 1."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
 from geodesica._typing import Array
 from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.label_means import means_by_label
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics.mean import TOLERANCE
+
+_MOST_FLAT_CLUSTERS = 32  # with more, a weight for each cluster and sample costs more than it saves
 
 
 class Partition(ABC):
@@ -65,11 +69,28 @@ class StoredPartition(Partition):
             self._gaps[:], self._tolerances[:] = 0.0, np.inf
             self.shares = np.bincount(self.labels, self.weights, len(centres))
         stale = np.flatnonzero((self._tolerances > tol) & (self.shares > 0))
-        centres[stale], self._variances[stale] = means_by_label(
-            self.metric, self.points, self.weights, self.labels, stale, centres[stale], tol
-        )
+        centres[stale], self._variances[stale] = self._means_of(stale, centres[stale], tol)
         self._tolerances[stale] = tol
         return centres, float(self.shares @ self._variances)
+
+    def _means_of(self, clusters: Array, starts: Array, tol: float) -> tuple[Array, Array]:
+        if tol > TOLERANCE and self._flat is not None:
+            chart, coords, squares = self._flat
+            shares = (self.labels == clusters[:, None]) * (self.weights / self.shares[self.labels])
+            means, moments = shares @ coords, shares @ squares
+            variances = moments - np.vecdot(means, means)
+            if (variances > 1e-6 * moments).all():  # or else the clusters are too far out for their size
+                return chart._from_coords(means), variances
+        return means_by_label(self.metric, self.points, self.weights, self.labels, clusters, starts, tol)
+
+    @cached_property
+    def _flat(self) -> tuple[Chart, Array, Array] | None:
+        """A flat chart, the coordinates in it and their squared lengths. There, rough means are one matrix product."""
+        chart = self.metric.chart(self.points[0])
+        if not chart.is_flat or len(self.shares) > _MOST_FLAT_CLUSTERS:
+            return None
+        coords = chart._to_coords(self.points)
+        return chart, coords, np.vecdot(coords, coords)
 
 
 class ChunkedPartition(Partition):

@@ -149,3 +149,9 @@ def test_a_grid_search_over_the_metric_of_a_pipeline():
     pipeline = make_pipeline(KMeans(TENSORS, 2, n_init=2, random_state=0), LogisticRegression())
     search = GridSearchCV(pipeline, {"kmeans__metric": [Euclidean(SPD(3)), TENSORS]}, cv=2, error_score="raise")
     assert pickle.loads(pickle.dumps(search.fit(X, y))).score(X, y) > 0.95
+
+
+def test_kmeans_separates_small_clusters_beside_a_far_one():
+    rng, labels = np.random.default_rng(0), np.arange(90) % 3
+    X = np.array([[1e17, 0], [0, 0], [0, 1]])[labels] + rng.normal(scale=0.05, size=(90, 2))
+    np.testing.assert_array_equal(KMeans(PLANE, 3, init=X[:3] + [0, 0.3]).fit(X).labels_, labels)
