@@ -23,7 +23,7 @@ from geodesica.metrics import Chart
 
 RARE = 2e-3  # a smaller mass is out of the reach of quadrature and of rejection
 _SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
-_LEAST_KEPT = 0.03  # a law that is widened further hardly changes in the domain
+_LEAST_KEPT = 0.1  # a law that is widened further hardly changes in the domain
 
 
 def log_peak(factor: Array) -> float:
@@ -31,11 +31,9 @@ def log_peak(factor: Array) -> float:
     return float(-0.5 * len(factor) * math.log(2 * math.pi) - np.log(factor.diagonal()).sum())
 
 
-def log_wrapped_density(chart: Chart, factor: Array, coords: Array) -> Array:
-    """Against the Riemannian volume, before the law is normalised to the chart's domain."""
+def log_normal_density(factor: Array, coords: Array) -> Array:
     z = standardise(coords, factor)
-    with np.errstate(divide="ignore"):
-        return log_peak(factor) - 0.5 * np.vecdot(z, z) - chart.log_volume_density(coords)
+    return log_peak(factor) - 0.5 * np.vecdot(z, z)
 
 
 class CutNormal:
@@ -82,7 +80,9 @@ class CutNormal:
         return log_peak(self.factor) - self.log_mass
 
     def log_density(self, coords: Array) -> Array:
-        return log_wrapped_density(self.chart, self.factor, coords) - self.log_mass
+        """Against the Riemannian volume."""
+        with np.errstate(divide="ignore"):
+            return log_normal_density(self.factor, coords) - self.chart.log_volume_density(coords) - self.log_mass
 
     @cached_property
     @serial_blas()

@@ -3,8 +3,7 @@
 import math
 import numbers
 import warnings
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,50 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
-from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
-from geodesica.learning.cut_normal import log_wrapped_density
+from geodesica.learning.components import log_joint_densities, wrapped_law
+from geodesica.learning.expectation_maximisation import bayes, expect_and_maximise
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.law import Law, check_dim
-from geodesica.learning.lloyd import lloyd, spread_seeds
-from geodesica.learning.partitions import StoredPartition
+from geodesica.learning.lloyd import spread_seeds
 from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
-from geodesica.metrics import Chart, RiemannianMetric
-
-_NEGLIGIBLE = 1e-10  # a weight, beside the largest of its component
-_MEAN_TOLERANCE = 1e-5  # of the least deviation along an axis, which is far below the standard error
-
-
-class _View(NamedTuple):
-    """The samples as seen from the mean of a component."""
-
-    chart: Chart
-    coords: Array
-
-    @classmethod
-    def at(cls, metric: RiemannianMetric, mean: Array, points: Array) -> "_View":
-        chart = metric.chart(mean)
-        return cls(chart, chart._to_coords(points))
-
-    def towards_mean(self, points: Array, weights: Array) -> "_View":
-        """The average of the coordinates costs no pass over the samples. Where curvature spoils it, search properly."""
-        metric, step = self.chart.metric, weights @ self.coords
-        if step @ step <= _MEAN_TOLERANCE**2 * np.min(weights @ np.square(self.coords)):
-            return self
-        if self.chart.contains(step):
-            moved = self.at(metric, self.chart.from_coords(step), points)
-            if np.linalg.norm(weights @ moved.coords) <= 0.5 * np.linalg.norm(step):
-                return moved
-        return self.at(metric, metric.fit_mean(points, weights, init=self.chart.base_point).mean, points)
-
-
-class _Run(NamedTuple):
-    weights: Array
-    charts: list[Chart]
-    covariances: Array
-    likelihood: float
-    n_iter: int
-    converged: bool
+from geodesica.metrics import RiemannianMetric
 
 
 class GaussianMixture(Law, DensityMixin, MetricEstimator):
@@ -120,7 +83,10 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
         if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
             raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
         amount, max_iter = check_shrinkage(self.shrinkage), positive_integer(self.max_iter, "max_iter")
-        runs = (self._run(points, weights, start, amount, max_iter) for start in self._starts(points, weights))
+        starts = self._starts(points, weights)
+        runs = (
+            expect_and_maximise(self.metric, points, weights, start, amount, self.tol, max_iter) for start in starts
+        )
         best = max(runs, key=lambda run: run.likelihood)
         self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.means_ = np.stack([chart.base_point for chart in charts])
@@ -142,36 +108,9 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
             raise ValueError(f"means_init must hold one point for each component, in shape {shape}, not {start.shape}.")
         return [start]
 
-    def _run(self, points: Array, weights: Array, start: Array, amount: float | None, max_iter: int) -> _Run:
-        """The mass that a component has beyond its chart is allowed for only once the run has ended."""
-        partition = StoredPartition(self.metric, points, weights)
-        means, labels = lloyd(partition, start, tol=0.1, max_iter=3).centres, partition.labels
-        resolutions = self.metric.resolution(means)
-        posteriors, previous = (labels == np.arange(len(means))[:, None]).astype(float), -math.inf
-        views = [_View.at(self.metric, mean, points) for mean in means]
-        for n_iter in range(1, max_iter + 1):
-            masses = (posteriors + 1e-300) * weights
-            masses *= masses >= _NEGLIGIBLE * masses.max(axis=1, keepdims=True)
-            members = [np.flatnonzero(mass > 0) for mass in masses]
-            groups = Groups(members, list(map(np.take, masses, members)), amount, resolutions)
-            shares, covariances, log_joint = masses.sum(axis=1) / masses.sum(), [], np.empty(masses.shape)
-            for k, mass in enumerate(masses):
-                chart, coords = views[k] = views[k].towards_mean(points, mass / mass.sum())
-                covariances.append(groups.covariance(k, partial(coords.take, axis=0)))
-                log_joint[k] = log_wrapped_density(chart, np.linalg.cholesky(covariances[k]), coords)
-            posteriors, log_densities = _bayes(log_joint + np.log(shares)[:, None], axis=0)
-            likelihood = float(weights @ log_densities)
-            # Fréchet means and shrinkage are not quite the most likely, so the last steps may lose a little.
-            charts = [view.chart for view in views]
-            run = _Run(shares, charts, np.stack(covariances), likelihood, n_iter, likelihood - previous < self.tol)
-            if run.converged:
-                break
-            previous = likelihood
-        return run
-
     def _bayes(self, X: ArrayLike) -> tuple[Array, Array]:
         check_is_fitted(self, "laws_")
-        return _bayes(log_joint_densities(self.laws_, self.weights_, X), axis=-1)
+        return bayes(log_joint_densities(self.laws_, self.weights_, X), axis=-1)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
@@ -217,11 +156,3 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
     def _n_parameters(self) -> int:
         count, dim, _ = self.covariances_.shape
         return count * (1 + dim + dim * (dim + 1) // 2) - 1
-
-
-def _bayes(log_joint: Array, axis: int) -> tuple[Array, Array]:
-    """The posteriors, and the logarithm of the total."""
-    top = log_joint.max(axis=axis, keepdims=True)
-    joint = np.exp(log_joint - top)
-    total = joint.sum(axis=axis, keepdims=True)
-    return joint / total, (top + np.log(total)).squeeze(axis)[()]

@@ -71,7 +71,10 @@ def in_runs(function: Callable[[Array], Array], z: Array, factor: Array) -> Arra
 
 
 def share_off_manifold(chart: Chart, factor: Array, outside: Nodes) -> float:
-    return float(np.exp(outside.log_weights) @ in_runs(chart.leaves_manifold, outside.z, factor))
+    """The mass of the nodes outside the domain, times the part that a thousand of them show to be off the manifold."""
+    weights, some = np.exp(outside.log_weights), slice(None, None, len(outside.z) // 1024 + 1)
+    leaving = weights[some] @ in_runs(chart.leaves_manifold, outside.z[some], factor)
+    return float(weights.sum() * leaving / weights[some].sum()) if leaving else 0.0
 
 
 def draw_by_rejection(

@@ -103,6 +103,15 @@ def test_wrapped_rotations(variances):
     assert_allclose(law.sample(50_000, 0).mean(axis=0), np.tensordot(masses, points, 1), atol=0.012)
 
 
+@pytest.mark.parametrize(("metric", "deviations"), [(Round(Sphere(1)), [1.7]), (ANGLE, [1.6, 1.1, 0.6])])
+def test_a_wrapped_law_is_as_spread_as_its_data(metric, deviations):
+    coords = np.random.default_rng(0).normal(size=(2000, len(deviations))) * deviations
+    points = metric.chart(metric.manifold.random_point(1, 0)[0]).from_coords(coords)
+    law = WrappedGaussian(metric).fit(points)
+    for own in (law.chart_.to_coords(points), law.chart_.to_coords(law.sample(40_000, 0))):
+        assert_allclose(own.T @ own / len(own), law.covariance_, atol=0.04)
+
+
 def test_wrapped_under_a_users_metrics():
     points, covariance = SPD(3).random_point(20, 0), covariance_with([0.35, 0.3, 0.2, 0.1, 0.1, 0.05])
     own, known = (WrappedGaussian.from_moments(m, np.eye(3), covariance) for m in (PlainAffine(SPD(3)), AFFINE))
@@ -127,7 +136,7 @@ def test_no_law_has_more_entropy_than_the_gaussian(metric, variances):
     laws = [kind.from_moments(metric, mean, covariance_with(variances)) for kind in kinds]
     for law in laws:
         assert_allclose(law.entropy(), -law.score_samples(law.sample(40_000, 0)).mean(), atol=0.03)
-    assert laws[0].entropy() > laws[1].entropy()
+    assert laws[0].entropy() > laws[1].entropy() - 3 * sum(law.log_normalizer_error_ for law in laws[:2])
 
 
 @pytest.mark.parametrize("kind", [RiemannianGaussian, WrappedGaussian])

@@ -23,6 +23,8 @@ ESTIMATORS = [
     (learning.TangentPCA(FLAT, 1), {}),
     (learning.KMeans(FLAT, 2, n_init=2), RANDOM_STARTS),
     (learning.MinimumDistanceClassifier(FLAT), {}),
+    (learning.RiemannianGaussian(FLAT), NO_DENSITY),
+    (learning.WrappedGaussian(FLAT), NO_DENSITY),
     (learning.GaussianClassifier(FLAT), NO_DENSITY),
     (learning.GaussianMixture(FLAT, 2), RANDOM_STARTS | NO_DENSITY),
 ]
