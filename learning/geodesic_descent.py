@@ -6,6 +6,7 @@ at time 0, and K(0) for the velocity. A field is a difference of two geodesics, 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item, zero_where_equal
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.chart import Chart
+from geodesica.metrics.chart import Chart, gram_matrix
+from geodesica.metrics.variance import spread_evenly
 
 _SIGNS = np.array([1.0, -1.0])
 
@@ -89,7 +91,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
     """
     (middle, deviation), cost = series.moments(), mean_square(metric, series, line)
     line = line if line.time == middle else line.through(metric, middle)
-    resolution = float(metric.resolution(line.point))
+    length = float(np.sqrt(metric.inner_product(line.velocity, line.velocity, line.point)) * np.ptp(series.times))
+    resolution = float(metric.resolution(line.point)) + 4e-16 * length
     chart, record, stalls, gradient = None, math.inf, 0, np.empty(0)
     moves: list[Array] = []
     changes: list[Array] = []
@@ -99,9 +102,10 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         if chart is None:
             chart, moves, changes = metric.chart(line.point), [], []
             unknowns = np.stack([np.zeros(chart.dim), deviation * chart._from_tangent(line.velocity)])
+            stretch = _velocity_stretch(chart, series, line, deviation)
         rms = math.sqrt(cost)
         field = _jacobi_sum(chart, series, line, min(1.0, 2 * (resolution / rms) ** 0.25) or 1e-4)
-        previous, gradient = gradient, np.concatenate([-field[1], field[0] / deviation])
+        previous, gradient = gradient, np.concatenate([-field[1], stretch(field[0]) / deviation])
         if moves:
             changes.append(gradient - previous)
             if not moves[-1] @ changes[-1] > 0:
@@ -111,20 +115,50 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         # Once the gain drowns in rounding, only a shrinking gradient shows progress.
         stalls = stalls + 1 if -step @ gradient < noise and slope > 0.7 * record else 0
         record = min(record, slope)
-        while stalls < 2 and np.linalg.norm(step) > tol * rms + resolution:
-            point, velocity = unknowns + step.reshape(2, -1)
+        least = tol * rms + resolution
+        if stalls >= 2 or np.linalg.norm(step) <= least:
+            return line, cost, n_iter
+        while np.linalg.norm(step) > least:
+            point, velocity = unknowns[0] + step[: chart.dim], unknowns[1] + stretch(step[chart.dim :])
             ends = chart._from_coords(np.stack([point, point + line.tick / deviation * velocity]))
-            trial = line_between(metric, ends, middle, line.tick)
+            trial = _at_speed(metric, line_between(metric, ends, middle, line.tick), math.hypot(*velocity) / deviation)
             if trial is not None and (trial_cost := mean_square(metric, series, trial)) <= cost + noise:
                 break
             step /= 2
         else:
-            return line, cost, n_iter
+            if not unknowns[0].any() or slope**2 < noise:
+                return line, cost, n_iter
+            chart = None  # the longer the geodesic, the sooner a chart that it has moved away from misleads
+            continue
         line, cost, unknowns = trial, trial_cost, np.stack([point, velocity])
         moves.append(step)
         if point @ point > 0.1 * cost:  # the gradient is only right near the chart's base
             chart = None
     return line, cost, max_iter + 1
+
+
+def _velocity_stretch(chart: Chart, series: Series, line: Line, deviation: float) -> Callable[[Array], Array]:
+    """The symmetric map after which a unit change of velocity, in any direction, moves the fitted points equally far.
+
+    Geodesics that wind meet again and again, so a sideways change does far less than in flat space.
+    """
+    metric, velocity = chart.metric, deviation * chart._from_tangent(line.velocity)
+    if chart.contains(velocity) or chart.leaves_manifold(velocity):
+        return np.positive
+    times, nudge = series.times[spread_evenly(len(series.times), 32)], 1e-6 * np.linalg.norm(velocity)
+    turned = chart._to_tangent(velocity + nudge * np.eye(chart.dim))
+    durations = per_item((times[:, None] - line.time) / deviation, line.point.shape)
+    fitted = line.at(metric, times)
+    fields = _logs(metric, metric._try_exp(durations * turned, line.point), fitted[:, None]) / nudge
+    squares, axes = np.linalg.eigh(gram_matrix(metric, fields, fitted).mean(axis=0))
+    return ((axes / np.sqrt(np.maximum(squares, 1e-8))) @ axes.T).dot
+
+
+def _at_speed(metric: RiemannianMetric, line: Line | None, speed: float) -> Line | None:
+    """A chart distorts speeds a little away from its base, which over many turns would outweigh the step itself."""
+    if line is None or not (square := float(metric.inner_product(line.velocity, line.velocity, line.point))) > 0:
+        return line
+    return line._replace(velocity=speed / math.sqrt(square) * line.velocity)
 
 
 def _jacobi_sum(chart: Chart, series: Series, line: Line, nudge: float) -> Array:

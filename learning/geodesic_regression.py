@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.geodesic_descent import Line, Series, descend, squared_residuals
-from geodesica.learning.geodesic_start import ChartFit, follow_outwards, line_on_manifold
+from geodesica.learning.geodesic_start import ChartFit, line_on_manifold, winding_line
 from geodesica.manifolds.arrays import as_finite, per_item, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -60,7 +60,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
     def _search(self, series: Series, tol: float, max_iter: int) -> tuple[Line, int]:
         fit = ChartFit.of(self.metric, series)
         if fit.may_wind():
-            start = follow_outwards(self.metric, series)
+            start = winding_line(self.metric, series, fit)
         elif fit.is_exact(series) and (line := fit.line(0.5 * fit.deviation) or fit.line()) is not None:
             return line, 1
         else:

@@ -14,6 +14,7 @@ from geodesica.metrics.variance import spread_evenly
 
 _TICK = 0.03  # in standard deviations of time
 _WINDOW_SAMPLES = 200
+_ANCHORS = (0.5, 0.25, 0.75, 0.375, 0.625)  # as shares of the samples
 _EVIDENCE = 8.0  # the gain in log likelihood that makes winding more than a way of fitting the noise
 
 
@@ -71,10 +72,28 @@ def line_on_manifold(metric: RiemannianMetric, series: Series, fit: ChartFit) ->
     return Line(fit.time, fit.chart.base_point, np.zeros_like(fit.chart.base_point), _TICK * fit.deviation)
 
 
-def follow_outwards(metric: RiemannianMetric, series: Series) -> Line:
+def winding_line(metric: RiemannianMetric, series: Series, fit: ChartFit) -> Line:
+    """Follow the data outwards from one time after another, until a geodesic fits far better than the chart's line.
+
+    One start is not enough, because noise or a gap among its few neighbours can mislead it for good.
+    """
+    goal = 0.25 * series.weights @ np.vecdot(fit.residuals, fit.residuals)
+    best, lowest = None, math.inf
+    for anchor in dict.fromkeys(int(share * len(series.times)) for share in _ANCHORS):
+        line = _follow_outwards(metric, series, anchor)
+        cost = mean_square(metric, series, line) / _handicap(metric, series, line)
+        if best is None or cost < lowest:
+            best, lowest = line, cost
+        if lowest <= goal:
+            break
+    assert best is not None
+    return best
+
+
+def _follow_outwards(metric: RiemannianMetric, series: Series, anchor: int) -> Line:
     """Fit ever longer stretches of time, each from the last one's geodesic unless a fresh start does better."""
     stages = []
-    for rows in _windows(series.times):
+    for rows in _windows(series.times, anchor):
         window = series.part(rows)
         stages.append((window, ChartFit.of(metric, window)))
         if len(stages) > 1 and not stages[-1][1].may_wind():
@@ -99,9 +118,8 @@ def _handicap(metric: RiemannianMetric, window: Series, line: Line) -> float:
     return math.exp(-2 * _EVIDENCE / (max(len(window.times) - 2, 1) * chart.dim))
 
 
-def _windows(times: Array) -> Iterator[Array]:
-    """Indices of stretches about the median time, halving from all of them down to a pair of neighbours."""
-    middle = len(times) // 2
+def _windows(times: Array, middle: int) -> Iterator[Array]:
+    """Indices of stretches about one sample, halving from all of them down to a pair of neighbours."""
     offsets = abs(times - times[middle])
     neighbour = np.where(offsets > 0, offsets, np.inf).argmin()
     radius, size = offsets.max(), 0

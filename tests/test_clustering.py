@@ -154,4 +154,4 @@ def test_a_grid_search_over_the_metric_of_a_pipeline():
 def test_kmeans_separates_small_clusters_beside_a_far_one():
     rng, labels = np.random.default_rng(0), np.arange(90) % 3
     X = np.array([[1e17, 0], [0, 0], [0, 1]])[labels] + rng.normal(scale=0.05, size=(90, 2))
-    np.testing.assert_array_equal(KMeans(PLANE, 3, init=X[:3] + [0, 0.3]).fit(X).labels_, labels)
+    np.testing.assert_array_equal(KMeans(PLANE, 3, init=X[:3] + np.array([0, 0.3])).fit(X).labels_, labels)

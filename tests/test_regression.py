@@ -136,3 +136,17 @@ def test_cross_validation_and_pickling():
     assert cross_val_score(GeodesicRegression(ROTATIONS), t[:, None], points, cv=KFold(3)).min() > 0.98
     model = GeodesicRegression(ROTATIONS).fit(t, points)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(t), model.predict(t))
+
+
+@pytest.mark.parametrize(
+    ("count", "speed", "noise", "seed"),
+    [(1000, 300, 0.6, 4), (5000, 1500, 0.5, 3), *((100, 30, 0.9, k) for k in range(12))],
+)
+def test_noisy_winding_data_are_fitted_at_least_as_well_as_by_the_truth(count, speed, noise, seed):
+    rng = np.random.default_rng(seed)
+    t, direction = np.sort(rng.random(count)) if count > 100 else np.linspace(0, 1, count), rng.normal(size=2)
+    chart = SPHERE.chart(Sphere(2).random_point(1, seed)[0])
+    truth = chart.from_coords(np.outer(t, speed * direction / np.linalg.norm(direction)))
+    points = SPHERE.chart(truth).from_coords(rng.normal(size=(count, 2)) * noise / 2**0.5)
+    fitted = GeodesicRegression(SPHERE).fit(t, points).predict(t)
+    assert SPHERE.squared_dist(fitted, points).sum() < SPHERE.squared_dist(truth, points).sum()
