@@ -1,0 +1,165 @@
+"""An image at several resolutions."""
+
+from functools import cached_property
+
+import numpy as np
+
+from geodesica._kernels.blurring import blur, rescale
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+
+_TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
+_BLUR = 0.5  # sigma, in spacings
+_LEAST_BLUR = 0.45  # in voxels: enough to fill the holes of a mask
+_PROBES = 20_000
+
+
+class Level:
+    """One resolution. `intensity` runs from 0 to 1, and `trust` falls from 1 to 0 where usable voxels end."""
+
+    def __init__(self, sums: Array, cover: Array, affine: Array) -> None:
+        self.affine, self.to_voxels = affine, np.linalg.inv(affine)
+        self.intensity = np.maximum(cover, np.float32(1e-20))
+        np.divide(sums, self.intensity, out=self.intensity)
+        probes = _probes(cover.size)
+        covered = cover.ravel()[probes]
+        if not covered.any():
+            probes = np.flatnonzero(cover)
+            covered = cover.ravel()[probes]
+        full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
+        low, high = _limits(self.intensity.ravel()[probes[covered >= full / 2]])
+        self.intensity -= np.float32(low)
+        self.intensity /= np.float32(max(high - low, 1e-3))
+        self.trust = cover * np.float32(2 / full)
+        self.trust -= 1
+        self.trust.clip(0, 1, out=self.trust)
+        self.trust *= self.trust
+
+    @cached_property
+    def edges(self) -> Array:
+        """The norm of the gradient, squeezed so that its typical value is ½ and its largest below 1."""
+        sizes = np.linalg.norm(self.affine[:3, :3], axis=0)
+        norm = np.zeros_like(self.intensity)
+        for axis, factor in enumerate((sizes.min() / sizes).astype(np.float32)):
+            along = self.intensity.swapaxes(0, axis)
+            difference = along[2:] - along[:-2]
+            difference *= factor
+            norm.swapaxes(0, axis)[1:-1] += np.square(difference, out=difference)
+        np.sqrt(norm, out=norm)
+        probes = _probes(norm.size)
+        some, trust = norm.ravel()[probes], self.trust.ravel()[probes]
+        norm /= norm + np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
+        return norm
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array]:
+        """The positions of the trusted voxels, and how much each can tell about a motion."""
+        chosen = np.flatnonzero(self.trust > 0.02)
+        indices = np.column_stack(np.unravel_index(chosen, self.trust.shape)).astype(float)
+        interest = self.trust.ravel()[chosen].astype(float) * (self.edges.ravel()[chosen] + 0.02)
+        return indices @ self.affine[:3, :3].T + self.affine[:3, 3], interest
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The centre and the covariance of what the image shows."""
+        positions, interest = self.cells
+        weights = interest**2 / (interest @ interest)
+        centre = weights @ positions
+        return centre, (positions - centre).T * weights @ (positions - centre)
+
+
+class Pyramid:
+    """The levels of an image, in a frame whose origin is the middle of its grid.
+
+    Attributes:
+        blank: The one value that fills the image's surroundings, if any. It may be true background, as round a
+            stripped brain, or padding, as round an ultrasound fan.
+        volume: Roughly that of the object shown.
+    """
+
+    def __init__(self, field: Field, name: str) -> None:
+        _check(field, name)
+        self.field = field
+        self.origin = field.to_world((np.array(field.shape) - 1) / 2)
+        self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
+        self.blank = _blank(field)
+        probes = np.unravel_index(_probes(field.mask.size), field.shape)
+        values = field.values[probes][field.mask[probes]]
+        if np.count_nonzero(values != self.blank) < 200 or np.ptp(values) == 0:
+            values = field.values[field.mask]
+        if values.min() == values.max():
+            raise ValueError(f"{name} is constant ({values[0]:g}), so nothing can be matched. Check it and its mask.")
+        low, high = _limits(values[values != self.blank])
+        zero = low
+        if self.blank is not None:
+            reach = (high - low) / 2 or np.inf
+            zero = np.clip(self.blank, low - reach, high + reach)
+            if low == high:
+                self.blank = None  # a silhouette has nothing but its outline
+            low, high = min(low, zero), max(high, zero)
+        values = values.clip(low, high)
+        bright = np.mean(values > values.mean())
+        self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
+        self._values = rescale(field.values, field.mask, low, high, zero)
+        self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
+
+    def level(self, spacings: tuple[float, ...], with_blank: bool) -> Level:
+        """The level of the last spacing, made by way of the others, which are finer."""
+        sums, affine = self._blur(spacings, "values")
+        return Level(sums, self._blur(spacings, "mask" if with_blank or self.blank is None else "inner")[0], affine)
+
+    def _blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
+        if (spacings, kind) in self._blurred:
+            return self._blurred[spacings, kind]
+        if len(spacings) > 1:
+            (volume, affine), present = self._blur(spacings[:-1], kind), _BLUR * spacings[-2]
+        else:
+            volume = self._values if kind == "values" else self.field.mask
+            if kind == "inner":
+                volume = volume & (self.field.values != self.blank)
+            affine, present = self.field.affine.copy(), 0.0
+            affine[:3, 3] = affine[:3, :3] @ (1 - np.array(self.field.shape)) / 2
+        sizes = np.linalg.norm(affine[:3, :3], axis=0)
+        sigmas = np.sqrt(max((_BLUR * spacings[-1]) ** 2 - present**2, 0)) / sizes
+        steps = np.maximum(spacings[-1] / sizes + 0.13, 1).astype(np.int64)
+        thinning = np.diag([*steps, 1.0])
+        thinning[:3, 3] = -steps
+        self._blurred[spacings, kind] = blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
+        return self._blurred[spacings, kind]
+
+
+def _check(field: Field, name: str) -> None:
+    if not isinstance(field, Field):
+        raise ValueError(f"{name} must be a Field, not {type(field).__name__}. Use Field(array, affine) or read_image.")
+    if field.point_shape:
+        raise ValueError(
+            f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "
+            "Take one volume of it, or a map such as the fractional anisotropy."
+        )
+    if min(field.shape) < 3:
+        raise ValueError(f"{name} has shape {field.shape}, which is too thin. Give a volume of at least 3 slices.")
+    if (count := np.count_nonzero(field.mask)) < 100:
+        raise ValueError(f"{name} has {count} usable voxels, and at least 100 are needed. Check its mask and its NaNs.")
+
+
+def _blank(field: Field) -> float | None:
+    """The value of a quarter or more of the usable voxels on the faces of the grid."""
+    faces = [
+        (slice(None, None, 2),) * axis + (end, slice(None, None, 2))[: 3 - axis] for axis in range(3) for end in (0, -1)
+    ]
+    values, counts = np.unique(np.concatenate([field.values[f][field.mask[f]] for f in faces]), return_counts=True)
+    return float(values[counts.argmax()]) if counts.max(initial=0) > max(counts.sum() / 4, 20) else None
+
+
+def _probes(count: int) -> Array:
+    """Indices spread evenly, by the golden ratio so that they fall in step with no row length."""
+    if count <= _PROBES:
+        return np.arange(count)
+    turns = np.arange(_PROBES) * 0.6180339887498949
+    return ((np.arange(_PROBES) + turns - np.floor(turns)) * (count / _PROBES)).astype(np.intp)
+
+
+def _limits(values: Array) -> tuple[float, float]:
+    ordered = np.sort(values)
+    low, high = ordered[np.rint(np.multiply(_TAILS, len(ordered) - 1)).astype(int)]
+    return (low, high) if low < high else (ordered[0], ordered[-1])
