@@ -5,28 +5,33 @@ from functools import cached_property
 import numpy as np
 
 from geodesica._kernels.blurring import blur, rescale
+from geodesica._kernels.similarity import look_up
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
 _BLUR = 0.5  # sigma, in spacings
 _LEAST_BLUR = 0.45  # in voxels: enough to fill the holes of a mask
-_PROBES = 20_000
+_TREND = 2.5  # sigma, in spacings, of what counts as a slow trend
+_PROBES = 10_000
+_TINY = np.float32(1e-20)
 
 
 class Level:
-    """One resolution. `intensity` runs from 0 to 1, and `trust` falls from 1 to 0 where usable voxels end."""
+    """One resolution. `intensity` runs from 0 to 1, and `trust` falls from 1 to 0 where usable voxels end.
 
-    def __init__(self, sums: Array, cover: Array, affine: Array) -> None:
-        self.affine, self.to_voxels = affine, np.linalg.inv(affine)
-        self.intensity = np.maximum(cover, np.float32(1e-20))
-        np.divide(sums, self.intensity, out=self.intensity)
+    It is made of blurred intensities `sums`, and the mask blurred alike.
+    """
+
+    def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
+        self.affine, self.to_voxels, self._finer = affine, np.linalg.inv(affine), finer
         probes = _probes(cover.size)
-        covered = cover.ravel()[probes]
-        if not covered.any():
+        if np.count_nonzero(cover.ravel()[probes]) < 200:
             probes = np.flatnonzero(cover)
-            covered = cover.ravel()[probes]
+        covered = cover.ravel()[probes]
         full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
+        self.intensity = cover + _TINY
+        np.divide(sums, self.intensity, out=self.intensity)
         low, high = _limits(self.intensity.ravel()[probes[covered >= full / 2]])
         self.intensity -= np.float32(low)
         self.intensity /= np.float32(max(high - low, 1e-3))
@@ -35,10 +40,20 @@ class Level:
         self.trust.clip(0, 1, out=self.trust)
         self.trust *= self.trust
 
+    def covers(self, points: Array, pose: Array) -> Array:
+        return look_up(self.trust, self.to_voxels @ pose, points) > 0.1
+
     @cached_property
     def edges(self) -> Array:
-        """The norm of the gradient, squeezed so that its typical value is ½ and its largest below 1."""
+        """The norm of the gradient, squeezed so that its typical value is ½ and its largest below 1.
+
+        A coarse level averages a finer one's: echoes come from fine interfaces, however coarsely they are looked at.
+        """
         sizes = np.linalg.norm(self.affine[:3, :3], axis=0)
+        if (finer := self._finer) is not None:
+            steps = np.rint(sizes / np.linalg.norm(finer.affine[:3, :3], axis=0)).astype(np.int64)
+            sigmas = np.maximum(_BLUR * steps, 0.8)
+            return blur(finer.edges * finer.trust, sigmas, steps) / (blur(finer.trust, sigmas, steps) + _TINY)
         norm = np.zeros_like(self.intensity)
         for axis, factor in enumerate((sizes.min() / sizes).astype(np.float32)):
             along = self.intensity.swapaxes(0, axis)
@@ -102,11 +117,20 @@ class Pyramid:
         self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
         self._values = rescale(field.values, field.mask, low, high, zero)
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
+        self._levels: dict[tuple[tuple[float, ...], str], Level] = {}
 
-    def level(self, spacings: tuple[float, ...], with_blank: bool) -> Level:
-        """The level of the last spacing, made by way of the others, which are finer."""
-        sums, affine = self._blur(spacings, "values")
-        return Level(sums, self._blur(spacings, "mask" if with_blank or self.blank is None else "inner")[0], affine)
+    def level(self, spacings: tuple[float, ...], view: str) -> Level:
+        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`."""
+        view = "whole" if view == "inner" and self.blank is None else view
+        if (spacings, view) not in self._levels:
+            sums, affine = self._blur(spacings, "values")
+            cover = self._blur(spacings, "mask" if view == "whole" or self.blank is None else "inner")[0]
+            if view == "detail":
+                wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
+                sums = sums - cover * (blur(sums, *wide) / (blur(cover, *wide) + _TINY))[1:-1, 1:-1, 1:-1]
+            finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
+            self._levels[spacings, view] = Level(sums, cover, affine, finer)
+        return self._levels[spacings, view]
 
     def _blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
         if (spacings, kind) in self._blurred:

@@ -13,7 +13,6 @@ from geodesica.registration.pyramid import Level
 CRITERIA = ("mi", "cr", "bcr")
 
 _SE3 = SE3()
-_MOST_STEPS = 30
 _CUTS = 4  # along each axis, so 64 blocks
 
 
@@ -38,7 +37,7 @@ class Similarity:
         self.source, self.spacing = source, spacing
         centres, interest = guide.cells
         if near is not None:
-            overlap = np.max([look_up(source.trust, source.to_voxels @ pose, centres) for pose in near], axis=0)
+            overlap = np.max([source.covers(centres, pose) for pose in near], axis=0)
             interest = interest * (overlap + 0.05)
         ends = np.cumsum(interest)
         repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
@@ -74,7 +73,7 @@ class Similarity:
         gaps = (poses - pose)[:, :3, :3] @ some.T + (poses - pose)[:, :3, 3:]
         return np.sqrt((gaps**2).sum(axis=1).mean(axis=1)) / self.spacing
 
-    def climb(self, poses: Array, tolerance: float) -> Array:
+    def climb(self, poses: Array, tolerance: float, most_steps: int = 15) -> Array:
         """Take each pose uphill, until its step is below `tolerance` spacings.
 
         The steps are BFGS's, from the outer product of the scores. They ignore what the criterion would gain by
@@ -85,7 +84,7 @@ class Similarity:
         curvatures = self._basis.T @ (scores.mT @ scores) @ self._basis
         curvatures += (1e-3 * np.trace(curvatures, axis1=1, axis2=2) + 1e-9)[:, None, None] * np.eye(6)
         active, reach = np.arange(len(poses)), np.full(len(poses), 0.7)
-        for iteration in range(_MOST_STEPS):
+        for iteration in range(most_steps):
             steps = np.linalg.solve(curvatures, gradients[..., None])[..., 0]
             lengths = np.linalg.norm(steps, axis=1)
             steps *= np.minimum(1, reach / (lengths + 1e-30))[:, None]
