@@ -10,11 +10,14 @@ from pathlib import Path
 
 import inference
 import information
+import laws
 import matrices
 import numerical
 import rigid
 import spaces
 import spd_metrics
+
+import learning
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -34,6 +37,8 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "gaussians": matrices.gaussians,
+    "gaussian-classifier": laws.gaussian_classifier,
+    "gaussian-mixture": laws.gaussian_mixture,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
@@ -44,6 +49,10 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
+    "classification": learning.classification,
+    "kmeans-given": learning.clustering_from_given_centres,
+    "kmeans-defaults": learning.clustering_with_defaults,
+    "regression": learning.regression,
     "memory": matrices.memory,
 }
 
