@@ -18,7 +18,7 @@ _SE3 = SE3()
 _COARSEST, _FINEST = 1000, 1_000_000  # voxels in the smaller object
 _SAMPLES = (1000, 4000, 32_000)  # at the coarsest level, at those between, and at the finest
 _TURN = np.radians(20)
-_FAINT, _CONVINCING = 0.02, 0.1  # merits of detail, in nats a sample
+_FAINT, _CONVINCING, _RICH = 0.02, 0.1, 0.3  # merits of detail, in nats a sample
 
 
 class ImagePair:
@@ -44,8 +44,8 @@ class ImagePair:
         source, target = self.levels(index, view)
         return Similarity(source, target, guide, self.criterion, self.spacings[index], count, self.generator, near)
 
-    def approach(self, start: Array, search: bool) -> tuple[Array, str]:
-        """The best pose at the finest level but one, and the view in which to finish."""
+    def approach(self, start: Array, search: bool) -> dict[str, Array]:
+        """The views in which to finish, each with its best pose at the finest level but one."""
         candidates = self._search(start, "whole", thorough=False) if search else self._climb(start)
         pose = self._descend(candidates, "whole")
         judge = self.similarity(1, "detail", pose[None])
@@ -56,9 +56,13 @@ class ImagePair:
             rivals = judge.climb(rivals, 0.03)
         rival = _best(judge, rivals, 1)[0]
         own, best = judge.merit(np.stack([pose, rival]))
-        if best < _FAINT or (own > 0.6 * best and self._outlines_agree(pose)):
-            return pose, "whole"
-        return self._descend(rival[None], "inner"), "inner"
+        if best < _FAINT:
+            return {"whole": pose}
+        if own < 0.6 * best or not self._outlines_agree(pose):
+            return {"inner": self._descend(rival[None], "inner")}
+        # Where the inside tells much, an outline may add nothing but its partial volumes.
+        blank = self.source.blank is not None or self.target.blank is not None
+        return {"whole": pose} | ({"inner": pose} if blank and best > _RICH else {})
 
     def _climb(self, start: Array) -> Array:
         return np.concatenate([self.similarity(0, "whole").climb(start[None], 0.05), [start]])

@@ -51,12 +51,16 @@ def register_images(
         pair = ImagePair(Pyramid(source, "source"), Pyramid(target, "target"), criterion, generator)
         start = _start(pair, init)
         report(_TASK, 0.2)
-        pose, view = pair.approach(start, search)
+        poses = pair.approach(start, search)
         report(_TASK, 0.6)
-        similarity = pair.similarity(pair.last, view, pose[None])
-        pose = similarity.climb(pose[None], 0.003, 60)[0]
-        report(_TASK, 0.8)
-        covariance, dof = similarity.covariance(pose)
+        peaks = [pair.similarity(pair.last, view, pose[None]).peak(pose) for view, pose in poses.items()]
+    found = [peak for peak in peaks if peak is not None]
+    if not found:
+        raise ValueError(
+            "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
+            "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
+        )
+    pose, covariance, dof, _ = min(found, key=lambda peak: peak.error)
     report(_TASK, 1)
     to_source = _SE3.adjoint(shift(pair.source.origin) @ pose)
     transform = shift(pair.target.origin) @ _SE3.inverse(pose) @ shift(-pair.source.origin)

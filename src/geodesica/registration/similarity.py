@@ -3,6 +3,8 @@
 A pose is a 4×4 matrix from the target's frame to the source's. Twists perturb it on the right.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from geodesica._kernels.similarity import compare, look_up
@@ -14,6 +16,15 @@ CRITERIA = ("mi", "cr", "bcr")
 
 _SE3 = SE3()
 _CUTS = 4  # along each axis, so 64 blocks
+
+
+class Peak(NamedTuple):
+    pose: Array
+    covariance: Array
+    """Of the twist."""
+    dof: int
+    error: float
+    """The expected squared displacement of the samples, in spacings."""
 
 
 class Similarity:
@@ -50,15 +61,12 @@ class Similarity:
         self._channels = [source.trust, source.intensity, *([source.edges] if criterion == "bcr" else [])]
         n = int(np.clip(1.2 * count ** (1 / 3), 10, 40))
         self._bins = {"mi": (n, 1, n), "cr": (n, 1, 0), "bcr": (n // 2 + 2, n // 4 + 3, 0)}[criterion]
-        # The mean squared displacement of the samples, in spacings, as a quadratic form of the twist.
-        self.centre = self.points.mean(axis=0)
         spread = np.cov(self.points.T)
-        self._gram = np.eye(6)
-        self._gram[:3, :3] = spread.trace() * np.eye(3) - spread
-        to_centre = np.eye(6)
-        to_centre[3:, :3] = np.cross(np.eye(3), self.centre).T
-        self._gram = to_centre.T @ self._gram @ to_centre / spacing**2
-        self._basis = np.linalg.inv(np.linalg.cholesky(self._gram)).T  # twists that move samples by one spacing
+        gram, to_centre = np.eye(6), np.eye(6)
+        gram[:3, :3] = spread.trace() * np.eye(3) - spread
+        to_centre[3:, :3] = np.cross(np.eye(3), self.points.mean(axis=0)).T
+        # Six orthogonal twists, each of which moves the samples by one spacing.
+        self._basis = spacing * np.linalg.solve(to_centre, np.linalg.inv(np.linalg.cholesky(gram)).T)
 
     def merit(self, poses: Array) -> Array:
         """What poses are ranked by: the information beyond chance, discounted where the overlap is small."""
@@ -98,8 +106,9 @@ class Similarity:
             curvatures = _update(curvatures, steps, before - gradients, rescale=iteration == 0)
         return poses
 
-    def covariance(self, pose: Array) -> tuple[Array, float]:
-        """That of the twist at a maximum, and its degrees of freedom: a sandwich over blocks of neighbouring samples."""
+    def peak(self, start: Array) -> Peak | None:
+        """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over blocks of samples."""
+        pose = self.climb(start[None], 0.003, 60)[0]
         step = 0.25
         probes = pose @ _SE3.group_exp(step * np.concatenate([self._basis.T, -self._basis.T]))
         gradients = self._compare(probes, 1)[2]
@@ -109,15 +118,13 @@ class Similarity:
         used = np.flatnonzero(scores[:, 3])
         strengths = np.linalg.eigvalsh(hessian)
         if len(used) < 4 * _CUTS**3 or not strengths[0] > 1e-4 * strengths[-1] > 0:
-            raise ValueError(
-                "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
-                "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
-            )
+            return None
         blocks = _blocks(self.points[used])
         sums = np.array([scores[used[block]].sum(axis=0, dtype=float) for block in blocks]) @ self._basis
-        shifts = np.linalg.solve(hessian, sums.T).T @ self._basis.T
         dof = len(blocks) - 6
-        return shifts.T @ shifts * len(blocks) / dof, dof
+        shifts = np.linalg.solve(hessian, sums.T) * np.sqrt(len(blocks) / dof)
+        twists = self._basis @ shifts
+        return Peak(pose, twists @ twists.T, dof, np.sum(shifts**2))
 
     def _compare(self, poses: Array, detail: int) -> tuple[Array, Array, Array, Array]:
         matrices = self.source.to_voxels @ poses

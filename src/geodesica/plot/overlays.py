@@ -1,0 +1,41 @@
+"""Two images in one picture, before and after registration."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.reorientation import check_transform
+from geodesica.plot.field_figures import _grid
+from geodesica.plot.slices import PLANES, Slice
+
+
+def overlay_figure(
+    source: Field, target: Field, transform: ArrayLike, init: ArrayLike | None = None, title: str = ""
+) -> Figure:
+    """The source in magenta over the target in green, in three planes: placed by `init`, and then by `transform`."""
+    moving, fixed = _brightness(source, "source"), _brightness(target, "target")
+    figure, grid = _grid(2, len(PLANES), f"{title}\nsource in magenta, target in green".strip())
+    centre = target.to_world(ndimage.center_of_mass(fixed)) if fixed.any() else None
+    canvas = Field(fixed, target.affine)
+    views = [Slice(canvas, plane, centre) for plane in PLANES]
+    for row, name, move in zip(grid, ("before", "after"), (init, transform), strict=True):
+        to_source = np.linalg.solve(check_transform(move) @ source.affine, target.affine)
+        moved = ndimage.affine_transform(moving, to_source, output_shape=target.shape, order=1)
+        colors = np.stack([moved, fixed, moved], axis=-1)
+        for axes, view in zip(row, views, strict=True):
+            view.draw_map(axes, colors)
+        row[0].set_ylabel(name)
+    return figure
+
+
+def _brightness(field: Field, name: str) -> Array:
+    """From 0 to 1, and 0 outside the mask."""
+    if not isinstance(field, Field) or field.point_shape or not field.mask.any():
+        raise ValueError(f"{name} must be a Field of numbers with usable voxels.")
+    values = field.values[field.mask]
+    low = values.min()
+    high = np.quantile(values[values > low], 0.99) if values.max() > low else np.inf
+    return np.where(field.mask, (field.values - low) / (high - low), 0).clip(0, 1)
