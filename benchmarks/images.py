@@ -142,7 +142,7 @@ def beside_simpleitk() -> str:
     return table(headers, _race(1, 12) + _race(10, 4))
 
 
-def against_ultrasound(n_probes: int = 4, n_starts: int = 8) -> str:
+def against_ultrasound(n_probes: int = 3, n_starts: int = 8) -> str:
     """Pennec's table. Repeatability is the RMS scatter of a scan's successes, at the centre of its fan."""
     t1 = real_pair()[0]
     scans = [simulate_ultrasound(t1, probe) for probe in range(n_probes)]
