@@ -165,10 +165,10 @@ def against_ultrasound(n_probes: int = 3, n_starts: int = 8) -> str:
                 if twists:
                     squares += len(twists) * np.var(twists, axis=0).sum(axis=1)
                     dof += len(twists) - 1
-            figures = [*np.sqrt(squares / dof), np.mean(errors)] if dof else [np.nan] * 3
+            figures = [f"{x:.2f}" for x in (*np.sqrt(squares / dof), np.mean(errors))] if dof else [""] * 3
             success = f"{len(errors) / (n_probes * n_starts):.0%}"
             label = f"20°, {length} mm" + ("" if search else ", `search=False`")
-            rows.append([label, criterion, success, *(f"{figure:.2f}" for figure in figures)])
+            rows.append([label, criterion, success, *figures])
     return table(["start", "criterion", "success", "σ rot (°)", "σ trans (mm)", "error (mm)"], rows)
 
 

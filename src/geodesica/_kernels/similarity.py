@@ -119,13 +119,13 @@ def _compare(
             else:
                 j, a, b = np.uintp(0), weight, weight * values[i]
                 squares += b * values[i]
-            n = np.uintp(n_kept)
-            kept[n], columns[n], found[n, 0], found[n, 1] = i, j, a, b
-            found[n, 2], found[n, 3], found[n, 4], found[n, 5] = _trilinear(intensity, shape, cell, place)
-            first, shares, _ = _window(found[n, 2], n_first)
+            at = np.uintp(n_kept)
+            kept[at], columns[at], found[at, 0], found[at, 1] = i, j, a, b
+            found[at, 2], found[at, 3], found[at, 4], found[at, 5] = _trilinear(intensity, shape, cell, place)
+            first, shares, _ = _window(found[at, 2], n_first)
             if bivariate:
-                found[n, 6], found[n, 7], found[n, 8], found[n, 9] = _trilinear(edges, shape, cell, place)
-                second, others, _ = _window(found[n, 6], n_second)
+                found[at, 6], found[at, 7], found[at, 8], found[at, 9] = _trilinear(edges, shape, cell, place)
+                second, others, _ = _window(found[at, 6], n_second)
                 for k in range(3):
                     for m in range(3):
                         row = np.uintp((first + k) * n_second + second + m)

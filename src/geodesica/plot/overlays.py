@@ -23,7 +23,7 @@ def overlay_figure(
     views = [Slice(canvas, plane, centre) for plane in PLANES]
     for row, name, move in zip(grid, ("before", "after"), (init, transform), strict=True):
         to_source = np.linalg.solve(check_transform(move) @ source.affine, target.affine)
-        moved = ndimage.affine_transform(moving, to_source, output_shape=target.shape, order=1)
+        moved = ndimage.affine_transform(moving, to_source, output_shape=target.shape, order=1, mode="grid-constant")
         colors = np.stack([moved, fixed, moved], axis=-1)
         for axes, view in zip(row, views, strict=True):
             view.draw_map(axes, colors)

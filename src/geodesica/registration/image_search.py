@@ -33,8 +33,9 @@ class ImagePair:
         self.last = len(self.spacings) - 1
 
     def levels(self, index: int, view: str) -> tuple[Level, Level]:
-        route = tuple(self.spacings[-1:] if index == self.last else self.spacings[index:-1][::-1])
-        return self.source.level(route, view), self.target.level(route, view)
+        finest = index == self.last
+        route = tuple(self.spacings[-1:] if finest else self.spacings[index:-1][::-1])
+        return self.source.level(route, view, finest=finest), self.target.level(route, view, finest=finest)
 
     def similarity(self, index: int, view: str, near: Array | None = None) -> Similarity:
         guide = self.levels(min(index, 1), view)[1]

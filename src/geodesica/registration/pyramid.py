@@ -20,7 +20,7 @@ _TINY = np.float32(1e-20)
 class Level:
     """One resolution. `intensity` runs from 0 to 1, and `trust` falls from 1 to 0 where usable voxels end.
 
-    It is made of blurred intensities `sums`, and the mask blurred alike.
+    It is made of blurred intensities `sums`, and the mask blurred alike, and takes over both arrays.
     """
 
     def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
@@ -30,12 +30,12 @@ class Level:
             probes = np.flatnonzero(cover)
         covered = cover.ravel()[probes]
         full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
-        self.intensity = cover + _TINY
-        np.divide(sums, self.intensity, out=self.intensity)
+        cover += _TINY
+        self.intensity = np.divide(sums, cover, out=sums)
         low, high = _limits(self.intensity.ravel()[probes[covered >= full / 2]])
         self.intensity -= np.float32(low)
         self.intensity /= np.float32(max(high - low, 1e-3))
-        self.trust = cover * np.float32(2 / full)
+        self.trust = np.multiply(cover, np.float32(2 / full), out=cover)
         self.trust -= 1
         self.trust.clip(0, 1, out=self.trust)
         self.trust *= self.trust
@@ -119,12 +119,16 @@ class Pyramid:
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
         self._levels: dict[tuple[tuple[float, ...], str], Level] = {}
 
-    def level(self, spacings: tuple[float, ...], view: str) -> Level:
+    def level(self, spacings: tuple[float, ...], view: str, *, finest: bool = False) -> Level:
         """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`."""
         view = "whole" if view == "inner" and self.blank is None else view
         if (spacings, view) not in self._levels:
             sums, affine = self._blur(spacings, "values")
             cover = self._blur(spacings, "mask" if view == "whole" or self.blank is None else "inner")[0]
+            if finest:  # no level is made from this one, so its large arrays need no copies
+                self._blurred = {key: value for key, value in self._blurred.items() if key[0] != spacings}
+            else:
+                sums, cover = sums.copy(), cover.copy()
             if view == "detail":
                 wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
                 sums = sums - cover * (blur(sums, *wide) / (blur(cover, *wide) + _TINY))[1:-1, 1:-1, 1:-1]
