@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import images
 import inference
 import information
 import laws
@@ -53,6 +54,9 @@ SECTIONS = {
     "kmeans-given": learning.clustering_from_given_centres,
     "kmeans-defaults": learning.clustering_with_defaults,
     "regression": learning.regression,
+    "images": images.beside_simpleitk,
+    "ultrasound": images.against_ultrasound,
+    "image-covariance": images.calibration,
     "memory": matrices.memory,
 }
 
