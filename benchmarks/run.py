@@ -14,6 +14,7 @@ import curve_families
 import estimators
 import filters
 import fitting
+import images
 import inference
 import information
 import landmarks
@@ -73,6 +74,13 @@ SECTIONS = {
     "field-false-alarms": regions.false_alarms,
     "landmark-fits": landmarks.fits,
     "landmark-calibration": landmarks.calibration,
+    "classification": learning.classification,
+    "kmeans-given": learning.clustering_from_given_centres,
+    "kmeans-defaults": learning.clustering_with_defaults,
+    "regression": learning.regression,
+    "images": images.beside_simpleitk,
+    "ultrasound": images.against_ultrasound,
+    "image-covariance": images.calibration,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,

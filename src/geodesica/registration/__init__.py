@@ -1,6 +1,7 @@
 """Rigid registration, with the covariance of the result."""
 
 from geodesica.registration.frames import register_frames
+from geodesica.registration.images import register_images
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Registration
 from geodesica.registration.validation import Bias, compare_registrations, estimate_bias, validate_registrations
@@ -11,6 +12,7 @@ __all__ = [
     "compare_registrations",
     "estimate_bias",
     "register_frames",
+    "register_images",
     "register_points",
     "validate_registrations",
 ]
