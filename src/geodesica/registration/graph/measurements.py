@@ -1,0 +1,122 @@
+"""Pairwise registrations, checked, and seen from a point amid the data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds import SE3, SO3, SPD
+from geodesica.manifolds.arrays import InvalidPointError, as_finite
+from geodesica.registration.graph.loops import spanning_forest
+
+_RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """`transforms` have `pivot` as the origin of every frame. Far from the data, lever arms would drown the rest."""
+
+    pairs: Array
+    transforms: Array
+    n_nodes: int
+    pivot: Array
+
+    @classmethod
+    def checked(cls, pairs: ArrayLike, transforms: ArrayLike) -> Self:
+        ends = _checked_pairs(pairs)
+        matrices = SE3().validate(transforms, "transforms")
+        if matrices.shape[:-2] != (len(ends),):
+            raise ValueError(f"transforms must have shape ({len(ends)}, 4, 4), one a pair, but has {matrices.shape}.")
+        return cls(ends, matrices.copy(), int(ends.max()) + 1, np.zeros(3))
+
+    @cached_property
+    def length(self) -> float:
+        """A typical translation."""
+        lengths = np.linalg.norm(self.transforms[:, :3, 3], axis=1)
+        return float(np.sort(lengths)[len(lengths) // 2] or lengths.max() or 1.0)
+
+    @cached_property
+    def floors(self) -> tuple[float, float]:
+        """The least noise of rotations and of translations."""
+        return _RESOLUTION, _RESOLUTION * (self.length + 1e-3 * float(np.linalg.norm(self.pivot)))
+
+    def centred(self, trusted: Array) -> Self:
+        """About the point that the trusted pairs move least, if they move the origin ten times more."""
+        levers = (np.eye(3) - self.transforms[trusted, :3, :3]).reshape(-1, 3)
+        shifts = self.transforms[trusted, :3, 3].ravel()
+        point = np.linalg.lstsq(levers, shifts, rcond=1e-6)[0]
+        if not np.linalg.norm(levers @ point - shifts) < 0.1 * np.linalg.norm(shifts) > 1e-6 * np.linalg.norm(point):
+            return self
+        return type(self)(self.pairs, move_origin(self.transforms, point), self.n_nodes, self.pivot + point)
+
+    def originals(self) -> Array:
+        """For each pair, the first that says the very same, either way round. A copy is no second opinion."""
+        keys = np.sort(self.pairs) @ [self.n_nodes, 1]
+        order, firsts = np.argsort(keys, kind="stable"), np.arange(len(keys))
+        repeated = np.flatnonzero(np.diff(keys[order]) == 0)
+        if len(repeated):
+            backwards = (self.pairs[:, 0] > self.pairs[:, 1])[:, None, None]
+            entries = np.where(backwards, SE3().inverse(self.transforms), self.transforms)[:, :3]
+            order = np.lexsort((entries.sum(axis=(1, 2)), keys))
+            limits = np.array([1e-12, 1e-12, 1e-12, 1e-12 * self.length])
+            alike = (abs(np.diff(entries[order], axis=0)) <= limits).all(axis=(1, 2)) & (np.diff(keys[order]) == 0)
+            opens = np.append(True, ~alike)
+            firsts[order] = np.minimum.reduceat(order, np.flatnonzero(opens))[opens.cumsum() - 1]
+        return firsts
+
+
+def move_origin(transforms: Array, point: Array) -> Array:
+    """The same motions, in frames whose origin is at `point`."""
+    moved = transforms.copy()
+    moved[..., :3, 3] += (transforms[..., :3, :3] - np.eye(3)) @ point
+    return moved
+
+
+def twists_about(point: Array) -> Array:
+    """The 6×6 matrix that does the same to twists."""
+    matrix = np.eye(6)
+    matrix[3:, :3] = -SO3().hat(point)
+    return matrix
+
+
+def whiteners_of(covariances: ArrayLike, count: int) -> Array:
+    """Matrices W (count, 6, 6), such that WᵀW is the inverse of each covariance."""
+    matrices = SPD(6).validate(covariances, "covariances")
+    if matrices.shape[:-2] not in ((), (1,), (count,)):
+        raise ValueError(f"covariances must have shape (6, 6) or ({count}, 6, 6), but has shape {matrices.shape}.")
+    roots, inverses = np.moveaxis(np.linalg.cholesky(matrices.reshape(-1, 6, 6)), 0, -1), np.zeros((6, 6, 1))
+    inverses = inverses + np.zeros(roots.shape)
+    for row in range(6):  # substitution in all matrices at once, many times faster than `inv`
+        inverses[row, row] = 1
+        inverses[row] = (inverses[row] - np.einsum("ke,kce->ce", roots[row, :row], inverses[:row])) / roots[row, row]
+    return np.ascontiguousarray(np.broadcast_to(np.moveaxis(inverses, -1, 0), (count, 6, 6)))
+
+
+def _checked_pairs(pairs: ArrayLike) -> Array:
+    numbers = as_finite(pairs, "pairs", (2,)) if np.size(pairs) else np.empty(0)
+    if numbers.ndim != 2:
+        raise ValueError(f"pairs must list at least one (i, j), in shape (E, 2), but has shape {np.shape(pairs)}.")
+    faults = {
+        "is not two whole numbers from 0 up. Number the poses 0, 1, 2, …": (numbers < 0) | (numbers % 1 != 0),
+        "ties a pose to itself, which says nothing about it. Leave it out.": numbers == numbers[:, ::-1],
+        f"names a pose that {len(numbers):,} pairs cannot reach. Number the poses 0, 1, 2, … without gaps, "
+        "and add pairs that tie them all together.": numbers > 2 * len(numbers),
+    }
+    for cause, faulty in faults.items():
+        if faulty.any():
+            index = int(np.argmax(faulty)) // 2
+            raise InvalidPointError("pairs", (index,), f"({numbers[index, 0]:g}, {numbers[index, 1]:g}) {cause}")
+    ends = np.ascontiguousarray(numbers, dtype=int)
+    roots = spanning_forest(ends, ends.max() + 1, np.arange(len(ends)))[1]
+    if roots.any():
+        stray = np.argmax(roots > 0)
+        unnamed = next((node for node in (0, stray) if node not in ends), None)
+        cause = f"no chain of pairs leads from pose 0 to pose {stray}" if unnamed is None else f"none names pose {unnamed}"
+        raise ValueError(
+            f"The pairs are not connected, but form {len(np.unique(roots))} groups: {cause}. "
+            "Number the poses from 0 without gaps, and add pairs between the groups or register each alone."
+        )
+    return ends

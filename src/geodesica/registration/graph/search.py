@@ -1,0 +1,191 @@
+"""The minimum of Pennec's capped cost Σ min(μ², χ²), grown outwards from the pairs whose loops close best."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtr, chdtrc, chdtri, fdtrc
+
+from geodesica._progress import report
+from geodesica._typing import Array
+from geodesica.manifolds import SE3
+from geodesica.registration.graph.fit import GraphFit, differentiate, residuals_of
+from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
+from geodesica.registration.graph.measurements import Measurements
+from geodesica.registration.graph.noise import CommonNoise, StatedNoise
+
+FALSE_DISCOVERIES = 0.01
+_MAX_ROUNDS, _MAX_REPAIRS = 60, 8
+_FEW_NODES = 100
+_DRAWS = 6
+_BEYOND_DOUBT = 100
+
+
+class Examination(NamedTuple):
+    """How each pair stands to the fit, in whitened coordinates."""
+
+    errors: Array
+    spread: Array
+    """(E, 6, 6): the covariance of what the poses predict."""
+    squares: Array
+    """μ² against the fit without this pair. Zero where nothing else checks it."""
+
+
+class Search:
+    """Alternates between the poses, the noise and, if `robust`, the set of pairs `used`."""
+
+    def __init__(self, data: Measurements, used: Array, whiteners: Array | None) -> None:
+        self.data, self.used, self._stated = data, used, whiteners
+        self._near = np.full(len(used), data.n_nodes <= _FEW_NODES)
+        self._fitted: tuple[Array, GraphFit] | None = None
+        self.restart()
+        if whiteners is None:
+            self.noise: CommonNoise | StatedNoise = CommonNoise(data, self.residuals()[used])
+        else:
+            self.noise = StatedNoise(whiteners)
+
+    def fit(self) -> tuple[Array, GraphFit]:
+        """The pairs worth a place in the sparse system, and that system. Wild ties would fill its factor."""
+        active = np.flatnonzero(self.used | self._near)
+        if self._fitted is None or not np.array_equal(active, self._fitted[0]):
+            data = self.data
+            self._fitted = active, GraphFit(data.pairs[active], data.transforms[active], data.n_nodes, data.floors)
+        return self._fitted
+
+    def release(self) -> None:
+        self._fitted = None
+
+    def residuals(self) -> Array:
+        return residuals_of(self.data.pairs, self.data.transforms, self.poses)
+
+    def restart(self) -> None:
+        active, fit = self.fit()
+        whiteners = np.eye(6) if self._stated is None else self._stated[active]
+        self.poses = fit.start(whiteners * self.used[active, None, None])
+
+    def refine(self, tolerance: float) -> bool:
+        active, fit = self.fit()
+        whiteners = self.noise.whiteners[active] * self.used[active, None, None]
+        self.poses, converged = fit.refine(self.poses, whiteners, tolerance)
+        return converged
+
+    def linearise(self) -> tuple[Array, Array]:
+        """The whitened residuals and their Jacobians, for all pairs. The system is left factorised."""
+        residuals, whiteners = self.residuals(), self.noise.whiteners
+        jacobians = differentiate(self.data.transforms, residuals, whiteners)
+        active, fit = self.fit()
+        fit.system.factorise(jacobians[active] * self.used[active, None, None, None])
+        return np.einsum("eij,ej->ei", whiteners, residuals), jacobians
+
+    def examine(self) -> Examination:
+        errors, jacobians = self.linearise()
+        active, fit = self.fit()
+        own, weights = jacobians[active], self.used[active, None]
+
+        def response(targets: Array) -> Array:
+            return np.einsum("esij,esj->ei", jacobians, fit.system.solve(own, weights * targets)[0][self.data.pairs])
+
+        errors -= response(errors[active])  # what the last step would have gained
+        near = self._near
+        if not (near.all() or self.used.all()):
+            generator = np.random.default_rng(0)  # a fixed probe of the poses' covariance
+            draws = np.array([response(generator.normal(size=(len(active), 6))) for _ in range(_DRAWS)])
+            expected = np.mean(draws**2, axis=0).reshape(-1, 2, 3).sum(axis=2) + 3
+            near = (np.sum(errors.reshape(-1, 2, 3) ** 2, axis=2) < 50 * self.noise.scale * expected).all(axis=1)
+        spread = np.zeros((len(errors), 6, 6))
+        spread[active] = fit.spread(own)
+        self._near = near
+        covariances = (1 + 1e-7) * np.eye(6) + np.where(self.used, -1, 1)[:, None, None] * spread
+        squares = np.vecdot(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
+        return Examination(errors, spread, squares.clip(0))
+
+    def settle(self, robust: bool) -> None:
+        seen: set[bytes] = set()
+        judging = False
+        for count in range(_MAX_ROUNDS):
+            report("Fitting poses", 1 - 0.8**count)
+            self.refine(1e-4)
+            active = self.fit()[0]
+            errors, spread, squares = self.examine()
+            squares = squares / self.noise.scale
+            failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
+            capped = errors * np.sqrt(np.where(failed, cap / np.maximum(squares, cap), 1))[:, None] if robust else errors
+            kept = capped[self.used]
+            truncation = chdtr(8, cap) / chdtr(6, cap)
+            redundancy = len(kept) * np.eye(6) - spread[self.used].sum(axis=0)
+            change = self.noise.learn(kept.T @ kept / truncation, redundancy)
+            judging = robust and (judging or change < 0.3 or count > 5)
+            revised = self._revise(failed, squares) if judging else self.used
+            fixed = np.array_equal(revised, self.used) and np.isin(np.flatnonzero(self._near), active).all()
+            if fixed and change < 2e-3 and judging == robust:
+                return
+            if not np.array_equal(revised, self.used):
+                if revised.tobytes() in seen:  # a borderline pair goes in and out: keep it
+                    revised, robust = revised | self.used, False
+                seen.add(self.used.tobytes())
+            self.used = revised
+
+    def _revise(self, failed: Array, squares: Array) -> Array:
+        """A failure drags its neighbours along, so only the worst pair at a node leaves, and never its last tie."""
+        pairs, suspects = self.data.pairs, np.flatnonzero(failed & self.used)
+        used = self.used | ~failed
+        if len(suspects):
+            worst = np.zeros(self.data.n_nodes)
+            np.maximum.at(worst, pairs[suspects], squares[suspects, None])
+            leaving = suspects[squares[suspects] >= worst[pairs[suspects]].max(axis=1)]
+            used[leaving] = False
+            order = np.append(np.flatnonzero(used), leaving[np.argsort(squares[leaving])])
+            used |= spanning_forest(pairs, self.data.n_nodes, order)[0]
+        return used
+
+    def repair(self) -> None:
+        """Where parts of the graph hang by one pair against others, try the pairs that agree best instead."""
+        pairs, transforms = self.data.pairs, self.data.transforms
+        for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
+            parts = looped_parts(pairs[self.used], self.data.n_nodes).astype(int)[pairs]
+            between = np.flatnonzero(parts[:, 0] != parts[:, 1])
+            if self.used[between].all():
+                return
+            ends = self.poses[pairs[between]]
+            gaps = ends[:, 0] @ transforms[between] @ SE3().inverse(ends[:, 1])
+            loops = close_loops(parts[between], gaps, self.data.floors, ends[..., :3, 3])
+            order = np.lexsort((~self.used[between], np.minimum(loops.repeat_score, loops.detour_score)))
+            ties = spanning_forest(parts[between], parts.max() + 1, order)[0]
+            if np.array_equal(ties, self.used[between]):
+                return
+            before = self.used, self.poses, vars(self.noise).copy()
+            self.used = self.used.copy()
+            self.used[between] = ties
+            self.restart()
+            self.settle(robust=True)
+            if self.used.sum() <= before[0].sum():
+                self.used, self.poses = before[:2]
+                vars(self.noise).update(before[2])
+                return
+
+
+def trusted_pairs(data: Measurements) -> Array:
+    """A connected set of pairs that are very likely right: a failure seldom closes a loop."""
+    loops = close_loops(data.pairs, data.transforms, data.floors)
+    # Repeats count last, because they can fail in the same way.
+    scores = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)
+    finite = np.sort(scores[np.isfinite(scores)])
+    if not len(finite):
+        return np.ones(len(scores), bool)
+    tree = spanning_forest(data.pairs, data.n_nodes, np.argsort(scores, kind="stable"))[0]
+    trusted = tree | (scores <= 4 * finite[len(finite) // 5])
+    return trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores)
+
+
+def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
+    """Which pairs fail, at Benjamini and Hochberg's level, and the χ² of that level."""
+    if dof == math.inf:
+        chances = chdtrc(6, squares)
+    else:
+        chances = fdtrc(6, dof, squares / 6)
+        # A pair in use has had its share in the noise, which must be taken out again.
+        chances[used] = fdtrc(6, dof - 6, (dof - 6) / 6 * squares / np.maximum(dof - squares, 1e-9))[used] if dof > 6 else 1
+    levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
+    plausible = np.sort(np.where(squares < _BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
+    level = levels[plausible <= levels].max(initial=levels[0])
+    return chances <= level, float(chdtri(6, level))

@@ -1,0 +1,79 @@
+"""Sparse least squares with six unknowns a node and six equations an edge. Node 0 is held at zero."""
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import spilu
+
+from geodesica._kernels import block_cholesky
+from geodesica._kernels.block_cholesky import as_matrices, new_blocks
+from geodesica._typing import Array
+
+MAX_BLOCKS = 2**23  # 3 GiB
+_ALWAYS_CHEAP = 24  # nodes, for which a dense factor takes less time than finding an order
+
+
+class GraphSystem:
+    """The normal equations of a connected graph. Jacobians are (E, 2, 6, 6): by the first node, and by the second."""
+
+    def __init__(self, pairs: Array, n_nodes: int) -> None:
+        n = n_nodes - 1
+        self._ranks = np.append(-1, _elimination_ranks(pairs[pairs.min(axis=1) > 0] - 1, n))
+        self._ends = self._ranks[pairs]
+        low, high = np.minimum(*self._ends.T), np.maximum(*self._ends.T)
+        self._starts, self._columns = _fill(low[low >= 0], high[low >= 0], n)
+        keys = np.repeat(np.arange(n) * n, np.diff(self._starts)) + self._columns
+        self._slots = np.where(low >= 0, np.searchsorted(keys, low * n + high), -1)
+        self._blocks = new_blocks(len(keys))
+
+    def factorise(self, jacobians: Array) -> None:
+        links = np.full((4, len(self._ranks) - 1), -1)
+        block_cholesky.factorise(
+            self._starts, self._columns, self._ends, self._slots, jacobians, self._blocks, new_blocks(3), links
+        )
+
+    def solve(self, jacobians: Array, targets: Array) -> tuple[Array, float]:
+        """The x (N, 6) that brings J·x nearest to `targets` (E, 6), and how much it lowers the sum of squares.
+
+        That is exact for the Jacobians last factorised. For others near them, it is still a step downhill.
+        """
+        out = np.zeros((len(self._ranks), 6))  # the last row serves node 0
+        work = new_blocks(len(out) // 6 + 1)
+        gain = block_cholesky.solve(self._starts, self._columns, self._ends, jacobians, targets, self._blocks, work, out)
+        return out[self._ranks], gain
+
+    def invert(self) -> tuple[Array, Array]:
+        """The blocks of (JᵀJ)⁻¹ for each node (N, 6, 6) and for each pair (E, 6, 6). This uses up the factor."""
+        block_cholesky.invert(self._starts, self._columns, self._blocks, new_blocks(3 * np.diff(self._starts).max()))
+        inverse = as_matrices(self._blocks)
+        own, shared = inverse[self._starts[self._ranks.clip(0)]], inverse[self._slots]
+        own[0] = shared[self._slots < 0] = 0
+        backwards = self._ends[:, 0] > self._ends[:, 1]
+        shared[backwards] = shared[backwards].mT
+        return own, shared
+
+
+def _elimination_ranks(pairs: Array, n: int) -> Array:
+    """SuperLU's minimum-degree order. It comes with a factor, which dropping every entry makes cheap."""
+    if n <= _ALWAYS_CHEAP or len(pairs) >= n * (n - 1) // 2 == len(np.unique(np.sort(pairs) @ [n, 1])):
+        return np.arange(n)
+    nodes = np.arange(n)
+    entries = np.append(np.full(len(pairs), 1e-9), np.ones(n))
+    pattern = csc_array((entries, (np.append(pairs[:, 0], nodes), np.append(pairs[:, 1], nodes))), shape=(n, n))
+    options = {"SymmetricMode": True}
+    return spilu(pattern, 0.5, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).perm_c.astype(int)
+
+
+def _fill(low: Array, high: Array, n: int) -> tuple[Array, Array]:
+    """The starts of the factor's rows, and their columns."""
+    earlier = np.append(0, np.bincount(high, minlength=n).cumsum()), low[np.argsort(high)]
+    counts = np.zeros(n, int)
+    block_cholesky.trace_fill(*earlier, np.full((2, n), -1), counts, np.empty(0, int), MAX_BLOCKS)
+    starts = np.append(0, counts.cumsum())
+    if starts[-1] > MAX_BLOCKS:
+        raise ValueError(
+            f"The {n + 1:,} poses are too densely tied: solving for them takes over {MAX_BLOCKS:,} blocks of 6×6 "
+            "numbers. Leave out pairs between distant poses, or register the poses in groups."
+        )
+    columns = np.empty(starts[-1], int)
+    block_cholesky.trace_fill(*earlier, np.full((2, n), -1), starts[:-1].copy(), columns, MAX_BLOCKS)
+    return starts, columns
