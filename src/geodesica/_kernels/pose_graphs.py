@@ -102,7 +102,7 @@ def close_loops(
             first_arc[heads[arc]] = arc
             repeats[heads[arc]] += 1
         tips[0], previous[0], lengths[0] = source, source, 0
-        walk, count, budget = 0, 1, breadth * (starts[source + 1] - starts[source])
+        walk, count, budget = 0, 1, min(breadth * (starts[source + 1] - starts[source]), len(tips))
         while walk < count < budget:
             rotation, translation = _rotation(reached, walk, 4), _translation(reached, walk, 4)
             for arc in range(starts[tips[walk]], starts[tips[walk] + 1]):

@@ -48,7 +48,9 @@ def read_pose_graph(path: FilePath, convention: str = "g2o") -> PoseGraph:
     file, scales = Path(path), _scales(convention)
     records = _records(file)
     if not records[_EDGE]:
-        raise ValueError(f"{file} holds no {_EDGE} line, so it is no 3-D pose graph. `read_poses` reads vertices alone.")
+        raise ValueError(
+            f"{file} holds no {_EDGE} line, so it is no 3-D pose graph. `read_poses` reads vertices alone."
+        )
     edges = _table(records[_EDGE], _EDGE, file)
     ends = np.column_stack([_ids(edges, column, file) for column in range(2)])
     _require(ends[:, 0] != ends[:, 1], edges, file, "the edge ties a vertex to itself. Remove the line.")
@@ -133,7 +135,9 @@ def _require(valid: Array, table: Table, path: Path, cause: str) -> None:
 
 
 def _ids(table: Table, column: int, path: Path) -> Array:
-    ids = table.exact_integers(column)
+    ids = table.values[:, column]
+    if abs(ids).max() >= 2**53:  # GTSAM's symbols hold a letter in their top byte
+        ids = table.exact_integers(column)
     if ids.dtype.kind == "f":
         _require((ids % 1 == 0) & (abs(ids) < 2**53), table, path, "a vertex id must be a whole number, below 2⁶³.")
     return ids.astype(np.int64)

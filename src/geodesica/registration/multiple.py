@@ -29,16 +29,16 @@ def register_multiple(
         kept, distinct = np.unique(data.originals(), return_inverse=True)
         data = replace(data, pairs=data.pairs[kept], transforms=data.transforms[kept])
     robust = robust and len(data.pairs) >= data.n_nodes
-    used = trusted_pairs(data) if robust else np.ones(len(data.pairs), bool)
+    used, good_score = trusted_pairs(data) if robust else (np.ones(len(data.pairs), bool), 0.0)
     data = data.centred(used)
     if data.pivot.any():
-        used = trusted_pairs(data) if robust else used
+        used, good_score = trusted_pairs(data) if robust else (used, 0.0)
         whiteners = None if whiteners is None else whiteners @ twists_about(-data.pivot)
 
     search = Search(data, used, whiteners)
     if robust or whiteners is None:
         search.settle(robust)
-        search.repair()
+        search.repair(good_score)
     if not search.refine(TOLERANCE):
         from sklearn.exceptions import ConvergenceWarning
 

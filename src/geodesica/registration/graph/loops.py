@@ -11,7 +11,7 @@ from geodesica._kernels.pairing import flat
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 
-_WALKS_PER_ARC = 32
+_MOST_WALKS = 2**16  # from one node, beyond its own arcs
 
 
 class Loops(NamedTuple):
@@ -25,18 +25,23 @@ class Loops(NamedTuple):
     """(E, 3): the angle, distance and number of pairs of a shortest loop."""
 
 
-def close_loops(pairs: Array, transforms: Array, floors: tuple[float, float], probes: Array | None = None) -> Loops:
-    """Distances are taken at `probes` (E, 2, 3), points in the frames of both nodes, or else at their origins."""
+def close_loops(
+    pairs: Array, transforms: Array, floors: tuple[float, float], probes: Array | None = None, breadth: int = 32
+) -> Loops:
+    """Try `breadth` walks from each end of each pair.
+
+    Distances are taken at `probes` (E, 2, 3), points in the frames of both nodes, or else at their origins.
+    """
     tails, heads = pairs.T.ravel(), pairs[:, ::-1].T.ravel()
     order, degrees = np.lexsort((heads, tails)), np.bincount(tails)
     steps = np.concatenate([transforms, SE3().inverse(transforms)])[order]
     points = np.zeros((len(order), 3)) if probes is None else np.concatenate([probes[:, 1], probes[:, 0]])[order]
-    room = _WALKS_PER_ARC * degrees.max()
+    room = min(breadth * degrees.max(), degrees.max() + _MOST_WALKS)
     reached, found = np.empty((room, 4, 4)), np.full((len(order), 5), np.inf)
     reached[0] = np.eye(4)
     arcs = np.append(0, degrees.cumsum()), heads[order], flat(steps), flat(points)
     work = np.zeros((2, len(degrees)), int), np.empty((4, room), int), reached.reshape(-1)
-    pose_graphs.close_loops(*arcs, floors, _WALKS_PER_ARC, *work, found)
+    pose_graphs.close_loops(*arcs, floors, breadth, *work, found)
     found[order] = found.copy()
     there, back = found.reshape(2, -1, 5)
     return Loops(*np.minimum(there, back).T[:2], np.where(there[:, 4:] <= back[:, 4:], there, back)[:, 2:])
@@ -62,4 +67,6 @@ def looped_parts(pairs: Array, n_nodes: int) -> Array:
     candidates = np.flatnonzero(parents[late] == early)
     down = np.zeros(len(pairs), bool)
     down[candidates[np.unique(late[candidates], return_index=True)[1]]] = True
-    return connected_components(matrix(np.where(down, early, late), np.where(down, late, early)), connection="strong")[1]
+    return connected_components(matrix(np.where(down, early, late), np.where(down, late, early)), connection="strong")[
+        1
+    ]

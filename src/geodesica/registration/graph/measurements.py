@@ -87,12 +87,12 @@ def whiteners_of(covariances: ArrayLike, count: int) -> Array:
     matrices = SPD(6).validate(covariances, "covariances")
     if matrices.shape[:-2] not in ((), (1,), (count,)):
         raise ValueError(f"covariances must have shape (6, 6) or ({count}, 6, 6), but has shape {matrices.shape}.")
-    roots, inverses = np.moveaxis(np.linalg.cholesky(matrices.reshape(-1, 6, 6)), 0, -1), np.zeros((6, 6, 1))
-    inverses = inverses + np.zeros(roots.shape)
+    roots = np.linalg.cholesky(matrices.reshape(-1, 6, 6)).transpose(1, 2, 0).copy()
+    inverses = np.zeros(roots.shape)
     for row in range(6):  # substitution in all matrices at once, many times faster than `inv`
         inverses[row, row] = 1
         inverses[row] = (inverses[row] - np.einsum("ke,kce->ce", roots[row, :row], inverses[:row])) / roots[row, row]
-    return np.ascontiguousarray(np.broadcast_to(np.moveaxis(inverses, -1, 0), (count, 6, 6)))
+    return inverses.transpose(2, 0, 1).repeat(count // roots.shape[2], axis=0)
 
 
 def _checked_pairs(pairs: ArrayLike) -> Array:
@@ -114,7 +114,9 @@ def _checked_pairs(pairs: ArrayLike) -> Array:
     if roots.any():
         stray = np.argmax(roots > 0)
         unnamed = next((node for node in (0, stray) if node not in ends), None)
-        cause = f"no chain of pairs leads from pose 0 to pose {stray}" if unnamed is None else f"none names pose {unnamed}"
+        cause = (
+            f"no chain of pairs leads from pose 0 to pose {stray}" if unnamed is None else f"none names pose {unnamed}"
+        )
         raise ValueError(
             f"The pairs are not connected, but form {len(np.unique(roots))} groups: {cause}. "
             "Number the poses from 0 without gaps, and add pairs between the groups or register each alone."

@@ -9,26 +9,31 @@ from geodesica._typing import Array
 from geodesica.manifolds import SO3
 from geodesica.registration.graph.measurements import Measurements, twists_about
 
-_LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_SHAPE = 4, 4, 15
+_LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_AXES, _LOOPS_FOR_SHAPE = 4, 4, 6, 15
+_THINNEST = 1e-2  # share of the isotropic deviation that any direction keeps
 _LEAST_RATIO = 1e-5  # of translation noise to that of rotation over a typical pair; beyond it, rounding spoils the fit
 _MOST_SLACK = 100
 
 
 class StatedNoise:
-    """Covariances from the caller. They always weigh the pairs, but pairs are judged by a scale that the data bear out."""
+    """Covariances from the caller. They weigh the pairs, but are multiplied by `scale` to judge them.
+
+    That is `slack` times the scale which the residuals show. `dof` is that of the F law of μ², as in `CommonNoise`.
+    """
 
     def __init__(self, whiteners: Array) -> None:
-        self.whiteners, self.scale, self.dof = whiteners, 1.0, math.inf
+        self.whiteners, self.scale, self.slack, self.dof = whiteners, 1.0, 1.0, math.inf
 
     def learn(self, scatter: Array, redundancy: Array) -> float:
         dof, before = float(redundancy.trace()), self.scale
-        self.scale, self.dof = 1.0, math.inf
+        self.scale, self.slack, self.dof = 1.0, 1.0, math.inf
         if round(dof / 6) >= _LOOPS_FOR_SCALE:
             seen = float(scatter.trace()) / dof
             if seen > chdtri(dof, 1e-3) / dof:
                 self.scale, self.dof = seen, dof
             else:  # the benefit of a cautious covariance has a limit: files often hold placeholders such as 1 m
                 self.scale = min(1.0, max(_MOST_SLACK * seen, 1e-6))
+                self.slack = min(max(self.scale / max(seen, 1e-8), 1.0), _MOST_SLACK)
         return abs(math.log(self.scale / before))
 
 
@@ -36,13 +41,13 @@ class CommonNoise:
     """One unknown covariance for all pairs, by restricted maximum likelihood.
 
     Schwarz's criterion picks its form: a turn and a shift, each isotropic, about the origin or about a fitted centre;
-    or any matrix.
+    a variance for each axis; or any matrix.
     """
 
-    scale = 1.0
+    scale = slack = 1.0
 
     def __init__(self, data: Measurements, residuals: Array) -> None:
-        self._data, self.dof = data, math.inf
+        self._data, self._floors, self._parameters, self.dof = data, np.repeat(data.floors, 3), 2, math.inf
         self.whitener = self._isotropic(residuals.T / math.sqrt(len(residuals)), np.zeros(3))
 
     @property
@@ -57,23 +62,28 @@ class CommonNoise:
         excess = _power(redundancy, -0.5, 1e-6) @ _power(scatter, 0.5, 0)
         root = np.linalg.solve(self.whitener, excess)
         # Each form has a whitener, a number of parameters, and the degrees of freedom of the F law that its μ² follow.
-        forms = [(self._isotropic(root, -self._data.pivot), 2, 4 * loops)]
+        forms = [(self._isotropic(root, -self._data.pivot), 2, 4 * loops - 2)]
         if self._data.pivot.any():
-            forms.append((self._isotropic(root, np.zeros(3)), 3, 4 * loops))
+            forms.append((self._isotropic(root, np.zeros(3)), 3, 4 * loops - 2))
         if loops >= _LOOPS_FOR_CENTRE:
             centre = np.linalg.lstsq(SO3().hat(root[:3].T).reshape(-1, 3), -root[3:].T.ravel(), rcond=1e-6)[0]
             forms.append((self._isotropic(root, centre, loops / (loops - 1)), 5, 3 * (loops - 1)))
-        if loops >= _LOOPS_FOR_SHAPE:
             base = forms[-1][0]
-            floors = base * np.repeat(self._data.floors, 3)
+        if loops >= _LOOPS_FOR_AXES:
+            axial = forms[0][0]
+            sizes = np.hypot(np.linalg.norm(axial @ root, axis=1), np.linalg.norm(axial * self._floors, axis=1))
+            forms.append((axial / np.maximum(sizes, _THINNEST)[:, None], 6, 2 * loops))
+        if loops >= _LOOPS_FOR_SHAPE:
+            floors = base * self._floors
             shape = (base @ root) @ (base @ root).T + floors @ floors.T
-            forms.append((_power(shape, -0.5, 1e-4) @ base, 21, loops - 5))
+            forms.append((_power(shape, -0.5, _THINNEST**2) @ base, 21, loops - 5))
 
         def criterion(form: tuple[Array, int, int]) -> float:
             deviance = np.sum((form[0] @ root) ** 2) - 2 * np.linalg.slogdet(form[0])[1]
-            return loops * deviance + form[1] * math.log(6 * loops + 20)
+            charged = (form[1] + 2) / 2 if form[1] == self._parameters else form[1]  # or two forms could alternate
+            return loops * deviance + charged * math.log(6 * loops + 20)
 
-        whitener, _, self.dof = min(forms, key=criterion)
+        whitener, self._parameters, self.dof = min(forms, key=criterion)
         change = np.linalg.svd(np.linalg.solve(self.whitener.T, whitener.T), compute_uv=False)
         self.whitener = whitener
         return 2 * float(abs(np.log(change)).max())

@@ -19,7 +19,7 @@ _UNIFORM_TURN = (math.pi**2 / 3 + 2) / 3  # the variance of a uniform rotation's
 class LoopConsistency(NamedTuple):
     """How far the shortest loop through each inlier is from closing. It needs no fit. NaN without short loops."""
 
-    count: int  # type: ignore[assignment]
+    n_pairs: int
     """The inliers that lie on a short loop of inliers."""
     length: float
     """The mean number of pairs in those loops."""
@@ -40,25 +40,23 @@ class MultipleRegistration:
     """(E,): the pairs that did not fail."""
     placed: Array
     """(N,): false for poses whose ties to the largest consistent group contradict one another. They are guesses."""
-    residuals: Array
-    """(E, 6): the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z."""
     dof: int
     """Six for each independent loop of inliers."""
 
     def __init__(self, given: Measurements, search: Search, distinct: Array) -> None:
         """`distinct` holds, for each pair `given`, its place in the search."""
-        search.release()
-        self._search, self._distinct, data = search, distinct, search.data
-        self._outwards = twists_about(-data.pivot)
+        search.fit()[1].system.release()
+        self._given, self._search, self._distinct, data = given, search, distinct, search.data
         self.poses = move_origin(search.poses, -data.pivot)
         self.pairs = given.pairs
-        self.residuals = residuals_of(given.pairs, given.transforms, self.poses)
         self.dof = 6 * int(search.used.sum() - data.n_nodes + 1)
-        inliers, self._groups = _uncontested(data.pairs, search.used, data.n_nodes)
+        inliers, self._groups = _uncontested(data.pairs, search.used, search.gross, data.n_nodes)
         self.inliers, self.placed = inliers[distinct], self._groups == np.bincount(self._groups).argmax()
 
     def __repr__(self) -> str:
-        return f"MultipleRegistration({len(self.poses)} poses, {self.inliers.sum()} inliers of {len(self.inliers)} pairs)"
+        return (
+            f"MultipleRegistration({len(self.poses)} poses, {self.inliers.sum()} inliers of {len(self.inliers)} pairs)"
+        )
 
     @cached_property
     def covariances(self) -> Array:
@@ -66,7 +64,6 @@ class MultipleRegistration:
         search = self._search
         search.linearise()
         blocks = search.fit()[1].system.invert()[0]
-        search.release()
         if isinstance(search.noise, CommonNoise) and not self.dof:
             blocks[1:] = np.nan
         if self._groups.any():  # such a pose could be anywhere that a measurement reaches
@@ -87,6 +84,11 @@ class MultipleRegistration:
         return self._sigmas[1]
 
     @cached_property
+    def residuals(self) -> Array:
+        """(E, 6): the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z."""
+        return residuals_of(self.pairs, self._given.transforms, self.poses)
+
+    @cached_property
     def squared_mahalanobis(self) -> Array:
         """(E,): μ² of each pair against the fit without it. It follows χ²₆, but is 0 for a pair on no loop."""
         return self._examination.squares[self._distinct]
@@ -105,11 +107,13 @@ class MultipleRegistration:
             return LoopConsistency(0, math.nan, math.nan, math.nan)
         return LoopConsistency(len(found), float(found[:, 2].mean()), *np.sqrt(np.mean(found[:, :2] ** 2, 0)).tolist())
 
+    @property
+    def _outwards(self) -> Array:
+        return twists_about(-self._search.data.pivot)
+
     @cached_property
     def _examination(self) -> Examination:
-        examination = self._search.examine()
-        self._search.release()
-        return examination
+        return self._search.examine()
 
     @cached_property
     def _sigmas(self) -> list[float]:
@@ -127,11 +131,11 @@ class MultipleRegistration:
         return np.sqrt(squares / np.sum(1 - absorbed / stated, axis=0)).tolist()
 
 
-def _uncontested(pairs: Array, used: Array, n_nodes: int) -> tuple[Array, Array]:
-    """The inliers, and the groups of poses that stay together without the pairs whose every loop has failed."""
-    if used.all():
+def _uncontested(pairs: Array, used: Array, gross: Array, n_nodes: int) -> tuple[Array, Array]:
+    """The inliers, and the groups of poses that stay together without the pairs whose every loop fails grossly."""
+    if used[gross].all():
         return used, np.zeros(n_nodes, int)
-    parts, whole = looped_parts(pairs[used], n_nodes)[pairs], looped_parts(pairs, n_nodes)[pairs]
+    parts, whole = looped_parts(pairs[used], n_nodes)[pairs], looped_parts(pairs[used | gross], n_nodes)[pairs]
     disputed = (parts[:, 0] != parts[:, 1]) & (whole[:, 0] == whole[:, 1])
     contested = used & disputed
     # A pair that alone holds a part, against its other pairs, is no likelier right than they are.

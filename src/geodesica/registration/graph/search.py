@@ -17,7 +17,8 @@ from geodesica.registration.graph.noise import CommonNoise, StatedNoise
 FALSE_DISCOVERIES = 0.01
 _MAX_ROUNDS, _MAX_REPAIRS = 60, 8
 _FEW_NODES = 100
-_DRAWS = 6
+_DRAWS, _NEAR = 6, 30
+_CLOSED_LOOP, _OPEN_LOOP = 4, 300  # times a good loop's score
 _BEYOND_DOUBT = 100
 
 
@@ -37,6 +38,7 @@ class Search:
     def __init__(self, data: Measurements, used: Array, whiteners: Array | None) -> None:
         self.data, self.used, self._stated = data, used, whiteners
         self._near = np.full(len(used), data.n_nodes <= _FEW_NODES)
+        self.gross = np.zeros(len(used), bool)
         self._fitted: tuple[Array, GraphFit] | None = None
         self.restart()
         if whiteners is None:
@@ -51,9 +53,6 @@ class Search:
             data = self.data
             self._fitted = active, GraphFit(data.pairs[active], data.transforms[active], data.n_nodes, data.floors)
         return self._fitted
-
-    def release(self) -> None:
-        self._fitted = None
 
     def residuals(self) -> Array:
         return residuals_of(self.data.pairs, self.data.transforms, self.poses)
@@ -74,28 +73,30 @@ class Search:
         residuals, whiteners = self.residuals(), self.noise.whiteners
         jacobians = differentiate(self.data.transforms, residuals, whiteners)
         active, fit = self.fit()
-        fit.system.factorise(jacobians[active] * self.used[active, None, None, None])
+        fit.system.factorise(jacobians if self.used.all() else jacobians[active] * self.used[active, None, None, None])
         return np.einsum("eij,ej->ei", whiteners, residuals), jacobians
 
-    def examine(self) -> Examination:
+    def examine(self, widen: bool = False) -> Examination:
+        """With `widen`, also choose the rejected pairs that are near enough for an exact test next time."""
         errors, jacobians = self.linearise()
         active, fit = self.fit()
         own, weights = jacobians[active], self.used[active, None]
 
         def response(targets: Array) -> Array:
-            return np.einsum("esij,esj->ei", jacobians, fit.system.solve(own, weights * targets)[0][self.data.pairs])
+            return np.einsum(
+                "esij,esj->ei", jacobians, fit.system.solve(own, weights * targets[active])[0][self.data.pairs]
+            )
 
-        errors -= response(errors[active])  # what the last step would have gained
-        near = self._near
-        if not (near.all() or self.used.all()):
+        errors -= response(errors)  # what the last step would have gained
+        if widen and not (self._near.all() or self.used.all()):
             generator = np.random.default_rng(0)  # a fixed probe of the poses' covariance
-            draws = np.array([response(generator.normal(size=(len(active), 6))) for _ in range(_DRAWS)])
-            expected = np.mean(draws**2, axis=0).reshape(-1, 2, 3).sum(axis=2) + 3
-            near = (np.sum(errors.reshape(-1, 2, 3) ** 2, axis=2) < 50 * self.noise.scale * expected).all(axis=1)
+            draws = np.array([response(generator.normal(size=errors.shape)) for _ in range(_DRAWS)])
+            expected = np.mean(draws**2, axis=0).reshape(-1, 2, 3).sum(axis=2) / self.noise.slack + 3
+            sizes = np.sum(errors.reshape(-1, 2, 3) ** 2, axis=2) / self.noise.scale
+            self._near = (sizes < _NEAR * expected).all(axis=1) & ~self.used
         spread = np.zeros((len(errors), 6, 6))
         spread[active] = fit.spread(own)
-        self._near = near
-        covariances = (1 + 1e-7) * np.eye(6) + np.where(self.used, -1, 1)[:, None, None] * spread
+        covariances = (1 + 1e-7) * np.eye(6) + np.where(self.used, -1, 1 / self.noise.slack)[:, None, None] * spread
         squares = np.vecdot(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
         return Examination(errors, spread, squares.clip(0))
 
@@ -106,18 +107,21 @@ class Search:
             report("Fitting poses", 1 - 0.8**count)
             self.refine(1e-4)
             active = self.fit()[0]
-            errors, spread, squares = self.examine()
+            errors, spread, squares = self.examine(judging)
             squares = squares / self.noise.scale
+            self.gross = squares >= _BEYOND_DOUBT
             failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
-            capped = errors * np.sqrt(np.where(failed, cap / np.maximum(squares, cap), 1))[:, None] if robust else errors
+            capped = (
+                errors * np.sqrt(np.where(failed, cap / np.maximum(squares, cap), 1))[:, None] if robust else errors
+            )
             kept = capped[self.used]
             truncation = chdtr(8, cap) / chdtr(6, cap)
             redundancy = len(kept) * np.eye(6) - spread[self.used].sum(axis=0)
             change = self.noise.learn(kept.T @ kept / truncation, redundancy)
-            judging = robust and (judging or change < 0.3 or count > 5)
+            widened, judging = judging or self._near.all(), robust and (judging or change < 0.3 or count > 5)
             revised = self._revise(failed, squares) if judging else self.used
             fixed = np.array_equal(revised, self.used) and np.isin(np.flatnonzero(self._near), active).all()
-            if fixed and change < 2e-3 and judging == robust:
+            if fixed and change < 2e-3 and (not robust or (judging and (widened or self.used.all()))):
                 return
             if not np.array_equal(revised, self.used):
                 if revised.tobytes() in seen:  # a borderline pair goes in and out: keep it
@@ -138,7 +142,7 @@ class Search:
             used |= spanning_forest(pairs, self.data.n_nodes, order)[0]
         return used
 
-    def repair(self) -> None:
+    def repair(self, good_score: float) -> None:
         """Where parts of the graph hang by one pair against others, try the pairs that agree best instead."""
         pairs, transforms = self.data.pairs, self.data.transforms
         for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
@@ -148,33 +152,42 @@ class Search:
                 return
             ends = self.poses[pairs[between]]
             gaps = ends[:, 0] @ transforms[between] @ SE3().inverse(ends[:, 1])
-            loops = close_loops(parts[between], gaps, self.data.floors, ends[..., :3, 3])
-            order = np.lexsort((~self.used[between], np.minimum(loops.repeat_score, loops.detour_score)))
+            loops = close_loops(parts[between], gaps, self.data.floors, ends[..., :3, 3], breadth=256)
+            scores = np.minimum(loops.repeat_score, loops.detour_score).clip(0, _OPEN_LOOP * good_score)
+            order = np.lexsort((~self.used[between], scores))
             ties = spanning_forest(parts[between], parts.max() + 1, order)[0]
             if np.array_equal(ties, self.used[between]):
                 return
-            before = self.used, self.poses, vars(self.noise).copy()
+            before = self.used, self.poses, self.gross, vars(self.noise).copy()
             self.used = self.used.copy()
             self.used[between] = ties
             self.restart()
             self.settle(robust=True)
             if self.used.sum() <= before[0].sum():
-                self.used, self.poses = before[:2]
-                vars(self.noise).update(before[2])
+                self.used, self.poses, self.gross = before[:3]
+                vars(self.noise).update(before[3])
                 return
 
 
-def trusted_pairs(data: Measurements) -> Array:
-    """A connected set of pairs that are very likely right: a failure seldom closes a loop."""
-    loops = close_loops(data.pairs, data.transforms, data.floors)
+def trusted_pairs(data: Measurements) -> tuple[Array, float]:
+    """A connected set of pairs that are very likely right, since a failure seldom closes a loop; and a good score."""
+    # A registration that gave up returns its start, with no turn or no shift, and such failures agree with each other.
+    heard = np.ones(len(data.pairs), bool)
+    for idle in (data.transforms[:, :3, :3] == np.eye(3)).all(axis=(1, 2)), ~data.transforms[:, :3, 3].any(axis=1):
+        heard &= ~idle | (idle.mean() >= 0.5)
+    loops = close_loops(data.pairs[heard], data.transforms[heard], data.floors)
     # Repeats count last, because they can fail in the same way.
-    scores = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)
+    scores = np.full(len(heard), np.inf)
+    scores[heard] = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)
     finite = np.sort(scores[np.isfinite(scores)])
     if not len(finite):
-        return np.ones(len(scores), bool)
-    tree = spanning_forest(data.pairs, data.n_nodes, np.argsort(scores, kind="stable"))[0]
-    trusted = tree | (scores <= 4 * finite[len(finite) // 5])
-    return trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores)
+        return np.ones(len(scores), bool), math.inf
+    good = float(finite[len(finite) // 5])
+    # Where loops cannot tell, poses with close numbers are the likeliest to be truly tied, as along a trajectory.
+    order = np.lexsort((abs(data.pairs[:, 0] - data.pairs[:, 1]), np.minimum(scores, _OPEN_LOOP * good)))
+    tree = spanning_forest(data.pairs, data.n_nodes, order)[0]
+    trusted = tree | (scores <= _CLOSED_LOOP * good)
+    return trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good
 
 
 def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
@@ -184,7 +197,9 @@ def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
     else:
         chances = fdtrc(6, dof, squares / 6)
         # A pair in use has had its share in the noise, which must be taken out again.
-        chances[used] = fdtrc(6, dof - 6, (dof - 6) / 6 * squares / np.maximum(dof - squares, 1e-9))[used] if dof > 6 else 1
+        chances[used] = (
+            fdtrc(6, dof - 6, (dof - 6) / 6 * squares / np.maximum(dof - squares, 1e-9))[used] if dof > 6 else 1
+        )
     levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
     plausible = np.sort(np.where(squares < _BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
     level = levels[plausible <= levels].max(initial=levels[0])

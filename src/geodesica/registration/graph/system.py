@@ -23,9 +23,15 @@ class GraphSystem:
         self._starts, self._columns = _fill(low[low >= 0], high[low >= 0], n)
         keys = np.repeat(np.arange(n) * n, np.diff(self._starts)) + self._columns
         self._slots = np.where(low >= 0, np.searchsorted(keys, low * n + high), -1)
-        self._blocks = new_blocks(len(keys))
+        self.release()
+
+    def release(self) -> None:
+        """Free the factor, which takes nearly all the memory."""
+        self._blocks = np.empty(0)
 
     def factorise(self, jacobians: Array) -> None:
+        if not len(self._blocks):
+            self._blocks = new_blocks(len(self._columns))
         links = np.full((4, len(self._ranks) - 1), -1)
         block_cholesky.factorise(
             self._starts, self._columns, self._ends, self._slots, jacobians, self._blocks, new_blocks(3), links
@@ -38,13 +44,16 @@ class GraphSystem:
         """
         out = np.zeros((len(self._ranks), 6))  # the last row serves node 0
         work = new_blocks(len(out) // 6 + 1)
-        gain = block_cholesky.solve(self._starts, self._columns, self._ends, jacobians, targets, self._blocks, work, out)
+        gain = block_cholesky.solve(
+            self._starts, self._columns, self._ends, jacobians, targets, self._blocks, work, out
+        )
         return out[self._ranks], gain
 
     def invert(self) -> tuple[Array, Array]:
         """The blocks of (JᵀJ)⁻¹ for each node (N, 6, 6) and for each pair (E, 6, 6). This uses up the factor."""
         block_cholesky.invert(self._starts, self._columns, self._blocks, new_blocks(3 * np.diff(self._starts).max()))
         inverse = as_matrices(self._blocks)
+        self.release()
         own, shared = inverse[self._starts[self._ranks.clip(0)]], inverse[self._slots]
         own[0] = shared[self._slots < 0] = 0
         backwards = self._ends[:, 0] > self._ends[:, 1]
@@ -54,7 +63,7 @@ class GraphSystem:
 
 def _elimination_ranks(pairs: Array, n: int) -> Array:
     """SuperLU's minimum-degree order. It comes with a factor, which dropping every entry makes cheap."""
-    if n <= _ALWAYS_CHEAP or len(pairs) >= n * (n - 1) // 2 == len(np.unique(np.sort(pairs) @ [n, 1])):
+    if n <= _ALWAYS_CHEAP:
         return np.arange(n)
     nodes = np.arange(n)
     entries = np.append(np.full(len(pairs), 1e-9), np.ones(n))

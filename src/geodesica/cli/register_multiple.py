@@ -1,0 +1,105 @@
+"""`geodesica register multiple`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from geodesica.cli.options import Json, Plot
+from geodesica.cli.output import check_output_path, check_plot_path, complain, console, print_json, progress_bars
+
+if TYPE_CHECKING:
+    from geodesica._typing import Array
+    from geodesica.io import PoseGraph
+    from geodesica.registration import MultipleRegistration
+
+_MOST_LISTED = 10
+
+
+def multiple(
+    file: Annotated[Path, typer.Argument(help="A 3-D pose graph in g2o's format.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the poses and the inliers, as .g2o.")
+    ] = None,
+    robust: Annotated[bool, typer.Option(help="Find failed pairs and leave them out.")] = True,
+    estimate_noise: Annotated[
+        bool, typer.Option("--estimate-noise", help="Ignore the file's information, and estimate one covariance.")
+    ] = False,
+    convention: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose meaning the information has: g2o, or gtsam (rotations × 4).")
+    ] = "g2o",
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Find the poses that best explain many pairwise registrations, and the pairs that failed."""
+    check_plot_path(plot, file, output)
+    if output is not None:
+        check_output_path(output, [".g2o"], file)
+    from geodesica.io import read_pose_graph, write_pose_graph
+    from geodesica.registration import register_multiple
+
+    graph = read_pose_graph(file, convention)
+    with progress_bars():
+        result = register_multiple(graph.pairs, graph.transforms, None if estimate_noise else graph.covariances, robust)
+        poses = _in_file_frame(graph, result.poses)
+        summary = _summary(graph, result)
+    title = f"{file.name}: {len(poses):,} poses, {len(graph.pairs):,} pairs"
+    if plot is not None:
+        from geodesica.plot import pose_graph_figure, save_figure
+
+        save_figure(pose_graph_figure(result, title), plot)
+    if output is not None:
+        kept = {name: getattr(graph, name)[result.inliers] for name in ("pairs", "transforms", "covariances")}
+        write_pose_graph(graph._replace(poses=poses, **kept), output, convention)
+    if as_json:
+        covariances = result.covariances if math.isfinite(result.sigma_rot) else None
+        print_json(summary | {"ids": graph.ids, "poses": poses, "covariances": covariances, "inliers": result.inliers})
+        return
+    say = console().print
+    say(title, *_sentences(summary, stated=not estimate_noise), sep="\n")
+    for path in filter(None, (output, plot)):
+        say(f"Saved {path}")
+
+
+def _in_file_frame(graph: "PoseGraph", poses: "Array") -> "Array":
+    """Move all poses, so that the first fixed vertex, or else the first of all, stays where the file has it."""
+    from geodesica.manifolds import SE3
+
+    if len(graph.fixed) > 1:
+        complain("Warning", f"The file fixes {len(graph.fixed)} vertices, but only the first is held in place.")
+    anchor = graph.fixed[0] if graph.fixed else 0
+    target = SE3.identity if graph.poses is None else graph.poses[anchor]
+    return target @ SE3().inverse(poses[anchor]) @ poses
+
+
+def _summary(graph: "PoseGraph", result: "MultipleRegistration") -> dict[str, Any]:
+    assert graph.ids is not None
+    loops = result.loop_consistency
+    noise = {name: getattr(result, name) for name in ("sigma_rot", "sigma_trans", "variance_factor")}
+    return {
+        "n_poses": len(result.poses),
+        "n_pairs": len(result.pairs),
+        "failed": graph.ids[result.pairs[~result.inliers]],
+        "unplaced": graph.ids[~result.placed],
+        "dof": result.dof,
+        **{name: value if math.isfinite(value) else None for name, value in noise.items()},
+        "loop_consistency": loops._asdict() if loops.n_pairs else None,
+    }
+
+
+def _sentences(summary: dict[str, Any], stated: bool) -> list[str]:
+    failed, loops = summary["failed"], summary["loop_consistency"]
+    listed = [f"{i}–{j}" for i, j in failed[:_MOST_LISTED]] + ["…"] * (len(failed) > _MOST_LISTED)
+    lines = [f"Failed pairs: {len(failed):,}" + (f" ({', '.join(listed)})" if listed else "")]
+    if not summary["dof"]:
+        return [*lines, "The pairs close no loop, so nothing checks them."]
+    lines.append(f"RMS error of one pair: {math.degrees(summary['sigma_rot']):.3g}° and {summary['sigma_trans']:.3g}")
+    if loops:
+        lines.append(
+            f"RMS gap of a loop: {math.degrees(loops['rotation']):.3g}° and {loops['translation']:.3g}, "
+            f"over {loops['n_pairs']:,} shortest loops of {loops['length']:.1f} pairs on average"
+        )
+    if stated:
+        lines.append(f"The residuals show {summary['variance_factor']:.3g} times the variance that the file states.")
+    return lines
