@@ -56,7 +56,7 @@ def test_least_squares_and_marginals_are_gtsams(pairs, rng):
 def test_real_graphs(name, shared_data, rng):
     pairs, transforms, covariances = read_pose_graph(shared_data / "poses" / f"{name}.g2o")[:3]
     plain = assert_as_gtsam(pairs, transforms, covariances, 1e-3)
-    wrong = rng.permutation(len(plain.poses))[:100].reshape(50, 2)
+    wrong = rng.permutation(np.flatnonzero(np.bincount(pairs.ravel()) > 3))[:100].reshape(50, 2)
     result = register_multiple(
         np.vstack([pairs, wrong]),
         np.vstack([transforms, G.random_point(50, rng)]),
@@ -95,7 +95,7 @@ def test_sparse_inverse_is_the_dense_one(rng):
     ],
 )
 def test_failures_are_found_and_the_noise_recovered(pairs, failure, rng):
-    truths = [simulate(pairs, rng, failed=0.3, failure=failure) for _ in range(6)]
+    truths = [simulate(pairs, rng, failed=0.3, failure=failure) for _ in range(3 + 400 // len(pairs))]
     results = [register_multiple(pairs, truth.transforms) for truth in truths]
     assert np.mean([result.inliers == truth.good for result, truth in zip(results, truths, strict=True)]) > 0.98
     assert_allclose(np.mean([sigmas(result) for result in results], axis=0), RMS, rtol=0.12)

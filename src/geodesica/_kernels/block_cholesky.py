@@ -170,7 +170,7 @@ def invert(starts: Array, columns: Array, blocks: Array, work: Array) -> None:
     z, w = tile_of(blocks, 0, 1), tile_of(work, 0, 1)
     for j in range(len(starts) - 2, -1, -1):
         first, count = starts[j], starts[j + 1] - starts[j]
-        # w holds this row of N = diag(U)⁻¹·U (but U_jj⁻¹ first), then its transposes, then sums for the transposes of Z.
+        # w holds this row of N = diag(U)⁻¹·U (but U_jj⁻¹ first), then its transposes, then sums that add to Zᵀ.
         mirrors, sums = count, 2 * count
         for a in range(count):
             for s in range(5, -1, -1):

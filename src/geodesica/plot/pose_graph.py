@@ -13,7 +13,7 @@ _MOST_ELLIPSES, _MOST_DOTS = 40, 3000
 
 
 def pose_graph_figure(result: MultipleRegistration, title: str = "") -> Figure:
-    """The graph seen along its thinnest direction, with 95% regions of the positions; and each pair's μ² against χ²₆."""
+    """The graph seen along its thinnest axis, with 95% regions of the positions; and each pair's μ² against χ²₆."""
     figure = Figure((12, 5.6), layout="constrained")
     figure.suptitle(title, parse_math=False)
     panels = figure.subplot_mosaic([["graph", "pairs"], ["graph", "law"]], width_ratios=[1.4, 1])
@@ -71,4 +71,6 @@ def _draw_residuals(by_pair: Axes, law: Axes, result: MultipleRegistration) -> N
     stride = len(ordered) // _MOST_DOTS + 1
     law.scatter(expected[::-stride], ordered[::-stride], s=9, color="0.4", linewidths=0, rasterized=True)
     law.axline((0, 0), slope=1, color="C0", linewidth=1)
+    law.update_datalim([(expected.max(initial=1),) * 2])
+    law.autoscale_view()
     law.set(xlabel="quantile of χ²₆", ylabel="μ²", title="Inliers against χ²₆" if len(ordered) else "No loop to test")

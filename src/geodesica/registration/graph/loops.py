@@ -15,7 +15,7 @@ _MOST_WALKS = 2**16  # from one node, beyond its own arcs
 
 
 class Loops(NamedTuple):
-    """For each pair; infinite where no loop was found. A score is the angle times the distance by which a loop is open."""
+    """For each pair; infinite without a loop. A score is the angle times the distance by which a loop is open."""
 
     repeat_score: Array
     """The best score against another measurement of the same pair."""

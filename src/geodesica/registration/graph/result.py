@@ -64,8 +64,8 @@ class MultipleRegistration:
         search = self._search
         search.linearise()
         blocks = search.fit()[1].system.invert()[0]
-        if isinstance(search.noise, CommonNoise) and not self.dof:
-            blocks[1:] = np.nan
+        if isinstance(search.noise, CommonNoise):  # Student's factor: half of `dof` went into each of two variances
+            blocks[1:] *= self.dof / (self.dof - 4) if self.dof else np.nan
         if self._groups.any():  # such a pose could be anywhere that a measurement reaches
             reach = np.sum(search.residuals()[:, 3:] ** 2, axis=1).max() + np.sum(search.poses[:, :3, 3] ** 2, 1).max()
             blocks[self._groups > 0] += np.diag(np.repeat([_UNIFORM_TURN, reach], 3))
