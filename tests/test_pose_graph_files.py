@@ -82,6 +82,7 @@ def test_a_direction_without_information_has_no_say(read):
     [
         (TEXT[:-20], "line 7: it has 2"),
         (TEXT + "EDGE_SE3:QU", "line 8: 'EDGE_SE3:QU' is not"),
+        ("*" + TEXT, "line 1: '.VERTEX_SE3:QUAT' is not"),
         (TEXT + "EDGE_SE3:QUAT", "line 8"),
         (TEXT.replace(f"0.6 0.8 {INFORMATION}", "0.6", 1), "line 5: EDGE_SE3:QUAT takes 30"),
         ("VERTEX_SE2 0 0 0 0\n", "line 1: VERTEX_SE2 belongs to a 2-D graph"),

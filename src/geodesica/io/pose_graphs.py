@@ -106,14 +106,18 @@ def _records(path: Path) -> dict[str, list[Line]]:
             records[tag].append((number, text[match.end() :]))
         elif tag.startswith(("VERTEX_SE2", "EDGE_SE2", "VERTEX2", "EDGE2")):
             raise ValueError(f"{path}, line {number}: {tag[:40]} belongs to a 2-D graph. Only 3-D graphs are read.")
-        elif tag.startswith(("VERTEX_", "EDGE_", "VERTEX3", "EDGE3")) or (
-            any(records.values()) and not tag.startswith(("#", "%", "PARAMS_"))
-        ):
+        elif not tag.startswith(("#", "%", "PARAMS_")) and (any(records.values()) or not _is_title(text)):
             raise ValueError(
                 f"{path}, line {number}: {match[1][:40]!r} is not {_VERTEX}, {_EDGE} or FIX. "
                 "If the graph can do without the line, remove it or start it with #."
             )
     return records
+
+
+def _is_title(text: str) -> bool:
+    return len(re.findall(r"[\s,;|]-?\d", text)) < _WIDTHS[_VERTEX] and not text.upper().startswith(
+        ("VERTEX_", "EDGE_")
+    )
 
 
 def _table(lines: list[Line], tag: str, path: Path) -> Table:
@@ -129,7 +133,7 @@ def _table(lines: list[Line], tag: str, path: Path) -> Table:
     return table
 
 
-def _require(valid: Array, table: Table, path: Path, cause: str) -> None:
+def _require(valid: Array | np.bool_, table: Table, path: Path, cause: str) -> None:
     if not valid.all():
         raise ValueError(f"{path}, line {table.lines[np.argmin(valid)]}: {cause}")
 

@@ -31,7 +31,7 @@ def _draw_graph(axes: Axes, result: MultipleRegistration) -> None:
         edges = LineCollection(list(flat[result.pairs[chosen]]), colors=colour, linewidths=width, rasterized=True)
         edges.set_label(f"{chosen.sum():,} {name}")
         axes.add_collection(edges)
-    axes.scatter(*flat.T, s=16 if len(flat) < 200 else 1, color="C0", zorder=3, rasterized=True)
+    axes.scatter(flat[:, 0], flat[:, 1], s=16 if len(flat) < 200 else 1, color="C0", zorder=3, rasterized=True)
     axes.scatter(*flat[0], marker="s", color="black", zorder=4, label="first pose")
     if not result.placed.all():
         axes.scatter(*flat[~result.placed].T, marker="x", color="C3", zorder=4, label="not placed")
@@ -52,9 +52,12 @@ def _draw_regions(axes: Axes, result: MultipleRegistration, flat: Array, view: A
     diameters = 2 * np.sqrt(chdtri(3, 0.05) * variances.clip(0))
     zoom = 10 ** np.floor(np.log10(0.25 * np.ptp(flat, axis=0).max() / diameters.max()))
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    place = {"units": "xy", "offsets": flat[shown], "offset_transform": axes.transData}
-    sizes = zoom * diameters
-    axes.add_collection(EllipseCollection(*sizes.T, angles, facecolors="none", edgecolors="C0", zorder=3, **place))
+    widths, heights = zoom * diameters.T
+    outlines = EllipseCollection(
+        widths, heights, angles, units="xy", offsets=flat[shown], offset_transform=axes.transData
+    )
+    outlines.set(facecolor="none", edgecolor="C0", zorder=3)
+    axes.add_collection(outlines)
     return "Positions and their 95% ellipsoids" + ("" if zoom == 1 else f", drawn × {zoom:g}")
 
 

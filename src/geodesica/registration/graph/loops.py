@@ -44,7 +44,8 @@ def close_loops(
     pose_graphs.close_loops(*arcs, floors, breadth, *work, found)
     found[order] = found.copy()
     there, back = found.reshape(2, -1, 5)
-    return Loops(*np.minimum(there, back).T[:2], np.where(there[:, 4:] <= back[:, 4:], there, back)[:, 2:])
+    best = np.minimum(there, back)
+    return Loops(best[:, 0], best[:, 1], np.where(there[:, 4:] <= back[:, 4:], there, back)[:, 2:])
 
 
 def spanning_forest(pairs: Array, n_nodes: int, order: Array) -> tuple[Array, Array]:

@@ -16,10 +16,11 @@ from geodesica.registration.graph.noise import CommonNoise, StatedNoise
 
 FALSE_DISCOVERIES = 0.01
 _MAX_ROUNDS, _MAX_REPAIRS = 60, 8
-_FEW_NODES = 100
-_DRAWS, _NEAR = 6, 30
+_MOST_DEPARTURES = 3  # a borderline pair could go in and out for ever
+_FEW_NODES = 100  # even a dense factor is cheap
+_DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _CLOSED_LOOP, _OPEN_LOOP = 4, 300  # times a good loop's score
-_BEYOND_DOUBT = 100
+_BEYOND_DOUBT = 100  # as μ²
 
 
 class Examination(NamedTuple):
@@ -101,33 +102,32 @@ class Search:
         return Examination(errors, spread, squares.clip(0))
 
     def settle(self, robust: bool) -> None:
-        seen: set[bytes] = set()
+        """Repeat until nothing changes. No pair is judged before the noise is roughly right."""
+        departures = np.zeros(len(self.used), int)
         judging = False
         for count in range(_MAX_ROUNDS):
             report("Fitting poses", 1 - 0.8**count)
             self.refine(1e-4)
             active = self.fit()[0]
-            errors, spread, squares = self.examine(judging)
+            errors, spread, squares = self.examine(widen=judging)
+            all_heard = (judging or len(active) == len(errors)) and self._near[active].sum() == self._near.sum()
             squares = squares / self.noise.scale
             self.gross = squares >= _BEYOND_DOUBT
             failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
-            capped = (
-                errors * np.sqrt(np.where(failed, cap / np.maximum(squares, cap), 1))[:, None] if robust else errors
-            )
-            kept = capped[self.used]
-            truncation = chdtr(8, cap) / chdtr(6, cap)
-            redundancy = len(kept) * np.eye(6) - spread[self.used].sum(axis=0)
-            change = self.noise.learn(kept.T @ kept / truncation, redundancy)
-            widened, judging = judging or self._near.all(), robust and (judging or change < 0.3 or count > 5)
-            revised = self._revise(failed, squares) if judging else self.used
-            fixed = np.array_equal(revised, self.used) and np.isin(np.flatnonzero(self._near), active).all()
-            if fixed and change < 2e-3 and (not robust or (judging and (widened or self.used.all()))):
+            excess = np.where(failed, squares / cap, 1).clip(1)
+            change = self._learn_noise(errors / np.sqrt(excess)[:, None], spread, cap)
+            judging = robust and (judging or change < 0.3 or count > 5)
+            barred = ~self.used & (departures >= _MOST_DEPARTURES)
+            revised = self._revise(failed | barred, squares) if judging else self.used
+            if change < 2e-3 and all_heard and np.array_equal(revised, self.used):
                 return
-            if not np.array_equal(revised, self.used):
-                if revised.tobytes() in seen:  # a borderline pair goes in and out: keep it
-                    revised, robust = revised | self.used, False
-                seen.add(self.used.tobytes())
+            departures += self.used & ~revised
             self.used = revised
+
+    def _learn_noise(self, errors: Array, spread: Array, cap: float) -> float:
+        kept = errors[self.used]
+        truncation = chdtr(8, cap) / chdtr(6, cap)  # the share of its mean that χ²₆ keeps below the cap
+        return self.noise.learn(kept.T @ kept / truncation, len(kept) * np.eye(6) - spread[self.used].sum(axis=0))
 
     def _revise(self, failed: Array, squares: Array) -> Array:
         """A failure drags its neighbours along, so only the worst pair at a node leaves, and never its last tie."""
