@@ -12,6 +12,7 @@ import inference
 import information
 import matrices
 import numerical
+import pose_graphs
 import rigid
 import spaces
 import spd_metrics
@@ -44,6 +45,9 @@ SECTIONS = {
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
     "metric-choice": inference.metric_choice,
+    "pose-graphs": pose_graphs.beside_gtsam,
+    "pose-graph-growth": pose_graphs.growth,
+    "pose-graph-failures": pose_graphs.failures,
     "memory": matrices.memory,
 }
 

@@ -4,6 +4,7 @@ from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
+from geodesica.plot.pose_graph import pose_graph_figure
 from geodesica.plot.slices import Slice
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "draw_ellipsoids",
     "field_figure",
     "maps_figure",
+    "pose_graph_figure",
     "region_figure",
     "save_figure",
     "summary_figure",
