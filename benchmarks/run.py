@@ -21,6 +21,7 @@ import landmarks
 import laws
 import matrices
 import numerical
+import pose_graphs
 import regions
 import rigid
 import spaces
@@ -81,6 +82,9 @@ SECTIONS = {
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
+    "pose-graphs": pose_graphs.beside_gtsam,
+    "pose-graph-growth": pose_graphs.growth,
+    "pose-graph-failures": pose_graphs.failures,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,

@@ -5,6 +5,7 @@ from geodesica.io.dataset import Dataset, read_dataset
 from geodesica.io.images import read_image, write_image
 from geodesica.io.point_tables import Landmarks
 from geodesica.io.points import read_landmarks, read_points
+from geodesica.io.pose_graphs import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.io.proteins import read_frames
 from geodesica.io.scans import read_dwi
 from geodesica.io.tensors import read_tensors, write_tensors
@@ -14,6 +15,7 @@ from geodesica.io.transforms import read_transform, write_transform
 __all__ = [
     "Dataset",
     "Landmarks",
+    "PoseGraph",
     "Trajectory",
     "read_curves",
     "read_dataset",
@@ -22,11 +24,13 @@ __all__ = [
     "read_image",
     "read_landmarks",
     "read_points",
+    "read_pose_graph",
     "read_poses",
     "read_study",
     "read_tensors",
     "read_transform",
     "write_image",
+    "write_pose_graph",
     "write_tensors",
     "write_transform",
 ]

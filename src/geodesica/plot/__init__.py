@@ -6,6 +6,7 @@ from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
 from geodesica.plot.overlays import overlay_figure
+from geodesica.plot.pose_graph import pose_graph_figure
 from geodesica.plot.slices import Slice
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "field_figure",
     "maps_figure",
     "overlay_figure",
+    "pose_graph_figure",
     "region_figure",
     "save_figure",
     "summary_figure",

@@ -1,18 +1,23 @@
 """Rigid registration, with the covariance of the result."""
 
 from geodesica.registration.frames import register_frames
+from geodesica.registration.graph.result import LoopConsistency, MultipleRegistration
 from geodesica.registration.images import register_images
+from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Registration
 from geodesica.registration.validation import Bias, compare_registrations, estimate_bias, validate_registrations
 
 __all__ = [
     "Bias",
+    "LoopConsistency",
+    "MultipleRegistration",
     "Registration",
     "compare_registrations",
     "estimate_bias",
     "register_frames",
     "register_images",
+    "register_multiple",
     "register_points",
     "validate_registrations",
 ]
