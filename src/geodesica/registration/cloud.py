@@ -1,0 +1,140 @@
+"""A cloud of points, prepared for matching."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels import patches
+from geodesica._kernels.kdtree import build_tree, neighbours
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_finite
+from geodesica.registration.result import Registration
+
+_PROBES = 48
+SMALLEST_PATCH, _LARGEST_PATCH = 20, 640
+# A patch has a usable normal when its noise is below this share of its width.
+_FLAT = 0.25
+
+
+class NoMatchError(ValueError):
+    """The two sets have no part in common that could be found."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matching(Registration):
+    """A registration whose pairs had to be found."""
+
+    pairs: Array | None = None
+    """(M, 2): the index in the source and in the target of each pair that the fit used."""
+
+    @classmethod
+    def of(cls, fit: Registration, pairs: Array) -> "Matching":
+        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)}, pairs=pairs)
+
+
+def quantile(values: Array, share: float = 0.5) -> float:
+    """An order statistic, at a tenth of the cost of `np.quantile` on short arrays."""
+    rank = int(share * len(values))
+    return float(np.partition(values, rank)[rank])
+
+
+def spread_indices(total: int, count: int) -> Array:
+    return np.arange(total) if total <= count else (np.arange(count) * 2 + 1) * total // (2 * count)
+
+
+class Cloud:
+    """Points without repeats, moved to the origin and sorted in space."""
+
+    def __init__(self, points: ArrayLike, name: str, fewest: int = 4) -> None:
+        self.given = given = as_finite(points, name, (3,))
+        if given.ndim != 2:
+            raise ValueError(f"{name} must have shape (N, 3), but has shape {given.shape}.")
+        self._check_count(len(given), name, fewest)
+        some = given[spread_indices(len(given), 255)]
+        self.origin = np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
+        self.tree = build_tree(given - self.origin)
+        self.order = self.tree.order
+        gaps = self._gaps()
+        if not gaps.all():  # meshes repeat their vertices
+            kept = np.unique(given, axis=0, return_index=True)[1]
+            self._check_count(len(kept), name, fewest)
+            self.tree = build_tree(given[kept] - self.origin)
+            self.order, gaps = kept[self.tree.order], self._gaps()
+        self.points = self.tree.points
+        self.spacing = quantile(gaps)
+        """The median distance to the nearest neighbour."""
+        some = self.sample(255)
+        self.size = math.sqrt(quantile(np.vecdot(some, some)))
+        """The median distance from the middle, which stray points do not change."""
+        if not 1e-50 < self.size < 1e50:
+            raise ValueError(f"The size of {name} is beyond 1e±50. Give it in other units.")
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def sample(self, count: int) -> Array:
+        """At most so many points, from all over the cloud."""
+        return self.tree.points[spread_indices(len(self), count)]
+
+    def pairs_with(self, other: "Cloud", places: Array) -> Array:
+        """Pairs (M, 2) of places in the sorted clouds, as indices of the given points, in the order of these."""
+        pairs = np.column_stack([self.order[places[:, 0]], other.order[places[:, 1]]])
+        return pairs.take(np.argsort(pairs[:, 0]), axis=0)
+
+    @cached_property
+    def _probes(self) -> tuple[int, Array, bool]:
+        """The fewest points that make a patch flat in spite of noise, some such patches, and whether they are flat."""
+        size, seeds = min(SMALLEST_PATCH, len(self)), self.sample(_PROBES)
+        while True:
+            probes = patches.fit_patches(self.tree, seeds, size)
+            width = probes[:, patches.WIDTH]
+            # Points along one scan line are not yet a patch.
+            good = (probes[:, patches.ROUGHNESS] < _FLAT * width) & (width > 0.2 * probes[:, patches.RADIUS])
+            flat = 2 * np.count_nonzero(good) > len(good)
+            if flat or 2 * size > min(_LARGEST_PATCH, len(self) // 10):
+                return size, probes, flat
+            size *= 2
+
+    @property
+    def patch_size(self) -> int:
+        return self._probes[0]
+
+    @property
+    def is_surface(self) -> bool:
+        return self._probes[2] and len(self) >= 4 * SMALLEST_PATCH
+
+    @cached_property
+    def patch_radius(self) -> float:
+        return quantile(self._probes[1][:, patches.RADIUS])
+
+    @cached_property
+    def roughness(self) -> float:
+        """The typical distance of a point from its patch: noise, and detail too fine to resolve."""
+        return max(quantile(self._probes[1][:, patches.ROUGHNESS]), 1e-3 * self.patch_radius)
+
+    @cached_property
+    def cover(self) -> patches.Cover:
+        return patches.cover_with_patches(self.tree, self.patch_size)
+
+    def _gaps(self) -> Array:
+        return neighbours(self.tree, self.sample(_PROBES), 2)[0][:, 1]
+
+    @staticmethod
+    def _check_count(count: int, name: str, fewest: int) -> None:
+        if count < fewest:
+            raise ValueError(f"The transform is not unique: {name} has {count} distinct points. Give {fewest} or more.")
+
+
+def shift_origins(pose: Array, source_origin: Array, target_origin: Array) -> Array:
+    """The same motion, between coordinates taken from these two points."""
+    shifted = pose.copy()
+    shifted[:3, 3] += pose[:3, :3] @ source_origin - target_origin
+    return shifted
+
+
+def moved(poses: Array, points: Array) -> Array:
+    """Points (..., N, 3) under poses (..., 4, 4) that are known to be valid."""
+    return points @ poses[..., :3, :3].mT + poses[..., None, :3, 3]
