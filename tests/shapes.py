@@ -49,3 +49,10 @@ def scans(rng, source, target, noise, truth):
     """Add noise to both, and move the source so that `truth` brings it back."""
     source, target = (points + rng.normal(scale=noise, size=points.shape) for points in (source, target))
     return SE3().act(SE3().inverse(truth), source), target
+
+
+def features(rng, count, shared, noise, truth):
+    """Two shuffled sets in a cube, with this share of their points in common."""
+    common = rng.uniform(-1, 1, (round(count * shared), 3))
+    sets = [rng.permutation(np.vstack([common, rng.uniform(-1, 1, (count - len(common), 3))])) for _ in "ab"]
+    return scans(rng, *sets, noise, truth)

@@ -175,7 +175,9 @@ def _heights(
             axes = _read(patches, at + AXES, 1), _read(patches, at + AXES + 3, 1), _read(patches, at + NORMAL, 1)
             base, gradient = _local(patches, at, axes, partner)
             height = _dot(gradient, _apply(axes, _add(moved, -1.0, partner)))
-            if square < patches[at + RADIUS] ** 2:  # farther off, the quadric means nothing and the tangent plane serves
+            if (
+                square < patches[at + RADIUS] ** 2
+            ):  # farther off, the quadric means nothing and the tangent plane serves
                 height, gradient = _local(patches, at, axes, moved)
                 height -= base
             norm = 1 / math.sqrt(_dot(gradient, gradient))

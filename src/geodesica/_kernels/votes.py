@@ -87,7 +87,14 @@ def triangle_guesses(
 
 @kernel
 def frame_guesses(
-    points: Array, nodes: Array, turns: Array, local: Array, local_turns: Array, reach: float, scores: Array, poses: Array
+    points: Array,
+    nodes: Array,
+    turns: Array,
+    local: Array,
+    local_turns: Array,
+    reach: float,
+    scores: Array,
+    poses: Array,
 ) -> None:
     """Lay the first `local` frame on each frame of the tree, and count the others that land near one turned alike."""
     stack = np.empty(DEEPEST, np.int64)
@@ -97,7 +104,9 @@ def frame_guesses(
         scores[a] = 0.0
         _store(poses, a, 4, rotation, shift, 1.0)
         for k in range(len(local) // 3):
-            j, square = _nearest(points, nodes, _add(_apply(rotation, _read(local, 3 * k, 1)), 1.0, shift), reach**2, stack)
+            j, square = _nearest(
+                points, nodes, _add(_apply(rotation, _read(local, 3 * k, 1)), 1.0, shift), reach**2, stack
+            )
             if j >= 0:
                 own, other = _product(rotation, _rotation(local_turns, k, 3)), _rotation(turns, j, 3)
                 cosine = (_dot(own[0], other[0]) + _dot(own[1], other[1]) + _dot(own[2], other[2]) - 1) / 2

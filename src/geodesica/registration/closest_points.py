@@ -41,7 +41,9 @@ def icp(
     """
     if method not in ("plane", "point"):
         raise ValueError(f"method must be 'plane' or 'point', not {method!r}.")
-    start = np.eye(4) if init is None else _SE3.validate(init.transform if isinstance(init, Registration) else init, "init")
+    start = (
+        np.eye(4) if init is None else _SE3.validate(init.transform if isinstance(init, Registration) else init, "init")
+    )
     if start.shape != (4, 4):
         raise ValueError(f"init must be one 4×4 transform or a Registration, but has shape {start.shape}.")
     limit = None if max_distance is None else positive_number(max_distance, "max_distance")
@@ -56,7 +58,7 @@ def icp(
         for near in (pose, _point_to_point(points, fixed, pose, reach, shrink=True)):
             if is_match(pairing := features.pair_up(near)):
                 return fit_pairs(moving, fixed, pairing.pairs)
-        if min(len(moving), len(fixed)) < 30:
+        if fixed.is_volume and not moving.is_surface and (limit is None or len(fixed) < 30):
             raise NoMatchError(f"Nothing matches: no more points have partners than chance would give. {_REMEDY}")
 
     # A wide range reaches farther, and a narrow one keeps a small overlap from being dragged away.
@@ -133,7 +135,9 @@ def _point_to_point(points: Array, target: Cloud, pose: Array, reach: float, shr
         places = moved(pose, points)
         distances, partners = nearest(target.tree, places, reach)
         width = max(2 * quantile(distances, 0.4), 1e-9 * reach) if shrink else math.inf
-        fit = fit_rigid(points, target.points.take(partners, axis=0), (partners >= 0) / (1 + (distances / width) ** 2) ** 2)
+        fit = fit_rigid(
+            points, target.points.take(partners, axis=0), (partners >= 0) / (1 + (distances / width) ** 2) ** 2
+        )
         if np.isnan(fit).any():
             break
         pose = fit

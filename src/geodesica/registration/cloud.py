@@ -15,8 +15,8 @@ from geodesica.registration.result import Registration
 
 _PROBES = 48
 SMALLEST_PATCH, _LARGEST_PATCH = 20, 640
-# A patch has a usable normal when its noise is below this share of its width.
-_FLAT = 0.25
+# A patch has a usable normal when its noise is below this share of its width. Inside a volume, the share is 0.9.
+_FLAT, _SOLID = 0.25, 0.75
 
 
 class NoMatchError(ValueError):
@@ -105,6 +105,12 @@ class Cloud:
     @property
     def is_surface(self) -> bool:
         return self._probes[2] and len(self) >= 4 * SMALLEST_PATCH
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether no layer shows through the noise, or there are too few points to tell."""
+        probes = self._probes[1]
+        return len(self) < 30 or quantile(probes[:, patches.ROUGHNESS] - _SOLID * probes[:, patches.WIDTH]) > 0
 
     @cached_property
     def patch_radius(self) -> float:

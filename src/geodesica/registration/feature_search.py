@@ -43,7 +43,9 @@ class Features:
         for _ in range(3 + math.ceil(math.log(max(len(order) / _LOCAL, 1), 2))):
             points = self.source.points[order[:count]]
             distances, partners = nearest(self.target.tree, moved(poses, points), self.reach)
-            weights = (1 - (distances / self.reach) ** 2) ** 2 * (self._angles(poses, order[:count], partners) < _WIDEST_TURN)
+            weights = (1 - (distances / self.reach) ** 2) ** 2 * (
+                self._angles(poses, order[:count], partners) < _WIDEST_TURN
+            )
             fits = fit_rigid(points, self.target.points[partners], weights)
             poses, count = np.where(np.isnan(fits), poses, fits), 2 * count
         return self.pair_up(poses[np.argmax(weights.sum(axis=1))])
@@ -94,11 +96,15 @@ class Features:
         source, target = self.source, self.target
         corners = spread_indices(len(source), _BASES)
         corners = np.resize(generator.permutation(corners), _BASES if self.turns is None else len(corners))
-        around = neighbours(source.tree, source.points[corners], min(len(source), _LOCAL * (1 if self.turns is None else 2)))[1]
+        around = neighbours(
+            source.tree, source.points[corners], min(len(source), _LOCAL * (1 if self.turns is None else 2))
+        )[1]
         scores, poses = np.empty(len(target)), np.tile(np.eye(4), (len(target), 1, 1))
         tree, out = (target.points.ravel(), target.tree.nodes), (scores, poses.ravel())
         if self.turns is None:
-            count = min(48 * max(source.spacing / target.spacing, 1) ** 3, len(target), _LARGEST_TABLE / len(target) + 24)
+            count = min(
+                48 * max(source.spacing / target.spacing, 1) ** 3, len(target), _LARGEST_TABLE / len(target) + 24
+            )
             table = neighbours(target.tree, target.points, int(count))
         best, record, confirmed = Pairing(math.inf, np.empty((0, 2), int)), 0.0, 0
         for local in around:
@@ -113,9 +119,13 @@ class Features:
                 pairing = self.grow(poses[np.argsort(-scores)[:4]], source.points[local[0]])
                 # A repeated motif, such as a helix, also beats chance. So stop only for most of a set, or a third find.
                 confirmed += pairing.surprise < _CERTAIN and np.array_equal(pairing.pairs, best.pairs)
-                if pairing.surprise < best.surprise or (pairing.surprise == best.surprise and len(pairing.pairs) > len(best.pairs)):
+                if pairing.surprise < best.surprise or (
+                    pairing.surprise == best.surprise and len(pairing.pairs) > len(best.pairs)
+                ):
                     best, confirmed = pairing, 0
-                if best.surprise < _CERTAIN and (len(best.pairs) > 0.8 * min(len(source), len(target)) or confirmed > 2):
+                if best.surprise < _CERTAIN and (
+                    len(best.pairs) > 0.8 * min(len(source), len(target)) or confirmed > 2
+                ):
                     break
         return best
 

@@ -35,9 +35,9 @@ def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Ma
         pairing = Features(smaller, larger).search(generator)
         if is_match(pairing):
             return fit_pairs(*clouds, pairing.pairs if smaller is clouds[0] else pairing.pairs[:, ::-1])
-    if len(smaller) >= 100:
+    if len(smaller) >= 100 and not larger.is_volume:
         for effort in (1, 5):
-            for pose in surface_poses(*clouds, effort)[:2]:
+            for pose in surface_poses(*clouds, effort)[:3]:
                 with suppress(NoMatchError):
                     return fit_surfaces(*clouds, pose, strict=True)
     raise NoMatchError(_NO_MATCH)

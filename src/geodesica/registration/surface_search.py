@@ -56,12 +56,14 @@ def surface_poses(source: Cloud, target: Cloud, effort: int) -> list[Array]:
     if small is target:
         poses = SE3().inverse(poses)
 
-    points, scored, reach = source.sample(200 * min(max(round(_area(source) / _area(small)), 1), 16)), [], 3 * step
-    while len(poses) and len(scored) < _TRIED * min(effort, 2):
+    points, scored, reach = source.sample(200 * min(max(round(_area(source) / _area(small)), 1), 16)), [], 1.5 * step
+    tolerance = 2.5 * math.hypot(source.roughness, target.roughness, step / 30)
+    while len(poses) and len(scored) < _TRIED * effort:
         pose = approach(points, target, poses[0], reach, steps=15)
-        contact = touch(points, target, pose, reach)
+        contact = touch(points, target, pose, 3 * reach)
         heights = contact.rows[patches.HEIGHT][contact.over]
-        scored.append((np.exp(-((heights / (2 * math.hypot(source.roughness, target.roughness, step / 20))) ** 2)).sum(), pose))
+        # A point that hovers over the other surface speaks against the pose.
+        scored.append(((np.exp(-((heights / tolerance) ** 2)) - 0.4).sum(), pose))
         places = moved(poses, points[::16])
         poses = poses[np.linalg.norm(places - places[0], axis=-1).mean(axis=1) > step]
     return [pose for _, pose in sorted(scored, key=lambda entry: -entry[0])]

@@ -1,0 +1,122 @@
+"""ICP and matching, beside small_gicp and trimesh, and how often ICP's 95% region holds the truth."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import small_gicp
+import trimesh
+from scipy.spatial import KDTree
+from timing import duration, race, seconds, table
+
+from geodesica.io import read_frames, read_points
+from geodesica.manifolds import SE3
+from geodesica.registration import icp, match
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import shapes
+
+DATA = Path(__file__).parents[2] / "shared" / "data" / "points"
+THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
+
+
+def _bunnies() -> list[np.ndarray]:
+    return [read_points(DATA / name) for name in ("bun045.ply", "bun000.ply")]
+
+
+def _small_gicp(source, target, start, reach, voxel=None) -> np.ndarray:
+    """Point to plane. Only the target gets a tree and normals, which is the least that it needs."""
+    make = (
+        small_gicp.PointCloud
+        if voxel is None
+        else partial(small_gicp.voxelgrid_sampling, downsampling_resolution=voxel)
+    )
+    moving, fixed = make(source), make(target)
+    tree = small_gicp.KdTree(fixed, num_threads=THREADS)
+    small_gicp.estimate_normals(fixed, tree, num_threads=THREADS)
+    options = {"max_correspondence_distance": reach, "num_threads": THREADS, "max_iterations": 50}
+    fit = small_gicp.align(fixed, moving, tree, start, "PLANE_ICP", translation_epsilon=reach / 1000, **options)
+    return fit.T_target_source
+
+
+def _trimesh(source, target, start, reach) -> np.ndarray:
+    return trimesh.registration.icp(source, target, start, (reach / 1000) ** 2, 20, reflection=False, scale=False)[0]
+
+
+def closest_points() -> str:
+    rng, rows = np.random.default_rng(0), []
+    bunnies = _bunnies()
+    off = shapes.small_motion(rng, 0.1, 0.003)
+    cases = {"`bun045` onto `bun000`": (*bunnies, icp(*bunnies).transform @ off, 0.005, None)}
+    for count in (1000, 40_000, 400_000):
+        truth = shapes.small_motion(rng)
+        scans = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, count) for _ in "ab"), 0.002, truth)
+        cases[f"{count:,} simulated points"] = (*scans, np.eye(4), 0.15, truth)
+    for name, (source, target, start, reach, truth) in cases.items():
+        calls = [
+            lambda source=source, target=target, start=start: icp(source, target, start).transform,
+            partial(_small_gicp, source, target, start, reach),
+            partial(_small_gicp, source, target, start, reach, 0.4 * reach),
+            partial(_trimesh, source, target, start, reach) if len(source) < 100_000 else None,
+        ]
+        errors = []
+        for call in calls:
+            places = None if call is None else SE3().act(call(), source)
+            if places is None:
+                errors.append("")
+            elif truth is None:
+                errors.append(f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}")
+            else:
+                errors.append(f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}")
+        rows.append(
+            [name, *(f"{time} ({error})" if error else "" for time, error in zip(race(*calls), errors, strict=True))]
+        )
+    return table(["clouds", "`icp`", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
+
+
+def matching() -> str:
+    rng = np.random.default_rng(0)
+    source, target = _bunnies()
+    cases = {
+        "`bun045` onto `bun000`, ICP included": (SE3().act(SE3().random_point(1, 0)[0], source), target),
+        "Two globins, by frames": (read_frames(DATA / "d1mbaa_.pdb"), read_frames(DATA / "d1ecaa_.pdb")),
+    }
+    for count in (20, 300):
+        cases[f"{count} points, 60% in common"] = shapes.features(rng, count, 0.6, 0.01, SE3().random_point(1, 1)[0])
+    return table(
+        ["sets", "`match`"], ([name, duration(seconds(partial(match, *sets)))] for name, sets in cases.items())
+    )
+
+
+def coverage(trials: int = 100) -> str:
+    bunny = _bunnies()[1] / 0.06
+
+    def halves(rng, count):
+        return np.split(bunny[rng.permutation(len(bunny))[: 2 * count]], 2)
+
+    surfaces = {
+        "Bumpy ellipsoid": (lambda rng, count: [shapes.bumpy_ellipsoid(rng, count, 7) for _ in "ab"], 12),
+        "Height field": (lambda rng, count: [shapes.height_field(rng, count, 7) for _ in "ab"], 4.5),
+        "Halves of `bun000`": (halves, 6),
+    }
+    rows = []
+    for name, (sample, area) in surfaces.items():
+        for count in (500, 5000):
+            cells = []
+            for noise in (0.05, 0.5, 1.5):
+                rng, covered = np.random.default_rng(count), {"plane": [], "point": []}
+                for _ in range(trials):
+                    truth = shapes.small_motion(rng)
+                    scans = shapes.scans(rng, *sample(rng, count), noise * np.sqrt(area / count) / 2, truth)
+                    for method, results in covered.items():
+                        try:
+                            results.append(icp(*scans, method=method).pvalue(truth) > 0.05)
+                        except ValueError:
+                            break
+                refused = trials - len(covered["plane"])
+                shares = " / ".join(f"{np.mean(results):.0%}" for results in covered.values() if results)
+                cells.append(shares + (f" ({refused} refused)" if refused else ""))
+            rows.append([f"{name}, {count:,}", *cells])
+    return table(["surface, points", "noise 0.05", "noise 0.5", "noise 1.5"], rows)

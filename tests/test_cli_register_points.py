@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import shapes
+import SimpleITK as sitk
+from matplotlib.image import imread
+from numpy.testing import assert_allclose
+from test_cli import run  # noqa: F401
+
+from geodesica.manifolds import SE3
+
+# ruff: noqa: F811
+LPS = np.array([-1.0, -1.0, 1.0])
+
+
+def save(name, points, labels):
+    rows = [f"{label},{x},{y},{z}" for label, (x, y, z) in zip(labels, points, strict=True)]
+    with open(name, "w") as file:
+        file.write("\n".join(["label,r,a,s", *rows]))
+
+
+def test_landmarks_are_paired_by_label_and_simpleitk_moves_them_alike(run, rng):
+    truth, source = SE3().random_point(1, rng)[0], rng.normal(scale=30, size=(12, 3))
+    target, labels = SE3().act(truth, source) + rng.normal(scale=0.01, size=(12, 3)), [f"$p^{k}" for k in range(12)]
+    target[4] += 20
+    save("a.csv", source, labels)
+    save("b.csv", target[:0:-1], labels[:0:-1])
+    arguments = "register", "points", "a.csv", "b.csv", "--robust"
+    results = run(*arguments, "--json", "--output", "t.tfm", "--inverse", "i.mat", "--plot", "p.png")
+    assert (results["n"], results["paired_by"], results["outliers"]) == (11, "label", ["$p^4"])
+    assert_allclose(results["transform"], truth, atol=0.02)
+    assert_allclose(sitk.ReadTransform("t.tfm").TransformPoint(source[0] * LPS), target[0] * LPS, atol=0.1)
+    assert_allclose(sitk.ReadTransform("i.mat").TransformPoint(target[0] * LPS), source[0] * LPS, atol=0.1)
+    assert imread("p.png").std() > 0.05
+    assert "Left out: $p^4" in run(*arguments)
+    assert "Cannot pair 12 landmarks with 11" in run(*arguments, "--by-order", status=1)
+    save("b.csv", target, [*labels[:11], labels[0]])
+    assert "occurs twice" in run(*arguments, status=1)
+
+
+def test_surfaces(run, rng):
+    truth = SE3().random_point(1, rng)[0]
+    source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 1500) for _ in "ab"), 0.002, truth)
+    np.savetxt("a.txt", source)
+    np.savetxt("b.txt", target)
+    arguments = "register", "surfaces", "a.txt", "b.txt"
+    assert_allclose(run(*arguments, "--json", "-o", "t.tfm", "--plot", "p.png")["transform"], truth, atol=0.01)
+    assert_allclose(run(*arguments, "--json", "--init", "t.tfm", "--method", "point")["transform"], truth, atol=0.1)
+    assert imread("p.png").std() > 0.05
+    assert "would overwrite" in run(*arguments, "-o", "a.txt", status=1)
+    np.savetxt("b.txt", shapes.height_field(rng, 1500))
+    assert "Nothing matches" in run(*arguments, status=1)
+
+
+def test_proteins_go_by_frames(run, shared_data):
+    results = run(
+        "register", "surfaces", *(shared_data / "points" / f"d1{name}a_.pdb" for name in ("mba", "eca")), "--json"
+    )
+    assert len(results["pairs"]) > 100
+    assert results["rms"] == pytest.approx(1.5, abs=0.5)

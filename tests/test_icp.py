@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+import shapes
+from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
+
+from geodesica._kernels.kdtree import build_tree, nearest, neighbours
+from geodesica.manifolds import SE3
+from geodesica.registration import NoMatchError, Registration, icp
+
+METHODS = ["plane", "point"]
+
+
+def error(result, truth, points):
+    return np.linalg.norm(SE3().act(result.transform, points) - SE3().act(truth, points), axis=1).max()
+
+
+def resampled(rng, surface, count, noise):
+    truth = shapes.small_motion(rng)
+    return *shapes.scans(rng, surface(rng, count), surface(rng, count), noise, truth), truth
+
+
+@pytest.mark.parametrize("count", [5, 17, 1000])
+@pytest.mark.parametrize("decimals", [0, 12])
+def test_neighbours_are_scipys(rng, count, decimals):
+    points, queries = rng.normal(size=(count, 3)).round(decimals), rng.normal(scale=2, size=(200, 3))
+    tree, expected = build_tree(points), KDTree(points).query(queries, 5)[0]
+    distances, found = neighbours(tree, queries, 5)
+    assert_allclose(distances, expected)
+    assert_allclose(np.linalg.norm(points[tree.order[found]] - queries[:, None], axis=-1), expected)
+    assert_allclose(nearest(tree, queries, 1.0)[0], np.minimum(expected[:, 0], 1))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("cloud", ["surface", "volume", "sparse"])
+def test_a_shuffled_copy_is_recovered_exactly(rng, cloud, method):
+    target = (
+        shapes.bumpy_ellipsoid(rng, 800)
+        if cloud == "surface"
+        else rng.normal(size=(12 if cloud == "sparse" else 500, 3))
+    )
+    truth, order = shapes.small_motion(rng), rng.permutation(len(target))
+    result = icp(SE3().act(SE3().inverse(truth), target[order]), target, method=method)
+    assert_allclose(result.transform, truth, atol=1e-9)
+    assert np.array_equal(order[result.pairs[:, 0]], result.pairs[:, 1])
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("surface", "noise"), [(shapes.bumpy_ellipsoid, 0.002), (shapes.height_field, 0.02)])
+def test_the_region_covers_the_truth(rng, surface, noise, method):
+    trials = [resampled(rng, surface, 700, noise) for _ in range(120)]
+    pvalues = np.array([icp(source, target, method=method).pvalue(truth) for source, target, truth in trials])
+    assert np.mean(pvalues > 0.05) >= 0.85
+    assert np.mean(pvalues > 0.5) <= 0.75
+
+
+def test_partial_overlap_with_stray_points(rng):
+    source, target, truth = resampled(rng, shapes.bumpy_ellipsoid, 5000, 0.002)
+    source, target = source[source[:, 0] > -0.4], target[target[:, 0] < 0.4]
+    result = icp(*(np.vstack([points, rng.uniform(-2, 2, (600, 3))]) for points in (source, target)))
+    assert error(result, truth, source) < 0.005
+    assert np.mean(result.pairs[:, 0] >= len(source)) < 0.02
+
+
+@pytest.mark.parametrize("counts", [(300, 6000), (6000, 300)])
+def test_different_densities(rng, counts):
+    truth = shapes.small_motion(rng)
+    source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, count) for count in counts), 0.001, truth)
+    result = icp(source, target)
+    assert error(result, truth, source) < 0.003
+    assert result.pvalue(truth) > 1e-3
+    assert np.linalg.norm(result.residuals, axis=1).max() < 0.2
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e6, 0), (1, 1e7)])
+def test_units_and_origin_do_not_matter(rng, unit, origin):
+    source, target, _ = resampled(rng, shapes.bumpy_ellipsoid, 800, 0.005)
+    plain, scaled = icp(source, target), icp(unit * source + origin, unit * target + origin)
+    assert_allclose(scaled.transform[:3, :3], plain.transform[:3, :3], atol=1e-6)
+    assert_allclose(scaled.target_error(unit * source + origin), unit * plain.target_error(source), rtol=1e-2)
+
+
+def test_repeated_read_only_points_and_a_start(rng):
+    source, target, truth = resampled(rng, shapes.bumpy_ellipsoid, 800, 0.001)
+    away = SE3().group_exp([2, 0, 1, 30, 0, 0])
+    source = np.repeat(SE3().act(SE3().inverse(away), source), 6, axis=0).astype(np.float32)
+    source.setflags(write=False)
+    for init in (away, Registration(away, np.eye(6))):
+        assert error(icp(source, target[::-1], init), truth @ away, source) < 0.01
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_matches(rng, method):
+    surface = shapes.bumpy_ellipsoid(rng, 2000)
+    for source, target, options in [
+        (surface + 100, surface, {}),
+        (surface + np.array([0, 0, 2]), surface, {"max_distance": 0.01}),
+        (shapes.bumpy_ellipsoid(rng, 2000, seed=1), surface, {}),
+        (*rng.normal(size=(2, 15, 3)), {}),
+        (*rng.normal(size=(2, 500, 3)), {}),
+    ]:
+        with pytest.raises(NoMatchError, match="Nothing matches"):
+            icp(source, target, method=method, **options)
+
+
+@pytest.mark.parametrize("noise", [0, 0.005])
+@pytest.mark.parametrize("surface", [shapes.plane, shapes.sphere, shapes.cylinder])
+def test_a_free_motion_is_refused(rng, surface, noise):
+    with pytest.raises(ValueError, match="not unique"):
+        icp(*resampled(rng, surface, 2000, noise)[:2])
+
+
+def test_bad_input(rng):
+    good = shapes.bumpy_ellipsoid(rng, 100)
+    for source, options, message in [
+        (np.vstack([good, [0, np.nan, 0]]), {}, "Sample 100 of source"),
+        (good[:, :2], {}, "shape"),
+        (np.ones((50, 3)), {}, "1 distinct"),
+        (good[:0], {}, "0 distinct"),
+        (good, {"method": "line"}, "method"),
+        (good, {"max_distance": -1}, "max_distance"),
+        (good, {"init": 2 * np.eye(4)}, "init"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            icp(source, good, **options)
