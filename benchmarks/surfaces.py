@@ -26,6 +26,10 @@ def _bunnies() -> list[np.ndarray]:
     return [read_points(DATA / name) for name in ("bun045.ply", "bun000.ply")]
 
 
+def _icp(source, target, start, step=1) -> np.ndarray:
+    return icp(source[::step], target[::step], start).transform
+
+
 def _small_gicp(source, target, start, reach, voxel=None) -> np.ndarray:
     """Point to plane. Only the target gets a tree and normals, which is the least that it needs."""
     make = (
@@ -56,7 +60,8 @@ def closest_points() -> str:
         cases[f"{count:,} simulated points"] = (*scans, np.eye(4), 0.15, truth)
     for name, (source, target, start, reach, truth) in cases.items():
         calls = [
-            lambda source=source, target=target, start=start: icp(source, target, start).transform,
+            partial(_icp, source, target, start),
+            partial(_icp, source, target, start, max(len(source) // 5000, 1)),
             partial(_small_gicp, source, target, start, reach),
             partial(_small_gicp, source, target, start, reach, 0.4 * reach),
             partial(_trimesh, source, target, start, reach) if len(source) < 100_000 else None,
@@ -73,7 +78,7 @@ def closest_points() -> str:
         rows.append(
             [name, *(f"{time} ({error})" if error else "" for time, error in zip(race(*calls), errors, strict=True))]
         )
-    return table(["clouds", "`icp`", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
+    return table(["clouds", "`icp`", "`icp`, thinned", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
 
 
 def matching() -> str:

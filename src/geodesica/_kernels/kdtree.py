@@ -107,7 +107,7 @@ def _home(nodes: Array, query: Vector) -> int:
 def _next_leaf(
     nodes: Array, query: Vector, bound: float, branch: int, stack: Array, depth: int
 ) -> tuple[int, int, int]:
-    """Walk up from the home leaf and down the siblings, to a leaf within the bound, or 0. Also returns the new state."""
+    """Walk up from the home leaf and down the siblings, to a leaf within the bound, or 0; and the new state."""
     leaves = len(nodes) // (2 * _NODE)
     while depth or branch > 1:
         if depth:

@@ -107,7 +107,7 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
 def _cover(
     start: int, stop: int, points: Array, nodes: Array, seeds: Array, size: int, shared: int, owners: Array, out: Array
 ) -> None:
-    """Fit a patch at each seed that has none. Its `shared` nearest points take it too, unless they have a nearer one."""
+    """Fit a patch at each seed that has none. Its `shared` nearest points take it too, unless theirs is nearer."""
     stack, found, squares, system = np.empty(DEEPEST, np.int64), np.empty(size, np.int64), np.empty(size), np.empty(49)
     claims, patch = np.empty(stop - start), start
     for i in range(start, stop):

@@ -52,7 +52,7 @@ def report(
     details: dict[str, Any],
     lines: Sequence[str] = (),
 ) -> None:
-    """Save and print. The error is given over `points` (N, 3) of the source; `details` join the JSON, `lines` the text."""
+    """Save and print. Errors are over the source's `points` (N, 3); `details` join the JSON, `lines` the text."""
     from geodesica.io import write_transform
     from geodesica.manifolds import SE3, SO3
 

@@ -15,8 +15,8 @@ from geodesica.registration.result import Registration
 
 _PROBES = 48
 SMALLEST_PATCH, _LARGEST_PATCH = 20, 640
-# A patch has a usable normal when its noise is below this share of its width. Inside a volume, the share is 0.9.
-_FLAT, _SOLID = 0.25, 0.75
+# A patch has a usable normal when its noise is below this share of its width.
+_FLAT = 0.25
 
 
 class NoMatchError(ValueError):
@@ -62,7 +62,8 @@ class Cloud:
             kept = np.unique(given, axis=0, return_index=True)[1]
             self._check_count(len(kept), name, fewest)
             self.tree = build_tree(given[kept] - self.origin)
-            self.order, gaps = kept[self.tree.order], self._gaps()
+            self.order = kept[self.tree.order]
+            gaps = self._gaps()
         self.points = self.tree.points
         self.spacing = quantile(gaps)
         """The median distance to the nearest neighbour."""
@@ -109,8 +110,9 @@ class Cloud:
     @property
     def is_volume(self) -> bool:
         """Whether no layer shows through the noise, or there are too few points to tell."""
-        probes = self._probes[1]
-        return len(self) < 30 or quantile(probes[:, patches.ROUGHNESS] - _SOLID * probes[:, patches.WIDTH]) > 0
+        probes, solid = self._probes[1], 0.75 if self.patch_size < 80 else 0.55
+        # Inside a volume a patch is 0.9 times as rough as wide, and less near its faces, which large patches reach.
+        return len(self) < 30 or quantile(probes[:, patches.ROUGHNESS] - solid * probes[:, patches.WIDTH]) > 0
 
     @cached_property
     def patch_radius(self) -> float:

@@ -46,6 +46,7 @@ class Contact(NamedTuple):
 def touch(points: Array, surface: Cloud, poses: Array, reach: float) -> Contact:
     partners, rows = heights_above(surface.tree, surface.cover, points, poses, reach)
     over = rows[DISTANCE] ** 2 - rows[HEIGHT] ** 2 < _AROUND / surface.patch_size * rows[PATCH_RADIUS] ** 2
+    over &= rows[PATCH_ROUGHNESS] < np.maximum(0.12 * rows[PATCH_RADIUS], 4 * surface.roughness)  # not among strays
     return Contact(partners, rows, np.sqrt(rows[PATCH_ROUGHNESS] ** 2 + surface.roughness**2), over)
 
 
@@ -123,7 +124,7 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
     basis = basis / np.sqrt(firmness)
 
     # Neighbours share partners and errors of the model, so their forces are summed by blocks before they are squared.
-    blocks = min(max(len(used) // 8, min(len(used), 48)), _BLOCKS)
+    blocks = min(max(2 * len(used) // surface.patch_size, min(len(used), 24)), _BLOCKS)
     forces = basis.T @ (rows[:6] * (weights * rows[HEIGHT] / weights.sum()))
     sums = np.add.reduceat(forces, np.arange(blocks) * len(used) // blocks, axis=1)
     scatter = sums @ sums.T
@@ -143,12 +144,8 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
             break
     # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 15 to 25 in this unit.
     relief = firmness[0] * surface.patch_size * (surface.patch_radius / surface.roughness) ** 2
-    DEBUG.update(values=values, firm=relief)
-    values = values - 0.7 / math.sqrt(len(chosen))  # about their standard error
-    if relief < 27 or values[0] < (0.1 if relief < 60 else 0.02):
+    values = values - 1 / math.sqrt(len(chosen))  # about their standard error
+    if relief < 27 or values[0] < (0.06 if relief < 50 else 0.02):
         raise ValueError(_NOT_UNIQUE)
     response = basis @ (axes / values) @ axes.T
     return response @ scatter @ response.T, float(blocks)
-
-
-DEBUG = {}
