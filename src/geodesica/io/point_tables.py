@@ -86,6 +86,8 @@ def _named_columns(lines: list[Line], separator: str, names: list[str], axes: st
         kept = [k for k, row in enumerate(rows) if row[flag : flag + 1] != ["0"]]
         lines, rows = [lines[k] for k in kept], [rows[k] for k in kept]
     points = coordinates(lines, rows, [names.index(axis) for axis in axes], path)
+    if rows[-1][0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
+        raise ValueError(f"{path}, line {lines[-1][0]}: {rows[-1][0]!r} is a summary, not a point. Remove the line.")
     column = next((names.index(name) for name in _LABELS if name in names), None)
     labels = [] if column is None else ["".join(row[column : column + 1]) for row in rows]
     return Landmarks(points, labels if any(labels) else None)
@@ -107,9 +109,8 @@ def _without_header(lines: list[Line], path: Path) -> Landmarks:
     numeric = [k for k, column in enumerate(table.values.T) if not np.isnan(column).all()]
     labels = [named.get(number, "") for number in table.lines] if named else None
     text_column = next((k for k in range(table.values.shape[1]) if k not in numeric), None)
-    if len(numeric) > 3 and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
-        if len(numeric) in (4, 7):
-            text_column = numeric.pop(0)
+    if len(numeric) in (4, 7) and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
+        text_column = numeric.pop(0)
     if labels is None and text_column is not None:
         labels = [row.split(table.separator)[text_column].strip(' "') for row in table.rows]
     if len(numeric) not in (3, 6) and not (len(numeric) > 3 and path.suffix.lower() in (".xyz", ".pts", ".asc")):
