@@ -95,7 +95,7 @@ def matching() -> str:
     )
 
 
-def coverage(trials: int = 100) -> str:
+def surface_coverage(trials: int = 100) -> str:
     bunny = _bunnies()[1] / 0.06
 
     def halves(rng, count):

@@ -1,6 +1,7 @@
 """Redraw the pictures of the guide to registration."""
 
 from pictures import DATA, IMAGES, geodesica
+from PIL import Image
 
 if __name__ == "__main__":
     points = DATA / "points"
@@ -8,3 +9,4 @@ if __name__ == "__main__":
     geodesica("register", "points", first, second, "--robust", "--plot", IMAGES / "landmarks.png")
     globins = points / "d1mbaa_.pdb", points / "d1ecaa_.pdb"
     geodesica("register", "surfaces", *globins, "--plot", IMAGES / "globins.png")
+    Image.open(IMAGES / "globins.png").convert("RGB").quantize().save(IMAGES / "globins.png")  # a third of the size

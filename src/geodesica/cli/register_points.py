@@ -117,8 +117,11 @@ def surfaces(
         moving, fixed, result = frames[0][:, :3, 3], frames[1][:, :3, 3], match(*frames)
     else:
         moving, fixed = read_points(source), read_points(target)
-        start = match(moving, fixed) if init is None else read_transform(init)
-        result = icp(moving, fixed, start, method=method, max_distance=max_distance)
+        if init is None and method == "plane" and max_distance is None:
+            result = match(moving, fixed)  # which ends with that ICP
+        else:
+            start = match(moving, fixed) if init is None else read_transform(init)
+            result = icp(moving, fixed, start, method=method, max_distance=max_distance)
     pairs: Array = np.asarray(result.pairs)
     distances = np.linalg.norm(np.asarray(result.residuals)[:, -3:], axis=1)
     rms = float(np.sqrt(np.mean(distances**2)))

@@ -69,7 +69,7 @@ def matching_figure(result: Matching, source: Array, target: Array, title: str, 
 def _overlay(axes: Axes, view: list[int], source: Array, target: Array, size: float, chains: bool = False) -> Axes:
     for points, colour, label in ((target, "C0", "target"), (source, "C1", "source")):
         shown = points[spread_indices(len(points), _MOST_DOTS)][:, view]
-        axes.scatter(*shown.T, s=size, color=colour, linewidths=0, label=label, rasterized=True)
+        axes.scatter(shown[:, 0], shown[:, 1], s=size, color=colour, linewidths=0, label=label, rasterized=True)
         if chains:
             axes.plot(*shown.T, color=colour, linewidth=0.8)
     axes.set(xlabel="xyz"[view[0]], ylabel="xyz"[view[1]])

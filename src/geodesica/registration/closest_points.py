@@ -1,6 +1,7 @@
 """Iterative closest points."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -55,7 +56,7 @@ def icp(
 
     if not fixed.is_surface:
         features = Features(moving, fixed)
-        for near in (pose, _point_to_point(points, fixed, pose, reach, shrink=True)):
+        for near in _point_starts(points, moving, fixed, pose, reach):
             if is_match(pairing := features.pair_up(near)):
                 return fit_pairs(moving, fixed, pairing.pairs)
         if fixed.is_volume and not moving.is_surface and (limit is None or len(fixed) < 30):
@@ -74,6 +75,14 @@ def icp(
         except NoMatchError as error:
             failures.append(error)
     raise NoMatchError(f"{failures[0]} {_REMEDY}")
+
+
+def _point_starts(points: Array, source: Cloud, target: Cloud, pose: Array, reach: float) -> Iterator[Array]:
+    """Poses at which features may pair up, the cheapest first."""
+    yield pose
+    yield _point_to_point(points, target, pose, reach, shrink=True)
+    many = source.sample(4 * _SOME)
+    yield _point_to_point(many, target, _point_to_point(many, target, pose, reach), reach, shrink=True)
 
 
 def fit_pairs(source: Cloud, target: Cloud, places: Array) -> Matching:

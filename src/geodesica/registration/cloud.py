@@ -94,7 +94,7 @@ class Cloud:
             width = probes[:, patches.WIDTH]
             # Points along one scan line are not yet a patch.
             good = (probes[:, patches.ROUGHNESS] < _FLAT * width) & (width > 0.2 * probes[:, patches.RADIUS])
-            flat = 2 * np.count_nonzero(good) > len(good)
+            flat = bool(2 * np.count_nonzero(good) > len(good))
             if flat or 2 * size > min(_LARGEST_PATCH, len(self) // 10):
                 return size, probes, flat
             size *= 2

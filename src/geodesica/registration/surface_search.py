@@ -56,7 +56,8 @@ def surface_poses(source: Cloud, target: Cloud, effort: int) -> list[Array]:
     if small is target:
         poses = SE3().inverse(poses)
 
-    points, scored, reach = source.sample(200 * min(max(round(_area(source) / _area(small)), 1), 16)), [], 1.5 * step
+    points, reach = source.sample(200 * min(max(round(_area(source) / _area(small)), 1), 16)), 1.5 * step
+    scored: list[tuple[float, Array]] = []
     tolerance = 2.5 * math.hypot(source.roughness, target.roughness, step / 30)
     while len(poses) and len(scored) < _TRIED * effort:
         pose = approach(points, target, poses[0], reach, steps=15)
