@@ -9,7 +9,7 @@ import numpy as np
 import small_gicp
 import trimesh
 from scipy.spatial import KDTree
-from timing import duration, race, seconds, table
+from timing import duration, seconds, table
 
 from geodesica.io import read_frames, read_points
 from geodesica.manifolds import SE3
@@ -75,9 +75,8 @@ def closest_points() -> str:
                 errors.append(f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}")
             else:
                 errors.append(f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}")
-        rows.append(
-            [name, *(f"{time} ({error})" if error else "" for time, error in zip(race(*calls), errors, strict=True))]
-        )
+        cells = [call and f"{duration(seconds(call))} ({error})" for call, error in zip(calls, errors, strict=True)]
+        rows.append([name, *(cell or "" for cell in cells)])
     return table(["clouds", "`icp`", "`icp`, thinned", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
 
 
@@ -95,7 +94,7 @@ def matching() -> str:
     )
 
 
-def surface_coverage(trials: int = 100) -> str:
+def surface_coverage(trials: int = 150) -> str:
     bunny = _bunnies()[1] / 0.06
 
     def halves(rng, count):

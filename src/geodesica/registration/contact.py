@@ -130,8 +130,8 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
     scatter = sums @ sums.T
     scatter = (blocks * scatter + 2 * scatter.trace() * np.eye(6)) / (blocks + 12) * blocks / (blocks - 6)
 
-    # Push each way along each axis by one residual, pair again, and see how hard the surface pushes back.
-    residual = math.sqrt(weights @ rows[HEIGHT] ** 2 / weights.sum())
+    # Push each way along each axis by most of a residual, pair again, and see how hard the surface pushes back.
+    residual = 0.75 * math.sqrt(weights @ rows[HEIGHT] ** 2 / weights.sum())
     push = np.minimum(max(residual, 0.3 * math.sqrt(len(used) / weights.sum())), 0.2 * surface.size * np.sqrt(firmness))
     poses = advance(pose, np.stack([(basis * push).T, -(basis * push).T]))
     for count in (_PROBES, 8 * _PROBES):
@@ -144,7 +144,7 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
             break
     # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 15 to 25 in this unit.
     relief = firmness[0] * surface.patch_size * (surface.patch_radius / surface.roughness) ** 2
-    values = values - 1 / math.sqrt(len(chosen))  # about their standard error
+    values = values - abs(1 - values) / math.sqrt(len(chosen))  # about their error, from changes of partner
     if relief < 27 or values[0] < (0.06 if relief < 50 else 0.02):
         raise ValueError(_NOT_UNIQUE)
     response = basis @ (axes / values) @ axes.T
