@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
+from geodesica.cli import register
 from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(register.app, name="register")
 
 
 def _print_version(asked: bool) -> None:

@@ -4,6 +4,7 @@ from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
+from geodesica.plot.registrations import landmarks_figure, matching_figure
 from geodesica.plot.slices import Slice
 
 __all__ = [
@@ -11,7 +12,9 @@ __all__ = [
     "comparison_figure",
     "draw_ellipsoids",
     "field_figure",
+    "landmarks_figure",
     "maps_figure",
+    "matching_figure",
     "region_figure",
     "save_figure",
     "summary_figure",

@@ -1,15 +1,22 @@
 """Rigid registration, with the covariance of the result."""
 
+from geodesica.registration.closest_points import icp
+from geodesica.registration.cloud import Matching, NoMatchError
 from geodesica.registration.frames import register_frames
+from geodesica.registration.matching import match
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Registration
 from geodesica.registration.validation import Bias, compare_registrations, estimate_bias, validate_registrations
 
 __all__ = [
     "Bias",
+    "Matching",
+    "NoMatchError",
     "Registration",
     "compare_registrations",
     "estimate_bias",
+    "icp",
+    "match",
     "register_frames",
     "register_points",
     "validate_registrations",
