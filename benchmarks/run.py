@@ -26,6 +26,7 @@ import regions
 import rigid
 import spaces
 import spd_metrics
+import surfaces
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -85,6 +86,9 @@ SECTIONS = {
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,
+    "closest-points": surfaces.closest_points,
+    "matching": surfaces.matching,
+    "surface-coverage": surfaces.surface_coverage,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,

@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
-from geodesica.cli import dti
+from geodesica.cli import dti, register
 from geodesica.cli.curves import curves
 from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(dti.app, name="dti")
+app.add_typer(register.app, name="register")
 
 
 def _print_version(asked: bool) -> None:

@@ -7,6 +7,7 @@ from geodesica.plot.field_figures import field_figure, maps_figure, region_figur
 from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
 from geodesica.plot.overlays import overlay_figure
 from geodesica.plot.pose_graph import pose_graph_figure
+from geodesica.plot.registrations import landmarks_figure, matching_figure
 from geodesica.plot.slices import Slice
 
 __all__ = [
@@ -15,7 +16,9 @@ __all__ = [
     "curves_figure",
     "draw_ellipsoids",
     "field_figure",
+    "landmarks_figure",
     "maps_figure",
+    "matching_figure",
     "overlay_figure",
     "pose_graph_figure",
     "region_figure",
