@@ -1,20 +1,30 @@
 """Arrays that are read a chunk at a time. Dask runs its own; memory maps and Zarr arrays are read in a loop."""
 
+import importlib
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from geodesica._progress import report
+from geodesica._progress import is_watched, report
 from geodesica._typing import Array
 
 Result = TypeVar("Result")
 
 PIECE_BYTES = 2**24  # in float64. Larger chunks are worked on in pieces, which bounds the temporaries.
 _FAN_IN = 8
+
+
+def require(module: str) -> Any:
+    """Import a module of the `dask` extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(f"This needs {module} ({error}). Install it with: pip install 'geodesica[dask]'.") from None
 
 
 def is_dask(array: Any) -> bool:
@@ -60,13 +70,32 @@ def fold(
     blocks = [[None] * len(sizes) if array is None else _aligned(array, sizes).to_delayed().ravel() for array in arrays]
     work = dask.delayed(partial(_fold_block, statistic, combine), name=None, pure=False)
     parts = [work(offset, *block) for offset, size, *block in zip(offsets, sizes, *blocks, strict=True) if size]
+    parts = persist(parts, task)
     merge = dask.delayed(partial(reduce, combine), pure=False)
     while len(parts) > 1:
         parts = [merge(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
-    report(task, 0)
-    result = parts[0].compute()
-    report(task, 1)
-    return result
+    return parts[0].compute()
+
+
+def persist(parts: Sequence[Any], task: str) -> Sequence[Any]:
+    """If anyone watches the progress, compute these delayed values now, and report it. They stay delayed values."""
+    if not is_watched():
+        return parts
+    import dask
+    from dask.callbacks import Callback
+
+    pending = {part.key for part in parts}
+
+    def count(key: object, *unused: object) -> None:
+        pending.discard(key)
+        report(task, 1 - len(pending) / len(parts))
+
+    with Callback(posttask=count):
+        parts = dask.persist(*parts)
+    if distributed := sys.modules.get("distributed"):  # on a cluster, they have only been started
+        for future in distributed.as_completed(futures) if (futures := distributed.futures_of(parts)) else ():
+            count(future.key)
+    return parts
 
 
 def map_rows(function: Callable[[int, Array], Array], array: Any, sample: Array) -> Any:

@@ -10,14 +10,23 @@ from typing import TypeAlias
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
+def is_store(path: Path) -> bool:
+    """Whether a folder is one Zarr array, which counts as a file."""
+    return path.suffix.lower() == ".zarr" and not path.is_symlink() and (path / "zarr.json").is_file() and (
+        {entry.name for entry in path.iterdir()} <= {"zarr.json", "c"}
+    )
+
+
 @contextmanager
 def whole_file(path: FilePath) -> Iterator[Path]:
     """Yield a draft of the same name to write to. It takes the place of `path` only if the block ends well."""
     target = Path(path)
-    if target.is_dir() or not target.parent.is_dir():
+    if (target.is_dir() and not is_store(target)) or not target.parent.is_dir():
         cause = "it is a folder" if target.is_dir() else f"the folder {target.parent} does not exist"
         raise ValueError(f"Cannot write {target}: {cause}. Give another name.")
     with TemporaryDirectory(dir=target.parent, prefix=".geodesica-") as folder:
         draft = Path(folder, target.name)
         yield draft
+        if target.is_dir():
+            target.replace(Path(folder, "replaced"))
         draft.replace(target)

@@ -13,6 +13,10 @@ def report(task: str, share: float) -> None:
         listener(task, share)
 
 
+def is_watched() -> bool:
+    return _listener.get() is not None
+
+
 @contextmanager
 def listening(listener: Callable[[str, float], None]) -> Iterator[None]:
     token = _listener.set(listener)

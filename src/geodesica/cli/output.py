@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from geodesica._files import is_store
 from geodesica._progress import listening
 
 _PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -64,7 +65,7 @@ def check_output_path(path: Path, suffixes: Sequence[str], *others: Path | None)
     for other in filter(None, others):
         if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
             raise ValueError(f"Saving {path} would overwrite {other}, which this command uses. Give another name.")
-    if not path.name.lower().endswith(tuple(suffixes)) or path.is_dir():
+    if not path.name.lower().endswith(tuple(suffixes)) or (path.is_dir() and not is_store(path)):
         raise ValueError(f"Cannot save {path}. Name a file that ends in {', '.join(suffixes)}.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ValueError(f"Cannot save {path}: its folder does not exist or is read-only. Give another place.")

@@ -1,15 +1,17 @@
 """Diffusion that stops at edges, with its edge scale and its duration taken from the data."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from geodesica import _progress
 from geodesica._typing import Array
-from geodesica.imaging.diffusion import HeatFlow
+from geodesica.imaging.diffusion import HeatFlow, divide, flow_reach
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
-from geodesica.imaging.voxels import Voxels, not_negative
+from geodesica.imaging.voxels import Voxels, not_negative, require_field
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Anisotropic filter"
@@ -18,6 +20,7 @@ _LAST_SCALE, _DECAY = 0.15, 0.7  # the edge scale falls towards this share of it
 _MOST_STEPS = 200
 _LEAST_GAIN = 2e-4  # of the prediction error, for each step
 _SAMPLED_VOXELS = 20_000
+JUDGED_VOXELS = 2**20  # a larger grid gets the settings of a box of this size
 
 
 class _Noise(NamedTuple):
@@ -45,6 +48,14 @@ def anisotropic_filter(
             is 1.75 times the distance that noise puts between neighbours.
         metric: Affine-invariant by default.
     """
+    require_field(field, "field")
+    if isinstance(field, ChunkedField) or math.prod(field.shape) > JUDGED_VOXELS:
+        if time is None or edge_scale is None:
+            chosen = _diffuse(HeatFlow(Voxels(_middle(field), metric)), None if time is None else 0.0, edge_scale)
+            time, edge_scale = chosen.time if time is None else time, chosen.edge_scale
+        if isinstance(field, ChunkedField):
+            each = partial(anisotropic_filter, time=time, edge_scale=not_negative(edge_scale, "edge_scale"))
+            return field.filtered(each, flow_reach(field, time), metric)
     flow = HeatFlow(Voxels(field, metric))
     _diffuse(flow, time, edge_scale)
     return flow.finish()
@@ -52,7 +63,21 @@ def anisotropic_filter(
 
 def anisotropic_settings(field: Field, metric: RiemannianMetric | None = None) -> AnisotropicSettings:
     """What `anisotropic_filter` chooses for this field, so that other fields can be given the same treatment."""
-    return _diffuse(HeatFlow(Voxels(field, metric)), None, None)
+    require_field(field, "field")
+    return _diffuse(HeatFlow(Voxels(_middle(field), metric)), None, None)
+
+
+def _middle(field: Field) -> Field:
+    """The field in memory or, if it is large, a box round the voxel that halves its mask along each axis in turn."""
+    sides = np.array(field.shape)
+    while sides.prod() > JUDGED_VOXELS:
+        sides[sides.argmax()] *= 0.95
+    region = [slice(None)] * 3
+    for axis in np.flatnonzero(sides < field.shape):
+        counts = np.asarray(field.mask[tuple(region)].sum(axis=tuple({0, 1, 2} - {axis}))).cumsum()
+        first = np.clip(np.searchsorted(counts, counts[-1] / 2) - sides[axis] // 2, 0, len(counts) - sides[axis])
+        region[axis] = slice(int(first), int(first + sides[axis]))
+    return field.compute((region[0], region[1], region[2]))
 
 
 def _diffuse(flow: HeatFlow, time: float | None, edge_scale: float | None) -> AnisotropicSettings:
@@ -64,7 +89,7 @@ def _diffuse(flow: HeatFlow, time: float | None, edge_scale: float | None) -> An
     elif time is None:
         time = _diffuse_while_it_helps(flow, scale, noise.dim) * flow.longest_step
     else:
-        steps, duration = flow.divide(time)
+        steps, duration = divide(flow.rate, time)
         for step in range(steps):
             flow.step(duration, _scale_after(step * duration / flow.longest_step, scale))
             _progress.report(_TASK, step / steps)

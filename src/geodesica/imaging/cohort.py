@@ -1,21 +1,30 @@
 """The fields of many subjects on one grid, taken a block of voxels at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from geodesica._chunks import persist, require
 from geodesica._kernels.threads import parallel_map, spans
 from geodesica._progress import report
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
-from geodesica.manifolds.arrays import per_item, positive_number
+from geodesica.imaging.voxels import metric_for
+from geodesica.manifolds.arrays import flatten_items, per_item, positive_number
 from geodesica.metrics import RiemannianMetric
 
 Result = TypeVar("Result")
 
+KEPT_BYTES = 2**28  # of fields that an iterator yields. Later ones wait in a temporary file.
 _BLOCK_ENTRIES = 300_000
 _BLOCKS_A_REPORT = 16
+_STACK_BYTES = "64MiB"
 
 
 class Cohort:
@@ -23,56 +32,139 @@ class Cohort:
 
     Attributes:
         sizes: Those of the groups.
-        count: In how many subjects each voxel is usable.
-        mask: Where that is at least the share `coverage` of them.
+        grid: The first subject.
+        count: In how many subjects each voxel is usable. For chunked fields it is known only after `map`.
     """
 
     def __init__(self, groups: dict[str, Iterable[Field]], coverage: float, metric: RiemannianMetric | None) -> None:
         if positive_number(coverage, "coverage") > 1:
             raise ValueError(f"coverage is a share of the subjects, above 0 and at most 1, not {coverage!r}.")
-        self.fields: list[Field] = []
-        self.sizes: list[int] = []
-        for group, fields in groups.items():
-            subjects = list(fields) if isinstance(fields, Iterable) else []
-            if not subjects or not all(isinstance(field, Field) for field in subjects):
+        self._coverage, self.sizes = coverage, [0] * len(groups)
+        self._subjects: list[Field | _Shelved] = []
+        self._file: IO[bytes] | None = None
+        for position, (group, fields) in enumerate(groups.items()):
+            for k, field in enumerate(fields if isinstance(fields, Iterable) else []):
+                if not isinstance(field, Field):
+                    raise ValueError(f"{group} must hold one Field for each subject, but {group}[{k}] is {field!r:.60}.")
+                if not self._subjects:
+                    self.grid, self.metric = field, metric_for(field.point_shape, metric)
+                    self.count = np.zeros(field.shape, np.int32)
+                self._subjects.append(self._admit(field, f"{group}[{k}]", held=isinstance(fields, Sequence)))
+                self.sizes[position] += 1
+            if not self.sizes[position]:
                 raise ValueError(f"{group} must be a list with one Field for each subject.")
-            self.sizes.append(len(subjects))
-            for k, subject in enumerate(subjects):
-                if self.fields:
-                    self.fields[0].require_same_grid(subject, f"{group}[{k}]")
-                try:
-                    field, metric = subject.on(metric)
-                except ValueError as error:
-                    raise ValueError(f"{group}[{k}]: {error}") from None
-                self.fields.append(field)
-                self.metric = metric
-        self.count = np.zeros(self.fields[0].shape, np.int32)
-        for field in self.fields:
-            self.count += field.mask
-        self.mask = self.count / len(self.fields) >= coverage
-        if not self.mask.any():
-            raise ValueError(
-                f"No voxel is usable in {coverage:.0%} of the subjects. Check that they are aligned, or lower coverage."
-            )
+
+    @property
+    def mask(self) -> Array:
+        """The voxels that the share `coverage` of the subjects has."""
+        return self.count / len(self._subjects) >= self._coverage
 
     def map(self, function: Callable[[Array, Array], Result], task: str) -> Iterator[tuple[tuple[Array, ...], Result]]:
         """For each block of B voxels of the mask, their index into a volume and `function(points, present)`.
 
         Points have shape (subjects, B, *point_shape). Where a subject is not present, another's point stands in.
         """
-        voxels, shape = np.flatnonzero(self.mask), self.fields[0].point_shape
-        size = _BLOCK_ENTRIES // (len(self.fields) * int(np.prod(shape)))
-        blocks = spans(len(voxels), size)
+        chunked = any(isinstance(subject, ChunkedField) for subject in self._subjects)
+        try:
+            yield from self._map_on_dask(function, task) if chunked else self._map_here(function, task)
+        finally:
+            if self._file is not None:
+                self._file.close()
+        if not self.mask.any():
+            raise ValueError(
+                f"No voxel is usable in {self._coverage:.0%} of the subjects. "
+                "Check that they are aligned, or lower coverage."
+            )
 
-        def apply(span: slice) -> tuple[tuple[Array, ...], Result]:
-            index = np.unravel_index(voxels[span], self.mask.shape)
-            points = np.stack([field.values[index] for field in self.fields])
-            present = np.stack([field.mask[index] for field in self.fields])
-            if not present.all():
-                first = points[present.argmax(axis=0), np.arange(present.shape[1])]
-                np.copyto(points, first, where=per_item(~present, shape))
-            return index, function(points, present)
+    def _admit(self, field: Field, name: str, held: bool) -> "Field | _Shelved":
+        """`held` says that the caller keeps the field in memory anyway."""
+        self.grid.require_same_grid(field, name)
+        if field.point_shape != self.grid.point_shape:
+            raise ValueError(f"{name} has points of shape {field.point_shape}, unlike the first subject.")
+        if isinstance(field, ChunkedField):
+            return field
+        try:
+            field, _ = field.on(self.metric)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        self.count += field.mask
+        if held or (len(self._subjects) + 1) * field.values.nbytes <= KEPT_BYTES:
+            return field
+        self._file = self._file or TemporaryFile()  # noqa: SIM115 (`map` closes it)
+        return _Shelved(field, self._file)
 
+    def _map_here(self, function: Callable[[Array, Array], Result], task: str) -> Iterator[tuple[Any, Result]]:
+        voxels, shape = np.flatnonzero(self.mask), self.grid.point_shape
+        blocks = [voxels[span] for span in _block_spans(len(voxels), len(self._subjects), shape)]
         for batch in spans(len(blocks), _BLOCKS_A_REPORT):
-            yield from parallel_map(apply, blocks[batch])
+            wanted = np.concatenate(blocks[batch])
+            stack = np.stack([_gather(subject, wanted) for subject in self._subjects])
+            parts = np.split(stack, np.cumsum([len(block) for block in blocks[batch]])[:-1], axis=1)
+            indices = (np.unravel_index(block, self.grid.shape) for block in blocks[batch])
+            yield from zip(indices, parallel_map(partial(_apply, function), parts), strict=True)
             report(task, batch.stop / len(blocks))
+
+    def _map_on_dask(self, function: Callable[[Array, Array], Result], task: str) -> Iterator[tuple[Any, Result]]:
+        dask, arrays = require("dask"), require("dask.array")
+        everywhere, shape = np.arange(self.count.size), self.grid.values.shape
+        gapped = [
+            subject.with_gaps(self.metric)
+            if isinstance(subject, ChunkedField)
+            else arrays.from_array(_gather(subject, everywhere).reshape(shape), name=False)
+            for subject in self._subjects
+        ]
+        chunks = (-1, "auto", "auto", "auto", *(-1,) * len(shape[3:]))
+        stack = arrays.stack(gapped).rechunk(chunks, block_size_limit=_STACK_BYTES)
+        work = dask.delayed(partial(_apply_to_box, function, self._coverage))
+        parts = persist([work(box) for box in stack.to_delayed().ravel()], task)
+        corners = product(*(np.cumsum([0, *sizes[:-1]]) for sizes in stack.chunks[1:4]))
+        for corner, (count, results) in zip(corners, dask.compute(*parts), strict=True):
+            self.count[tuple(map(slice, corner, np.add(corner, count.shape)))] = count
+            for index, result in results:
+                yield tuple(index + np.array(corner)[:, None]), result
+
+
+class _Shelved:
+    """A subject in a file, with NaN outside its mask."""
+
+    def __init__(self, field: Field, file: IO[bytes]) -> None:
+        self.file, self.start, self.point_shape = file, file.seek(0, 2), field.point_shape
+        file.write(_gather(field, np.arange(field.mask.size)).data)
+
+    def read(self, voxels: Array) -> Array:
+        points = np.empty((voxels[-1] + 1 - voxels[0], *self.point_shape))
+        self.file.seek(self.start + int(voxels[0]) * points[0].nbytes)
+        self.file.readinto(points.data)  # type: ignore[attr-defined]
+        return points[voxels - voxels[0]]
+
+
+def _gather(subject: Field | _Shelved, voxels: Array) -> Array:
+    """The points at these rising flat indices, with NaN for those that are not usable."""
+    if isinstance(subject, _Shelved):
+        return subject.read(voxels)
+    index = np.unravel_index(voxels, subject.shape)
+    points = np.ascontiguousarray(subject.values[index])
+    points[~subject.mask[index]] = np.nan
+    return points
+
+
+def _block_spans(voxels: int, subjects: int, point_shape: tuple[int, ...]) -> list[slice]:
+    return spans(voxels, _BLOCK_ENTRIES // (subjects * math.prod(point_shape)))
+
+
+def _present(gapped: Array, leading: int) -> Array:
+    return ~np.isnan(flatten_items(gapped, gapped.shape[leading:])[..., 0])
+
+
+def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
+    present = _present(gapped, 2)
+    first = gapped[present.argmax(axis=0), np.arange(present.shape[1])]
+    return function(np.where(per_item(present, gapped.shape[2:]), gapped, first), present)
+
+
+def _apply_to_box(function: Callable[[Array, Array], Any], coverage: float, box: Array) -> tuple[Array, list[Any]]:
+    """For a box (subjects, X, Y, Z, *point_shape): its counts, and the indices and result of each block."""
+    count = _present(box, 4).sum(axis=0)
+    voxels = np.array(np.nonzero(count / len(box) >= coverage))
+    blocks = [voxels[:, span] for span in _block_spans(voxels.shape[1], len(box), box.shape[4:])]
+    return count, [(index, _apply(function, box[:, *index])) for index in blocks]

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from geodesica import _progress
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.imaging.stencil import laplacian
 from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
@@ -26,12 +28,32 @@ def harmonic_filter(field: Field, time: float, metric: RiemannianMetric | None =
         time: In squared world units. In flat space the result is that of a Gaussian filter with σ² = 2·time.
         metric: Affine-invariant by default.
     """
+    if isinstance(field, ChunkedField):
+        return field.filtered(partial(harmonic_filter, time=time), flow_reach(field, time, _FEWEST_STEPS), metric)
     flow = HeatFlow(Voxels(field, metric))
-    steps, duration = flow.divide(time, _FEWEST_STEPS)
+    steps, duration = divide(flow.rate, time, _FEWEST_STEPS)
     for step in range(steps):
         flow.step(duration)
         _progress.report("Harmonic filter", (step + 1) / steps)
     return flow.finish()
+
+
+def divide(rate: float, time: float, fewest: int = 1) -> tuple[int, float]:
+    """How many stable steps make up this time, and their duration."""
+    needed = not_negative(time, "time") * rate / _SHARE
+    if needed > _MOST_STEPS:
+        raise ValueError(
+            f"time={time!r} takes {needed:.2g} steps on this grid, and at most {_MOST_STEPS:,} are allowed. "
+            "It is in squared world units: smoothing over a length σ takes σ²/2."
+        )
+    steps = max(math.ceil(needed * (1 - 1e-6)), fewest)
+    return (steps, time / steps) if needed else (0, 0.0)
+
+
+def flow_reach(field: Field, time: float, fewest: int = 1) -> Array:
+    """How many voxels along each axis the heat flows in this time."""
+    stencil = laplacian(field)
+    return divide(float(stencil.weights.sum()), time, fewest)[0] * abs(stencil.offsets).max(axis=0, initial=0)
 
 
 class HeatFlow:
@@ -46,17 +68,6 @@ class HeatFlow:
         self.points = voxels.convert(self._mapping.there, self.points)
         self.rate = float(self.stencil.weights.sum())
         self.longest_step = _SHARE / self.rate if self.rate else 0.0
-
-    def divide(self, time: float, fewest: int = 1) -> tuple[int, float]:
-        """How many stable steps make up this time, and their duration."""
-        needed = not_negative(time, "time") * self.rate / _SHARE
-        if needed > _MOST_STEPS:
-            raise ValueError(
-                f"time={time!r} takes {needed:.2g} steps on this grid, and at most {_MOST_STEPS:,} are allowed. "
-                "It is in squared world units: smoothing over a length σ takes σ²/2."
-            )
-        steps = max(math.ceil(needed * (1 - 1e-6)), fewest)
-        return (steps, time / steps) if needed else (0, 0.0)
 
     def step(self, duration: float, edge_scale: float = math.inf, watch: Callable[..., None] | None = None) -> None:
         """Σ ← exp(duration·Δ_gΣ). `watch` sees each run, its neighbours, their weights and their dist²/κ²."""

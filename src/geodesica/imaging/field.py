@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._chunks import is_chunked
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import SO3, SPD, InvalidPointError
 from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items
@@ -25,6 +26,13 @@ class Field:
         n_invalid: How many voxels left the mask. Without a given mask, all-zero background is not counted.
     """
 
+    def __new__(cls, values: object = None, *arguments: object, **options: object) -> "Field":
+        if cls is Field and is_chunked(values) and not isinstance(values, np.ndarray):
+            from geodesica.imaging.chunked_field import ChunkedField
+
+            return super().__new__(ChunkedField)
+        return super().__new__(cls)
+
     def __init__(
         self,
         values: ArrayLike,
@@ -34,11 +42,7 @@ class Field:
         flagged: ArrayLike | None = None,
     ) -> None:
         self.values = as_real(values, "values")
-        if self.values.ndim < 3 or not self.values.size:
-            raise ValueError(
-                f"values must have shape (X, Y, Z, *point_shape), but has shape {self.values.shape}. "
-                "Give a slice or a line axes of length 1."
-            )
+        check_grid_shape(self.values.shape)
         self.affine = check_affine(affine)
         self.mask = np.ones(self.shape, bool) if mask is None else self.check_volume(mask, "mask")
         self.flagged = np.zeros(self.shape, bool) if flagged is None else self.check_volume(flagged, "flagged")
@@ -73,6 +77,14 @@ class Field:
     def to_voxel(self, positions: ArrayLike) -> Array:
         """The inverse of `to_world`."""
         return (as_finite(positions, "positions", (3,)) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+
+    def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> "Field":
+        """This field, or a box of it, in memory."""
+        return Field(self.values[region], self.affine_of(region), self.mask[region], flagged=self.flagged[region])
+
+    def affine_of(self, region: tuple[slice, slice, slice]) -> Array:
+        first, _, step = np.transpose([axis.indices(length) for axis, length in zip(region, self.shape, strict=True)])
+        return self.affine @ np.block([[np.diag(step), first[:, None]], [np.zeros(3), 1]])
 
     def check_volume(self, volume: "ArrayLike | Field", name: str) -> Array:
         """A boolean volume on this grid, from an array or a scalar image. Zero and NaN are false."""
@@ -144,6 +156,14 @@ class Field:
         return (
             f"<Field of {'×'.join(map(str, self.shape))} voxels of size {sizes}, point shape {self.point_shape}, "
             f"{np.count_nonzero(self.mask):,} usable>"
+        )
+
+
+def check_grid_shape(shape: Shape) -> None:
+    if len(shape) < 3 or not all(shape):
+        raise ValueError(
+            f"values must have shape (X, Y, Z, *point_shape), but has shape {shape}. "
+            "Give a slice or a line axes of length 1."
         )
 
 

@@ -1,9 +1,12 @@
 """Gaussian filtering by weighted Fréchet means."""
 
+from functools import partial
+
 import numpy as np
 
 from geodesica import _progress
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.imaging.stencil import gaussian_window, is_sheared, window_radii
 from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
@@ -23,8 +26,11 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
         truncate: The window is a box of this many sigmas each way, as in SciPy.
         metric: Affine-invariant by default.
     """
-    voxels = Voxels(field, metric)
     sigma, truncate = not_negative(sigma, "sigma"), positive_number(truncate, "truncate")
+    if isinstance(field, ChunkedField):
+        reach = window_radii(field, sigma * truncate)
+        return field.filtered(partial(gaussian_filter, sigma=sigma, truncate=truncate), reach, metric)
+    voxels = Voxels(field, metric)
     if not window_radii(voxels.field, sigma * truncate).any():
         return voxels.to_field(voxels.points())
     means = _straight_means(voxels, sigma, truncate)

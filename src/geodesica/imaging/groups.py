@@ -49,10 +49,10 @@ class GroupTest(NamedTuple):
 def atlas(fields: Iterable[Field], *, coverage: float = 0.5, metric: RiemannianMetric | None = None) -> Atlas:
     """The mean and variance in each voxel that is usable in at least the share `coverage` of the fields."""
     cohort = Cohort({"fields": fields}, coverage, metric)
-    mean, variance = np.zeros(cohort.fields[0].values.shape), np.zeros(cohort.mask.shape)
+    mean, variance = np.zeros(cohort.grid.values.shape), np.zeros(cohort.mask.shape)
     for index, found in cohort.map(cohort.metric.fit_mean, "Averaging"):
         mean[index], variance[index] = found.mean, found.variance
-    return Atlas(Field(mean, cohort.fields[0].affine, cohort.mask), variance, cohort.count)
+    return Atlas(Field(mean, cohort.grid.affine, cohort.mask), variance, cohort.count)
 
 
 def group_test(
@@ -80,8 +80,10 @@ def group_test(
     kind = np.float32 if len(members) >= _MANY else np.float64
     (statistic, distance), maxima = np.zeros((2, *cohort.mask.shape)), np.full(len(members), -np.inf, kind)
 
+    geometry = cohort.metric
+
     def test(points: Array, present: Array) -> tuple[Array, Array, Array]:
-        rows, noise = _deviations(cohort.metric, points, present)
+        rows, noise = _deviations(geometry, points, present)
         shares = [present * group[:, None] / present[group].sum(axis=0).clip(1) for group in (members[0], ~members[0])]
         gaps = np.einsum("nb,bnk->bk", shares[0] - shares[1], rows)
         observed, largest = _permute(hotelling.whiten(rows, noise).astype(kind), members)

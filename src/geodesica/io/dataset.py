@@ -19,8 +19,8 @@ class Dataset(NamedTuple):
     manifold: Manifold
     source: str
     """The file's format, or the name of the array."""
-    indices: Array
-    """The number of each point among the file's samples, from 0."""
+    indices: Array | None
+    """The number of each point among the file's samples, from 0. None stands for all of them in turn."""
     lines: Array | None
     """In a text file, the line of each point, from 1."""
     skipped: int
@@ -83,7 +83,7 @@ def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
     found = {}
     for name in names:
         stack = read_matrices(path, name, entries[name])
-        if (manifold := _recognise(stack)) is not None:
+        if (manifold := recognise(stack)) is not None:
             found[name] = stack, manifold, f"array {name!r}" if name else "NumPy array"
     if len(found) > 1:
         found = {name: item for name, item in found.items() if _any_usable(*item[:2])} or found
@@ -101,7 +101,7 @@ def _any_usable(stack: Array, manifold: Manifold) -> bool:
     return bool((is_covariance if isinstance(manifold, SPD) else manifold.belongs)(stack).any())
 
 
-def _recognise(stack: Array) -> Manifold | None:
+def recognise(stack: Array) -> Manifold | None:
     """The manifold that most samples belong to or, failing that, resemble: a bad sample then gets its own error."""
     n, finite = stack.shape[-1], np.flatnonzero(np.isfinite(stack).all(axis=(1, 2)))
     some = stack[finite[:: len(finite) // 500 + 1]].astype(float)

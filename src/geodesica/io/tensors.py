@@ -1,16 +1,21 @@
 """Tensor images, in the component orders and axes of the programs that write them."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._chunks import require
 from geodesica._files import FilePath
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.io.images import format_to_write, read_volume, single_precision, write_volume
 from geodesica.io.nifti import SYMMETRIC_MATRIX
 from geodesica.io.volume import Volume, fsl_frame, voxel_frame
+from geodesica.io.zarr_fields import is_zarr, open_zarr_tensors, write_zarr_tensors
 from geodesica.manifolds import SPD
 
 # For each entry of the matrix, the component that holds it.
@@ -51,11 +56,29 @@ def read_tensors(path: FilePath, convention: str | None = None) -> Field:
     return read_tensors_and_convention(path, convention)[0]
 
 
+def open_tensors(path: FilePath, convention: str | None = None, mask: Field | None = None) -> ChunkedField:
+    """`read_tensors`, but lazy: a .zarr store is read block by block, and any other file whole when it is needed."""
+    if is_zarr(path):
+        field = open_zarr_tensors(path)
+        return field if mask is None else ChunkedField(field.values, field.affine, mask)
+    shape, affine = read_grid(path)
+    delayed = require("dask").delayed(partial(_read_values, Path(path).resolve(), _known(convention), mask))()
+    return ChunkedField(require("dask.array").from_delayed(delayed, (*shape, 3, 3), float), affine)
+
+
+def _read_values(path: FilePath, convention: str | None, mask: Field | None) -> Array:
+    field, _ = read_tensors_and_convention(path, convention, mask)
+    field.values[~field.mask] = 0
+    return field.values
+
+
 def read_tensors_and_convention(
     path: FilePath, convention: str | None, mask: Field | None = None
 ) -> tuple[Field, str | None]:
     """`read_tensors` within a mask, and the convention that the file follows: None for NRRD's own."""
     convention = _known(convention)
+    if is_zarr(path):
+        return open_tensors(path, mask=mask).compute(), None
     volume = read_volume(path)
     components, order = volume.volumes, _NRRD_KINDS.get(volume.kind.lower())
     if order is None:
@@ -95,11 +118,15 @@ def write_tensors(field: Field, path: FilePath, convention: str | None = None) -
     """Save tensors, with zeros outside the mask.
 
     A NIfTI file follows `convention`: "fsl", "mrtrix", "dipy", or by default "ants", which is the NIfTI standard's
-    form. NRRD and .mif files have conventions of their own.
+    form. NRRD, .mif and .zarr files have conventions of their own.
     """
     convention = convention_to_write(path, convention)
     if not isinstance(field, Field) or field.point_shape != (3, 3):
         raise ValueError(f"field must be a Field of 3×3 tensors, not {field!r:.100}. Save others with write_image.")
+    if is_zarr(path):
+        write_zarr_tensors(field, path)
+        return
+    field = field.compute()
     tensors = field.values[field.mask]
     if not SPD(3).belongs(tensors).all():
         raise ValueError("The field's mask holds matrices that are not positive definite, so they are no tensors.")
@@ -124,7 +151,7 @@ def write_tensors(field: Field, path: FilePath, convention: str | None = None) -
 
 def convention_to_write(path: FilePath, convention: str | None) -> str | None:
     """The convention that `write_tensors` would follow: None for NRRD's own."""
-    convention, file_format = _known(convention), format_to_write(path)
+    convention, file_format = _known(convention), "zarr" if is_zarr(path) else format_to_write(path)
     if file_format == "nifti":
         return convention or "ants"
     own = "mrtrix" if file_format == "mif" else None

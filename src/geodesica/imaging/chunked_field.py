@@ -1,0 +1,114 @@
+"""A field that is too large for memory, and work on it block by block."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._chunks import is_chunked, is_dask, require
+from geodesica._typing import Array
+from geodesica.imaging.field import Field, check_affine, check_grid_shape
+from geodesica.imaging.voxels import metric_for
+from geodesica.manifolds.arrays import flatten_items
+from geodesica.metrics import RiemannianMetric
+
+_BLOCK_BYTES = "32MiB"  # a filter holds some copies of a block and its margin
+
+
+class ChunkedField(Field):
+    """What `Field` gives for a Dask or Zarr array. `values` and `mask` are Dask arrays, and `compute` loads them.
+
+    Filters return another, and atlases and group tests read it in blocks. Anything else needs it loaded.
+    """
+
+    values: Any
+    mask: Any
+
+    def __init__(self, values: Any, affine: ArrayLike | None = None, mask: Any = None, *, flagged: Any = None) -> None:
+        check_grid_shape(values.shape)
+        array = _as_dask(values)
+        self.values = array.rechunk(dict.fromkeys(range(3, array.ndim), -1)).astype(float)
+        self.affine = check_affine(affine)
+        self._given = None if mask is None else self._volume(mask, "mask")
+        self.mask = self._each_block(_usable, self._given)
+        self.flagged = self.mask & (False if flagged is None else self._volume(flagged, "flagged"))
+
+    @property
+    def n_invalid(self) -> int:  # type: ignore[override]
+        """It takes a pass over the field."""
+        return int(self._each_block(_invalid_count, self._given, chunks=(1, 1, 1), dtype=int).sum())
+
+    def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> Field:
+        """This field, or a box of it, in memory."""
+        parts = [None if array is None else array[region] for array in (self.values, self._given, self.flagged)]
+        values, given, flagged = require("dask").compute(*parts)
+        return Field(values, self.affine_of(region), given, flagged=flagged)
+
+    def on(self, metric: RiemannianMetric | None) -> tuple[Any, RiemannianMetric]:
+        return self.compute().on(metric)
+
+    def with_gaps(self, metric: RiemannianMetric) -> Any:
+        """The values, with NaN in the voxels that are not usable under `metric`."""
+        return require("dask.array").where(self._usable_under(metric)[..., *[None] * len(self.point_shape)], self.values, np.nan)
+
+    def filtered(self, function: Callable[..., Field], reach: Array, metric: RiemannianMetric | None) -> "ChunkedField":
+        """`function(field, metric=metric)`, lazily, if it looks no farther than `reach` voxels along each axis."""
+        geometry, points = metric_for(self.point_shape, metric), (-1,) * len(self.point_shape)
+        gapped = self.with_gaps(geometry).rechunk(("auto",) * 3 + points, block_size_limit=_BLOCK_BYTES)
+        gapped = gapped.rechunk({axis: -1 for axis in range(3) if 2 * reach[axis] >= self.shape[axis]})
+        depth = {axis: int(reach[axis]) for axis in range(3) if gapped.numblocks[axis] > 1}
+        values = gapped.map_overlap(
+            partial(_filter_block, function, self.affine, geometry), depth, "none", meta=self.values._meta
+        )
+        return ChunkedField(values, self.affine, self._usable_under(geometry), flagged=self.flagged)
+
+    def _usable_under(self, metric: RiemannianMetric) -> Any:
+        if tuple(metric.manifold.point_shape) != (self.point_shape or (1,)):
+            raise ValueError(
+                f"The voxels have shape {self.point_shape}, but points of {metric.manifold!r} have shape "
+                f"{tuple(metric.manifold.point_shape)}. Pass a metric on the voxels' manifold."
+            )
+        return self._each_block(partial(_belonging, metric), self.mask)
+
+    def _volume(self, volume: Any, name: str) -> Any:
+        if not is_chunked(volume):
+            volume = self.check_volume(volume, name)
+        elif volume.shape != self.shape:
+            raise ValueError(f"{name} must have the shape {self.shape} of the grid, but has shape {volume.shape}.")
+        return (abs(_as_dask(volume)) > 0).rechunk(self.values.chunks[:3])
+
+    def _each_block(self, function: Callable[..., Array], volume: Any, chunks: Any = None, dtype: type = bool) -> Any:
+        """A volume, from `function(values, volume)` on each block."""
+        return require("dask.array").blockwise(
+            *(function, "xyz", self.values, "xyzabcdefgh"[: self.values.ndim], volume, None if volume is None else "xyz"),
+            adjust_chunks=chunks and dict(zip("xyz", chunks, strict=True)),
+            concatenate=True,
+            meta=np.empty((0, 0, 0), dtype),
+        )
+
+    def __repr__(self) -> str:
+        return f"<ChunkedField of {'×'.join(map(str, self.shape))} voxels, point shape {self.point_shape}>"
+
+
+def _as_dask(array: Any) -> Any:
+    return array if is_dask(array) else require("dask.array").from_array(array, name=False)
+
+
+def _usable(values: Array, given: Array | None) -> Array:
+    return Field(values, mask=given).mask
+
+
+def _invalid_count(values: Array, given: Array | None) -> Array:
+    return np.full((1, 1, 1), Field(values, mask=given).n_invalid)
+
+
+def _belonging(metric: RiemannianMetric, values: Array, mask: Array) -> Array:
+    return mask & metric.manifold.belongs(values.reshape(*mask.shape, *metric.manifold.point_shape))
+
+
+def _filter_block(function: Callable[..., Field], affine: Array, metric: RiemannianMetric, gapped: Array) -> Array:
+    """Filters do not depend on where the grid lies, so a block keeps the affine of the whole."""
+    usable = ~np.isnan(flatten_items(gapped, gapped.shape[3:])[..., 0])
+    return function(Field(gapped, affine, usable), metric=metric).values if usable.any() else np.zeros(gapped.shape)

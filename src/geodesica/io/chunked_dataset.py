@@ -1,0 +1,85 @@
+"""Points in large files, or in many, as one Dask array."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodesica._chunks import PIECE_BYTES, by_rows, require
+from geodesica._typing import Array
+from geodesica.io.arrays import MAX_ORDER, Entry, list_arrays
+from geodesica.io.dataset import Dataset, read_dataset, recognise
+from geodesica.io.zarr_fields import is_zarr, open_zarr
+
+_CHUNK_BYTES = 2 * PIECE_BYTES
+
+
+def open_dataset(paths: Sequence[Path], *, key: str | None = None, skip_invalid: bool = False) -> Dataset:
+    """`read_dataset` for the samples of all these files in turn. Those of .npy and .zarr files stay on disk.
+
+    The points are checked only when they are used, and `indices` is None unless some are skipped.
+    """
+    stacks = [_open(path, key, skip_invalid) for path in paths]
+    for path, stack in zip(paths, stacks, strict=True):
+        if stack.shape[1:] != stacks[0].shape[1:]:
+            raise ValueError(f"{path} holds points of shape {stack.shape[1:]}, and {paths[0]} {stacks[0].shape[1:]}.")
+    points = require("dask.array").concatenate(stacks)
+    manifold = recognise(points.blocks[0].compute())
+    if manifold is None:
+        raise ValueError(f"The first samples of {paths[0]} are not symmetric, no rotations and no rigid transforms.")
+    source, count = f"{len(paths)} files" if len(paths) > 1 else "in chunks", len(points)
+    if not skip_invalid:
+        return Dataset(points, manifold, source, None, None, 0)
+    valid = points.map_blocks(manifold.belongs, drop_axis=(1, 2), meta=np.empty(0, bool)).compute()
+    if not valid.any():
+        raise ValueError(f"None of the {count} samples is valid. Read them without skipping to see why.")
+    return Dataset(by_rows(points[valid]), manifold, source, np.flatnonzero(valid), None, count - int(valid.sum()))
+
+
+def _open(path: Path, key: str | None, skip_invalid: bool) -> Any:
+    arrays = require("dask.array")
+    if is_zarr(path):
+        stored = _zarr_array(path, key)
+    elif path.suffix.lower() == ".npy":
+        stored = _NpyFile(path)
+    else:
+        data = read_dataset(path, key=key, skip_invalid=skip_invalid)
+        points = np.full((len(data.points) + data.skipped, *data.points.shape[1:]), np.nan)
+        points[data.indices] = data.points
+        return arrays.from_array(points, ("auto", -1, -1), name=False)
+    shape = stored.shape
+    if not Entry(shape, stored.dtype).holds_matrices or shape[-1] != shape[-2] or shape[-1] > MAX_ORDER:
+        raise ValueError(f"{path} holds {stored.dtype} {shape}, but points are real numbers of shape (N, n, n).")
+    step = getattr(stored, "chunks", (1,))[0]
+    rows = max(_CHUNK_BYTES // (8 * step * math.prod(shape[1:])), 1) * step
+    chunks, meta = (rows, *shape[1:]), np.empty((0,) * len(shape), stored.dtype)
+    return arrays.from_array(stored, chunks, name=False, meta=meta).reshape(-1, *shape[-2:])
+
+
+def _zarr_array(path: Path, key: str | None) -> Any:
+    stored = open_zarr(path)
+    if hasattr(stored, "shape"):
+        return stored
+    arrays = dict(stored.arrays())
+    names = [name for name, array in arrays.items() if Entry(array.shape, array.dtype).holds_matrices]
+    if key is None and len(names) == 1:
+        return arrays[names[0]]
+    if key not in arrays:
+        raise ValueError(f"{path} holds the arrays {', '.join(arrays) or '(none)'}. Name that of the points with --key.")
+    return arrays[key]
+
+
+class _NpyFile:
+    """Maps its file anew for each read. Dask would copy a memory map whole, and send it to every worker."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.shape, self.dtype = list_arrays(path)[""]
+        self.ndim = len(self.shape)
+        if path.stat().st_size < math.prod(self.shape) * self.dtype.itemsize:
+            raise ValueError(f"{path} is cut short: its header promises an array of shape {self.shape}.")
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        return np.array(np.load(self.path, mmap_mode="r")[index])

@@ -1,0 +1,60 @@
+"""Fields as Zarr arrays, which can be read and written a block at a time."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodesica._chunks import persist, require
+from geodesica._files import FilePath, whole_file
+from geodesica._typing import Array
+from geodesica.imaging import ChunkedField, Field
+
+_KEY, _VERSION = "geodesica_tensors", 1
+
+
+def is_zarr(path: FilePath) -> bool:
+    return Path(path).suffix.lower() == ".zarr"
+
+
+def open_zarr(path: FilePath) -> Any:
+    """The array or group at `path`, for reading."""
+    Path(path).stat()
+    try:
+        return require("zarr").open(str(path), mode="r")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged or is no Zarr store ({error}). Write it again.") from None
+
+
+def open_zarr_tensors(path: FilePath) -> ChunkedField:
+    array = open_zarr(path)
+    if _KEY not in array.attrs:
+        raise ValueError(
+            f"{path} is unfinished, or was not written by geodesica, so its axes and affine are unknown. "
+            "Write it again, or wrap the array as Field(values, affine)."
+        )
+    if array.attrs[_KEY] != _VERSION:
+        raise ValueError(f"{path} has version {array.attrs[_KEY]} of the format. Read it with a newer geodesica.")
+    return ChunkedField(array, array.attrs["affine"])
+
+
+def write_zarr_tensors(field: Field, path: FilePath) -> None:
+    """The attributes come last. A store lacks its empty chunks, so nothing else tells that it is complete."""
+    dask, arrays = require("dask"), require("dask.array")
+    side = 16 if np.prod(field.shape) <= 2**21 else 32  # small enough to hold one chunk of every subject at once
+    values = arrays.where(field.mask[..., None, None], arrays.asarray(field.values), 0.0)
+    sides = [max(round(max(sizes) / side), 1) * side for sizes in values.chunks[:3]]
+    values = values.rechunk((*sides, 3, 3))  # no two tasks write to one chunk
+    with whole_file(path) as draft:
+        stored = require("zarr").create_array(
+            str(draft.resolve()), shape=values.shape, chunks=(side, side, side, 3, 3), dtype=float, fill_value=0.0
+        )
+        write, regions = dask.delayed(partial(_write_block, stored)), arrays.core.slices_from_chunks(values.chunks)
+        parts = [write(region, block) for region, block in zip(regions, values.to_delayed().ravel(), strict=True)]
+        dask.compute(*persist(parts, "Writing"))
+        stored.update_attributes({_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"})
+
+
+def _write_block(stored: Any, region: tuple[slice, ...], block: Array) -> None:
+    stored[region] = block
