@@ -10,11 +10,13 @@ from pathlib import Path
 
 import centres
 import cohorts
+import curve_families
 import estimators
 import filters
 import fitting
 import inference
 import information
+import landmarks
 import laws
 import matrices
 import numerical
@@ -69,9 +71,16 @@ SECTIONS = {
     "segmentation": regions.segmentation,
     "field-groups": regions.groups,
     "field-false-alarms": regions.false_alarms,
+    "landmark-fits": landmarks.fits,
+    "landmark-calibration": landmarks.calibration,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,
+    "curve-accuracy": curve_families.accuracy,
+    "curve-pipeline": curve_families.pipeline,
+    "curve-volume": curve_families.volume,
+    "curve-compression": curve_families.long_sequences,
+    "curve-files": curve_families.files,
 }
 
 if __name__ == "__main__":
