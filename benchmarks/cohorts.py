@@ -1,5 +1,7 @@
 """Estimators on Dask and Zarr arrays, beside the same data in memory."""
 
+import subprocess
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,16 +9,24 @@ from tempfile import TemporaryDirectory
 import dask.array as da
 import numpy as np
 import zarr
-from distributed import Client, LocalCluster
-from matrices import covariances
+from distributed import Client
+from matrices import REAL_DATA, covariances
 from timing import duration, seconds, table
 
+from geodesica.cli.cluster import local_cluster
+from geodesica.imaging import Field
+from geodesica.io import read_tensors, write_tensors
 from geodesica.learning import FrechetMean, KMeans, MinimumDistanceClassifier, TangentPCA, WrappedGaussian
 from geodesica.manifolds import SO3, SPD, from_rotvec
 from geodesica.metrics import AffineInvariant, BiInvariant, LogEuclidean
 
 TENSORS = AffineInvariant(SPD(3))
 COUNT, CHUNK = 60_000_000, 500_000
+_MEASURED = """
+import atexit, geodesica.cli
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
+geodesica.cli.main()
+"""
 
 
 def _tensors(count: int, seed: int = 0, shift: float = 0.0) -> np.ndarray:
@@ -46,8 +56,7 @@ def cluster() -> str:
         del points
         array, times = da.from_zarr(stored), []
         for workers in (1, 2):
-            options = {"threads_per_worker": 1, "memory_limit": 1e9, "host": "127.0.0.1", "dashboard_address": None}
-            with LocalCluster(n_workers=workers, **options) as local, Client(local) as client:
+            with local_cluster(workers, memory_limit=1e9) as local, Client(local) as client:
                 part = TangentPCA(TENSORS).fit(array[: COUNT // 10]).explained_variance_
                 began = time.perf_counter()
                 fitted = FrechetMean(TENSORS).fit(array)
@@ -57,6 +66,29 @@ def cluster() -> str:
             cells = duration(times[-1]), f"{times[0] / times[-1]:.2f}×", str(fitted.n_passes_), memory
             rows.append([f"{workers} worker{'s' * (workers > 1)}", *cells, *errors])
     return table(["", "mean", "speed-up", "passes", "peak of a worker", "error of the mean", "of PCA variances"], rows)
+
+
+def images() -> str:
+    """Each command in a process of its own, whose peak memory is then its alone."""
+    brain = read_tensors(REAL_DATA.parent / "tensors" / "fsl_ortho_tensor.nii.gz", "fsl")
+    chart, generator, rows = TENSORS.chart(brain.values[brain.mask]), np.random.default_rng(0), []
+    with TemporaryDirectory() as folder:
+        for k in range(300):
+            brain.values[brain.mask] = chart.from_coords(generator.normal(0, 0.1, (brain.mask.sum(), 6)))
+            write_tensors(Field(brain.values, brain.affine, brain.mask), Path(folder, f"{k:03}.nii"))
+        write_tensors(
+            Field(da.tile(da.from_array(brain.values), (4, 4, 4, 1, 1)), brain.affine), Path(folder, "large.zarr")
+        )
+        for name, arguments in {
+            "Atlas of 30 brains (0.4 GB)": "atlas 0[0-2]?.nii -o mean.nii.gz",
+            "Atlas of 300 brains (4 GB)": "atlas ???.nii -o mean.nii.gz",
+            "Harmonic filter of 64 brains in one field (0.9 GB)": "filter large.zarr smooth.zarr --method harmonic",
+        }.items():
+            began = time.perf_counter()
+            command = [sys.executable, "-c", _MEASURED, "dti", *arguments.split()]
+            output = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+            rows.append([name, duration(time.perf_counter() - began), f"{int(output.split()[-1]) * 1024 / 1e9:.2f} GB"])
+    return table(["`geodesica dti`", "time", "peak memory"], rows)
 
 
 def overhead() -> str:

@@ -66,6 +66,7 @@ SECTIONS = {
     "filters-pyriemann": filters.beside_pyriemann,
     "filters-phantoms": filters.phantoms,
     "cluster": cohorts.cluster,
+    "cohort-images": cohorts.images,
     "chunk-overhead": cohorts.overhead,
     "tensor-maps": regions.maps,
     "segmentation": regions.segmentation,

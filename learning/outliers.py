@@ -1,11 +1,12 @@
 """Samples that a Gaussian law would not have produced."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, ndtri
 
+from geodesica._chunks import by_rows, is_chunked, map_rows
 from geodesica._typing import Array
 from geodesica.learning.tangent_pca import TangentPCA
 
@@ -29,18 +30,22 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, not {level!r}.")
-    coords = pca.transform(X)
-    count, deviations = len(coords), np.sqrt(pca.explained_variance_)
+    points: Any = by_rows(X) if is_chunked(X) else np.asanyarray(X)
+    count, deviations = points.shape[0], np.sqrt(pca.explained_variance_)
     noise = 100 * pca.metric.resolution(pca.mean_)
     varying = deviations > max(1e-9 * deviations[0], noise)
     rank = int(varying.sum())
+
+    def squares(scales: Array) -> Array:
+        return np.asarray(map_rows(lambda _, some: np.square(pca.transform(some) / scales).sum(1), points, np.empty(0)))
+
     if rank and count >= 3 * rank:
-        rule, scores = "mahalanobis", np.square(coords[:, varying] / deviations[varying]).sum(axis=1)
+        rule, scores = "mahalanobis", squares(np.where(varying, deviations, np.inf))
         threshold = (count - 1) * betaincinv(rank / 2, (count - rank - 1) / 2, 1 - level / count)
     else:
-        rule, scores = "distance", np.linalg.norm(coords, axis=1)
+        rule, scores = "distance", np.sqrt(squares(np.ones(1)))
         middle = np.median(scores)
         spread = np.median(abs(scores - middle)) / ndtri(0.75)
         threshold = max(middle - ndtri(level / count) * spread, 1.5 * middle, noise)
-    order = np.argsort(-scores, kind="stable")
-    return Outliers(order[scores[order] > threshold], scores, float(threshold), rule)
+    found = np.flatnonzero(scores > threshold)
+    return Outliers(found[np.argsort(-scores[found], kind="stable")], scores, float(threshold), rule)

@@ -1,14 +1,21 @@
 """On a real cluster of two worker processes."""
 
+import json
 import os
+import subprocess
+import sys
 
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from numpy.testing import assert_allclose
 from plain import scattered_spd
+from test_cli import run  # noqa: F401
 
+from geodesica.cli.cluster import local_cluster
+from geodesica.imaging import Field, atlas, harmonic_filter
+from geodesica.io import read_tensors, write_tensors
 from geodesica.learning import FrechetMean, TangentPCA
 from geodesica.manifolds import SPD, InvalidPointError
 from geodesica.metrics import AffineInvariant, RiemannianMetric
@@ -20,8 +27,7 @@ TENSORS = AffineInvariant(SPD(3))
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "memory_limit": 1e9, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, silence_logs=50, **options) as cluster, Client(cluster) as client:
+    with local_cluster(2, memory_limit=1e9) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -71,3 +77,26 @@ def test_a_worker_dies_midway(client, points, tmp_path):
     assert len((tmp_path / "reads").read_text()) > shaken.n_passes_
     assert (shaken.mean_ == calm.mean_).all()
     assert_allclose(shaken.mean_, TENSORS.mean(points), atol=1e-9)
+
+
+def test_commands_on_this_cluster(client, points, run):  # noqa: F811
+    np.save("points.npy", points)
+    found = run("stats", "points.npy", "--scheduler", client.scheduler.address, "--json")
+    assert_allclose(found["mean"], TENSORS.mean(points), atol=1e-9)
+    subjects = [Field(values) for values in points.reshape(4, 20, 20, 15, 3, 3)]
+    for k, field in enumerate(subjects):
+        write_tensors(field, f"{k}.nrrd")
+    run("dti", "atlas", "?.nrrd", "-o", "mean.zarr", "--scheduler", client.scheduler.address)
+    assert_allclose(read_tensors("mean.zarr").values, atlas(subjects).mean.values, atol=1e-5)
+    run("dti", "filter", "mean.zarr", "smooth.zarr", "--method", "harmonic", "--scheduler", client.scheduler.address)
+    assert_allclose(
+        read_tensors("smooth.zarr").values, harmonic_filter(read_tensors("mean.zarr"), 0.5).values, atol=1e-9
+    )
+
+
+def test_a_command_starts_its_own(points, tmp_path):
+    np.save(tmp_path / "points.npy", points)
+    command = [sys.executable, "-m", "geodesica", "stats", tmp_path / "points.npy", "--workers", "1", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert_allclose(json.loads(result.stdout)["mean"], TENSORS.mean(points), atol=1e-9)
+    assert not result.stderr

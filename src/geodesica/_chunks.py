@@ -70,7 +70,7 @@ def fold(
     blocks = [[None] * len(sizes) if array is None else _aligned(array, sizes).to_delayed().ravel() for array in arrays]
     work = dask.delayed(partial(_fold_block, statistic, combine), name=None, pure=False)
     parts = [work(offset, *block) for offset, size, *block in zip(offsets, sizes, *blocks, strict=True) if size]
-    parts = persist(parts, task)
+    parts = list(persist(parts, task))
     merge = dask.delayed(partial(reduce, combine), pure=False)
     while len(parts) > 1:
         parts = [merge(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]

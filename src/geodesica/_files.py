@@ -12,8 +12,11 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 def is_store(path: Path) -> bool:
     """Whether a folder is one Zarr array, which counts as a file."""
-    return path.suffix.lower() == ".zarr" and not path.is_symlink() and (path / "zarr.json").is_file() and (
-        {entry.name for entry in path.iterdir()} <= {"zarr.json", "c"}
+    return (
+        path.suffix.lower() == ".zarr"
+        and not path.is_symlink()
+        and (path / "zarr.json").is_file()
+        and ({entry.name for entry in path.iterdir()} <= {"zarr.json", "c"})
     )
 
 

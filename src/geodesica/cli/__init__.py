@@ -8,6 +8,7 @@ import typer
 
 from geodesica import __version__
 from geodesica.cli import dti
+from geodesica.cli.cluster import Scheduler, Workers, cluster
 from geodesica.cli.curves import curves
 from geodesica.cli.options import CommonRange, Json, Key, Plot, Points, Shrink, SkipInvalid
 from geodesica.cli.output import check_plot_path, complain
@@ -44,7 +45,10 @@ def demo(
 
 @app.command()
 def stats(
-    file: Points,
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Arrays (.npy, .npz, .zarr), TUM, KITTI or EuRoC trajectories, or lists of files."),
+    ],
     metric: Annotated[
         str | None,
         typer.Option(
@@ -63,14 +67,19 @@ def stats(
     shrink: Shrink = None,
     common_range: CommonRange = False,
     skip_invalid: SkipInvalid = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Print the mean, spread, principal modes and outliers of the points in a file."""
-    check_plot_path(plot, file)
+    """Print the mean, spread, principal modes and outliers of the points in some files."""
     from geodesica.cli.metric_names import choose_metric
-    from geodesica.cli.stats import load, run_stats
+    from geodesica.cli.stats import load_many, run_stats
+    from geodesica.io.file_lists import expand_list
 
-    data = load(file, key, skip_invalid, shrink, common_range)
-    run_stats(file, data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)
+    paths = [path for file in files for path in expand_list(file)]
+    check_plot_path(plot, *paths)
+    with cluster(workers, scheduler) as clustered:
+        data = load_many(paths, key, skip_invalid, shrink, common_range, clustered)
+        run_stats(files[0], data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +14,16 @@ Scheduler = Annotated[
 ]
 
 _TIMEOUT = 10  # seconds
+
+
+def local_cluster(workers: int | None, **options: Any) -> Any:
+    """Single-threaded workers on loopback. With no address, the scheduler's status page would claim port 8787."""
+    from geodesica._chunks import require
+
+    quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}, "silence_logs": 50}
+    return require("distributed").LocalCluster(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet, **options
+    )
 
 
 @contextmanager
@@ -29,8 +39,7 @@ def cluster(workers: int | None, scheduler: str | None) -> Iterator[bool]:
     distributed = require("distributed")
     with ExitStack() as stack:
         if scheduler is None:
-            options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-            scheduler = stack.enter_context(distributed.LocalCluster(n_workers=workers, **options)).scheduler_address
+            scheduler = stack.enter_context(local_cluster(workers)).scheduler_address
         try:
             stack.enter_context(distributed.Client(scheduler, timeout=_TIMEOUT))
         except (OSError, ValueError) as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from geodesica.cli.cluster import Scheduler, Workers, cluster
 from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Mask, Output, TensorFile, To, load_tensors
 from geodesica.cli.dti_job import At, Job, Metric, parse_positions, read_grid
 from geodesica.cli.options import Json, Plot
@@ -47,6 +48,8 @@ def filter_tensors(
     convention: Convention = None,
     to: To = None,
     mask: Mask = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -59,18 +62,34 @@ def filter_tensors(
     if foreign := [name for name in settings if name not in own]:
         raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to the {method} filter. Choose a --method.")
     geometry = job.metric(metric)
-    from geodesica import imaging
+    from geodesica import imaging, io
 
-    loaded = load_tensors(tensors, convention, mask)
-    voxel = float(loaded.field.voxel_size.min())
-    settings = {"gaussian": {"sigma": voxel}, "harmonic": {"time": voxel**2 / 2}}.get(method, {}) | settings
-    with progress_bars():
-        result = getattr(imaging, f"{method}_filter")(loaded.field, **settings, metric=geometry)
-    change = math.sqrt(geometry.squared_dist(result.values[result.mask], loaded.field.values[result.mask]).mean())
-    job.results |= loaded.counts | {"method": method.value, "rms_change": change} | settings
-    job.save_tensors(output, result, loaded.convention)
-    line = f"The {method} filter moved {job.results['voxels']:,} tensors by an RMS distance of {change:.3g}."
-    job.finish([line], lambda draw: draw.field_figure({tensors.name: loaded.field, output.name: result}), as_json)
+    def apply(field: "Field") -> "Field":
+        voxel = float(field.voxel_size.min())
+        used = {"gaussian": {"sigma": voxel}, "harmonic": {"time": voxel**2 / 2}}.get(method, {}) | settings
+        job.results |= {"method": method.value} | used
+        return getattr(imaging, f"{method}_filter")(field, **used, metric=geometry)
+
+    field: Field
+    with cluster(workers, scheduler) as clustered, progress_bars():
+        if tensors.suffix.lower() == ".zarr":
+            field, written = io.open_tensors(tensors, mask=io.read_image(mask) if mask else None), None
+            job.results["voxels"] = int(field.mask.sum())
+            if not job.results["voxels"]:
+                raise ValueError(f"{tensors} has no positive-definite tensor" + (f" inside {mask}." if mask else "."))
+            result = apply(field)
+        else:
+            field, written = loaded = load_tensors(tensors, convention, mask)
+            job.results |= loaded.counts
+            result = apply(imaging.ChunkedField(field.values, field.affine, field.mask) if clustered else field)
+        line = f"The {method} filter ran on {job.results['voxels']:,} tensors."
+        if output.suffix.lower() != ".zarr" or plot is not None or not isinstance(result, imaging.ChunkedField):
+            field, result = field.compute(), result.compute()
+            moves = geometry.squared_dist(result.values[result.mask], field.values[result.mask])
+            job.results["rms_change"] = math.sqrt(moves.mean())
+            line += f" It moved them by an RMS distance of {job.results['rms_change']:.3g}."
+        job.save_tensors(output, result, written)
+        job.finish([line], lambda draw: draw.field_figure({tensors.name: field, output.name: result}), as_json)
 
 
 def resample(

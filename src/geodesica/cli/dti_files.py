@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 IMAGE_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mif", ".mif.gz")
 
-TensorFile = Annotated[Path, typer.Argument(metavar="TENSORS", help="A tensor image: NIfTI, NRRD or .mif.")]
-Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help="Where to save the result: .nii[.gz], .nrrd or .mif.")]
+TensorFile = Annotated[Path, typer.Argument(metavar="TENSORS", help="A tensor image: NIfTI, NRRD, .mif or .zarr.")]
+Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help="The file to save: .nii[.gz], .nrrd, .mif or .zarr.")]
 Convention = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Who wrote the input, if its header does not say: fsl, mrtrix, ants or dipy."),
@@ -46,7 +46,7 @@ def check_image_path(path: Path | None, *others: Path | None, to: str | None = N
         from geodesica.io.images import detached_data
         from geodesica.io.tensors import convention_to_write
 
-        check_output_path(path, IMAGE_SUFFIXES, *others, *map(detached_data, filter(None, others)))
+        check_output_path(path, (*IMAGE_SUFFIXES, ".zarr"), *others, *map(detached_data, filter(None, others)))
         convention_to_write(path, to)
 
 
@@ -65,12 +65,11 @@ def load_tensors(path: Path, convention: str | None, mask: Path | None = None) -
 
 def save_tensors(field: "Field", path: Path, to: str | None, inherited: str | None = None) -> dict[str, Any]:
     """Save in the convention `to`, or else in the input's where the format allows. Returns entries for `--json`."""
-    from geodesica.io.images import format_to_write
     from geodesica.io.tensors import convention_to_write, write_tensors
 
-    convention = convention_to_write(path, to or (inherited if format_to_write(path) == "nifti" else None))
+    convention = convention_to_write(path, to or (inherited if convention_to_write(path, None) == "ants" else None))
     write_tensors(field, path, convention)
-    return {"output": str(path), "convention": convention or "nrrd"}
+    return {"output": str(path), "convention": convention or path.suffix[1:].lower()}
 
 
 def fit(

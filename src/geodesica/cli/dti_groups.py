@@ -1,13 +1,15 @@
 """`geodesica dti atlas` and `group-test`."""
 
 import glob
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from geodesica._progress import report
-from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Loaded, Mask, To, load_tensors
+from geodesica.cli.cluster import Scheduler, Workers, cluster
+from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Mask, To, load_tensors
 from geodesica.cli.dti_job import Job, Metric
 from geodesica.cli.options import Json, Plot
 from geodesica.cli.output import complain, progress_bars
@@ -15,12 +17,14 @@ from geodesica.cli.output import complain, progress_bars
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_GROUP = "A folder of tensor images, or a pattern in quotes."
+    from geodesica.imaging import Field
+
+_GROUP = "A folder of tensor images, a text file that lists them, or a pattern in quotes."
 Coverage = Annotated[float, typer.Option(metavar="SHARE", help="Use the voxels that this share of the subjects has.")]
 
 
 def atlas(
-    subjects: Annotated[list[Path], typer.Argument(help="Aligned tensor images, or folders of them.")],
+    subjects: Annotated[list[Path], typer.Argument(help="Aligned tensor images, or folders or lists of them.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the mean tensors.")],
     variance: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the mean squared distance.")] = None,
     counts: Annotated[Path | None, typer.Option(metavar="FILE", help="Save how many subjects have each voxel.")] = None,
@@ -29,6 +33,8 @@ def atlas(
     convention: Convention = None,
     to: To = None,
     mask: Mask = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -38,13 +44,13 @@ def atlas(
     geometry = job.metric(metric)
     from geodesica import imaging
 
-    with progress_bars():
-        loaded = _load(paths, convention, mask)
-        result = imaging.atlas([each.field for each in loaded], coverage=coverage, metric=geometry)
+    with cluster(workers, scheduler) as clustered, progress_bars():
+        reader = _Subjects(paths, convention, mask, clustered)
+        result = imaging.atlas(reader.read(paths), coverage=coverage, metric=geometry)
     mean = result.mean
     size, spread = int(mean.mask.sum()), result.variance[mean.mask].mean()
     job.results |= {"subjects": len(paths), "voxels": size, "mean_variance": spread}
-    job.save_tensors(output, mean, loaded[0].convention)
+    job.save_tensors(output, mean, reader.first.convention)
     job.save_volume(variance, result.variance, mean)
     job.save_volume(counts, result.n_subjects, mean)
 
@@ -73,6 +79,8 @@ def group_test(
     metric: Metric = None,
     convention: Convention = None,
     mask: Mask = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -84,11 +92,11 @@ def group_test(
     geometry = job.metric(metric)
     from geodesica import imaging
 
-    with progress_bars():
-        fields = [each.field for each in _load(a + b, convention, mask)]
+    with cluster(workers, scheduler) as clustered, progress_bars():
+        reader = _Subjects(a + b, convention, mask, clustered)
         options = {"n_permutations": permutations, "random_state": seed}
-        result = imaging.group_test(fields[: len(a)], fields[len(a) :], coverage=coverage, metric=geometry, **options)
-    found, grid = result.significant(level), imaging.Field(result.distance, fields[0].affine, result.mask)
+        result = imaging.group_test(reader.read(a), reader.read(b), coverage=coverage, metric=geometry, **options)
+    found, grid = result.significant(level), imaging.Field(result.distance, reader.first.field.affine, result.mask)
     if (least := (1 + (len(a) == len(b) and len(result.maxima) <= permutations)) / len(result.maxima)) > level:
         # Among all groupings of equal groups, the true one ties with its mirror image.
         cause = f"No p-value can be below {least:.3g} with these {len(result.maxima)} groupings."
@@ -108,22 +116,42 @@ def group_test(
 
 
 def _images(place: Path) -> list[Path]:
-    """A file, the images in a folder, or the files that a pattern matches."""
-    if place.is_dir():
-        paths = [path for path in place.glob("[!.]*") if path.name.lower().endswith((*IMAGE_SUFFIXES, ".nhdr", ".mih"))]
+    """A file, those that it lists, the images in a folder, or the files that a pattern matches."""
+    from geodesica.io.file_lists import expand_list
+
+    if place.is_dir() and place.suffix.lower() != ".zarr":
+        suffixes = (*IMAGE_SUFFIXES, ".nhdr", ".mih", ".zarr")
+        paths = sorted(path for path in place.glob("[!.]*") if path.name.lower().endswith(suffixes))
     else:
-        paths = [place] if place.exists() else [Path(name) for name in glob.glob(str(place))]
+        paths = expand_list(place) if place.exists() else sorted(map(Path, glob.glob(str(place))))
     if not paths:
-        raise ValueError(f"No image is found at {place}. Name a file, a folder of tensor images, or a pattern.")
-    return sorted(paths)
+        raise ValueError(f"No image is found at {place}. Name a file, a folder or a list of images, or a pattern.")
+    return paths
 
 
-def _load(paths: list[Path], convention: str | None, mask: Path | None) -> list[Loaded]:
-    loaded: dict[Path, Loaded] = {}
-    for path in paths:
-        if path.resolve() in loaded:
-            raise ValueError(f"{path} is named twice. Give each subject once.")
-        subject = loaded[path.resolve()] = load_tensors(path, convention, mask)
-        loaded[paths[0].resolve()].field.require_same_grid(subject.field, f"Unlike {paths[0]}, {path}")
-        report("Reading", len(loaded) / len(paths))
-    return list(loaded.values())
+class _Subjects:
+    """Reads the subjects one at a time or, for a cluster, leaves that to its workers."""
+
+    def __init__(self, paths: list[Path], convention: str | None, mask: Path | None, lazy: bool) -> None:
+        seen: set[Path] = set()
+        for path in paths:
+            if path.resolve() in seen:
+                raise ValueError(f"{path} is named twice. Give each subject once.")
+            seen.add(path.resolve())
+        self._paths, self._options, self._lazy = paths, (convention, mask), lazy
+        self.first, self._done = load_tensors(paths[0], convention, mask), 0
+
+    def read(self, paths: list[Path]) -> Iterator["Field"]:
+        from geodesica.io import open_tensors, read_image
+
+        (convention, mask), grid = self._options, self.first.field
+        inside = read_image(mask) if mask and self._lazy else None
+        for path in paths:
+            if self._lazy:
+                field: Field = open_tensors(path, convention, inside, like=grid)
+            else:
+                field = grid if path == self._paths[0] else load_tensors(path, convention, mask).field
+            grid.require_same_grid(field, f"Unlike {self._paths[0]}, {path}")
+            self._done += 1
+            report("Reading", self._done / len(self._paths))
+            yield field

@@ -48,7 +48,7 @@ def progress_bars() -> Iterator[None]:
     from rich.progress import Progress
 
     screen = console(stderr=True)
-    with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bars:
+    with Progress(console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal) as bars:
         tasks: dict[str, Any] = {}
 
         def show(task: str, share: float) -> None:

@@ -1,6 +1,7 @@
 """`geodesica stats`."""
 
 import math
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.cli.metric_names import manifold_name
-from geodesica.cli.output import console, print_json, table
+from geodesica.cli.output import console, print_json, progress_bars, table
 from geodesica.io import Dataset, read_dataset
+from geodesica.io.arrays import MAX_BYTES
+from geodesica.io.chunked_dataset import open_dataset
+from geodesica.io.zarr_fields import is_zarr
 from geodesica.learning import TangentPCA, find_outliers
 from geodesica.manifolds import InvalidPointError, project_onto_range, shrink, to_rotvec
 from geodesica.metrics import (
@@ -35,15 +39,31 @@ def load(path: Path, key: str | None, skip_invalid: bool, amount: float | None, 
         raise ValueError(f"{error} On the command line, use {options}.") from None
 
 
+def load_many(
+    paths: list[Path], key: str | None, skip_invalid: bool, amount: float | None, common_range: bool, clustered: bool
+) -> Dataset:
+    """In memory if there is one file, of moderate size, and no cluster. Otherwise in chunks."""
+    first = paths[0]
+    huge = first.suffix.lower() == ".npy" and first.stat().st_size > MAX_BYTES // 2
+    if not (clustered or len(paths) > 1 or is_zarr(first) or (huge and not common_range and find_spec("dask"))):
+        return load(first, key, skip_invalid, amount, common_range)
+    if common_range:
+        raise ValueError("--common-range needs the matrices in memory, from one file. Use --shrink instead.")
+    return open_dataset(paths, key=key, skip_invalid=skip_invalid, amount=amount)
+
+
 def run_stats(
     path: Path, data: Dataset, metric_name: str, metric: RiemannianMetric, plot: Path | None, as_json: bool
 ) -> None:
-    pca = TangentPCA(metric).fit(data.points)
-    outliers = find_outliers(pca, data.points)
-    distances = metric.dist(data.points[outliers.indices], pca.mean_)
+    with progress_bars():
+        pca = TangentPCA(metric).fit(data.points)
+        outliers = find_outliers(pca, data.points)
+    rising, order = np.unique(outliers.indices, return_inverse=True)
+    distances = metric.dist(np.asarray(data.points[rising]), pca.mean_)[order]
     results: dict[str, Any] = {
         "n": len(data.points),
         "skipped": data.skipped,
+        "passes": pca.n_passes_,
         "manifold": manifold_name(data.manifold),
         "dim": data.manifold.dim,
         "metric": metric_name,
@@ -62,7 +82,7 @@ def run_stats(
         ],
     }
     if isinstance(metric, LeftInvariant | RightInvariant):
-        results |= _rigid_parts(metric, data.points, pca.mean_)
+        results |= _rigid_parts(metric, pca)
     if plot is not None:
         from geodesica.plot import save_figure, summary_figure
 
@@ -74,8 +94,8 @@ def run_stats(
         _print_report(f"{path.name} ({data.source})", _NOUNS[type(data.manifold).__name__], results, plot)
 
 
-def _rigid_parts(metric: LeftInvariant | RightInvariant, points: Array, mean: Array) -> dict[str, Any]:
-    squares = np.square(metric.chart(mean).to_coords(points)).mean(axis=0)
+def _rigid_parts(metric: LeftInvariant | RightInvariant, pca: TangentPCA) -> dict[str, Any]:
+    mean, squares = pca.mean_, pca.explained_variance_ @ np.square(pca.components_)
     parts = {"mean_rotvec": to_rotvec(mean[:3, :3]), "rms_angle": math.sqrt(squares[:3].sum())}
     if len(mean) == 4:
         parts["rms_translation"] = metric.length_scale * math.sqrt(squares[3:].sum())

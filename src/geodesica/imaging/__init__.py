@@ -1,6 +1,7 @@
 """Images whose voxels are points of a manifold, such as diffusion tensors."""
 
 from geodesica.imaging.anisotropic import anisotropic_filter, anisotropic_settings
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.diffusion import harmonic_filter
 from geodesica.imaging.dwi import DWI
 from geodesica.imaging.extrapolation import extrapolate
@@ -11,6 +12,27 @@ from geodesica.imaging.groups import Atlas, GroupTest, atlas, group_test
 from geodesica.imaging.interpolation import interpolate, resample
 from geodesica.imaging.maps import color_fa, fractional_anisotropy, geodesic_anisotropy, mean_diffusivity
 from geodesica.imaging.segmentation import segment
-from geodesica.imaging.chunked_field import ChunkedField
 
-__all__ = ["Atlas", "ChunkedField", "DWI", "Field", "GroupTest", "TensorFit", "anisotropic_filter", "anisotropic_settings", "atlas", "color_fa", "extrapolate", "fit_tensors", "fractional_anisotropy", "gaussian_filter", "geodesic_anisotropy", "group_test", "harmonic_filter", "interpolate", "mean_diffusivity", "resample", "segment"]
+__all__ = [
+    "DWI",
+    "Atlas",
+    "ChunkedField",
+    "Field",
+    "GroupTest",
+    "TensorFit",
+    "anisotropic_filter",
+    "anisotropic_settings",
+    "atlas",
+    "color_fa",
+    "extrapolate",
+    "fit_tensors",
+    "fractional_anisotropy",
+    "gaussian_filter",
+    "geodesic_anisotropy",
+    "group_test",
+    "harmonic_filter",
+    "interpolate",
+    "mean_diffusivity",
+    "resample",
+    "segment",
+]

@@ -8,8 +8,8 @@ import numpy as np
 
 from geodesica import _progress
 from geodesica._typing import Array
-from geodesica.imaging.diffusion import HeatFlow, divide, flow_reach
 from geodesica.imaging.chunked_field import ChunkedField
+from geodesica.imaging.diffusion import HeatFlow, divide, flow_reach
 from geodesica.imaging.field import Field
 from geodesica.imaging.voxels import Voxels, not_negative, require_field
 from geodesica.metrics import RiemannianMetric

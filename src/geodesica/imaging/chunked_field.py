@@ -51,7 +51,9 @@ class ChunkedField(Field):
 
     def with_gaps(self, metric: RiemannianMetric) -> Any:
         """The values, with NaN in the voxels that are not usable under `metric`."""
-        return require("dask.array").where(self._usable_under(metric)[..., *[None] * len(self.point_shape)], self.values, np.nan)
+        return require("dask.array").where(
+            self._usable_under(metric)[..., *[None] * len(self.point_shape)], self.values, np.nan
+        )
 
     def filtered(self, function: Callable[..., Field], reach: Array, metric: RiemannianMetric | None) -> "ChunkedField":
         """`function(field, metric=metric)`, lazily, if it looks no farther than `reach` voxels along each axis."""
@@ -82,7 +84,14 @@ class ChunkedField(Field):
     def _each_block(self, function: Callable[..., Array], volume: Any, chunks: Any = None, dtype: type = bool) -> Any:
         """A volume, from `function(values, volume)` on each block."""
         return require("dask.array").blockwise(
-            *(function, "xyz", self.values, "xyzabcdefgh"[: self.values.ndim], volume, None if volume is None else "xyz"),
+            *(
+                function,
+                "xyz",
+                self.values,
+                "xyzabcdefgh"[: self.values.ndim],
+                volume,
+                None if volume is None else "xyz",
+            ),
             adjust_chunks=chunks and dict(zip("xyz", chunks, strict=True)),
             concatenate=True,
             meta=np.empty((0, 0, 0), dtype),
@@ -93,7 +102,7 @@ class ChunkedField(Field):
 
 
 def _as_dask(array: Any) -> Any:
-    return array if is_dask(array) else require("dask.array").from_array(array, name=False)
+    return array if is_dask(array) else require("dask.array").from_array(array, _BLOCK_BYTES, name=False)
 
 
 def _usable(values: Array, given: Array | None) -> Array:

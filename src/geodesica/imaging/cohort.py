@@ -45,7 +45,9 @@ class Cohort:
         for position, (group, fields) in enumerate(groups.items()):
             for k, field in enumerate(fields if isinstance(fields, Iterable) else []):
                 if not isinstance(field, Field):
-                    raise ValueError(f"{group} must hold one Field for each subject, but {group}[{k}] is {field!r:.60}.")
+                    raise ValueError(
+                        f"{group} must hold one Field for each subject, but {group}[{k}] is {field!r:.60}."
+                    )
                 if not self._subjects:
                     self.grid, self.metric = field, metric_for(field.point_shape, metric)
                     self.count = np.zeros(field.shape, np.int32)

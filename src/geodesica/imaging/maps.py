@@ -60,7 +60,7 @@ def _map(tensors: Field | ArrayLike, function: Callable[[Array], Array], item_sh
     if isinstance(tensors, Field):
         if tensors.point_shape != (3, 3):
             raise ValueError(f"Maps need a field of 3×3 tensors, but its voxels have shape {tensors.point_shape}.")
-        values, usable = tensors.values, tensors.mask
+        values, usable = np.asarray(tensors.values), np.asarray(tensors.mask)
     else:
         values = as_real(tensors, "tensors", (3, 3))
         usable = np.ones(values.shape[:-2], bool)

@@ -7,17 +7,15 @@ from geodesica.io.point_tables import Landmarks
 from geodesica.io.points import read_landmarks, read_points
 from geodesica.io.proteins import read_frames
 from geodesica.io.scans import read_dwi
-from geodesica.io.tensors import read_tensors, write_tensors
+from geodesica.io.tensors import open_tensors, read_tensors, write_tensors
 from geodesica.io.trajectories import Trajectory, read_poses
-from geodesica.io.tensors import open_tensors
-
-__all__ = ["Dataset", "Trajectory", "open_tensors", "read_dataset", "read_dwi", "read_image", "read_poses", "read_tensors", "write_image", "write_tensors"]
 from geodesica.io.transforms import read_transform, write_transform
 
 __all__ = [
     "Dataset",
     "Landmarks",
     "Trajectory",
+    "open_tensors",
     "read_curves",
     "read_dataset",
     "read_dwi",

@@ -11,15 +11,19 @@ from geodesica._chunks import PIECE_BYTES, by_rows, require
 from geodesica._typing import Array
 from geodesica.io.arrays import MAX_ORDER, Entry, list_arrays
 from geodesica.io.dataset import Dataset, read_dataset, recognise
-from geodesica.io.zarr_fields import is_zarr, open_zarr
+from geodesica.io.zarr_fields import SharedArray, is_zarr, open_zarr
+from geodesica.manifolds import SPD, shrink
+from geodesica.manifolds.rank_deficiency import is_covariance
 
 _CHUNK_BYTES = 2 * PIECE_BYTES
 
 
-def open_dataset(paths: Sequence[Path], *, key: str | None = None, skip_invalid: bool = False) -> Dataset:
+def open_dataset(
+    paths: Sequence[Path], *, key: str | None = None, skip_invalid: bool = False, amount: float | None = None
+) -> Dataset:
     """`read_dataset` for the samples of all these files in turn. Those of .npy and .zarr files stay on disk.
 
-    The points are checked only when they are used, and `indices` is None unless some are skipped.
+    The points are checked only when they are used. Covariances are shrunk by `amount`, if it is given.
     """
     stacks = [_open(path, key, skip_invalid) for path in paths]
     for path, stack in zip(paths, stacks, strict=True):
@@ -29,19 +33,31 @@ def open_dataset(paths: Sequence[Path], *, key: str | None = None, skip_invalid:
     manifold = recognise(points.blocks[0].compute())
     if manifold is None:
         raise ValueError(f"The first samples of {paths[0]} are not symmetric, no rotations and no rigid transforms.")
+    if amount is not None:
+        if not isinstance(manifold, SPD):
+            raise ValueError(f"{paths[0]} holds points of {manifold!r}, and only covariances can be rank deficient.")
+        points = points.map_blocks(_shrink_covariances, amount, meta=_shrink_covariances(np.eye(3)[None], amount))
     source, count = f"{len(paths)} files" if len(paths) > 1 else "in chunks", len(points)
     if not skip_invalid:
-        return Dataset(points, manifold, source, None, None, 0)
+        return Dataset(points, manifold, source, np.arange(count), None, 0)
     valid = points.map_blocks(manifold.belongs, drop_axis=(1, 2), meta=np.empty(0, bool)).compute()
     if not valid.any():
         raise ValueError(f"None of the {count} samples is valid. Read them without skipping to see why.")
     return Dataset(by_rows(points[valid]), manifold, source, np.flatnonzero(valid), None, count - int(valid.sum()))
 
 
+def _shrink_covariances(matrices: Array, amount: float) -> Array:
+    """What is no covariance stays as it is, to be named or skipped."""
+    result, usable = matrices.astype(float), is_covariance(matrices)
+    if usable.any():
+        result[usable] = shrink(matrices[usable], amount)
+    return result
+
+
 def _open(path: Path, key: str | None, skip_invalid: bool) -> Any:
     arrays = require("dask.array")
     if is_zarr(path):
-        stored = _zarr_array(path, key)
+        stored: Any = SharedArray(_zarr_array(path, key), path)
     elif path.suffix.lower() == ".npy":
         stored = _NpyFile(path)
     else:
@@ -67,7 +83,9 @@ def _zarr_array(path: Path, key: str | None) -> Any:
     if key is None and len(names) == 1:
         return arrays[names[0]]
     if key not in arrays:
-        raise ValueError(f"{path} holds the arrays {', '.join(arrays) or '(none)'}. Name that of the points with --key.")
+        raise ValueError(
+            f"{path} holds the arrays {', '.join(arrays) or '(none)'}. Name that of the points with --key."
+        )
     return arrays[key]
 
 

@@ -19,8 +19,8 @@ class Dataset(NamedTuple):
     manifold: Manifold
     source: str
     """The file's format, or the name of the array."""
-    indices: Array | None
-    """The number of each point among the file's samples, from 0. None stands for all of them in turn."""
+    indices: Array
+    """The number of each point among the file's samples, from 0."""
     lines: Array | None
     """In a text file, the line of each point, from 1."""
     skipped: int

@@ -18,5 +18,7 @@ def expand_list(path: Path) -> list[Path]:
         return [path]
     for number, name in names:
         if not (path.parent / name).exists():
-            raise ValueError(f"{path}, line {number}: there is no file {name}. Names are relative to the list's folder.")
+            raise ValueError(
+                f"{path}, line {number}: there is no file {name}. Names are relative to the list's folder."
+            )
     return [path.parent / name for _, name in names]

@@ -9,7 +9,7 @@ import numpy as np
 
 from geodesica._chunks import require
 from geodesica._files import FilePath
-from geodesica._typing import Array
+from geodesica._typing import Array, Shape
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.io.images import format_to_write, read_volume, single_precision, write_volume
@@ -56,18 +56,26 @@ def read_tensors(path: FilePath, convention: str | None = None) -> Field:
     return read_tensors_and_convention(path, convention)[0]
 
 
-def open_tensors(path: FilePath, convention: str | None = None, mask: Field | None = None) -> ChunkedField:
-    """`read_tensors`, but lazy: a .zarr store is read block by block, and any other file whole when it is needed."""
+def open_tensors(
+    path: FilePath, convention: str | None = None, mask: Field | None = None, *, like: Field | None = None
+) -> ChunkedField:
+    """`read_tensors`, but lazy: a .zarr store is read block by block, and any other file whole when it is needed.
+
+    Such a file is also read now, to learn its grid, unless `like` gives that.
+    """
     if is_zarr(path):
         field = open_zarr_tensors(path)
         return field if mask is None else ChunkedField(field.values, field.affine, mask)
-    shape, affine = read_grid(path)
-    delayed = require("dask").delayed(partial(_read_values, Path(path).resolve(), _known(convention), mask))()
-    return ChunkedField(require("dask.array").from_delayed(delayed, (*shape, 3, 3), float), affine)
+    grid = like or read_tensors(path, convention)
+    read = partial(_read_values, Path(path).resolve(), _known(convention), mask, grid.shape, grid.affine)
+    return ChunkedField(
+        require("dask.array").from_delayed(require("dask").delayed(read)(), (*grid.shape, 3, 3), float), grid.affine
+    )
 
 
-def _read_values(path: FilePath, convention: str | None, mask: Field | None) -> Array:
+def _read_values(path: Path, convention: str | None, mask: Field | None, shape: Shape, affine: Array) -> Array:
     field, _ = read_tensors_and_convention(path, convention, mask)
+    Field(np.zeros(shape), affine).require_same_grid(field, str(path))
     field.values[~field.mask] = 0
     return field.values
 
@@ -126,7 +134,7 @@ def write_tensors(field: Field, path: FilePath, convention: str | None = None) -
     if is_zarr(path):
         write_zarr_tensors(field, path)
         return
-    field = field.compute()
+    field = field.compute() if isinstance(field, ChunkedField) else field
     tensors = field.values[field.mask]
     if not SPD(3).belongs(tensors).all():
         raise ValueError("The field's mask holds matrices that are not positive definite, so they are no tensors.")

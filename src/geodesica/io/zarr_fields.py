@@ -1,6 +1,5 @@
 """Fields as Zarr arrays, which can be read and written a block at a time."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,28 @@ def open_zarr(path: FilePath) -> Any:
     """The array or group at `path`, for reading."""
     Path(path).stat()
     try:
-        return require("zarr").open(str(path), mode="r")
+        return require("zarr").open(str(Path(path).resolve()), mode="r")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged or is no Zarr store ({error}). Write it again.") from None
+
+
+class SharedArray:
+    """A Zarr array that checks that each worker sees its store. One that did not would read zeros, or write in vain."""
+
+    def __init__(self, array: Any, path: FilePath) -> None:
+        self._array, self._path = array, Path(path).resolve()
+        self.shape, self.dtype, self.ndim, self.chunks = array.shape, array.dtype, array.ndim, array.chunks
+
+    def __getitem__(self, region: tuple[slice, ...]) -> Array:
+        return self._visible()[region]
+
+    def __setitem__(self, region: tuple[slice, ...], block: Array) -> None:
+        self._visible()[region] = block
+
+    def _visible(self) -> Any:
+        if not self._path.is_dir():
+            raise ValueError(f"A worker does not see {self._path}. Use a file system that the whole cluster shares.")
+        return self._array
 
 
 def open_zarr_tensors(path: FilePath) -> ChunkedField:
@@ -36,7 +54,7 @@ def open_zarr_tensors(path: FilePath) -> ChunkedField:
         )
     if array.attrs[_KEY] != _VERSION:
         raise ValueError(f"{path} has version {array.attrs[_KEY]} of the format. Read it with a newer geodesica.")
-    return ChunkedField(array, array.attrs["affine"])
+    return ChunkedField(SharedArray(array, path), array.attrs["affine"])
 
 
 def write_zarr_tensors(field: Field, path: FilePath) -> None:
@@ -50,11 +68,10 @@ def write_zarr_tensors(field: Field, path: FilePath) -> None:
         stored = require("zarr").create_array(
             str(draft.resolve()), shape=values.shape, chunks=(side, side, side, 3, 3), dtype=float, fill_value=0.0
         )
-        write, regions = dask.delayed(partial(_write_block, stored)), arrays.core.slices_from_chunks(values.chunks)
+        write, regions = (
+            dask.delayed(SharedArray(stored, draft).__setitem__),
+            arrays.core.slices_from_chunks(values.chunks),
+        )
         parts = [write(region, block) for region, block in zip(regions, values.to_delayed().ravel(), strict=True)]
         dask.compute(*persist(parts, "Writing"))
         stored.update_attributes({_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"})
-
-
-def _write_block(stored: Any, region: tuple[slice, ...], block: Array) -> None:
-    stored[region] = block

@@ -28,8 +28,11 @@ def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: st
     ratios = np.append(pca.explained_variance_ratio_, 0.0)
 
     ordinary = np.arange(0, len(points), len(points) // _MOST_DOTS + 1)
-    for chosen, colour, label in ((ordinary, "C0", "samples"), (outliers.indices[:_MOST_DOTS], "C3", "outliers")):
-        coords = np.pad(pca.transform(points[chosen]), ((0, 0), (0, 1)))
+    for chosen, colour, label in (
+        (ordinary, "C0", "samples"),
+        (np.sort(outliers.indices[:_MOST_DOTS]), "C3", "outliers"),
+    ):
+        coords = np.pad(pca.transform(np.asarray(points[chosen])), ((0, 0), (0, 1)))
         style = {"s": 8, "color": colour, "linewidths": 0, "rasterized": True}
         plane.scatter(coords[:, 0], coords[:, 1], label=label, **style)
         scores.scatter(indices[chosen], outliers.scores[chosen], **style)
