@@ -29,15 +29,16 @@ def varying_axes(rows: Array, noise: ArrayLike) -> tuple[Array, Array, Array]:
     return left, np.where(singular > floor, singular, 0.0), right
 
 
-def whiten(rows: Array, noise: ArrayLike = 0.0) -> Array:
+def whiten(rows: Array, noise: ArrayLike = 0.0, *, partly: bool = False) -> Array:
     """Rows in coordinates where their sum of outer products is the identity, whichever group each belongs to.
 
     With few rows per dimension that would make all rows alike, so weak directions are then given less weight.
+    `partly` does so for any number of rows.
     """
     left, singular, _ = varying_axes(rows, noise)
     rank = np.count_nonzero(singular, axis=-1, keepdims=True)
     middle = np.take_along_axis(singular, np.maximum(rank - 1, 0) // 2, axis=-1)
-    ridge = np.where(rows.shape[-2] < 2 * rank + 2, middle, 0.0)
+    ridge = np.where(partly | (rows.shape[-2] < 2 * rank + 2), middle, 0.0)
     return left * (singular / np.hypot(np.where(singular > 0, singular, 1.0), ridge))[..., None, :]
 
 

@@ -99,3 +99,12 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_small_groups_find_a_clear_gap(rng):
+    coords = rng.normal(0, 0.1, (16, 10, 10, 2, 6))
+    coords[:8, 0, :, :, 0] += 0.45
+    fields = [Field(values) for values in AffineInvariant(SPD(3)).chart(np.eye(3)).from_coords(coords)]
+    found = group_test(fields[:8], fields[8:], n_permutations=199, random_state=0).significant()
+    assert found[0].mean() > 0.9
+    assert found[1:].sum() <= 1

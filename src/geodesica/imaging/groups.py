@@ -29,7 +29,7 @@ class Atlas(NamedTuple):
 
 class GroupTest(NamedTuple):
     statistic: Array
-    """That of `two_sample_test` by permutations. It grows with the gap between the groups' means."""
+    """Like that of `two_sample_test` by permutations. It grows with the gap between the groups' means."""
     pvalue: Array
     """Corrected for all the voxels tested, and 1 elsewhere."""
     distance: Array
@@ -86,7 +86,8 @@ def group_test(
         rows, noise = _deviations(geometry, points, present)
         shares = [present * group[:, None] / present[group].sum(axis=0).clip(1) for group in (members[0], ~members[0])]
         gaps = np.einsum("nb,bnk->bk", shares[0] - shares[1], rows)
-        observed, largest = _permute(hotelling.whiten(rows, noise).astype(kind), members)
+        # Fully whitened, a large gap would score little above the largest that chance gives in a field.
+        observed, largest = _permute(hotelling.whiten(rows, noise, partly=True).astype(kind), members)
         return observed, np.linalg.norm(gaps, axis=1), largest
 
     for index, (observed, gaps, largest) in cohort.map(test, "Permuting"):
