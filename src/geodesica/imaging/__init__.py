@@ -1,6 +1,7 @@
 """Images whose voxels are points of a manifold, such as diffusion tensors."""
 
 from geodesica.imaging.anisotropic import anisotropic_filter, anisotropic_settings
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.diffusion import harmonic_filter
 from geodesica.imaging.dwi import DWI
 from geodesica.imaging.extrapolation import extrapolate
@@ -15,6 +16,7 @@ from geodesica.imaging.segmentation import segment
 __all__ = [
     "DWI",
     "Atlas",
+    "ChunkedField",
     "Field",
     "GroupTest",
     "TensorFit",
