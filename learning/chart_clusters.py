@@ -9,6 +9,7 @@ from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.variance import spread_evenly
 
 _PROBES, _MOST_DISTORTION, _MOST_STARTS = 16, 0.05, 3
+_CORESET_PER_CLUSTER = 2000
 
 
 def starts_from_chart(
@@ -29,16 +30,21 @@ def starts_from_chart(
         return []
     rows, columns = np.append(probes[::2], lengths.argmax()), probes[1::2]
     true = metric._pairwise_dist(points[rows], points[columns])
-    error, size = np.linalg.norm(cdist(coords[rows], coords[columns]) - true), np.linalg.norm(true)
-    if not error < _MOST_DISTORTION * size:
+    error, extent = np.linalg.norm(cdist(coords[rows], coords[columns]) - true), np.linalg.norm(true)
+    if not error < _MOST_DISTORTION * extent:
         return []
 
+    if len(coords) > 2 * (size := _CORESET_PER_CLUSTER * count):
+        # Far samples are drawn more often and weigh less, so that a small, far cluster is not missed.
+        chances = 0.5 * weights * (1 + lengths / (weights @ lengths))
+        drawn = generator.choice(len(coords), size, p=chances)
+        coords, weights = coords[drawn], weights[drawn] / chances[drawn]
     seeds = generator.integers(2**31, size=n_init)
     runs = [KMeans(count, init=init, n_init=1, random_state=seed).fit(coords, sample_weight=weights) for seed in seeds]
     runs.sort(key=lambda run: run.inertia_)
     kept = runs[:1]
     for run in runs[1:]:
-        if 1.001 * kept[-1].inertia_ < run.inertia_ < (1 + error / size) * kept[0].inertia_:
+        if 1.001 * kept[-1].inertia_ < run.inertia_ < (1 + error / extent) * kept[0].inertia_:
             kept.append(run)
     # The labels are the same whatever the number of threads, but the last digits of scikit-learn's centres are not.
     members = [weights * (run.labels_ == np.arange(count)[:, None]) for run in kept[:_MOST_STARTS]]

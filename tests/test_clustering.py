@@ -155,3 +155,9 @@ def test_kmeans_separates_small_clusters_beside_a_far_one():
     rng, labels = np.random.default_rng(0), np.arange(90) % 3
     X = np.array([[1e17, 0], [0, 0], [0, 1]])[labels] + rng.normal(scale=0.05, size=(90, 2))
     np.testing.assert_array_equal(KMeans(PLANE, 3, init=X[:3] + np.array([0, 0.3])).fit(X).labels_, labels)
+
+
+def test_a_small_far_cluster_among_many_samples(rng):
+    centres = np.repeat([[0.0, 0], [6, 0], [0, 900]], [30_000, 30_000, 3], axis=0)
+    model = KMeans(Euclidean(EuclideanSpace(2)), 3, random_state=0).fit(centres + rng.normal(size=centres.shape))
+    assert np.sort(np.bincount(model.labels_)) == pytest.approx([3, 30_000, 30_000], rel=0.01)

@@ -1,3 +1,3 @@
 """Statistics on Riemannian manifolds. Start from `geodesica.manifolds`, `.metrics` and `.learning`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
