@@ -94,3 +94,8 @@ def test_one_source_fills_the_mask(options):
 def test_bad_sources_are_refused(positions, values, options, message):
     with pytest.raises(ValueError, match=message):
         extrapolate(positions, values, grid((3, 3, 2)), **options)
+
+
+def test_a_blank_tensor_template_is_filled_whole():
+    line = extrapolate([[0, 0, 0], [2, 0, 0]], [np.eye(3), 4 * np.eye(3)], Field(np.zeros((3, 1, 1, 3, 3))))
+    assert_allclose(line.values[1, 0, 0], 2 * np.eye(3), atol=1e-6)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from geodesica import _progress
 from geodesica._typing import Array
-from geodesica.imaging.field import Field
+from geodesica.imaging.field import Field, metric_for
 from geodesica.imaging.harmonic_map import Energy, Grid, Springs, minimise
 from geodesica.imaging.stencil import voxel_measure
-from geodesica.imaging.voxels import assemble, metric_for, require_field
+from geodesica.imaging.voxels import assemble, require_field
 from geodesica.manifolds.arrays import as_finite, as_real, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.neighbours import UNCHANGED
@@ -40,7 +40,7 @@ def extrapolate(
     Args:
         positions: (N, 3), in the world.
         values: (N, *point_shape).
-        like: Only its grid and mask count.
+        like: Only its grid and mask count. A field of zeros is filled whole.
         metric: Affine-invariant by default.
         smoothness: λ, in world units to the power 2 − d on a grid of d dimensions. By default the sources and their
             neighbours pull about equally: it is σ² times the height of G_σ.
@@ -51,6 +51,7 @@ def extrapolate(
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
+    like = _grid_to_fill(like)
     places, sources, metric = _check(positions, values, like, metric)
     tol, grid = positive_number(tol, "tol"), Grid(like)
     centres = like.to_world(grid.cells)
@@ -90,10 +91,17 @@ def extrapolate(
     return assemble(points.reshape(-1, *np.shape(values)[1:]), like.mask, like.affine)
 
 
+def _grid_to_fill(like: Field) -> Field:
+    require_field(like, "like")
+    # Zero tensors are background, so a blank template has no mask of its own.
+    if len(like.point_shape) == 2 and not (like.mask.any() or like.n_invalid or like.values.any()):
+        return Field(np.zeros(like.shape), like.affine)
+    return like
+
+
 def _check(
     positions: ArrayLike, values: ArrayLike, like: Field, metric: RiemannianMetric | None
 ) -> tuple[Array, Array, RiemannianMetric]:
-    require_field(like, "like")
     places, sources = as_finite(positions, "positions", (3,)), as_real(values, "values")
     if places.ndim != 2 or not len(places) or sources.shape[:1] != places.shape[:1]:
         raise ValueError(

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Shape
-from geodesica.manifolds import SO3, SPD, InvalidPointError
+from geodesica.manifolds import SO3, SPD, EuclideanSpace, InvalidPointError
 from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items
-from geodesica.metrics import AffineInvariant, RiemannianMetric
+from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
 
 
 class Field:
@@ -98,12 +98,7 @@ class Field:
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Self, RiemannianMetric]:
         """This field without the voxels that are no points for `metric`, and the metric: affine-invariant if None."""
-        if metric is None:
-            if len(self.point_shape) != 2 or self.point_shape[0] != self.point_shape[1]:
-                raise ValueError(f"These voxels have shape {self.point_shape}, so they are no tensors. Pass a metric.")
-            metric = AffineInvariant(SPD(self.point_shape[0]))
-        if not isinstance(metric, RiemannianMetric):
-            raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {metric!r}.")
+        metric = metric_for(self.point_shape, metric)
         manifold = metric.manifold
         if tuple(manifold.point_shape) != self.point_shape:
             raise ValueError(
@@ -145,6 +140,19 @@ class Field:
             f"<Field of {'×'.join(map(str, self.shape))} voxels of size {sizes}, point shape {self.point_shape}, "
             f"{np.count_nonzero(self.mask):,} usable>"
         )
+
+
+def metric_for(point_shape: Shape, metric: RiemannianMetric | None) -> RiemannianMetric:
+    """`metric` or else the default: affine-invariant for matrices, and Euclidean for plain numbers."""
+    if isinstance(metric, RiemannianMetric):
+        return metric
+    if metric is not None:
+        raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {metric!r}.")
+    if not point_shape:
+        return Euclidean(EuclideanSpace(1))
+    if point_shape != point_shape[:1] * 2:
+        raise ValueError(f"Points of shape {point_shape} are no tensors. Pass a metric.")
+    return AffineInvariant(SPD(point_shape[0]))
 
 
 def check_affine(affine: ArrayLike | None) -> Array:

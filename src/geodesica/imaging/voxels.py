@@ -9,10 +9,9 @@ import numpy as np
 from geodesica import _progress
 from geodesica._kernels.lanes import LANES
 from geodesica._kernels.threads import parallel_map, spans
-from geodesica._typing import Array, Shape
-from geodesica.imaging.field import Field
-from geodesica.manifolds import SPD, EuclideanSpace
-from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
+from geodesica._typing import Array
+from geodesica.imaging.field import Field, metric_for
+from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER
 
 _SMALLEST_RUN, _LARGEST_RUN = (40_000, 500_000), 1_500_000  # numbers that a run may hold
@@ -23,19 +22,6 @@ _RUNS_PER_REPORT = 16
 def require_field(field: Field, name: str) -> None:
     if not isinstance(field, Field):
         raise ValueError(f"{name} must be a Field, not {type(field).__name__}. Wrap an array as Field(values, affine).")
-
-
-def metric_for(point_shape: Shape, metric: RiemannianMetric | None) -> RiemannianMetric:
-    """`metric` or else the default: affine-invariant for matrices, and Euclidean for plain numbers."""
-    if isinstance(metric, RiemannianMetric):
-        return metric
-    if metric is not None:
-        raise ValueError(f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), not {metric!r}.")
-    if not point_shape:
-        return Euclidean(EuclideanSpace(1))
-    if point_shape != point_shape[:1] * 2:
-        raise ValueError(f"Points of shape {point_shape} are no tensors. Pass a metric.")
-    return AffineInvariant(SPD(point_shape[0]))
 
 
 def not_negative(value: float, name: str) -> float:
