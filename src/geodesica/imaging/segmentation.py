@@ -11,8 +11,9 @@ from scipy import ndimage
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
-from geodesica.imaging.region_laws import Bulk, RegionLaw, spread_sample
-from geodesica.imaging.surface import area_weights, best_region
+from geodesica.imaging.region_laws import Bulk, DriftingLaw, Mixture, RegionLaw, spread_sample
+from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of
+from geodesica.imaging.voxels import Voxels
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import Chart, RiemannianMetric
 
@@ -24,14 +25,17 @@ class _Model(NamedTuple):
 
 
 _MODELS = {"gaussian": _Model(False, 1.25, 2), "distance": _Model(True, 1.5, 4)}
-_PRIOR = 8  # the noise between neighbours counts as this many voxels in the inside law, so that a small seed has one
 _FLOOR = 0.03  # no law is narrower than this share of the distance between the two means
-_REFIT = 0.003  # the outside law is fitted again when it has lost or gained this share of its voxels
+_REFIT, _REFIT_MIXTURE = 0.003, 0.02  # the outside law is fitted again when its voxels change by this share
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
 _SHELL = 3  # how many voxels deep the surroundings are
 _TEXTURED = 1.5  # squared distances grow by more than this from one voxel apart to three; under white noise, by 1
-_SUPPLE, _STIFF = 0.6, 1.4  # without texture nothing leaks: smoothness is scaled to pass thin parts, then to tidy up
+_EDGE = 15  # squared distances that grow by more than this cross an edge, which is no texture
+_SUPPLE, _STIFF = 0.6, 1.4  # without texture little leaks: smoothness is scaled to pass thin parts, then to tidy up
+_LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
+_ALIKE = 2.0  # noise alone puts the parts of one tissue this many variances from its mean
+_TISSUE = 0.15  # the least share of the field that counts as a second background
 _AXES = np.eye(3, dtype=int)
 _STAR = np.concatenate([[[0, 0, 0]], _AXES, -_AXES])
 
@@ -61,7 +65,8 @@ def segment(
     settings = _MODELS[model]
     if smoothness is not None:
         settings = settings._replace(smoothness=positive_number(smoothness, "smoothness"))
-    field, metric = field.on(metric)
+    voxels = Voxels(field, metric)
+    field, metric = voxels.field, voxels.metric
     marked = field.check_volume(seed, "seed")
     if not (marked & field.mask).any():
         cause = "lies outside the field's mask" if marked.any() else "is empty"
@@ -84,12 +89,13 @@ class _Evolution:
     def __init__(self, field: Field, metric: RiemannianMetric, seed: Array, model: _Model) -> None:
         self.field, self.metric, self.seed, self.model = field, metric, seed, model
         self.region = seed.copy()
-        self.box = _around(seed, (slice(0, None),) * 3)
+        self.box = box_around(seed, (slice(0, None),) * 3, _SHELL)
         self.offsets, areas = area_weights(field.affine[:3, :3], field.shape)
         self.costs = model.smoothness * areas
         voxels = self._background()
         near, far = (self._roughness(voxels, field.mask, lag) for lag in (1, 3))
-        self.textured = far > _TEXTURED * near
+        self.textured = self._roughness(voxels, field.mask, 3, _EDGE * near) > _TEXTURED * near
+        self.field_noise = near
         self.noise, self.spread, self.floor = near, far, 0.0
 
     def settle(self) -> None:
@@ -101,7 +107,12 @@ class _Evolution:
         self._evolve(self._background(), surroundings=self.textured)
 
     def finish(self) -> None:
-        self._evolve(self._background(), surroundings=self.textured, stiffness=1 if self.textured else _STIFF)
+        """Without texture, follow what is continuous with the region however far it turns, and then tidy up."""
+        if self.textured:
+            self._evolve(self._background(), surroundings=True)
+        else:
+            self._evolve(self._background(), lag=_LAG, stiffness=_SUPPLE)
+            self._evolve(self._background(), lag=0.0, stiffness=_STIFF)
 
     def venture(self) -> None:
         """Evolve against the bulk of the rest, and admit more than the inside law has seen, by the noise.
@@ -116,16 +127,21 @@ class _Evolution:
         coords = self._local_means(chart, voxels)
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
-        if not self.textured and bulk.contains(chart.to_coords(self._inside_law().chart.base_point[None])).all():
+        centre = chart.to_coords(self._inside_law().chart.base_point[None])
+        if not self.textured and bulk.contains(centre).all():
             # Either the structure fills most of the field, or no gap parts it from the rest.
             background = ~background if background.mean() < 1 - _MINORITY else np.ones_like(background)
+        elif not self.textured and (others := ~background).mean() > _TISSUE:
+            second = Bulk(coords[others], self.floor)  # a uniform one is a tissue, and no bundle that turns
+            if second.variance < 2 * bulk.variance and not second.contains(centre).all():
+                background |= second.contains(coords)
 
         def stands_apart(some: Array) -> Array:
             return ~bulk.contains(self._local_means(chart, some))
 
         allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
         for margin in (self.spread, 0.0):
-            self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness)
+            self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness, least_share=_MINORITY)
 
     def _evolve(
         self,
@@ -133,11 +149,16 @@ class _Evolution:
         *,
         surroundings: bool = False,
         margin: float = 0.0,
+        lag: float | None = None,
+        least_share: float = 0.0,
         stiffness: float = 1.0,
         allowed: Callable[[Array], Array] | None = None,
     ) -> None:
-        """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples."""
-        seen, sizes, outside, fitted_to = set(), [], None, 0
+        """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples.
+
+        With a `lag`, the inside law has a local mean.
+        """
+        seen, sizes, fitted_to = set(), [], 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
             seen.add(state)
             sizes.append(np.count_nonzero(self.region[self.box]))
@@ -147,25 +168,32 @@ class _Evolution:
             remaining = background[~_at(self.region, background)]
             if not len(remaining):
                 return
-            if outside is None or abs(len(remaining) - fitted_to) > _REFIT * fitted_to:
+            if abs(len(remaining) - fitted_to) > (_REFIT if self.textured else _REFIT_MIXTURE) * fitted_to:
                 outside, fitted_to = self._law(remaining), len(remaining)
+                mixture = None if self.textured else self._mixture(outside.chart, remaining)
             inside = self._inside_law()
             contrast = self.metric.squared_dist(inside.chart.base_point, outside.chart.base_point)
             self.floor = _FLOOR**2 * float(contrast) + 1e-9 * float(np.trace(outside.covariance))
 
-            # The surface moves a voxel at a time. Longer steps would jump thin walls.
             region, mask = self.region[self.box], self.field.mask[self.box]
-            free = (_count_around(region) > 0) & (_count_around(mask & ~region) > 0) & mask & ~self.seed[self.box]
+            free = front_of(region, mask, deep=stiffness == _SUPPLE) & ~self.seed[self.box]
             if allowed is not None:
                 free[free] = allowed(self._voxels(free))
             if not self.floor or not free.any():
                 return
-            rivals, points = [outside], _at(self.field.values, self._voxels(free))
+            rest = outside if mixture is None else mixture.only(self._foreign(mixture, inside, least_share))
+            rivals, points = [rest], _at(self.field.values, self._voxels(free))
             if surroundings:
                 shell = self._voxels(ndimage.maximum_filter(region, 2 * _SHELL + 1) & mask & ~region)
                 rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
-            gains = inside.widened(self.floor + margin).log_likelihood(points)
-            gains -= np.max([law.widened(self.floor).log_likelihood(points) for law in rivals], axis=0)
+            slack = self.floor
+            if lag is None:
+                gains = inside.widened(slack + margin).log_likelihood(points)
+            else:
+                drifting = self._drifting_law(inside.chart)
+                slack += lag * drifting.drift
+                gains = drifting.log_likelihood(inside.chart.to_coords(points), free, slack)
+            gains -= np.max([law.widened(slack).log_likelihood(points) for law in rivals], axis=0)
             self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
 
     def _keep_seeded(self, proposal: Array) -> None:
@@ -173,24 +201,45 @@ class _Evolution:
         seeded = np.zeros(count + 1, bool)
         seeded[labels[self.seed[self.box]]] = True
         self.region[self.box] = seeded[labels]
-        self.box = _around(self.region[self.box], self.box)
+        self.box = box_around(self.region[self.box], self.box, _SHELL)
 
-    def _law(self, voxels: Array, weights: Array | None = None) -> RegionLaw:
-        weights = np.ones(len(voxels)) if weights is None else weights
-        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), weights, self.model.isotropic)
+    def _law(self, voxels: Array) -> RegionLaw:
+        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
+
+    def _mixture(self, chart: Chart, voxels: Array) -> Mixture:
+        coords, smoothed = chart.to_coords(_at(self.field.values, voxels)), self._local_means(chart, voxels)
+        return Mixture.fit(chart, coords, smoothed, self.field_noise, self.model.isotropic)
+
+    def _foreign(self, mixture: Mixture, inside: RegionLaw, least_share: float) -> Array:
+        """The parts that are not too small, and no mere remainder of a uniform structure."""
+        voxels, dim = self._voxels(self.region[self.box]), inside.chart.dim
+        if len(voxels) < len(_STAR):
+            centre = self._local_means(mixture.chart, voxels).mean(axis=0)
+        else:
+            centre = mixture.chart.to_coords(inside.chart.base_point)
+        squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)
+        chance = self.noise * (_ALIKE + 2 * dim / max(len(voxels), len(_STAR))) + self.floor
+        return (squares > chance) & (mixture.shares >= least_share)
 
     def _inside_law(self) -> RegionLaw:
+        region = self.region[self.box]
+        voxels, weights = spread_sample(self._voxels(region)), spread_sample(self._core()[region])
+        self.noise = self._roughness(voxels, self.region, 1) or self.noise
+        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
+
+    def _drifting_law(self, chart: Chart) -> DriftingLaw:
+        region = self.region[self.box]
+        coords = np.zeros((*region.shape, chart.dim))
+        coords[region] = chart.to_coords(self.field.values[self.box][region])
+        return DriftingLaw(coords, self._core(), self.noise, self.model.isotropic)
+
+    def _core(self) -> Array:
         """Voxels at the surface weigh little. They mix tissues, and a law that learns them leaks through them."""
         region, mask = self.region[self.box], self.field.mask[self.box]
-        shares = _count_around(region)[region] / _count_around(mask)[region]
-        voxels, weights = spread_sample(self._voxels(region)), spread_sample(shares) ** self.model.core
-        law = self._law(voxels, weights)
-        self.noise = self._roughness(voxels, self.region, 1) or self.noise
-        prior = _PRIOR / (_PRIOR + weights.sum() ** 2 / np.square(weights).sum())
-        return RegionLaw(law.chart, (1 - prior) * law.covariance).widened(prior * self.noise)
+        return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
-    def _roughness(self, voxels: Array, within: Array, lag: int) -> float:
-        """The variance per coordinate that explains the median distance to voxels `lag` away."""
+    def _roughness(self, voxels: Array, within: Array, lag: int, most: float = np.inf) -> float:
+        """The variance per coordinate that explains the median distance to voxels `lag` away, up to `most`."""
         others = voxels[:, None] + lag * _AXES
         on_grid = (others < within.shape).all(axis=-1)
         rows, axes = np.nonzero(on_grid & _at(within, others * on_grid[..., None]))
@@ -199,7 +248,8 @@ class _Evolution:
         squares = self.metric.squared_dist(
             *(_at(self.field.values, ends) for ends in (voxels[rows], others[rows, axes]))
         )
-        return float(np.median(squares)) / (2 * self.metric.manifold.dim)
+        variances = squares / (2 * self.metric.manifold.dim)
+        return float(np.median(variances[variances <= most])) if variances.min() <= most else most
 
     def _local_means(self, chart: Chart, voxels: Array) -> Array:
         """Coordinates averaged over each voxel and its six neighbours. They show gaps that noise would hide."""
@@ -217,18 +267,3 @@ class _Evolution:
 
 def _at(volume: Array, voxels: Array) -> Array:
     return volume[voxels[..., 0], voxels[..., 1], voxels[..., 2]]
-
-
-def _count_around(volume: Array) -> Array:
-    """How many of the 27 voxels around each are true."""
-    counts = np.pad(volume, 1).view(np.uint8)
-    counts = counts[:-2] + counts[1:-1] + counts[2:]
-    counts = counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:]
-    return counts[..., :-2] + counts[..., 1:-1] + counts[..., 2:]
-
-
-def _around(part: Array, box: tuple[slice, ...]) -> tuple[slice, ...]:
-    """The bounding box of what is true in the `box` of a volume, with room for its surroundings."""
-    (tight,) = ndimage.find_objects(part.view(np.uint8))
-    ends = [(outer.start + inner.start, outer.start + inner.stop) for outer, inner in zip(box, tight, strict=True)]
-    return tuple(slice(max(start - _SHELL, 0), stop + _SHELL) for start, stop in ends)

@@ -6,6 +6,7 @@ This is the convex total-variation problem on the graph of neighbouring voxels. 
 import itertools
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import nnls
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
@@ -57,6 +58,28 @@ def best_region(gains: Array, free: Array, held: Array, usable: Array, offsets: 
     pull += sides[around] @ capacities
     sides[voxels[_source_side(pull, node[around], capacities)]] = 1
     return side[1:-1, 1:-1, 1:-1] > 0
+
+
+def front_of(region: Array, mask: Array, deep: bool) -> Array:
+    """The voxels that may change sides. Long steps would jump thin walls; a `deep` one passes an unlucky layer."""
+    outside = mask & ~region
+    front = (count_around(region) > 0) & (count_around(outside) > 0) & mask
+    return front | (outside & (count_around(front & outside) > 0)) if deep else front
+
+
+def count_around(volume: Array) -> Array:
+    """How many of the 27 voxels around each are true."""
+    counts = np.pad(volume, 1).view(np.uint8)
+    counts = counts[:-2] + counts[1:-1] + counts[2:]
+    counts = counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:]
+    return counts[..., :-2] + counts[..., 1:-1] + counts[..., 2:]
+
+
+def box_around(part: Array, box: tuple[slice, ...], room: int) -> tuple[slice, ...]:
+    """The bounding box of what is true in the `box` of a volume, widened by `room` voxels."""
+    (tight,) = ndimage.find_objects(part.view(np.uint8))
+    ends = [(outer.start + inner.start, outer.start + inner.stop) for outer, inner in zip(box, tight, strict=True)]
+    return tuple(slice(max(start - room, 0), stop + room) for start, stop in ends)
 
 
 def _source_side(pull: Array, neighbours: Array, capacities: Array) -> Array:
