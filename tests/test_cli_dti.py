@@ -55,7 +55,7 @@ def test_resample(run, field):
     assert run("dti", "resample", "t.nrrd", "fine.nrrd", "--voxel-size", 1, "--json")["shape"] == [18, 20, 12]
     assert_allclose(read_tensors("fine.nrrd").to_world([-0.5] * 3), field.to_world([-0.5] * 3))
     Path("turn.txt").write_text("0 -1 0 0\n1 0 0 0\n0 0 1 0\n0 0 0 1\n")
-    run("dti", "resample", "t.nrrd", "o.nrrd", "--like", "fine.nrrd", "--transform", "turn.txt", "--plot", "a.png")
+    run("dti", "resample", "t.nrrd", "o.nrrd", "--like", "fine.nrrd", "--transform", "turn.txt")
     assert_allclose(imaging.interpolate(read_tensors("o.nrrd"), [4, 0, 1.5]), cylinders([1, 0, 0]), atol=3e-4)
 
 
@@ -129,12 +129,18 @@ def test_errors_are_plain_and_leave_no_file(run, field, tmp_path, command, messa
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_outputs_are_saved_all_or_none(run, field, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "command", ["maps t.nrrd --fa a.nii --md b.nii", "convert t.nrrd a.nii", "fit {} a.nii --s0 b.nii"]
+)
+def test_outputs_are_saved_all_or_none(run, field, tmp_path, monkeypatch, command):
+    from dipy.data import get_fnames
+
     def fail(*arguments):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("geodesica.plot.save_figure", fail)
-    assert "No space" in run("dti", "maps", "t.nrrd", "--fa", "a.nii", "--md", "b.nii", "--plot", "a.png", status=1)
+    words = [word.format(get_fnames(name="small_64D")[0]) for word in command.split()]
+    assert "No space" in run("dti", *words, "--plot", "a.png", status=1)
     assert [path.name for path in tmp_path.iterdir()] == ["t.nrrd"]
 
 

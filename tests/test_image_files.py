@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scans import fibres, oblique, scheme, signal_of
 from typer.testing import CliRunner
 
-from geodesica.cli import dti_files
+from geodesica.cli import dti_fitting
 from geodesica.imaging import Field, fit_tensors
 from geodesica.io import read_dwi, read_image, read_tensors, write_image, write_tensors
 
@@ -269,8 +269,8 @@ def test_real_scans_in_two_formats(shared_data, pair):
 
 def dti(command):
     app = typer.Typer()
-    app.command()(dti_files.fit)
-    app.command()(dti_files.convert)
+    app.command()(dti_fitting.fit)
+    app.command()(dti_fitting.convert)
     return json.loads(CliRunner().invoke(app, [*command.split(), "--json"], catch_exceptions=False).stdout)
 
 
@@ -286,6 +286,7 @@ def test_fit_and_convert_commands(scan, tmp_path):
         "invalid": 0,
         "output": "same.nii",
         "convention": "fsl",
+        "saved": ["same.nii"],
     }
     dti("convert t.nii t.nrrd --convention fsl")
     dti("convert t.nrrd m.nii --to mrtrix")

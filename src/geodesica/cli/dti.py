@@ -2,13 +2,13 @@
 
 import typer
 
-from geodesica.cli import dti_computing, dti_files, dti_groups, dti_regions
+from geodesica.cli import dti_computing, dti_fitting, dti_groups, dti_regions
 
 app = typer.Typer(
     no_args_is_help=True, help="Fit, filter, segment and compare diffusion tensor images. Lengths are in world mm."
 )
-app.command("fit")(dti_files.fit)
-app.command("convert")(dti_files.convert)
+app.command("fit")(dti_fitting.fit)
+app.command("convert")(dti_fitting.convert)
 app.command("maps")(dti_regions.maps)
 app.command("filter")(dti_computing.filter_tensors)
 app.command("resample")(dti_computing.resample)

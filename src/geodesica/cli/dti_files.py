@@ -1,12 +1,11 @@
-"""Tensor files on the command line: `fit`, `convert`, and what every `dti` command shares."""
+"""Tensor files on the command line: the arguments, loading and saving that every `dti` command shares."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from geodesica.cli.options import Json, Plot
-from geodesica.cli.output import check_output_path, check_plot_path, complain, console, print_json, progress_bars
+from geodesica.cli.output import check_output_path, complain
 
 if TYPE_CHECKING:
     from geodesica.imaging import Field
@@ -71,79 +70,3 @@ def save_tensors(field: "Field", path: Path, to: str | None, inherited: str | No
     convention = convention_to_write(path, to or (inherited if format_to_write(path) == "nifti" else None))
     write_tensors(field, path, convention)
     return {"output": str(path), "convention": convention or "nrrd"}
-
-
-def fit(
-    scan: Annotated[Path, typer.Argument(metavar="DWI", help="A diffusion-weighted scan: NIfTI, NRRD or .mif.")],
-    output: Output,
-    bvals: Annotated[Path | None, typer.Option(metavar="FILE", help="By default the .bval beside the scan.")] = None,
-    bvecs: Annotated[Path | None, typer.Option(metavar="FILE", help="By default the .bvec beside the scan.")] = None,
-    mask: Mask = None,
-    robust: Annotated[bool, typer.Option("--robust", help="Leave out spoilt volumes, slices and values.")] = False,
-    to: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The convention of a NIfTI output: ants, fsl, mrtrix or dipy.")
-    ] = None,
-    s0: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the fitted unweighted signal.")] = None,
-    residuals: Annotated[Path | None, typer.Option(metavar="FILE", help="Save measured minus fitted signal.")] = None,
-    flagged: Annotated[Path | None, typer.Option(metavar="FILE", help="Save where an eigenvalue was raised.")] = None,
-    as_json: Json = False,
-    plot: Plot = None,
-) -> None:
-    """Fit positive tensors to a diffusion-weighted scan."""
-    inputs, extras = [scan, bvals, bvecs, mask], [s0, residuals, flagged]
-    check_image_path(output, *inputs, to=to)
-    for position, path in enumerate(extras):
-        check_image_path(path, *inputs, output, *extras[:position])
-    check_plot_path(plot, *inputs)
-    from geodesica.imaging import Field, fit_tensors
-    from geodesica.io import read_dwi, read_image, write_image
-
-    dwi = read_dwi(scan, bvals, bvecs)
-    with progress_bars():
-        field = fit_tensors(dwi, None if mask is None else read_image(mask), robust)
-    results = Loaded(field, None).counts | {"flagged": int(field.flagged.sum())} | save_tensors(field, output, to)
-    for path, values in zip(extras, [field.s0, residuals and field.residuals(dwi), field.flagged], strict=True):
-        if path is not None:
-            write_image(Field(values, field.affine), path)  # type: ignore[arg-type]
-    lines = [
-        f"Fitted {results['voxels']:,} voxels, of which {results['flagged']:,} needed the positivity constraint. "
-        f"{results['invalid']:,} had too little signal, or values that are not finite."
-    ]
-    if mask is None:
-        lines.append("Without --mask, background noise is fitted too.")
-    if robust:
-        slices = {str(volume): int(count) for volume, count in enumerate(field.spoilt.sum(axis=0)) if count}
-        results["spoilt_slices"] = slices
-        lines += [f"Volume {volume} is spoilt in {n} of {field.shape[2]} slices." for volume, n in slices.items()]
-    _finish(field, scan, results, lines, plot, as_json)
-
-
-def convert(
-    tensors: TensorFile,
-    output: Output,
-    convention: Convention = None,
-    to: To = None,
-    mask: Mask = None,
-    as_json: Json = False,
-    plot: Plot = None,
-) -> None:
-    """Save tensors in another program's format, component order and axes."""
-    check_image_path(output, tensors, mask, to=to)
-    check_plot_path(plot, tensors, mask)
-    loaded = load_tensors(tensors, convention, mask)
-    results = loaded.counts | save_tensors(loaded.field, output, to, loaded.convention)
-    lines = [f"Read {results['voxels']:,} tensors ({loaded.convention or 'nrrd'})."]
-    _finish(loaded.field, tensors, results, lines, plot, as_json)
-
-
-def _finish(
-    field: "Field", source: Path, results: dict[str, Any], lines: list[str], plot: Path | None, as_json: bool
-) -> None:
-    if plot is not None:
-        from geodesica.plot import field_figure, save_figure
-
-        save_figure(field_figure({source.name: field}), plot)
-    if as_json:
-        print_json(results)
-    else:
-        console().print(*lines, f"Saved {results['output']} ({results['convention']}).", sep="\n")

@@ -82,6 +82,8 @@ class Job:
         if as_json:
             print_json(self.results | {"saved": saved})
             return
+        if "convention" in self.results:
+            saved[saved.index(self.results["output"])] += f" ({self.results['convention']})"
         for line in [*lines, f"Saved {', '.join(saved)}."] if saved else lines:
             console().print(line)
 
