@@ -12,11 +12,19 @@ _LIGHT = np.array([-0.35, 0.45, 0.82])
 _IMAGE_SIZE = 1400
 
 
-def draw_ellipsoids(axes: Axes, tensors: ArrayLike, *, largest: float | None = None, faint: ArrayLike = False) -> None:
+def draw_ellipsoids(
+    axes: Axes,
+    tensors: ArrayLike,
+    *,
+    largest: float | None = None,
+    faint: ArrayLike = False,
+    colors: ArrayLike | None = None,
+) -> None:
     """Draw a grid (rows, columns, 3, 3) of tensors, seen from +z, with x along the columns and y up the rows.
 
     Radii are square roots of eigenvalues, and the eigenvalue `largest` fills a cell. Red, green and blue show the
     principal direction. Cells marked `faint` are paler, and a cross stands for what is not positive definite.
+    `colors` (rows, columns, 4) gives each cell another red, green, blue and opacity.
     """
     grid = as_real(tensors, "tensors", (3, 3))
     if grid.ndim != 4 or not grid.size:
@@ -30,9 +38,13 @@ def draw_ellipsoids(axes: Axes, tensors: ArrayLike, *, largest: float | None = N
 
     anisotropy = 1 - values[..., :1] / values[..., -1:]
     colour = 0.2 + 0.8 * (anisotropy * abs(vectors[..., -1]) + 0.7 * (1 - anisotropy))
+    opacity = valid * np.where(np.asarray(faint), 0.22, 1.0)
+    if colors is not None:
+        given = as_real(colors, "colors", (*valid.shape, 4))
+        colour, opacity = given[..., :3], opacity * given[..., 3]
     image = np.empty((*covered.shape, 4), np.float32)
     image[..., :3] = colour[:, None, :, None] * brightness[..., None]
-    image[..., 3] = covered * (valid * np.where(np.asarray(faint), 0.22, 1.0))[:, None, :, None]
+    image[..., 3] = covered * opacity[:, None, :, None]
     rows, columns = valid.shape
     extent = (-0.5, columns - 0.5, -0.5, rows - 0.5)
     axes.imshow(image.reshape(rows * pixels, columns * pixels, 4).clip(0, 1), origin="lower", extent=extent)

@@ -106,8 +106,9 @@ class Slice:
         tensors = np.where(shown.mask[0, ..., None, None], shown.values[0], np.eye(3))
         if largest is None and shown.mask.any():
             largest = float(np.quantile(np.linalg.eigvalsh(tensors[shown.mask[0]])[:, -1], 0.8))
-        draw_ellipsoids(axes, self._frame @ tensors @ self._frame.T, largest=largest)
-        _tint(axes, 0.9 + 1.3 * colors - 0.8 * np.linalg.norm(colors, axis=-1, keepdims=True), shown.mask[0])
+        colors = 0.75 + 1.1 * colors - 0.67 * np.linalg.norm(colors, axis=-1, keepdims=True)  # grey for a ball
+        turned = self._frame @ tensors @ self._frame.T
+        draw_ellipsoids(axes, turned, largest=largest, colors=np.dstack([colors, shown.mask[0]]))
         self._finish(axes)
 
     def draw_outline(self, axes: Axes, region: ArrayLike, color: str = "yellow") -> None:
@@ -132,15 +133,3 @@ class Slice:
         letters = _SIDES[PLANES[self.plane][0]] + _SIDES[PLANES[self.plane][1]]
         for letter, (x, y, ha, va) in zip(letters, _LABEL_PLACES, strict=True):
             axes.text(x, y, letter, ha=ha, va=va, color="white", fontsize=8, transform=axes.transAxes, gid="side")
-
-
-def _tint(axes: Axes, colors: Array, visible: Array) -> None:
-    """Give the ellipsoids just drawn these colours (rows, columns, 3), keeping their shading."""
-    picture = axes.images[-1]
-    pixels = np.array(picture.get_array())
-    cells = pixels.reshape(len(colors), -1, colors.shape[1], len(pixels) // len(colors), 4)
-    shading = cells[..., :3].min(axis=-1) * cells[..., 3]
-    shading /= np.maximum(shading.max(axis=(1, 3), keepdims=True), 1e-6)
-    cells[..., :3] = colors[:, None, :, None] * shading[..., None]
-    cells[..., 3] *= visible[:, None, :, None]
-    picture.set_data(pixels.clip(0, 1))
