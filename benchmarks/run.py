@@ -26,6 +26,7 @@ import regions
 import rigid
 import spaces
 import spd_metrics
+import surfaces
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -68,6 +69,7 @@ SECTIONS = {
     "filters-pyriemann": filters.beside_pyriemann,
     "filters-phantoms": filters.phantoms,
     "cluster": cohorts.cluster,
+    "cohort-images": cohorts.images,
     "chunk-overhead": cohorts.overhead,
     "tensor-maps": regions.maps,
     "segmentation": regions.segmentation,
@@ -75,16 +77,15 @@ SECTIONS = {
     "field-false-alarms": regions.false_alarms,
     "landmark-fits": landmarks.fits,
     "landmark-calibration": landmarks.calibration,
-    "classification": learning.classification,
-    "kmeans-given": learning.clustering_from_given_centres,
-    "kmeans-defaults": learning.clustering_with_defaults,
-    "regression": learning.regression,
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,
+    "closest-points": surfaces.closest_points,
+    "matching": surfaces.matching,
+    "surface-coverage": surfaces.surface_coverage,
     "memory": matrices.memory,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,

@@ -8,7 +8,7 @@ from geodesica.io.points import read_landmarks, read_points
 from geodesica.io.pose_graphs import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.io.proteins import read_frames
 from geodesica.io.scans import read_dwi
-from geodesica.io.tensors import read_tensors, write_tensors
+from geodesica.io.tensors import open_tensors, read_tensors, write_tensors
 from geodesica.io.trajectories import Trajectory, read_poses
 from geodesica.io.transforms import read_transform, write_transform
 
@@ -17,6 +17,7 @@ __all__ = [
     "Landmarks",
     "PoseGraph",
     "Trajectory",
+    "open_tensors",
     "read_curves",
     "read_dataset",
     "read_dwi",

@@ -1,8 +1,11 @@
 """Rigid registration, with the covariance of the result."""
 
+from geodesica.registration.closest_points import icp
+from geodesica.registration.cloud import Matching, NoMatchError
 from geodesica.registration.frames import register_frames
 from geodesica.registration.graph.result import LoopConsistency, MultipleRegistration
 from geodesica.registration.images import register_images
+from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Registration
@@ -11,10 +14,14 @@ from geodesica.registration.validation import Bias, compare_registrations, estim
 __all__ = [
     "Bias",
     "LoopConsistency",
+    "Matching",
     "MultipleRegistration",
+    "NoMatchError",
     "Registration",
     "compare_registrations",
     "estimate_bias",
+    "icp",
+    "match",
     "register_frames",
     "register_images",
     "register_multiple",
