@@ -32,6 +32,25 @@ def test_mean_and_spread_of_shifted_curves(rng, shape, trouble):
         assert abs(np.sqrt(found / (normals**2 @ DEVIATIONS**2)) - 1).max() < 0.15
 
 
+@pytest.mark.parametrize(("shape", "cut"), [(arc, 0.3), (ring, 0.2), (helix, 0.15)])
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_ragged_ends_do_not_cut_the_bend(rng, shape, cut, noise):
+    curves = family(rng, shape, cut=cut, noise=noise)
+    fit = MeanCurve(40).fit(curves)
+    assert nearest_on(shape, fit.matched_.mean(axis=0))[0].max() > 1
+    distances, tangents = nearest_on(shape, fit.mean_)
+    assert distances.max() < 0.4
+    assert np.allclose(fit.spread_, np.sqrt((1 - tangents**2) @ DEVIATIONS**2), rtol=0.1)
+    assert chords(fit.mean_).max() < 1.05 * chords(fit.mean_).min()
+    assert np.isclose(chords(fit.mean_).sum(), (1 - cut) * chords(shape(T)).sum(), rtol=0.04)
+
+
+def test_bundles_that_fan_out_have_a_smooth_mean(shared_data):
+    for path in (shared_data / "curves" / "minimal_bundles" / "sub_5").glob("*.trk"):
+        steps = np.diff(MeanCurve().fit(read_curves(path)).mean_, axis=0)
+        assert np.linalg.norm(np.diff(steps, axis=0), axis=1).max() < 0.5 * np.linalg.norm(steps[0])
+
+
 def test_spread_that_varies_along_the_curve(rng):
     radial, lift = rng.normal(size=(2, 80)) * [[2], [3]]
     curves = [arc(T) * (1 + r / 40) + np.outer(0.3 + T**2, [0, 0, z]) for r, z in zip(radial, lift, strict=True)]
@@ -123,7 +142,7 @@ def test_fornix_is_matched_more_tightly_than_by_length():
     by_length = np.array(set_number_of_points(curves, 20))
     fit = MeanCurve(20).fit(curves)
     assert fit.matched_.var(axis=0).sum() < 0.8 * by_length.var(axis=0).sum()
-    assert np.allclose(fit.mean_[[0, -1]], by_length.mean(axis=0)[[0, -1]])
+    assert np.allclose(fit.matched_[:, [0, -1]], by_length[:, [0, -1]])
 
 
 @pytest.mark.parametrize("shapes", [[arc, hairpin, helix], [lambda t: helix(t) * (1 + t[:, None])], [line]])

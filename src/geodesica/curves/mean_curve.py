@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 
 from geodesica._typing import Array
 from geodesica.curves.alignment import align_families
-from geodesica.curves.matching import NODES, Matching, match_family, tangents_of
+from geodesica.curves.ends import Levelled, level_ends
+from geodesica.curves.matching import NODES, match_family, tangents_of
 from geodesica.curves.polylines import Polylines, between, even_indices
 from geodesica.manifolds.arrays import positive_integer
 
@@ -26,7 +27,8 @@ class MeanCurve(BaseEstimator):
     moved rigidly onto the others; for subjects with several curves, use `align_subjects`.
 
     Attributes:
-        mean_: (n_points, 3), evenly spaced, running the way of the first curve. It is the average of `matched_`.
+        mean_: (n_points, 3), evenly spaced, running the way of the first curve. It is the average of `matched_`,
+            except near an end where the curves stop far apart on a bend. There they count where they cross the mean.
         matched_: (n_curves, n_points, 3), points on the curves.
         covariances_: (n_points, 3, 3), positive definite. Across the curve they are the sample covariances of the
             matches. Sliding along it cannot be seen, so that direction gets the mean of the two variances across.
@@ -50,23 +52,24 @@ class MeanCurve(BaseEstimator):
             lines = lines.moved(self.transforms_)
         origin = lines.vertices[0]  # far from it, sums of points would lose digits
         matching = match_family(Polylines(lines.vertices - origin, lines.counts))
-        indices = _evenly_spaced(matching, n_points)
-        matched = matching.lines.at(between(matching.places, indices))
-        mean = matched.mean(axis=0)
-        tangents = between(tangents_of(matching.lines.at(matching.places).mean(axis=0)).T, indices).T
+        levelled = level_ends(matching)
+        indices = _evenly_spaced(levelled, n_points)
+        matched, points = matching.lines.at(between(matching.places, indices)), levelled.at(indices)
+        mean = points.mean(axis=0)
+        tangents = between(tangents_of(levelled.at(np.arange(NODES)).mean(axis=0)).T, indices).T
         self.tangents_ = tangents / np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1e-300)
-        self.covariances_, self.spread_ = _covariances(matched - mean, self.tangents_, lines.lengths.mean())
+        self.covariances_, self.spread_ = _covariances(points - mean, self.tangents_, lines.lengths.mean())
         self.mean_, self.matched_ = mean + origin, matched + origin
         self.flipped_, self.n_iter_ = matching.flipped, matching.rounds
         return self
 
 
-def _evenly_spaced(matching: Matching, n_points: int) -> Array:
+def _evenly_spaced(levelled: Levelled, n_points: int) -> Array:
     """Fractional indices of nodes, between which the mean has chords of equal length."""
     steps, best = np.arange(n_points), np.linspace(0, NODES - 1, n_points)
     indices, least = best, np.inf
     for done in range(_SPACING_ROUNDS):
-        mean = matching.lines.at(between(matching.places, indices)).mean(axis=0)
+        mean = levelled.at(indices).mean(axis=0)
         chords = np.linalg.norm(np.diff(mean, axis=0), axis=1)
         if np.ptp(chords) < least:
             best, least = indices, np.ptp(chords)
