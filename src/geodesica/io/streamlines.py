@@ -1,11 +1,12 @@
 """TrackVis and MRtrix streamlines, as all points (V, 3) in RAS millimetres and the number in each streamline.
 
-nibabel reads the headers. Its readers of the rest drop empty streamlines, and miss a .trk file that ends early.
+nibabel reads the header of a .trk file. Its readers of the rest drop empty streamlines, miss a .trk file that
+ends early, and refuse a .tck file of doubles.
 """
 
+import re
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,18 @@ from geodesica._kernels.jit import frozen
 from geodesica._typing import Array
 
 MAX_BYTES = 2**32
+_TCK_KEY = re.compile(rb"(?m)^[ \t]*(count|datatype|file)[ \t]*:[ \t.]*(\w{1,18})\s*?$")
+_TCK_TYPES = {b"float32le": "<f4", b"float32be": ">f4", b"float64le": "<f8", b"float64be": ">f8"}
 
 
 def read_trk(path: Path) -> tuple[Array, Array]:
     from nibabel.streamlines import trk
 
     data = _bytes(path, b"TRACK", "TrackVis")
-    header = _header(trk.TrkFile, data[: trk.TrkFile.HEADER_SIZE], path)
+    try:
+        header = trk.TrkFile.load(BytesIO(data[: trk.TrkFile.HEADER_SIZE]), lazy_load=True).header
+    except Exception as error:  # nibabel raises many kinds on a damaged file
+        raise ValueError(f"{path} has a header that cannot be read ({error}). Export it again.") from error
     order, extras = (
         header["endianness"],
         (int(header["nb_scalars_per_point"]), int(header["nb_properties_per_streamline"])),
@@ -41,14 +47,15 @@ def read_trk(path: Path) -> tuple[Array, Array]:
 
 
 def read_tck(path: Path) -> tuple[Array, Array]:
-    from nibabel.streamlines import TckFile
-
     data = _bytes(path, b"mrtrix tracks", "MRtrix tracks")
-    header = _header(TckFile, data, path)
-    offset, claimed = header["_offset_data"], header.get("count", "0")
-    if not 0 < offset <= len(data) - 12 or (len(data) - offset) % 12 or not claimed.isdecimal():
+    keys = dict(_TCK_KEY.findall(data[: max(data.find(b"\nEND"), 0)].lower()))
+    offset, claimed = keys.get(b"file", b""), keys.get(b"count", b"0")
+    if keys.get(b"datatype") not in _TCK_TYPES or not offset.isdigit() or not claimed.isdigit():
+        raise ValueError(f"{path} has a header without a usable datatype, file or count. Export it again.")
+    kind, size = np.dtype(_TCK_TYPES[keys[b"datatype"]]), len(data) - int(offset)
+    if size <= 0 or size % (3 * kind.itemsize):
         raise _damaged(path)
-    numbers = np.frombuffer(data, header["endianness"] + "f4", offset=offset).astype(np.float32, copy=False)
+    numbers = np.frombuffer(data, kind, offset=int(offset)).astype(kind.newbyteorder("="), copy=False)
     rows = numbers.reshape(-1, 3)
     ends = np.flatnonzero(np.isnan(rows[:, 0]))  # a row of NaN ends a streamline, and one of infinity the file
     counts = np.diff(ends, prepend=-1) - 1
@@ -67,13 +74,6 @@ def _bytes(path: Path, magic: bytes, kind: str) -> bytes:
     if not data.startswith(magic):
         raise ValueError(f"{path} is not a {kind} file: it does not begin with {magic.decode()!r}. Check its suffix.")
     return data
-
-
-def _header(reader: Any, data: bytes, path: Path) -> dict[str, Any]:
-    try:
-        return reader._read_header(BytesIO(data))
-    except Exception as error:  # nibabel raises many kinds on a damaged file
-        raise ValueError(f"{path} has a header that cannot be read ({error}). Export it again.") from error
 
 
 def _damaged(path: Path, claimed: int = 0) -> ValueError:
