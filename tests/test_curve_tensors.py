@@ -134,7 +134,7 @@ def test_a_curve_between_two_others_is_predicted(rng):
 
 def test_the_volume_passes_through_the_tensors(rng):
     fit = MeanCurve(20).fit(family(rng, count=10))
-    field = extrapolate_curves([fit], grid_around([fit], 4))
+    field = extrapolate_curves(fit, grid_around({"arc": fit}, 4))
     assert METRIC.dist(interpolate(field, fit.mean_), fit.covariances_).max() < 0.3
     with pytest.raises(ValueError, match="Take larger ones"):
         grid_around([fit], 1e-3)

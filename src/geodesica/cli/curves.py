@@ -36,6 +36,9 @@ def curves(
     to: Annotated[
         str | None, typer.Option(metavar="NAME", help="The convention of a NIfTI volume: ants, fsl, mrtrix or dipy.")
     ] = None,
+    held_out: Annotated[
+        bool, typer.Option(help="Give the volume's error, by extrapolating again without each family in turn.")
+    ] = True,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the means and tensors as .csv.")] = None,
     as_json: Json = False,
     plot: Plot = None,
@@ -65,10 +68,10 @@ def curves(
         fits = curve_study.fit(study, points, align)
         results = {"subjects": len(study), "aligned": align} | curve_study.measure(fits, keep, pairs, normal, through)
         if volume is not None:
-            like = like or grid_around(fits.values(), voxel_size)
-            field = extrapolate_curves(fits.values(), like)
-            held_out = leave_one_curve_out(fits.values(), like) if len(fits) > 1 else None
-            results["volume"] = save_tensors(field, volume, to) | curve_study.describe_held_out(fits, held_out)
+            like = like or grid_around(fits, voxel_size)
+            field = extrapolate_curves(fits, like)
+            errors = leave_one_curve_out(fits, like) if held_out and len(fits) > 1 else None
+            results["volume"] = save_tensors(field, volume, to) | curve_study.describe_held_out(fits, errors)
     if output is not None:
         curve_study.save_table(results, output)
     if plot is not None:

@@ -1,6 +1,6 @@
 """From the tensors along some curves to those of a whole volume."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from geodesica import _progress
+from geodesica._kernels.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.curves.mean_curve import MeanCurve
 from geodesica.curves.polylines import Polylines
@@ -17,9 +18,11 @@ from geodesica.imaging.voxels import metric_for
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
-Sources = Iterable[MeanCurve | tuple[ArrayLike, ArrayLike]]
+Source = MeanCurve | tuple[ArrayLike, ArrayLike]
+Sources = MeanCurve | Iterable[Source] | Mapping[Any, Source]
 
 _VOXELS, _MOST_VOXELS = 32_000, 256**3
+_VOXELS_AT_ONCE = 300_000  # small grids are solved side by side; large ones keep the cores busy alone
 _MARGIN = 0.1
 _HELD_OUT_TOLERANCE = 1e-3
 
@@ -41,9 +44,10 @@ def extrapolate_curves(
 ) -> Field:
     """Fill the mask of `like`, by default `grid_around(curves)`, with `imaging.extrapolate`, which gets the `options`.
 
-    Each curve is a fitted `MeanCurve`, or a pair of positions (n, 3) and tensors (n, 3, 3).
+    `curves` is one fitted `MeanCurve`, or a list or dict.
+    Each curve in those is a fitted `MeanCurve`, or a pair of positions (n, 3) and tensors (n, 3, 3).
     """
-    positions, tensors, _ = _gather(curves := list(curves))
+    positions, tensors, _ = _gather(curves := _listed(curves))
     return extrapolate(positions, tensors, grid_around(curves) if like is None else like, metric, **options)
 
 
@@ -53,7 +57,7 @@ def leave_one_curve_out(
     """Run `extrapolate_curves` without each curve in turn, and compare the field along it with its own tensors."""
     from scipy.spatial import KDTree
 
-    positions, tensors, owners = _gather(curves := list(curves))
+    positions, tensors, owners = _gather(curves := _listed(curves))
     if len(curves) < 2:
         raise ValueError("Leaving a curve out needs at least two curves, but there is one. Add another family.")
     like, metric = grid_around(curves) if like is None else like, metric_for(tensors.shape[1:], metric)
@@ -64,21 +68,26 @@ def leave_one_curve_out(
     if outside.any():
         centres = like.to_world(np.argwhere(like.mask))
         probes[outside] = centres[KDTree(centres).query(positions[outside])[1]]
-    errors, plain = [], []
-    for k in range(len(curves)):
+
+    def predict(k: int) -> tuple[Array, Array]:
         own = owners == k
         with _progress.listening(lambda task, share: None):
             field = extrapolate(positions[~own], tensors[~own], like, metric, init=whole, **options)
-            errors.append(metric.dist(tensors[own], interpolate(field, probes[own], metric)))
-        plain.append(metric.dist(tensors[own], metric.mean(tensors[~own])))
-        _progress.report("Leaving curves out", (k + 1) / len(curves))
+        guesses = interpolate(field, probes[own], metric), metric.mean(tensors[~own])
+        return metric.dist(tensors[own], guesses[0]), metric.dist(tensors[own], guesses[1])
+
+    results: list[tuple[Array, Array]] = []
+    for span in spans(len(curves), _VOXELS_AT_ONCE // like.mask.size):
+        results += parallel_map(predict, range(len(curves))[span])
+        _progress.report("Leaving curves out", len(results) / len(curves))
+    errors, plain = map(list, zip(*results, strict=True))
     error, baseline = (float(np.sqrt(np.mean(np.concatenate(parts) ** 2))) for parts in (errors, plain))
     return HeldOut(errors, error, baseline)
 
 
 def grid_around(curves: Sources, voxel_size: float | None = None) -> Field:
     """An empty box round the curves, with a margin of a tenth of its longest side. By default about 32,000 voxels."""
-    positions = _gather(list(curves))[0]
+    positions = _gather(_listed(curves))[0]
     sides = np.ptp(positions, axis=0)
     sides += 2 * _MARGIN * sides.max()
     size = np.cbrt(sides.prod() / _VOXELS) if voxel_size is None else positive_number(voxel_size, "voxel_size")
@@ -88,6 +97,12 @@ def grid_around(curves: Sources, voxel_size: float | None = None) -> Field:
     affine = np.diag([size, size, size, 1.0])
     affine[:3, 3] = (positions.min(axis=0) + positions.max(axis=0) - (shape - 1) * size) / 2
     return Field(np.zeros(shape.astype(int)), affine)
+
+
+def _listed(curves: Sources) -> list[Any]:
+    if isinstance(curves, MeanCurve):
+        return [curves]
+    return list(curves.values() if isinstance(curves, Mapping) else curves)
 
 
 def _gather(curves: list[Any]) -> tuple[Array, Array, Array]:
