@@ -57,6 +57,7 @@ def test_streamlines_are_read_as_by_nibabel(tmp_path):
         (".trk", lambda data: data[:-28] + bytes(4), "curve 1 has no points"),
         (".trk", lambda data: data[:-4] + struct.pack("<f", np.nan), "curve 1 has a point that is not finite"),
         (".trk", lambda data: b"", "not a TrackVis file"),
+        (".tck", lambda data: data.replace(b"Float", b"Ascii"), "usable datatype"),
         (".tck", lambda data: data[:-12], "cut short"),
         (".tck", lambda data: data[:-5], "cut short"),
         (".tck", lambda data: data.replace(b"0000000002", b"9999999999"), "promises 9,999,999,999"),
@@ -69,6 +70,14 @@ def test_damaged_streamlines(tmp_path, suffix, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=message):
         read_curves(path)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("Float32BE", ">f4"), ("Float64LE", "<f8"), ("Float64BE", ">f8")])
+def test_every_datatype_of_mrtrix(tmp_path, name, kind):
+    header = f"mrtrix tracks    \ntotal_count: 9\ndatatype: {name}\nfile: . 99\ncount: 2   \nEND\n".encode()
+    rows = np.array([*A, [np.nan] * 3, *B, [np.nan] * 3, [np.inf] * 3], kind)
+    (path := tmp_path / "a.tck").write_bytes(header.ljust(99, b"\0") + rows.tobytes())
+    assert [curve.tolist() for curve in read_curves(path)] == [A, B]
 
 
 def test_slicer_curves(tmp_path):
@@ -89,6 +98,10 @@ def test_slicer_curves(tmp_path):
         ("\ufeffMy lines\n\nX [mm];Y [mm];Z [mm];Streamline ID\r\n", "{x};{y};{z};line {k}\r\n"),
         ("id\tpoint\tx\ty\tz\n", "{k}\t{n}\t{x}\t{y}\t{z}\n"),
         ("subject,sulcus,x,y,z\n", "s{k},central,{x},{y},{z}\n"),
+        ("name,id,x,y,z\n", "arc,{k},{x},{y},{z}\n"),
+        ("id,label,x,y,z\n", "{n},c{k},{x},{y},{z}\n"),
+        ("curve,instance,x,y,z\n", "arc,{k},{x},{y},{z}\n"),
+        ("subject,sulcus,hemisphere,x,y,z\n", "s,central,{k},{x},{y},{z}\n"),
         ("", "{k},{x},{y},{z}\n"),
         ("", "{k} {x} {y} {z}\n"),
         ("", "c{k},{x},{y},{z}\n"),
@@ -113,16 +126,29 @@ def test_a_table_of_one_curve(tmp_path, header, row):
         ("curve,x,y,z\na,0,0,0\na,1,1,1\nb,2,2,2\n", "curve 'b' has one point"),
         ("curve,x,y,z\na,0,0,0\n,1,1,1\n", "line 3: it names no curve"),
         ("x,y,z\n", "no points"),
+        ("curve,x,y,z\na,0,0,0\na,1,nan,1\na,2,2,2\n", "line 3: the point is not finite"),
+        ("label,x,y,z\na,0,0,0\nb,1,1,1\nTotal,1,1,1\n", "is a summary"),
         ("curve,x,y\n1,0,0\n1,1,1\n", "no column z"),
         ("s1,a,0,0,0\ns1,b,1,1,1\n", "has 5 columns"),
         ("rater,curve,x,y,z\n" + "".join(f"{k // 4},{k // 2 % 2},{k},0,0\n" for k in range(8)), "several blocks"),
         ("0.5,1,2,0\n1.5,1,2,0\n", "Name them in a header"),
         ("trial,x,y,z\n" + "".join(f"{k // 4},{k},0,0\n" for k in range(8)), "rename it 'curve'"),
+        ("id,x,y,z\n" + "".join(f"{k % 4},{k},0,0\n" for k in range(8)), "rename it 'curve'"),
+        ("point,x,y,z\n" + "".join(f"{k % 4},{k},0,0\n" for k in range(8)), "line 6: its curve already has a point 0"),
+        ("0 0 0\n1 0 0\n2 0 0\n\n0 9 0\n1 9 0\n", "line 5: the curve leaps where rows are set apart"),
+        ("curve,rater,x,y,z\n" + "".join(f"a,{k // 9},{k % 9},0,0\n" for k in range(18)), "column 'rater' changes"),
     ],
 )
 def test_bad_tables(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read_curves(write(tmp_path / "a.csv", text))
+
+
+def test_numbered_points_are_put_in_order(tmp_path):
+    rows = [f"a,{n},{'front' if n < 5 else 'back'},{n},0,0\n" for n in range(12)]
+    for text in ("".join(sorted(rows)), "".join(rows[:4]) + "\n" + "".join(rows[4:])):
+        (curve,) = read_curves(write(tmp_path / "a.csv", "curve,point,region,x,y,z\n" + text))
+        assert curve[:, 0].tolist() == list(range(12))
 
 
 def test_layouts_of_a_study(tmp_path):
@@ -134,6 +160,11 @@ def test_layouts_of_a_study(tmp_path):
         save(tmp_path / f"sub-{k}" / f"sub-{k}_AF.tck", [A, B])
         save(tmp_path / "bundles" / f"{k}.tck", [A, B])
         write(tmp_path / "tables" / f"{k}.csv", "curve,x,y,z\na,0,0,0\na,1,1,1\nb,0,0,0\nb,2,2,2\n")
+        save(tmp_path / f"case{k}" / f"line{k}.tck", [A])
+    rows = (f"{k // 4},central,{'LR'[k // 2 % 2]},{k},0,0\n" for k in range(8))
+    sides = write(tmp_path / "sides.csv", "subject,sulcus,hemi,x,y,z\n" + "".join(rows))
+    assert layout(sides) == [{"central L": 1, "central R": 1}] * 2
+    assert layout(tmp_path / "case1", tmp_path / "case2") == [{"curves": 1}] * 2
     assert layout(tmp_path / "lines") == [{"curves": 2}]
     assert layout(tmp_path / "sub-1", tmp_path / "sub-2") == [{"AF": 2}] * 2
     assert layout(tmp_path / "bundles") == [{"1": 2, "2": 2}]
@@ -167,6 +198,7 @@ def test_the_whole_pipeline(tmp_path, rng):
     assert results["asymmetry"][0]["rms"] < 1e-4
     assert results["volume"]["held_out"]["error"] > 0
     assert read_tensors(volume).mask.all()
+    assert run(path, "--voxel-size", 30, "--volume", volume, "--no-held-out", "--json")["volume"]["held_out"] is None
     assert np.allclose(read_curves(table)[0], results["families"]["arc_L"]["mean"])
     assert "'=$pin^$" in table.read_text()
     assert plot.stat().st_size > 10_000

@@ -1,8 +1,10 @@
 """Curves in text tables: a point in each row, and perhaps columns that say which curve and subject it belongs to."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,10 @@ _CURVE = re.compile(r"(curve|streamline|sulcus|fib(er|re)|trac[kt]|(poly)?line)(
 _VAGUE = re.compile(r"id|name|label|instance|group")
 _SUBJECT = re.compile(r"(subject|subj|sub|participant|patient|case)(id|name|index|number|no|nr)?")
 _FAMILY = re.compile(r"(family|bundle|sulcus|tract)(id|name)?")
+_SIDE = re.compile(r"hemi(sphere)?|side")
+_POINT = re.compile(r"(point|node|vertex)(id|index|number|no|nr)?")
+_LEAP = 5  # times the usual step
+_APART = "If these are different curves, tell them apart in the columns 'subject', 'family' and 'curve'."
 
 Key = tuple[str | None, str | None, str | None]
 
@@ -22,31 +28,27 @@ def read_curve_table(path: Path) -> dict[Key, Array]:
     """The points of each (subject, family, curve), in the order of their rows."""
     lines = read_lines(path)
     start, names = _find_header(lines, path)
+    body = [line for line in lines[start + bool(names) :] if not _is_comment(line[1])]
     if names:
-        points, body = (
-            parse_points(lines, path).points,
-            [line for line in lines[start + 1 :] if not _is_comment(line[1])],
-        )
-        rows = split_rows(body, separator_of(lines[start][1]), path)
-        # Only Slicer's own tables have rows without a point, and they hold one curve.
-        columns = (
-            _key_columns(names, rows, [number for number, _ in body], path) if len(rows) == len(points) else [None] * 3
-        )
+        points, columns = _with_header(lines[start], body, names, path)
     else:
         points, ids = _without_header(lines, path)
-        columns = [None, None, ids]
+        columns = {"id": ids} if ids else {}
+    numbers = np.array([number for number, _ in body[-len(points) :]])
     groups: dict[Key, list[int]] = {}
-    nothing: list[Any] = [None] * len(points)
-    for row, key in enumerate(zip(*(column or nothing for column in columns), strict=True)):
+    for row, key in enumerate(_keys(columns, numbers, path)):
         groups.setdefault(key, []).append(row)
-    for key, members in groups.items():
-        together = np.diff(members, prepend=-2) == 1
-        if (together[1:] > together[:-1]).sum() > 1:  # rows of several curves may alternate, but not whole blocks
-            raise ValueError(
-                f"{path}: {' '.join(filter(None, key))!r} names several blocks of rows. If they are different curves, "
-                "tell them apart in a column 'subject'. If not, put them together."
-            )
-    return {key: points[rows] for key, rows in groups.items()}
+    order = next((column for name, column in columns.items() if _POINT.fullmatch(name)), [""])
+    if all(map(str.isdecimal, order)):
+        for members in groups.values():
+            members.sort(key=lambda row: float(order[row]))
+            if repeated := [row for earlier, row in pairwise(members) if order[row] == order[earlier]]:
+                raise ValueError(
+                    f"{path}, line {numbers[repeated[0]]}: its curve already has a point {order[repeated[0]]}. {_APART}"
+                )
+    if all(members == sorted(members) for members in groups.values()):
+        _refuse_joined_curves(groups, points, columns, numbers, path)
+    return {key: points[members] for key, members in groups.items()}
 
 
 def _find_header(lines: list[Line], path: Path) -> tuple[int, list[str]]:
@@ -61,38 +63,83 @@ def _find_header(lines: list[Line], path: Path) -> tuple[int, list[str]]:
     return 0, []
 
 
-def _key_columns(names: list[str], rows: list[list[str]], numbers: list[int], path: Path) -> list[list[str] | None]:
-    if len(rows[0]) == len(names) + 1 and rows[0][-1]:  # R's row names
-        names = ["", *names]
+def _with_header(header: Line, body: list[Line], names: list[str], path: Path) -> tuple[Array, dict[str, list[str]]]:
+    """The points, and the other columns by name."""
+    separator, texts = separator_of(header[1]), [text for _, text in body]
+    whole, others = separator.join(texts), [k for k, name in enumerate(names) if len(name) > 1]
+    even = {text.count(separator) for text in texts} == {len(names) - 1}
+    if even and {*"xyz"} <= {*names} and "defined" not in names and separator != " " and '"' not in whole:
+        # Studies fill large tables. If one is plain, it needs no look at each row but the last, which may be a total.
+        with suppress(ValueError):
+            points = np.loadtxt(
+                texts, delimiter=separator, usecols=list(map(names.index, "xyz")), comments=None, ndmin=2
+            )
+            if np.isfinite(points).all() and parse_points([header, body[-1]], path):
+                fields = whole.split(separator)
+                return points, {names[k]: list(map(str.strip, fields[k :: len(names)])) for k in others}
+    points, rows = parse_points([header, *body], path).points, split_rows(body, separator, path)
+    if len(rows) != len(points):  # only Slicer's own tables have rows without a point, and they hold one curve
+        return points, {}
+    skip = len(rows[0]) == len(names) + 1 and bool(rows[0][-1])  # R's row names
+    return points, {names[k]: ["".join(row[k + skip : k + skip + 1]) for row in rows] for k in others}
 
-    def values(k: int) -> list[str]:
-        return ["".join(row[k : k + 1]) for row in rows]
 
-    def find(pattern: re.Pattern[str], taken: int | None = None) -> int | None:
-        return next((k for k, name in enumerate(names) if pattern.fullmatch(name) and k != taken), None)
+def _keys(columns: dict[str, list[str]], numbers: Array, path: Path) -> Iterable[Key]:
+    """That of each row. The columns that it is made of are taken out of `columns`."""
 
-    subject, family = find(_SUBJECT), find(_FAMILY)
-    curve = find(_CURVE, family)
-    if curve is None:
-        # Such a column may as well name single points, or be left empty.
-        vague = (k for k, name in enumerate(names) if _VAGUE.fullmatch(name) and any(values(k)))
-        curve = next((k for k in vague if len(set(values(k))) < len(rows)), None)
+    def take(pattern: re.Pattern[str]) -> list[str] | None:
+        return next((columns.pop(name) for name in columns if pattern.fullmatch(name)), None)
+
+    subject, family, curve = take(_SUBJECT), take(_FAMILY), take(_CURVE)
+    # Such a column may as well name single points, or be left empty.
+    vague = [name for name, column in columns.items() if _VAGUE.fullmatch(name) and 1 < len(set(column)) < len(column)]
+    blocks = [name for name in vague if _runs(columns[name]) <= (len(numbers) + 1) / 2]
+    if curve is None and blocks:
+        curve = columns.pop(max(blocks, key=lambda name: _runs(columns[name])))
+    elif family is None and "instance" in blocks:
+        family, curve = curve, columns.pop("instance")
     if subject is family is curve is None:
-        for k, name in enumerate(names):
-            column = values(k)
-            runs = 1 + sum(map(str.__ne__, column, column[1:]))
-            if len(name) > 1 and 1 < runs == len(set(column)) <= len(rows) / 4:
+        for name, column in columns.items():
+            if name in vague or 1 < _runs(column) == len(set(column)) <= len(column) / 4:
                 raise ValueError(
                     f"{path}: the column {name!r} may number several curves. If it does, rename it 'curve'. "
                     "If not, remove it."
                 )
-    columns = [None if k is None else values(k) for k in (subject, family, curve)]
-    for column in filter(None, columns):
+    for column in filter(None, (subject, family, curve)):
         if "" in column:
             raise ValueError(
                 f"{path}, line {numbers[column.index('')]}: it names no curve. Repeat the name in each row."
             )
-    return columns
+    if sides := take(_SIDE):
+        named = family or (curve if curve and (subject or not curve[0].isdecimal()) else [""] * len(sides))
+        family = [f"{name} {side}".strip() for name, side in zip(named, sides, strict=True)]
+    nothing = [None] * len(numbers)
+    return zip(subject or nothing, family or nothing, curve or nothing, strict=True)
+
+
+def _runs(column: list[str]) -> int:
+    return 1 + sum(map(str.__ne__, column, column[1:]))
+
+
+def _refuse_joined_curves(
+    groups: dict[Key, list[int]], points: Array, others: dict[str, list[str]], numbers: Array, path: Path
+) -> None:
+    """One key must not cover several blocks of rows, nor leap just where rows are set apart or a column changes."""
+    follows = np.zeros(len(points), bool)
+    for key, members in groups.items():
+        follows[members] = together = np.diff(members, prepend=-2) == 1
+        if (together[1:] > together[:-1]).sum() > 1:  # rows of several curves may alternate, but not whole blocks
+            raise ValueError(f"{path}: {' '.join(filter(None, key))!r} names several blocks of rows. {_APART}")
+    steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
+    signs = {
+        f"the column {name!r} changes": np.array(column[1:]) != np.array(column[:-1]) for name, column in others.items()
+    }
+    if len(groups) == 1 and len(steps):
+        signs["rows are set apart"] = np.diff(numbers) > np.diff(numbers).min()
+    for sign, marked in signs.items():
+        at, rest = marked & follows[1:], ~marked & follows[1:]
+        if 0 < at.sum() < rest.sum() and steps[at].mean() > _LEAP * steps[rest].mean():
+            raise ValueError(f"{path}, line {numbers[np.argmax(at) + 1]}: the curve leaps where {sign}. {_APART}")
 
 
 def _without_header(lines: list[Line], path: Path) -> tuple[Array, list[str] | None]:

@@ -62,6 +62,9 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
             family = family or ("curves" if single else stem)
             study.setdefault(subject or str(folder), {}).setdefault(family, []).append(curve)
     names = [name for families in study.values() for name in families]
+    counts = [len(curves) for families in study.values() for curves in families.values()]
+    if 1 < len(study) == sum(counts) == len(set(names)):  # a curve each, named after its subject
+        return {subject: {"curves": next(iter(families.values()))} for subject, families in study.items()}
     if len(folders) > 1 and len(set(names)) == len(names):  # folders that share no family are no subjects
         return {"": {name: curves for families in study.values() for name, curves in families.items()}}
     return study
