@@ -56,14 +56,17 @@ def by_length(curves: list[np.ndarray], n_points: int) -> np.ndarray:
     return np.array(set_number_of_points(orient_by_streamline(curves, curves[0]), n_points))
 
 
-def errors(shape: Shape, matched: np.ndarray) -> tuple[float, float, float]:
+def errors(shape: Shape, fit: MeanCurve | np.ndarray) -> tuple[float, float, float]:
     """Of the mean and of the spread across the curve, at worst, and the RMS displacement of the matches along it."""
-    dense, mean = shape(np.linspace(0, 1, 10_001)), matched.mean(axis=0)
+    matched, mean = (fit.matched_, fit.mean_) if isinstance(fit, MeanCurve) else (fit, fit.mean(axis=0))
+    dense = shape(np.linspace(0, 1, 10_001))
     distances, nearest = KDTree(dense).query(mean)
     tangents = np.gradient(dense, axis=0)[nearest]
     tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
     along = np.einsum("nki,ki->nk", matched - mean, tangents)
     across = matched.var(axis=0, ddof=1).sum(axis=1) - along.var(axis=0, ddof=1)
+    if isinstance(fit, MeanCurve):
+        across = fit.spread_**2
     return distances.max(), abs(np.sqrt(across / ((1 - tangents**2) @ DEVIATIONS**2)) - 1).max(), along.std()
 
 
@@ -72,14 +75,15 @@ def accuracy() -> str:
         "Arcs": (arc, {}),
         "Arcs with 0.5 mm of noise": (arc, {"noise": 0.5}),
         "Arcs with up to 10% cut from each end": (arc, {"cut": 0.1}),
+        "Arcs with up to 30% cut from each end": (arc, {"cut": 0.3}),
         "Arcs, half of them with 2 mm wiggles": (arc, {"wiggle": 2}),
         "Rings with a gap of 4 mm": (partial(arc, turn=2 * np.pi - 0.1), {}),
-        "Hairpins 8 mm wide, cut as above": (hairpin, {"cut": 0.1}),
+        "Hairpins 8 mm wide, cut by up to 10%": (hairpin, {"cut": 0.1}),
     }
     rows = []
     for name, (shape, trouble) in cases.items():
         families = [simulate(np.random.default_rng(seed), shape, **trouble) for seed in range(10)]
-        ours = np.max([errors(shape, MeanCurve(50).fit(curves).matched_) for curves in families], axis=0)
+        ours = np.max([errors(shape, MeanCurve(50).fit(curves)) for curves in families], axis=0)
         theirs = np.max([errors(shape, by_length(curves, 50)) for curves in families], axis=0)
         cells = zip(ours, theirs, (".2f", ".0%", ".2f"), strict=True)
         rows.append([name, *(format(value, style) for *pair, style in cells for value in pair)])
@@ -109,15 +113,14 @@ def pipeline() -> str:
         families = study(count)
         subjects = list(zip(*families.values(), strict=True))
         align_subjects([subject[:2] for subject in subjects])
+        compress(fit_families({0: families[0]})[0].covariances_, 10)
+        n_keep, start = count * 250 // 72, time.perf_counter()
         tensors = [fit.covariances_ for fit in fit_families(families, 17).values()]
-        n_keep = count * 250 // 72
-        steps = partial(fit_families, families, 17), partial(compress, tensors, n_keep)
-        row = [
-            f"{INSTANCES} × {count}",
-            *(duration(seconds(step)) for step in steps),
-            once(partial(align_subjects, subjects)),
-        ]
-        rows.append([*row, f"{n_keep:,} of {17 * count:,}", f"{compress(tensors, n_keep).error:.3f}"])
+        fitted = time.perf_counter()
+        error = compress(tensors, n_keep).error
+        times = duration(fitted - start), duration(time.perf_counter() - fitted)
+        row = [f"{INSTANCES} × {count}", *times, once(partial(align_subjects, subjects))]
+        rows.append([*row, f"{n_keep:,} of {17 * count:,}", f"{error:.3f}"])
     return table(["Instances × curves", "Means and tensors", "`compress`", "`align_subjects`", "Kept", "Error"], rows)
 
 
