@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on its first call, and cache it on disk."""
     # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
     function.__qualname__ += f"_{_digest(function.__module__.rpartition('.')[2]):08x}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # where no folder can be written to, each process compiles for itself
+        compiled.enable_caching()
+    return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -9,7 +9,9 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
-from geodesica.io.trajectories import read_pose_rows
+from geodesica.io.orientations import parse_orientations
+from geodesica.io.table import read_lines
+from geodesica.io.trajectories import parse_pose_rows
 from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold
 from geodesica.manifolds.rank_deficiency import is_covariance
 
@@ -33,8 +35,9 @@ def read_dataset(
     skip_invalid: bool = False,
     repair: Callable[[Array], Array] | None = None,
 ) -> Dataset:
-    """Read positive-definite matrices, rotations or poses from .npy, .npz or a trajectory, and recognise which.
+    """Read positive-definite matrices, rotations or poses from .npy, .npz or a table, and recognise which.
 
+    Tables of orientations have gaps as a rule, so their rows that hold no rotation are always skipped and counted.
     `key` names the array in a .npz file. `repair`, such as `shrink`, is applied to covariances before they are checked.
     """
     path, lines = Path(path), None
@@ -43,8 +46,8 @@ def read_dataset(
     elif key is not None:
         raise ValueError(f"{path} is no .npz file, so it has no array {key!r}. Leave out the key.")
     else:
-        _, points, lines, source = read_pose_rows(path, keep_invalid=skip_invalid)
-        manifold = SE3()
+        points, manifold, source, lines = _read_text(path, skip_invalid)
+        skip_invalid |= isinstance(manifold, SO3)
     count, indices = len(points), np.arange(len(points))
     try:
         if repair is not None:
@@ -65,6 +68,21 @@ def read_dataset(
     if not len(points):
         raise ValueError(f"{path}: none of its {count} samples is valid. Read it without skipping to see why.")
     return Dataset(points, manifold, source, indices, None if lines is None else lines[indices], count - len(points))
+
+
+def _read_text(path: Path, keep_invalid: bool) -> tuple[Array, Manifold, str, Array]:
+    lines = read_lines(path)
+    if (rows := parse_orientations(lines, path)) is None:
+        _, poses, numbers, source = parse_pose_rows(lines, path, keep_invalid=keep_invalid)
+        return poses, SE3(), source, numbers
+    valid = SO3().belongs(rows.matrices)
+    wrong = ~valid & np.isfinite(rows.matrices[:, 0, 0])
+    if not valid.any() or wrong.sum() > valid.sum():
+        raise ValueError(
+            f"{path}, line {rows.lines[np.argmax(wrong if wrong.any() else ~valid)]}: this row, like most, holds no "
+            f"rotation. Check that the header names the columns of the {rows.format}."
+        )
+    return rows.matrices, SO3(), rows.format, rows.lines
 
 
 def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:

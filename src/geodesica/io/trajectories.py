@@ -8,7 +8,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.pose_columns import Columns, find_columns, hints_at_quaternion
-from geodesica.io.table import Table, parse_table, read_lines
+from geodesica.io.table import Line, Table, parse_table, read_lines
 from geodesica.manifolds import SE3, InvalidPointError, from_quaternion
 
 _VERTEX = "VERTEX_SE3:QUAT"
@@ -39,16 +39,15 @@ _TUM, _EUROC = _FORMATS
 
 def read_poses(path: str | os.PathLike[str]) -> Trajectory:
     """Read a trajectory. A header decides what its columns mean; without one, their number does."""
-    rows = read_pose_rows(Path(path))
+    rows = parse_pose_rows(read_lines(Path(path)), Path(path))
     try:
         return Trajectory(rows.times, SE3().validate(rows.poses))
     except InvalidPointError as error:
         raise ValueError(f"{path}, line {rows.lines[error.index[0]]}: the pose {error.cause}") from None
 
 
-def read_pose_rows(path: Path, *, keep_invalid: bool = False) -> PoseRows:
+def parse_pose_rows(lines: list[Line], path: Path, *, keep_invalid: bool = False) -> PoseRows:
     """With `keep_invalid`, a bad quaternion gives a pose of NaN and not an error."""
-    lines = read_lines(path)
     vertices = [(number, text[len(_VERTEX) :]) for number, text in lines if text[:15].upper() == _VERTEX]
     table = parse_table(vertices or lines, path)
     layout = _layout(table, path)
