@@ -123,7 +123,8 @@ def compare_metrics(
         y: Labels, for the cross-validated accuracy of `classifier`. The likelihood is that of all classes together.
         groups: Samples that share a value, such as a subject or a run, are held out together and counted as dependent.
         cv: The number of folds.
-        law, classifier: Each makes an estimator from a metric.
+        law: Makes the law to fit from a metric.
+        classifier: Likewise, the classifier.
     """
     named = _named(metrics)
     points = next(iter(named.values()))._stack(X, "X")
