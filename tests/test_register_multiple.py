@@ -249,3 +249,21 @@ def test_a_factor_too_large_is_refused(monkeypatch, rng):
     monkeypatch.setattr(system, "MAX_BLOCKS", 100)
     with pytest.raises(ValueError, match="too densely tied"):
         register_multiple(*simulate(complete(20), rng)[:2])
+
+
+@pytest.mark.parametrize("covariance", [None, COVARIANCE])
+@pytest.mark.parametrize("twist", [[0, 0, np.pi, 0, 0, 0], [0, 0, 0, 0, 0, 30 * SIGMAS[5]]], ids=["half turn", "shift"])
+def test_failures_that_are_all_alike_are_outvoted(twist, covariance, rng):
+    pairs, right = complete(20), []
+    for _ in range(6):
+        transforms, failed = simulate(pairs, rng, spread=1).transforms, rng.random(len(pairs)) < 0.3
+        transforms[failed] = transforms[failed] @ G.group_exp(twist)
+        result = register_multiple(pairs, transforms, covariance)
+        right.append(np.mean(result.inliers != failed))
+        assert_allclose(sigmas(result), RMS, rtol=0.2)
+    assert np.mean(right) > 0.95
+
+
+def test_four_images_without_failures_keep_their_pairs(rng):
+    results = [register_multiple(complete(4), simulate(complete(4), rng).transforms) for _ in range(50)]
+    assert np.mean([result.inliers.all() for result in results]) > 0.85

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica.registration.graph.agreement import Trust, trusted_pairs
 from geodesica.registration.graph.measurements import Measurements, twists_about, whiteners_of
 from geodesica.registration.graph.result import MultipleRegistration
-from geodesica.registration.graph.search import Search, trusted_pairs
+from geodesica.registration.graph.search import Search
 
 TOLERANCE = 1e-10
 
@@ -29,16 +30,16 @@ def register_multiple(
         kept, distinct = np.unique(data.originals(), return_inverse=True)
         data = replace(data, pairs=data.pairs[kept], transforms=data.transforms[kept])
     robust = robust and len(data.pairs) >= data.n_nodes
-    used, good_score = trusted_pairs(data) if robust else (np.ones(len(data.pairs), bool), 0.0)
-    data = data.centred(used)
+    trust = trusted_pairs(data) if robust else Trust(np.ones(len(data.pairs), bool))
+    data = data.centred(trust.used)
     if data.pivot.any():
-        used, good_score = trusted_pairs(data) if robust else (used, 0.0)
+        trust = trusted_pairs(data) if robust else trust
         whiteners = None if whiteners is None else whiteners @ twists_about(-data.pivot)
 
-    search = Search(data, used, whiteners)
+    search = Search(data, trust, whiteners)
     if robust or whiteners is None:
         search.settle(robust)
-        search.repair(good_score)
+        search.repair(trust)
     if not search.refine(TOLERANCE):
         from sklearn.exceptions import ConvergenceWarning
 

@@ -8,19 +8,20 @@ from scipy.special import chdtr, chdtrc, chdtri, fdtrc
 
 from geodesica._progress import report
 from geodesica._typing import Array
-from geodesica.manifolds import SE3
+from geodesica.registration.graph.agreement import CONTRADICTED, Trust, better_bridges, better_votes, gap_sizes
 from geodesica.registration.graph.fit import GraphFit, differentiate, residuals_of
-from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
+from geodesica.registration.graph.loops import spanning_forest
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.noise import CommonNoise, StatedNoise
 
 FALSE_DISCOVERIES = 0.01
-_MAX_ROUNDS, _MAX_REPAIRS = 60, 8
+_MAX_ROUNDS, _MAX_PURGES, _MAX_REPAIRS = 60, 20, 8
 _MOST_DEPARTURES = 3  # a borderline pair could go in and out for ever
 _FEW_NODES = 100  # even a dense factor is cheap
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
-_CLOSED_LOOP, _OPEN_LOOP = 4, 300  # times a good loop's score
 _BEYOND_DOUBT = 100  # as μ²
+_MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
+_WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
 
 
 class Examination(NamedTuple):
@@ -36,14 +37,15 @@ class Examination(NamedTuple):
 class Search:
     """Alternates between the poses, the noise and, if `robust`, the set of pairs `used`."""
 
-    def __init__(self, data: Measurements, used: Array, whiteners: Array | None) -> None:
-        self.data, self.used, self._stated = data, used, whiteners
-        self._near = np.full(len(used), data.n_nodes <= _FEW_NODES)
-        self.gross = np.zeros(len(used), bool)
+    def __init__(self, data: Measurements, trust: Trust, whiteners: Array | None) -> None:
+        self.data, self.used, self._stated = data, trust.used, whiteners
+        self._near = np.full(len(self.used), data.n_nodes <= _FEW_NODES)
+        self.gross = np.zeros(len(self.used), bool)
         self._fitted: tuple[Array, GraphFit] | None = None
         self.restart()
+        self._purge(trust)
         if whiteners is None:
-            self.noise: CommonNoise | StatedNoise = CommonNoise(data, self.residuals()[used])
+            self.noise: CommonNoise | StatedNoise = CommonNoise(data, self.residuals()[self.used])
         else:
             self.noise = StatedNoise(whiteners)
 
@@ -62,6 +64,21 @@ class Search:
         active, fit = self.fit()
         whiteners = np.eye(6) if self._stated is None else self._stated[active]
         self.poses = fit.start(whiteners * self.used[active, None, None])
+
+    def _purge(self, trust: Trust) -> None:
+        """Failures of one kind, such as half turns, close loops with each other. The majority at each node decides."""
+        for _ in range(_MAX_PURGES if trust.score < math.inf else 0):
+            sizes = gap_sizes(self.residuals(), trust)
+            turns, shifts = sizes.T * self.used
+            worst = turns if turns.max() > CONTRADICTED else shifts  # wrong turns spoil all shifts
+            used = self._drop_worst(self.used, worst > CONTRADICTED, worst, _WORST)
+            if np.array_equal(used, self.used):
+                break
+            self.used = used | (sizes < 1).all(axis=1)
+            self.restart()
+        if self.used.sum() < self.data.n_nodes <= trust.used.sum():  # no loop is left to show the noise
+            self.used = trust.used
+            self.restart()
 
     def refine(self, tolerance: float) -> bool:
         active, fit = self.fit()
@@ -117,8 +134,8 @@ class Search:
             excess = np.where(failed, squares / cap, 1).clip(1)
             change = self._learn_noise(errors / np.sqrt(excess)[:, None], spread, cap)
             judging = robust and (judging or change < 0.3 or count > 5)
-            barred = ~self.used & (departures >= _MOST_DEPARTURES)
-            revised = self._revise(failed | barred, squares) if judging else self.used
+            admitted = self.used | (~failed & (departures < _MOST_DEPARTURES))
+            revised = self._drop_worst(admitted, failed, squares) if judging else self.used
             if change < 2e-3 and all_heard and np.array_equal(revised, self.used):
                 return
             departures += self.used & ~revised
@@ -129,65 +146,37 @@ class Search:
         truncation = chdtr(8, cap) / chdtr(6, cap)  # the share of its mean that χ²₆ keeps below the cap
         return self.noise.learn(kept.T @ kept / truncation, len(kept) * np.eye(6) - spread[self.used].sum(axis=0))
 
-    def _revise(self, failed: Array, squares: Array) -> Array:
-        """A failure drags its neighbours along, so only the worst pair at a node leaves, and never its last tie."""
-        pairs, suspects = self.data.pairs, np.flatnonzero(failed & self.used)
-        used = self.used | ~failed
+    def _drop_worst(self, used: Array, failed: Array, sizes: Array, share: float = 1.0) -> Array:
+        """A failure drags its neighbours along, so only the worst pairs at a node leave, and never its last tie."""
+        pairs, suspects, used = self.data.pairs, np.flatnonzero(failed & used), used.copy()
         if len(suspects):
             worst = np.zeros(self.data.n_nodes)
-            np.maximum.at(worst, pairs[suspects], squares[suspects, None])
-            leaving = suspects[squares[suspects] >= worst[pairs[suspects]].max(axis=1)]
+            np.maximum.at(worst, pairs[suspects], sizes[suspects, None])
+            leaving = suspects[sizes[suspects] >= share * worst[pairs[suspects]].max(axis=1)]
             used[leaving] = False
-            order = np.append(np.flatnonzero(used), leaving[np.argsort(squares[leaving])])
+            order = np.append(np.flatnonzero(used), leaving[np.argsort(sizes[leaving])])
             used |= spanning_forest(pairs, self.data.n_nodes, order)[0]
         return used
 
-    def repair(self, good_score: float) -> None:
-        """Where parts of the graph hang by one pair against others, try the pairs that agree best instead."""
-        pairs, transforms = self.data.pairs, self.data.transforms
-        for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
-            parts = looped_parts(pairs[self.used], self.data.n_nodes).astype(int)[pairs]
-            between = np.flatnonzero(parts[:, 0] != parts[:, 1])
-            if self.used[between].all():
-                return
-            ends = self.poses[pairs[between]]
-            gaps = ends[:, 0] @ transforms[between] @ SE3().inverse(ends[:, 1])
-            loops = close_loops(parts[between], gaps, self.data.floors, ends[..., :3, 3], breadth=256)
-            scores = np.minimum(loops.repeat_score, loops.detour_score).clip(0, _OPEN_LOOP * good_score)
-            order = np.lexsort((~self.used[between], scores))
-            ties = spanning_forest(parts[between], parts.max() + 1, order)[0]
-            if np.array_equal(ties, self.used[between]):
-                return
-            before = self.used, self.poses, self.gross, vars(self.noise).copy()
-            self.used = self.used.copy()
-            self.used[between] = ties
-            self.restart()
-            self.settle(robust=True)
-            if self.used.sum() <= before[0].sum():
-                self.used, self.poses, self.gross = before[:3]
-                vars(self.noise).update(before[3])
-                return
+    def repair(self, trust: Trust) -> None:
+        """Try other choices of pairs where this one is in doubt, and keep those that explain more of them as closely."""
+        for propose in better_votes, better_bridges:
+            for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
+                before = self.used, self.poses, self.gross, vars(self.noise).copy()
+                noisiest = self._log_noise() + math.log(_MOST_GROWTH)
+                self.used = propose(self.data, self.poses, self.used, trust)
+                if np.array_equal(self.used, before[0]):
+                    break
+                self.restart()
+                self.settle(robust=True)
+                if self.used.sum() <= before[0].sum() or self._log_noise() > noisiest:
+                    self.used, self.poses, self.gross = before[:3]
+                    vars(self.noise).update(before[3])
+                    break
 
-
-def trusted_pairs(data: Measurements) -> tuple[Array, float]:
-    """A connected set of pairs that are very likely right, since a failure seldom closes a loop; and a good score."""
-    # A registration that gave up returns its start, with no turn or no shift, and such failures agree with each other.
-    heard = np.ones(len(data.pairs), bool)
-    for idle in (data.transforms[:, :3, :3] == np.eye(3)).all(axis=(1, 2)), ~data.transforms[:, :3, 3].any(axis=1):
-        heard &= ~idle | (idle.mean() >= 0.5)
-    loops = close_loops(data.pairs[heard], data.transforms[heard], data.floors)
-    # Repeats count last, because they can fail in the same way.
-    scores = np.full(len(heard), np.inf)
-    scores[heard] = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)
-    finite = np.sort(scores[np.isfinite(scores)])
-    if not len(finite):
-        return np.ones(len(scores), bool), math.inf
-    good = float(finite[len(finite) // 5])
-    # Where loops cannot tell, poses with close numbers are the likeliest to be truly tied, as along a trajectory.
-    order = np.lexsort((abs(data.pairs[:, 0] - data.pairs[:, 1]), np.minimum(scores, _OPEN_LOOP * good)))
-    tree = spanning_forest(data.pairs, data.n_nodes, order)[0]
-    trusted = tree | (scores <= _CLOSED_LOOP * good)
-    return trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good
+    def _log_noise(self) -> float:
+        """The mean logarithm of the deviations by which the first pair is judged."""
+        return math.log(self.noise.scale) / 2 - np.linalg.slogdet(self.noise.whiteners[0])[1] / 6
 
 
 def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
@@ -196,10 +185,9 @@ def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
         chances = chdtrc(6, squares)
     else:
         chances = fdtrc(6, dof, squares / 6)
-        # A pair in use has had its share in the noise, which must be taken out again.
-        chances[used] = (
-            fdtrc(6, dof - 6, (dof - 6) / 6 * squares / np.maximum(dof - squares, 1e-9))[used] if dof > 6 else 1
-        )
+        # A pair in use has had its share in the noise. Hotelling's identity takes it out again.
+        ratios = (dof - 1) / 6 * squares / np.maximum(dof + 5 - squares, 1e-9)
+        chances[used] = fdtrc(6, dof - 1, ratios[used]) if dof > 6 else 1
     levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
     plausible = np.sort(np.where(squares < _BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
     level = levels[plausible <= levels].max(initial=levels[0])

@@ -1,0 +1,87 @@
+"""Choices of pairs that rest on their agreement with each other, and need no model of the noise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.manifolds import SE3
+from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
+from geodesica.registration.graph.measurements import Measurements
+
+CONTRADICTED = 3  # times a good loop's gap
+_CLOSED_LOOP, _OPEN_LOOP = 4, 300  # times a good loop's score
+_MOST_CANDIDATES = 32
+
+
+class Trust(NamedTuple):
+    """What the loops say before any fit."""
+
+    used: Array
+    """A connected set of pairs that are very likely right."""
+    score: float = math.inf
+    """That of a good loop."""
+    gaps: tuple[float, float] = (math.inf, math.inf)
+    """The angle and the distance by which a good loop is open."""
+
+
+def trusted_pairs(data: Measurements) -> Trust:
+    """A failure seldom closes a loop."""
+    # A registration that gave up returns its start, with no turn or no shift, and such failures agree with each other.
+    heard = np.ones(len(data.pairs), bool)
+    for idle in (data.transforms[:, :3, :3] == np.eye(3)).all(axis=(1, 2)), ~data.transforms[:, :3, 3].any(axis=1):
+        heard &= ~idle | (idle.mean() >= 0.5)
+    loops = close_loops(data.pairs[heard], data.transforms[heard], data.floors)
+    # Repeats count last, because they can fail in the same way.
+    scores = np.full(len(heard), np.inf)
+    scores[heard] = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)
+    finite = np.sort(scores[np.isfinite(scores)])
+    if not len(finite):
+        return Trust(np.ones(len(scores), bool))
+    good = float(finite[len(finite) // 5])
+    # Where loops cannot tell, poses with close numbers are the likeliest to be truly tied, as along a trajectory.
+    order = np.lexsort((abs(data.pairs[:, 0] - data.pairs[:, 1]), np.minimum(scores, _OPEN_LOOP * good)))
+    tree = spanning_forest(data.pairs, data.n_nodes, order)[0]
+    trusted = tree | (scores <= _CLOSED_LOOP * good)
+    angle, distance = np.sort(loops.shortest[:, :2], axis=0)[len(finite) // 5] + data.floors
+    return Trust(trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good, (angle, distance))
+
+
+def better_votes(data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+    """Where more of a pose's rejected pairs agree with each other than it has pairs in use, they change places."""
+    pairs, chosen = data.pairs, used.copy()
+    ayes, noes = (np.bincount(pairs[side].ravel(), minlength=data.n_nodes) for side in (used, ~used))
+    order, ends = np.argsort(pairs.ravel(), kind="stable"), np.cumsum(ayes + noes)
+    swapped = np.zeros(data.n_nodes, bool)
+    for node in sorted(np.flatnonzero(noes > ayes), key=lambda node: ayes[node] / noes[node]):
+        edges = order[ends[node] - ayes[node] - noes[node] : ends[node]] // 2
+        rejected = edges[~used[edges]]
+        others, steps = pairs[rejected].sum(axis=1) - node, data.transforms[rejected]
+        places = poses[others] @ np.where(pairs[rejected, 1, None, None] == node, steps, SE3().inverse(steps))
+        twists = SE3().group_log(SE3().inverse(places[:_MOST_CANDIDATES, None]) @ places)
+        agree = (gap_sizes(twists, trust) <= CONTRADICTED).all(axis=-1) & ~swapped[others]
+        voters = agree[agree.sum(axis=1).argmax()]
+        if voters.sum() > ayes[node]:
+            chosen[edges], chosen[rejected[voters]], swapped[node] = False, True, True
+    if swapped.any():  # a pose may have hung by a pair that has just left
+        chosen |= spanning_forest(pairs, data.n_nodes, np.append(np.flatnonzero(chosen), np.flatnonzero(used)))[0]
+    return chosen
+
+
+def better_bridges(data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+    """Where parts of the graph hang by one pair against others, the pairs that agree best tie them instead."""
+    parts = looped_parts(data.pairs[used], data.n_nodes).astype(int)[data.pairs]
+    between, chosen = np.flatnonzero(parts[:, 0] != parts[:, 1]), used.copy()
+    if not used[between].all():
+        ends = poses[data.pairs[between]]
+        gaps = ends[:, 0] @ data.transforms[between] @ SE3().inverse(ends[:, 1])
+        loops = close_loops(parts[between], gaps, data.floors, ends[..., :3, 3], breadth=256)
+        scores = np.minimum(loops.repeat_score, loops.detour_score).clip(0, _OPEN_LOOP * trust.score)
+        chosen[between] = spanning_forest(parts[between], parts.max() + 1, np.lexsort((~used[between], scores)))[0]
+    return chosen
+
+
+def gap_sizes(twists: Array, trust: Trust) -> Array:
+    """The angle and the distance (..., 2) of each twist, in units of a good loop's."""
+    return np.linalg.norm(twists.reshape(*twists.shape[:-1], 2, 3), axis=-1) / trust.gaps
