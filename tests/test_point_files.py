@@ -1,6 +1,7 @@
 import json
 import sys
 
+import gemmi
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -41,6 +42,8 @@ def samples(points):
         "excel.csv": "\ufeffMy points\r\nZ (mm);Name;X (mm);Y (mm)\r\n"
         + rows("{2};p {k};{0};{1}\r\n;;;\r\n", points).replace(".", ","),
         "named.csv": rows("p {k},{},{},{}\n", points),
+        "named_last.csv": rows("{},{},{},p {k}\n", points),
+        "named.tsv": rows("p {k}\t{}\t{}\t{}\n", points),
         "bare.xyz": rows("{} {}\t{}\n", points),
         "text.ply": PLY.format("ascii", len(points)) + rows("{} {} {}\n", points),
         "binary.ply": PLY.format("binary_big_endian", len(points)).encode() + points.astype(">f8").tobytes(),
@@ -54,6 +57,13 @@ def test_every_format_gives_the_points_back(tmp_path, rng, count):
         found = read_landmarks(saved(tmp_path, name, content))
         np.testing.assert_array_equal(found.points, points, err_msg=name)
         assert found.labels == (None if name.endswith(("xyz", "ply")) else [f"p {k}" for k in range(count)]), name
+
+
+@pytest.mark.parametrize("template", ["{},1.5,2,3", "1.5, 2, 3,{}", "{};1,5;2;3", "1.5\t2\t3\t{}", '"{}" 1.5 2 3'])
+@pytest.mark.parametrize("labels", [["left outer eye", "nose"], ["Na", "St. John's point"]])
+def test_a_row_with_a_long_label_is_no_title(tmp_path, template, labels):
+    found = read_landmarks(saved(tmp_path, "a.txt", "My points\n" + "\n".join(map(template.format, labels))))
+    assert (found.points.tolist(), found.labels) == ([[1.5, 2, 3]] * 2, labels)
 
 
 def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
@@ -81,6 +91,8 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
         ("a.csv", "x,y,z\n1,2,3\n1,,3\n", "line 3, column 2"),
         ("a.csv", "name,x,y,z\nAC,1,2,3\nTotal,1,2,3\n", "line 3: 'Total'"),
         ("a.csv", "5,2,3,4\n1,2,3,4\n", "name them all"),
+        ("a.csv", "1,2,x3\n4,5,6\n", "line 1, column 3"),
+        ("a.txt", "left eye 1 2 3\nnose 4 5 6\n", "line 1, column 2"),
         ("a.fcsv", FCSV.format(2) + "id,1,2,3\n", "RAS or LPS"),
         ("a.ply", PLY.format("ascii", 10**15), "cut short"),
     ],
@@ -100,6 +112,17 @@ def test_frames_of_a_backbone_and_the_missing_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gemmi", None)
     with pytest.raises(ValueError, match=r"geodesica\[formats\]"):
         read_points(path)
+
+
+def test_mmcif_gives_what_pdb_gives(tmp_path):
+    atoms = np.arange(18).reshape(6, 3) ** 2 + 0.125
+    structure = gemmi.read_pdb_string(pdb(atoms))
+    structure.setup_entities()
+    text = structure.make_mmcif_document().as_string()
+    np.testing.assert_array_equal(read_points(saved(tmp_path, "a.cif", text)), atoms[1::3])
+    np.testing.assert_array_equal(read_frames(tmp_path / "a.cif"), read_frames(saved(tmp_path, "a.pdb", pdb(atoms))))
+    with pytest.raises(ValueError, match="residue A:1 has no finite position"):
+        read_points(saved(tmp_path, "a.cif", text.replace("144.125", "?")))
 
 
 def assert_moves_alike(matrix, transform, points):

@@ -14,7 +14,6 @@ LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 _AXES = {"xyz": (1, 1, 1), "ras": (1, 1, 1), "lps": (-1, -1, 1)}
 _LABELS = ("label", "name", "landmark", "id", "point", "index", "")
 _FILLER = re.compile(r"(?:^|[\W_])(?:mm|cm|um|pos|position|coord|coordinate)(?=$|[\W_])|[\W_]")
-_LEADING_TEXT = re.compile(r'\s*(?:"([^"]*)"|([^,;|\t]*?)) *[,;|\t](.*)')
 
 
 class Landmarks(NamedTuple):
@@ -99,20 +98,12 @@ def _without_header(lines: list[Line], path: Path) -> Landmarks:
         lines = lines[len(lines) - int(lines[0][1]) :]
     if not any(len(re.findall(r"\d+", text)) >= 3 for _, text in lines[:_MAX_PREAMBLE]):
         raise ValueError(f"{path} holds no points. Expected rows of x, y and z.")
-    named: dict[int, str] = {}
-    last = _LEADING_TEXT.fullmatch(lines[-1][1])
-    if last and re.search(r"[^\d\s.eE+-]", last[1] or last[2] or "") and not _is_number(last[1] or last[2]):
-        parts = [(number, _LEADING_TEXT.fullmatch(text)) for number, text in lines]
-        named = {number: match[1] or match[2] or "" for number, match in parts if match}
-        lines = [(number, match[3] if match else line[1]) for (number, match), line in zip(parts, lines, strict=True)]
     table = parse_table(lines, path)
     numeric = [k for k, column in enumerate(table.values.T) if not np.isnan(column).all()]
-    labels = [named.get(number, "") for number in table.lines] if named else None
     text_column = next((k for k in range(table.values.shape[1]) if k not in numeric), None)
     if len(numeric) in (4, 7) and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
         text_column = numeric.pop(0)
-    if labels is None and text_column is not None:
-        labels = [row.split(table.separator)[text_column].strip(' "') for row in table.rows]
+    labels = None if text_column is None else table.texts(text_column)
     if len(numeric) not in (3, 6) and not (len(numeric) > 3 and path.suffix.lower() in (".xyz", ".pts", ".asc")):
         raise ValueError(
             f"{path}, line {table.lines[0]}: it has {len(numeric)} numbers, but a point has 3. "

@@ -1,5 +1,6 @@
 """Atoms and amino-acid frames of PDB and mmCIF files, in ångström."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,9 @@ def _amino_acids(path: Path) -> list[tuple[str, dict[str, list[float]]]]:
             # Calcium is named CA too, and so are atoms of some ligands.
             if "CA" in atoms and residue.name != "CA" and (len(atoms) == 3 or residue.het_flag != "H"):
                 residues.append((f"{chain.name}:{residue.seqid}", atoms))
+    for label, atoms in residues:  # mmCIF writes "?" for what is unknown
+        if not all(math.isfinite(sum(position)) for position in atoms.values()):
+            raise ValueError(f"{path}: an atom of residue {label} has no finite position. Correct or remove it.")
     if not residues:
         raise ValueError(f"{path} holds no amino acids. Expected ATOM records of a protein.")
     return residues

@@ -1,5 +1,6 @@
 """The one reader of text tables of numbers."""
 
+import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ MAX_BYTES = 2**30
 _MAX_PREAMBLE = 1000
 _UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _ANY_SEPARATOR = re.compile(r"[\s,;|]+")
-
+_DECIMAL_POINT = re.compile(r"\.\d")
 _COMMENT = re.compile(r"\s#(?![A-Z/0]+[!?]|N/A).*")  # but not a spreadsheet's error, such as #DIV/0!
 _GAP = re.compile(r"(?i)n/?a|null|none|-+|\?|#.*")
 
@@ -30,6 +31,9 @@ class Table:
     rows: list[str]
     separator: str | None
 
+    def texts(self, column: int) -> list[str]:
+        return [_split(row, self.separator)[column].strip(' "') for row in self.rows]
+
     def exact_integers(self, column: int) -> Array:
         """A column as int64 if it is written so, since float64 cannot hold nanosecond stamps."""
         try:
@@ -44,7 +48,7 @@ def read_lines(path: Path) -> list[Line]:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as UTF-8, .npy or .npz.")
+        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as UTF-8.")
     return [(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
 
 
@@ -53,11 +57,13 @@ def parse_table(lines: list[Line], path: Path) -> Table:
     start = next((k for k, (_, text) in enumerate(lines[:_MAX_PREAMBLE]) if _looks_like_numbers(text)), None)
     if start is None:
         raise ValueError(f"{path} holds no table of numbers. Expected a TUM, KITTI or EuRoC trajectory, .npy or .npz.")
+    while start and _has_same_columns(lines[start - 1][1], lines[start][1]):
+        start -= 1
     body = [(number, text) for number, text in lines[start:] if not _is_comment(text)]
     rows = [_COMMENT.sub("", text) if "#" in text else text for _, text in body]
     separator = _separator(rows[0])
     rows = [row.rstrip(" \t" + (separator or "")) for row in rows]
-    if separator != "," and not any("." in row for row in rows):
+    if separator != "," and not any("." in row and _DECIMAL_POINT.search(row) for row in rows):
         rows = [row.replace(",", ".") for row in rows]
     labels = _label_columns(rows, separator)
     try:
@@ -70,8 +76,15 @@ def parse_table(lines: list[Line], path: Path) -> Table:
 
 def _label_columns(rows: list[str], separator: str | None) -> list[int]:
     """Columns of text, such as the name of a frame. They are read as NaN."""
-    ends = [row.split(separator) for row in (rows[0], rows[len(rows) // 2], rows[-1])]
-    return [k for k, fields in enumerate(zip(*ends, strict=False)) if all(map(_is_label, fields))]
+    ends = [_split(row, separator) for row in (rows[0], rows[len(rows) // 2], rows[-1])]
+    columns = enumerate(zip(*ends, strict=False))
+    return [k for k, fields in columns if any(map(_is_label, fields)) and not any(map(_is_number, fields))]
+
+
+def _split(row: str, separator: str | None) -> list[str]:
+    if '"' not in row or len(row) > csv.field_size_limit():
+        return row.split(separator)
+    return next(csv.reader([row if separator else " ".join(row.split())], delimiter=separator or " "))
 
 
 def _is_label(field: str) -> bool:
@@ -96,7 +109,12 @@ def _is_number(field: str) -> bool:
 
 def _looks_like_numbers(text: str) -> bool:
     """A damaged first row counts too, so that it is reported and not taken for a title."""
-    fields = [field for field in _ANY_SEPARATOR.split(_COMMENT.sub("", text)) if field]
+    row = _COMMENT.sub("", text)
+    separator = _separator(row)
+    cells = _split(row, separator) if separator else [row]
+    # A label is one field, however many words it has.
+    parts = ([cell] if separator and _is_name(cell) else _ANY_SEPARATOR.split(cell) for cell in cells)
+    fields = [field for part in parts for field in part if field]
     numeric = [_is_number(field) for field in fields]
     if _is_comment(text) or not fields:
         return False
@@ -104,13 +122,34 @@ def _looks_like_numbers(text: str) -> bool:
     return gaps_only or (sum(numeric) >= 3 and sum(numeric) > 0.6 * len(numeric))
 
 
+def _has_same_columns(text: str, row: str) -> bool:
+    """Whether a line ends like the row below it, or differs from it in one field. Then it is no title either."""
+    separator = _separator(row)
+    above, below = ([_is_number(field) for field in _split(line, separator)] for line in (text, row))
+    if _is_comment(text) or sum(above) < 2 or len(above) < len(below):
+        return False
+    if len(above) > len(below):  # a label of several words, between blanks
+        return not all(below) and below in (above[: len(below)], above[-len(below) :])
+    return sum(a != b for a, b in zip(above, below, strict=True)) < 2
+
+
+def _is_name(field: str) -> bool:
+    """Text with at most one number in it, such as "left eye" or "point 2"."""
+    numbers = sum(_is_number(word) for word in _ANY_SEPARATOR.split(field))
+    return any(map(str.isalpha, field)) and not _is_number(field) and numbers < 2
+
+
 def _separator(row: str) -> str | None:
+    """None stands for any run of blanks."""
     for separator in ";|":
         if separator in row:
             return separator
-    # Commas are decimal if blanks separate what lies between them.
-    fields = row.split(",")
-    return "," if len(fields) > 1 and all(len(field.split()) < 2 for field in fields) else None
+    tabbed = _split(row.rstrip(), "\t")
+    if len(tabbed) > 2 and any(map(_is_name, tabbed)) and all(_is_name(f) or len(f.split()) == 1 for f in tabbed):
+        return "\t"
+    # Commas are decimal if blanks separate the numbers that lie between them.
+    fields = _split(row, ",")
+    return "," if len(fields) > 1 and all(len(field.split()) < 2 or _is_name(field) for field in fields) else None
 
 
 def _names(text: str, separator: str | None, width: int) -> list[list[str]]:
@@ -120,9 +159,9 @@ def _names(text: str, separator: str | None, width: int) -> list[list[str]]:
 
 
 def _first_fault(rows: list[str], numbers: list[int], separator: str | None, labels: list[int], path: Path) -> str:
-    width = len(rows[0].split(separator))
+    width = len(_split(rows[0], separator))
     for row, number in zip(rows, numbers, strict=True):
-        fields = row.split(separator)
+        fields = _split(row, separator)
         for column, field in enumerate(fields, 1):
             if not _is_number(field) and column - 1 not in labels:
                 found = f"{field.strip()[:40]!r} is not a number" if field.strip() else "the value is missing"
