@@ -85,8 +85,7 @@ def _named_columns(lines: list[Line], separator: str, names: list[str], axes: st
         kept = [k for k, row in enumerate(rows) if row[flag : flag + 1] != ["0"]]
         lines, rows = [lines[k] for k in kept], [rows[k] for k in kept]
     points = coordinates(lines, rows, [names.index(axis) for axis in axes], path)
-    if rows[-1][0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
-        raise ValueError(f"{path}, line {lines[-1][0]}: {rows[-1][0]!r} is a summary, not a point. Remove the line.")
+    _refuse_summary(rows[-1][0], lines[-1][0], path)
     column = next((names.index(name) for name in _LABELS if name in names), None)
     labels = [] if column is None else ["".join(row[column : column + 1]) for row in rows]
     return Landmarks(points, labels if any(labels) else None)
@@ -104,12 +103,19 @@ def _without_header(lines: list[Line], path: Path) -> Landmarks:
     if len(numeric) in (4, 7) and len(table.values) > 1 and (np.diff(table.values[:, numeric[0]]) == 1).all():
         text_column = numeric.pop(0)
     labels = None if text_column is None else table.texts(text_column)
+    if labels:
+        _refuse_summary(labels[-1], table.lines[-1], path)
     if len(numeric) not in (3, 6) and not (len(numeric) > 3 and path.suffix.lower() in (".xyz", ".pts", ".asc")):
         raise ValueError(
             f"{path}, line {table.lines[0]}: it has {len(numeric)} numbers, but a point has 3. "
             "If there are other columns, name them all in a header, such as 'label,x,y,z'."
         )
     return Landmarks(_finite(table, numeric[:3], path), labels)
+
+
+def _refuse_summary(label: str, line: int, path: Path) -> None:
+    if label.lower().rstrip(":") in ("total", "sum", "mean", "average"):
+        raise ValueError(f"{path}, line {line}: {label!r} is a summary, not a point. Remove the line.")
 
 
 def _finite(table: Table, columns: list[int], path: Path) -> Array:

@@ -15,7 +15,8 @@ _MAX_PREAMBLE = 1000
 _UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _ANY_SEPARATOR = re.compile(r"[\s,;|]+")
 _DECIMAL_POINT = re.compile(r"\.\d")
-_COMMENT = re.compile(r"\s#(?![A-Z/0]+[!?]|N/A).*")  # but not a spreadsheet's error, such as #DIV/0!
+_ERROR_CELL = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"  # a spreadsheet's, which is no comment
+_COMMENT = re.compile(rf"\s(?!{_ERROR_CELL})#.*")
 _GAP = re.compile(r"(?i)n/?a|null|none|-+|\?|#.*")
 
 Line = tuple[int, str]
@@ -96,7 +97,8 @@ def _parse(rows: list[str], separator: str | None, **options: Any) -> Array:
 
 
 def _is_comment(text: str) -> bool:
-    return text.lstrip('\t"').startswith(("#", "%"))
+    bare = text.lstrip('\t"')
+    return bare.startswith(("#", "%")) and not re.match(_ERROR_CELL, bare)
 
 
 def _is_number(field: str) -> bool:
@@ -142,7 +144,7 @@ def _is_name(field: str) -> bool:
 def _separator(row: str) -> str | None:
     """None stands for any run of blanks."""
     for separator in ";|":
-        if separator in row:
+        if separator in row and any(_is_number(field.replace(",", ".")) for field in _split(row, separator)):
             return separator
     tabbed = _split(row.rstrip(), "\t")
     if len(tabbed) > 2 and any(map(_is_name, tabbed)) and all(_is_name(f) or len(f.split()) == 1 for f in tabbed):
