@@ -264,6 +264,7 @@ def test_failures_that_are_all_alike_are_outvoted(twist, covariance, rng):
     assert np.mean(right) > 0.95
 
 
-def test_four_images_without_failures_keep_their_pairs(rng):
-    results = [register_multiple(complete(4), simulate(complete(4), rng).transforms) for _ in range(50)]
-    assert np.mean([result.inliers.all() for result in results]) > 0.85
+@pytest.mark.parametrize(("count", "share"), [(4, 0.85), (6, 0.95)])
+def test_small_graphs_without_failures_keep_their_pairs(count, share, rng):
+    results = [register_multiple(complete(count), simulate(complete(count), rng).transforms) for _ in range(100)]
+    assert np.mean([result.inliers.all() for result in results]) > share

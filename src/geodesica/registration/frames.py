@@ -11,10 +11,7 @@ from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.symmetries import non_oriented_symmetries, semi_oriented_symmetries
 from geodesica.registration.consensus import likeliest_subset, searched, settle
 from geodesica.registration.frame_pairs import ORIENTED, FramePairs
-from geodesica.registration.least_squares import (
-    deviations,
-    whiteners,
-)
+from geodesica.registration.least_squares import deviations, whiteners
 from geodesica.registration.result import Registration
 
 _KINDS = {

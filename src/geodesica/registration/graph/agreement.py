@@ -11,7 +11,7 @@ from geodesica.registration.graph.loops import close_loops, looped_parts, spanni
 from geodesica.registration.graph.measurements import Measurements
 
 CONTRADICTED = 3  # times a good loop's gap
-_CLOSED_LOOP, _OPEN_LOOP = 4, 300  # times a good loop's score
+_CLOSED_LOOP, _USUAL_LOOP, _OPEN_LOOP = 4, 15, 300  # times a good loop's score
 _MOST_CANDIDATES = 32
 
 
@@ -43,7 +43,8 @@ def trusted_pairs(data: Measurements) -> Trust:
     # Where loops cannot tell, poses with close numbers are the likeliest to be truly tied, as along a trajectory.
     order = np.lexsort((abs(data.pairs[:, 0] - data.pairs[:, 1]), np.minimum(scores, _OPEN_LOOP * good)))
     tree = spanning_forest(data.pairs, data.n_nodes, order)[0]
-    trusted = tree | (scores <= _CLOSED_LOOP * good)
+    usual = finite[len(finite) // 2]  # of few loops, the best may close by luck, and would understate the noise
+    trusted = tree | (scores <= max(_CLOSED_LOOP * good, usual if usual < _USUAL_LOOP * good else 0))
     angle, distance = np.sort(loops.shortest[:, :2], axis=0)[len(finite) // 5] + data.floors
     return Trust(trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good, (angle, distance))
 

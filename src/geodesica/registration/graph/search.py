@@ -16,7 +16,7 @@ from geodesica.registration.graph.noise import CommonNoise, StatedNoise
 
 FALSE_DISCOVERIES = 0.01
 _MAX_ROUNDS, _MAX_PURGES, _MAX_REPAIRS = 60, 20, 8
-_MOST_DEPARTURES = 3  # a borderline pair could go in and out for ever
+_MOST_DEPARTURES = 3  # then a borderline pair stays in, or it could go in and out for ever
 _FEW_NODES = 100  # even a dense factor is cheap
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _BEYOND_DOUBT = 100  # as μ²
@@ -134,8 +134,8 @@ class Search:
             excess = np.where(failed, squares / cap, 1).clip(1)
             change = self._learn_noise(errors / np.sqrt(excess)[:, None], spread, cap)
             judging = robust and (judging or change < 0.3 or count > 5)
-            admitted = self.used | (~failed & (departures < _MOST_DEPARTURES))
-            revised = self._drop_worst(admitted, failed, squares) if judging else self.used
+            spared = (departures >= _MOST_DEPARTURES) & ~self.gross
+            revised = self._drop_worst(self.used | ~failed, failed & ~spared, squares) if judging else self.used
             if change < 2e-3 and all_heard and np.array_equal(revised, self.used):
                 return
             departures += self.used & ~revised
@@ -159,7 +159,7 @@ class Search:
         return used
 
     def repair(self, trust: Trust) -> None:
-        """Try other choices of pairs where this one is in doubt, and keep those that explain more of them as closely."""
+        """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
         for propose in better_votes, better_bridges:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
                 before = self.used, self.poses, self.gross, vars(self.noise).copy()
