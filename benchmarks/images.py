@@ -68,9 +68,8 @@ def foreground(field: Field) -> np.ndarray:
 
 def mattes(source: sitk.Image, target: sitk.Image) -> np.ndarray:
     """SimpleITK from the centres of mass, at three resolutions, with random samples and no gradient images."""
-    samples = np.array(
-        [5000, 10_000, 30_000]
-    )  # with fewer, or a relaxation of 0.5, it stops a millimetre or more short
+    # With fewer samples, or a relaxation of 0.5, it stops a millimetre or more short.
+    samples = np.array([5000, 10_000, 30_000])
     shrink = max(round(2 / source.GetSpacing()[0]), 1) * np.array([4, 2, 1])
     method = sitk.ImageRegistrationMethod()
     method.SetMetricAsMattesMutualInformation(32)
@@ -93,8 +92,6 @@ def mattes(source: sitk.Image, target: sitk.Image) -> np.ndarray:
 def _race(enlarge: float, n_starts: int) -> list[list[str]]:
     source, target, truth = real_pair(enlarge)
     points, generator = foreground(source), np.random.default_rng(0)
-    register_images(source, target)
-    mattes(to_itk(source), to_itk(target))
     runs: dict[str, list[tuple[float, float]]] = {}
     for _ in range(n_starts):
         move = truth @ offset(generator, points.mean(axis=0), 20, 50)
@@ -138,8 +135,11 @@ def _memory(name: str, enlarge: float) -> str:
 def beside_simpleitk() -> str:
     with serial_blas() as threads:
         sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+    source, target, _ = real_pair()
+    register_images(source, target)  # both warm up
+    mattes(to_itk(source), to_itk(target))
     headers = ["method", "voxels", "median error", "worst error", "time", "speed", "extra memory"]
-    return table(headers, _race(1, 12) + _race(10, 4))
+    return table(headers, _race(1, 7) + _race(10, 3))
 
 
 def against_ultrasound(n_probes: int = 3, n_starts: int = 8) -> str:

@@ -26,6 +26,21 @@ def _scipy(x: np.ndarray, y: np.ndarray) -> object:
     return turn, image - turn.apply(centre), sensitivity * misfit**2 / (3 * len(x) - 6)
 
 
+def _gtsam(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """`Align`'s fit, then its marginal in a graph of one pose. The residual of this factor is T·x − y."""
+    pose = gtsam.Pose3.Align(np.asfortranarray(y.T), np.asfortranarray(x.T))
+    variance = np.sum((y - pose.transformFrom(np.asfortranarray(x.T)).T) ** 2) / (3 * len(x) - 6)
+    noise, graph, values = (
+        gtsam.noiseModel.Isotropic.Variance(3, variance),
+        gtsam.NonlinearFactorGraph(),
+        gtsam.Values(),
+    )
+    for source, target in zip(x, y, strict=True):
+        graph.add(gtsam.GPSFactorArm(0, target, source, noise))
+    values.insert(0, pose)
+    return gtsam.Marginals(graph, values).marginalCovariance(0)
+
+
 def fits() -> str:
     generator, rows = np.random.default_rng(0), []
     for count in 7, 32, 1000, 100_000, 1_000_000:
@@ -39,8 +54,10 @@ def fits() -> str:
             y.ravel().tolist(),
         )
         align = partial(gtsam.Pose3.Align, np.asfortranarray(y.T), np.asfortranarray(x.T))
-        rows.append([f"{count:,}", *race(partial(register_points, x, y), partial(_scipy, x, y), itk, align)])
-    return table(["Landmarks", "geodesica", "SciPy", "SimpleITK, no covariance", "GTSAM, no covariance"], rows)
+        peers = partial(_gtsam, x, y), partial(_scipy, x, y), itk, align
+        rows.append([f"{count:,}", *race(partial(register_points, x, y), *peers)])
+    headers = ["GTSAM, with marginals", "SciPy", "SimpleITK, no covariance", "GTSAM, no covariance"]
+    return table(["Landmarks", "geodesica", *headers], rows)
 
 
 def _row(name: str, results: list[Registration], truth: np.ndarray, probe: np.ndarray) -> list[str]:

@@ -3,6 +3,7 @@
 import time
 import tracemalloc
 import warnings
+from collections.abc import Callable
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -72,12 +73,18 @@ def our_marginals(*problem: np.ndarray) -> np.ndarray:
     return register_multiple(*problem, robust=False).covariances
 
 
+def once(function: Callable[[], object]) -> float:
+    """The time of a call that is too slow to repeat."""
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
 def marginals_race(problem: tuple[np.ndarray, ...], graph: gtsam.NonlinearFactorGraph) -> list[str]:
     if len(problem[0]) < 1000:
         return race(partial(our_marginals, *problem), partial(gtsam_marginals, graph))
-    own, start = seconds(partial(our_marginals, *problem)), time.perf_counter()
-    gtsam_marginals(graph)  # too slow to repeat
-    return [duration(own), f"{(time.perf_counter() - start) / own:,.0f}×"]
+    own = seconds(partial(our_marginals, *problem))
+    return [duration(own), f"{once(partial(gtsam_marginals, graph)) / own:,.0f}×"]
 
 
 def beside_gtsam() -> str:
@@ -111,8 +118,9 @@ def growth() -> str:
     rows = []
     for turns in 50, 158:
         problem = helix(turns)
-        solve = race(partial(register_multiple, *problem, robust=False), partial(gtsam_solve, gtsam_graph(*problem)))
-        marginals = duration(seconds(partial(our_marginals, *problem)))
+        own = seconds(partial(register_multiple, *problem, robust=False))
+        solve = duration(own), f"{once(partial(gtsam_solve, gtsam_graph(*problem))) / own:.1f}×"
+        marginals = duration((seconds if turns < 100 else once)(partial(our_marginals, *problem)))
         tracemalloc.start()
         our_marginals(*problem)
         peak = tracemalloc.get_traced_memory()[1]
