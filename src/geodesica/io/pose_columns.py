@@ -51,7 +51,8 @@ def find_columns(header: list[str], values: Array) -> Columns | None:
         position = others
     else:
         return None
-    return Columns(0 if time is None and 0 not in position + quaternion else time, position, quaternion)
+    unnamed_time = time is None and 0 not in position + quaternion and not np.isnan(values[:, 0]).all()
+    return Columns(0 if unnamed_time else time, position, quaternion)
 
 
 def hints_at_quaternion(header: list[str]) -> bool:
