@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -18,7 +19,7 @@ from geodesica.learning import (
     TangentPCA,
     TangentSpace,
     WrappedGaussian,
-    chunked_set,
+    stand_ins,
 )
 from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Sphere, axis_symmetries
 from geodesica.metrics import (
@@ -39,7 +40,7 @@ COUNT = 3000
 @pytest.fixture(autouse=True)
 def small_memory(monkeypatch):
     """So that a few thousand samples are too many to keep."""
-    monkeypatch.setattr(chunked_set, "_FEWEST_STAND_INS", 300)
+    monkeypatch.setattr(stand_ins, "_FEWEST", 300)
     monkeypatch.setattr(_chunks, "PIECE_BYTES", 2**16)
 
 
@@ -165,6 +166,45 @@ def test_kmeans_from_its_own_starts_and_from_a_useless_one(rng):
     best = KMeans(TENSORS, 3, random_state=0).fit(points).inertia_
     for init in ("k-means++", np.stack([points[0], points[1], 1e6 * np.eye(3)])):
         assert KMeans(TENSORS, 3, init=init, random_state=0).fit(lazy(points, 1500)).inertia_ < 1.01 * best
+
+
+def test_kmeans_finds_a_far_sample_that_is_no_stand_in(rng):
+    points = drifting(TENSORS, rng, 0.02)
+    points[np.setdiff1d(np.arange(1, COUNT), stand_ins.StandIns(points.shape, None).rows)[1000]] *= 1e6
+    whole, chunked = (KMeans(TENSORS, 2, random_state=0).fit(x) for x in (points, lazy(points)))
+    assert chunked.inertia_ == pytest.approx(whole.inertia_)
+
+
+def test_lazy_labels_can_be_pickled(rng):
+    points, _ = clusters(rng)
+    restored = pickle.loads(pickle.dumps(KMeans(TENSORS, 2, init=points[:2], max_iter=1).fit(lazy(points))))
+    assert_array_equal(restored.labels_.compute(), restored.predict(points))
+
+
+def test_few_samples_have_weight(rng):
+    (points, labels), weights = clusters(rng), np.zeros(COUNT)
+    weights[rng.choice(COUNT, 9, replace=False)] = rng.exponential(size=9)
+    whole, chunked = (KMeans(TENSORS, 4, random_state=0).fit(x, None, weights) for x in (points, lazy(points)))
+    assert chunked.inertia_ == pytest.approx(whole.inertia_)
+    whole, chunked = (WrappedGaussian(TENSORS).fit(x, None, weights) for x in (points, lazy(points)))
+    assert whole.shrinkage_ == chunked.shrinkage_ > 0
+    assert_allclose(chunked.covariance_, whole.covariance_, atol=1e-9)
+
+    weights = rng.exponential(size=COUNT) * (rng.random(COUNT) < 0.5)
+    whole = MinimumDistanceClassifier(TENSORS).fit(points, labels, weights)
+    chunked = MinimumDistanceClassifier(TENSORS).fit(lazy(points), labels[:, None], lazy(weights, 450))
+    assert chunked.temperature_ == pytest.approx(whole.temperature_)
+
+
+def test_stand_ins_follow_uneven_weights(rng):
+    errors = []
+    for logs in 4 * rng.normal(size=(40, 20_000)):
+        weights = np.exp(logs)
+        chosen = stand_ins.StandIns((len(weights), 3, 3), weights)
+        assert weights.argmax() in chosen.rows
+        errors.append(chosen.shares(weights[chosen.rows]) @ logs[chosen.rows] - np.average(logs, weights=weights))
+    assert np.std(errors) < 0.2
+    assert abs(np.mean(errors)) < 4 * np.std(errors) / np.sqrt(len(errors))
 
 
 def test_odd_chunks_and_types(rng):

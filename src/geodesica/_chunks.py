@@ -78,17 +78,19 @@ def fold(
 
 
 def persist(parts: Sequence[Any], task: str) -> Sequence[Any]:
-    """If anyone watches the progress, compute these delayed values now, and report it. They stay delayed values."""
+    """If anyone watches the progress, compute these Dask values now, and report it. They stay Dask values."""
     if not is_watched():
         return parts
     import dask
     from dask.callbacks import Callback
+    from dask.core import flatten
 
-    pending = {part.key for part in parts}
+    pending = set(flatten([part.__dask_keys__() for part in parts]))
+    size = len(pending)
 
     def count(key: object, *unused: object) -> None:
         pending.discard(key)
-        report(task, 1 - len(pending) / len(parts))
+        report(task, 1 - len(pending) / size)
 
     with Callback(posttask=count):
         parts = dask.persist(*parts)
@@ -102,12 +104,8 @@ def map_rows(function: Callable[[int, Array], Array], array: Any, sample: Array)
     """`function(offset, piece)` for all rows, lazily for a Dask array. `sample` is what it gives for no rows."""
     if not is_dask(array):
         return _map_pieces(function, sample, array, 0)
-
-    def on_block(block: Array, block_info: Any) -> Array:
-        return _map_pieces(function, sample, block, block_info[0]["array-location"][0][0])
-
     return array.map_blocks(
-        on_block,
+        partial(_map_block, function, sample),
         chunks=(array.chunks[0], *((length,) for length in sample.shape[1:])),
         drop_axis=range(1, array.ndim),
         new_axis=range(1, sample.ndim),
@@ -149,6 +147,10 @@ def _fold_pieces(
         return result
 
     return reduce(combine, map(on_piece, _pieces(arrays[0])))
+
+
+def _map_block(function: Callable[[int, Array], Array], sample: Array, block: Array, block_info: Any) -> Array:
+    return _map_pieces(function, sample, block, block_info[0]["array-location"][0][0])
 
 
 def _map_pieces(function: Callable[[int, Array], Array], sample: Array, array: Any, offset: int) -> Array:
