@@ -1,7 +1,10 @@
 import json
+import signal
+import sys
 import tracemalloc
 from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from plain import PlainRound, PlainSphere, scattered_spd
 from test_cli import run  # noqa: F401
 
 from geodesica import _progress
+from geodesica.cli.cluster import cluster
 from geodesica.imaging import (
     ChunkedField,
     Field,
@@ -26,8 +30,9 @@ from geodesica.imaging import (
     interpolate,
 )
 from geodesica.io import open_tensors, read_image, read_tensors, write_tensors
+from geodesica.io.zarr_fields import SharedArray
 from geodesica.learning import FrechetMean
-from geodesica.manifolds import SE3, SPD
+from geodesica.manifolds import SE3, SO3, SPD
 from geodesica.metrics import AffineInvariant
 
 AFFINE = np.array([[0, 2.0, 0, 5], [1.5, 0, 0, -3], [0, 0, 3, 1], [0, 0, 0, 1]])
@@ -36,7 +41,7 @@ AFFINE = np.array([[0, 2.0, 0, 5], [1.5, 0, 0, -3], [0, 0, 3, 1], [0, 0, 0, 1]])
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(chunked_field, "_BLOCK_BYTES", "64KiB")
-    monkeypatch.setattr(cohort, "_STACK_BYTES", "64KiB")
+    monkeypatch.setattr(cohort, "_STACK_BYTES", 2**16)
 
 
 def tensors(rng, shape=(30, 14, 4), scale=1.0):
@@ -120,6 +125,18 @@ def test_an_iterator_of_subjects_is_not_held(rng, monkeypatch):
     assert_same(result.mean, field, 1e-8)
 
 
+def test_stored_subjects_are_read_a_few_chunks_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunked_field, "_BLOCK_BYTES", "32MiB")
+    values = np.zeros((32, 32, 32, 3, 3))
+    values[::8, ::8, ::8] = np.diag([1.0, 2, 3])
+    write_tensors(Field(values), tmp_path / "scan.zarr")
+    sizes, read = [], SharedArray.__getitem__
+    monkeypatch.setattr(SharedArray, "__getitem__", lambda *where: sizes.append((block := read(*where)).size) or block)
+    monkeypatch.setattr(cohort, "_STACK_BYTES", values.nbytes)
+    assert_same(atlas([open_tensors(tmp_path / "scan.zarr") for _ in range(4)]).mean, Field(values))
+    assert (max(sizes), sum(sizes)) == (values.size / 4, 4 * values.size)
+
+
 def test_zarr_stores(rng, tmp_path):
     field, path = tensors(rng), tmp_path / "field.zarr"
     for each in (Field(2 * field.values), lazy(field)):
@@ -159,6 +176,44 @@ def test_a_store_that_has_gone_is_not_read_as_background(rng, tmp_path):
         field.compute()
 
 
+def test_a_lazy_subject_without_a_voxel_is_named(rng):
+    subjects = [lazy(tensors(rng)), lazy(Field(np.zeros((30, 14, 4, 3, 3)), AFFINE))]
+    with pytest.raises(ValueError, match=r"fields\[1\]: The field has no usable voxel"):
+        atlas(subjects)
+
+
+def test_rotations_are_not_stored_as_tensors(tmp_path):
+    with pytest.raises(ValueError, match="no tensors"):
+        write_tensors(Field(SO3().random_point(8, 0).reshape(2, 2, 2, 3, 3)), tmp_path / "turns.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_store_is_not_called_damaged_for_want_of_zarr(tmp_path, monkeypatch):
+    (tmp_path / "scan.zarr").mkdir()
+    monkeypatch.setitem(sys.modules, "zarr", None)
+    with pytest.raises(ValueError, match=r"^This needs zarr"):
+        read_tensors(tmp_path / "scan.zarr")
+
+
+def test_a_terminated_job_leaves_no_draft(rng, tmp_path):
+    def read(block):
+        signal.raise_signal(signal.SIGTERM)
+
+    field = Field(lazy(tensors(rng)).values.map_blocks(read, meta=np.empty((0,) * 5)))
+    with pytest.raises(SystemExit, match="143"), dask.config.set(scheduler="sync"), cluster(None, None):
+        write_tensors(field, tmp_path / "out.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_lazy_filter_reports_the_progress_of_the_whole(rng):
+    seen = []
+    with _progress.listening(lambda *news: seen.append(news)):
+        gaussian_filter(lazy(tensors(rng)), 1).compute()
+    tasks, shares = zip(*seen, strict=True)
+    assert (set(tasks), shares[-1]) == ({"Blocks"}, 1)
+    assert list(shares) == sorted(shares)
+
+
 def test_progress_is_reported(rng):
     seen = []
     with _progress.listening(lambda task, share: seen.append((task, share))):
@@ -192,6 +247,7 @@ def test_stats_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
     (tmp_path / "empty.zarr").mkdir()
     for message, arguments in {
         "holds points of shape": ["all.npy", "poses.npy"],
+        "Sample 15543 of all files, which is sample 6543 of all.zarr, is not finite": ["all.npy", "all.zarr"],
         "line 2: there is no file none.npy": ["gone.txt"],
         "no Zarr store": ["empty.zarr"],
         "only one of them": ["all.npy", "--workers", 1, "--scheduler", "tcp://127.0.0.1:1"],
@@ -212,5 +268,8 @@ def test_dti_commands_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
     for output in ("smooth.zarr", "smooth.nii"):
         assert run("dti", "filter", "2.zarr", output, "--sigma", 1, "--json")["voxels"] == subjects[2].mask.sum()
         assert_same(read_tensors(output), gaussian_filter(subjects[2], 1), 1e-5)
+    assert "Cannot save spread.zarr" in run(
+        "dti", "atlas", "?.zarr", "-o", "a.nii", "--variance", "spread.zarr", status=1
+    )
     assert "would overwrite" in run("dti", "filter", "2.zarr", "2.zarr", status=1)
     assert json.loads((tmp_path / "smooth.zarr" / "zarr.json").read_text())["attributes"]["axes"] == "world RAS"

@@ -1,5 +1,7 @@
 """Where a command's chunks are worked on."""
 
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any
@@ -26,24 +28,32 @@ def local_cluster(workers: int | None, **options: Any) -> Any:
     )
 
 
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 @contextmanager
 def cluster(workers: int | None, scheduler: str | None) -> Iterator[bool]:
     """Make the cluster that was asked for Dask's default, and yield whether there is one."""
     if workers is not None and scheduler is not None:
         raise ValueError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
-    if workers is None and scheduler is None:
-        yield False
-        return
-    from geodesica._chunks import require
-
-    distributed = require("distributed")
     with ExitStack() as stack:
+        # A batch system ends a job with SIGTERM. Leaving by an exception removes the drafts and stops the workers.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
+        if workers is None and scheduler is None:
+            yield False
+            return
+        from geodesica._chunks import require
+
+        distributed = require("distributed")
         if scheduler is None:
             scheduler = stack.enter_context(local_cluster(workers)).scheduler_address
         try:
-            stack.enter_context(distributed.Client(scheduler, timeout=_TIMEOUT))
+            client = stack.enter_context(distributed.Client(scheduler, timeout=_TIMEOUT))
         except (OSError, ValueError) as error:
             raise ValueError(f"No Dask scheduler answers at {scheduler} ({error}). Check the address.") from None
+        if workers is not None:  # Ctrl-C reaches them too, and each would print a traceback
+            client.run(_ignore_interrupts)
         try:
             yield True
         except distributed.KilledWorker:

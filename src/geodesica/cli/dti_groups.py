@@ -12,7 +12,7 @@ from geodesica.cli.cluster import Scheduler, Workers, cluster
 from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Mask, To, load_tensors
 from geodesica.cli.dti_job import Job, Metric
 from geodesica.cli.options import Json, Plot
-from geodesica.cli.output import complain, progress_bars
+from geodesica.cli.output import check_output_path, complain, progress_bars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,6 +41,7 @@ def atlas(
     """Save the mean and variance of many subjects' tensors."""
     paths = [path for place in subjects for path in _images(place)]
     job = Job([*paths, mask], [output, variance, counts], plot, to)
+    _check_maps(variance, counts)
     geometry = job.metric(metric)
     from geodesica import imaging
 
@@ -87,6 +88,7 @@ def group_test(
     """Find the voxels where two groups of aligned subjects differ, with family-wise correction."""
     a, b = _images(group_a), _images(group_b)
     job = Job([*a, *b, mask], [output, significant, statistic, distance], plot)
+    _check_maps(output, significant, statistic, distance)
     if not 0 < level < 1:
         raise ValueError(f"--level must be a probability such as 0.05, not {level:g}.")
     geometry = job.metric(metric)
@@ -113,6 +115,12 @@ def group_test(
     ]
     title = f"Distance between the groups' means; outlined where p ≤ {level:g}"
     job.finish(lines, lambda draw: draw.region_figure(grid, found, title, volume=result.distance), as_json)
+
+
+def _check_maps(*paths: Path | None) -> None:
+    """Only tensors can be saved as .zarr."""
+    for path in filter(None, paths):
+        check_output_path(path, IMAGE_SUFFIXES)
 
 
 def _images(place: Path) -> list[Path]:

@@ -1,6 +1,8 @@
 """`geodesica stats`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from geodesica.cli.metric_names import manifold_name
 from geodesica.cli.output import console, print_json, progress_bars, table
 from geodesica.io import Dataset, read_dataset
 from geodesica.io.arrays import MAX_BYTES
-from geodesica.io.chunked_dataset import open_dataset
+from geodesica.io.chunked_dataset import locate_sample, open_dataset
 from geodesica.io.zarr_fields import is_zarr
 from geodesica.learning import TangentPCA, find_outliers
 from geodesica.manifolds import InvalidPointError, project_onto_range, shrink, to_rotvec
@@ -50,6 +52,24 @@ def load_many(
     if common_range:
         raise ValueError("--common-range needs the matrices in memory, from one file. Use --shrink instead.")
     return open_dataset(paths, key=key, skip_invalid=skip_invalid, amount=amount)
+
+
+@contextmanager
+def naming_files(paths: list[Path], key: str | None) -> Iterator[None]:
+    """Samples that come in chunks are checked during the work. Say where a bad one lies."""
+    try:
+        yield
+    except InvalidPointError as error:
+        if error.name != "X" or not error.index:
+            raise
+        place = str(paths[0])
+        if len(paths) > 1:
+            path, index = locate_sample(paths, key, error.index[0])
+            place = f"all files, which is sample {index} of {path},"
+        options = "--shrink 0.01 or --skip-invalid" if "shrink" in error.cause else "--skip-invalid"
+        raise ValueError(
+            f"Sample {error.index[0]} of {place} {error.cause} On the command line, use {options}."
+        ) from None
 
 
 def run_stats(

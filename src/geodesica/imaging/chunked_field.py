@@ -1,5 +1,6 @@
 """A field that is too large for memory, and work on it block by block."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._chunks import is_chunked, is_dask, require
+from geodesica._chunks import is_chunked, is_dask, persist, require
+from geodesica._progress import listening
 from geodesica._typing import Array
 from geodesica.imaging.field import Field, check_affine, check_grid_shape
 from geodesica.imaging.voxels import metric_for
@@ -28,7 +30,7 @@ class ChunkedField(Field):
 
     def __init__(self, values: Any, affine: ArrayLike | None = None, mask: Any = None, *, flagged: Any = None) -> None:
         check_grid_shape(values.shape)
-        array = _as_dask(values)
+        self._stored, array = None if is_dask(values) else values, _as_dask(values)
         self.values = array.rechunk(dict.fromkeys(range(3, array.ndim), -1)).astype(float)
         self.affine = check_affine(affine)
         self._given = None if mask is None else self._volume(mask, "mask")
@@ -42,12 +44,26 @@ class ChunkedField(Field):
 
     def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> Field:
         """This field, or a box of it, in memory."""
-        parts = [None if array is None else array[region] for array in (self.values, self._given, self.flagged)]
-        values, given, flagged = require("dask").compute(*parts)
-        return Field(values, self.affine_of(region), given, flagged=flagged)
+        parts = [array[region] for array in (self.values, self.flagged, self._given) if array is not None]
+        values, flagged, *given = require("dask").compute(*persist(parts, "Blocks"))
+        return Field(values, self.affine_of(region), *given, flagged=flagged)
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Any, RiemannianMetric]:
         return self.compute().on(metric)
+
+    def read_in_blocks(self, size: float) -> "ChunkedField":
+        """If the values lie in a store, this field with reads of about `size` bytes, but of one stored chunk at least.
+
+        Rechunking would not do, since Dask then still reads the large blocks, and holds them.
+        """
+        if not getattr(self._stored, "chunks", None):
+            return self
+        sides = np.array(self._stored.chunks[:3])
+        for axis in (2, 1, 0):
+            affordable = int(size // (8 * sides.prod() * math.prod(self.point_shape)))
+            sides[axis] *= np.clip(affordable, 1, math.ceil(self.shape[axis] / sides[axis]))
+        chunks = (*sides.tolist(), *self.point_shape)
+        return ChunkedField(_as_dask(self._stored, chunks), self.affine, self._given)
 
     def with_gaps(self, metric: RiemannianMetric) -> Any:
         """The values, with NaN in the voxels that are not usable under `metric`."""
@@ -101,8 +117,8 @@ class ChunkedField(Field):
         return f"<ChunkedField of {'×'.join(map(str, self.shape))} voxels, point shape {self.point_shape}>"
 
 
-def _as_dask(array: Any) -> Any:
-    return array if is_dask(array) else require("dask.array").from_array(array, _BLOCK_BYTES, name=False)
+def _as_dask(array: Any, chunks: Any = None) -> Any:
+    return array if is_dask(array) else require("dask.array").from_array(array, chunks or _BLOCK_BYTES, name=False)
 
 
 def _usable(values: Array, given: Array | None) -> Array:
@@ -120,4 +136,5 @@ def _belonging(metric: RiemannianMetric, values: Array, mask: Array) -> Array:
 def _filter_block(function: Callable[..., Field], affine: Array, metric: RiemannianMetric, gapped: Array) -> Array:
     """Filters do not depend on where the grid lies, so a block keeps the affine of the whole."""
     usable = ~np.isnan(flatten_items(gapped, gapped.shape[3:])[..., 0])
-    return function(Field(gapped, affine, usable), metric=metric).values if usable.any() else np.zeros(gapped.shape)
+    with listening(lambda task, share: None):  # the progress of one block would pass for that of the whole
+        return function(Field(gapped, affine, usable), metric=metric).values if usable.any() else np.zeros(gapped.shape)

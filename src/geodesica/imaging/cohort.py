@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 KEPT_BYTES = 2**28  # of fields that an iterator yields. Later ones wait in a temporary file.
 _BLOCK_ENTRIES = 300_000
 _BLOCKS_A_REPORT = 16
-_STACK_BYTES = "64MiB"
+_STACK_BYTES = 2**26
 
 
 class Cohort:
@@ -41,6 +41,7 @@ class Cohort:
             raise ValueError(f"coverage is a share of the subjects, above 0 and at most 1, not {coverage!r}.")
         self._coverage, self.sizes = coverage, [0] * len(groups)
         self._subjects: list[Field | _Shelved] = []
+        self._names: list[str] = []
         self._file: IO[bytes] | None = None
         for position, (group, fields) in enumerate(groups.items()):
             for k, field in enumerate(fields if isinstance(fields, Iterable) else []):
@@ -51,7 +52,8 @@ class Cohort:
                 if not self._subjects:
                     self.grid, self.metric = field, metric_for(field.point_shape, metric)
                     self.count = np.zeros(field.shape, np.int32)
-                self._subjects.append(self._admit(field, f"{group}[{k}]", held=isinstance(fields, Sequence)))
+                self._names.append(f"{group}[{k}]")
+                self._subjects.append(self._admit(field, self._names[-1], held=isinstance(fields, Sequence)))
                 self.sizes[position] += 1
             if not self.sizes[position]:
                 raise ValueError(f"{group} must be a list with one Field for each subject.")
@@ -110,7 +112,7 @@ class Cohort:
         dask, arrays = require("dask"), require("dask.array")
         everywhere, shape = np.arange(self.count.size), self.grid.values.shape
         gapped = [
-            subject.with_gaps(self.metric)
+            subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric)
             if isinstance(subject, ChunkedField)
             else arrays.from_array(_gather(subject, everywhere).reshape(shape), name=False)
             for subject in self._subjects
@@ -118,9 +120,14 @@ class Cohort:
         chunks = (-1, "auto", "auto", "auto", *(-1,) * len(shape[3:]))
         stack = arrays.stack(gapped).rechunk(chunks, block_size_limit=_STACK_BYTES)
         work = dask.delayed(partial(_apply_to_box, function, self._coverage))
-        parts = persist([work(box) for box in stack.to_delayed().ravel()], task)
+        boxes = dask.compute(*persist([work(box) for box in stack.to_delayed().ravel()], task))
+        if not (seen := np.any([present for present, _, _ in boxes], axis=0)).all():
+            raise ValueError(
+                f"{self._names[seen.argmin()]}: The field has no usable voxel. "
+                "Check its mask, and that its tensors are positive definite."
+            )
         corners = product(*(np.cumsum([0, *sizes[:-1]]) for sizes in stack.chunks[1:4]))
-        for corner, (count, results) in zip(corners, dask.compute(*parts), strict=True):
+        for corner, (_, count, results) in zip(corners, boxes, strict=True):
             self.count[tuple(map(slice, corner, np.add(corner, count.shape)))] = count
             for index, result in results:
                 yield tuple(index + np.array(corner)[:, None]), result
@@ -164,9 +171,12 @@ def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
     return function(np.where(per_item(present, gapped.shape[2:]), gapped, first), present)
 
 
-def _apply_to_box(function: Callable[[Array, Array], Any], coverage: float, box: Array) -> tuple[Array, list[Any]]:
-    """For a box (subjects, X, Y, Z, *point_shape): its counts, and the indices and result of each block."""
-    count = _present(box, 4).sum(axis=0)
+def _apply_to_box(
+    function: Callable[[Array, Array], Any], coverage: float, box: Array
+) -> tuple[Array, Array, list[Any]]:
+    """For a box (subjects, X, Y, Z, *point_shape): who is in it, its counts, and each block's indices and result."""
+    present = _present(box, 4)
+    count = present.sum(axis=0)
     voxels = np.array(np.nonzero(count / len(box) >= coverage))
     blocks = [voxels[:, span] for span in _block_spans(voxels.shape[1], len(box), box.shape[4:])]
-    return count, [(index, _apply(function, box[:, *index])) for index in blocks]
+    return present.any(axis=(1, 2, 3)), count, [(index, _apply(function, box[:, *index])) for index in blocks]

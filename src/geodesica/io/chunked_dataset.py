@@ -46,6 +46,15 @@ def open_dataset(
     return Dataset(by_rows(points[valid]), manifold, source, np.flatnonzero(valid), None, count - int(valid.sum()))
 
 
+def locate_sample(paths: Sequence[Path], key: str | None, index: int) -> tuple[Path, int]:
+    """The file that holds a sample of `open_dataset`, and its index there."""
+    for path in paths:
+        if index < (count := len(_open(path, key, skip_invalid=True))):
+            break
+        index -= count
+    return path, index
+
+
 def _shrink_covariances(matrices: Array, amount: float) -> Array:
     """What is no covariance stays as it is, to be named or skipped."""
     result, usable = matrices.astype(float), is_covariance(matrices)

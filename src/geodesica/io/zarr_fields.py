@@ -1,5 +1,6 @@
 """Fields as Zarr arrays, which can be read and written a block at a time."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from geodesica._chunks import persist, require
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.imaging import ChunkedField, Field
+from geodesica.manifolds import SPD
 
 _KEY, _VERSION = "geodesica_tensors", 1
 
@@ -20,8 +22,9 @@ def is_zarr(path: FilePath) -> bool:
 def open_zarr(path: FilePath) -> Any:
     """The array or group at `path`, for reading."""
     Path(path).stat()
+    zarr = require("zarr")
     try:
-        return require("zarr").open(str(Path(path).resolve()), mode="r")
+        return zarr.open(str(Path(path).resolve()), mode="r")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged or is no Zarr store ({error}). Write it again.") from None
 
@@ -45,7 +48,7 @@ class SharedArray:
         return self._array
 
 
-def open_zarr_tensors(path: FilePath) -> ChunkedField:
+def open_zarr_tensors(path: FilePath, mask: Field | None = None) -> ChunkedField:
     array = open_zarr(path)
     if _KEY not in array.attrs:
         raise ValueError(
@@ -54,7 +57,7 @@ def open_zarr_tensors(path: FilePath) -> ChunkedField:
         )
     if array.attrs[_KEY] != _VERSION:
         raise ValueError(f"{path} has version {array.attrs[_KEY]} of the format. Read it with a newer geodesica.")
-    return ChunkedField(SharedArray(array, path), array.attrs["affine"])
+    return ChunkedField(SharedArray(array, path), array.attrs["affine"], mask)
 
 
 def write_zarr_tensors(field: Field, path: FilePath) -> None:
@@ -68,10 +71,14 @@ def write_zarr_tensors(field: Field, path: FilePath) -> None:
         stored = require("zarr").create_array(
             str(draft.resolve()), shape=values.shape, chunks=(side, side, side, 3, 3), dtype=float, fill_value=0.0
         )
-        write, regions = (
-            dask.delayed(SharedArray(stored, draft).__setitem__),
-            arrays.core.slices_from_chunks(values.chunks),
-        )
+        write = dask.delayed(partial(_write_block, SharedArray(stored, draft)))
+        regions = arrays.core.slices_from_chunks(values.chunks)
         parts = [write(region, block) for region, block in zip(regions, values.to_delayed().ravel(), strict=True)]
         dask.compute(*persist(parts, "Writing"))
         stored.update_attributes({_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"})
+
+
+def _write_block(stored: SharedArray, region: tuple[slice, ...], block: Array) -> None:
+    if not SPD(3).belongs(block[block.any(axis=(-2, -1))]).all():
+        raise ValueError("The field's mask holds matrices that are not positive definite, so they are no tensors.")
+    stored[region] = block
