@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._chunks import by_rows, is_chunked
 from geodesica._typing import Array, Shape
-from geodesica.learning.chunked_set import ChunkedSet, stand_in_count
+from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.sample_sets import SampleSet, WholeSet
+from geodesica.learning.stand_ins import stand_in_count
 from geodesica.manifolds.arrays import as_real
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.samples import normalise_weights

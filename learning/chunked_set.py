@@ -1,6 +1,5 @@
 """Samples that are read a chunk at a time."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,22 +11,13 @@ from geodesica._chunks import add, by_rows, fold
 from geodesica._typing import Array
 from geodesica.learning.label_means import means_by_label
 from geodesica.learning.labels import check_labels
-from geodesica.learning.sample_sets import PROBES, SampleSet
+from geodesica.learning.sample_sets import SampleSet
+from geodesica.learning.stand_ins import StandIns
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import as_real, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult
-from geodesica.metrics.samples import check_weights
 from geodesica.metrics.summed_mean import Statistic, find_summed_means
-from geodesica.metrics.variance import spread_evenly
-
-_FEWEST_STAND_INS, _MOST_STAND_INS, _STAND_IN_BYTES = 5000, 2**16, 2**26
-
-
-def stand_in_count(shape: tuple[int, ...]) -> int:
-    """How many samples of an array are kept in memory."""
-    affordable = max(_STAND_IN_BYTES // (8 * math.prod(shape[1:])), 16)
-    return min(max(min(shape[0] // 64, _MOST_STAND_INS), _FEWEST_STAND_INS), affordable)
 
 
 class _Survey(NamedTuple):
@@ -38,7 +28,6 @@ class _Survey(NamedTuple):
     weights: Array
     labels: Array
     wanted: Array
-    total_weight: float
     as_stored: bool
     """Whether the checks left the points as they were."""
 
@@ -52,22 +41,20 @@ class ChunkedSet(SampleSet):
         self.metric, self.array, self.n_passes = metric, by_rows(X), 0
         self.count = self.array.shape[0]
         self._columns = [self._column(weights, "sample_weight"), self._column(labels, "y")]
-        probes = spread_evenly(self.count, min(PROBES, stand_in_count(self.array.shape)))
-        wanted = np.union1d(spread_evenly(self.count, stand_in_count(self.array.shape)), probes)
-        survey = self._fold(partial(_survey, metric.manifold, self.count, wanted), _join_surveys)
+        stand_ins = StandIns(self.array.shape, self._columns[0])
+        survey = self._fold(partial(_survey, metric.manifold, stand_ins.rows), _join_surveys)
         if isinstance(survey, ValueError):
             raise survey
-        if not 0 < survey.total_weight < math.inf:
-            raise ValueError(f"sample_weight sums to {survey.total_weight}. Give weights with a positive, finite sum.")
-        kept = survey.weights > 0
-        self.points, self.weights = survey.points[kept], survey.weights[kept] / survey.weights.sum()
-        self.classes, self.codes = np.unique(survey.labels[kept], return_inverse=True)
-        self._probes = np.flatnonzero(np.isin(survey.rows[kept], probes))
-        self.total_weight, self._as_stored = survey.total_weight, survey.as_stored
+        self.total_weight, self._as_stored = stand_ins.total_weight, survey.as_stored
+        rows, self.points, weights, labels = (column[survey.weights > 0] for column in survey[:4])
+        self.weights = stand_ins.shares(weights)
+        self.classes, self.codes = np.unique(labels, return_inverse=True)
+        some = np.isin(rows, stand_ins.probes)
+        self._probes = self.points[some], weights[some] / self.total_weight, self.codes[some]
 
     @property
-    def probes(self) -> Array:
-        return self._probes if len(self._probes) else np.arange(len(self.points))
+    def probes(self) -> tuple[Array, Array, Array]:
+        return self._probes
 
     def total(self, statistic: Callable[[Array, Array, Array | None], Any], combine: Callable[..., Any] = add) -> Any:
         manifold = None if self._as_stored else self.metric.manifold
@@ -95,6 +82,14 @@ class ChunkedSet(SampleSet):
         result, shares = self._search(total, codes, starts, tol, MAX_ITER)
         return result.mean, result.variance, shares
 
+    def with_farthest(self, centres: Array) -> tuple[Array, Array]:
+        """The stand-ins and the samples that `centres` serve worst, with weights. It finds small, far clusters."""
+        most = len(self.points) // 8 + 1
+        statistic = partial(_farthest, self.metric, centres, most)
+        _, points, weights = self.total(statistic, partial(_join_costliest, most))
+        weights = np.concatenate([self.weights, weights])
+        return np.concatenate([self.points, points]), weights / weights.sum()
+
     def _search(
         self, total: Callable[[Statistic], Any], codes: Array, starts: Array, tol: float, max_iter: int
     ) -> tuple[MeanResult, Array]:
@@ -105,6 +100,8 @@ class ChunkedSet(SampleSet):
         if values is None:
             return None
         column = by_rows(values) if hasattr(values, "chunks") else np.asanyarray(values)
+        if name == "y" and column.shape == (self.count, 1):
+            column = column[:, 0]
         if column.shape != (self.count,):
             raise ValueError(f"{name} must have shape ({self.count},), one for each sample, not {column.shape}.")
         return column
@@ -120,12 +117,12 @@ def in_whole_array(error: InvalidPointError, offset: int, name: str = "X") -> In
 
 
 def _survey(
-    manifold: Manifold, count: int, wanted: Array, offset: int, stored: Array, weights: Any, labels: Any
+    manifold: Manifold, wanted: Array, offset: int, stored: Array, weights: Any, labels: Any
 ) -> _Survey | ValueError:
     """An error is returned, not raised, so that the first bad sample is named whichever chunk ends first."""
     try:
         points = manifold.validate(stored, "X")
-        weights = np.ones(len(points)) if weights is None else check_weights(weights, "sample_weight", offset)
+        weights = np.ones(len(points)) if weights is None else as_real(weights, "sample_weight")
         names = np.zeros(len(points), np.int8) if labels is None else check_labels(labels, len(points), offset)
     except InvalidPointError as error:
         return in_whole_array(error, offset)
@@ -136,7 +133,7 @@ def _survey(
     kept = np.concatenate([rows, np.setdiff1d(others, rows)])
     as_stored = np.may_share_memory(points, stored) or np.array_equal(points, stored)
     is_wanted = np.arange(len(kept)) < len(rows)
-    return _Survey(kept + offset, points[kept], weights[kept], names[kept], is_wanted, weights.sum(), as_stored)
+    return _Survey(kept + offset, points[kept], weights[kept], names[kept], is_wanted, as_stored)
 
 
 def _heaviest(weights: Array, labels: Array) -> Array:
@@ -153,8 +150,8 @@ def _join_surveys(first: _Survey | ValueError, second: _Survey | ValueError) -> 
     rows, points, weights, labels, wanted = (np.concatenate(pair) for pair in zip(first[:5], second[:5], strict=True))
     kept, others = wanted.copy(), np.flatnonzero(~wanted)
     kept[others[_heaviest(weights[others], labels[others])]] = True
-    totals = first.total_weight + second.total_weight, first.as_stored and second.as_stored
-    return _Survey(rows[kept], points[kept], weights[kept], labels[kept], wanted[kept], *totals)
+    as_stored = first.as_stored and second.as_stored
+    return _Survey(rows[kept], points[kept], weights[kept], labels[kept], wanted[kept], as_stored)
 
 
 def _on_valid(
@@ -170,6 +167,21 @@ def _on_valid(
     points = as_real(stored, "X") if manifold is None else manifold.validate(stored, "X")
     shares = np.full(len(points), 1 / total_weight) if weights is None else as_real(weights, "weights") / total_weight
     return statistic(points, shares, None if labels is None else np.searchsorted(classes, labels))
+
+
+def _farthest(
+    metric: RiemannianMetric, centres: Array, most: int, points: Array, weights: Array, codes: Array | None
+) -> tuple[Array, ...]:
+    return _costliest(most, weights * metric._pairwise_dist(points, centres).min(axis=1) ** 2, points, weights)
+
+
+def _join_costliest(most: int, first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
+    return _costliest(most, *map(np.concatenate, zip(first, second, strict=True)))
+
+
+def _costliest(most: int, costs: Array, points: Array, weights: Array) -> tuple[Array, ...]:
+    least = np.partition(costs, -most - 1)[-most - 1] if len(costs) > most else 0
+    return tuple(column[costs > least] for column in (costs, points, weights))
 
 
 def _by_nearest(

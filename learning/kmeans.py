@@ -63,12 +63,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
         points, weights = (everything, weights) if weights.all() else (everything[weights > 0], weights[weights > 0])
         count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
-        if count > len(everything):
-            raise ValueError(f"n_clusters={count} is more than n_samples={len(everything)}. Ask for fewer clusters.")
+        if count > (size := chunked.count if chunked else len(everything)):
+            raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
         if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
             raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
 
         generator = np.random.default_rng(self.random_state)
+        if chunked and isinstance(self.init, str):
+            points, weights = chunked.with_farthest(spread_seeds(self.metric, points, weights, count, generator))
         starts = self._starts(points, weights, generator)
         if not chunked or isinstance(self.init, str):
             run = best_run(self.metric, points, weights, starts, self.tol, max_iter, generator)
@@ -78,7 +80,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
         self.n_iter_, self._n_features_out = run.n_iter, count
         if chunked:
-            self.labels_, self.inertia_ = self.predict(X), self._summed_inertia(chunked)
+            self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
         else:
             distances = self.metric._pairwise_dist(everything, self.cluster_centers_)
             self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)

@@ -28,13 +28,14 @@ def chunkwise(method: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array
             return method(self, np.asarray(X))  # one point, not a stack
         snapshot = copy.copy(self)  # so that a later fit does not change the result
         vars(snapshot).pop("labels_", None)
-        return map_rows(partial(_on_piece, snapshot, method), by_rows(X), sample)
+        return map_rows(partial(_on_piece, snapshot, method.__name__), by_rows(X), sample)
 
     return dispatch
 
 
-def _on_piece(estimator: Any, method: Callable[[Any, Any], Array], offset: int, piece: Array) -> Array:
+def _on_piece(estimator: Any, method: str, offset: int, piece: Array) -> Array:
+    """The method goes by its name, under which it can be pickled."""
     try:
-        return method(estimator, piece)
+        return getattr(estimator, method)(np.asarray(piece))
     except InvalidPointError as error:
         raise in_whole_array(error, offset) from None

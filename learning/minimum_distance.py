@@ -34,9 +34,10 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances, shares = samples.class_means()
-        isotropic, some = 2 * float(shares @ variances) / self.metric.manifold.dim, samples.probes
-        squares = self.metric._pairwise_dist(samples.points[some], self.means_) ** 2
-        self.temperature_ = _fit_temperature(squares, samples.codes[some], samples.weights[some], isotropic)
+        isotropic = 2 * float(shares @ variances) / self.metric.manifold.dim
+        points, weights, codes = samples.probes
+        squares = self.metric._pairwise_dist(points, self.means_) ** 2
+        self.temperature_ = _fit_temperature(squares, codes, weights, isotropic)
         self.n_passes_ = samples.n_passes
         return self
 

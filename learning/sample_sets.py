@@ -24,7 +24,7 @@ class SampleSet(ABC):
         count: The number of samples.
         points, weights, codes: Samples in memory that stand for all, their weights, and their indices into `classes`.
         complete: Whether those are all the samples.
-        probes: Which of those are the same few, however the samples are stored.
+        probes: The points, weights and codes of the same few samples, however they are stored.
         n_passes: How often the samples have been read. An array in memory counts as read once.
     """
 
@@ -39,7 +39,7 @@ class SampleSet(ABC):
 
     @property
     @abstractmethod
-    def probes(self) -> Array: ...
+    def probes(self) -> tuple[Array, Array, Array]: ...
 
     @abstractmethod
     def total(self, statistic: Callable[[Array, Array, Array | None], Any], combine: Callable[..., Any] = add) -> Any:
@@ -73,8 +73,9 @@ class WholeSet(SampleSet):
         self.codes = np.broadcast_to(0, len(points)) if codes is None else codes
 
     @property
-    def probes(self) -> Array:
-        return spread_evenly(self.count, PROBES)
+    def probes(self) -> tuple[Array, Array, Array]:
+        some = spread_evenly(self.count, PROBES)
+        return self.points[some], self.weights[some], self.codes[some]
 
     def total(self, statistic: Callable[[Array, Array, Array | None], Any], combine: Callable[..., Any] = add) -> Any:
         return statistic(self.points, self.weights, self.codes)
