@@ -56,9 +56,9 @@ class ChunkedField(Field):
 
         Rechunking would not do, since Dask then still reads the large blocks, and holds them.
         """
-        if not getattr(self._stored, "chunks", None):
+        if not (stored_chunks := getattr(self._stored, "chunks", None)):
             return self
-        sides = np.array(self._stored.chunks[:3])
+        sides = np.array(stored_chunks[:3])
         for axis in (2, 1, 0):
             affordable = int(size // (8 * sides.prod() * math.prod(self.point_shape)))
             sides[axis] *= np.clip(affordable, 1, math.ceil(self.shape[axis] / sides[axis]))

@@ -173,7 +173,7 @@ def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
 
 def _apply_to_box(
     function: Callable[[Array, Array], Any], coverage: float, box: Array
-) -> tuple[Array, Array, list[Any]]:
+) -> tuple[Any, Array, list[Any]]:
     """For a box (subjects, X, Y, Z, *point_shape): who is in it, its counts, and each block's indices and result."""
     present = _present(box, 4)
     count = present.sum(axis=0)
