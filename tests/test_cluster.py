@@ -1,19 +1,19 @@
 """On a real cluster of two worker processes."""
 
-import json
 import os
-import subprocess
-import sys
+import signal
+from multiprocessing import forkserver
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, default_client
 from numpy.testing import assert_allclose
 from plain import scattered_spd
 from test_cli import run  # noqa: F401
 
-from geodesica.cli.cluster import local_cluster
+from geodesica.cli.cluster import cluster, local_cluster
 from geodesica.imaging import Field, atlas, harmonic_filter
 from geodesica.io import read_tensors, write_tensors
 from geodesica.learning import FrechetMean, TangentPCA
@@ -26,8 +26,17 @@ TENSORS = AffineInvariant(SPD(3))
 
 
 @pytest.fixture(scope="module")
-def client():
-    with local_cluster(2, memory_limit=1e9) as cluster, Client(cluster) as client:
+def quick_starts():
+    """Workers are forked from one process, so the library is imported once for all."""
+    forkserver.set_forkserver_preload(["distributed", "dask.array", "zarr", "geodesica.learning", "geodesica.io"])
+    forkserver.ensure_running()
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        yield
+
+
+@pytest.fixture(scope="module")
+def client(quick_starts):
+    with local_cluster(2, memory_limit=1e9) as workers, Client(workers) as client:
         yield client
 
 
@@ -94,9 +103,11 @@ def test_commands_on_this_cluster(client, points, run):  # noqa: F811
     )
 
 
-def test_a_command_starts_its_own(points, tmp_path):
-    np.save(tmp_path / "points.npy", points)
-    command = [sys.executable, "-m", "geodesica", "stats", tmp_path / "points.npy", "--workers", "1", "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert_allclose(json.loads(result.stdout)["mean"], TENSORS.mean(points), atol=1e-9)
-    assert not result.stderr
+def test_a_command_starts_its_own(quick_starts, points, run):  # noqa: F811
+    np.save("points.npy", points)
+    assert_allclose(run("stats", "points.npy", "--workers", 1, "--json")["mean"], TENSORS.mean(points), atol=1e-9)
+
+
+def test_own_workers_leave_an_interrupt_to_the_command(quick_starts):
+    with cluster(1, None):
+        assert list(default_client().run(lambda: signal.getsignal(signal.SIGINT) == signal.SIG_IGN).values()) == [True]
