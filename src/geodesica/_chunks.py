@@ -87,6 +87,7 @@ def persist(parts: Sequence[Any], task: str) -> Sequence[Any]:
 
     pending = set(flatten([part.__dask_keys__() for part in parts]))
     size = len(pending)
+    report(task, 0)
 
     def count(key: object, *unused: object) -> None:
         pending.discard(key)

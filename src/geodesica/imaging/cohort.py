@@ -171,9 +171,7 @@ def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
     return function(np.where(per_item(present, gapped.shape[2:]), gapped, first), present)
 
 
-def _apply_to_box(
-    function: Callable[[Array, Array], Any], coverage: float, box: Array
-) -> tuple[Any, Array, list[Any]]:
+def _apply_to_box(function: Callable[[Array, Array], Any], coverage: float, box: Array) -> tuple[Any, Array, list[Any]]:
     """For a box (subjects, X, Y, Z, *point_shape): who is in it, its counts, and each block's indices and result."""
     present = _present(box, 4)
     count = present.sum(axis=0)

@@ -1,5 +1,6 @@
 """Fields as Zarr arrays, which can be read and written a block at a time."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,10 @@ def write_zarr_tensors(field: Field, path: FilePath) -> None:
         write = dask.delayed(partial(_write_block, SharedArray(stored, draft)))
         regions = arrays.core.slices_from_chunks(values.chunks)
         parts = [write(region, block) for region, block in zip(regions, values.to_delayed().ravel(), strict=True)]
-        dask.compute(*persist(parts, "Writing"))
+        # After a failure, Dask's own pool would go on writing, and so bring back the draft that was removed.
+        threads = dask.config.get("num_workers", None) or require("dask.system").CPU_COUNT
+        with ThreadPoolExecutor(threads) as pool, dask.config.set(pool=pool):
+            dask.compute(*persist(parts, "Writing"))
         stored.update_attributes({_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"})
 
 
