@@ -73,12 +73,12 @@ def stats(
 ) -> None:
     """Print the mean, spread, principal modes and outliers of the points in some files."""
     from geodesica.cli.metric_names import choose_metric
-    from geodesica.cli.stats import load_many, run_stats
+    from geodesica.cli.stats import load_many, naming_files, run_stats
     from geodesica.io.file_lists import expand_list
 
     paths = [path for file in files for path in expand_list(file)]
     check_plot_path(plot, *paths)
-    with cluster(workers, scheduler) as clustered:
+    with cluster(workers, scheduler) as clustered, naming_files(paths, key):
         data = load_many(paths, key, skip_invalid, shrink, common_range, clustered)
         run_stats(files[0], data, *choose_metric(metric, data.manifold, length_scale), plot, as_json)
 
