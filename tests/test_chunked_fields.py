@@ -23,13 +23,14 @@ from geodesica.imaging import (
     atlas,
     chunked_field,
     cohort,
+    extrapolate,
     fractional_anisotropy,
     gaussian_filter,
     group_test,
     harmonic_filter,
     interpolate,
 )
-from geodesica.io import open_tensors, read_image, read_tensors, write_tensors
+from geodesica.io import open_tensors, read_image, read_tensors, write_image, write_tensors
 from geodesica.io.zarr_fields import SharedArray
 from geodesica.learning import FrechetMean
 from geodesica.manifolds import SE3, SO3, SPD
@@ -273,3 +274,11 @@ def test_dti_commands_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
     )
     assert "would overwrite" in run("dti", "filter", "2.zarr", "2.zarr", status=1)
     assert json.loads((tmp_path / "smooth.zarr" / "zarr.json").read_text())["attributes"]["axes"] == "world RAS"
+
+
+def test_lazy_fields_serve_as_grids_and_images(rng, tmp_path):
+    field = tensors(rng)
+    sources = [[5, 0, 1], [20, 30, 4]], [np.eye(3), 4 * np.eye(3)]
+    assert_same(extrapolate(*sources, lazy(field)), extrapolate(*sources, field))
+    write_image(lazy(Field(field.values[..., 0, 0], AFFINE)), tmp_path / "xx.nii")
+    assert_allclose(read_image(tmp_path / "xx.nii").values, field.values[..., 0, 0], rtol=1e-6)

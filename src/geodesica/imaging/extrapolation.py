@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from geodesica import _progress
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field, metric_for
 from geodesica.imaging.harmonic_map import Energy, Grid, Springs, minimise
 from geodesica.imaging.stencil import voxel_measure
@@ -51,7 +52,7 @@ def extrapolate(
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
-    like = _grid_to_fill(like)
+    like, init = _grid_to_fill(like), init and init.compute()
     places, sources, metric = _check(positions, values, like, metric)
     tol, grid = positive_number(tol, "tol"), Grid(like)
     centres = like.to_world(grid.cells)
@@ -93,6 +94,7 @@ def extrapolate(
 
 def _grid_to_fill(like: Field) -> Field:
     require_field(like, "like")
+    like = like.compute() if isinstance(like, ChunkedField) else like
     # Zero tensors are background, so a blank template has no mask of its own.
     if len(like.point_shape) == 2 and not (like.mask.any() or like.n_invalid or like.values.any()):
         return Field(np.zeros(like.shape), like.affine)

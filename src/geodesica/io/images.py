@@ -40,8 +40,8 @@ def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: b
         raise ValueError(f"field must be a Field, not {type(field).__name__}. Use Field(array, affine).")
     if len(field.point_shape) > 1:
         raise ValueError(f"These voxels have shape {field.point_shape}. Save tensors with write_tensors.")
-    values = field.values.copy()
-    values[~field.mask] = background
+    values = np.array(field.values)
+    values[~np.asarray(field.mask)] = background
     if rgb:
         if field.point_shape != (3,) or not np.all(abs(values - 0.5) <= 0.501):
             raise ValueError("With rgb, each voxel must hold three numbers from 0 to 1.")

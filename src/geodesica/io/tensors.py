@@ -64,8 +64,7 @@ def open_tensors(
     Such a file is also read now, to learn its grid, unless `like` gives that.
     """
     if is_zarr(path):
-        field = open_zarr_tensors(path)
-        return field if mask is None else ChunkedField(field.values, field.affine, mask)
+        return open_zarr_tensors(path, mask)
     grid = like or read_tensors(path, convention)
     read = partial(_read_values, Path(path).resolve(), _known(convention), mask, grid.shape, grid.affine)
     return ChunkedField(

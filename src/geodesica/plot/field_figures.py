@@ -21,6 +21,7 @@ _ZOOM = 32  # voxels across a picture of ellipsoids
 def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: ArrayLike | None = None) -> Figure:
     """For a tensor field, or for each of several by name, a row: colour FA in three planes, and ellipsoids close up."""
     named = {"": fields} if isinstance(fields, Field) else fields
+    named = {name: field.compute() for name, field in named.items()}
     last = list(named.values())[-1]
     center = _middle(last, last.mask) if center is None else center
     planes, width = _planes(last), _ZOOM * float(np.median(last.voxel_size))
