@@ -26,6 +26,11 @@ def height_field(rng, count, seed=0):
     return np.column_stack([plane, 0.15 * _waves(plane, seed, 3.0)])
 
 
+def gentle_hills(rng, count):
+    x, y = rng.uniform(-1, 1, (2, count))
+    return np.column_stack([x, y, 0.2 * np.sin(2 * x) + 0.15 * np.cos(3 * y) + 0.1 * x * y])
+
+
 def box(rng, count):
     points = sphere(rng, count)
     return points / abs(points).max(axis=1, keepdims=True) * [1.0, 0.7, 0.5]

@@ -54,6 +54,48 @@ def test_the_region_covers_the_truth(rng, surface, noise, method):
     assert np.mean(pvalues > 0.5) <= 0.75
 
 
+@pytest.mark.parametrize(("count", "noise", "trials"), [(1300, 0.008, 40), (6500, 0.006, 15)])
+def test_gentle_relief_is_neither_refused_nor_pulled_over_the_edge(rng, count, noise, trials):
+    slips, pvalues = [], []
+    for _ in range(trials):
+        truth, first, second = shapes.small_motion(rng), *(shapes.gentle_hills(rng, count) for _ in "ab")
+        result = icp(*shapes.scans(rng, first[first[:, 0] > -0.54], second[second[:, 0] < 0.54], noise, truth))
+        slips.append((result.transform @ SE3().inverse(truth))[0, 3])
+        pvalues.append(result.pvalue(truth))
+    assert abs(np.mean(slips)) < 1.3 * np.std(slips)
+    assert np.mean(np.array(pvalues) > 0.05) >= 0.8
+
+
+def test_noise_above_the_spacing(rng):
+    for _ in range(12):
+        source, target, truth = resampled(rng, shapes.bumpy_ellipsoid, 1000, 0.09)
+        assert icp(source, target).pvalue(truth) > 1e-3
+
+
+@pytest.mark.parametrize("cloud", ["plane", "sphere", "lattice", "dense volume"])
+def test_a_copy_does_not_slide(rng, cloud):
+    target = {
+        "plane": shapes.plane(rng, 500),
+        "sphere": shapes.sphere(rng, 500),
+        "lattice": np.indices((12, 9, 7)).reshape(3, -1).T / 10,
+        "dense volume": rng.uniform(-1, 1, (20_000, 3)),
+    }[cloud]
+    truth = shapes.small_motion(rng, 0.02 if cloud == "lattice" else 0.3, 0.1)
+    assert_allclose(icp(rng.permutation(SE3().act(SE3().inverse(truth), target)), target).transform, truth, atol=1e-9)
+
+
+def test_a_part_of_a_noisy_scan_is_placed_exactly(rng):
+    target, truth = resampled(rng, shapes.height_field, 3000, 0.02)[1:]
+    assert_allclose(icp(SE3().act(SE3().inverse(truth), target[:2000]), target).transform, truth, atol=1e-9)
+
+
+@pytest.mark.parametrize(("count", "noise"), [(4, 0.001), (5, 0.01)])
+def test_a_few_noisy_points(rng, count, noise):
+    for _ in range(10):
+        truth, points = shapes.small_motion(rng), rng.normal(size=(count, 3))
+        assert np.array_equal(*icp(*shapes.scans(rng, points, points, noise, truth)).pairs.T)
+
+
 def test_partial_overlap_with_stray_points(rng):
     source, target, truth = resampled(rng, shapes.bumpy_ellipsoid, 5000, 0.002)
     source, target = source[source[:, 0] > -0.4], target[target[:, 0] < 0.4]
@@ -106,8 +148,9 @@ def test_nothing_matches(rng, method):
 @pytest.mark.parametrize("noise", [0, 0.005])
 @pytest.mark.parametrize("surface", [shapes.plane, shapes.sphere, shapes.cylinder])
 def test_a_free_motion_is_refused(rng, surface, noise):
-    with pytest.raises(ValueError, match="not unique"):
-        icp(*resampled(rng, surface, 2000, noise)[:2])
+    for count in (1000, 1000, 1000, 1000, 2000):
+        with pytest.raises(ValueError, match="not unique"):
+            icp(*resampled(rng, surface, count, noise)[:2])
 
 
 def test_bad_input(rng):

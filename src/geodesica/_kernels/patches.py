@@ -26,10 +26,13 @@ from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 
 # The columns of a patch: its centre; its axes, the normal last; the coefficients of x, y, x², xy and y² in its height;
-# its radius; the RMS of its points about the quadric, about the plane, and along the narrower axis of the plane.
-CENTRE, AXES, NORMAL, SHAPE, RADIUS, ROUGHNESS, THICKNESS, WIDTH, COLUMNS = 0, 3, 9, 12, 17, 18, 19, 20, 21
+# its radius; the RMS of its points about the quadric, about the plane, and along the narrower axis of the plane;
+# the constant in its height, once `level_patches` has set it; xx, xy and yy of its points' inverse covariance.
+CENTRE, AXES, NORMAL, SHAPE, RADIUS, ROUGHNESS, THICKNESS, WIDTH = 0, 3, 9, 12, 17, 18, 19, 20
+LEVEL, FOOTPRINT, COLUMNS = 21, 22, 25
 # The rows that `heights_above` fills, after the six derivatives of the height by a twist of the moved point.
-HEIGHT, DISTANCE, PATCH_RADIUS, PATCH_ROUGHNESS, ROWS = 6, 7, 8, 9, 10
+# The last is the squared Mahalanobis distance along the patch from its centre.
+HEIGHT, DISTANCE, PATCH_RADIUS, PATCH_ROUGHNESS, OUTWARD, ROWS = 6, 7, 8, 9, 10, 11
 
 
 class Cover(NamedTuple):
@@ -84,6 +87,7 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
                 system[7 * row + column] += terms[row] * terms[column]
     xx, xy, yy = system[8], system[9], system[16]
     out[at + WIDTH] = radius * math.sqrt(max((xx + yy) / 2 - math.sqrt((xx - yy) ** 2 / 4 + xy * xy), 0.0) / count)
+    _write(out, at + FOOTPRINT, 1, _scale(count / radius**2 / max(xx * yy - xy * xy, 1e-6), (yy, -xy, xx)))
     out[at + THICKNESS] = radius * math.sqrt(system[48] / max(count - 3, 1))
     for pivot in range(6):
         system[8 * pivot] += 1e-5 * count  # keeps the quadric tame where the points lie on two lines
@@ -97,6 +101,7 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
             value -= system[7 * row + column] * system[7 * column + 6]
         system[7 * row + 6] = value / system[8 * row]
         out[at + SHAPE + row - 1] = system[7 * row + 6] / (radius if row > 2 else 1.0)
+    out[at + LEVEL] = 0.0
     _write(out, at + CENTRE, 1, centre)
     for k in range(3):
         _write(out, at + AXES + 3 * k, 1, axes[k])
@@ -140,6 +145,14 @@ def cover_with_patches(tree: Tree, size: int) -> Cover:
     return _run_cover(tree, tree.points, size, size // 2)
 
 
+def level_patches(tree: Tree, cover: Cover) -> None:
+    """Shift each patch to the mean height of its own points, which cancels most of what a quadric cannot follow."""
+    heights = heights_above(tree, cover, tree.points, np.eye(4), math.inf, True)[1][HEIGHT]
+    counts = np.bincount(cover.owners)
+    owned = np.flatnonzero(counts)
+    cover.patches[owned, LEVEL] = np.bincount(cover.owners, heights)[owned] / counts[owned]
+
+
 @inline
 def _local(patches: Array, at: int, axes: Matrix, point: Vector) -> tuple[float, Vector]:
     """The height of a point above a patch, up to a constant, and its gradient along the patch's axes."""
@@ -160,6 +173,7 @@ def _heights(
     queries: Array,
     poses: Array,
     reach: float,
+    smooth: bool,
     found: Array,
     out: Array,
 ) -> None:
@@ -175,29 +189,35 @@ def _heights(
             axes = _read(patches, at + AXES, 1), _read(patches, at + AXES + 3, 1), _read(patches, at + NORMAL, 1)
             base, gradient = _local(patches, at, axes, partner)
             height = _dot(gradient, _apply(axes, _add(moved, -1.0, partner)))
-            if (
-                square < patches[at + RADIUS] ** 2
-            ):  # farther off, the quadric means nothing and the tangent plane serves
+            # Farther off, the quadric means nothing and the tangent plane serves.
+            if square < patches[at + RADIUS] ** 2:
                 height, gradient = _local(patches, at, axes, moved)
                 height -= base
             norm = 1 / math.sqrt(_dot(gradient, gradient))
+            if smooth:
+                lift = base - patches[at + LEVEL]
+                square, height = max(square + lift * (2 * height + lift) * norm**2, 0.0), height + lift
             normal = _apply_transpose(rotation, _apply_transpose(axes, _scale(norm, gradient)))
             _write(out, item, total, _cross(query, normal))
             _write(out, 3 * total + item, total, normal)
             distance = math.sqrt(square) if j >= 0 else math.inf
             _write(out, HEIGHT * total + item, total, (height * norm, distance, patches[at + RADIUS]))
             out[PATCH_ROUGHNESS * total + item] = patches[at + ROUGHNESS]
+            x, y, _ = _apply(axes, _add(moved, -1.0, _read(patches, at + CENTRE, 1)))
+            out[OUTWARD * total + item] = _dot(_read(patches, at + FOOTPRINT, 1), (x * x, 2 * x * y, y * y))
 
 
-def heights_above(tree: Tree, cover: Cover, queries: Array, poses: Array, reach: float) -> tuple[Array, Array]:
+def heights_above(
+    tree: Tree, cover: Cover, queries: Array, poses: Array, reach: float, smooth: bool
+) -> tuple[Array, Array]:
     """Move contiguous queries (N, 3) by poses (..., 4, 4), and pair them with their nearest points within `reach`.
 
     Returns these (..., N), or -1, and measurements (ROWS, ..., N). The height is that above the partner's patch,
-    shifted to pass through the partner.
+    shifted to pass through the partner. With `smooth` the patch stays, and the partner is moved onto it.
     """
     shape = (*poses.shape[:-2], len(queries))
     found, out = np.empty(shape, np.int64), np.empty((ROWS, *shape))
     surface = tree.points.reshape(-1), tree.nodes, cover.patches.reshape(-1), cover.owners
-    moved = queries.reshape(-1), poses.flatten(), float(reach)
+    moved = queries.reshape(-1), poses.flatten(), float(reach), smooth
     run_kernel(_heights, len(queries), 8192, *surface, *moved, found.reshape(-1), out.reshape(-1))
     return found, out

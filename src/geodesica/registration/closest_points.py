@@ -1,7 +1,6 @@
 """Iterative closest points."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.kdtree import nearest
 from geodesica._kernels.patches import HEIGHT
-from geodesica._kernels.rigid_fit import fit_rigid
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import positive_number
-from geodesica.registration.cloud import Cloud, Matching, NoMatchError, moved, quantile, shift_origins
+from geodesica.registration.cloud import Cloud, Matching, NoMatchError, NotUniqueError, moved, quantile, shift_origins
 from geodesica.registration.contact import approach, settle, touch, uncertainty
-from geodesica.registration.feature_search import Features, is_match
+from geodesica.registration.partners import pair_coincident, pair_copy, pair_nearby, point_to_point
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Registration
 
@@ -54,11 +52,11 @@ def icp(
     if (nearest(fixed.tree, moved(pose, points), reach)[1] < 0).all():
         raise NoMatchError(f"Nothing matches: no point of source is within {reach:.3g} of target. {_REMEDY}")
 
+    if (places := pair_copy(moving, fixed, pose)) is not None:
+        return fit_pairs(moving, fixed, places)
     if not fixed.is_surface:
-        features = Features(moving, fixed)
-        for near in _point_starts(points, moving, fixed, pose, reach):
-            if is_match(pairing := features.pair_up(near)):
-                return fit_pairs(moving, fixed, pairing.pairs)
+        if (places := pair_nearby(points, moving, fixed, pose, reach)) is not None:
+            return fit_pairs(moving, fixed, places)
         if fixed.is_volume and not moving.is_surface and (limit is None or len(fixed) < 30):
             raise NoMatchError(f"Nothing matches: no more points have partners than chance would give. {_REMEDY}")
 
@@ -66,7 +64,7 @@ def icp(
     starts = [
         lambda: approach(points, fixed, pose, reach),
         lambda: approach(points, fixed, pose, min(reach, fixed.patch_radius)),
-        lambda: approach(points, fixed, _point_to_point(points, fixed, pose, reach), reach),
+        lambda: approach(points, fixed, point_to_point(points, fixed, pose, reach), reach),
     ]
     failures = []
     for near_pose in starts:
@@ -75,14 +73,6 @@ def icp(
         except NoMatchError as error:
             failures.append(error)
     raise NoMatchError(f"{failures[0]} {_REMEDY}")
-
-
-def _point_starts(points: Array, source: Cloud, target: Cloud, pose: Array, reach: float) -> Iterator[Array]:
-    """Poses at which features may pair up, the cheapest first."""
-    yield pose
-    yield _point_to_point(points, target, pose, reach, shrink=True)
-    many = source.sample(4 * _SOME)
-    yield _point_to_point(many, target, _point_to_point(many, target, pose, reach), reach, shrink=True)
 
 
 def fit_pairs(source: Cloud, target: Cloud, places: Array) -> Matching:
@@ -95,6 +85,19 @@ def fit_surfaces(
     source: Cloud, target: Cloud, pose: Array, limit: float | None = None, method: str = "plane", strict: bool = False
 ) -> Matching:
     """Finish from a pose between the centred clouds. `strict` asks for a closer fit, as befits the best of many."""
+    while True:
+        try:
+            return _fit_surfaces(source, target, pose, limit, method, strict)
+        except NotUniqueError:  # a gentle relief may yet show through the noise
+            wider = source.with_wider_patches(), target.with_wider_patches()
+            if wider == (source, target):
+                raise
+            source, target = wider
+
+
+def _fit_surfaces(
+    source: Cloud, target: Cloud, pose: Array, limit: float | None, method: str, strict: bool
+) -> Matching:
     # The denser cloud describes the surface better.
     swapped = source.spacing < 0.7 * target.spacing and source.is_surface
     moving, fixed = (target, source) if swapped else (source, target)
@@ -110,6 +113,9 @@ def fit_surfaces(
     pose, contact = settle(moving.points, fixed, pose, reach, 0.05)
     if limit is None and len(moving) <= 2 * len(some):
         _check_contact(moving.sample(_SOME // 2), fixed, pose, size, noise, strict)
+    # Smoothed patches would blur an answer that true partners give exactly.
+    if fixed.is_noisy and (places := pair_coincident(moving, fixed, pose)) is not None:
+        return fit_pairs(source, target, places[:, ::-1] if swapped else places)
     used = np.flatnonzero(contact.weights(contact.scale))
     overlap = max(len(used) / len(moving), np.count_nonzero(np.bincount(contact.partners[used])) / len(fixed))
     if limit is None and overlap < _LEAST_OVERLAP:
@@ -118,7 +124,7 @@ def fit_surfaces(
 
     if method == "point":
         # Its error is that of the better estimate, which is known, and the way from one to the other.
-        own = _point_to_point(moving.points[used], fixed, pose, reach)
+        own = point_to_point(moving.points[used], fixed, pose, reach)
         gap = _SE3.group_log(_SE3.inverse(own) @ pose)
         pose, covariance = own, covariance + np.outer(gap, gap)
     fit = Registration.about(moving.origin, shift_origins(pose, -moving.origin, -fixed.origin), covariance, dof)
@@ -136,20 +142,3 @@ def _check_contact(points: Array, surface: Cloud, pose: Array, size: float, nois
     gaps = abs(contact.rows[HEIGHT][contact.over])
     if len(gaps) < 12 or quantile(gaps, 0.6) > allowed / 2:
         raise NoMatchError("Nothing matches: the surfaces cross or touch, but do not lie on each other.")
-
-
-def _point_to_point(points: Array, target: Cloud, pose: Array, reach: float, shrink: bool = False) -> Array:
-    """Besl and McKay's iteration. With `shrink`, the farther pairs count less and less."""
-    for _ in range(60):
-        places = moved(pose, points)
-        distances, partners = nearest(target.tree, places, reach)
-        width = max(2 * quantile(distances, 0.4), 1e-9 * reach) if shrink else math.inf
-        fit = fit_rigid(
-            points, target.points.take(partners, axis=0), (partners >= 0) / (1 + (distances / width) ** 2) ** 2
-        )
-        if np.isnan(fit).any():
-            break
-        pose = fit
-        if abs(moved(pose, points) - places).max() <= 2e-3 * distances.mean() + 1e-12 * reach:
-            break
-    return pose

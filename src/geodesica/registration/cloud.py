@@ -1,5 +1,6 @@
 """A cloud of points, prepared for matching."""
 
+import copy
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -17,10 +18,15 @@ _PROBES = 48
 SMALLEST_PATCH, _LARGEST_PATCH = 20, 640
 # A patch has a usable normal when its noise is below this share of its width.
 _FLAT = 0.25
+_NOISY = 0.5
 
 
 class NoMatchError(ValueError):
     """The two sets have no part in common that could be found."""
+
+
+class NotUniqueError(ValueError):
+    """The common part does not fix all six degrees of freedom."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +70,7 @@ class Cloud:
             self.tree = build_tree(given[kept] - self.origin)
             self.order = kept[self.tree.order]
             gaps = self._gaps()
-        self.points = self.tree.points
+        self.points, self._least_patch = self.tree.points, SMALLEST_PATCH
         self.spacing = quantile(gaps)
         """The median distance to the nearest neighbour."""
         some = self.sample(255)
@@ -85,10 +91,20 @@ class Cloud:
         pairs = np.column_stack([self.order[places[:, 0]], other.order[places[:, 1]]])
         return pairs.take(np.argsort(pairs[:, 0]), axis=0)
 
+    def with_wider_patches(self) -> "Cloud":
+        """The same points, with normals that are less noisy. Itself, if it has too few for that."""
+        size = min(4 * self.patch_size, _LARGEST_PATCH, len(self) // 10)
+        if size < 2 * self.patch_size:
+            return self
+        wider = copy.copy(self)
+        wider.__dict__ = {name: value for name, value in vars(self).items() if not hasattr(Cloud, name)}  # no caches
+        wider._least_patch = size
+        return wider
+
     @cached_property
     def _probes(self) -> tuple[int, Array, bool]:
         """The fewest points that make a patch flat in spite of noise, some such patches, and whether they are flat."""
-        size, seeds = min(SMALLEST_PATCH, len(self)), self.sample(_PROBES)
+        size, seeds = min(self._least_patch, len(self)), self.sample(_PROBES)
         while True:
             probes = patches.fit_patches(self.tree, seeds, size)
             width = probes[:, patches.WIDTH]
@@ -102,6 +118,10 @@ class Cloud:
     @property
     def patch_size(self) -> int:
         return self._probes[0]
+
+    @property
+    def is_widened(self) -> bool:
+        return self._least_patch > SMALLEST_PATCH
 
     @property
     def is_surface(self) -> bool:
@@ -124,8 +144,16 @@ class Cloud:
         return max(quantile(self._probes[1][:, patches.ROUGHNESS]), 1e-3 * self.patch_radius)
 
     @cached_property
+    def is_noisy(self) -> bool:
+        """Whether noise decides which point is nearest, so that patches describe the surface better than points do."""
+        return self.roughness > _NOISY * self.spacing
+
+    @cached_property
     def cover(self) -> patches.Cover:
-        return patches.cover_with_patches(self.tree, self.patch_size)
+        cover = patches.cover_with_patches(self.tree, self.patch_size)
+        if self.is_noisy:
+            patches.level_patches(self.tree, cover)
+        return cover
 
     def _gaps(self) -> Array:
         return neighbours(self.tree, self.sample(_PROBES), 2)[0][:, 1]

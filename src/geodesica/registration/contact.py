@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from geodesica._kernels.patches import DISTANCE, HEIGHT, PATCH_RADIUS, PATCH_ROUGHNESS, heights_above
+from geodesica._kernels.patches import DISTANCE, HEIGHT, OUTWARD, PATCH_RADIUS, PATCH_ROUGHNESS, heights_above
 from geodesica._kernels.rotations import SCREW, move
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, NoMatchError, quantile, spread_indices
+from geodesica.registration.cloud import Cloud, NoMatchError, NotUniqueError, quantile, spread_indices
 
 _TUKEY = 4.685  # 95% efficient under Gaussian noise
 _MAD = 1.4826
 _AROUND = 6  # a point is off the surface if so many points of it would be expected nearer than its partner
+# Past the rim of its patch a point is extrapolated to, and at an edge of the surface that pulls it inward.
+_RIM = 3.0
 _BLOCKS, _PROBES = 192, 512
 _NOT_UNIQUE = (
     "The transform is not unique: the common part can slide or turn on itself, as a plane, a sphere or a cylinder can, "
@@ -44,8 +46,9 @@ class Contact(NamedTuple):
 
 
 def touch(points: Array, surface: Cloud, poses: Array, reach: float) -> Contact:
-    partners, rows = heights_above(surface.tree, surface.cover, points, poses, reach)
+    partners, rows = heights_above(surface.tree, surface.cover, points, poses, reach, surface.is_noisy)
     over = rows[DISTANCE] ** 2 - rows[HEIGHT] ** 2 < _AROUND / surface.patch_size * rows[PATCH_RADIUS] ** 2
+    over &= rows[OUTWARD] < _RIM
     over &= rows[PATCH_ROUGHNESS] < np.maximum(0.12 * rows[PATCH_RADIUS], 4 * surface.roughness)  # not among strays
     return Contact(partners, rows, np.sqrt(rows[PATCH_ROUGHNESS] ** 2 + surface.roughness**2), over)
 
@@ -74,7 +77,7 @@ def approach(points: Array, surface: Cloud, pose: Array, reach: float, steps: in
     """From afar. Pairs count less with their distance, on a scale that shrinks as the clouds close."""
     metric = motion_metric(points)
     for _ in range(steps):
-        rows = heights_above(surface.tree, surface.cover, points, pose, reach)[1]
+        rows = heights_above(surface.tree, surface.cover, points, pose, reach, surface.is_noisy)[1]
         distances = rows[DISTANCE][rows[DISTANCE] < reach]
         if len(distances) < 6:
             break
@@ -114,13 +117,15 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
     scale = contact.scale
     weights = contact.weights(scale)
     used = np.flatnonzero(weights)
+    if surface.is_noisy:  # points over one patch share its error, and belong in one block
+        used = used[np.argsort(surface.cover.owners[contact.partners[used]], kind="stable")]
     rows, weights = contact.rows[: HEIGHT + 1, used], weights[used]
     probes = points[used[spread_indices(len(used), _PROBES)]]
     # In these coordinates the stiffness would be 1, if points kept their partners and normals were exact.
     metric = motion_metric(probes)
     firmness, basis, failed = lapack.dsygv((rows[:6] * weights) @ rows[:6].T / weights.sum(), metric)
     if failed or firmness[0] < 1e-9:
-        raise ValueError(_NOT_UNIQUE)
+        raise NotUniqueError(_NOT_UNIQUE)
     basis = basis / np.sqrt(firmness)
 
     # Neighbours share partners and errors of the model, so their forces are summed by blocks before they are squared.
@@ -142,10 +147,12 @@ def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, re
         values, axes = np.linalg.eigh((stiffness + stiffness.T) / 2)
         if values[0] > 8 / math.sqrt(len(chosen)) or len(chosen) == len(used):
             break
-    # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 15 to 25 in this unit.
+    # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 8 to 23 in this unit.
     relief = firmness[0] * surface.patch_size * (surface.patch_radius / surface.roughness) ** 2
     values = values - abs(1 - values) / math.sqrt(len(chosen))  # about their error, from changes of partner
-    if relief < 27 or values[0] < (0.06 if relief < 50 else 0.02):
-        raise ValueError(_NOT_UNIQUE)
+    # Wide patches misfit a sphere, which also passes for relief, but does not push back.
+    least = 0.35 if relief < 27 else 0.2 if surface.is_widened else 0.06 if relief < 50 else 0.02
+    if relief < 22 or values[0] < least:
+        raise NotUniqueError(_NOT_UNIQUE)
     response = basis @ (axes / values) @ axes.T
     return response @ scatter @ response.T, float(blocks)

@@ -15,6 +15,7 @@ from geodesica.registration.cloud import Cloud, moved, quantile, spread_indices
 _LOCAL, _BASES, _LARGEST_TABLE = 24, 120, 4_000_000
 # The log of the expected number of fits as good by chance: below this it is a match, and below that the search ends.
 _SIGNIFICANT, _CERTAIN = math.log(1e-3), -40.0
+_UNTRIED = 3 * math.log(4 * 4)  # the log of the triangles counted for the smallest sets
 _WIDEST_TURN = math.radians(60)
 
 
@@ -130,8 +131,9 @@ class Features:
         return best
 
 
-def is_match(pairing: Pairing) -> bool:
-    return pairing.surprise < _SIGNIFICANT
+def is_match(pairing: Pairing, started_nearby: bool = False) -> bool:
+    """From a start nearby, few of the triangles that `surprise` counts were tried. Small sets need that allowed for."""
+    return pairing.surprise < _SIGNIFICANT + _UNTRIED * started_nearby
 
 
 def _with_triangle_first(points: Array, generator: np.random.Generator) -> Array:
