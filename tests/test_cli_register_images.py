@@ -1,25 +1,16 @@
-import json
-
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import typer
 from dipy.data import get_fnames
-from typer.testing import CliRunner
+from test_cli import run  # noqa: F401
 
-from geodesica.cli.register_images import images
 from geodesica.imaging import Field
 from geodesica.io import read_image, write_image
 from geodesica.manifolds import SE3
 from geodesica.plot import overlay_figure
 
+# ruff: noqa: F811
 TRUTH = SE3().group_exp([0.1, -0.2, 0.15, 12, -20, 9])
-
-
-def run(*arguments):
-    app = typer.Typer()
-    app.command()(images)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")
@@ -28,18 +19,18 @@ def source():
 
 
 @pytest.fixture
-def files(source, tmp_path, monkeypatch):
+def command(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image(source, "source.nii")
     write_image(Field(np.sqrt(source.values), TRUTH @ source.affine), "target.nii")
-    return "source.nii", "target.nii"
+    return "register", "images", "source.nii", "target.nii"
 
 
-def test_outputs_agree_with_simpleitk(files, source, tmp_path):
+def test_outputs_agree_with_simpleitk(run, command, source, tmp_path):
     outputs = "--output", "out.tfm", "--inverse", "back.tfm", "--resampled", "moved.nii", "--plot", "overlay.png"
-    results = json.loads(run(*files, "--json", *outputs))
+    results = run(*command, "--json", *outputs)
     np.testing.assert_allclose(results["transform"], TRUTH, atol=0.4)  # a tenth of a voxel
-    moving, fixed = (sitk.ReadImage(name, sitk.sitkFloat64) for name in files)
+    moving, fixed = (sitk.ReadImage(name, sitk.sitkFloat64) for name in command[2:])
     theirs = sitk.GetArrayFromImage(sitk.Resample(moving, fixed, sitk.ReadTransform("back.tfm"))).T
     ours = read_image("moved.nii").values
     np.testing.assert_allclose(ours, theirs, atol=0.5)
@@ -47,17 +38,18 @@ def test_outputs_agree_with_simpleitk(files, source, tmp_path):
     assert (tmp_path / "overlay.png").stat().st_size > 10_000
 
     write_image(Field(source.values > 50, source.affine), "mask.nii")
-    again = run(*files, "--init", "out.tfm", "--no-search", "--criterion", "cr", "--source-mask", "mask.nii", "--json")
-    np.testing.assert_allclose(json.loads(again)["transform"], TRUTH, atol=0.4)
+    again = run(
+        *command, "--init", "out.tfm", "--no-search", "--criterion", "cr", "--source-mask", "mask.nii", "--json"
+    )
+    np.testing.assert_allclose(again["transform"], TRUTH, atol=0.4)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [(["--resampled", "source.nii"], "would overwrite"), (["--centres", "--init", "a.tfm"], "Leave one out")],
 )
-def test_refusals(files, options, message):
-    with pytest.raises(ValueError, match=message):
-        run(*files, *options)
+def test_refusals(run, command, options, message):
+    assert message in run(*command, *options, status=1)
 
 
 def test_overlay_is_grey_only_after_registration(source):

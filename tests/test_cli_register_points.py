@@ -44,7 +44,7 @@ def test_surfaces(run, rng):
     np.savetxt("b.txt", target)
     arguments = "register", "surfaces", "a.txt", "b.txt"
     assert_allclose(run(*arguments, "--json", "-o", "t.tfm", "--plot", "p.png")["transform"], truth, atol=0.01)
-    assert_allclose(run(*arguments, "--json", "--init", "t.tfm", "--method", "point")["transform"], truth, atol=0.1)
+    assert_allclose(run(*arguments, "--json", "--init", "t.tfm", "--method", "Point")["transform"], truth, atol=0.1)
     assert imread("p.png").std() > 0.05
     assert "would overwrite" in run(*arguments, "-o", "a.txt", status=1)
     np.savetxt("b.txt", shapes.height_field(rng, 1500))
@@ -52,8 +52,9 @@ def test_surfaces(run, rng):
 
 
 def test_proteins_go_by_frames(run, shared_data):
-    results = run(
-        "register", "surfaces", *(shared_data / "points" / f"d1{name}a_.pdb" for name in ("mba", "eca")), "--json"
-    )
+    arguments = "register", "surfaces", *(shared_data / "points" / f"d1{name}a_.pdb" for name in ("mba", "eca"))
+    assert "max_distance" in run(*arguments, "--max-distance", -1, status=1)
+    assert len(run(*arguments, "--max-distance", 3, "--json")["pairs"]) > 80
+    results = run(*arguments, "--json")
     assert len(results["pairs"]) > 100
     assert results["rms"] == pytest.approx(1.5, abs=0.5)

@@ -1,19 +1,17 @@
-import json
-
 import gtsam
 import numpy as np
 import pytest
-import typer
 from graphs import SIGMAS, G, complete, relative, simulate
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
-from typer.testing import CliRunner
+from test_cli import run  # noqa: F401
 
-from geodesica.cli.register_multiple import multiple
 from geodesica.io import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.manifolds import to_quaternion
 from geodesica.registration import register_multiple
 
+# ruff: noqa: F811
+COMMAND = "register", "multiple"
 INFORMATION = "10 0 0 0 1 0 20 0 0 0 0 30 0 0 0 400 0 0 800 0 1200"
 TEXT = f"""VERTEX_SE3:QUAT 20 1.5 0 0 0 0 0.6 0.8
 VERTEX_SE3:QUAT 7 0 0 0 0 0 0 1
@@ -116,19 +114,11 @@ def test_written_graphs_are_read_by_us_and_by_gtsam(convention, rng, tmp_path):
     assert_allclose(theirs, read_pose_graph(path, "gtsam").covariances, atol=1e-10)
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    app.command()(multiple)
-    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
-
-
 def test_command(run, rng):
     pairs, transforms, poses, good = simulate(complete(10), rng, failed=0.3)
     poses = G.random_point(2, rng)[0] @ poses
     write_pose_graph(PoseGraph(pairs, transforms, np.diag(SIGMAS**2), np.arange(10) + 100, poses, (3,)), "$a^$.g2o")
-    results = json.loads(run("$a^$.g2o", "--json", "--output", "b.g2o", "--plot", "b.png"))
+    results = run(*COMMAND, "$a^$.g2o", "--json", "--output", "b.g2o", "--plot", "b.png")
     assert results["failed"] == (pairs[~good] + 100).tolist()
     assert_allclose(results["sigma_rot"], np.sqrt(3) * SIGMAS[0], rtol=0.2)
     solved = read_pose_graph("b.g2o")
@@ -136,13 +126,12 @@ def test_command(run, rng):
     assert_allclose(solved.poses[3], poses[3], atol=1e-10)
     assert_allclose(solved.poses, poses, atol=1.5)
     assert imread("b.png").std() > 0.05
-    assert "Failed pairs: 0" in run("b.g2o", "--estimate-noise")
-    with pytest.raises(ValueError, match="would overwrite"):
-        run("b.g2o", "--output", "b.g2o")
+    assert "Failed pairs: 0" in run(*COMMAND, "b.g2o", "--estimate-noise")
+    assert "would overwrite" in run(*COMMAND, "b.g2o", "--output", "b.g2o", status=1)
 
 
 def test_command_on_a_tree(run):
     write_pose_graph(PoseGraph([[0, 1]], np.eye(4)[None], np.eye(6)), "a.g2o")
-    results = json.loads(run("a.g2o", "--estimate-noise", "--json", "--plot", "a.png"))
+    results = run(*COMMAND, "a.g2o", "--estimate-noise", "--json", "--plot", "a.png")
     assert results["sigma_rot"] is results["covariances"] is results["loop_consistency"] is None
-    assert "no loop" in run("a.g2o")
+    assert "no loop" in run(*COMMAND, "a.g2o")

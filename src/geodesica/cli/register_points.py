@@ -109,19 +109,20 @@ def surfaces(
     from geodesica.io import proteins, read_frames, read_points, read_transform
     from geodesica.registration import icp, match
 
+    method = method.lower()
     if method not in ("plane", "point"):
         raise ValueError(f"--method must be plane or point, not {method!r}.")
     chains = {source.suffix.lower(), target.suffix.lower()} <= set(proteins.SUFFIXES)
     if chains and init is None:
-        frames = read_frames(source), read_frames(target)
-        moving, fixed, result = frames[0][:, :3, 3], frames[1][:, :3, 3], match(*frames)
+        sets = read_frames(source), read_frames(target)
+        moving, fixed = (frames[:, :3, 3] for frames in sets)
     else:
-        moving, fixed = read_points(source), read_points(target)
-        if init is None and method == "plane" and max_distance is None:
-            result = match(moving, fixed)  # which ends with that ICP
-        else:
-            start = match(moving, fixed) if init is None else read_transform(init)
-            result = icp(moving, fixed, start, method=method, max_distance=max_distance)
+        sets = moving, fixed = read_points(source), read_points(target)
+    if init is None and method == "plane" and max_distance is None:
+        result = match(*sets)  # which ends with that ICP
+    else:
+        start = match(*sets) if init is None else read_transform(init)
+        result = icp(moving, fixed, start, method=method, max_distance=max_distance)
     pairs: Array = np.asarray(result.pairs)
     distances = np.linalg.norm(np.asarray(result.residuals)[:, -3:], axis=1)
     rms = float(np.sqrt(np.mean(distances**2)))
