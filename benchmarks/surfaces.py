@@ -94,33 +94,37 @@ def matching() -> str:
     )
 
 
-def surface_coverage(trials: int = 150) -> str:
-    bunny = _bunnies()[1] / 0.06
-
-    def halves(rng, count):
-        return np.split(bunny[rng.permutation(len(bunny))[: 2 * count]], 2)
-
-    surfaces = {
-        "Bumpy ellipsoid": (lambda rng, count: [shapes.bumpy_ellipsoid(rng, count, 7) for _ in "ab"], 12),
-        "Height field": (lambda rng, count: [shapes.height_field(rng, count, 7) for _ in "ab"], 4.5),
-        "Halves of `bun000`": (halves, 6),
-    }
+def _coverage(sample, area: float, trials: int = 100) -> str:
     rows = []
-    for name, (sample, area) in surfaces.items():
-        for count in (500, 5000):
-            cells = []
-            for noise in (0.05, 0.5, 1.5):
-                rng, covered = np.random.default_rng(count), {"plane": [], "point": []}
-                for _ in range(trials):
-                    truth = shapes.small_motion(rng)
-                    scans = shapes.scans(rng, *sample(rng, count), noise * np.sqrt(area / count) / 2, truth)
-                    for method, results in covered.items():
-                        try:
-                            results.append(icp(*scans, method=method).pvalue(truth) > 0.05)
-                        except ValueError:
-                            break
-                refused = trials - len(covered["plane"])
-                shares = " / ".join(f"{np.mean(results):.0%}" for results in covered.values() if results)
-                cells.append(shares + (f" ({refused} refused)" if refused else ""))
-            rows.append([f"{name}, {count:,}", *cells])
-    return table(["surface, points", "noise 0.05", "noise 0.5", "noise 1.5"], rows)
+    for name, count, cut in (("500", 500, 0), ("1,000, overlapping in part", 1000, 0.2), ("5,000", 5000, 0)):
+        cells = []
+        for noise in (0.05, 0.5, 1.5):
+            rng, covered = np.random.default_rng(count), {"plane": [], "point": []}
+            for _ in range(trials):
+                truth, (source, target) = shapes.small_motion(rng), sample(rng, count)
+                low, high = np.quantile(target[:, 0], [cut, 1 - cut])
+                parts = source[source[:, 0] >= low], target[target[:, 0] <= high]
+                scans = shapes.scans(rng, *parts, noise * np.sqrt(area / count) / 2, truth)
+                for method, results in covered.items():
+                    try:
+                        results.append(icp(*scans, method=method).pvalue(truth) > 0.05)
+                    except ValueError:
+                        break
+            refused = trials - len(covered["plane"])
+            shares = " / ".join(f"{np.mean(results):.0%}" for results in covered.values() if results)
+            cells.append(shares + (f" ({refused} refused)" if refused else ""))
+        rows.append([name, *cells])
+    return table(["points", "noise 0.05", "noise 0.5", "noise 1.5"], rows)
+
+
+def ellipsoid_coverage() -> str:
+    return _coverage(lambda rng, count: [shapes.bumpy_ellipsoid(rng, count, 7) for _ in "ab"], 12)
+
+
+def height_field_coverage() -> str:
+    return _coverage(lambda rng, count: [shapes.height_field(rng, count, 7) for _ in "ab"], 4.5)
+
+
+def bunny_coverage() -> str:
+    bunny = _bunnies()[1] / 0.06
+    return _coverage(lambda rng, count: np.split(bunny[rng.permutation(len(bunny))[: 2 * count]], 2), 6)
