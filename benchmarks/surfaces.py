@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,18 @@ def _trimesh(source, target, start, reach) -> np.ndarray:
     return trimesh.registration.icp(source, target, start, (reach / 1000) ** 2, 20, reflection=False, scale=False)[0]
 
 
+def _cell(call, source, target, truth) -> str:
+    began = time.perf_counter()
+    places = SE3().act(call(), source)
+    elapsed = time.perf_counter() - began
+    if truth is None:
+        error = f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}"
+    else:
+        error = f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}"
+    # All is warm after the bunny, so a long call need not be repeated.
+    return f"{duration(elapsed if elapsed > 3 and truth is not None else seconds(call))} ({error})"
+
+
 def closest_points() -> str:
     rng, rows = np.random.default_rng(0), []
     bunnies = _bunnies()
@@ -66,17 +79,7 @@ def closest_points() -> str:
             partial(_small_gicp, source, target, start, reach, 0.4 * reach),
             partial(_trimesh, source, target, start, reach) if len(source) < 100_000 else None,
         ]
-        errors = []
-        for call in calls:
-            places = None if call is None else SE3().act(call(), source)
-            if places is None:
-                errors.append("")
-            elif truth is None:
-                errors.append(f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}")
-            else:
-                errors.append(f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}")
-        cells = [call and f"{duration(seconds(call))} ({error})" for call, error in zip(calls, errors, strict=True)]
-        rows.append([name, *(cell or "" for cell in cells)])
+        rows.append([name, *(_cell(call, source, target, truth) if call else "" for call in calls)])
     return table(["clouds", "`icp`", "`icp`, thinned", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
 
 
