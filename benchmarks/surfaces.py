@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,18 @@ def _trimesh(source, target, start, reach) -> np.ndarray:
     return trimesh.registration.icp(source, target, start, (reach / 1000) ** 2, 20, reflection=False, scale=False)[0]
 
 
+def _cell(call, source, target, truth) -> str:
+    began = time.perf_counter()
+    places = SE3().act(call(), source)
+    elapsed = time.perf_counter() - began
+    if truth is None:
+        error = f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}"
+    else:
+        error = f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}"
+    # All is warm after the bunny, so a long call need not be repeated.
+    return f"{duration(elapsed if elapsed > 3 and truth is not None else seconds(call))} ({error})"
+
+
 def closest_points() -> str:
     rng, rows = np.random.default_rng(0), []
     bunnies = _bunnies()
@@ -66,17 +79,7 @@ def closest_points() -> str:
             partial(_small_gicp, source, target, start, reach, 0.4 * reach),
             partial(_trimesh, source, target, start, reach) if len(source) < 100_000 else None,
         ]
-        errors = []
-        for call in calls:
-            places = None if call is None else SE3().act(call(), source)
-            if places is None:
-                errors.append("")
-            elif truth is None:
-                errors.append(f"{(KDTree(target).query(places, distance_upper_bound=1e-3)[0] < 1e-3).mean():.1%}")
-            else:
-                errors.append(f"{np.linalg.norm(places - SE3().act(truth, source), axis=1).mean():.1e}")
-        cells = [call and f"{duration(seconds(call))} ({error})" for call, error in zip(calls, errors, strict=True)]
-        rows.append([name, *(cell or "" for cell in cells)])
+        rows.append([name, *(_cell(call, source, target, truth) if call else "" for call in calls)])
     return table(["clouds", "`icp`", "`icp`, thinned", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
 
 
@@ -94,33 +97,37 @@ def matching() -> str:
     )
 
 
-def surface_coverage(trials: int = 150) -> str:
-    bunny = _bunnies()[1] / 0.06
-
-    def halves(rng, count):
-        return np.split(bunny[rng.permutation(len(bunny))[: 2 * count]], 2)
-
-    surfaces = {
-        "Bumpy ellipsoid": (lambda rng, count: [shapes.bumpy_ellipsoid(rng, count, 7) for _ in "ab"], 12),
-        "Height field": (lambda rng, count: [shapes.height_field(rng, count, 7) for _ in "ab"], 4.5),
-        "Halves of `bun000`": (halves, 6),
-    }
+def _coverage(sample, area: float, trials: int = 100) -> str:
     rows = []
-    for name, (sample, area) in surfaces.items():
-        for count in (500, 5000):
-            cells = []
-            for noise in (0.05, 0.5, 1.5):
-                rng, covered = np.random.default_rng(count), {"plane": [], "point": []}
-                for _ in range(trials):
-                    truth = shapes.small_motion(rng)
-                    scans = shapes.scans(rng, *sample(rng, count), noise * np.sqrt(area / count) / 2, truth)
-                    for method, results in covered.items():
-                        try:
-                            results.append(icp(*scans, method=method).pvalue(truth) > 0.05)
-                        except ValueError:
-                            break
-                refused = trials - len(covered["plane"])
-                shares = " / ".join(f"{np.mean(results):.0%}" for results in covered.values() if results)
-                cells.append(shares + (f" ({refused} refused)" if refused else ""))
-            rows.append([f"{name}, {count:,}", *cells])
-    return table(["surface, points", "noise 0.05", "noise 0.5", "noise 1.5"], rows)
+    for name, count, cut in (("500", 500, 0), ("1,000, overlapping in part", 1000, 0.2), ("5,000", 5000, 0)):
+        cells = []
+        for noise in (0.05, 0.5, 1.5):
+            rng, covered = np.random.default_rng(count), {"plane": [], "point": []}
+            for _ in range(trials):
+                truth, (source, target) = shapes.small_motion(rng), sample(rng, count)
+                low, high = np.quantile(target[:, 0], [cut, 1 - cut])
+                parts = source[source[:, 0] >= low], target[target[:, 0] <= high]
+                scans = shapes.scans(rng, *parts, noise * np.sqrt(area / count) / 2, truth)
+                for method, results in covered.items():
+                    try:
+                        results.append(icp(*scans, method=method).pvalue(truth) > 0.05)
+                    except ValueError:
+                        break
+            refused = trials - len(covered["plane"])
+            shares = " / ".join(f"{np.mean(results):.0%}" for results in covered.values() if results)
+            cells.append(shares + (f" ({refused} refused)" if refused else ""))
+        rows.append([name, *cells])
+    return table(["points", "noise 0.05", "noise 0.5", "noise 1.5"], rows)
+
+
+def ellipsoid_coverage() -> str:
+    return _coverage(lambda rng, count: [shapes.bumpy_ellipsoid(rng, count, 7) for _ in "ab"], 12)
+
+
+def height_field_coverage() -> str:
+    return _coverage(lambda rng, count: [shapes.height_field(rng, count, 7) for _ in "ab"], 4.5)
+
+
+def bunny_coverage() -> str:
+    bunny = _bunnies()[1] / 0.06
+    return _coverage(lambda rng, count: np.split(bunny[rng.permutation(len(bunny))[: 2 * count]], 2), 6)
