@@ -34,7 +34,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 def machine() -> str:
     details = Path("/proc/cpuinfo")
     processor = re.findall(r"model name\s*: (.*)", details.read_text()) if details.exists() else []
-    packages = ("numpy", "scipy", "numba", "pyriemann", "geomstats", "gtsam")
+    packages = ("numpy", "scipy", "numba", "pyriemann", "geomstats", "gtsam", "dipy", "simpleitk", "dask")
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     name = processor[0] if processor else platform.machine()
     return f"{os.cpu_count()} cores of {name}; Python {platform.python_version()}, {versions}."
@@ -46,8 +46,6 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "gaussians": matrices.gaussians,
-    "gaussian-classifier": laws.gaussian_classifier,
-    "gaussian-mixture": laws.gaussian_mixture,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
@@ -55,6 +53,7 @@ SECTIONS = {
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
+    "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,
     "coverage": inference.coverage,
@@ -63,39 +62,40 @@ SECTIONS = {
     "classification": estimators.classification,
     "kmeans-given": estimators.clustering_from_given_centres,
     "kmeans-defaults": estimators.clustering_with_defaults,
+    "gaussian-classifier": laws.gaussian_classifier,
+    "gaussian-mixture": laws.gaussian_mixture,
     "regression": estimators.regression,
+    "tensor-fits": fitting.fits,
+    "image-files": fitting.files,
     "filters-brain": filters.whole_brain,
     "filters-large": filters.ten_brains,
     "filters-pyriemann": filters.beside_pyriemann,
     "filters-phantoms": filters.phantoms,
-    "cluster": cohorts.cluster,
-    "cohort-images": cohorts.images,
-    "chunk-overhead": cohorts.overhead,
     "tensor-maps": regions.maps,
     "segmentation": regions.segmentation,
     "field-groups": regions.groups,
     "field-false-alarms": regions.false_alarms,
     "landmark-fits": landmarks.fits,
     "landmark-calibration": landmarks.calibration,
+    "closest-points": surfaces.closest_points,
+    "ellipsoid-coverage": surfaces.ellipsoid_coverage,
+    "height-field-coverage": surfaces.height_field_coverage,
+    "bunny-coverage": surfaces.bunny_coverage,
+    "matching": surfaces.matching,
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,
-    "closest-points": surfaces.closest_points,
-    "matching": surfaces.matching,
-    "ellipsoid-coverage": surfaces.ellipsoid_coverage,
-    "height-field-coverage": surfaces.height_field_coverage,
-    "bunny-coverage": surfaces.bunny_coverage,
-    "memory": matrices.memory,
-    "tensor-fits": fitting.fits,
-    "image-files": fitting.files,
     "curve-accuracy": curve_families.accuracy,
     "curve-pipeline": curve_families.pipeline,
     "curve-volume": curve_families.volume,
     "curve-compression": curve_families.long_sequences,
     "curve-files": curve_families.files,
+    "cluster": cohorts.cluster,
+    "chunk-overhead": cohorts.overhead,
+    "cohort-images": cohorts.images,
 }
 
 if __name__ == "__main__":
