@@ -3,22 +3,33 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-_BUDGET = 0.3
+Call = Callable[[], object]
 
 
-def seconds(function: Callable[[], object]) -> float:
-    """The median time of a call, after one to warm up, over 0.3 s or three calls. Calls above 1 s are timed once."""
-    time.sleep(0.15)  # lets the previous contender's BLAS threads fall asleep
+class Case(NamedTuple):
+    """A row of `sweep`."""
+
+    name: str
+    usual: int
+    prepare: Callable[[int], tuple[Call, dict[str, Call]]]
+    """For an input of that size: our call, and those of the peers by name."""
+    least: int = 1
+
+
+def seconds(function: Call, budget: float = 0.3, rest: float = 0.15) -> float:
+    """The median time of a call, after one to warm up, over `budget` or three calls. Calls above 1 s are timed once."""
+    time.sleep(rest)  # lets the previous contender's BLAS threads fall asleep
     function()
-    times: list[float] = []
+    taken: list[float] = []
     began = time.perf_counter()
     while True:
         start = time.perf_counter()
         function()
-        times.append(time.perf_counter() - start)
-        if times[0] > 1 or (len(times) >= 3 and time.perf_counter() - began > _BUDGET):
-            return statistics.median(times)
+        taken.append(time.perf_counter() - start)
+        if taken[0] > 1 or (len(taken) >= 3 and time.perf_counter() - began > budget):
+            return statistics.median(taken)
 
 
 def duration(value: float) -> str:
@@ -26,13 +37,31 @@ def duration(value: float) -> str:
     return f"{number:.3g} {unit}" if number < 999.5 else f"{number:.0f} {unit}"
 
 
-def race(ours: Callable[[], object], *peers: Callable[[], object] | None) -> list[str]:
+def times(ratio: float) -> str:
+    return f"{ratio:.2g}×" if ratio < 0.1 else f"{ratio:.1f}×" if ratio < 10 else f"{ratio:,.0f}×"
+
+
+def race(ours: Call, *peers: Call | None) -> list[str]:
     """Our time, then how many times longer each peer takes."""
     own = seconds(ours)
-    ratios = [None if peer is None else seconds(peer) / own for peer in peers]
-    return [duration(own), *("" if r is None else f"{r:.1f}×" if r < 10 else f"{r:,.0f}×" for r in ratios)]
+    return [duration(own), *("" if peer is None else times(seconds(peer) / own) for peer in peers)]
 
 
 def table(headers: list[str], rows: Iterable[list[str]]) -> str:
     lines = [headers, ["---"] + ["--:"] * (len(headers) - 1), *rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def sweep(cases: Iterable[Case]) -> str:
+    """Each case on its least input, a usual one and ten times that, with the ratio to the fastest peer on each."""
+    rows = []
+    for case in cases:
+        cells, fastest = [], []
+        for size in (case.least, case.usual, 10 * case.usual):
+            ours, peers = case.prepare(size)
+            own = seconds(ours, 0.05)
+            theirs = {name: seconds(peer, 0.05, 0) for name, peer in peers.items()}
+            cells.append(duration(own) + (f" ({times(min(theirs.values()) / own)})" if peers else ""))
+            fastest += [min(theirs, key=theirs.__getitem__)] if peers else []
+        rows.append([case.name, f"{case.usual:,}", *cells, ", ".join(dict.fromkeys(fastest))])
+    return table(["call", "usual size", "least", "usual", "ten times", "fastest peer"], rows)
