@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from geodesica._typing import Array, Shape
+from geodesica.io.volume import BEST_COMPRESSION
 
 MAX_BYTES = 2**33
 MAX_ORDER = 2000
@@ -82,6 +83,9 @@ def read_matrices(path: Path, name: str, entry: Entry) -> Array:
             f"{path} holds an array of shape {entry.shape}, but the limits are {MAX_BYTES // 2**30} GiB in float64 and "
             f"{MAX_ORDER} rows a matrix. Use a part of it."
         )
+    packing = BEST_COMPRESSION if name else 1
+    if math.prod(entry.shape) * entry.dtype.itemsize > packing * path.stat().st_size:
+        raise ValueError(f"{path} is cut short: its header promises an array of shape {entry.shape}. Write it again.")
     stack = read_array(path, name).reshape(-1, *entry.shape[-2:])
     if stack.shape[1:] == (3, 4):
         return np.concatenate([stack, np.broadcast_to([0, 0, 0, 1], (len(stack), 1, 4))], axis=1)

@@ -1,16 +1,14 @@
 """Curves in text tables: a point in each row, and perhaps columns that say which curve and subject it belongs to."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.io.point_tables import _AXES, _FILLER, _finite, parse_points, separator_of, split_rows
-from geodesica.io.table import _MAX_PREAMBLE, _UNIT, Line, _is_comment, _is_number, parse_table, read_lines
+from geodesica.io.point_tables import bare_names, named_points, parse_landmarks, read_point_table
+from geodesica.io.table import Table
 
 _CURVE = re.compile(r"(curve|streamline|sulcus|fib(er|re)|trac[kt]|(poly)?line)(id|name|index|number|no|nr)?")
 _VAGUE = re.compile(r"id|name|label|instance|group")
@@ -22,70 +20,69 @@ _LEAP = 5  # times the usual step
 _APART = "If these are different curves, tell them apart in the columns 'subject', 'family' and 'curve'."
 
 Key = tuple[str | None, str | None, str | None]
+Columns = dict[str, list[str]]
 
 
 def read_curve_table(path: Path) -> dict[Key, Array]:
     """The points of each (subject, family, curve), in the order of their rows."""
-    lines = read_lines(path)
-    start, names = _find_header(lines, path)
-    body = [line for line in lines[start + bool(names) :] if not _is_comment(line[1])]
-    if names:
-        points, columns = _with_header(lines[start], body, names, path)
-    else:
-        points, ids = _without_header(lines, path)
-        columns = {"id": ids} if ids else {}
-    numbers = np.array([number for number, _ in body[-len(points) :]])
-    groups: dict[Key, list[int]] = {}
-    for row, key in enumerate(_keys(columns, numbers, path)):
-        groups.setdefault(key, []).append(row)
+    table = read_point_table(path)
+    points, columns = _with_header(table) if table.names else _without_header(table)
+    groups = _group_rows(columns, table)
     order = next((column for name, column in columns.items() if _POINT.fullmatch(name)), [""])
+    in_order = True
     if all(map(str.isdecimal, order)):
-        for members in groups.values():
-            members.sort(key=lambda row: float(order[row]))
-            if repeated := [row for earlier, row in pairwise(members) if order[row] == order[earlier]]:
-                raise ValueError(
-                    f"{path}, line {numbers[repeated[0]]}: its curve already has a point {order[repeated[0]]}. {_APART}"
-                )
-    if all(members == sorted(members) for members in groups.values()):
-        _refuse_joined_curves(groups, points, columns, numbers, path)
+        places = np.array(order, float)
+        for key, members in groups.items():
+            groups[key] = ordered = members[np.argsort(places[members], kind="stable")]
+            in_order &= bool((ordered == members).all())
+            if len(twice := ordered[1:][places[ordered[1:]] == places[ordered[:-1]]]):
+                raise table.error(twice[0], f"its curve already has a point {order[twice[0]]}. {_APART}")
+    if in_order:
+        _refuse_joined_curves(groups, points, columns, table)
     return {key: points[members] for key, members in groups.items()}
 
 
-def _find_header(lines: list[Line], path: Path) -> tuple[int, list[str]]:
-    """Where among the lines the columns are named, and their names: none if there is no such line."""
-    for k, (number, text) in enumerate(lines[:_MAX_PREAMBLE]):
-        fields = split_rows([(number, _UNIT.sub("", text.lower()).lstrip("#%/ "))], separator_of(text), path)[0]
-        names = [_FILLER.sub("", field) for field in fields]
-        if any(set(axes) <= set(names) for axes in _AXES):
-            return k, names
-        if len(missing := set("xyz") - set(names)) == 1 and not _is_comment(text) and len(names) <= 4:
-            raise ValueError(f"{path}, line {number}: there is no column {missing.pop()}. Add it, as zeros if need be.")
-    return 0, []
-
-
-def _with_header(header: Line, body: list[Line], names: list[str], path: Path) -> tuple[Array, dict[str, list[str]]]:
+def _with_header(table: Table) -> tuple[Array, Columns]:
     """The points, and the other columns by name."""
-    separator, texts = separator_of(header[1]), [text for _, text in body]
-    whole, others = separator.join(texts), [k for k, name in enumerate(names) if len(name) > 1]
-    even = {text.count(separator) for text in texts} == {len(names) - 1}
-    if even and {*"xyz"} <= {*names} and "defined" not in names and separator != " " and '"' not in whole:
-        # Studies fill large tables. If one is plain, it needs no look at each row but the last, which may be a total.
-        with suppress(ValueError):
-            points = np.loadtxt(
-                texts, delimiter=separator, usecols=list(map(names.index, "xyz")), comments=None, ndmin=2
+    names = [] if "defined" in table.names else bare_names(table.names)  # Slicer's own tables hold one curve
+    return named_points(table), {name: table.texts(k) for k, name in enumerate(names) if len(name) > 1}
+
+
+def _without_header(table: Table) -> tuple[Array, Columns]:
+    """A row is x y z, perhaps after a name or a whole number."""
+    if table.width > 4:
+        raise ValueError(
+            f"{table.path} has {table.width} columns. Name them in a header, such as 'subject,curve,x,y,z'."
+        )
+    if table.width < 4 or table.text_columns:
+        points, ids = parse_landmarks(table)
+    else:
+        values = table.finite(range(4), "the point")
+        if (values[:, 0] % 1).any():
+            raise ValueError(
+                f"{table.path} has four columns, and the first does not number curves. Name them in a header, such as "
+                "'x,y,z,curve'."
             )
-            if np.isfinite(points).all() and parse_points([header, body[-1]], path):
-                fields = whole.split(separator)
-                return points, {names[k]: list(map(str.strip, fields[k :: len(names)])) for k in others}
-    points, rows = parse_points([header, *body], path).points, split_rows(body, separator, path)
-    if len(rows) != len(points):  # only Slicer's own tables have rows without a point, and they hold one curve
-        return points, {}
-    skip = len(rows[0]) == len(names) + 1 and bool(rows[0][-1])  # R's row names
-    return points, {names[k]: ["".join(row[k + skip : k + skip + 1]) for row in rows] for k in others}
+        points, ids = values[:, 1:], [f"{number:.0f}" for number in values[:, 0].tolist()]
+    return points, {"id": ids} if ids and len(set(ids)) < len(ids) else {}
 
 
-def _keys(columns: dict[str, list[str]], numbers: Array, path: Path) -> Iterable[Key]:
-    """That of each row. The columns that it is made of are taken out of `columns`."""
+def _group_rows(columns: Columns, table: Table) -> dict[Key, Array]:
+    """The rows of each curve. The columns that name it are taken out of `columns`."""
+    parts = _key_columns(columns, table)
+    changes = np.zeros(len(table) - 1, bool)
+    for column in filter(None, parts):
+        changes |= _changes(column)
+    bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]
+    blocks: dict[Key, list[int]] = {}
+    for start, stop in pairwise(bounds):
+        subject, family, curve = (column[start] if column else None for column in parts)
+        blocks.setdefault((subject, family, curve), []).extend(range(start, stop))
+    return {key: np.array(rows) for key, rows in blocks.items()}
+
+
+def _key_columns(columns: Columns, table: Table) -> list[list[str] | None]:
+    """Those of the subject, the family and the curve."""
 
     def take(pattern: re.Pattern[str]) -> list[str] | None:
         return next((columns.pop(name) for name in columns if pattern.fullmatch(name)), None)
@@ -93,7 +90,7 @@ def _keys(columns: dict[str, list[str]], numbers: Array, path: Path) -> Iterable
     subject, family, curve = take(_SUBJECT), take(_FAMILY), take(_CURVE)
     # Such a column may as well name single points, or be left empty.
     vague = [name for name, column in columns.items() if _VAGUE.fullmatch(name) and 1 < len(set(column)) < len(column)]
-    blocks = [name for name in vague if _runs(columns[name]) <= (len(numbers) + 1) / 2]
+    blocks = [name for name in vague if _runs(columns[name]) <= (len(table) + 1) / 2]
     if curve is None and blocks:
         curve = columns.pop(max(blocks, key=lambda name: _runs(columns[name])))
     elif family is None and "instance" in blocks:
@@ -102,64 +99,45 @@ def _keys(columns: dict[str, list[str]], numbers: Array, path: Path) -> Iterable
         for name, column in columns.items():
             if name in vague or 1 < _runs(column) == len(set(column)) <= len(column) / 4:
                 raise ValueError(
-                    f"{path}: the column {name!r} may number several curves. If it does, rename it 'curve'. "
+                    f"{table.path}: the column {name!r} may number several curves. If it does, rename it 'curve'. "
                     "If not, remove it."
                 )
     for column in filter(None, (subject, family, curve)):
         if "" in column:
-            raise ValueError(
-                f"{path}, line {numbers[column.index('')]}: it names no curve. Repeat the name in each row."
-            )
+            raise table.error(column.index(""), "it names no curve. Repeat the name in each row.")
     if sides := take(_SIDE):
         named = family or (curve if curve and (subject or not curve[0].isdecimal()) else [""] * len(sides))
         family = [f"{name} {side}".strip() for name, side in zip(named, sides, strict=True)]
-    nothing = [None] * len(numbers)
-    return zip(subject or nothing, family or nothing, curve or nothing, strict=True)
+    return [subject, family, curve]
+
+
+def _changes(column: list[str]) -> Array:
+    cells = np.fromiter(column, object, len(column))
+    return cells[1:] != cells[:-1]
 
 
 def _runs(column: list[str]) -> int:
-    return 1 + sum(map(str.__ne__, column, column[1:]))
+    return 1 + int(_changes(column).sum())
 
 
-def _refuse_joined_curves(
-    groups: dict[Key, list[int]], points: Array, others: dict[str, list[str]], numbers: Array, path: Path
-) -> None:
+def _refuse_joined_curves(groups: dict[Key, Array], points: Array, others: Columns, table: Table) -> None:
     """One key must not cover several blocks of rows, nor leap just where rows are set apart or a column changes."""
-    follows = np.zeros(len(points), bool)
-    for key, members in groups.items():
-        follows[members] = together = np.diff(members, prepend=-2) == 1
-        if (together[1:] > together[:-1]).sum() > 1:  # rows of several curves may alternate, but not whole blocks
-            raise ValueError(f"{path}: {' '.join(filter(None, key))!r} names several blocks of rows. {_APART}")
-    steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
-    signs = {
-        f"the column {name!r} changes": np.array(column[1:]) != np.array(column[:-1]) for name, column in others.items()
-    }
-    if len(groups) == 1 and len(steps):
-        signs["rows are set apart"] = np.diff(numbers) > np.diff(numbers).min()
+    owners = np.empty(len(points), int)
+    for number, members in enumerate(groups.values()):
+        owners[members] = number
+    follows = owners[1:] == owners[:-1]
+    # Rows of several curves may alternate, but not whole blocks.
+    blocks = np.bincount(owners[1:][follows & np.append(True, ~follows[:-1])], minlength=1)
+    if blocks.max() > 1:
+        name = " ".join(filter(None, list(groups)[np.argmax(blocks > 1)]))
+        raise ValueError(f"{table.path}: {name!r} names several blocks of rows. {_APART}")
+    signs = {f"the column {name!r} changes": _changes(column) for name, column in others.items()}
+    if len(groups) == 1 and len(spacing := np.diff(table.rows.numbers)):
+        signs["rows are set apart"] = spacing > spacing.min()
     for sign, marked in signs.items():
-        at, rest = marked & follows[1:], ~marked & follows[1:]
-        if 0 < at.sum() < rest.sum() and steps[at].mean() > _LEAP * steps[rest].mean():
-            raise ValueError(f"{path}, line {numbers[np.argmax(at) + 1]}: the curve leaps where {sign}. {_APART}")
-
-
-def _without_header(lines: list[Line], path: Path) -> tuple[Array, list[str] | None]:
-    """A row is x y z, perhaps after a name or a whole number."""
-    last = next((text for _, text in reversed(lines) if not _is_comment(text)), "")
-    fields = [field for field in split_rows([(0, last)], separator_of(last), path)[0] if field]
-    if len(fields) > 4 and not re.search(r"\d,\d+\s", last):  # but blanks may separate numbers with decimal commas
-        raise ValueError(f"{path} has {len(fields)} columns. Name them in a header, such as 'subject,curve,x,y,z'.")
-    if (
-        fields
-        and _is_number(fields[0].split()[0].replace(",", "."))
-        and (table := parse_table(lines, path)).values.shape[1] == 4
-    ):
-        ids = table.values[:, 0]
-        if not (ids == np.round(ids)).all():
-            raise ValueError(
-                f"{path} has four columns, and the first does not number curves. Name them in a header, such as "
-                "'x,y,z,curve'."
-            )
-        points, labels = _finite(table, [1, 2, 3], path), [f"{number:.0f}" for number in ids]
-    else:
-        points, labels = parse_points(lines, path)  # type: ignore[assignment]
-    return points, labels if labels and len(set(labels)) < len(labels) else None
+        at, rest = marked & follows, ~marked & follows
+        if 0 < at.sum() < rest.sum():
+            with np.errstate(over="ignore"):
+                steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
+            if steps[at].mean() > _LEAP * steps[rest].mean():
+                raise table.error(np.argmax(at) + 1, f"the curve leaps where {sign}. {_APART}")

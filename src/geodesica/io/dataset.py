@@ -1,17 +1,16 @@
 """From a file to valid points on the manifold that they turn out to lie on."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
 from geodesica.io.orientations import parse_orientations
-from geodesica.io.table import read_lines
-from geodesica.io.trajectories import parse_pose_rows
+from geodesica.io.trajectories import parse_poses, read_pose_table
 from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold
 from geodesica.manifolds.rank_deficiency import is_covariance
 
@@ -29,7 +28,7 @@ class Dataset(NamedTuple):
 
 
 def read_dataset(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     key: str | None = None,
     skip_invalid: bool = False,
@@ -71,18 +70,11 @@ def read_dataset(
 
 
 def _read_text(path: Path, keep_invalid: bool) -> tuple[Array, Manifold, str, Array]:
-    lines = read_lines(path)
-    if (rows := parse_orientations(lines, path)) is None:
-        _, poses, numbers, source = parse_pose_rows(lines, path, keep_invalid=keep_invalid)
-        return poses, SE3(), source, numbers
-    valid = SO3().belongs(rows.matrices)
-    wrong = ~valid & np.isfinite(rows.matrices[:, 0, 0])
-    if not valid.any() or wrong.sum() > valid.sum():
-        raise ValueError(
-            f"{path}, line {rows.lines[np.argmax(wrong if wrong.any() else ~valid)]}: this row, like most, holds no "
-            f"rotation. Check that the header names the columns of the {rows.format}."
-        )
-    return rows.matrices, SO3(), rows.format, rows.lines
+    table = read_pose_table(path)
+    if (rotations := parse_orientations(table)) is not None:
+        return rotations[0], SO3(), rotations[1], table.rows.numbers
+    trajectory, source = parse_poses(table, keep_invalid=keep_invalid)
+    return trajectory.poses, SE3(), source, table.rows.numbers
 
 
 def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:

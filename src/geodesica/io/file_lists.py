@@ -1,24 +1,29 @@
 """Text files that list other files."""
 
+import os
 from pathlib import Path
 
-from geodesica.io.table import read_lines
+from geodesica.io.text import PADDING, read_text
 
 _SUFFIXES = (".txt", ".lst", ".list")
 _LISTED = (".npy", ".npz", ".zarr", ".nii", ".gz", ".nrrd", ".nhdr", ".mif", ".mih")
 _MAX_BYTES = 2**26
+_MOST_TITLES = 3
 
 
 def expand_list(path: Path) -> list[Path]:
     """The files that a list names, one a line and relative to its folder. Any other file stands for itself."""
     if path.suffix.lower() not in _SUFFIXES or path.stat().st_size > _MAX_BYTES:
         return [path]
-    names = [(number, text.strip(' \t"').rstrip("/")) for number, text in read_lines(path) if not text.startswith("#")]
-    if not names or not names[0][1].lower().endswith(_LISTED):
+    lines = enumerate((text.strip(PADDING).rstrip("/") for text in read_text(path).split("\n")), 1)
+    names = [(number, name) for number, name in lines if name and not name.startswith("#")]
+    first = next((k for k, (_, name) in enumerate(names[: _MOST_TITLES + 1]) if name.lower().endswith(_LISTED)), None)
+    if first is None:
         return [path]
+    names = [line for k, line in enumerate(names) if k >= first or os.path.isfile(path.parent / line[1])]
     for number, name in names:
-        if not (path.parent / name).exists():
+        if not os.path.exists(path.parent / name):
             raise ValueError(
-                f"{path}, line {number}: there is no file {name}. Names are relative to the list's folder."
+                f"{path}, line {number}: there is no file {name[:200]}. Names are relative to the list's folder."
             )
     return [path.parent / name for _, name in names]

@@ -18,7 +18,7 @@ from geodesica.io.volume import Volume
 
 _WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
 _READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
-_DATA_FILE = re.compile(r"^(?:data ?)?file: *(.*?)(?: \d+)?\s*$", re.MULTILINE)
+_DATA_FILE = re.compile(r"^(?:data ?)?file:(.*)", re.MULTILINE)
 
 
 def read_image(path: FilePath) -> Field:
@@ -91,7 +91,7 @@ def detached_data(path: Path) -> Path | None:
     if path.suffix.lower() in (".nhdr", ".mih") and path.is_file():
         with path.open("rb") as stream:
             if match := _DATA_FILE.search(stream.read(2**22).decode(errors="replace")):
-                return path.parent / match[1]
+                return path.parent / re.sub(r" \d+$", "", match[1].strip())
     return None
 
 

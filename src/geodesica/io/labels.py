@@ -1,8 +1,8 @@
 """A class or a group for each sample of a data set."""
 
-import csv
 import itertools
 import math
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_array
-from geodesica.io.table import read_lines
+from geodesica.io.cells import split_row
+from geodesica.io.text import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
 _MOST_HEADER_ROWS = 3
@@ -32,10 +33,10 @@ def read_labels(source: str, data: Path, count: int) -> Array:
     offered, path, column = label_names(data, count), Path(source), None
     if source in offered:
         return read_array(data, source).ravel()
-    if not path.is_file():
+    if not os.path.isfile(path):
         name, _, column = source.rpartition(":")
         path = Path(name)
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise ValueError(
             f"{source!r} is no file, and {data} has no array of that name with one number or string for each of its "
             f"{count} samples. It offers: {', '.join(offered) or 'none'}."
@@ -50,12 +51,9 @@ def read_labels(source: str, data: Path, count: int) -> Array:
 
 def _read_text(path: Path, column: str | None, count: int) -> Array:
     """One label a row, perhaps below a title and a header, or all in one row. A missing one is None."""
-    lines = [text for _, text in read_lines(path) if text.lower() in _MISSING or text[0] != "#"]
-    separator = next((mark for mark in "\t;," if lines and mark in lines[-1]), ",")
-    try:
-        rows = [[cell.strip() for cell in next(csv.reader([text], delimiter=separator))] for text in lines]
-    except csv.Error as error:
-        raise ValueError(f"{path} is not a table of labels: {error}. Give one label a line.") from None
+    lines = [text for text in read_lines(path).texts if text.lower() in _MISSING or text.lstrip()[:1] != "#"]
+    separator = next((mark for mark in "\t;," if lines and mark in lines[-1]), "," if len(lines) > 1 else None)
+    rows = [split_row(text, separator) for text in lines]
     if len(rows) == 1:
         rows = [[cell] for cell in rows[0] if cell]
     above, body = rows[:-count], rows[-count:]

@@ -11,8 +11,7 @@ from geodesica._typing import Array
 from geodesica.io import proteins
 from geodesica.io.extras import formats_extra
 from geodesica.io.markups import read_markups
-from geodesica.io.point_tables import LPS_TO_RAS, Landmarks, parse_points
-from geodesica.io.table import read_lines
+from geodesica.io.point_tables import LPS_TO_RAS, Landmarks, parse_landmarks, read_point_table
 from geodesica.manifolds.arrays import as_finite
 
 _MAX_HEADER = 2**20
@@ -35,7 +34,7 @@ def read_landmarks(path: FilePath) -> Landmarks:
     if suffix in proteins.SUFFIXES:
         return proteins.read_alpha_carbons(file)
     if suffix not in (".fcsv", ".json"):
-        return parse_points(read_lines(file), file)
+        return parse_landmarks(read_point_table(file))
     markups = read_markups(file)
     labels = [label for markup in markups for label in markup.labels]
     if not labels:

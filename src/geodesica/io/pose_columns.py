@@ -1,60 +1,126 @@
-"""Which columns of a table hold the time, the position and the quaternion, going by its header."""
+"""Which columns of a table hold the time, the position and the rotation, going by its header."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.io.table import Table
+from geodesica.manifolds import from_quaternion
 
+# The endings of the columns' names, in the order x y z w or row by row.
+_ROTATIONS: dict[str, list[Sequence[str]]] = {
+    "quaternions": ["xyzw", "ijkw", "ijkr", "xyzs", "1230"],
+    "quaternions, taken to have the scalar first": ["2341"],
+    "matrices": [[i + j for i in digits for j in digits] for digits in ("123", "012")],
+    "matrices, taken to be column by column": ["147258369"],
+}
 _TIME = re.compile(r"t|ts|sec\w*|.*time.*|.*stamp.*")
-_POSITION = re.compile(r"(t|p|p_.*|(.*[\s_.])?(pos|position|trans|translation))?[\s_.]*")
-_UNIT = re.compile(r"[\s_](m|mm|cm|km)$")
-_SPELLINGS = ("ijkw", "ijkr", "xyzw", "xyzs")  # the vector part, then the scalar
+_POSITION = re.compile(r"(t|p|p_.*|(.*_)?(pos|position|trans|translation))?_?")
+_HEIGHT = re.compile(r".*z|(.*_)?z_.*|zpos.*")
+_FRACTION = re.compile(r"-?\d*[.,]\d+([eE].*)?")
+
+Group = tuple[int, ...]
 
 
 class Columns(NamedTuple):
     time: int | None
-    position: tuple[int, ...]
-    quaternion: tuple[int, ...]  # x, y, z, w
+    position: Group
+    rotation: Group
+    """x y z w, or a matrix row by row."""
 
 
-def _groups(names: list[str], letters: str) -> list[tuple[int, ...]]:
-    """Runs of adjacent columns whose names differ only in ending with each of `letters`, in the order of those."""
-    groups = []
-    for first in range(len(names) - len(letters) + 1):
-        run, stem = names[first : first + len(letters)], names[first][:-1]
-        if sorted(run) == sorted(stem + letter for letter in letters):
-            groups.append(tuple(first + run.index(stem + letter) for letter in letters))
+def find_groups(names: list[str], endings: Sequence[str]) -> list[Group]:
+    """Columns whose names differ only in these endings, in their order. If names repeat, they must be adjacent."""
+    anchors = [k for k, name in enumerate(names) if name.endswith(endings[-1])]
+    groups, size = [], len(endings)
+    for anchor in anchors:
+        wanted = [names[anchor].removesuffix(endings[-1]) + ending for ending in endings]
+        if all(names.count(name) == 1 for name in wanted):
+            groups.append(tuple(map(names.index, wanted)))
+            continue
+        for first in range(max(anchor - size + 1, 0), anchor + 1):
+            if sorted(names[first : first + size]) == sorted(wanted):
+                groups.append(tuple(names.index(name, first) for name in wanted))
     return groups
 
 
-def find_columns(header: list[str], values: Array) -> Columns | None:
-    """None unless the header settles it. Words beside the names, as in "columns: t x y z …", are ignored."""
-    width = values.shape[1]
-    surplus = len(header) - width
-    first = next((k for k in range(surplus, -1, -1) if _TIME.fullmatch(header[k])), surplus)
-    names = [_UNIT.sub("", name) for name in header[first : first + width]]
-    candidates = [group for letters in _SPELLINGS for group in _groups(names, letters)]
-    if len(candidates) > 1:
-        candidates = [group for group in candidates if np.median(abs(np.hypot.reduce(values[:, group], 1) - 1)) < 0.1]
-    if len(candidates) != 1:
-        return None
-    quaternion = candidates[0]
+def pose_header(names: list[str]) -> list[int]:
+    """The columns that may hold a time, a position and a rotation, if any hold a rotation."""
+    rotations = _rotation_groups(names)[0]
+    times = [k for k, name in enumerate(names) if _TIME.fullmatch(name)]
+    return [*times, *(k for group in find_groups(names, "xyz") + rotations for k in group)] if rotations else []
+
+
+def find_rotation(table: Table) -> tuple[Group, str]:
+    """The columns of the rotation in a table with a header, and how they are read."""
+    groups, description = _rotation_groups(table.names)
+    if len(groups) > 1 and len(groups[0]) == 4:
+        numeric = [group for group in groups if not set(group) & set(table.text_columns)]
+        groups = [
+            group for group in numeric if has_unit_length(table.numbers(group, gaps=True)).mean() >= 0.5
+        ] or groups
+    if len(groups) > 1:
+        first, second = (" ".join(table.names[k] for k in sorted(group)) for group in groups[:2])
+        raise ValueError(
+            f"{table.path} has several rotations in a row: {first}, and {second}. Keep the columns of one."
+        )
+    return groups[0], description
+
+
+def has_position(table: Table, rotation: Group) -> bool:
+    """Whether a column speaks of z, or there are just three more with fractions, under whatever names."""
+    others = [k for k, name in enumerate(table.names) if k not in rotation and not _TIME.fullmatch(name)]
+    fractions = [k for k in others if _FRACTION.fullmatch("".join(table.samples[-1][k : k + 1]))]
+    return len(others) == len(fractions) == 3 or any(_HEIGHT.fullmatch(table.names[k]) for k in others)
+
+
+def find_pose_columns(table: Table) -> Columns:
+    """Those of a table with a header."""
+    names, (rotation, _) = table.names, find_rotation(table)
     time = next((k for k, name in enumerate(names) if _TIME.fullmatch(name)), None)
-    triples = [group for group in _groups(names, "xyz") if not set(group) & set(quaternion)]
-    named = [group for group in triples if _POSITION.fullmatch(names[group[0]][:-1])]
-    others = tuple(k for k in range(width) if k != time and k not in quaternion)
+    triples = [group for group in find_groups(names, "xyz") if not set(group) & set(rotation)]
+    named = [group for group in triples + find_groups(names, "123") if _POSITION.fullmatch(names[group[0]][:-1])]
+    others = tuple(k for k in range(len(names)) if k != time and k not in rotation)
     if named or len(triples) == 1:
         position = (named or triples)[0]
-    elif len(others) == 3:
+    elif len(others) == 3 and all(names[k] not in {*"xyz"} - {axis} for k, axis in zip(others, "xyz", strict=True)):
         position = others
     else:
-        return None
-    unnamed_time = time is None and 0 not in position + quaternion and not np.isnan(values[:, 0]).all()
-    return Columns(0 if unnamed_time else time, position, quaternion)
+        raise ValueError(
+            f"{table.path} has a header that names a rotation, but no position. Name its columns x, y and z."
+        )
+    unnamed_time = time is None and 0 not in position + rotation and 0 not in table.text_columns
+    return Columns(0 if unnamed_time else time, position, rotation)
 
 
-def hints_at_quaternion(header: list[str]) -> bool:
-    """Whether a header that `find_columns` cannot settle still speaks of a quaternion, so that no order is assumed."""
-    return any(re.fullmatch(r"(q|quat\w*)[_.]?\d|(q|.*[\s_.])?w", name) for name in header)
+def has_unit_length(quaternions: Array) -> Array:
+    """Loosely, since files round them."""
+    return abs(np.einsum("ni,ni->n", quaternions, quaternions) - 1.01) < 0.2
+
+
+def as_matrices(rotations: Array) -> Array:
+    """Unchecked matrices from rows of nine entries, or from quaternions. Those far from length 1 give NaN."""
+    if rotations.shape[1] == 9:
+        return rotations.reshape(-1, 3, 3)
+    if (usable := has_unit_length(rotations)).all():
+        return from_quaternion(rotations)
+    matrices = np.full((len(rotations), 3, 3), np.nan)
+    matrices[usable] = from_quaternion(rotations[usable])
+    return matrices
+
+
+def _rotation_groups(names: list[str]) -> tuple[list[Group], str]:
+    for description, spellings in _ROTATIONS.items():
+        groups = []
+        for endings in spellings:
+            for group in find_groups(names, endings):
+                stem = names[group[0]].removesuffix(endings[0])
+                others = (name for k, name in enumerate(names) if k not in group and name.startswith(stem))
+                if not any(name[len(stem) :].isdecimal() for name in others):  # a longer series, as V1 to V12
+                    groups.append(group)
+        if groups:
+            return groups, description
+    return [], ""

@@ -9,18 +9,22 @@ import numpy as np
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
-from geodesica.io.table import Line, Table, parse_table, read_lines
+from geodesica.io.pose_columns import has_unit_length
+from geodesica.io.table import Table, parse_records
+from geodesica.io.text import PADDING, Lines, read_lines
 from geodesica.manifolds import SE3, SPD, from_quaternion, make_pose, to_quaternion
 
-_VERTEX, _EDGE = "VERTEX_SE3:QUAT", "EDGE_SE3:QUAT"
-_WIDTHS = {_VERTEX: 8, _EDGE: 30}
-_RECORD = re.compile(r'[\s",;|]*([^\s",;|]*)"?\s*[,;|]?\s*')
+VERTEX, _EDGE = "VERTEX_SE3:QUAT", "EDGE_SE3:QUAT"
+_WIDTHS = {VERTEX: 8, _EDGE: 30}
 _FIELDS = re.compile(r'[^\s",;|]+')
 _UPPER = np.triu_indices(6)
+_PACKED = np.zeros((6, 6), int)  # for each entry of the matrix, its place in the upper triangle
+_PACKED[_UPPER] = _PACKED.T[_UPPER] = np.arange(21)
 _SWAP = np.roll(np.arange(6), 3)
 # How much of a rotation vector the file's error holds. g2o's is the vector part of the quaternion.
 _ANGLE_SHARES = {"g2o": 0.5, "gtsam": 1.0}
 _ROUNDING, _LEAST_INFORMATION = 1e-4, 1e-9
+_BATCH = 1024  # matrices that fit in the cache
 
 
 class PoseGraph(NamedTuple):
@@ -51,15 +55,13 @@ def read_pose_graph(path: FilePath, convention: str = "g2o") -> PoseGraph:
         raise ValueError(
             f"{file} holds no {_EDGE} line, so it is no 3-D pose graph. `read_poses` reads vertices alone."
         )
-    edges = _table(records[_EDGE], _EDGE, file)
-    ends = np.column_stack([_ids(edges, column, file) for column in range(2)])
-    _require(ends[:, 0] != ends[:, 1], edges, file, "the edge ties a vertex to itself. Remove the line.")
+    edges, values = _table(records[_EDGE], _EDGE, file)
+    ends = np.column_stack([_ids(edges, values, column) for column in range(2)])
+    edges.require(ends[:, 0] != ends[:, 1], "the edge ties a vertex to itself. Remove the line.")
     ids, pairs = np.unique(ends, return_inverse=True)
-    information = np.empty((len(ends), 6, 6))
-    information[:, *_UPPER] = information.mT[:, *_UPPER] = edges.values[:, 9:]
-    covariances = _inverse(information[:, _SWAP[:, None], _SWAP] * scales, edges, file)
-    poses = _vertices(records[_VERTEX], ids, file) if records[_VERTEX] else None
-    return PoseGraph(pairs, _poses(edges, 2, file), covariances, ids, poses, _fixed(records["FIX"], ids, file))
+    covariances = _covariances(values[:, 9:], scales, edges)
+    poses = _vertices(records[VERTEX], ids, file) if records[VERTEX] else None
+    return PoseGraph(pairs, _poses(edges, values[:, 2:9]), covariances, ids, poses, _fixed(records["FIX"], ids, file))
 
 
 def write_pose_graph(graph: PoseGraph, path: FilePath, convention: str = "g2o") -> None:
@@ -73,7 +75,7 @@ def write_pose_graph(graph: PoseGraph, path: FilePath, convention: str = "g2o") 
     if pairs.max(initial=0) >= len(ids) or (poses is not None and poses.shape[:-2] != ids.shape):
         raise ValueError(f"The pairs need {pairs.max(initial=0) + 1} poses and as many ids. Give one of each a vertex.")
     upper = np.broadcast_to(information, (len(pairs), 6, 6))[:, _SWAP[_UPPER[0]], _SWAP[_UPPER[1]]]
-    lines = [] if poses is None else _lines(_VERTEX, ids[:, None], _numbers(poses))
+    lines = [] if poses is None else _lines(VERTEX, ids[:, None], _numbers(poses))
     lines += _lines(_EDGE, ids[pairs], np.hstack([_numbers(transforms), upper]))
     lines += [f"FIX {ids[node]}\n" for node in graph.fixed]
     with whole_file(path) as draft:
@@ -95,100 +97,120 @@ def _scales(convention: str) -> Array:
     return np.outer(shares, shares)
 
 
-def _records(path: Path) -> dict[str, list[Line]]:
-    """The lines of each kind, without their tags."""
-    records: dict[str, list[Line]] = {_VERTEX: [], _EDGE: [], "FIX": []}
-    for number, text in read_lines(path):
-        match = _RECORD.match(text)
-        assert match is not None
-        tag = match[1].upper()
-        if tag in records:
-            records[tag].append((number, text[match.end() :]))
-        elif tag.startswith(("VERTEX_SE2", "EDGE_SE2", "VERTEX2", "EDGE2")):
-            raise ValueError(f"{path}, line {number}: {tag[:40]} belongs to a 2-D graph. Only 3-D graphs are read.")
-        elif not tag.startswith(("#", "%", "PARAMS_")) and (any(records.values()) or not _is_title(text)):
-            raise ValueError(
-                f"{path}, line {number}: {match[1][:40]!r} is not {_VERTEX}, {_EDGE} or FIX. "
-                "If the graph can do without the line, remove it or start it with #."
-            )
-    return records
+def tags_of(lines: Lines) -> list[str]:
+    """The first word of each line, in capitals, as far as it can be that of a vertex or an edge."""
+    heads = [text.lstrip(PADDING)[: len(VERTEX) + 1] for text in lines.texts]
+    tags = {head: "".join(_FIELDS.findall(head)[:1]).upper() for head in set(heads)}
+    return list(map(tags.__getitem__, heads))
+
+
+def _records(path: Path) -> dict[str, Lines]:
+    """The lines of each kind."""
+    lines, kinds = read_lines(path), (VERTEX, _EDGE, "FIX")
+    tags = tags_of(lines)
+    if foreign := {tag for tag in set(tags) if tag not in kinds and not tag.startswith(("#", "%", "PARAMS_"))}:
+        first = next((k for k, tag in enumerate(tags) if tag in kinds), len(tags))
+        for k, (number, text) in enumerate(lines):
+            if tags[k].startswith(("VERTEX_SE2", "EDGE_SE2", "VERTEX2", "EDGE2")):
+                raise ValueError(f"{path}, line {number}: {tags[k]} belongs to a 2-D graph. Only 3-D graphs are read.")
+            if tags[k] in foreign and (k > first or not _is_title(text)):
+                raise ValueError(
+                    f"{path}, line {number}: {''.join(_FIELDS.findall(text[:40])[:1])!r} is not {VERTEX}, {_EDGE} or "
+                    "FIX. If the graph can do without the line, remove it or start it with #."
+                )
+    return {kind: lines.where([tag == kind for tag in tags]) for kind in kinds}
 
 
 def _is_title(text: str) -> bool:
-    return len(re.findall(r"[\s,;|]-?\d", text)) < _WIDTHS[_VERTEX] and not text.upper().startswith(
-        ("VERTEX_", "EDGE_")
-    )
+    return len(re.findall(r"[\s,;|]-?\d", text)) < _WIDTHS[VERTEX] and not text.upper().startswith(("VERTEX_", "EDGE_"))
 
 
-def _table(lines: list[Line], tag: str, path: Path) -> Table:
-    # The table takes its width from its first row, and would pass over a damaged one as a title.
-    number, text = lines[0]
-    first = parse_table(lines[:1], path) if len(_FIELDS.findall(text)) >= _WIDTHS[tag] else None
-    if first is None or first.values.shape[1] != _WIDTHS[tag]:
-        raise ValueError(
-            f"{path}, line {number}: {tag} takes {_WIDTHS[tag]} numbers. If the line was cut short, remove it."
-        )
-    table = parse_table(lines if all(text for _, text in lines) else [(n, text or "?") for n, text in lines], path)
-    _require(np.isfinite(table.values).all(axis=1), table, path, "a value is no finite number. Correct or remove it.")
-    return table
+def _table(lines: Lines, tag: str, path: Path) -> tuple[Table, Array]:
+    """With the numbers after the tag."""
+    table = parse_records(lines, path)
+    if table.width != 1 + _WIDTHS[tag]:
+        raise table.error(0, f"{tag} takes {_WIDTHS[tag]} numbers. If the line was cut short, remove it.")
+    values = table.numbers(range(1, table.width))
+    table.require(np.isfinite(values), "a value is no finite number. Correct or remove it.")
+    return table, values
 
 
-def _require(valid: Array | np.bool_, table: Table, path: Path, cause: str) -> None:
-    if not valid.all():
-        raise ValueError(f"{path}, line {table.lines[np.argmin(valid)]}: {cause}")
-
-
-def _ids(table: Table, column: int, path: Path) -> Array:
-    ids = table.values[:, column]
-    if abs(ids).max() >= 2**53:  # GTSAM's symbols hold a letter in their top byte
-        ids = table.exact_integers(column)
-    if ids.dtype.kind == "f":
-        _require((ids % 1 == 0) & (abs(ids) < 2**53), table, path, "a vertex id must be a whole number, below 2⁶³.")
+def _ids(table: Table, values: Array, column: int) -> Array:
+    ids = values[:, column]
+    # GTSAM's symbols hold a letter in their top byte.
+    if abs(ids).max() >= 2**53 and (exact := table.exact_integers(1 + column)) is not None:
+        return exact
+    table.require((ids == np.floor(ids)) & (abs(ids) < 2**53), "a vertex id must be a whole number, below 2⁶³.")
     return ids.astype(np.int64)
 
 
-def _poses(table: Table, start: int, path: Path) -> Array:
-    quaternions = table.values[:, start + 3 : start + 7]
+def _poses(table: Table, values: Array) -> Array:
     cause = "the quaternion (qx qy qz qw, after x y z) is not of length 1. Correct or remove the line."
-    _require(abs(np.hypot.reduce(quaternions, axis=1) - 1) < 0.1, table, path, cause)
-    return make_pose(from_quaternion(quaternions), table.values[:, start : start + 3])
+    table.require(has_unit_length(values[:, 3:]), cause)
+    return make_pose(from_quaternion(values[:, 3:]), values[:, :3])
 
 
-def _vertices(lines: list[Line], ids: Array, path: Path) -> Array | None:
-    table = _table(lines, _VERTEX, path)
-    listed, poses = _ids(table, 0, path), _poses(table, 1, path)
+def _vertices(lines: Lines, ids: Array, path: Path) -> Array | None:
+    table, values = _table(lines, VERTEX, path)
+    listed, poses = _ids(table, values, 0), _poses(table, values[:, 1:])
+    if np.array_equal(listed, ids):
+        return poses
     names, rows = np.unique(listed, return_index=True)
-    same = (poses == poses[rows[np.searchsorted(names, listed)]]).all(axis=(1, 2))
-    _require(same, table, path, "this vertex was given another pose above. Remove one of the two lines.")
+    same = poses == poses[rows[np.searchsorted(names, listed)]]
+    table.require(same, "this vertex was given another pose above. Remove one of the two lines.")
     if len(idle := np.setdiff1d(names, ids)):
         warnings.warn(f"{path}: left out {len(idle)} vertices that no edge names, first {idle[0]}.", stacklevel=3)
     return poses[rows[np.searchsorted(names, ids)]] if np.isin(ids, names).all() else None
 
 
-def _fixed(lines: list[Line], ids: Array, path: Path) -> tuple[int, ...]:
+def _fixed(lines: Lines, ids: Array, path: Path) -> tuple[int, ...]:
     places = {str(name): place for place, name in enumerate(ids.tolist())} if lines else {}
     fixed = []
     for number, text in lines:
-        for name in _FIELDS.findall(text.partition("#")[0]):
+        for name in _FIELDS.findall(text.partition("#")[0])[1:]:
             if name not in places:
                 raise ValueError(f"{path}, line {number}: no edge names the vertex {name[:40]!r}. Remove it from FIX.")
             fixed.append(places[name])
     return tuple(dict.fromkeys(fixed))
 
 
-def _inverse(information: Array, table: Table, path: Path) -> Array:
-    diagonal = np.einsum("eii->ei", information)
+@np.errstate(all="ignore")
+def _covariances(triangles: Array, weights: Array, table: Table) -> Array:
+    """The inverses of the file's information matrices, times `weights` and with the rotation first."""
+    entries = _PACKED[_SWAP[:, None], _SWAP]
+    diagonal = triangles.T[entries.diagonal()] * weights.diagonal()[:, None]
     # An empty diagonal entry takes its unit from the largest of its kind, rotation or translation, in the file.
-    units = diagonal.reshape(-1, 2, 3).max(axis=(0, 2)).repeat(3)
-    roots = np.sqrt(np.where(diagonal > 0, diagonal, np.where(units > 0, units, 1.0)))
-    scales = roots[:, :, None] * roots[:, None]
-    scaled = information / scales
-    doubtful = np.flatnonzero((2 * np.einsum("eii->ei", scaled) - abs(scaled).sum(axis=2)).min(axis=1) < _ROUNDING)
-    values, vectors = np.linalg.eigh(scaled[doubtful])
-    valid = np.ones(len(scaled), bool)
-    valid[doubtful] = values[:, 0] > -_ROUNDING
+    units = diagonal.reshape(2, -1).max(axis=1).repeat(3)[:, None]
+    factors = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.where(units > 0, units, 1.0)))
+    covariances, valid = np.empty((len(triangles), 6, 6)), np.ones(len(triangles), bool)
+    for start in range(0, len(triangles), _BATCH):
+        part = slice(start, start + _BATCH)
+        scales = factors[:, None, part] * factors[:, part]
+        scaled = triangles[part].T[entries] * weights[..., None] * scales
+        inverses, trusted = _invert(scaled.copy())
+        if not trusted.all():
+            doubtful = scaled[..., ~trusted].T
+            values, vectors = np.linalg.eigh(np.where(abs(doubtful) < 2, doubtful, -2.0))
+            valid[part][~trusted] = values[:, 0] > -_ROUNDING
+            inverses[..., ~trusted] = (vectors / np.maximum(values, _LEAST_INFORMATION)[:, None] @ vectors.mT).T
+        covariances[part] = ((inverses + inverses.swapaxes(0, 1)) * (scales / 2)).T
     cause = "the information matrix has a negative eigenvalue. Its 21 numbers must be the upper triangle, row by row."
-    _require(valid, table, path, cause)
-    scaled[doubtful] = vectors * np.maximum(values, _LEAST_INFORMATION)[:, None] @ vectors.mT
-    covariances = np.linalg.inv(scaled) / scales
-    return (covariances + covariances.mT) / 2
+    table.require(valid, cause)
+    table.require(np.isfinite(covariances), "the information is too small to invert. Correct or remove the line.")
+    return covariances
+
+
+def _invert(matrices: Array) -> tuple[Array, Array]:
+    """Gauss–Jordan in place on symmetric matrices (6, 6, E), and which are safely positive definite.
+
+    With the edges along the last axis, it is several times faster than a LAPACK call for each.
+    """
+    positive = np.ones(matrices.shape[-1], bool)
+    for k in range(6):
+        column = matrices[k].copy()
+        positive &= column[k] > 0
+        row = column / column[k]
+        matrices -= column[:, None] * row
+        matrices[k] = matrices[:, k] = row
+        matrices[k, k] = -1 / column[k]
+    return -matrices, positive & (-matrices.trace() < 1 / _LEAST_INFORMATION)

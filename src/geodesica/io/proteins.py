@@ -1,6 +1,7 @@
 """Atoms and amino-acid frames of PDB and mmCIF files, in ångström."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 
 from geodesica._files import FilePath
 from geodesica._typing import Array
+from geodesica.io.cells import is_number
 from geodesica.io.extras import formats_extra
 from geodesica.io.point_tables import Landmarks
-from geodesica.io.table import _is_number, read_lines
+from geodesica.io.text import read_text
 from geodesica.manifolds import make_pose
 
 SUFFIXES = (".pdb", ".ent", ".cif")
+# An atom whose coordinates are not written as three times %8.3f.
+_UNUSUAL_ATOM = re.compile(r"\n(?:ATOM .|HETATM)(?!.{24}(?:(?:   |  [-\d]| [-\d]\d|[-\d]\d\d)\d\.\d\d\d){3})(.*)")
 
 
 def read_alpha_carbons(path: Path) -> Landmarks:
@@ -58,12 +62,12 @@ def _amino_acids(path: Path) -> list[tuple[str, dict[str, list[float]]]]:
 
 
 def _structure(path: Path) -> Any:
-    gemmi, lines = formats_extra("gemmi", path), read_lines(path)
+    gemmi, text = formats_extra("gemmi", path), read_text(path)
     is_cif = path.suffix.lower() == ".cif"
-    for number, text in [] if is_cif else lines:  # gemmi reads a damaged coordinate as zero
-        if text.startswith(("ATOM ", "HETATM")) and not all(_is_number(text[k : k + 8]) for k in (30, 38, 46)):
+    for atom in () if is_cif else _UNUSUAL_ATOM.finditer("\n" + text):  # gemmi reads a damaged coordinate as zero
+        if "," in atom[1][24:48] or not all(is_number(atom[1][k : k + 8]) for k in (24, 32, 40)):
+            number = text.count("\n", 0, atom.start()) + 1
             raise ValueError(f"{path}, line {number}: columns 31 to 54 must hold x, y and z. Correct or remove it.")
-    text = "\n".join(text for _, text in lines) + "\n"
     try:
         if is_cif:
             return gemmi.make_structure_from_block(gemmi.cif.read_string(text)[0])

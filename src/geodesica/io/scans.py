@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,37 +12,51 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.imaging.dwi import DWI
 from geodesica.io.images import read_volume
-from geodesica.io.table import parse_table, read_lines
+from geodesica.io.mif import rows_of
+from geodesica.io.pose_columns import find_groups
+from geodesica.io.table import read_table
 from geodesica.io.tensors import UPPER
 from geodesica.io.volume import Volume, fsl_frame
 from geodesica.manifolds.arrays import as_real
 
 _IMAGE_SUFFIX = re.compile(r"\.\w+(\.gz)?$", re.IGNORECASE)
+_GRADIENT_KEYS = {"nrrd": "DWMRI_b-value", "mif": "dw_scheme"}
 
 
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")  # `DWI` refuses what is not finite
 def read_dwi(
     path: FilePath, bvals: FilePath | ArrayLike | None = None, bvecs: FilePath | ArrayLike | None = None
 ) -> DWI:
     """A diffusion-weighted scan, with its directions in world RAS axes.
 
     `bvals` and `bvecs` are files or arrays in FSL's convention. By default they come from the header of a NRRD or
-    .mif file, or else from the .bval and .bvec files of the same name.
+    .mif file, or else from the .bval and .bvec files of the same name. MRtrix's .b file, with rows x y z b in world
+    axes, can stand for both: beside the scan, or as `bvecs`.
     """
     volume = read_volume(path, np.float32)
     signal, count = volume.volumes, volume.volumes.shape[3]
     if "matrix" in volume.kind.lower() or count == 1:
         held = "a single volume" if count == 1 else "tensors"
         raise ValueError(f"{path} holds {held}, so it is no diffusion-weighted scan.")
-    if bvals is None and bvecs is None and ("DWMRI_b-value" in volume.keys or "dw_scheme" in volume.keys):
+    if bvals is None and bvecs is None and _GRADIENT_KEYS.get(volume.format, "") in volume.keys:
         try:
-            return _with_mrtrix_scheme(volume) if volume.format == "mif" else _with_nrrd_keys(volume)
+            if volume.format == "mif":
+                return _with_mrtrix_scheme(volume, rows_of(volume.keys["dw_scheme"]))
+            return _with_nrrd_keys(volume)
         except ValueError as error:
             raise ValueError(f"The gradients in the header of {path} are unusable. {error}") from None
-    b = _table(bvals, Path(path), "bval", count, 1)[:, 0]
-    vectors = _table(bvecs, Path(path), "bvec", count, 3)
-    # An infinite entry would spread no further than a NaN does, but it warns.
-    vectors = np.where(np.isfinite(vectors), vectors, np.nan)
-    return DWI(signal, b, vectors @ fsl_frame(volume.affine).T, volume.affine)
+    image = Path(path)
+    if bvals is None and bvecs is None and not _sidecar(image, "bvec"):
+        bvecs = _sidecar(image, "b")
+    if bvals is None and isinstance(bvecs, str | os.PathLike) and Path(bvecs).suffix.lower() == ".b":
+        build = partial(_with_mrtrix_scheme, volume, _table(bvecs, image, "b", count, "xyzb"))
+    else:
+        b, vectors = _table(bvals, image, "bval", count, "b")[:, 0], _table(bvecs, image, "bvec", count, "xyz")
+        build = partial(DWI, signal, b, vectors @ fsl_frame(volume.affine).T, volume.affine)
+    try:
+        return build()
+    except ValueError as error:
+        raise ValueError(f"The gradients of {path} are unusable. {error}") from None
 
 
 def _sidecar(image: Path, kind: str) -> Path | None:
@@ -54,13 +69,17 @@ def _sidecar(image: Path, kind: str) -> Path | None:
     return next((beside[name.lower()] for name in names if name.lower() in beside), None)
 
 
-def _table(source: FilePath | ArrayLike | None, image: Path, kind: str, count: int, width: int) -> Array:
-    """A row for each volume, from a table that lies either way."""
+def _table(source: FilePath | ArrayLike | None, image: Path, kind: str, count: int, letters: str) -> Array:
+    """A row for each volume and a column for each letter, from a table that lies either way."""
+    width = len(letters)
     if source is None and (source := _sidecar(image, kind)) is None:
         expected = _IMAGE_SUFFIX.sub("", image.name) + "." + kind
         raise ValueError(f"{image} needs a gradient table, but has no {expected} beside it. Give the {kind}s file.")
     if isinstance(source, str | os.PathLike):
-        name, values = str(source), _read_numbers(Path(source))
+        table = read_table(Path(source), partial(_named_columns, letters))
+        name, values = str(source), table.numbers(_named_columns(letters, table.names) or range(table.width))
+        if table.names and len(values) == count:
+            return values
     else:
         name, values = f"{kind}s", np.atleast_2d(as_real(source, f"{kind}s"))
     if values.shape == (width, count):
@@ -69,19 +88,19 @@ def _table(source: FilePath | ArrayLike | None, image: Path, kind: str, count: i
         return values
     raise ValueError(
         f"{name} holds {'×'.join(map(str, values.shape))} numbers, but the {count} volumes of {image} need "
-        f"{width}×{count} or {count}×{width}. Give the {kind}s of this scan."
+        f"{width}×{count} or {count}×{width}. Give the {kind}s of this scan, with decimal points."
     )
 
 
-def _read_numbers(path: Path) -> Array:
-    lines = read_lines(path)
-    if not any(re.search(r"\d", text) for _, text in lines):
-        raise ValueError(f"{path} holds no numbers, so it is no gradient table.")
-    return parse_table(lines, path).values
+def _named_columns(letters: str, names: list[str]) -> list[int]:
+    """Only in a table with directions. Elsewhere "b" may be the title of a row."""
+    directions = next(iter(find_groups(names, "xyz")), ())
+    weights = [k for k, name in enumerate(names) if re.fullmatch(r"b(_?val(ue)?s?)?", name)]
+    columns = dict(zip("xyzb", [*directions, *weights], strict=False)) if directions else {}
+    return [columns[letter] for letter in letters] if set(letters) <= set(columns) else []
 
 
-def _with_mrtrix_scheme(volume: Volume) -> DWI:
-    scheme = np.array([line.split(",") for line in volume.keys["dw_scheme"]], float)
+def _with_mrtrix_scheme(volume: Volume, scheme: Array) -> DWI:
     if scheme.shape[1] < 4:
         raise ValueError("Each dw_scheme must hold x, y, z and b.")
     vectors, b = scheme[:, :3], scheme[:, 3]

@@ -1,176 +1,263 @@
-"""The one reader of text tables of numbers."""
+"""The one reader of text tables. It finds the titles, header, separator and rows; formats say what columns mean."""
 
-import csv
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.io import cells
+from geodesica.io.cells import GAP, Separator, is_comment, is_number, split_row
+from geodesica.io.text import Lines, read_lines
 
-MAX_BYTES = 2**30
-_MAX_PREAMBLE = 1000
-_UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
-_ANY_SEPARATOR = re.compile(r"[\s,;|]+")
-_DECIMAL_POINT = re.compile(r"\.\d")
-_ERROR_CELL = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"  # a spreadsheet's, which is no comment
-_COMMENT = re.compile(rf"\s(?!{_ERROR_CELL})#.*")
-_GAP = re.compile(r"(?i)n/?a|null|none|-+|\?|#.*")
+Wanted = Callable[[list[str]], Sequence[int]]
+"""The columns that a format would read under these names, in its own order. None of them, if this is no header."""
 
-Line = tuple[int, str]
+_MOST_TITLES = 1000
+_MOST_METADATA = 20  # lines between one that looks like a row and a header
+_LONGEST_HEADER = 10_000
+_FEW_CELLS = 40  # below this, loadtxt takes longer to start than Python takes to finish
+_NUMBER = re.compile(r"(?<![\w.])\d")
+_DECIMAL_MARK = re.compile(r"[.,](?=\d)")
+_NO_THOUSANDS = re.compile(r"(?<!\d)0,\d|\d{4},\d|,(?!\d{3}(?![\deE]))\d")
+_SUMMARY = re.compile(r'(?i)[ "]*(total|sum|mean|average):?"?(?= *[\t,;|]| +[-\d])')
+_CUT_SHORT = "If the file was cut short there, remove the line."
 
 
 @dataclass(frozen=True)
 class Table:
-    values: Array
-    lines: Array
-    """The line of the file that each row came from, counted from 1."""
-    headers: list[list[str]]
-    """Each way to read a line above the numbers as names of columns, nearest first, in lower case without units."""
-    rows: list[str]
-    separator: str | None
+    path: Path
+    rows: Lines
+    separator: Separator
+    names: list[str] = field(default_factory=list)
+    """Those of all columns, as `cells.names_in` gives them, if the format knew a header."""
+    titles: list[str] = field(default_factory=list)
+    """Otherwise, the lines above the rows."""
+
+    @cached_property
+    def samples(self) -> list[list[str]]:
+        """The cells of the first, middle and last rows."""
+        return [split_row(self.rows.texts[k], self.separator) for k in sorted({0, len(self) // 2, len(self) - 1})]
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.names) or _filled(self.samples[0])
+
+    @cached_property
+    def text_columns(self) -> list[int]:
+        """Those that hold labels, or nothing."""
+        found = []
+        for column in range(self.width):
+            seen = [row[column] for row in self.samples if column < len(row) and row[column]]
+            if not any(map(is_number, seen)) and (
+                not seen or any(not GAP.fullmatch(c) for c in seen if cells.is_label(c))
+            ):
+                found.append(column)
+        return found
+
+    @property
+    def values(self) -> Array:
+        return self.numbers(range(self.width))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def numbers(self, columns: Sequence[int], *, gaps: bool = False) -> Array:
+        """(rows, columns). With `gaps`, cells that are empty or say "NA" or the like give NaN, and no error."""
+        comma, values = self._has_decimal_commas(columns), None
+        if len(self) * len(columns) > _FEW_CELLS:
+            with suppress(ValueError):
+                values = self._load(columns, comma)
+        if values is None:
+            values = np.fromiter(self._each_number(columns, comma, gaps), float).reshape(len(self), len(columns))
+        doubtful = comma and self.separator != ";" and (values == np.floor(values)).any()
+        if doubtful and not any(map(_NO_THOUSANDS.search, self.rows.texts)):
+            row = next(k for k, text in enumerate(self.rows.texts) if "," in text)
+            raise self.error(row, "its commas may mark decimals or thousands. Use decimal points, and no other mark.")
+        return values
+
+    def finite(self, columns: Sequence[int], item: str = "a value") -> Array:
+        values = self.numbers(columns)
+        self.require(np.isfinite(values), f"{item} is not finite. Correct or remove the line.")
+        return values
 
     def texts(self, column: int) -> list[str]:
-        return [_split(row, self.separator)[column].strip(' "') for row in self.rows]
+        mark = self.separator
+        rows = (split_row(row, mark) if '"' in row else row.split(mark, column + 1) for row in self.rows.texts)
+        return [row[column].strip() if column < len(row) else "" for row in rows]
 
-    def exact_integers(self, column: int) -> Array:
+    def exact_integers(self, column: int) -> Array | None:
         """A column as int64 if it is written so, since float64 cannot hold nanosecond stamps."""
         try:
-            return _parse(self.rows, self.separator, usecols=column, dtype=np.int64)[:, 0]
+            return np.array(self.texts(column), np.int64)
         except (ValueError, OverflowError):
-            return self.values[:, column]
+            return None
+
+    def require(self, valid: Array | np.bool_, cause: str) -> None:
+        """Raise at the first row that is not all valid."""
+        if not valid.all():
+            raise self.error(int(np.argmin(valid)) * len(self) // valid.size, cause)
+
+    def error(self, row: int | np.integer, cause: str, column: int | None = None) -> ValueError:
+        place = "" if column is None else f", column {column + 1}"
+        return ValueError(f"{self.path}, line {self.rows.numbers[row]}{place}: {cause}")
+
+    def _has_decimal_commas(self, columns: Sequence[int]) -> bool:
+        """The first decimal mark in these columns decides. Others may hold dates or prose."""
+        if ('"' if self.separator == "," else ",") not in "".join(self.rows.texts):
+            return False
+        rows = (split_row(row, self.separator) for row in self.rows.texts)
+        marks = (_DECIMAL_MARK.search(row[k]) for row in rows for k in columns if k < len(row))
+        return next((mark[0] for mark in marks if mark), ".") == ","
+
+    def _load(self, columns: Sequence[int], comma: bool) -> Array:
+        """All rows at once, if they are complete and alike."""
+        rows, count, wanted = self.rows.texts, len(self.samples[0]), set(columns)
+        if max(columns) >= count or (comma and self.separator == ","):
+            raise ValueError
+        if comma:
+            rows = [row.replace(".", "!").replace(",", ".") for row in rows]
+        # Unlike `usecols`, a field for each cell makes loadtxt count them. Two characters take the room of a float.
+        kind = "f8" if len(wanted) == count else [(str(k), "f8" if k in wanted else "U2") for k in range(count)]
+        values = np.loadtxt(rows, kind, None, self.separator, quotechar='"').reshape(-1).view(float).reshape(-1, count)
+        if len(values) != len(rows) or values[:, self.width :].view(np.int64).any():
+            raise ValueError
+        return values if list(columns) == list(range(count)) else values.take(columns, axis=1)
+
+    def _each_number(self, columns: Sequence[int], comma: bool, gaps: bool) -> Iterator[float]:
+        """Cell by cell, to pass over gaps and uneven rows, or to name the first fault."""
+        other_mark, shortest = "." if comma else ",", self.width
+        for k, text in enumerate(self.rows.texts):
+            row = split_row(text, self.separator)
+            if len(row) != self.width:
+                self._check_length(k, row, columns, 0 < k == len(self) - 1 and len(row) < shortest)
+                shortest = min(shortest, len(row))
+            for column in columns:
+                cell = row[column] if column < len(row) else ""
+                if cell and other_mark not in cell and is_number(cell):
+                    yield float(cell.replace(",", "."))
+                elif gaps and GAP.fullmatch(cell):
+                    yield np.nan
+                else:
+                    found = f"{cell[:40]!r} is not a number" if cell else "the value is missing"
+                    found += ", since those before it have another decimal mark" if is_number(cell) else ""
+                    raise self.error(k, f"{found}. Correct the line, or start it with #.", column)
+
+    def _check_length(self, k: int, row: list[str], columns: Sequence[int], cut: bool) -> None:
+        """A row may have empty cells to spare, and may lack remarks, or all that is asked of it."""
+        if len(row) > self.width:
+            if not any(row[self.width :]):
+                return
+            remedy = "Name every column, and put quotation marks around cells that hold the separator."
+        elif cut or (len(row) > min(columns) and not set(range(len(row), self.width)) <= set(self.text_columns)):
+            remedy = _CUT_SHORT
+        else:
+            return
+        norm = "the header names" if self.names else f"line {self.rows.numbers[0]} has"
+        raise self.error(k, f"it has {len(row)} values, but {norm} {self.width}. {remedy}")
 
 
-def read_lines(path: Path) -> list[Line]:
-    """The numbered lines that are not empty."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as UTF-8.")
-    return [(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
+def read_table(path: Path, wanted: Wanted = lambda _: (), items: str = "numbers") -> Table:
+    return parse_table(read_lines(path), path, wanted, items)
 
 
-def parse_table(lines: list[Line], path: Path) -> Table:
-    """Numbers separated by blanks, commas, semicolons or bars, below any titles, comments and header."""
-    start = next((k for k, (_, text) in enumerate(lines[:_MAX_PREAMBLE]) if _looks_like_numbers(text)), None)
+def parse_table(lines: Lines, path: Path, wanted: Wanted = lambda _: (), items: str = "numbers") -> Table:
+    """The rows below the last header that `wanted` knows or, without one, from the first that looks like numbers."""
+    header, start = _locate(lines.texts[:_MOST_TITLES], wanted)
     if start is None:
-        raise ValueError(f"{path} holds no table of numbers. Expected a TUM, KITTI or EuRoC trajectory, .npy or .npz.")
-    while start and _has_same_columns(lines[start - 1][1], lines[start][1]):
-        start -= 1
-    body = [(number, text) for number, text in lines[start:] if not _is_comment(text)]
-    rows = [_COMMENT.sub("", text) if "#" in text else text for _, text in body]
-    separator = _separator(rows[0])
-    rows = [row.rstrip(" \t" + (separator or "")) for row in rows]
-    if separator != "," and not any("." in row and _DECIMAL_POINT.search(row) for row in rows):
-        rows = [row.replace(",", ".") for row in rows]
-    labels = _label_columns(rows, separator)
-    try:
-        values = _parse(rows, separator, converters=dict.fromkeys(labels, lambda _: np.nan))
-    except ValueError:
-        raise ValueError(_first_fault(rows, [number for number, _ in body], separator, labels, path)) from None
-    headers = [names for _, text in reversed(lines[:start]) for names in _names(text, separator, values.shape[1])]
-    return Table(values, np.array([number for number, _ in body]), headers, rows, separator)
+        if header is not None:
+            raise ValueError(f"{path} has a header, but no {items} below it. Save it again with its rows.")
+        raise ValueError(
+            f"{path} holds no table of numbers. Check that it is the right file, in a format that is read."
+        )
+    rows = _without_comments(lines[start:])
+    if header is None:
+        table = Table(path, rows, cells.separator_of(rows.texts[0]), titles=lines.texts[:start])
+    else:
+        table = _with_header(lines.texts[header], rows, path, wanted) or parse_table(lines, path)
+    *_, before, last = None, *map(_SUMMARY.match, rows.texts[-2:])
+    if last and not before and len(rows) > 1:
+        raise table.error(-1, f"{last[1]!r} is a summary of the rows above it. Remove the line.")
+    return table
 
 
-def _label_columns(rows: list[str], separator: str | None) -> list[int]:
-    """Columns of text, such as the name of a frame. They are read as NaN."""
-    ends = [_split(row, separator) for row in (rows[0], rows[len(rows) // 2], rows[-1])]
-    columns = enumerate(zip(*ends, strict=False))
-    return [k for k, fields in columns if any(map(_is_label, fields)) and not any(map(_is_number, fields))]
+def parse_records(lines: Lines, path: Path) -> Table:
+    """Lines that are known to be rows, and hold no labels of several words."""
+    rows = _without_comments(lines)
+    separator = cells.separator_of(rows.texts[0])
+    return Table(path, rows, None if separator == "\t" else separator)
 
 
-def _split(row: str, separator: str | None) -> list[str]:
-    if '"' not in row or len(row) > csv.field_size_limit():
-        return row.split(separator)
-    return next(csv.reader([row if separator else " ".join(row.split())], delimiter=separator or " "))
+def _without_comments(lines: Lines) -> Lines:
+    whole = "".join(lines.texts)
+    if "#" not in whole and "%" not in whole:
+        return lines
+    kept = lines.where([not is_comment(text) for text in lines.texts])
+    return Lines(list(map(cells.without_comment, kept.texts)), kept.numbers)
 
 
-def _is_label(field: str) -> bool:
-    return any(map(str.isalpha, field)) and not _is_number(field) and not _GAP.fullmatch(field)
+def _locate(texts: list[str], wanted: Wanted) -> tuple[int | None, int | None]:
+    """The places of the header and of the first row."""
+    header = None
+    for k, text in enumerate(texts):
+        if header is None and not is_comment(text) and cells.looks_like_numbers(text):
+            break
+        if _readings(text, wanted):
+            header = k
+        elif header is not None and not is_comment(text) and not cells.is_row_of_units(text):
+            return header, k
+    else:
+        return header, None
+    for later in range(k + 1, min(k + _MOST_METADATA, len(texts) - 1)):  # as below "Spacing,1,1,2"
+        is_header = (
+            not _NUMBER.search(texts[later]) and not is_comment(texts[later]) and _readings(texts[later], wanted)
+        )
+        if is_header and not cells.has_same_columns(texts[later - 1], texts[later + 1]):
+            return _locate(["#"] * later + texts[later:], wanted)
+    while k and cells.has_same_columns(texts[k - 1], texts[k]):
+        k -= 1
+    return None, k
 
 
-def _parse(rows: list[str], separator: str | None, **options: Any) -> Array:
-    return np.loadtxt(rows, delimiter=separator, quotechar='"', comments=None, ndmin=2, **options)
+def _readings(text: str, wanted: Wanted) -> list[list[str]]:
+    return [names for names in cells.names_in(text) if wanted(names)] if len(text) < _LONGEST_HEADER else []
 
 
-def _is_comment(text: str) -> bool:
-    bare = text.lstrip('\t"')
-    return bare.startswith(("#", "%")) and not re.match(_ERROR_CELL, bare)
-
-
-def _is_number(field: str) -> bool:
-    try:
-        float(field.strip('" \t'))
-    except ValueError:
-        return False
-    return "_" not in field and field.isascii()
-
-
-def _looks_like_numbers(text: str) -> bool:
-    """A damaged first row counts too, so that it is reported and not taken for a title."""
-    row = _COMMENT.sub("", text)
-    separator = _separator(row)
-    cells = _split(row, separator) if separator else [row]
-    # A label is one field, however many words it has.
-    parts = ([cell] if separator and _is_name(cell) else _ANY_SEPARATOR.split(cell) for cell in cells)
-    fields = [field for part in parts for field in part if field]
-    numeric = [_is_number(field) for field in fields]
-    if _is_comment(text) or not fields:
-        return False
-    gaps_only = numeric[0] and all(ok or _GAP.fullmatch(field) for ok, field in zip(numeric, fields, strict=True))
-    return gaps_only or (sum(numeric) >= 3 and sum(numeric) > 0.6 * len(numeric))
-
-
-def _has_same_columns(text: str, row: str) -> bool:
-    """Whether a line ends like the row below it, or differs from it in one field. Then it is no title either."""
-    separator = _separator(row)
-    above, below = ([_is_number(field) for field in _split(line, separator)] for line in (text, row))
-    if _is_comment(text) or sum(above) < 2 or len(above) < len(below):
-        return False
-    if len(above) > len(below):  # a label of several words, between blanks
-        return not all(below) and below in (above[: len(below)], above[-len(below) :])
-    return sum(a != b for a, b in zip(above, below, strict=True)) < 2
-
-
-def _is_name(field: str) -> bool:
-    """Text with at most one number in it, such as "left eye" or "point 2"."""
-    numbers = sum(_is_number(word) for word in _ANY_SEPARATOR.split(field))
-    return any(map(str.isalpha, field)) and not _is_number(field) and numbers < 2
-
-
-def _separator(row: str) -> str | None:
-    """None stands for any run of blanks."""
-    for separator in ";|":
-        if separator in row and any(_is_number(field.replace(",", ".")) for field in _split(row, separator)):
-            return separator
-    tabbed = _split(row.rstrip(), "\t")
-    if len(tabbed) > 2 and any(map(_is_name, tabbed)) and all(_is_name(f) or len(f.split()) == 1 for f in tabbed):
-        return "\t"
-    # Commas are decimal if blanks separate the numbers that lie between them.
-    fields = _split(row, ",")
-    return "," if len(fields) > 1 and all(len(field.split()) < 2 or _is_name(field) for field in fields) else None
-
-
-def _names(text: str, separator: str | None, width: int) -> list[list[str]]:
-    bare = _UNIT.sub("", text.lower()).replace('"', "").strip("#% \t,;|")
-    splits = bare.split(separator or "\t"), _ANY_SEPARATOR.split(bare)
-    return [[name.strip() for name in names] for names in splits if len(names) >= width]
-
-
-def _first_fault(rows: list[str], numbers: list[int], separator: str | None, labels: list[int], path: Path) -> str:
-    width = len(_split(rows[0], separator))
-    for row, number in zip(rows, numbers, strict=True):
-        fields = _split(row, separator)
-        for column, field in enumerate(fields, 1):
-            if not _is_number(field) and column - 1 not in labels:
-                found = f"{field.strip()[:40]!r} is not a number" if field.strip() else "the value is missing"
-                return f"{path}, line {number}, column {column}: {found}. Correct the line, or start it with #."
-        if len(fields) != width:
-            return (
-                f"{path}, line {number}: it has {len(fields)} values, but line {numbers[0]} has {width}. "
-                "If the file was cut short there, remove the line."
+def _with_header(header: str, rows: Lines, path: Path, wanted: Wanted) -> Table | None:
+    """Match names to cells. None for a comment that only mentions some columns, in their usual order."""
+    first, mark = rows.texts[0], cells.likeliest_mark(header)
+    marks = [mark] * bool(mark) + [cells.separator_of(first)]
+    names, separator = min(
+        product(_readings(header, wanted), marks), key=lambda way: abs(len(way[0]) - len(split_row(first, way[1])))
+    )
+    samples = Table(path, rows, separator).samples
+    count, columns = max(map(_filled, samples)), list(wanted(names))
+    if count < len(names) and (mark is None or separator != mark):  # words beside the names
+        runs = [names[k : k + count] for k in range(len(names) - count + 1)]
+        found = [len(wanted(run)) for run in runs]
+        if found.count(max(found)) > 1 and max(found):
+            raise ValueError(
+                f"{path}: the header {header.strip()[:80]!r} has {len(names)} words for {count} columns. "
+                "Give each column one name, and leave out other words."
             )
-    return f"{path} is not a plain table of numbers. Check its quotation marks."
+        names = runs[int(np.argmax(found))] if max(found) else names
+    elif _filled(samples[0]) > len(names):
+        if is_comment(header) and columns == sorted(columns):
+            return None
+        row_names = {row[0] for row in samples if row[0].isdecimal() or not is_number(row[0])}
+        if _filled(samples[0]) == len(names) + 1 and len(row_names) == len(samples):  # R gives them no name
+            names = ["", *names]
+    columns = list(wanted(names))
+    if twice := {names[k] for k in columns} & {name for k, name in enumerate(names) if k not in columns}:
+        raise ValueError(f"{path} has several columns named {min(twice)!r}. Rename or remove those that are not meant.")
+    return Table(path, rows, separator, names)
+
+
+def _filled(row: list[str]) -> int:
+    """The number of cells, less the empty ones at the end."""
+    return next((k for k in range(len(row), 1, -1) if row[k - 1]), 1)

@@ -18,6 +18,7 @@ _TO_RAS = {
 }
 _MILLIMETRES = {"m": 1e3, "cm": 10.0, "um": 1e-3, "micron": 1e-3, "microns": 1e-3}
 _SPATIAL_KINDS = ("space", "domain", "???", "none")
+_MOST_SKIPPED_LINES = 10**5  # pynrrd goes on skipping past the end of the file
 
 
 def read(path: Path, scaled_type: DTypeLike) -> Volume:
@@ -32,6 +33,8 @@ def read(path: Path, scaled_type: DTypeLike) -> Volume:
             detached = header.get("data file", header.get("datafile"))
             if detached is not None and not (path.parent / detached).is_file():
                 raise ValueError(f"its data file {detached!r} is missing, or is a list of files")
+            if (skipped := header.get("lineskip", header.get("line skip", 0))) > _MOST_SKIPPED_LINES:
+                raise ValueError(f"its header claims {skipped:,} lines before the data")
             data = nrrd.read_data(header, stream, str(path))
         except nrrd.NRRDError as error:
             raise ValueError(str(error)) from None

@@ -1,12 +1,14 @@
 """Positions, with or without a tensor at each, as text tables in world RAS axes."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
-from geodesica.io.table import parse_table, read_lines
+from geodesica.io.point_tables import bare_names
+from geodesica.io.table import Table, read_table
 from geodesica.manifolds import SPD, InvalidPointError
 
 COLUMNS = ("x", "y", "z", "xx", "xy", "xz", "yy", "yz", "zz")
@@ -20,13 +22,14 @@ def read_positions(path: FilePath) -> Array:
 
 def read_tensor_table(path: FilePath) -> tuple[Array, Array]:
     """Positions (N, 3) and tensors (N, 3, 3), from the `COLUMNS` in their order or in that of a header."""
-    values, lines = _read_columns(Path(path), COLUMNS)
+    values, table = _read_columns(Path(path), COLUMNS)
     try:
         return values[:, :3], SPD(3).validate(values[:, _ENTRIES])
     except InvalidPointError as error:
-        raise ValueError(
-            f"{path}, line {lines[error.index[0]]}: the tensor is not positive definite. Remove the line or, if the "
-            f"columns are not in the order {' '.join(COLUMNS)}, name them in a header."
+        raise table.error(
+            error.index[0],
+            "the tensor is not positive definite. Remove the line or, if the columns are not in the order "
+            f"{' '.join(COLUMNS)}, name them in a header.",
         ) from None
 
 
@@ -40,17 +43,15 @@ def write_tensor_table(positions: Array, tensors: Array, path: FilePath) -> None
         np.savetxt(draft, tensor_rows(positions, tensors), "%.12g", ",", header=",".join(COLUMNS), comments="")
 
 
-def _read_columns(path: Path, wanted: tuple[str, ...]) -> tuple[Array, Array]:
-    table = parse_table(read_lines(path), path)
-    headers = [[name.removeprefix("d").lstrip("_") for name in names] for names in table.headers]  # Dxx is xx
-    names = next((names for names in headers if set(wanted) <= set(names[: table.values.shape[1]])), None)
-    if names is None and table.values.shape[1] != len(wanted):
+def _read_columns(path: Path, wanted: tuple[str, ...]) -> tuple[Array, Table]:
+    def find(names: list[str]) -> list[int]:
+        bare = [re.sub("^d_?(?=[xyz]{2}$)", "", name) for name in bare_names(names)]  # Dxx is xx
+        bare = [name[::-1] if name in ("yx", "zx", "zy") and name[::-1] not in bare else name for name in bare]
+        return [bare.index(name) for name in wanted] if set(wanted) <= set(bare) else []
+
+    table = read_table(path, find, "positions")
+    if not table.names and table.width != len(wanted):
         raise ValueError(
-            f"{path} has {table.values.shape[1]} columns. Give it the columns {' '.join(wanted)}, or a header that "
-            "names them."
+            f"{path} has {table.width} columns. Give it the columns {' '.join(wanted)}, or a header that names them."
         )
-    values = table.values if names is None else table.values[:, [names.index(name) for name in wanted]]
-    finite = np.isfinite(values).all(axis=1)
-    if not finite.all():
-        raise ValueError(f"{path}, line {table.lines[finite.argmin()]}: a value is not finite. Remove the line.")
-    return values, table.lines
+    return table.finite(find(table.names) or range(table.width)), table

@@ -1,17 +1,29 @@
 """Trajectories in the TUM, KITTI and EuRoC formats, and the vertices of g2o pose graphs."""
 
-import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._files import FilePath
 from geodesica._typing import Array
-from geodesica.io.pose_columns import Columns, find_columns, hints_at_quaternion
-from geodesica.io.table import Line, Table, parse_table, read_lines
-from geodesica.manifolds import SE3, InvalidPointError, from_quaternion
+from geodesica.io.cells import names_in
+from geodesica.io.pose_columns import Columns, as_matrices, find_pose_columns, has_unit_length, pose_header
+from geodesica.io.pose_graphs import VERTEX, tags_of
+from geodesica.io.table import Table, parse_records, parse_table
+from geodesica.io.text import read_lines
+from geodesica.manifolds import SE3, InvalidPointError
 
-_VERTEX = "VERTEX_SE3:QUAT"
+_FORMATS = {
+    Columns(0, (1, 2, 3), (4, 5, 6, 7)): "TUM trajectory",
+    Columns(0, (1, 2, 3), (5, 6, 7, 4)): "EuRoC trajectory",
+    Columns(None, (3, 7, 11), (0, 1, 2, 4, 5, 6, 8, 9, 10)): "KITTI trajectory",
+}
+_TUM, _EUROC, _KITTI = _FORMATS
+_G2O = Columns(1, (2, 3, 4), (5, 6, 7, 8))
+_QUATERNION_NAME = re.compile(r"(q|quat[a-z]*)_?\d|(q|.*_)?w")
+_NANOSECONDS = 1e15  # no stamp in seconds is as large
 
 
 class Trajectory(NamedTuple):
@@ -21,78 +33,72 @@ class Trajectory(NamedTuple):
     """(N, 4, 4), from the moving frame to the world."""
 
 
-class PoseRows(NamedTuple):
-    """A trajectory as written, before its poses are checked."""
-
-    times: Array
-    poses: Array
-    lines: Array
-    format: str
-
-
-_FORMATS = {
-    Columns(0, (1, 2, 3), (4, 5, 6, 7)): "TUM trajectory",
-    Columns(0, (1, 2, 3), (5, 6, 7, 4)): "EuRoC trajectory",
-}
-_TUM, _EUROC = _FORMATS
-
-
-def read_poses(path: str | os.PathLike[str]) -> Trajectory:
+def read_poses(path: FilePath) -> Trajectory:
     """Read a trajectory. A header decides what its columns mean; without one, their number does."""
-    rows = parse_pose_rows(read_lines(Path(path)), Path(path))
+    table = read_pose_table(Path(path))
+    (times, poses), _ = parse_poses(table)
     try:
-        return Trajectory(rows.times, SE3().validate(rows.poses))
+        return Trajectory(times, SE3().validate(poses))
     except InvalidPointError as error:
-        raise ValueError(f"{path}, line {rows.lines[error.index[0]]}: the pose {error.cause}") from None
+        raise table.error(error.index[0], f"the pose {error.cause}") from None
 
 
-def parse_pose_rows(lines: list[Line], path: Path, *, keep_invalid: bool = False) -> PoseRows:
-    """With `keep_invalid`, a bad quaternion gives a pose of NaN and not an error."""
-    vertices = [(number, text[len(_VERTEX) :]) for number, text in lines if text[:15].upper() == _VERTEX]
-    table = parse_table(vertices or lines, path)
-    layout = _layout(table, path)
-    poses = np.tile(np.eye(4), (len(table.values), 1, 1))
-    if layout is None:
-        poses[:, :3] = table.values.reshape(-1, 3, 4)
-        return PoseRows(np.arange(len(poses), dtype=float), poses, table.lines, "KITTI trajectory")
+def read_pose_table(path: Path) -> Table:
+    """A table of poses or of rotations."""
+    lines = read_lines(path)
+    is_graph = "_SE3:QUAT" in "".join(lines.texts[:50] + lines.texts[-1:]).upper()
+    if is_graph and (vertices := lines.where([tag == VERTEX for tag in tags_of(lines)])):
+        return parse_records(vertices, path)
+    return parse_table(lines, path, pose_header, "rotations")
 
-    quaternions = table.values[:, layout.quaternion]
-    times = np.arange(len(poses), dtype=float) if layout.time is None else table.values[:, layout.time]
-    lengths = np.hypot.reduce(quaternions, axis=1)
-    usable = (abs(lengths - 1) < 0.1) & np.isfinite(times)
-    if not usable.all() and not keep_invalid:
-        row = np.argmin(usable)
-        cause = f"the quaternion has length {lengths[row]:.3g}, not 1" if np.isfinite(times[row]) else "it has no time"
-        raise ValueError(
-            f"{path}, line {table.lines[row]}: {cause}. "
-            "Remove the line, or name the columns in a header if they are in another order."
+
+def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory, str]:
+    """Unchecked poses, and their format. With `keep_invalid`, a gap or a bad quaternion gives NaN and no error."""
+    (time, position, rotation), description = _layout(table)
+    values = table.numbers([*position, *rotation, *([] if time is None else [time])], gaps=keep_invalid)
+    rotations = values[:, 3 : 3 + len(rotation)]
+    times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
+    if time is not None and not table.names and table.width == 8 and times[0] > _NANOSECONDS:
+        raise _unclear_order(table)
+    poses = np.zeros((len(values), 4, 4))
+    poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = as_matrices(rotations), values[:, :3], 1
+    remedy = "Remove the line, or name the columns in a header if they are in another order."
+    if keep_invalid:
+        poses[~np.isfinite(times)] = np.nan
+    else:
+        table.require(np.isfinite(times), f"it has no time. {remedy}")
+        if len(rotation) == 4 and not (usable := has_unit_length(rotations)).all():
+            length = np.hypot.reduce(rotations[np.argmin(usable)])
+            raise table.error(np.argmin(usable), f"the quaternion has length {length:.3g}, not 1. {remedy}")
+    if time is not None and (table.width == 17 or times[0] > _NANOSECONDS):
+        times = times if (exact := table.exact_integers(time)) is None else exact
+    return Trajectory(times, poses), description
+
+
+def _layout(table: Table) -> tuple[Columns, str]:
+    if table.names:
+        columns = find_pose_columns(table)
+        if len(columns.rotation) == 4 and table.names[columns.rotation[0]][-1].isdecimal():
+            raise _unclear_order(table)
+    elif table.width == 9 and table.samples[0][0].upper() == VERTEX:
+        return _G2O, "g2o vertices"
+    elif table.width in (8, 12, 17):
+        names = (name for title in table.titles for names in names_in(title) if len(names) >= 8 for name in names)
+        if table.width == 8 and any(map(_QUATERNION_NAME.fullmatch, names)):
+            raise _unclear_order(table)
+        columns = {8: _TUM, 12: _KITTI, 17: _EUROC}[table.width]
+    else:
+        table.numbers([k for k in range(table.width) if k not in table.text_columns] or [0])  # a nearer cause, if any
+        raise table.error(
+            0,
+            f"it has {table.width} values, but TUM has 8, KITTI 12 and EuRoC 17. "
+            "For another layout, name the columns in a header, such as '# time x y z qx qy qz qw'.",
         )
-    poses[usable, :3, :3], poses[~usable] = from_quaternion(quaternions[usable]), np.nan
-    poses[:, :3, 3] = table.values[:, layout.position]
-    if layout.time is not None and (table.values.shape[1] == 17 or _in_nanoseconds(times)):
-        times = table.exact_integers(layout.time)
-    return PoseRows(times, poses, table.lines, "g2o vertices" if vertices else _FORMATS.get(layout, "table of poses"))
+    return columns, _FORMATS.get(columns, "table of poses")
 
 
-def _in_nanoseconds(times: Array) -> bool:
-    return bool(times[0] > 1e15)
-
-
-def _layout(table: Table, path: Path) -> Columns | None:
-    """None stands for KITTI's matrices."""
-    width = table.values.shape[1]
-    for names in table.headers:
-        if (columns := find_columns(names, table.values)) is not None:
-            return columns
-    puzzling = any(hints_at_quaternion(names) for names in table.headers)
-    if width == 8 and (puzzling or _in_nanoseconds(table.values[:, 0])):
-        raise ValueError(
-            f"{path} does not make clear where the quaternion's w is: TUM has it last, and EuRoC first. "
-            "Give it a header such as '# time x y z qw qx qy qz'."
-        )
-    if width not in (8, 12, 17):
-        raise ValueError(
-            f"{path}, line {table.lines[0]}: it has {width} values, but TUM has 8, KITTI 12 and EuRoC 17. "
-            "For another layout, name the columns in a header, such as '# time x y z qx qy qz qw'."
-        )
-    return {8: _TUM, 12: None, 17: _EUROC}[width]
+def _unclear_order(table: Table) -> ValueError:
+    return ValueError(
+        f"{table.path} does not make clear where the quaternion's w is: TUM has it last, and EuRoC first. "
+        "Give it a header such as '# time x y z qw qx qy qz'."
+    )

@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
-from geodesica.io.table import Line, parse_table, read_lines
+from geodesica.io.cells import is_comment
+from geodesica.io.table import parse_records, parse_table
+from geodesica.io.text import PADDING, Lines, read_lines
 from geodesica.manifolds import from_quaternion, from_rotvec
 from geodesica.manifolds.arrays import as_finite
 
 _SWAP = np.outer([-1, -1, 1, 1], [-1, -1, 1, 1])  # between RAS and LPS, entry by entry
 _AFFINE = "AffineTransform_double_3_3"
-_ENTRY = re.compile(r"(?i)\s*(transform|parameters|fixedparameters)\s*:(.*)")
+_ENTRY = re.compile(r'(?i)[\s"]*(transform|parameters|fixedparameters)\s*:(.*)')
 _MAX_BINARY = 2**24
 _PARAMETERS = {
     "affine": 12,
@@ -46,7 +48,7 @@ def read_transform(path: FilePath) -> Array:
     file = Path(path)
     with file.open("rb") as stream:
         binary = b"\0" in stream.read(64) and file.suffix.lower() in (".mat", ".h5")
-    lines = [] if binary else read_lines(file)
+    lines = Lines([], np.empty(0, int)) if binary else read_lines(file)
     entries = _read_binary(file) if binary else _parse_text(lines, file)
     if not entries:
         matrices = _parse_matrices(lines, file)
@@ -64,7 +66,7 @@ def write_transform(transform: ArrayLike, path: FilePath) -> None:
     if isinstance(transform, str | Path):
         raise ValueError("write_transform takes the matrix first, and then the path.")
     matrices = _affine(as_finite(getattr(transform, "transform", transform), "transform", (4, 4)), "transform")
-    suffix = Path(path).suffix
+    suffix = Path(path).suffix.lower()
     if suffix not in (".tfm", ".txt", ".mat", ".csv", ".tsv") or (suffix == ".mat" and len(matrices) > 1):
         raise ValueError(f"Cannot write {path}. End its name with .tfm, .txt, .csv, .tsv or, for one transform, .mat.")
     parameters = [np.append(matrix[:3, :3], matrix[:3, 3]) + 0.0 for matrix in matrices * _SWAP]
@@ -72,7 +74,7 @@ def write_transform(transform: ArrayLike, path: FilePath) -> None:
         if suffix == ".mat":
             from scipy.io import savemat
 
-            savemat(draft, {_AFFINE: parameters[0], "fixed": np.zeros(3)}, format="4", oned_as="column")
+            savemat(draft, {_AFFINE: parameters[0], "fixed": np.zeros(3)}, False, "4", oned_as="column")
         elif suffix in (".csv", ".tsv"):
             np.savetxt(draft, matrices.reshape(-1, 4), "%.17g", "," if suffix == ".csv" else "\t")
         else:
@@ -91,10 +93,11 @@ def _affine(matrices: Array, name: str) -> Array:
     return stack
 
 
-def _parse_matrices(lines: list[Line], path: Path) -> Array:
-    if not any(len(re.findall(r"\d+", text)) >= 4 for _, text in lines):
+def _parse_matrices(lines: Lines, path: Path) -> Array:
+    if not any(len(re.findall(r"\d+", text)) >= 4 for text in lines.texts):
         raise ValueError(f"{path} holds no transform. Expected an ITK transform file, or four rows of four numbers.")
-    values = as_finite(parse_table(lines, path).values, str(path))
+    table = parse_table(lines, path)
+    values = table.finite(range(table.width))
     if values.shape == (3, 4):
         values = np.vstack([values, [0, 0, 0, 1]])
     if values.shape[1] != 4 or len(values) % 4:
@@ -107,21 +110,20 @@ def _parse_matrices(lines: list[Line], path: Path) -> Array:
     return _affine(values, str(path))
 
 
-def _parse_text(lines: list[Line], path: Path) -> list[_Entry]:
+def _parse_text(lines: Lines, path: Path) -> list[_Entry]:
     entries: list[_Entry] = []
-    for number, text in lines:
+    for k, (number, text) in enumerate(lines):
         if not (match := _ENTRY.match(text)):
-            if entries and not text.lstrip().startswith("#"):
+            if entries and not is_comment(text):
                 raise ValueError(f"{path}, line {number}: expected Transform:, Parameters: or FixedParameters:.")
         elif match[1].lower() == "transform":
-            entries.append(_Entry(match[2].strip(), {}))
+            entries.append(_Entry(match[2].strip(PADDING), {}))
         elif not entries or match[1].lower() in entries[-1].numbers:
             raise ValueError(f"{path}, line {number}: these parameters need a line 'Transform:' above them.")
-        else:
-            try:
-                entries[-1].numbers[match[1].lower()] = np.array(match[2].split(), float)
-            except ValueError:
-                raise ValueError(f"{path}, line {number}: the parameters must be numbers between blanks.") from None
+        elif row := match[2].strip(PADDING).replace('"', ""):
+            entries[-1].numbers[match[1].lower()] = parse_records(Lines([row], lines.numbers[k : k + 1]), path).values[
+                0
+            ]
     return entries
 
 

@@ -14,7 +14,7 @@ from geodesica._typing import Array, Shape
 
 MAX_VALUES = 2**32
 _CHUNK = 2**22
-_BEST_COMPRESSION = 1032  # the limit of deflate
+BEST_COMPRESSION = 1032  # the limit of deflate
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def read_block(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Array:
     check_size(shape)
     size = math.prod(map(int, shape)) * dtype.itemsize
     short = f"it holds less than the {size:,} bytes of data that its header announces"
-    if offset + size > path.stat().st_size * (_BEST_COMPRESSION if is_gzipped(path) else 1):
+    if offset + size > path.stat().st_size * (BEST_COMPRESSION if is_gzipped(path) else 1):
         raise ValueError(short)
     buffer = np.empty(size, np.uint8)
     with open_bytes(path) as stream:

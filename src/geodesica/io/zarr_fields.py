@@ -1,5 +1,6 @@
 """Fields as Zarr arrays, which can be read and written a block at a time."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from geodesica.imaging import ChunkedField, Field
 from geodesica.manifolds import SPD
 
 _KEY, _VERSION = "geodesica_tensors", 1
+_MOST_VALUES, _MOST_CHUNKS, _LARGEST_CHUNK = 2**36, 2**24, 2**28
 
 
 def is_zarr(path: FilePath) -> bool:
@@ -34,6 +36,15 @@ class SharedArray:
     """A Zarr array that checks that each worker sees its store. One that did not would read zeros, or write in vain."""
 
     def __init__(self, array: Any, path: FilePath) -> None:
+        if (
+            math.prod(array.shape) > _MOST_VALUES
+            or array.nchunks > _MOST_CHUNKS
+            or math.prod(array.chunks) > _LARGEST_CHUNK
+        ):
+            raise ValueError(
+                f"{path} claims the shape {array.shape} in chunks of {array.chunks}, but the limits are 2³⁶ values, "
+                "2²⁴ chunks and 2²⁸ values a chunk. Split it, or store it in other chunks."
+            )
         self._array, self._path = array, Path(path).resolve()
         self.shape, self.dtype, self.ndim, self.chunks = array.shape, array.dtype, array.ndim, array.chunks
 
