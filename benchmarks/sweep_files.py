@@ -163,19 +163,20 @@ def _image(write: bool, path: Path, voxels: int) -> Race:
     values = (1000 + 30 * _normal(*_grid(voxels))).astype(np.float32)
     save = partial(io.write_image, Field(values), path)
     save()
-    is_nrrd, is_nifti = path.suffix == ".nrrd", ".nii" in path.suffixes
     if write:
-        own = (
-            partial(nrrd.write, str(path), values)
-            if is_nrrd
-            else lambda: nib.save(nib.Nifti1Image(values, np.eye(4)), path)
-        )
-        itk = partial(sitk.WriteImage, sitk.GetImageFromArray(values), path, path.suffix != ".nii")
+        peers = {
+            "nibabel": lambda: nib.save(nib.Nifti1Image(values, np.eye(4)), path),
+            "pynrrd": partial(nrrd.write, str(path), values),
+            "SimpleITK": lambda: sitk.WriteImage(sitk.GetImageFromArray(values.T, False), path, path.suffix != ".nii"),
+        }
     else:
-        own = partial(nrrd.read, str(path)) if is_nrrd else lambda: nib.load(path).get_fdata()
-        itk = partial(sitk.ReadImage, path, sitk.sitkFloat64)
-    peers = {"pynrrd" if is_nrrd else "nibabel": own, "SimpleITK": itk} if is_nrrd or is_nifti else {}
-    return save if write else partial(io.read_image, path), peers
+        peers = {
+            "nibabel": lambda: nib.load(path).get_fdata(),
+            "pynrrd": partial(nrrd.read, str(path)),
+            "SimpleITK": lambda: sitk.GetArrayFromImage(sitk.ReadImage(path, sitk.sitkFloat64)),
+        }
+    able = {".mif": [], ".nrrd": ["pynrrd", "SimpleITK"]}.get(path.suffix, ["nibabel", "SimpleITK"])
+    return save if write else partial(io.read_image, path), {name: peers[name] for name in able}
 
 
 def _tensors(write: bool, path: Path, voxels: int) -> Race:

@@ -234,6 +234,21 @@ def test_sidecars(scan, tmp_path):
         read_dwi("scan.nii")
 
 
+def test_a_weighted_volume_needs_a_direction(scan):
+    vectors = np.loadtxt("scan.bvec")
+    vectors[:, 0], vectors[1, 7] = np.nan, np.nan
+    np.savetxt("scan.bvec", vectors)
+    with pytest.raises(ValueError, match=r"scan\.nii .* Volume 7 has b = 1000 but no direction"):
+        read_dwi("scan.nii")
+
+
+def test_mrtrix_table_beside_the_scan(scan, tmp_path):
+    bvals, directions = scheme()
+    np.savetxt("scan.b", np.column_stack([directions, bvals]))
+    (tmp_path / "scan.bvec").unlink()
+    assert_allclose(fit_tensors(read_dwi("scan.nii")).values, scan, atol=1e-9)
+
+
 @pytest.mark.parametrize("key", ["gradient", "B-matrix"])
 def test_nrrd_scan_with_shells_and_repeats(rng, key):
     tensors, (bvals, directions) = fibres(rng, (2, 3, 4)), scheme(12, unweighted=3)

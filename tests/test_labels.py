@@ -29,6 +29,7 @@ def read(tmp_path):
         ["Session 2", "", "hand", *LABELS],
         ["0", *LABELS],
         [", ".join(LABELS)],
+        [" ".join(LABELS)],
         [f'"{label}";;' for label in LABELS],
         [",hand", *(f"{k},{label}" for k, label in enumerate(LABELS))],
     ],
@@ -40,6 +41,7 @@ def test_labels_as_people_save_them(read, lines):
 def test_a_column_by_name(read):
     table = ["trial\tHand\trun", *(f"{k}\t{label}\t{k // 3}" for k, label in enumerate(LABELS))]
     assert read(table, ":hand") == LABELS
+    assert read([table[0], "-\t\t[s]", *table[1:]], ":hand") == LABELS
     assert read(table, ":run") == list("000111")
     with pytest.raises(ValueError, match=r"Which column.*trial, Hand, run"):
         read(table)

@@ -97,6 +97,11 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
         ("a.csv", "1,2,x3\n4,5,6\n", "line 1, column 3"),
         ("a.txt", "left eye 1 2 3\nnose 4 5 6\n", "line 1, column 2"),
         ("a.fcsv", FCSV.format(2) + "id,1,2,3\n", "RAS or LPS"),
+        ("a.fcsv", FCSV.format(0) + "id,1,2,3\nTotal,1,2,3\n", "line 4: 'Total'"),
+        ("a.json", '{"markups": [{"controlPoints": [{"positionStatus": "set"}]}]}', "positionStatus 'set'"),
+        ("a.json", '{"markups":\n[{"contr', "line 2"),
+        ("a.pdb", pdb(np.ones((3, 3))).replace("1.000", "1,000", 4), "line 1: columns 31 to 54"),
+        ("a.ply", PLY.format("ascii", 2) + "1 2 3\n4 5", "line 9: it has 2 values"),
         ("a.ply", PLY.format("ascii", 10**15), "cut short"),
     ],
 )

@@ -101,6 +101,8 @@ def test_rarer_forms(saved, text):
         (read_points, "x,y,z\n1.5,2,3,4\n", "line 2: it has 4 values, but the header names 3"),
         (read_points, "y,x,height\n1,2,3\n", "no column z"),
         (read_points, "# the x y z intensity\n1 2 3 4\n", "5 words for 4 columns"),
+        (read_points, "AC,(1),(2),3\nPC,1,2,3\n", "line 1, column 2"),
+        (read_points, "AC,NA,NA,NA\nPC,1,2,3\n", "line 1, column 2"),
         (read_points, "1,2,3\nx,y,z\n4,5,6\n", "line 2, column 1"),
         (read_points, "label,x,y,z\nAC,-,-,-\nPC,1,2,3\n", "line 2, column 2"),
         (read_landmarks, "x,y,z,label\n" + '1,2,3,"a\n' + "4,5,6,b\n" * 20 + "7,8", "line 23: it has 2 values"),

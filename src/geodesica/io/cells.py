@@ -10,6 +10,7 @@ GAP = re.compile(r"(?i)|n/?a|null|none|-+|\?|#.*")
 _ERROR_CELL = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"  # a spreadsheet's, which is no comment
 _COMMENT_LINE = re.compile(rf'[\s"]*(?!{_ERROR_CELL})[#%]')
 _COMMENT = re.compile(rf"(?:(?<=\d)\s+(?!{_ERROR_CELL})#|\s#\s).*")
+_NUMERIC = re.compile(r"(?i)[-+(]?[.,]?\d|(n/?a|nan|-|\?)$|#")  # a number, a damaged one or a gap
 _ANY_SEPARATOR = re.compile(r"[\s,;|]+")
 _BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)")
 _LEAD_IN = re.compile(r'^[#%/ "]*(?:[\w ]{1,40}[:=] +)?')  # as in "# columns: x y z"
@@ -43,6 +44,11 @@ def is_number(cell: str) -> bool:
 def is_label(cell: str) -> bool:
     """Text with at most one number in it, such as "left eye" or "point 2"."""
     return not is_number(cell) and any(map(str.isalpha, cell)) and sum(map(is_number, _ANY_SEPARATOR.split(cell))) < 2
+
+
+def are_labels(cells: list[str]) -> bool:
+    """Whether these cells of one column hold text, and not numbers with gaps."""
+    return not any(map(is_number, cells)) and any(is_label(cell) and not GAP.fullmatch(cell) for cell in cells)
 
 
 def is_comment(text: str) -> bool:
@@ -90,7 +96,8 @@ def looks_like_numbers(text: str) -> bool:
 def has_same_columns(text: str, row: str) -> bool:
     """Whether a line ends like the row below it, or differs from it in one cell. Then it is no title either."""
     separator = separator_of(row)
-    above, below = ([is_number(cell) for cell in split_row(line, separator)] for line in (text, row))
+    numeric = _NUMERIC.match if separator and not is_row_of_units(text) else is_number
+    above, below = ([bool(numeric(cell)) for cell in split_row(line, separator)] for line in (text, row))
     if is_comment(text) or sum(above) < 2 or len(above) < len(below):
         return False
     if len(above) > len(below):  # a label of several words, between blanks

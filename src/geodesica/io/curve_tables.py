@@ -74,11 +74,11 @@ def _group_rows(columns: Columns, table: Table) -> dict[Key, Array]:
     for column in filter(None, parts):
         changes |= _changes(column)
     bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]
-    blocks: dict[Key, list[int]] = {}
+    blocks: dict[Key, list[Array]] = {}
     for start, stop in pairwise(bounds):
         subject, family, curve = (column[start] if column else None for column in parts)
-        blocks.setdefault((subject, family, curve), []).extend(range(start, stop))
-    return {key: np.array(rows) for key, rows in blocks.items()}
+        blocks.setdefault((subject, family, curve), []).append(np.arange(start, stop))
+    return {key: np.concatenate(rows) for key, rows in blocks.items()}
 
 
 def _key_columns(columns: Columns, table: Table) -> list[list[str] | None]:

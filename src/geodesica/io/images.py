@@ -15,6 +15,7 @@ from geodesica._typing import Array
 from geodesica.imaging.field import Field, check_affine
 from geodesica.io import mif, nifti, teem
 from geodesica.io.volume import Volume
+from geodesica.manifolds.arrays import per_item
 
 _WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
 _READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
@@ -40,8 +41,9 @@ def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: b
         raise ValueError(f"field must be a Field, not {type(field).__name__}. Use Field(array, affine).")
     if len(field.point_shape) > 1:
         raise ValueError(f"These voxels have shape {field.point_shape}. Save tensors with write_tensors.")
-    values = np.array(field.values)
-    values[~np.asarray(field.mask)] = background
+    values, mask = np.asarray(field.values), np.asarray(field.mask)
+    if not mask.all():
+        values = np.where(per_item(mask, field.point_shape), values, background)
     if rgb:
         if field.point_shape != (3,) or not np.all(abs(values - 0.5) <= 0.501):
             raise ValueError("With rgb, each voxel must hold three numbers from 0 to 1.")
@@ -50,16 +52,20 @@ def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: b
 
 
 def _compact(values: Array) -> Array:
+    """In the order of the file, which is quicker to arrange in one go."""
+    some = values.flat[:: values.size // 1000 + 1]
     with np.errstate(invalid="ignore"):
         for dtype in np.uint8, np.int16, np.int32:
-            if np.array_equal(whole := values.astype(dtype), values):
-                return whole
-    return single_precision(values)
+            if np.array_equal(some.astype(dtype), some) and np.array_equal(whole := values.astype(dtype), values):
+                return np.asfortranarray(whole)
+    return np.asfortranarray(single_precision(values))
 
 
 def single_precision(values: Array) -> Array:
     """float32, unless the values lie beyond its range."""
-    largest = np.max(abs(values), where=np.isfinite(values), initial=0)
+    largest = max(values.max(initial=0), -values.min(initial=0))
+    if not np.isfinite(largest):
+        largest = np.max(abs(values), where=np.isfinite(values), initial=0)
     return values.astype(np.float32) if 1e-25 < largest < 1e38 else values
 
 

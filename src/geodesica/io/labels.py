@@ -10,7 +10,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_array
-from geodesica.io.cells import split_row
+from geodesica.io.cells import is_comment, is_row_of_units, split_row
 from geodesica.io.text import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
@@ -51,12 +51,14 @@ def read_labels(source: str, data: Path, count: int) -> Array:
 
 def _read_text(path: Path, column: str | None, count: int) -> Array:
     """One label a row, perhaps below a title and a header, or all in one row. A missing one is None."""
-    lines = [text for text in read_lines(path).texts if text.lower() in _MISSING or text.lstrip()[:1] != "#"]
+    lines = [text for text in read_lines(path).texts if not is_comment(text)]
     separator = next((mark for mark in "\t;," if lines and mark in lines[-1]), "," if len(lines) > 1 else None)
     rows = [split_row(text, separator) for text in lines]
     if len(rows) == 1:
         rows = [[cell] for cell in rows[0] if cell]
     above, body = rows[:-count], rows[-count:]
+    if len(above) > 1 and len(above[-1]) > 1 and is_row_of_units(",".join(above[-1])):
+        above.pop()
     miscounted = f"{path} has {len(rows)} labels, but there are {count} samples. Give one label a line."
     if len(body) < count or len(above) > _MOST_HEADER_ROWS:
         raise ValueError(miscounted)

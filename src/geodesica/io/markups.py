@@ -40,7 +40,7 @@ def _read_json(path: Path) -> list[Markup]:
     try:
         return [_markup(markup, path) for markup in json.loads(text)["markups"]]
     except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON ({getattr(error, 'msg', error)}). Save it again.") from None
+        raise ValueError(f"{path} is not valid JSON ({error}). Save it again.") from None
     except (KeyError, TypeError, AttributeError, OverflowError):
         raise ValueError(
             f"{path} is not a Slicer markups file. Expected a list 'markups', whose 'controlPoints' have a 'position'."
@@ -48,9 +48,11 @@ def _read_json(path: Path) -> list[Markup]:
 
 
 def _markup(markup: dict[str, Any], path: Path) -> Markup:
-    defined = [
-        point for point in markup.get("controlPoints", []) if point.get("positionStatus", "defined") == "defined"
-    ]
+    controls = markup.get("controlPoints", [])
+    states = [point.get("positionStatus", "defined").strip().lower() for point in controls]
+    if unknown := set(states) - {"defined", "undefined", "preview", "missing"}:
+        raise ValueError(f"{path} has the positionStatus {min(unknown)[:40]!r}. Write 'defined' for a placed point.")
+    defined = [point for point, state in zip(controls, states, strict=True) if state == "defined"]
     unit = markup.get("coordinateUnits", "mm")
     unit = unit[0] if isinstance(unit, list) and unit else unit  # a coded entry: value, scheme, meaning
     if unit not in _MILLIMETRES:
@@ -60,7 +62,7 @@ def _markup(markup: dict[str, Any], path: Path) -> Markup:
     if points.shape != (len(defined), 3):
         raise ValueError(f"{path}: each control point needs a position of three numbers.")
     factors = _signs(markup.get("coordinateSystem", "LPS"), path) * _MILLIMETRES[unit]
-    return Markup(str(markup.get("type", "Fiducial")), points * factors, [str(p.get("label", "")) for p in defined])
+    return Markup(str(markup.get("type", "Fiducial")), points * factors, [str(p.get("label") or "") for p in defined])
 
 
 def _read_fcsv(path: Path) -> Markup:
@@ -74,11 +76,12 @@ def _read_fcsv(path: Path) -> Markup:
     names = re.findall(r"\w+", settings.get("columns", _COLUMNS if modern else _OLD_COLUMNS).lower())
     if not {"x", "y", "z"} <= set(names):
         raise ValueError(f"{path}: its columns do not include x, y and z. Correct the line '# columns = {_COLUMNS}'.")
-    table = Table(path, rows, separator, names)
-    if len(names) == 14:  # Slicer 5 appends two columns. A status of 2 stands for placed.
+    # Slicer 5 appends two columns. A status of 2 stands for placed.
+    if len(names) == 14 and any(text.count(separator or " ") > 13 for text in rows.texts):
         table = Table(path, rows, separator, [*names, "status", "automatic"])
-        if any(text.count(separator or " ") > 14 for text in rows.texts):
-            table = placed(table, [status not in ("0", "1", "3") for status in table.texts(14)])
+        table = placed(table, [status not in ("0", "1", "3") for status in table.texts(14)])
+    else:
+        table = Table(path, rows, separator, names)
     points, labels = parse_landmarks(table)
     return Markup("Fiducial", points * signs, labels or [""] * len(points))
 

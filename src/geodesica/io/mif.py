@@ -89,4 +89,4 @@ def write(volume: Volume, path: Path) -> None:
     offset = (len(text) // 16 + 3) * 16  # room for the last two lines
     with gzip.open(path, "wb", compresslevel=1) if is_gzipped(path) else path.open("wb") as stream:
         stream.write(f"{text}file: . {offset}\nEND\n".encode().ljust(offset, b"\0"))
-        stream.write(data.tobytes(order="F"))
+        stream.write(data.ravel("F").data)

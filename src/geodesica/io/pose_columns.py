@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.io.cells import is_number
 from geodesica.io.table import Table
 from geodesica.manifolds import from_quaternion
 
@@ -34,10 +35,10 @@ class Columns(NamedTuple):
 
 def find_groups(names: list[str], endings: Sequence[str]) -> list[Group]:
     """Columns whose names differ only in these endings, in their order. If names repeat, they must be adjacent."""
-    anchors = [k for k, name in enumerate(names) if name.endswith(endings[-1])]
-    groups, size = [], len(endings)
+    groups, size, last = [], len(endings), endings[-1]
+    anchors = [k for k, name in enumerate(names) if name.endswith(last)]
     for anchor in anchors:
-        wanted = [names[anchor].removesuffix(endings[-1]) + ending for ending in endings]
+        wanted = [names[anchor].removesuffix(last) + ending for ending in endings]
         if all(names.count(name) == 1 for name in wanted):
             groups.append(tuple(map(names.index, wanted)))
             continue
@@ -92,7 +93,7 @@ def find_pose_columns(table: Table) -> Columns:
         raise ValueError(
             f"{table.path} has a header that names a rotation, but no position. Name its columns x, y and z."
         )
-    unnamed_time = time is None and 0 not in position + rotation and 0 not in table.text_columns
+    unnamed_time = time is None and 0 not in position + rotation and is_number(table.samples[0][0])
     return Columns(0 if unnamed_time else time, position, rotation)
 
 
@@ -113,9 +114,10 @@ def as_matrices(rotations: Array) -> Array:
 
 
 def _rotation_groups(names: list[str]) -> tuple[list[Group], str]:
+    finals = {name[-1:] for name in names}
     for description, spellings in _ROTATIONS.items():
         groups = []
-        for endings in spellings:
+        for endings in (endings for endings in spellings if endings[-1][-1] in finals):
             for group in find_groups(names, endings):
                 stem = names[group[0]].removesuffix(endings[0])
                 others = (name for k, name in enumerate(names) if k not in group and name.startswith(stem))

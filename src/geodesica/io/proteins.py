@@ -49,12 +49,12 @@ def _amino_acids(path: Path) -> list[tuple[str, dict[str, list[float]]]]:
     residues = []
     for chain in structure[0] if len(structure) else []:
         for residue in chain:
-            atoms = {atom.name: atom.pos.tolist() for atom in residue if atom.name in ("N", "CA", "C")}
+            atoms = {name: atom.pos.tolist() for name in ("N", "CA", "C") if (atom := residue.find_atom(name, "*"))}
             # Calcium is named CA too, and so are atoms of some ligands.
             if "CA" in atoms and residue.name != "CA" and (len(atoms) == 3 or residue.het_flag != "H"):
                 residues.append((f"{chain.name}:{residue.seqid}", atoms))
     for label, atoms in residues:  # mmCIF writes "?" for what is unknown
-        if not all(math.isfinite(sum(position)) for position in atoms.values()):
+        if not all(map(math.isfinite, map(sum, atoms.values()))):
             raise ValueError(f"{path}: an atom of residue {label} has no finite position. Correct or remove it.")
     if not residues:
         raise ValueError(f"{path} holds no amino acids. Expected ATOM records of a protein.")
@@ -62,7 +62,8 @@ def _amino_acids(path: Path) -> list[tuple[str, dict[str, list[float]]]]:
 
 
 def _structure(path: Path) -> Any:
-    gemmi, text = formats_extra("gemmi", path), read_text(path)
+    gemmi = formats_extra("gemmi", path)
+    text = read_text(path).encode("ascii", "replace").decode()  # columns are bytes
     is_cif = path.suffix.lower() == ".cif"
     for atom in () if is_cif else _UNUSUAL_ATOM.finditer("\n" + text):  # gemmi reads a damaged coordinate as zero
         if "," in atom[1][24:48] or not all(is_number(atom[1][k : k + 8]) for k in (24, 32, 40)):

@@ -39,6 +39,10 @@ class Table:
     titles: list[str] = field(default_factory=list)
     """Otherwise, the lines above the rows."""
 
+    def __post_init__(self) -> None:
+        if len(self) > 1 and (last := _SUMMARY.match(self.rows.texts[-1])) and not _SUMMARY.match(self.rows.texts[-2]):
+            raise self.error(-1, f"{last[1]!r} is a summary of the rows above it. Remove the line.")
+
     @cached_property
     def samples(self) -> list[list[str]]:
         """The cells of the first, middle and last rows."""
@@ -51,14 +55,8 @@ class Table:
     @cached_property
     def text_columns(self) -> list[int]:
         """Those that hold labels, or nothing."""
-        found = []
-        for column in range(self.width):
-            seen = [row[column] for row in self.samples if column < len(row) and row[column]]
-            if not any(map(is_number, seen)) and (
-                not seen or any(not GAP.fullmatch(c) for c in seen if cells.is_label(c))
-            ):
-                found.append(column)
-        return found
+        columns = ([row[k] for row in self.samples if k < len(row) and row[k]] for k in range(self.width))
+        return [k for k, seen in enumerate(columns) if not seen or cells.are_labels(seen)]
 
     @property
     def values(self) -> Array:
@@ -72,7 +70,7 @@ class Table:
         comma, values = self._has_decimal_commas(columns), None
         if len(self) * len(columns) > _FEW_CELLS:
             with suppress(ValueError):
-                values = self._load(columns, comma)
+                values = self._load(columns, comma, gaps)
         if values is None:
             values = np.fromiter(self._each_number(columns, comma, gaps), float).reshape(len(self), len(columns))
         doubtful = comma and self.separator != ";" and (values == np.floor(values)).any()
@@ -87,9 +85,12 @@ class Table:
         return values
 
     def texts(self, column: int) -> list[str]:
-        mark = self.separator
-        rows = (split_row(row, mark) if '"' in row else row.split(mark, column + 1) for row in self.rows.texts)
-        return [row[column].strip() if column < len(row) else "" for row in rows]
+        """Empty where a row has no such cell."""
+        if len(self) > _FEW_CELLS and '"' not in self._marks:
+            with suppress(ValueError):
+                found = np.loadtxt(self.rows.texts, object, None, self.separator, usecols=column)
+                return list(map(str.strip, found.tolist()))
+        return ["".join(split_row(row, self.separator)[column : column + 1]) for row in self.rows.texts]
 
     def exact_integers(self, column: int) -> Array | None:
         """A column as int64 if it is written so, since float64 cannot hold nanosecond stamps."""
@@ -107,21 +108,28 @@ class Table:
         place = "" if column is None else f", column {column + 1}"
         return ValueError(f"{self.path}, line {self.rows.numbers[row]}{place}: {cause}")
 
+    @cached_property
+    def _marks(self) -> set[str]:
+        whole = "".join(self.rows.texts)
+        return {mark for mark in '",' if mark in whole}
+
     def _has_decimal_commas(self, columns: Sequence[int]) -> bool:
         """The first decimal mark in these columns decides. Others may hold dates or prose."""
-        if ('"' if self.separator == "," else ",") not in "".join(self.rows.texts):
+        if ('"' if self.separator == "," else ",") not in self._marks:
             return False
         rows = (split_row(row, self.separator) for row in self.rows.texts)
         marks = (_DECIMAL_MARK.search(row[k]) for row in rows for k in columns if k < len(row))
         return next((mark[0] for mark in marks if mark), ".") == ","
 
-    def _load(self, columns: Sequence[int], comma: bool) -> Array:
+    def _load(self, columns: Sequence[int], comma: bool, gaps: bool) -> Array:
         """All rows at once, if they are complete and alike."""
         rows, count, wanted = self.rows.texts, len(self.samples[0]), set(columns)
         if max(columns) >= count or (comma and self.separator == ","):
             raise ValueError
         if comma:
             rows = [row.replace(".", "!").replace(",", ".") for row in rows]
+        if gaps and count <= self.width and (mark := self.separator):
+            rows = [_fill_gaps(r, mark) if mark + mark in r or "NA" in r or r[-1] == mark else r for r in rows]
         # Unlike `usecols`, a field for each cell makes loadtxt count them. Two characters take the room of a float.
         kind = "f8" if len(wanted) == count else [(str(k), "f8" if k in wanted else "U2") for k in range(count)]
         values = np.loadtxt(rows, kind, None, self.separator, quotechar='"').reshape(-1).view(float).reshape(-1, count)
@@ -177,13 +185,8 @@ def parse_table(lines: Lines, path: Path, wanted: Wanted = lambda _: (), items: 
         )
     rows = _without_comments(lines[start:])
     if header is None:
-        table = Table(path, rows, cells.separator_of(rows.texts[0]), titles=lines.texts[:start])
-    else:
-        table = _with_header(lines.texts[header], rows, path, wanted) or parse_table(lines, path)
-    *_, before, last = None, *map(_SUMMARY.match, rows.texts[-2:])
-    if last and not before and len(rows) > 1:
-        raise table.error(-1, f"{last[1]!r} is a summary of the rows above it. Remove the line.")
-    return table
+        return Table(path, rows, cells.separator_of(rows.texts[0]), titles=lines.texts[:start])
+    return _with_header(lines.texts[header], rows, path, wanted) or parse_table(lines, path)
 
 
 def parse_records(lines: Lines, path: Path) -> Table:
@@ -231,7 +234,7 @@ def _readings(text: str, wanted: Wanted) -> list[list[str]]:
 def _with_header(header: str, rows: Lines, path: Path, wanted: Wanted) -> Table | None:
     """Match names to cells. None for a comment that only mentions some columns, in their usual order."""
     first, mark = rows.texts[0], cells.likeliest_mark(header)
-    marks = [mark] * bool(mark) + [cells.separator_of(first)]
+    marks = [mark, cells.separator_of(first)][:: 1 if mark else -1]  # the first wins a tie
     names, separator = min(
         product(_readings(header, wanted), marks), key=lambda way: abs(len(way[0]) - len(split_row(first, way[1])))
     )
@@ -256,6 +259,10 @@ def _with_header(header: str, rows: Lines, path: Path, wanted: Wanted) -> Table 
     if twice := {names[k] for k in columns} & {name for k, name in enumerate(names) if k not in columns}:
         raise ValueError(f"{path} has several columns named {min(twice)!r}. Rename or remove those that are not meant.")
     return Table(path, rows, separator, names)
+
+
+def _fill_gaps(row: str, mark: str) -> str:
+    return mark.join([cell if cell and cell != "NA" else "nan" for cell in row.split(mark)])
 
 
 def _filled(row: list[str]) -> int:

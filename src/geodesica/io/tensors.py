@@ -109,7 +109,7 @@ def read_tensors_and_convention(
         rows, frame = components[present], volume.frame
 
     # Rank is judged at the precision of the file, before turning blurs it.
-    stored = rows[:, order]
+    stored = rows.take(order, axis=1)
     valid = np.zeros_like(present)
     valid[present] = SPD(3).belongs(stored)
     values = np.zeros((*present.shape, 3, 3))
@@ -144,7 +144,7 @@ def write_tensors(field: Field, path: FilePath, convention: str | None = None) -
     if SPD(3).belongs(rounded).all():
         tensors = rounded
     components = np.zeros((*field.shape, 6), tensors.dtype, order="F")
-    components[field.mask] = tensors.reshape(-1, 9)[:, np.unique(order, return_index=True)[1]]
+    components[field.mask] = tensors.reshape(-1, 9).take(np.unique(order, return_index=True)[1], axis=1)
     if convention is None:
         components = np.concatenate([field.mask[..., None], components], axis=-1)
         volume = Volume(components, field.affine, "", "3D-masked-symmetric-matrix")
@@ -177,7 +177,8 @@ def _turn(tensors: Array, frame: Array) -> Array:
     """Q·D·Qᵀ as one matrix product, symmetric bit for bit."""
     product = np.kron(frame, frame).reshape(3, 3, 9)
     with np.errstate(invalid="ignore", over="ignore"):
-        return (tensors.reshape(-1, 9) @ (product + product.transpose(1, 0, 2))[np.triu_indices(3)].T / 2)[:, UPPER]
+        upper = tensors.reshape(-1, 9) @ ((product + product.transpose(1, 0, 2))[np.triu_indices(3)].T / 2)
+    return upper.take(UPPER, axis=1)
 
 
 def _agree_with_header(volume: Volume, convention: str | None, path: FilePath) -> str:

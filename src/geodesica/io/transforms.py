@@ -120,7 +120,7 @@ def _parse_text(lines: Lines, path: Path) -> list[_Entry]:
             entries.append(_Entry(match[2].strip(PADDING), {}))
         elif not entries or match[1].lower() in entries[-1].numbers:
             raise ValueError(f"{path}, line {number}: these parameters need a line 'Transform:' above them.")
-        elif row := match[2].strip(PADDING).replace('"', ""):
+        elif (row := match[2].replace('"', "").strip(PADDING)) and not is_comment(row):
             entries[-1].numbers[match[1].lower()] = parse_records(Lines([row], lines.numbers[k : k + 1]), path).values[
                 0
             ]
