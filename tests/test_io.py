@@ -29,6 +29,8 @@ def read(tmp_path, content):
 SAME_POSES = {
     "tum": text(TUM),
     "kitti": text(KITTI),
+    "kitti by entry": " ".join(f"m{i}{j}" for i in "012" for j in "0123") + "\n" + text(KITTI),
+    "kitti by number": "r1 r2 r3 t1 r4 r5 r6 t2 r7 r8 r9 t3\n" + text(KITTI),
     "tabs and blanks": text(TUM, "\t").replace("\n", "  \n\n"),
     "doubled spaces": text(TUM, "  "),
     "windows": "\ufeff" + text(TUM).replace("\n", "\r\n"),
@@ -59,7 +61,7 @@ SAME_POSES = {
 def test_files_as_people_save_them(tmp_path, form):
     times, poses = read(tmp_path, SAME_POSES[form])
     assert_allclose(poses[:, :3].reshape(5, 12), KITTI, atol=1e-8)
-    assert_array_equal(times, np.arange(5) if form in ("kitti", "no time") else TIMES)
+    assert_array_equal(times, np.arange(5) if form.startswith(("kitti", "no time")) else TIMES)
 
 
 def test_nanosecond_stamps_stay_exact(tmp_path):
@@ -80,6 +82,7 @@ def test_nanosecond_stamps_stay_exact(tmp_path):
         ("1 0 0 0 0 1 0 0 0 0 -1 0", "line 1: the pose is a reflection"),
         ("1403715524907143169,0,0,0,1,0,0,0", "where the quaternion's w is"),
         ("t x y z q0 q1 q2 q3\n0 0 0 0 1 0 0 0", "where the quaternion's w is"),
+        ("x y z v1 v2 v3 v4 v5 v6 v7 v8 v9\n0 0 0 1 0 0 0 1 0 0 0 1", "by rows or by columns"),
         ("0 1,234.5 0 0 0 0 0 1", "not a number"),
         ("0 NA NA NA NA NA NA NA\n1 0 0 0 0 0 0 1", "line 1, column 2"),
         ("0,#DIV/0!,0,0,0,0,0,1\n1,0,0,0,0,0,0,1", "line 1, column 2"),

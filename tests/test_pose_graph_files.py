@@ -75,6 +75,17 @@ def test_a_direction_without_information_has_no_say(read):
     assert_allclose(register_multiple(*graph[:3]).poses, graph.poses, atol=1e-6)
 
 
+def test_covariances_of_many_edges_on_any_scale(rng, tmp_path):
+    roots = rng.normal(size=(1500, 6, 9)) * 10.0 ** rng.integers(-5, 5, (1500, 6, 1))
+    information = roots @ roots.mT
+    rows = np.hstack([np.tile([0, 1, 0, 0, 0, 0, 0, 0, 1], (1500, 1)), information[:, *np.triu_indices(6)]])
+    np.savetxt(tmp_path / "a.g2o", rows, "EDGE_SE3:QUAT" + " %.17g" * 30)
+    covariances = np.roll(read_pose_graph(tmp_path / "a.g2o", "gtsam").covariances, 3, axis=(1, 2))
+    assert_array_equal(covariances, covariances.mT)
+    basis = np.linalg.qr(roots.mT).Q
+    assert_allclose(roots.mT @ covariances @ roots, basis @ basis.mT, atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

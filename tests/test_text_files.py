@@ -79,6 +79,7 @@ def test_long_lines_are_refused(saved, unit):
         "# x y z\n1.5 2 3 0 0 1\n4 5 6 0 1 0",
         "# x y z of the markers\nY,X,Z\n2,1.5,3\n5,4,6",
         '"x","y","z"\n"7",1.5,2,3\n"9",4,5,6',
+        '"a" "1,5e0" "2,0e0" "3,0e0"\n"b" "4" "5" "6"',
         'x,y,z\n"1,5",2,3\n4,5,6',
         "x,y,z,note\n1.5,2,3\n4,5,6,blurred",
         "x\t\ty\t\tz\n1.5\t2\t3\n4\t5\t6",

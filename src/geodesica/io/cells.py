@@ -32,13 +32,16 @@ def split_row(row: str, separator: Separator) -> list[str]:
     return [cell.strip() for cell in next(reader)]
 
 
-def is_number(cell: str) -> bool:
+def to_number(cell: str) -> float | None:
     """With either decimal mark."""
     try:
-        float(cell.replace(",", "."))
+        return float(cell.replace(",", ".")) if cell.isascii() and "_" not in cell else None
     except ValueError:
-        return False
-    return "_" not in cell and cell.isascii()
+        return None
+
+
+def is_number(cell: str) -> bool:
+    return to_number(cell) is not None
 
 
 def is_label(cell: str) -> bool:
@@ -59,9 +62,13 @@ def without_comment(row: str) -> str:
     return _COMMENT.sub("", row) if "#" in row else row
 
 
+def _unquoted(text: str) -> str:
+    return re.sub('"[^"]*"', "", text) if '"' in text else text
+
+
 def likeliest_mark(text: str) -> Separator:
     """The separator of a line that holds no decimal commas, such as a header."""
-    bare = re.sub('"[^"]*"', "", text) if '"' in text else text
+    bare = _unquoted(text)
     mark = max("\t;|,", key=lambda mark: min(bare.count(mark), 2))
     return mark if mark in bare else None
 
@@ -75,7 +82,7 @@ def separator_of(row: str) -> Separator:
     if len(cells) > 2 and any(map(is_label, cells)) and all(len(cell.split()) == 1 or is_label(cell) for cell in cells):
         return "\t"
     # Commas are decimal if blanks separate the numbers that lie between them.
-    cells = split_row(row, ",") if "," in row else []
+    cells = split_row(row, ",") if "," in _unquoted(row) else []
     return "," if len(cells) > 1 and all(len(cell.split()) < 2 or is_label(cell) for cell in cells) else None
 
 

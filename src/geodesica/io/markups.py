@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,12 +77,12 @@ def _read_fcsv(path: Path) -> Markup:
     names = re.findall(r"\w+", settings.get("columns", _COLUMNS if modern else _OLD_COLUMNS).lower())
     if not {"x", "y", "z"} <= set(names):
         raise ValueError(f"{path}: its columns do not include x, y and z. Correct the line '# columns = {_COLUMNS}'.")
-    # Slicer 5 appends two columns. A status of 2 stands for placed.
+    table = Table(path, rows, separator, names)
     if len(names) == 14 and any(text.count(separator or " ") > 13 for text in rows.texts):
-        table = Table(path, rows, separator, [*names, "status", "automatic"])
-        table = placed(table, [status not in ("0", "1", "3") for status in table.texts(14)])
-    else:
-        table = Table(path, rows, separator, names)
+        # Slicer 5 appends two columns. A status of 2 stands for placed.
+        cells = (split_row(text, separator) for text in rows.texts)
+        flags = [len(row) != 16 or row[14] not in ("0", "1", "3") for row in cells]
+        table = placed(replace(table, names=[*names, "status", "automatic"]), flags)
     points, labels = parse_landmarks(table)
     return Markup("Fiducial", points * signs, labels or [""] * len(points))
 

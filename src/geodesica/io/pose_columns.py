@@ -1,6 +1,7 @@
 """Which columns of a table hold the time, the position and the rotation, going by its header."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,14 +38,15 @@ def find_groups(names: list[str], endings: Sequence[str]) -> list[Group]:
     """Columns whose names differ only in these endings, in their order. If names repeat, they must be adjacent."""
     groups, size, last = [], len(endings), endings[-1]
     anchors = [k for k, name in enumerate(names) if name.endswith(last)]
+    counts = Counter(names)
     for anchor in anchors:
         wanted = [names[anchor].removesuffix(last) + ending for ending in endings]
-        if all(names.count(name) == 1 for name in wanted):
+        if all(counts[name] == 1 for name in wanted):
             groups.append(tuple(map(names.index, wanted)))
-            continue
-        for first in range(max(anchor - size + 1, 0), anchor + 1):
-            if sorted(names[first : first + size]) == sorted(wanted):
-                groups.append(tuple(names.index(name, first) for name in wanted))
+        elif all(name in counts for name in wanted):
+            for first in range(max(anchor - size + 1, 0), anchor + 1):
+                if sorted(names[first : first + size]) == sorted(wanted):
+                    groups.append(tuple(names.index(name, first) for name in wanted))
     return groups
 
 
@@ -59,10 +61,9 @@ def find_rotation(table: Table) -> tuple[Group, str]:
     """The columns of the rotation in a table with a header, and how they are read."""
     groups, description = _rotation_groups(table.names)
     if len(groups) > 1 and len(groups[0]) == 4:
-        numeric = [group for group in groups if not set(group) & set(table.text_columns)]
-        groups = [
-            group for group in numeric if has_unit_length(table.numbers(group, gaps=True)).mean() >= 0.5
-        ] or groups
+        numeric = (group for group in groups if not set(group) & set(table.text_columns))
+        unit = [group for group in numeric if has_unit_length(table.numbers(group, gaps=True)).mean() >= 0.5]
+        groups = unit or groups
     if len(groups) > 1:
         first, second = (" ".join(table.names[k] for k in sorted(group)) for group in groups[:2])
         raise ValueError(
@@ -121,7 +122,8 @@ def _rotation_groups(names: list[str]) -> tuple[list[Group], str]:
             for group in find_groups(names, endings):
                 stem = names[group[0]].removesuffix(endings[0])
                 others = (name for k, name in enumerate(names) if k not in group and name.startswith(stem))
-                if not any(name[len(stem) :].isdecimal() for name in others):  # a longer series, as V1 to V12
+                in_series = any(name[len(stem) :].isdecimal() for name in others)  # as V1 to V12
+                if not in_series and not (endings[0].isdecimal() and stem[-1:].isdecimal()):  # as m10 to m13
                     groups.append(group)
         if groups:
             return groups, description

@@ -16,6 +16,7 @@ from geodesica.io.text import read_text
 from geodesica.manifolds import make_pose
 
 SUFFIXES = (".pdb", ".ent", ".cif")
+_FARTHEST = 1e9
 # An atom whose coordinates are not written as three times %8.3f.
 _UNUSUAL_ATOM = re.compile(r"\n(?:ATOM .|HETATM)(?!.{24}(?:(?:   |  [-\d]| [-\d]\d|[-\d]\d\d)\d\.\d\d\d){3})(.*)")
 
@@ -36,7 +37,7 @@ def read_frames(path: FilePath) -> Array:
         raise ValueError(f"{path} has no residue with the atoms N, CA and C. For a trace of CA atoms, use read_points.")
     nitrogen, origin, carbon = (np.array([atoms[name] for _, atoms in residues]) for name in ("N", "CA", "C"))
     x, z = carbon - origin, np.cross(carbon - origin, nitrogen - origin)
-    if not (bent := z.any(axis=1)).all():
+    if not (bent := np.linalg.norm(z, axis=1) > 1e-6).all():
         raise ValueError(f"{path}: N, CA and C of residue {residues[np.argmin(bent)][0]} lie on a line. Remove it.")
     axes = np.stack([x, np.cross(z, x), z], axis=-1)
     return make_pose(axes / np.linalg.norm(axes, axis=1, keepdims=True), origin)
@@ -54,7 +55,7 @@ def _amino_acids(path: Path) -> list[tuple[str, dict[str, list[float]]]]:
             if "CA" in atoms and residue.name != "CA" and (len(atoms) == 3 or residue.het_flag != "H"):
                 residues.append((f"{chain.name}:{residue.seqid}", atoms))
     for label, atoms in residues:  # mmCIF writes "?" for what is unknown
-        if not all(map(math.isfinite, map(sum, atoms.values()))):
+        if not all(math.hypot(*position) < _FARTHEST for position in atoms.values()):
             raise ValueError(f"{path}: an atom of residue {label} has no finite position. Correct or remove it.")
     if not residues:
         raise ValueError(f"{path} holds no amino acids. Expected ATOM records of a protein.")

@@ -26,7 +26,6 @@ _NUMBER = re.compile(r"(?<![\w.])\d")
 _DECIMAL_MARK = re.compile(r"[.,](?=\d)")
 _NO_THOUSANDS = re.compile(r"(?<!\d)0,\d|\d{4},\d|,(?!\d{3}(?![\deE]))\d")
 _SUMMARY = re.compile(r'(?i)[ "]*(total|sum|mean|average):?"?(?= *[\t,;|]| +[-\d])')
-_CUT_SHORT = "If the file was cut short there, remove the line."
 
 
 @dataclass(frozen=True)
@@ -147,8 +146,8 @@ class Table:
                 shortest = min(shortest, len(row))
             for column in columns:
                 cell = row[column] if column < len(row) else ""
-                if cell and other_mark not in cell and is_number(cell):
-                    yield float(cell.replace(",", "."))
+                if other_mark not in cell and (number := cells.to_number(cell)) is not None:
+                    yield number
                 elif gaps and GAP.fullmatch(cell):
                     yield np.nan
                 else:
@@ -163,7 +162,7 @@ class Table:
                 return
             remedy = "Name every column, and put quotation marks around cells that hold the separator."
         elif cut or (len(row) > min(columns) and not set(range(len(row), self.width)) <= set(self.text_columns)):
-            remedy = _CUT_SHORT
+            remedy = "If the file was cut short there, remove the line."
         else:
             return
         norm = "the header names" if self.names else f"line {self.rows.numbers[0]} has"
@@ -180,9 +179,7 @@ def parse_table(lines: Lines, path: Path, wanted: Wanted = lambda _: (), items: 
     if start is None:
         if header is not None:
             raise ValueError(f"{path} has a header, but no {items} below it. Save it again with its rows.")
-        raise ValueError(
-            f"{path} holds no table of numbers. Check that it is the right file, in a format that is read."
-        )
+        raise ValueError(f"{path} holds no table of numbers. Check that it is the right file, and its suffix.")
     rows = _without_comments(lines[start:])
     if header is None:
         return Table(path, rows, cells.separator_of(rows.texts[0]), titles=lines.texts[:start])
@@ -217,9 +214,8 @@ def _locate(texts: list[str], wanted: Wanted) -> tuple[int | None, int | None]:
     else:
         return header, None
     for later in range(k + 1, min(k + _MOST_METADATA, len(texts) - 1)):  # as below "Spacing,1,1,2"
-        is_header = (
-            not _NUMBER.search(texts[later]) and not is_comment(texts[later]) and _readings(texts[later], wanted)
-        )
+        text = texts[later]
+        is_header = not _NUMBER.search(text) and not is_comment(text) and _readings(text, wanted)
         if is_header and not cells.has_same_columns(texts[later - 1], texts[later + 1]):
             return _locate(["#"] * later + texts[later:], wanted)
     while k and cells.has_same_columns(texts[k - 1], texts[k]):

@@ -78,7 +78,11 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
 def _layout(table: Table) -> tuple[Columns, str]:
     if table.names:
         columns = find_pose_columns(table)
-        if len(columns.rotation) == 4 and table.names[columns.rotation[0]][-1].isdecimal():
+        ending = table.names[columns.rotation[-1]][-1]
+        if ending == "9":  # r1 to r9 may run either way, unless they lie as KITTI's do
+            if (columns := columns._replace(rotation=tuple(sorted(columns.rotation)))) != _KITTI:
+                raise ValueError(f"{table.path} may list its matrices by rows or by columns. Name them r11 to r33.")
+        elif len(columns.rotation) == 4 and ending.isdecimal():
             raise _unclear_order(table)
     elif table.width == 9 and table.samples[0][0].upper() == VERTEX:
         return _G2O, "g2o vertices"
