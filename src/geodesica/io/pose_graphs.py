@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,19 +76,20 @@ def write_pose_graph(graph: PoseGraph, path: FilePath, convention: str = "g2o") 
     if pairs.max(initial=0) >= len(ids) or (poses is not None and poses.shape[:-2] != ids.shape):
         raise ValueError(f"The pairs need {pairs.max(initial=0) + 1} poses and as many ids. Give one of each a vertex.")
     upper = np.broadcast_to(information, (len(pairs), 6, 6))[:, _SWAP[_UPPER[0]], _SWAP[_UPPER[1]]]
-    lines = [] if poses is None else _lines(VERTEX, ids[:, None], _numbers(poses))
-    lines += _lines(_EDGE, ids[pairs], np.hstack([_numbers(transforms), upper]))
-    lines += [f"FIX {ids[node]}\n" for node in graph.fixed]
-    with whole_file(path) as draft:
-        draft.write_text("".join(lines), encoding="ascii")
+    with whole_file(path) as draft, draft.open("w", encoding="ascii") as file:
+        if poses is not None:
+            file.writelines(_lines(VERTEX, ids[:, None], _numbers(poses)))
+        file.writelines(_lines(_EDGE, ids[pairs], np.hstack([_numbers(transforms), upper])))
+        file.writelines(f"FIX {ids[node]}\n" for node in graph.fixed)
 
 
 def _numbers(poses: Array) -> Array:
     return np.hstack([poses[:, :3, 3], to_quaternion(poses[:, :3, :3])])
 
 
-def _lines(tag: str, ids: Array, numbers: Array) -> list[str]:
-    return [f"{tag} {' '.join(map(str, a + b))}\n" for a, b in zip(ids.tolist(), numbers.tolist(), strict=True)]
+def _lines(tag: str, ids: Array, numbers: Array) -> Iterator[str]:
+    template = tag + " %s" * ids.shape[1] + " %r" * numbers.shape[1] + "\n"
+    return (template % (*a.tolist(), *b.tolist()) for a, b in zip(ids, numbers, strict=True))
 
 
 def _scales(convention: str) -> Array:
