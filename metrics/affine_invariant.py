@@ -194,7 +194,9 @@ class _NewtonModel(VarianceModel):
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         variance, mean_log, hessian = spd_moments.moments(points, weights, bases)
-        return newton_expansion(self.metric.scale * variance, math.sqrt(self.metric.scale) * mean_log, hessian)
+        scale = self.metric.scale
+        curvature = np.full(len(bases), 0.5 / scale)
+        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, curvature=curvature)
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)

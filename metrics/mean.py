@@ -6,6 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.descent import (
+    FAILURES,
+    GOAL,
+    NEW_REACH,
+    NEW_SLOPE,
+    NEW_VARIANCE,
+    REACH,
+    SLOPE,
+    STRIDE,
+    VARIANCE,
+    judge,
+    new_ledger,
+)
 from geodesica._kernels.sums import select
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
@@ -19,7 +32,6 @@ MAX_ITER = 500
 _GROUP_ENTRIES = 2_000_000  # means are taken in groups of about this many numbers, which bounds the memory
 _STALLED, _HOPELESS = 3, 40  # failed steps in a row before looking at the rounding floor, and before giving up
 _PATIENCE = 10  # passes before steps are lengthened
-_NOISE = 1e-9  # a relative change of variance that rounding might cause
 
 
 class MeanResult(NamedTuple):
@@ -29,6 +41,7 @@ class MeanResult(NamedTuple):
     variance: Array
     """The weighted mean of the squared distances to `mean`."""
     gradient_norm: Array
+    """As measured or, after a last step that needed no check, a bound that leaves out rounding."""
     n_iter: Array
     """Passes over the samples."""
     converged: Array
@@ -76,66 +89,62 @@ def descend(
 ) -> tuple[MeanResult, Array]:
     """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
     count = len(start)
-    result = MeanResult(
-        np.empty(start.shape), np.empty(count), np.empty(count), np.empty(count, int), np.empty(count, bool)
-    )
-    reaches, active = np.full(count, np.inf), np.arange(count)
-    base = trial = start
-    variance, slope, record, reach = np.full((4, count), np.inf)
-    failures, stride, steps = np.zeros(count, int), np.ones(count), np.zeros(())
+    means, final = np.empty(start.shape), new_ledger(count)
+    n_iter, reached, active = np.empty(count, int), np.empty(count, bool), np.arange(count)
+    base, trial, ledger, steps = start, start, new_ledger(count), np.zeros(())
     for passes in range(1, max_iter + 1):
-        there = model.expand(points, weights, trial, Departure(base, slope) if passes > 1 else None)
-        # Near the mean, changes of variance drown in rounding long before the gradient does. There the gradient
-        # judges, leniently: gradient steps converge much faster if it may rise now and then.
-        lower = there.variance < variance * (1 - _NOISE)
-        near = slope**2 < 100 * _NOISE * variance
-        level = near & (there.variance <= variance * (1 + _NOISE)) & (there.slope < 10 * record)
-        better = lower | level | ((there.slope < slope) & (there.variance <= variance * 1.001))
-        progress = (lower & ~near) | (better & (there.slope < 0.9 * record))
-        failures, record = np.where(progress, 0, failures + 1), np.where(progress, there.slope, record)
-        if model.may_stride and passes > _PATIENCE:
-            slow = there.slope > 0.6 * slope
-            stride = np.where(lower | level, np.where(slow, 2.5 * stride, np.maximum(stride / 2.5, 1)), 1.0)
-        base, variance = _pick(better, trial, base), np.where(better, there.variance, variance)
-        slope, reach = np.where(better, there.slope, slope), np.where(better, there.reach, reach)
-        if passes == 1 and not better.all():
+        there = model.expand(points, weights, trial, Departure(base, ledger[SLOPE].copy()) if passes > 1 else None)
+        ledger[NEW_VARIANCE], ledger[NEW_SLOPE], ledger[NEW_REACH] = there.variance, there.slope, there.reach
+        better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
+        failures = judge(ledger, float(tol), model.may_stride and passes > _PATIENCE, better, converged)
+        if passes == 1 and not _all(better):
             model.metric.log(points, trial)  # it may have a more telling error
             raise ValueError(
                 f"The distances between the points are not finite under {model.metric!r}. "
                 "Check its log and inner_product on these points."
             )
+        base = _pick(better, trial, base)
+        if failures >= _STALLED:
+            floor = model.rounding_floor(points, weights, base)
+            converged |= (ledger[FAILURES] >= _STALLED) & (ledger[SLOPE] <= floor)
+        going = ~converged if passes < max_iter else np.zeros(len(active), bool)
+        if failures >= _HOPELESS:
+            going &= ledger[FAILURES] < _HOPELESS
 
-        goal = tol * np.sqrt(variance)
-        converged = slope <= goal
-        if failures.max() >= _STALLED:
-            converged |= (failures >= _STALLED) & (slope <= model.rounding_floor(points, weights, base))
-        going = ~converged & (failures < _HOPELESS) & (passes < max_iter)
-        if not going.all():
-            place = slice(None) if len(active) == count else active
-            for column, values in zip(
-                (*result, reaches), (base, variance, slope, passes, converged, reach), strict=True
-            ):
-                column[place] = values
-            if not going.any():
-                break
-        steps = 0.5 * steps
-        if better.any():
-            fresh = there.step(goal)
-            steps = _pick(better, fresh * per_item(stride, fresh.shape[1:]), steps)
+        moving = going & better
+        if np.count_nonzero(moving):
+            fresh = there.step(ledger[GOAL])
+            if there.lands is not None and np.count_nonzero(landed := there.lands(ledger, fresh, moving)):
+                base = _pick(landed, model.advance(fresh, base), base)
+                converged, going = converged | landed, going & ~landed
+            if passes > _PATIENCE:
+                fresh = fresh * per_item(ledger[STRIDE], fresh.shape[1:])
+            steps = fresh if _all(better) else _pick(better, fresh, 0.5 * steps)
+        else:
+            steps = 0.5 * steps
         del there  # it may hold half as much memory as the samples
-        if not going.all():
-            kept = np.flatnonzero(going)
+
+        if not _all(going):
+            place = slice(None) if len(active) == count else active
+            means[place], final[:, place], n_iter[place], reached[place] = base, ledger, passes, converged
+            kept = going.nonzero()[0]
+            if not len(kept):
+                break
             # Indexing would leave the samples strided, to be copied again in every pass.
             points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
-            state: tuple[Array, ...] = active, base, variance, slope, record, reach, failures, stride, steps
-            active, base, variance, slope, record, reach, failures, stride, steps = (x.take(kept, 0) for x in state)
+            active, base, steps, ledger = active[kept], base[kept], steps[kept], ledger.take(kept, 1)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
-    return result, reaches
+    return MeanResult(means, final[VARIANCE], final[SLOPE], n_iter, reached), final[REACH]
+
+
+def _all(flags: Array) -> bool:
+    """Five times quicker than `all` on a few."""
+    return np.count_nonzero(flags) == len(flags)
 
 
 def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
-    return if_true if condition.all() else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
+    return if_true if _all(condition) else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
 
 
 def _try_rivals(

@@ -20,7 +20,8 @@ class RotationModel(VarianceModel):
         return self.metric.manifold.projection(weighted_sum(points, weights))
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        return newton_expansion(*rotations.moments(points, weights, bases))
+        variance, mean_log, hessian, reach = rotations.moments(points, weights, bases)
+        return newton_expansion(variance, mean_log, hessian, reach, np.where(reach < math.pi - 1e-3, 0.25, np.inf))
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return rotations.move(steps, bases, rotations.STRAIGHT)

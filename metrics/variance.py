@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.descent import land
+from geodesica._kernels.jit import frozen
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
@@ -15,6 +17,8 @@ from geodesica.manifolds.arrays import flatten_items, per_item, zero_where_equal
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
+
+_SLACK = 0.3  # the share of the goal that an iterative solver may leave
 
 
 class Departure(NamedTuple):
@@ -31,6 +35,7 @@ class Expansion(NamedTuple):
     slope: Array
     step: Callable[[Array], Array]  # towards the mean; its argument is the gradient that would be small enough
     reach: Array | float = np.inf  # the distance to the farthest sample, if known
+    lands: Callable[[Array, Array, Array], Array] | None = None  # `descent.land` on a ledger, steps and candidates
 
 
 def draw(points: Array, weights: Array, quantiles: Array) -> Array:
@@ -144,19 +149,34 @@ class VarianceModel:
 
 
 def newton_expansion(
-    variance: Array, mean_log: Array, hessian: Array | Callable[[Array], Array], reach: Array | float = np.inf
+    variance: Array,
+    mean_log: Array,
+    hessian: Array | Callable[[Array], Array],
+    reach: Array | float = np.inf,
+    curvature: Array | None = None,
 ) -> Expansion:
-    """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame."""
+    """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame.
+
+    In a symmetric space, with the exact Hessian, give the largest size of the `curvature`, or infinity where a sample
+    is near the cut locus. The last step then needs no pass to check it.
+    """
     slope = np.sqrt(np.vecdot(mean_log, mean_log))
 
     def step(goal: Array) -> Array:
         if not callable(hessian):
             return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
         # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
-        forcing = np.minimum(1e-3 * slope / np.sqrt(variance), 1e-4)
-        return conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal), 0.3 * goal)
+        rms = np.sqrt(variance)
+        useful = np.minimum(1e-3 * slope / rms, 1e-4) * slope
+        if curvature is not None:
+            useful[curvature * rms * slope**2 < 1e3 * goal] = 0
+        return conjugate_gradients(hessian, mean_log, np.maximum(useful, _SLACK * goal), _SLACK * goal)
 
-    return Expansion(variance, slope, step, reach)
+    def lands(ledger: Array, steps: Array, candidates: Array) -> Array:
+        land(ledger, frozen(mean_log), frozen(steps), curvature, _SLACK if callable(hessian) else 0.0, candidates)
+        return candidates
+
+    return Expansion(variance, slope, step, reach, None if curvature is None else lands)
 
 
 def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
