@@ -21,7 +21,9 @@ from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.neighbours import NeighbourModel, WhitenedNeighbours
 from geodesica.metrics.numerical import OVERFLOW, require_finite
 from geodesica.metrics.special import log_sinhc
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion, stand_ins
+
+_MANY = 2**14
 
 
 class AffineInvariant(RiemannianMetric):
@@ -190,7 +192,16 @@ class _NewtonModel(VarianceModel):
     metric: AffineInvariant
 
     def start(self, points: Array, weights: Array) -> Array:
-        return symmetric_part(weighted_sum(points, weights))
+        """The average or, among many samples, one step on from that of a sixteenth of them."""
+        many = len(points) >= _MANY
+        if many:
+            points, weights = stand_ins(points, weights, min(len(points) // 16, 2**16))
+        average = symmetric_part(weighted_sum(points, weights))
+        if not many:
+            return average
+        there = self.expand(points, weights, average, None)
+        closer = self.advance(there.step(1e-3 * there.slope), average)
+        return closer if self.metric.manifold.belongs(closer).all() else average
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         variance, mean_log, hessian = spd_moments.moments(points, weights, bases)

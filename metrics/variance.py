@@ -4,6 +4,7 @@ Points are (N, B, *point_shape), weights (N, B) and bases (B, *point_shape). Axe
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -41,7 +42,8 @@ class Expansion(NamedTuple):
 def draw(points: Array, weights: Array, quantiles: Array) -> Array:
     """For each problem, the samples at these quantiles of its weights."""
     if len(weights) == 1:
-        return points[(quantiles * len(points)).astype(int)]
+        chosen = (quantiles * len(points)).astype(int)
+        return points.take(chosen, 0) if points.flags.c_contiguous else points[chosen]  # `take` would copy them all
     problems = np.arange(weights.shape[1])
     ends = (weights.cumsum(axis=0) + 2 * problems).T.ravel()
     chosen = np.searchsorted(ends, quantiles[:, None] + 2 * problems) - len(points) * problems
@@ -60,7 +62,12 @@ def stand_ins(points: Array, weights: Array, most: int) -> tuple[Array, Array]:
     """At most `most` samples, spread evenly over the weights, and the weights with which they stand for all."""
     if len(points) <= most:
         return points, weights
-    return draw(points, weights, (spread_evenly(2**32, most) + 0.5) / 2**32), np.full((1, 1), 1 / most)
+    return draw(points, weights, _quantiles(most)), np.full((1, 1), 1 / most)
+
+
+@lru_cache(maxsize=8)
+def _quantiles(count: int) -> Array:
+    return frozen((spread_evenly(2**32, count) + 0.5) / 2**32)
 
 
 def secant_curvature(old_slope: Array, square: Array, overlap: Array) -> Array:
