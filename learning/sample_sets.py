@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,9 @@ class WholeSet(SampleSet):
         codes: Array | None = None,
     ) -> None:
         self.metric, self.points, self.count, self.given_weights = metric, points, len(points), weights
-        self.weights = np.broadcast_to(1 / len(points), len(points)) if weights is None else weights
+        self.weights = _repeated(1 / len(points), len(points)) if weights is None else weights
         self.classes = np.zeros(1, int) if classes is None else classes
-        self.codes = np.broadcast_to(0, len(points)) if codes is None else codes
+        self.codes = _repeated(0, len(points)) if codes is None else codes
 
     @property
     def probes(self) -> tuple[Array, Array, Array]:
@@ -86,3 +87,9 @@ class WholeSet(SampleSet):
     def class_means(self) -> tuple[Array, Array, Array]:
         means = means_by_label(self.metric, self.points, self.weights, self.codes, np.arange(len(self.classes)))
         return *means, np.bincount(self.codes, self.weights)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _repeated(value: float, count: int) -> Array:
+    """A read-only view of one number. Making it takes a tenth of the time of a small mean."""
+    return np.broadcast_to(value, count)

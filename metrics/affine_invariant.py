@@ -21,7 +21,7 @@ from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.neighbours import NeighbourModel, WhitenedNeighbours
 from geodesica.metrics.numerical import OVERFLOW, require_finite
 from geodesica.metrics.special import log_sinhc
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion, stand_ins
+from geodesica.metrics.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion, stand_ins
 
 _MANY = 2**14
 
@@ -206,8 +206,7 @@ class _NewtonModel(VarianceModel):
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         variance, mean_log, hessian = spd_moments.moments(points, weights, bases)
         scale = self.metric.scale
-        curvature = np.full(len(bases), 0.5 / scale)
-        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, curvature=curvature)
+        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, symmetry=Symmetry(0.5 / scale))
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)

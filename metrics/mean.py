@@ -61,15 +61,14 @@ def find_means(
             first = model.start(some_points, some_weights) if start is None else start[group]
             result, reach = descend(model, some_points, some_weights, first, tol, max_iter)
             doubtful = model.may_be_local(some_points, some_weights, result.mean, result.variance, reach)
-            doubtful = doubtful & result.converged & (result.variance > 0)
-            if doubtful.any():
+            if np.count_nonzero(doubtful) and (doubtful := doubtful & result.converged & (result.variance > 0)).any():
                 _try_rivals(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
             results.append(result)
     return results[0] if len(results) == 1 else MeanResult(*map(np.concatenate, zip(*results, strict=True)))
 
 
 def warn_unless_converged(result: MeanResult, several: bool) -> None:
-    if result.converged.all():
+    if _all(result.converged):
         return
     from sklearn.exceptions import ConvergenceWarning
 
@@ -140,7 +139,7 @@ def descend(
 
 def _all(flags: Array) -> bool:
     """Five times quicker than `all` on a few."""
-    return np.count_nonzero(flags) == len(flags)
+    return np.count_nonzero(flags) == flags.size
 
 
 def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:

@@ -8,7 +8,7 @@ from geodesica._kernels import rotations
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+from geodesica.metrics.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion
 
 
 class RotationModel(VarianceModel):
@@ -20,8 +20,7 @@ class RotationModel(VarianceModel):
         return self.metric.manifold.projection(weighted_sum(points, weights))
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        variance, mean_log, hessian, reach = rotations.moments(points, weights, bases)
-        return newton_expansion(variance, mean_log, hessian, reach, np.where(reach < math.pi - 1e-3, 0.25, np.inf))
+        return newton_expansion(*rotations.moments(points, weights, bases), Symmetry(0.25, math.pi))
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return rotations.move(steps, bases, rotations.STRAIGHT)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.descent import land
+from geodesica._kernels.descent import conjugate_step, land
 from geodesica._kernels.jit import frozen
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
@@ -27,6 +27,13 @@ class Departure(NamedTuple):
 
     base: Array
     slope: Array
+
+
+class Symmetry(NamedTuple):
+    """Of a symmetric space: the largest size of a sectional curvature, and how far samples may be for `descent.land`."""
+
+    curvature: float
+    horizon: float = np.inf
 
 
 class Expansion(NamedTuple):
@@ -160,12 +167,11 @@ def newton_expansion(
     mean_log: Array,
     hessian: Array | Callable[[Array], Array],
     reach: Array | float = np.inf,
-    curvature: Array | None = None,
+    symmetry: Symmetry | None = None,
 ) -> Expansion:
     """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame.
 
-    In a symmetric space, with the exact Hessian, give the largest size of the `curvature`, or infinity where a sample
-    is near the cut locus. The last step then needs no pass to check it.
+    Given `symmetry` and the exact Hessian, the last step needs no pass to check it.
     """
     slope = np.sqrt(np.vecdot(mean_log, mean_log))
 
@@ -175,32 +181,26 @@ def newton_expansion(
         # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
         rms = np.sqrt(variance)
         useful = np.minimum(1e-3 * slope / rms, 1e-4) * slope
-        if curvature is not None:
-            useful[curvature * rms * slope**2 < 1e3 * goal] = 0
+        if symmetry is not None:
+            useful[symmetry.curvature * rms * slope**2 < 1e3 * goal] = 0
         return conjugate_gradients(hessian, mean_log, np.maximum(useful, _SLACK * goal), _SLACK * goal)
 
     def lands(ledger: Array, steps: Array, candidates: Array) -> Array:
-        land(ledger, frozen(mean_log), frozen(steps), curvature, _SLACK if callable(hessian) else 0.0, candidates)
+        assert symmetry is not None
+        land(ledger, frozen(mean_log), frozen(steps), *symmetry, _SLACK if callable(hessian) else 0.0, candidates)
         return candidates
 
-    return Expansion(variance, slope, step, reach, None if curvature is None else lands)
+    return Expansion(variance, slope, step, reach, None if symmetry is None else lands)
 
 
 def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
     """Solve B systems at once. SciPy's solver takes one, and costs more per call than a small mean does."""
-    solution, residual = np.zeros_like(target), target.copy()
-    direction, square = target.copy(), np.vecdot(target, target)
-    previous = square
-    for _ in range(25):
-        # For concentrated samples Newton's step is all but exact, and two more iterations can save a whole pass.
-        within_reach = (square > goal**2) & (square * (square / previous) ** 2 < goal**2)
-        unsolved = (square > precision**2) | within_reach
-        if not unsolved.any():
+    vectors, squares = np.zeros((3, *target.shape)), np.vecdot(target, target)
+    vectors[1:] = target
+    limits = np.empty((2, len(target)))
+    limits[0], limits[1] = precision, goal
+    squares[squares <= limits[0] ** 2] = 0
+    for _ in range(25 if np.count_nonzero(squares) else 0):
+        if not conjugate_step(frozen(times(vectors[2])), vectors, squares, *limits):
             break
-        image = times(direction)
-        length = np.where(unsolved, square / np.vecdot(direction, image), 0.0)[:, None]
-        solution += length * direction
-        residual -= length * image
-        previous, square = square, np.vecdot(residual, residual)
-        direction = residual + np.where(unsolved, square / previous, 0.0)[:, None] * direction
-    return solution
+    return vectors[0]

@@ -86,6 +86,33 @@ def test_any_spread_and_scale(rng, kind, n, spread, scale):
     assert fit.n_iter_ <= (9 if kind is AffineInvariant else 60)
 
 
+@pytest.mark.parametrize(
+    "metric",
+    [AffineInvariant(SPD(2)), AffineInvariant(SPD(3), 0.01), AffineInvariant(SPD(6), 50), BiInvariant(SO3())],
+    ids=repr,
+)
+@pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-7, 1e-10])
+def test_a_last_step_taken_on_trust_keeps_its_bound(metric, tol, rng):
+    manifold, spreads = metric.manifold, np.geomspace(1e-3, 1.5, 400)[:, None]
+    unit = type(metric)(manifold).chart(np.eye(manifold.point_shape[0]))
+    points = unit.from_coords(spreads * rng.exponential(size=(5, 400, manifold.dim)) / manifold.dim**0.5)
+    result = metric.fit_mean(points, init=points[0], tol=tol)
+    coords = metric.chart(result.mean).to_coords(points)
+    gradients, variances = np.linalg.norm(coords.mean(axis=0), axis=1), (coords**2).sum(axis=2).mean(axis=0)
+    assert (gradients < 0.5 * result.gradient_norm).any()  # some are bounds, and not measured
+    assert (gradients <= result.gradient_norm * (1 + 1e-9) + 1e-13).all()
+    assert (result.gradient_norm <= tol * np.sqrt(result.variance)).all()
+    assert_allclose(result.variance, variances, rtol=max(tol, 1e-11))
+
+
+def test_many_lopsided_tensors_take_two_passes(rng):
+    metric = AffineInvariant(SPD(3))
+    points = metric.chart(A).from_coords(rng.exponential(size=(50_000, 6)) * [0.8, 0.1, 0.4, 0.2, 0.1, 0.05])
+    fit = FrechetMean(metric).fit(points)
+    assert fit.n_iter_ == 2
+    assert relative_gradient(metric, points, fit.mean_) <= 1e-10
+
+
 @pytest.mark.parametrize("n", [3, 5])
 def test_any_start(rng, n):
     points, metric = scattered_spd(rng, 50, n, 1.5), AffineInvariant(SPD(n))

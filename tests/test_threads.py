@@ -1,32 +1,78 @@
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from geodesica._kernels.threads import parallel_map
-from geodesica.manifolds import SO3, SPD
-from geodesica.metrics import AffineInvariant, BiInvariant
+from geodesica.curves import MeanCurve
+from geodesica.imaging import Field, anisotropic_filter, gaussian_filter
+from geodesica.learning import KMeans, RiemannianGaussian, TangentPCA
+from geodesica.manifolds import SO3, SPD, Sphere
+from geodesica.metrics import AffineInvariant, BiInvariant, BuresWasserstein
+from geodesica.registration import icp
 
-CASES = [(AffineInvariant(SPD(3)), 40_000), (AffineInvariant(SPD(8)), 3000), (BiInvariant(SO3()), 40_000)]
+AFFINE = AffineInvariant(SPD(3))
+
+
+@cache
+def points(manifold, count):
+    return manifold.random_point(count, 0)
+
+
+def field():
+    return Field(points(SPD(3), 16**3).reshape(16, 16, 16, 3, 3))
+
+
+def surface():
+    return points(Sphere(2), 20_000) * [1, 2, 3]
+
+
+def arcs():
+    angles, shifts = np.linspace(0, 2, 60), np.random.default_rng(0).normal(size=(40, 3))
+    return [40 * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]) + shift for shift in shifts]
+
+
+MEANS = {
+    "tensors": lambda: AFFINE.mean(points(SPD(3), 40_000)),
+    "covariances": lambda: AffineInvariant(SPD(8)).mean(points(SPD(8), 3000)),
+    "rotations": lambda: BiInvariant(SO3()).mean(points(SO3(), 40_000)),
+}
+JOBS = MEANS | {
+    "barycentre": lambda: BuresWasserstein(SPD(20)).mean(points(SPD(20), 300)),
+    "modes": lambda: TangentPCA(AFFINE).fit(points(SPD(3), 40_000)).explained_variance_,
+    "draws": lambda: RiemannianGaussian(AFFINE).fit(points(SPD(3), 40_000)).sample(100, random_state=0),
+    "clusters": lambda: KMeans(AFFINE, 3, random_state=0).fit(points(SPD(3), 4000)).cluster_centers_,
+    "smoothing": lambda: gaussian_filter(field(), 0.6).values,
+    "diffusion": lambda: anisotropic_filter(field()).values,
+    "surfaces": lambda: icp(surface()[::2] + 0.01, surface()[1::2]).transform,
+    "curves": lambda: MeanCurve(20).fit(arcs()).mean_,
+}
+
+
+def run_job(name):
+    return JOBS[name]()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(("metric", "count"), CASES, ids=repr)
-def test_the_answer_is_the_same_however_it_is_run(metric, count):
-    points, limits = metric.manifold.random_point(count, 0), threadpool_info()
-    expected = metric.mean(points)
+@pytest.mark.parametrize("name", JOBS)
+def test_the_answer_is_the_same_however_it_is_run(name):
+    expected, limits = run_job(name), threadpool_info()
     with threadpool_limits(1):
-        answers = [metric.mean(points)]
+        answers = [run_job(name)]
     with ThreadPoolExecutor(3) as callers:
-        answers += callers.map(metric.mean, [points] * 6)
+        answers += callers.map(run_job, [name] * 4)
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            answers.append(pool.apply_async(metric.mean, [points]).get(timeout=60))
+            answers.append(pool.apply_async(run_job, [name]).get(timeout=60))
     for answer in answers:
-        assert_array_equal(answer, expected)
+        if name in MEANS:
+            assert_array_equal(answer, expected)
+        assert_allclose(answer, expected, rtol=1e-9, atol=1e-12)  # BLAS rounds differently on more threads
     assert all(library in threadpool_info() for library in limits)
 
 

@@ -1,4 +1,4 @@
-"""Which steps of a descent on a variance to keep. In NumPy these few comparisons cost more than a small mean's passes.
+"""The bookkeeping of a descent on a variance, which in NumPy would cost more than the passes of a small mean.
 
 A ledger has one column for each problem. Its first rows describe the point on trial, and the next the best so far.
 """
@@ -50,21 +50,52 @@ def judge(ledger: Array, tol: float, may_stride: bool, better: Array, converged:
 
 
 @kernel
-def land(ledger: Array, gradients: Array, steps: Array, curvatures: Array, slack: float, landed: Array) -> None:
+def land(
+    ledger: Array, gradients: Array, steps: Array, curvature: float, horizon: float, slack: float, landed: Array
+) -> None:
     """Leave `landed` true only where a Newton step surely reaches the goal, and enter the state after it.
 
-    In a symmetric space whose sectional curvatures are at most K in size, the Hessian of half the variance changes at
-    a rate below 2·K times the RMS distance. `slack` is the residual of the solver, as a share of the goal.
+    In a symmetric space, while no sample is beyond the `horizon`, the Hessian of half the variance changes at a rate of
+    at most 2/√3·|curvature|·RMS distance. `slack` is the residual of the solver, as a share of the goal.
     """
     for k in range(len(landed)):
         square = gain = 0.0
         for i in range(steps.shape[1]):
             square += steps[k, i] * steps[k, i]
             gain += steps[k, i] * gradients[k, i]
-        variance, curvature, goal = ledger[VARIANCE, k] - gain, curvatures[k], ledger[GOAL, k]
+        variance, length, goal = ledger[VARIANCE, k] - gain, math.sqrt(square), ledger[GOAL, k]
         hessian_error = 1e-9 + 2e-6 * curvature * variance  # some are summed in single precision
-        slope = curvature * math.sqrt(variance) * square + hessian_error * math.sqrt(square) + slack * goal
-        landed[k] = landed[k] and gain < 0.01 * variance and slope < 0.99 * goal
+        slope = curvature * math.sqrt(variance) * square + hessian_error * length + slack * goal
+        reach = ledger[REACH, k] + length
+        landed[k] = landed[k] and max(gain, square) < 0.01 * variance and slope < 0.99 * goal and reach <= horizon
         if landed[k]:
-            ledger[VARIANCE, k], ledger[SLOPE, k] = variance, slope
-            ledger[REACH, k] += math.sqrt(square)
+            ledger[VARIANCE, k], ledger[SLOPE, k], ledger[REACH, k] = variance, slope, reach
+
+
+@kernel
+def conjugate_step(images: Array, vectors: Array, squares: Array, precision: Array, goal: Array) -> bool:
+    """One iteration of conjugate gradients on each unsolved system. Return whether any needs another.
+
+    `vectors` are the solutions, residuals and directions, and `images` the matrix times those directions. `squares` are
+    those of the residuals, or zero once a system is solved.
+    """
+    solutions, residuals, directions = vectors[0], vectors[1], vectors[2]
+    unsolved = False
+    for k in range(len(squares)):
+        if not squares[k] > 0:
+            continue
+        stiffness = square = 0.0
+        for i in range(images.shape[1]):
+            stiffness += directions[k, i] * images[k, i]
+        length = squares[k] / stiffness
+        for i in range(images.shape[1]):
+            solutions[k, i] += length * directions[k, i]
+            residuals[k, i] -= length * images[k, i]
+            square += residuals[k, i] * residuals[k, i]
+        ratio, enough = square / squares[k], goal[k] * goal[k]
+        for i in range(images.shape[1]):
+            directions[k, i] = residuals[k, i] + ratio * directions[k, i]
+        # For concentrated samples Newton's step is all but exact, and two more iterations can save a whole pass.
+        going = square > precision[k] * precision[k] or square * ratio * ratio < enough < square
+        squares[k], unsolved = square if going else 0.0, unsolved or going
+    return unsolved

@@ -188,7 +188,8 @@ class _Spectra:
     """Eigen-decompositions of a run of samples, with problems along axis 0 and eigenvectors as rows."""
 
     def __init__(self, points: Array, weights: Array, bases: Array) -> None:
-        logs, vectors = (part.swapaxes(0, 1) for part in spd.log_spectrum(points, bases))
+        spectra = spd.log_spectrum(points, bases if len(bases) > 1 else bases[0])
+        logs, vectors = (part.swapaxes(0, 1) for part in spectra)
         problems, count, n = logs.shape
         weighted = logs * weights.T[..., None]
         self.variance = np.vecdot(weighted, logs).sum(axis=1)
@@ -197,7 +198,7 @@ class _Spectra:
         # Single precision is ample for a Hessian: it halves the memory and doubles the speed of its products.
         self.logs = logs.reshape(-1, n).astype(np.float32, order="C")
         self.rows = rows.astype(np.float32, order="C")
-        self.weights = np.broadcast_to(weights.T, (problems, count)).astype(np.float32, order="C").reshape(-1)
+        self.weights = np.full((problems, count), weights.T, np.float32).reshape(-1)
 
     def excess_times(self, matrices: Array) -> Array:
         """The weighted sum of (Hessian − I)·matrix."""
@@ -221,7 +222,7 @@ def _moments_any_size(points: Array, weights: Array, bases: Array) -> tuple[Arra
         return vectors + pack(sum(parallel_map(lambda part: part.excess_times(matrices), parts), np.zeros(1)))
 
     mean_log = sum((part.mean_log for part in parts), np.zeros(1))
-    return np.sum([part.variance for part in parts], axis=0), pack(mean_log), hessian_times
+    return sum((part.variance for part in parts), np.zeros(1)), pack(mean_log), hessian_times
 
 
 def moments(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, Array | Callable[[Array], Array]]:

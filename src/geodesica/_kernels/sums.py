@@ -30,6 +30,10 @@ def sum_over_samples(
 ) -> Array:
     """Partial sums (runs, B, *shape) from `add(samples, points, point_sets, weights, bases, out)`."""
     samples, problems = len(points), len(bases)
+    if samples * problems <= size:
+        out = np.zeros((1, problems, *shape))
+        add(samples, flat(points), points.shape[1], frozen(weights), flat(bases), out[0])
+        return out
 
     def add_up(task: tuple[slice, slice]) -> Array:
         run, group = task
@@ -44,8 +48,6 @@ def sum_over_samples(
 
     runs, groups = spans(samples, size), spans(problems, size // samples, LANES)
     parts = parallel_map(add_up, [(run, group) for group in groups for run in runs])
-    if len(parts) == 1:
-        return parts[0][None]
     return np.concatenate([parts[k : k + len(runs)] for k in range(0, len(parts), len(runs))], axis=1)
 
 

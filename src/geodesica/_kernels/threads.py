@@ -87,6 +87,8 @@ def serial_blas_from(n: int) -> AbstractContextManager[Any]:
 
 def spans(count: int, size: int, grain: int = 1) -> list[slice]:
     """Cut range(count) into nearly equal slices of about `size` at most, which start at multiples of `grain`."""
+    if 0 < count <= size - size % grain:
+        return [slice(0, count)]
     grains = -(-count // grain)
     pieces = -(-grains // max(size // grain, 1))
     if pieces > 1:
