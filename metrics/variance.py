@@ -30,7 +30,7 @@ class Departure(NamedTuple):
 
 
 class Symmetry(NamedTuple):
-    """Of a symmetric space: the largest size of a sectional curvature, and how far samples may be for `descent.land`."""
+    """Of a symmetric space: its largest curvature in size, and how far samples may be for `descent.land`."""
 
     curvature: float
     horizon: float = np.inf
