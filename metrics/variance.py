@@ -4,10 +4,13 @@ Points are (N, B, *point_shape), weights (N, B) and bases (B, *point_shape). Axe
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.descent import conjugate_step, land
+from geodesica._kernels.jit import frozen
 from geodesica._kernels.sums import select, weighted_sum
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
@@ -15,6 +18,8 @@ from geodesica.manifolds.arrays import flatten_items, per_item, zero_where_equal
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
+
+_SLACK = 0.3  # the share of the goal that an iterative solver may leave
 
 
 class Departure(NamedTuple):
@@ -24,6 +29,13 @@ class Departure(NamedTuple):
     slope: Array
 
 
+class Symmetry(NamedTuple):
+    """Of a symmetric space: its largest curvature in size, and how far samples may be for `descent.land`."""
+
+    curvature: float
+    horizon: float = np.inf
+
+
 class Expansion(NamedTuple):
     """The variance about each base. `slope` is the norm of the mean log, which is the gradient of half the variance."""
 
@@ -31,12 +43,14 @@ class Expansion(NamedTuple):
     slope: Array
     step: Callable[[Array], Array]  # towards the mean; its argument is the gradient that would be small enough
     reach: Array | float = np.inf  # the distance to the farthest sample, if known
+    lands: Callable[[Array, Array, Array], Array] | None = None  # `descent.land` on a ledger, steps and candidates
 
 
 def draw(points: Array, weights: Array, quantiles: Array) -> Array:
     """For each problem, the samples at these quantiles of its weights."""
     if len(weights) == 1:
-        return points[(quantiles * len(points)).astype(int)]
+        chosen = (quantiles * len(points)).astype(int)
+        return points.take(chosen, 0) if points.flags.c_contiguous else points[chosen]  # `take` would copy them all
     problems = np.arange(weights.shape[1])
     ends = (weights.cumsum(axis=0) + 2 * problems).T.ravel()
     chosen = np.searchsorted(ends, quantiles[:, None] + 2 * problems) - len(points) * problems
@@ -55,7 +69,12 @@ def stand_ins(points: Array, weights: Array, most: int) -> tuple[Array, Array]:
     """At most `most` samples, spread evenly over the weights, and the weights with which they stand for all."""
     if len(points) <= most:
         return points, weights
-    return draw(points, weights, (spread_evenly(2**32, most) + 0.5) / 2**32), np.full((1, 1), 1 / most)
+    return draw(points, weights, _quantiles(most)), np.full((1, 1), 1 / most)
+
+
+@lru_cache(maxsize=8)
+def _quantiles(count: int) -> Array:
+    return frozen((spread_evenly(2**32, count) + 0.5) / 2**32)
 
 
 def secant_curvature(old_slope: Array, square: Array, overlap: Array) -> Array:
@@ -144,36 +163,44 @@ class VarianceModel:
 
 
 def newton_expansion(
-    variance: Array, mean_log: Array, hessian: Array | Callable[[Array], Array], reach: Array | float = np.inf
+    variance: Array,
+    mean_log: Array,
+    hessian: Array | Callable[[Array], Array],
+    reach: Array | float = np.inf,
+    symmetry: Symmetry | None = None,
 ) -> Expansion:
-    """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame."""
+    """From the mean log (B, dim) and the Hessian, or the product by it, in an orthonormal frame.
+
+    Given `symmetry` and the exact Hessian, the last step needs no pass to check it.
+    """
     slope = np.sqrt(np.vecdot(mean_log, mean_log))
 
     def step(goal: Array) -> Array:
         if not callable(hessian):
             return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
         # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
-        forcing = np.minimum(1e-3 * slope / np.sqrt(variance), 1e-4)
-        return conjugate_gradients(hessian, mean_log, np.maximum(forcing * slope, 0.3 * goal), 0.3 * goal)
+        rms = np.sqrt(variance)
+        useful = np.minimum(1e-3 * slope / rms, 1e-4) * slope
+        if symmetry is not None:
+            useful[symmetry.curvature * rms * slope**2 < 1e3 * goal] = 0
+        return conjugate_gradients(hessian, mean_log, np.maximum(useful, _SLACK * goal), _SLACK * goal)
 
-    return Expansion(variance, slope, step, reach)
+    def lands(ledger: Array, steps: Array, candidates: Array) -> Array:
+        assert symmetry is not None
+        land(ledger, frozen(mean_log), frozen(steps), *symmetry, _SLACK if callable(hessian) else 0.0, candidates)
+        return candidates
+
+    return Expansion(variance, slope, step, reach, None if symmetry is None else lands)
 
 
 def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:
     """Solve B systems at once. SciPy's solver takes one, and costs more per call than a small mean does."""
-    solution, residual = np.zeros_like(target), target.copy()
-    direction, square = target.copy(), np.vecdot(target, target)
-    previous = square
-    for _ in range(25):
-        # For concentrated samples Newton's step is all but exact, and two more iterations can save a whole pass.
-        within_reach = (square > goal**2) & (square * (square / previous) ** 2 < goal**2)
-        unsolved = (square > precision**2) | within_reach
-        if not unsolved.any():
+    vectors, squares = np.zeros((3, *target.shape)), np.vecdot(target, target)
+    vectors[1:] = target
+    limits = np.empty((2, len(target)))
+    limits[0], limits[1] = precision, goal
+    squares[squares <= limits[0] ** 2] = 0
+    for _ in range(25 if np.count_nonzero(squares) else 0):
+        if not conjugate_step(frozen(times(vectors[2])), vectors, squares, *limits):
             break
-        image = times(direction)
-        length = np.where(unsolved, square / np.vecdot(direction, image), 0.0)[:, None]
-        solution += length * direction
-        residual -= length * image
-        previous, square = square, np.vecdot(residual, residual)
-        direction = residual + np.where(unsolved, square / previous, 0.0)[:, None] * direction
-    return solution
+    return vectors[0]
