@@ -25,6 +25,11 @@ class InvalidPointError(ValueError):
 NOT_FINITE = "is not finite: it holds NaN or infinity. Leave it out or fill in its values."
 
 
+def all_true(flags: Array | np.bool_) -> bool:
+    """`flags.all()`, without the microsecond that a reduction takes to start."""
+    return np.count_nonzero(flags) == flags.size if flags.ndim else bool(flags)
+
+
 def first_false(valid: Array | np.bool_) -> Shape:
     return tuple(int(index) for index in np.unravel_index(np.argmin(valid), np.shape(valid)))
 
@@ -50,14 +55,20 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
 
 
 def as_finite(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
-    array = as_real(values, name, item_shape)
-    finite = np.isfinite(array)
-    if not finite.all():
-        raise InvalidPointError(name, first_false(finite)[: array.ndim - len(item_shape)], NOT_FINITE)
-    return array
+    return require_finite(as_real(values, name, item_shape), item_shape, name, NOT_FINITE)
+
+
+def require_finite(values: Array, item_shape: Shape, name: str, cause: str) -> Array:
+    """`values`, unless an item holds NaN or infinity."""
+    finite = np.isfinite(values)
+    if not all_true(finite):
+        raise InvalidPointError(name, first_false(finite)[: values.ndim - len(item_shape)], cause)
+    return values
 
 
 def flatten_items(array: Array, item_shape: Shape) -> Array:
+    if len(item_shape) == 1:
+        return array
     return array.reshape(*array.shape[: array.ndim - len(item_shape)], math.prod(item_shape))
 
 

@@ -10,6 +10,7 @@ from geodesica._typing import Array, Seed, Shape
 from geodesica.manifolds.arrays import (
     NOT_FINITE,
     InvalidPointError,
+    all_true,
     as_finite,
     as_real,
     first_false,
@@ -20,6 +21,7 @@ from geodesica.manifolds.arrays import (
 from geodesica.manifolds.value import Value
 
 _ROUNDING = 1e-14
+TANGENT_TOLERANCE = 1e-2
 
 
 class Manifold(Value, ABC):
@@ -51,7 +53,7 @@ class Manifold(Value, ABC):
         The input is never written to, and is returned itself when it needs no change.
         """
         array, defect = self._inspect(points, name)
-        worst = defect.max(initial=0.0)
+        worst = np.maximum.reduce(defect, None, initial=0.0) if defect.ndim else float(defect)
         own_rule = type(self).belongs is not Manifold.belongs
         if own_rule or not worst <= self.tolerance:
             valid = np.asarray(self.belongs(array)) & ~np.isnan(defect) if own_rule else defect <= self.tolerance
@@ -120,7 +122,7 @@ class Manifold(Value, ABC):
         return self._largest_entry(vectors - self._to_tangent(vectors, base_point)) / size
 
     def _require_tangent(self, defect: Array, name: str) -> None:
-        tangent = defect <= 1e-2
-        if not tangent.all():
+        tangent = defect <= TANGENT_TOLERANCE
+        if not all_true(tangent):
             cause = f"is not tangent to {self!r} at base_point. Use manifold.to_tangent(vector, base_point)."
             raise InvalidPointError(name, first_false(tangent), cause)

@@ -14,21 +14,19 @@ from geodesica.manifolds.rigid import SE3, SO3
 def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Array:
     """Rotations from quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, of any sign and non-zero length."""
     quaternions = as_real(quaternion, "quaternion", (4,))
+    matrices, clean = rotations.from_quaternions(quaternions, bool(scalar_first))
+    if clean:
+        return matrices
     squares = np.einsum("...i,...i", quaternions, quaternions)
-    usable = (squares > 1e-200) & (squares < 1e200)
-    if not usable.all():
-        index = first_false(usable)
-        cause = "is zero" if squares[index] <= 1e-200 else "is not finite, or is enormous"
-        raise InvalidPointError("quaternion", index, f"{cause}, so it names no rotation. Leave it out.")
-    if scalar_first:
-        quaternions = np.roll(quaternions, -1, axis=-1)
-    return rotations.move(quaternions, SO3.identity, rotations.QUATERNION)
+    index = first_false((squares > 1e-200) & (squares < 1e200))
+    cause = "is zero" if squares[index] <= 1e-200 else "is not finite, or is enormous"
+    raise InvalidPointError("quaternion", index, f"{cause}, so it names no rotation. Leave it out.")
 
 
 def to_quaternion(rotation: ArrayLike, *, scalar_first: bool = False) -> Array:
     """Unit quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, with w ≥ 0."""
     quaternions = rotations.relative_log(SO3().validate(rotation, "rotation"), SO3.identity, rotations.QUATERNION)
-    return np.roll(quaternions, 1, axis=-1) if scalar_first else quaternions
+    return quaternions.take([3, 0, 1, 2], axis=-1) if scalar_first else quaternions
 
 
 def from_rotvec(rotvec: ArrayLike) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
+from geodesica.manifolds.arrays import all_true, as_finite, as_real, positive_integer
 from geodesica.manifolds.base import Manifold
 
 
@@ -23,18 +23,24 @@ class EuclideanSpace(Manifold):
         return f"{type(self).__name__}({self.dim})"
 
     def projection(self, array: ArrayLike) -> Array:
+        """A copy of the vectors."""
         return as_finite(array, "array", self.point_shape).copy()
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
+        """The unit vectors along the axes."""
         return np.broadcast_to(np.eye(self.dim), (*self.validate(base_point, "base_point").shape, self.dim))
+
+    def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
+        """Every finite vector is tangent."""
+        return as_finite(tangent_vec, name, self.point_shape)
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array = as_real(points, name, self.point_shape)
         finite = np.isfinite(array)
-        return array, np.zeros(array.shape[:-1]) if finite.all() else np.where(finite.all(axis=-1), 0.0, np.nan)
+        return array, np.zeros(array.shape[:-1]) if all_true(finite) else np.where(finite.all(axis=-1), 0.0, np.nan)
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return array + np.zeros_like(base_point)
+        return array + np.zeros(base_point.shape)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return np.zeros(())

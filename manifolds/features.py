@@ -5,14 +5,15 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import as_real
+from geodesica.manifolds.arrays import all_true, as_real
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.homogeneous import HomogeneousSpace
 from geodesica.manifolds.product import Product, side_by_side
 from geodesica.manifolds.rigid import SE3
 from geodesica.manifolds.sphere import Sphere
 
-_PARTS = Product(EuclideanSpace(3), Sphere(2))
+_SPHERE = Sphere(2)
+_PARTS = Product(EuclideanSpace(3), _SPHERE)
 _ORIGIN = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
 
 
@@ -40,13 +41,13 @@ def _move_line(poses: Array, features: Array) -> Array:
 
 def _slide_to_foot(features: Array) -> Array:
     position, direction = _PARTS._split(features)
-    return side_by_side([Sphere(2)._to_tangent(position, direction), direction])
+    return side_by_side([_SPHERE._to_tangent(position, direction), direction])
 
 
 def _place(features: Array) -> Array:
     """A pose at the feature's position, whose third axis is its direction."""
     position, direction = _PARTS._split(features)
-    third = Sphere(2).projection(direction)
+    third = _SPHERE.projection(direction)
     poses = np.zeros((*features.shape[:-1], 4, 4))
     poses[..., :3, :2] = spheres.lift(np.eye(2), third[..., None, :]).mT
     poses[..., :3, 1] *= np.copysign(1.0, third[..., :1])  # which makes the frame right-handed
@@ -64,11 +65,12 @@ class _Directed(HomogeneousSpace):
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array = as_real(points, name, (6,))
-        defect = Sphere(2)._inspect(array[..., 3:], name)[1]
-        return array, defect if np.isfinite(array).all() else np.where(np.isfinite(array).all(axis=-1), defect, np.nan)
+        defect = spheres.length_errors(_PARTS._split(array)[1])
+        finite = np.isfinite(array)
+        return array, defect if all_true(finite) else np.where(finite.all(axis=-1), defect, np.nan)
 
     def _diagnose(self, point: Array) -> str:
-        return f"has a direction (its last three entries) that {Sphere(2)._diagnose(point[3:])}"
+        return f"has a direction (its last three entries) that {_SPHERE._diagnose(point[3:])}"
 
 
 class OrientedPoints(_Directed):
@@ -88,7 +90,7 @@ class OrientedPoints(_Directed):
         return _PARTS._to_tangent(array, base_point)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        return Sphere(2)._tangent_defect(vectors[..., 3:], base_point[..., 3:])
+        return _SPHERE._tangent_defect(vectors[..., 3:], base_point[..., 3:])
 
 
 class Lines(_Directed):
@@ -106,4 +108,5 @@ class Lines(_Directed):
         super().__init__(SE3(), _move_line, _ORIGIN, _place)
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
+        """The lines, each by its point nearest to 0."""
         return _slide_to_foot(super().validate(points, name))

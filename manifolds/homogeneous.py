@@ -57,6 +57,7 @@ class HomogeneousSpace(Manifold):
         return f"{type(self).__name__}({self.group!r}, dim={self.dim})"
 
     def projection(self, array: ArrayLike) -> Array:
+        """Where the placement of each array takes the origin."""
         return self.action(self.placement(as_finite(array, "array", self.point_shape)), self.origin)
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:

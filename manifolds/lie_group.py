@@ -103,6 +103,21 @@ class LieGroup(Manifold):
         """`ad` of each unit twist."""
         return _derivative(lambda t: self.adjoint(self.group_exp(t * np.eye(self.dim))))
 
+    # Built-in groups override the five methods below for speed. They take points that are known to be valid.
+
+    def _compose(self, a: Array, b: Array) -> Array:
+        return self.compose(a, b)
+
+    def _inverse(self, points: Array) -> Array:
+        return self.inverse(points)
+
+    def _conjugate(self, twists: Array, points: Array) -> Array:
+        """`adjoint(points)` times the twists."""
+        return (self.adjoint(points) @ twists[..., None])[..., 0]
+
+    def _body_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
+        return self.body_twist(vectors, bases, name)
+
     def _velocity(self, twists: Array, bases: Array) -> Array:
         size = np.maximum(abs(twists).max(axis=-1), 1e-300)
         rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._typing import Array
+from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items
 from geodesica.manifolds.base import Manifold
 
@@ -64,7 +65,7 @@ class Product(Manifold):
 
     def split(self, points: ArrayLike) -> tuple[Array, ...]:
         """The part in each factor of points or tangent vectors, in that factor's shape. Only shapes are checked."""
-        return self._split(as_real(points, "points", self.point_shape).copy())
+        return tuple(self._split(as_real(points, "points", self.point_shape).copy()))
 
     def join(self, *parts: ArrayLike) -> Array:
         """The inverse of `split`, with one argument for each factor. Leading axes broadcast."""
@@ -77,6 +78,7 @@ class Product(Manifold):
         )
 
     def projection(self, array: ArrayLike) -> Array:
+        """Project each part onto its factor."""
         return self._join(
             self._each(lambda factor, x: factor.projection(x), as_finite(array, "array", self.point_shape))
         )
@@ -92,9 +94,11 @@ class Product(Manifold):
         return basis
 
     def belongs(self, points: ArrayLike) -> Array:
+        """Whether every part belongs to its factor."""
         return np.all(self._each(lambda factor, x: factor.belongs(x), self._as_given(points, "points")), axis=0)
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
+        """As in each factor. An error names the factor as well as the sample."""
         array, changed = self._as_given(points, name), []
 
         def check(factor: Manifold, part: Array) -> Array:
@@ -106,6 +110,7 @@ class Product(Manifold):
         return self._join(parts) if any(changed) else array
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
+        """As in each factor."""
         vectors = as_real(tangent_vec, name, self.point_shape)
         self._each(lambda factor, v, base: factor.validate_tangent(v, base, name), vectors, base_point)
         return vectors
@@ -115,16 +120,28 @@ class Product(Manifold):
         array = as_real(points, name, self.point_shape)
         return points if type(points) is np.ndarray and points.dtype == np.float32 else array
 
-    def _split(self, array: Array) -> tuple[Array, ...]:
-        parts = [array[..., start:end] for start, end in pairwise(self._ends)]
+    @cached_property
+    def _columns(self) -> list[tuple[Any, slice]]:
+        return [np.s_[..., start:end] for start, end in pairwise(self._ends)]
+
+    @cached_property
+    def _shapes(self) -> dict[int, Shape]:
+        """Those of the factors whose points are not vectors."""
+        return {k: tuple(factor.point_shape) for k, factor in enumerate(self.factors) if len(factor.point_shape) != 1}
+
+    def _split(self, array: Array) -> list[Array]:
+        parts = list(map(array.__getitem__, self._columns))
         if array.size >= _MANY and _has_packed_rows(array):  # the factors' kernels would copy them more slowly
             parts = [np.ascontiguousarray(_whole_rows(part)).view(float) for part in parts]
-        pairs = zip(self.factors, parts, strict=True)
-        return tuple(part.reshape(array.shape[:-1] + tuple(factor.point_shape)) for factor, part in pairs)
+        for k, shape in self._shapes.items():
+            parts[k] = parts[k].reshape(array.shape[:-1] + shape)
+        return parts
 
     def _join(self, parts: Sequence[Array]) -> Array:
-        pairs = zip(self.factors, parts, strict=True)
-        return side_by_side([flatten_items(np.asarray(part), factor.point_shape) for factor, part in pairs])
+        rows = list(map(np.asarray, parts))
+        for k, shape in self._shapes.items():
+            rows[k] = flatten_items(rows[k], shape)
+        return side_by_side(rows)
 
     def _each(self, function: Callable[..., Any], *arrays: Array, owners: Sequence[Any] | None = None) -> list[Any]:
         """`function(factor, *parts)` for each factor, or its entry of `owners`. An error names the first bad sample."""

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rotations
+from geodesica._kernels import rigid_groups, rotations
 from geodesica._kernels.spd import identity
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import as_finite, as_real
+from geodesica.manifolds.arrays import all_true, as_finite, as_real
+from geodesica.manifolds.base import TANGENT_TOLERANCE
 from geodesica.manifolds.lie_group import LieGroup
 
 
@@ -19,57 +20,53 @@ class RigidGroup(LieGroup):
     tolerance = 1e-3
 
     def projection(self, array: ArrayLike) -> Array:
-        points = as_finite(array, "array", self.point_shape).copy()
-        left, _, right = np.linalg.svd(points[..., :3, :3])
-        left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
-        points[..., :3, :3] = left @ right
-        points[..., 3:, :] = self.identity[3:]
+        """Replace the 3×3 block by the rotation nearest to it. A translation is kept."""
+        matrices = as_finite(array, "array", self.point_shape)
+        points, unique = rigid_groups.project(matrices)
+        if not all_true(unique):
+            left, _, right = np.linalg.svd(matrices[~unique, :3, :3])
+            left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
+            points[~unique, :3, :3] = left @ right
         return points
 
     def compose(self, a: ArrayLike, b: ArrayLike) -> Array:
-        return self.validate(a, "a") @ self.validate(b, "b")
+        """`a @ b`, which applies `b`, then `a`."""
+        return rigid_groups.compose(self.validate(a, "a"), self.validate(b, "b"))
 
     def inverse(self, point: ArrayLike) -> Array:
-        points = self.validate(point, "point")
-        inverses = points.mT.copy()
-        inverses[..., 3:, :] = self.identity[3:]
-        inverses[..., :3, 3:] = -np.einsum("...ji,...jk->...ik", points[..., :3, :3], points[..., :3, 3:])
-        return inverses
+        """The inverse matrix."""
+        return rigid_groups.invert(self.validate(point, "point"))
 
     def hat(self, twist: ArrayLike) -> Array:
-        return self._hat(as_finite(twist, "twist", (self.dim,)))
-
-    def _hat(self, twists: Array) -> Array:
-        matrices = np.zeros(twists.shape[:-1] + self.point_shape)
-        matrices[..., [2, 0, 1], [1, 2, 0]] = twists[..., :3]
-        matrices[..., [1, 2, 0], [2, 0, 1]] = -twists[..., :3]
-        if self.dim == 6:
-            matrices[..., :3, 3] = twists[..., 3:]
-        return matrices
+        """The cross-product matrix of the rotation vector, with any translation in the last column."""
+        return self._velocity(as_finite(twist, "twist", (self.dim,)), self.identity)
 
     def vee(self, tangent_vec: ArrayLike) -> Array:
-        return self.body_twist(tangent_vec, self.identity)
+        """The inverse of `hat`."""
+        return self._body_twist(tangent_vec, self.identity)
 
     def body_twist(self, tangent_vec: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
         """The twist ξ for which `tangent_vec = base_point @ hat(ξ)`."""
-        vectors = as_finite(tangent_vec, name, self.point_shape)
-        twists, defect = rotations.body_velocity(vectors, self.validate(base_point, "base_point"))
-        self._require_tangent(defect, name)
-        return twists
+        return self._body_twist(tangent_vec, self.validate(base_point, "base_point"), name)
 
     def group_exp(self, twist: ArrayLike) -> Array:
-        return rotations.move(as_finite(twist, "twist", (self.dim,)), self.identity, rotations.SCREW)
+        """The matrix exponential of `hat(twist)`: a screw motion."""
+        twists = as_finite(twist, "twist", (self.dim,))
+        return (
+            rotations.from_rotvecs(twists) if self.dim == 3 else rotations.move(twists, self.identity, rotations.SCREW)
+        )
 
     def group_log(self, point: ArrayLike) -> Array:
+        """The twist that `group_exp` takes to `point`, and that turns by π at most."""
         return rotations.relative_log(self.validate(point, "point"), self.identity, rotations.SCREW)
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
-        return super().tangent_basis(self.validate(base_point, "base_point"))
+        """`base_point @ hat(e)` for the unit twists e."""
+        return self._velocity(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
 
     def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
         """Move points (..., 3) of space."""
-        matrices, vectors = self.validate(transform, "transform"), as_finite(points, "points", (3,))
-        return np.einsum("...ij,...j", matrices[..., :3, :3], vectors) + matrices[..., :3, 3:].sum(axis=-1)
+        return rigid_groups.act(self.validate(transform, "transform"), as_finite(points, "points", (3,)))
 
     def act_jacobians(self, transform: ArrayLike, points: ArrayLike) -> tuple[Array, Array]:
         """The derivatives of `act` by a body-frame perturbation (..., 3, dim), and by the points (..., 3, 3)."""
@@ -83,21 +80,38 @@ class RigidGroup(LieGroup):
         units = self.hat(np.eye(self.dim))
         return self.vee(units[:, None] @ units - units @ units[:, None]).mT
 
+    def _compose(self, a: Array, b: Array) -> Array:
+        return rigid_groups.compose(a, b)
+
+    def _inverse(self, points: Array) -> Array:
+        return rigid_groups.invert(points)
+
+    def _conjugate(self, twists: Array, points: Array) -> Array:
+        return rigid_groups.conjugate(twists, points)
+
+    def _body_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
+        twists, clean = rigid_groups.body_twists(as_real(vectors, name, self.point_shape), bases, TANGENT_TOLERANCE)
+        if not clean:
+            self.validate_tangent(vectors, bases, name)
+        return twists
+
     def _velocity(self, twists: Array, bases: Array) -> Array:
-        return bases @ self._hat(twists)
+        return rigid_groups.velocity(twists, bases)
 
     def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        points = np.tile(self.identity, (count, 1, 1))
-        points[:, :3, :3] = rotations.move(generator.normal(size=(count, 4)), identity(3), rotations.QUATERNION)
-        points[:, :3, 3:] = generator.normal(size=points[:, :3, 3:].shape)
-        return points
+        turns = rotations.from_quaternions(generator.normal(size=(count, 4)))[0]
+        if self.dim == 3:
+            return turns
+        poses = np.zeros((count, 4, 4))
+        poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = turns, generator.normal(size=(count, 3)), 1.0
+        return poses
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array = as_real(points, name, self.point_shape)
-        return array, rotations.defect(array)
+        return array, rigid_groups.defect(array)
 
     def _tidy(self, points: Array, rounded: Array) -> Array:
-        return rotations.orthonormalise(points, np.asarray(rounded))
+        return rigid_groups.orthonormalise(points, np.asarray(rounded))
 
     def _diagnose(self, point: Array) -> str:
         if abs(point[3:] - self.identity[3:]).max(initial=0) > self.tolerance:
@@ -117,10 +131,10 @@ class RigidGroup(LieGroup):
         return super()._diagnose(point)
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return self._velocity(rotations.body_velocity(array, base_point)[0], base_point)
+        return self._velocity(rigid_groups.body_twists(array, base_point)[0], base_point)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        return rotations.body_velocity(vectors, base_point)[1]
+        return rigid_groups.tangent_defect(vectors, base_point)
 
 
 class SO3(RigidGroup):
@@ -131,16 +145,18 @@ class SO3(RigidGroup):
     identity = identity(3)
 
     def adjoint(self, point: ArrayLike) -> Array:
+        """The rotation itself."""
         return self.validate(point, "point").copy()
 
     def right_jacobian(self, twist: ArrayLike) -> Array:
+        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) @ group_exp(J·δ)`."""
         turns = as_finite(twist, "twist", (3,))
         square = np.einsum("...i,...i", turns, turns)
         angle = np.sqrt(square)
         sinc = np.sinc(angle / np.pi)
         series = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square / 362880))
         along = np.where(square < 1e-2, series, (1 - sinc) / np.maximum(square, 1e-2))
-        jacobians = self._hat(-0.5 * np.sinc(angle / (2 * np.pi))[..., None] ** 2 * turns)
+        jacobians = self._velocity(-0.5 * np.sinc(angle / (2 * np.pi))[..., None] ** 2 * turns, self.identity)
         jacobians += (along[..., None] * turns)[..., None] * turns[..., None, :]
         jacobians[..., range(3), range(3)] += sinc[..., None]
         return jacobians
@@ -154,8 +170,5 @@ class SE3(RigidGroup):
     identity = identity(4)
 
     def adjoint(self, point: ArrayLike) -> Array:
-        poses = self.validate(point, "point")
-        matrices = np.zeros((*poses.shape[:-2], 6, 6))
-        matrices[..., :3, :3] = matrices[..., 3:, 3:] = poses[..., :3, :3]
-        matrices[..., 3:, :3] = SO3().hat(poses[..., :3, 3]) @ poses[..., :3, :3]
-        return matrices
+        """The 6×6 matrix [[R, 0], [hat(t)·R, R]]."""
+        return np.ascontiguousarray(self._conjugate(identity(6), self._with_twist_axis(point, "point")).mT)

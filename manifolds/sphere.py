@@ -23,22 +23,32 @@ class Sphere(Manifold):
         return f"{type(self).__name__}({self.dim})"
 
     def projection(self, array: ArrayLike) -> Array:
+        """The directions of vectors of any length but zero."""
+        directions, clean = spheres.normalise(as_real(array, "array", self.point_shape))
+        if clean:
+            return directions
         vectors = as_finite(array, "array", self.point_shape)
         largest = self._largest_entry(vectors)
         if not largest.all():
             raise InvalidPointError("array", first_false(largest > 0), "is zero, so it has no direction. Leave it out.")
-        return _normalised(vectors / largest[..., None])  # the squares of the entries as given may overflow
+        return spheres.normalise(vectors / largest[..., None])[0]  # the squares of the entries as given may overflow
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """An orthonormal basis. On the circle it points anticlockwise."""
         return spheres.lift(np.eye(self.dim), self.validate(base_point, "base_point")[..., None, :])
 
+    def to_tangent(self, array: ArrayLike, base_point: ArrayLike) -> Array:
+        """The part of each vector across the base point."""
+        shape = self.point_shape
+        parts, clean = spheres.tangent_parts(as_real(array, "array", shape), as_real(base_point, "base_point", shape))
+        return parts if clean and type(self) is Sphere else super().to_tangent(array, base_point)
+
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array = as_real(points, name, self.point_shape)
-        return array, abs(np.sqrt(np.einsum("...i,...i", array, array)) - 1)
+        return array, spheres.length_errors(array)
 
     def _tidy(self, points: Array, rounded: Array) -> Array:
-        return np.where(np.asarray(rounded)[..., None], _normalised(points), points)
+        return np.where(np.asarray(rounded)[..., None], spheres.normalise(points)[0], points)
 
     def _diagnose(self, point: Array) -> str:
         return (
@@ -47,12 +57,8 @@ class Sphere(Manifold):
         )
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return array - np.vecdot(array, base_point)[..., None] * base_point
+        return spheres.tangent_parts(array, base_point)[0]
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
         return abs(np.einsum("...i,...i", vectors, base_point)) / (lengths + 1e-9)
-
-
-def _normalised(vectors: Array) -> Array:
-    return vectors / np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None]

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import (
@@ -23,6 +22,7 @@ from geodesica.metrics import curvature
 from geodesica.metrics.chart import Chart, gram_matrix
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, find_means, warn_unless_converged
 from geodesica.metrics.neighbours import NeighbourModel
+from geodesica.metrics.pairwise import pairwise_by_blocks
 from geodesica.metrics.samples import Samples
 from geodesica.metrics.transport import ladder_transport
 from geodesica.metrics.variance import VarianceModel
@@ -30,6 +30,7 @@ from geodesica.metrics.variance import VarianceModel
 _SHORTCUTS = (
     "chart",
     "squared_dist",
+    "parallel_transport",
     "log_volume_element",
     "_squared_dist",
     "_pairwise_dist",
@@ -43,6 +44,11 @@ _SHORTCUTS = (
     "_ricci",
     "_scalar_curvature",
 )
+
+
+def is_built_in(method: Any) -> bool:
+    """Whether a method is one of ours, which check their own arguments."""
+    return getattr(method, "__module__", "").startswith("geodesica.")
 
 
 class RiemannianMetric(Value, ABC):
@@ -62,13 +68,9 @@ class RiemannianMetric(Value, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass that changes a built-in geometry must not inherit closed forms that describe the old one."""
         super().__init_subclass__(**options)
-
-        def built_in(name: str) -> bool:
-            return getattr(getattr(cls, name), "__module__", "").startswith("geodesica.")
-
-        if not all(map(built_in, ("inner_product", "exp", "log"))):
+        if not all(map(is_built_in, (cls.inner_product, cls.exp, cls.log))):
             for name in _SHORTCUTS:
-                if built_in(name):
+                if is_built_in(getattr(cls, name)):
                     setattr(cls, name, getattr(RiemannianMetric, name))
 
     def __repr__(self) -> str:
@@ -94,7 +96,8 @@ class RiemannianMetric(Value, ABC):
     def norm(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """The length of a tangent vector."""
         vectors = as_finite(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
-        return np.sqrt(self.inner_product(vectors, vectors, self.manifold.validate(base_point, "base_point")))
+        base: Any = base_point if is_built_in(self.inner_product) else self.manifold.validate(base_point, "base_point")
+        return np.sqrt(self.inner_product(vectors, vectors, base))
 
     def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The length of a shortest geodesic."""
@@ -226,7 +229,12 @@ class RiemannianMetric(Value, ABC):
     def _tangents(self, base_point: ArrayLike, **vectors: ArrayLike) -> list[Array]:
         """The checked base point, then the checked vectors."""
         base = self.manifold.validate(base_point, "base_point")
-        return [base, *(self.manifold.validate_tangent(vector, base, name) for name, vector in vectors.items())]
+        checked, last = [base], None
+        for name, vector in vectors.items():
+            again = vector is last and last is not None
+            checked.append(checked[-1] if again else self.manifold.validate_tangent(vector, base, name))
+            last = vector
+        return checked
 
     # Built-in metrics override the methods below for speed. They take arrays that are known to be valid.
 
@@ -242,16 +250,7 @@ class RiemannianMetric(Value, ABC):
         return np.asarray(self.inner_product(vectors, vectors, b))
 
     def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        columns = X if Y is None else Y
-        squares = np.zeros((len(X), len(columns)))
-        rows_at_once = 2_000_000 // max(columns.size, 1)
-        for rows in spans(len(X), rows_at_once if Y is not None else min(rows_at_once, max(len(X) // 16, 4))):
-            first = rows.start if Y is None else 0
-            squares[rows, first:] = self._squared_dist(X[rows, None], columns[first:])
-        if Y is None:
-            squares = np.triu(squares, 1)
-            squares += squares.T
-        return np.sqrt(squares, out=squares)
+        return pairwise_by_blocks(self._squared_dist, X, Y)
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import bures, spd
+from geodesica._kernels import bures, bures_transport, spd
 from geodesica._kernels.bures import Eigenframe, eigenframe
 from geodesica._kernels.packing import pack, symmetric_part, unpack
 from geodesica._kernels.sums import residual_sums, select, weighted_sum
@@ -15,6 +15,7 @@ from geodesica.manifolds import SPD
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.pairwise import pairwise_by_rows
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, secant_curvature
 
 
@@ -30,17 +31,19 @@ class BuresWasserstein(RiemannianMetric):
         super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
+        """½·tr(L·u), where L·Σ + Σ·L = v."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
         frame = eigenframe(base)
-        left = frame.enter(self.manifold.validate_tangent(u, base, "u"))
-        right = left if v is u else frame.enter(self.manifold.validate_tangent(v, base, "v"))
-        return 0.5 * np.einsum("...ij,...ij", left / frame.sums, right)
+        left = frame.enter(first)
+        return np.einsum("...ij,...ij", left * (0.5 / frame.sums), left if second is first else frame.enter(second))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return bures.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+        """(I + L)·Σ·(I + L), where L·Σ + Σ·L = tangent_vec."""
+        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+        return bures.exp_map(vectors, base)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """The vector for which I + L is the optimal map between the two normal laws."""
         return bures.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
 
     def chart(self, base_point: ArrayLike) -> Chart:
@@ -48,6 +51,7 @@ class BuresWasserstein(RiemannianMetric):
         return _LyapunovChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """−½·Σ log(4λi) − ½·Σ log(2λi + 2λj) over i < j."""
         values = eigenframe(self.manifold.validate(points)).values
         return -0.5 * (np.log(4 * values).sum(axis=-1) + _log_pair_sums(2 * values))
 
@@ -55,7 +59,14 @@ class BuresWasserstein(RiemannianMetric):
         return bures.squared_distance(a, b)
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return _displace(t[..., None, None] * bures.lifts(b, a), eigenframe(a))
+        frame = eigenframe(a)
+        return _displace(t[..., None, None] * bures.lifts(b, frame), frame)
+
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        return pairwise_by_rows(self._squared_dist, X, Y)
+
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        return bures_transport.transport(v, base, end)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
         with serial_blas_from(points.shape[-1]):
@@ -131,7 +142,7 @@ class _LyapunovChart(Chart):
         return self._eigen.enter(unpack(coords)) * (2 / self._gains)
 
     def _to_coords(self, points: Array) -> Array:
-        return pack(self._eigen.leave(bures.lifts(points, self.base_point) * (2 * self._roots / self._gains)))
+        return pack(self._eigen.leave(bures.lifts(points, self._eigen) * (2 * self._roots / self._gains)))
 
     def _from_coords(self, coords: Array) -> Array:
         return _displace(self._roots * self._generator(coords), self._eigen)
@@ -170,14 +181,15 @@ class _BarycentreModel(VarianceModel):
         return symmetric_part(weighted_sum(points, weights))
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
+        frame = eigenframe(bases)
         mean_lift, squares = totals = np.zeros((2, *bases.shape))
         for run in spans(len(points), 1_000_000 // bases.size):
-            totals += residual_sums(bures.lifts(points[run], bases), select(weights, run), np.zeros(bases.shape))
+            totals += residual_sums(bures.lifts(points[run], frame), select(weights, run), np.zeros(bases.shape))
 
         def step(_: Array) -> Array:
             if departure is None:
                 return mean_lift
-            back = bures.lifts(departure.base, bases)
+            back = bures.lifts(departure.base, frame)
             bend = secant_curvature(departure.slope, (back**2).sum(axis=(1, 2)), (mean_lift * back).sum(axis=(1, 2)))
             return mean_lift / np.clip(bend, 0.01, 1)[:, None, None]
 

@@ -1,5 +1,6 @@
 """A whole geometry from its metric matrix in coordinates."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
-from geodesica.manifolds.arrays import first_false
+from geodesica.manifolds.arrays import first_false, require_finite
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.differences import metric_jet, partials
@@ -19,10 +20,9 @@ from geodesica.metrics.numerical import (
     NO_GEODESIC,
     NUMERICAL_NODES,
     LocalModel,
-    require_finite,
     row_by_row,
 )
-from geodesica.metrics.shortest_path import initial_velocities
+from geodesica.metrics.shortest_path import Geodesics, Variation, find_geodesics, vary_by_differences
 
 
 def curvature_tensor(christoffels: Callable[[Array], Array], points: Array, steps: Array) -> Array:
@@ -39,6 +39,9 @@ class CoordinateMetric(RiemannianMetric):
     relaxes to, and raises if it does not converge.
     """
 
+    _earlier: dict[bytes, Geodesics] | None = None
+    """The last geodesics to each set of ends. Only the copy of the metric that serves one mean keeps them."""
+
     def __init__(self, manifold: Manifold) -> None:
         super().__init__(manifold)
         if tuple(manifold.point_shape) != (manifold.dim,):
@@ -53,20 +56,24 @@ class CoordinateMetric(RiemannianMetric):
         return row_by_row(self._christoffels, self._checked(base_point, "base_point")[0])
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """uᵀ·metric_matrix·v."""
         base, matrices = self._checked(base_point, "base_point")
         u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
         return np.einsum("...i,...ij,...j", u, matrices, v)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """Integrate the geodesic equation."""
         base, _ = self._checked(base_point, "base_point")
         points = self._try_exp(self.manifold.validate_tangent(tangent_vec, base), base)
         return require_finite(points, self.manifold.point_shape, "tangent_vec", LEFT_DOMAIN)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """Find the geodesic by minimising the energy of paths."""
         vectors = self._try_log(self._checked(point, "point")[0], self._checked(base_point, "base_point")[0])
         return require_finite(vectors, self.manifold.point_shape, "point", NO_GEODESIC)
 
     def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are `log` times the square root of the metric matrix."""
         return _CoordinateChart(self, self._checked(base_point, "base_point")[0])
 
     def _checked(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
@@ -142,9 +149,15 @@ class CoordinateMetric(RiemannianMetric):
         return row_by_row(self._follow, bases, vectors)[..., : self.manifold.dim].copy()
 
     def _try_log(self, points: Array, bases: Array) -> Array:
-        return row_by_row(
-            lambda starts, ends: initial_velocities(self._field, starts, ends, self._try_exp), bases, points
-        )
+        def solve(starts: Array, ends: Array) -> Array:
+            earlier, key = {} if self._earlier is None else self._earlier, ends.tobytes()
+            earlier[key] = find_geodesics(self._field, self._vary, starts, ends, self._try_exp, earlier.get(key))
+            return earlier[key].velocities.copy()
+
+        return row_by_row(solve, bases, points)
+
+    def _vary(self, positions: Array, velocities: Array) -> Variation:
+        return vary_by_differences(self._field, positions, velocities)
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         carried = row_by_row(self._follow, base, self.log(end, base), v)[..., -self.manifold.dim :]
@@ -157,15 +170,26 @@ class CoordinateMetric(RiemannianMetric):
         return np.einsum("...lijk,...i,...j,...k->...l", self._riemann(self._checked(base, "base_point")[0]), u, v, w)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        return find_means(_CoordinateModel(self), points, weights, start, tol, max_iter)
+        remembering = copy.copy(self)
+        remembering._earlier = {}
+        return find_means(_CoordinateModel(remembering), points, weights, start, tol, max_iter)
 
 
 class _CoordinateModel(LocalModel):
+    metric: CoordinateMetric
+
     def start(self, points: Array, weights: Array) -> Array:
         """The sample nearest to the median of the coordinates, which keeps the first geodesics short."""
         ranks = points.argsort(axis=0).argsort(axis=0) - (len(points) - 1) / 2
         remoteness = np.where(weights > 0, np.square(ranks).sum(axis=-1), np.inf)
         return points[remoteness.argmin(axis=0), np.arange(points.shape[1])]
+
+    def advance(self, steps: Array, bases: Array) -> Array:
+        """Short steps follow the geodesic's parabola, which takes one look at the metric and not dozens."""
+        bends = 0.5 * np.einsum("mkij,mi,mj->mk", row_by_row(self.metric._christoffels, bases), steps, steps)
+        both = np.stack([bends, steps])
+        squares = np.einsum("smi,mij,smj->sm", both, self.metric._field(bases), both)
+        return bases + steps - bends if (squares[0] <= 0.01 * squares[1]).all() else super().advance(steps, bases)
 
 
 class _CoordinateChart(Chart):

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._kernels.distances import squared_gaps
 from geodesica._kernels.packing import pack, symmetric_part, unpack
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, EuclideanSpace, Manifold
-from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.arrays import all_true, as_real, flatten_items
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
 
@@ -32,27 +33,41 @@ class Euclidean(FlatMetric):
                 )
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base, shape = self.manifold.validate(base_point, "base_point"), self.manifold.point_shape
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return np.vecdot(flatten_items(u, shape), flatten_items(v, shape)) + np.zeros(self._embed(base).shape[:-1])
+        """The sum of the products of the entries."""
+        base, first, second = map(self._embed, self._tangents(base_point, u=u, v=v))
+        products = np.einsum("...i,...i", first, second)
+        return products + np.zeros(base.shape[:-1]) if base.ndim > 1 else products
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return self._restore(self._embed(base + self.manifold.validate_tangent(tangent_vec, base)))
+        """`base_point + tangent_vec`."""
+        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+        return symmetric_part(base + vectors) if isinstance(self.manifold, SPD) else base + vectors
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """`point - base_point`."""
         return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
 
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """The sum of the squared differences of the entries."""
+        if type(self.manifold) is EuclideanSpace:  # a finite result vouches for the input
+            shape = self.manifold.point_shape
+            squares = squared_gaps(as_real(a, "a", shape), as_real(b, "b", shape))
+            if squares.size and all_true(np.isfinite(squares)):
+                return squares[()]
+        return super().squared_dist(a, b)
+
     def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are the differences from the base point, packed on SPD."""
         if isinstance(self.manifold, SPD):
             return _PackedChart(self, base_point)
         return (_VectorChart if isinstance(self.manifold, EuclideanSpace) else _StraightChart)(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """Zero: this is the volume that the others are measured against."""
         return np.zeros(self._embed(self.manifold.validate(points)).shape[:-1])
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return v + np.zeros(np.broadcast_shapes(base.shape, end.shape))
+        return v.copy() if v.shape == base.shape == end.shape else v + np.zeros(np.broadcast(base, end).shape)
 
     def _embed(self, points: Array) -> Array:
         return flatten_items(points, self.manifold.point_shape)
@@ -71,15 +86,27 @@ class _StraightChart(FlatChart):
 
 
 class _VectorChart(_StraightChart):
+    def _to_coords(self, points: Array) -> Array:
+        return points - self.base_point
+
+    def _from_coords(self, coords: Array) -> Array:
+        return coords + self.base_point
+
     def _to_tangent(self, coords: Array) -> Array:
-        return coords + np.zeros_like(self.base_point)
+        return coords.copy() if self.base_point.ndim == 1 else coords + np.zeros_like(self.base_point)
 
     _from_tangent = _to_tangent  # type: ignore[assignment]
 
 
 class _PackedChart(_StraightChart):
+    def _from_coords(self, coords: Array) -> Array:
+        return unpack(coords) + symmetric_part(self.base_point)
+
     def _to_tangent(self, coords: Array) -> Array:
-        return unpack(coords) + np.zeros_like(self.base_point)
+        return unpack(self._spread(coords))
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return pack(vectors) + self._constant(0.0, np.empty(0))[..., None]
+        return self._spread(pack(vectors))
+
+    def _spread(self, coords: Array) -> Array:
+        return coords if self.base_point.ndim == 2 else coords + self._constant(0.0, coords)[..., None]

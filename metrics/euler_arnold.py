@@ -1,7 +1,7 @@
 """A left-invariant geometry seen from the identity, in twists: any group, any inertia."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from geodesica.manifolds.arrays import flatten_items
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.flow import flow
 from geodesica.metrics.numerical import row_by_row
-from geodesica.metrics.shortest_path import initial_velocities
+from geodesica.metrics.shortest_path import find_geodesics, vary_by_differences
 
 
 class EulerArnold:
+    """Geodesics, transport and curvature of the metric ξᵀ·inertia·ξ."""
+
     def __init__(self, group: LieGroup, inertia: Array) -> None:
         self.group, self.inertia = group, inertia
 
@@ -25,6 +27,14 @@ class EulerArnold:
         coadjoints = np.linalg.solve(self.inertia, brackets.mT @ self.inertia)
         return 0.5 * (brackets - coadjoints - coadjoints.transpose(2, 1, 0))
 
+    @cached_property
+    def roots(self) -> tuple[Array, Array]:
+        """The square root of the inertia, and its inverse. By the SVD of a factor, as units may be far apart."""
+        factor = np.linalg.cholesky(self.inertia)
+        left, _, right = np.linalg.svd(factor)
+        root = factor @ (left @ right).T
+        return root, np.linalg.inv(root)
+
     def _along(self, twists: Array) -> Array:
         return (twists @ self.connection.reshape(self.group.dim, -1)).reshape(*twists.shape, self.group.dim)
 
@@ -33,8 +43,11 @@ class EulerArnold:
         along_bracket = self._along((self.group.ad(u) @ v[..., None])[..., 0])
         return ((along_u @ along_v - along_v @ along_u - along_bracket) @ w[..., None])[..., 0]
 
+    def inner_product(self, u: Array, v: Array) -> Array:
+        return np.einsum("...i,...i", u @ self.inertia, v)
+
     def squared_norm(self, twists: Array) -> Array:
-        return np.vecdot(twists @ self.inertia, twists)
+        return self.inner_product(twists, twists)
 
     def follow(self, *twists: Array) -> tuple[Array, Array]:
         """Where the first twist's geodesic ends, and what the last twist has become, carried along it."""
@@ -95,5 +108,5 @@ class EulerArnold:
             jacobians = self.group.right_jacobian(np.where(finite, coords, 0.0))
             return np.where(finite[..., None], jacobians.mT @ (self.inertia @ jacobians), np.nan)
 
-        velocities = initial_velocities(field, -screws / 2, screws / 2)
+        velocities = find_geodesics(field, partial(vary_by_differences, field), -screws / 2, screws / 2).velocities
         return (self.group.right_jacobian(-screws / 2) @ velocities[..., None])[..., 0]

@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from geodesica._kernels.distances import all_gaps, squared_gaps
 from geodesica._kernels.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.metrics.base import RiemannianMetric
@@ -29,14 +30,10 @@ class FlatMetric(RiemannianMetric):
     def _restore(self, vectors: Array) -> Array: ...
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        difference = self._embed(a) - self._embed(b)
-        return np.asarray(np.einsum("...i,...i", difference, difference))
+        return squared_gaps(self._embed(a), self._embed(b))
 
     def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        from scipy.spatial.distance import cdist
-
-        rows = self._embed(X)
-        return cdist(rows, rows if Y is None else self._embed(Y))
+        return all_gaps(self._embed(X), None if Y is None else self._embed(Y))
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self._restore((1 - t[..., None]) * self._embed(a) + t[..., None] * self._embed(b))
@@ -46,7 +43,7 @@ class FlatMetric(RiemannianMetric):
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         """The charts of a flat metric are all parallel."""
-        return self.chart(end).to_tangent(self.chart(base).from_tangent(v))
+        return self.chart(end)._to_tangent(self.chart(base)._from_tangent(v))
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
         return np.zeros(np.broadcast_shapes(u.shape, v.shape, w.shape, base.shape))

@@ -40,10 +40,12 @@ class OrientedPointChart:
         positive_number(self.length_scale, "length_scale")
 
     def to_coords(self, points: Array) -> Array:
+        """The position over `length_scale`, then the direction's normal coordinates at the pole."""
         positions, directions = _PARTS._split(points)
         return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)[0]])
 
     def from_coords(self, coords: Array) -> Array:
+        """The inverse of `to_coords`."""
         shifts, turns = _COORDS._split(coords)
         return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)[0]])
 
@@ -74,18 +76,22 @@ class HomogeneousMetric(RiemannianMetric):
             raise ValueError(f"to_coords must give {space.dim} coordinates a point, not the shape {coords.shape[2:]}.")
         self._require_principal(space.random_point(12, 1))
         self._jacobian = space._derivative(coords)  # row k: the coordinates of vector k of `tangent_basis`
+        self._inverse_jacobian = np.linalg.inv(self._jacobian)
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """That of the coordinates of the vectors."""
         chart = _PlacedChart(self, base_point)
         first = chart._from_tangent(self.manifold.validate_tangent(u, chart.base_point, "u"))
         second = first if v is u else chart._from_tangent(self.manifold.validate_tangent(v, chart.base_point, "v"))
         return np.einsum("...i,...i", first, second)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """The point that has the coordinates of the vector."""
         chart = _PlacedChart(self, base_point)
         return chart._from_coords(chart.from_tangent(tangent_vec))
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """The vector that has the coordinates of the point."""
         chart = _PlacedChart(self, base_point)
         return chart._to_tangent(chart._to_coords(self.manifold.validate(point, "point")))
 
@@ -94,7 +100,7 @@ class HomogeneousMetric(RiemannianMetric):
         return _PlacedChart(self, base_point)
 
     def _seen_from(self, placements: Array, points: Array) -> Array:
-        return self.principal_chart.to_coords(self.manifold.action(self.manifold.group.inverse(placements), points))
+        return self.principal_chart.to_coords(self.manifold.action(self.manifold.group._inverse(placements), points))
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         if a.size < b.size:  # placements cost more than actions
@@ -155,7 +161,7 @@ class _PlacedChart(Chart):
 
     @cached_property
     def _axes(self) -> Array:
-        return np.linalg.inv(self.metric._jacobian) @ self._basis
+        return self.metric._inverse_jacobian @ self._basis
 
     def _to_tangent(self, coords: Array) -> Array:
         entries = row_times(coords, self._axes)

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rotations
+from geodesica._kernels import rigid_groups, rotations
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, SPD, LieGroup
-from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number
+from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number, require_finite
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
@@ -17,7 +17,7 @@ from geodesica.metrics.euler_arnold import EulerArnold
 from geodesica.metrics.flat import average
 from geodesica.metrics.hessian import constant_curvature_hessian
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, NUMERICAL_NODES, LocalModel, require_finite
+from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, NUMERICAL_NODES, LocalModel
 from geodesica.metrics.rotation_mean import RotationModel
 
 
@@ -53,14 +53,18 @@ class LeftInvariant(RiemannianMetric):
         )
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        first, second = self.manifold.body_twist(u, base_point, "u"), self.manifold.body_twist(v, base_point, "v")
-        return np.einsum("...i,...i", first @ self._twists.inertia, second)
+        """ξᵀ·inertia·η for the body-frame twists of the two vectors."""
+        base = self.manifold.validate(base_point, "base_point")
+        first = self.manifold._body_twist(u, base, "u")
+        return self._twists.inner_product(first, first if v is u else self.manifold._body_twist(v, base, "v"))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """Where a free rigid body with this inertia and velocity is at time 1."""
         base = self.manifold.validate(base_point, "base_point")
-        return self._move(self.manifold.body_twist(tangent_vec, base), base)
+        return self._move(self.manifold._body_twist(tangent_vec, base), base)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
         points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
         if self._closed_form:
             return rotations.relative_log(points, base, rotations.TANGENT)
@@ -71,6 +75,7 @@ class LeftInvariant(RiemannianMetric):
         return (_IsotropicChart if self._closed_form else _BodyChart)(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """On SO3 and SE3, a constant."""
         if not isinstance(self.manifold, RigidGroup):
             return super().log_volume_element(points)
         constant = 0.5 * np.linalg.slogdet(self._twists.inertia).logabsdet - 1.5 * math.log(2)
@@ -80,12 +85,12 @@ class LeftInvariant(RiemannianMetric):
         if self._closed_form:
             return rotations.move(twists, bases, rotations.STRAIGHT)
         ends = require_finite(self._twists.follow(twists)[0], self.manifold.point_shape, "tangent_vec", LEFT_DOMAIN)
-        return self.manifold.compose(bases, self.manifold.projection(ends))
+        return self.manifold._compose(bases, self.manifold.projection(ends))
 
     def _try_twist_to(self, points: Array, bases: Array) -> Array:
         if self._closed_form:
             return rotations.relative_log(points, bases, rotations.STRAIGHT)
-        twists = self._twists.log(self.manifold.compose(self.manifold.inverse(bases), points))
+        twists = self._twists.log(self.manifold._compose(self.manifold._inverse(bases), points))
         same = flatten_items(points == bases, self.manifold.point_shape).all(axis=-1)
         return np.where(per_item(same, (0,)), 0.0, twists)
 
@@ -101,15 +106,20 @@ class LeftInvariant(RiemannianMetric):
         return self._move(t[..., None] * self._twist_to(b, a), a)
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        route, twists = self._twist_to(end, base), self.manifold.body_twist(v, base)
-        if self._closed_form:  # the turn is undone by half, and the translation wholly
-            halves = SO3().group_exp(route[..., None, :3] * np.array([[-0.5], [-1.0]])[: route.shape[-1] // 3])
-            carried = halves @ twists.reshape(*twists.shape[:-1], halves.shape[-3], 3, 1)
-            return self.manifold._velocity(flatten_items(carried, carried.shape[-3:]), end)
-        return self.manifold._velocity(self._twists.follow(route, twists)[1], end)
+        twists = self.manifold._body_twist(v, base)
+        return self.manifold._velocity(self._carry(twists, self._twist_to(end, base)), end)
+
+    def _carry(self, twists: Array, routes: Array) -> Array:
+        """What body-frame twists become along the geodesics with the twists `routes`."""
+        if not self._closed_form:
+            return self._twists.follow(routes, twists)[1]
+        # The turn is undone by half, and the translation wholly.
+        parts = len(self.manifold.identity) - 2
+        back = rotations.from_rotvecs(routes[..., None, :3] * np.array([[-0.5], [-1.0]])[:parts])
+        return flatten_items(rigid_groups.act(back, twists.reshape(*twists.shape[:-1], parts, 3)), (parts, 3))
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        twists = (self.manifold.body_twist(vector, base) for vector in (u, v, w))
+        twists = (self.manifold._body_twist(vector, base) for vector in (u, v, w))
         return self.manifold._velocity(self._twists.curvature(*twists), base)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
@@ -149,13 +159,9 @@ class _BodyChart(Chart):
     manifold: LieGroup
     quadrature_nodes = NUMERICAL_NODES
 
-    @cached_property
+    @property
     def _roots(self) -> tuple[Array, Array]:
-        """A square root of the metric on twists, and its inverse. By the SVD of a factor, as units may be far apart."""
-        factor = np.linalg.cholesky(self.metric._twists.inertia)
-        left, _, right = np.linalg.svd(factor)
-        root = factor @ (left @ right).T
-        return root, np.linalg.inv(root)
+        return self.metric._twists.roots
 
     def _to_coords(self, points: Array) -> Array:
         return self.metric._twist_to(points, self.base_point) @ self._roots[0]
@@ -170,7 +176,7 @@ class _BodyChart(Chart):
         return self.manifold._velocity(coords @ self._roots[1], self.base_point)
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return self.manifold.body_twist(vectors, self.base_point) @ self._roots[0]
+        return self.manifold._body_twist(vectors, self.base_point) @ self._roots[0]
 
     def _log_determinant(self, coords: Array) -> Array:
         """Nearby ends differ by a twist that `group_log` gives, with no geodesic to find."""

@@ -10,10 +10,12 @@ from geodesica._kernels import spd
 from geodesica._kernels.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import all_true, require_finite
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
 from geodesica.metrics.mean import MeanResult
+from geodesica.metrics.numerical import OVERFLOW
 from geodesica.metrics.samples import normalise_weights
 
 
@@ -28,34 +30,38 @@ class LogCholesky(FlatMetric):
         super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        left = convert(self.manifold.validate_tangent(u, base, "u"), TANGENT, COORDS, base)
-        right = left if v is u else convert(self.manifold.validate_tangent(v, base, "v"), TANGENT, COORDS, base)
-        return np.vecdot(left, right)
+        """That of the changes to the Cholesky factor, relative ones on its diagonal."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        if second is first:
+            return convert(first, TANGENT, SQUARED_NORM, base)[()]
+        return np.einsum("...i,...i", convert(first, TANGENT, COORDS, base), convert(second, TANGENT, COORDS, base))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return convert(self.manifold.validate_tangent(tangent_vec, base), TANGENT, POINT, base)
+        """Move the Cholesky factor along a straight line, with logarithms on its diagonal."""
+        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+        points = convert(vectors, TANGENT, POINT, base)
+        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
-        points = self.manifold.validate(point, "point")
-        return convert(points, POINT, TANGENT, self.manifold.validate(base_point, "base_point"))
+        """The vector that `exp` takes to `point`."""
+        vectors = self._if_valid(point, TANGENT, base_point, "base_point")
+        if vectors is None:
+            points = self.manifold.validate(point, "point")
+            return convert(points, POINT, TANGENT, self.manifold.validate(base_point, "base_point"))
+        return vectors
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        for points, bases, name in ((a, b, "b"), (b, a, "a")):
-            if self._is_plain_stack(points) and np.ndim(bases) == 2:
-                squares = convert(
-                    points, POINT, SQUARED_NORM, self.manifold.validate(bases, name), self._limits(points)
-                )
-                if np.isfinite(squares).all():
-                    return squares
-        return super().squared_dist(a, b)
+        """The squared distance between the Cholesky factors, with logarithms on their diagonals."""
+        points, base, name = (a, b, "b") if np.ndim(b) <= np.ndim(a) else (b, a, "a")
+        squares = self._if_valid(points, SQUARED_NORM, base, name)
+        return super().squared_dist(a, b) if squares is None else squares[()]
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates are the change in the Cholesky factor, column by column, with logarithms on the diagonal."""
         return _FactorChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """The log determinant of the map to coordinates."""
         n = self.manifold.point_shape[0]
         log_diagonals = self._embed(self.manifold.validate(points))[..., np.equal(*np.triu_indices(n))]
         return -(log_diagonals @ np.arange(n + 1.0, 1, -1)) - n * (n + 3) / 4 * math.log(2)
@@ -73,7 +79,7 @@ class LogCholesky(FlatMetric):
     def _solve(
         self, points: ArrayLike, weights: ArrayLike | None, init: ArrayLike | None, tol: float, max_iter: int
     ) -> MeanResult:
-        if self._is_plain_stack(points) and init is None and (weights is None or np.ndim(weights) == 1):
+        if self._is_plain(points) and points.ndim == 3 and init is None and (weights is None or np.ndim(weights) == 1):
             count = len(points)
             shares = np.full(count, 1 / count) if weights is None else normalise_weights(weights, count)
             base = points[shares.argmax()]  # near enough to the mean for one pass to give the variance too
@@ -83,14 +89,21 @@ class LogCholesky(FlatMetric):
                 return MeanResult(*(np.asarray(field)[()] for field in fields))
         return super()._solve(points, weights, init, tol, max_iter)
 
-    def _is_plain_stack(self, points: ArrayLike) -> TypeGuard[Array]:
+    def _if_valid(self, points: ArrayLike, target: int, base: ArrayLike, name: str) -> Array | None:
+        """Convert points about one base point, and validate them on the way. None if that fails."""
+        if not self._is_plain(points) or np.ndim(base) != 2:
+            return None
+        result = convert(points, POINT, target, self.manifold.validate(base, name), self._limits(points))
+        return result if all_true(np.isfinite(result if target == SQUARED_NORM else result[..., 0, 0])) else None
+
+    def _is_plain(self, points: ArrayLike) -> TypeGuard[Array]:
         """Whether the kernel can validate these points on its way. If one fails, the general route says why."""
         return (
             (type(self), type(self.manifold), type(points)) == (LogCholesky, SPD, np.ndarray)
             and isinstance(points, np.ndarray)
             and points.dtype == np.float64
-            and points.shape[1:] == self.manifold.point_shape
-            and len(points) > 0
+            and points.shape[-2:] == self.manifold.point_shape
+            and points.size > 0
         )
 
     def _limits(self, points: Array) -> Limits:

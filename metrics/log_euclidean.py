@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import spd
-from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.packing import pack, unpack
+from geodesica._kernels.products import congruence
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import require_finite
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
-from geodesica.metrics.numerical import OVERFLOW, require_finite
+from geodesica.metrics.numerical import OVERFLOW
 from geodesica.metrics.special import log_sinhc
 
 
@@ -22,23 +24,29 @@ class LogEuclidean(FlatMetric):
         super().__init__(self._require(spd, SPD, "SPD(n)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        chart = _LogChart(self, base_point)
-        return np.vecdot(chart.from_tangent(u), chart.from_tangent(v))
+        """The Frobenius product of the changes that the vectors make to the matrix logarithm."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        rows, gains = _differential(base)
+        left = congruence(rows, first) / gains
+        return np.einsum("...ij,...ij", left, left if second is first else congruence(rows, second) / gains)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """Follow a straight line in the space of matrix logarithms."""
         chart = _LogChart(self, base_point)
-        points = chart.from_coords(chart.from_tangent(tangent_vec))
+        points = chart._from_coords(chart.from_tangent(tangent_vec))
         return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """The vector that changes the logarithm of `base_point` by the difference of the two logarithms."""
         chart = _LogChart(self, base_point)
-        return chart.to_tangent(chart.to_coords(point))
+        return chart._to_tangent(chart._to_coords(self.manifold.validate(point, "point")))
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates are the upper triangle of log X − log Σ, row by row, off-diagonal entries times √2."""
         return _LogChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """The log determinant of the differential of the matrix logarithm."""
         return -np.triu(_log_gains(spd.log_spectrum(self.manifold.validate(points))[0])).sum(axis=(-2, -1))
 
     def _embed(self, points: Array) -> Array:
@@ -54,6 +62,12 @@ def _log_gains(logs: Array) -> Array:
     return rows + columns + log_sinhc(rows - columns)
 
 
+def _differential(points: Array) -> tuple[Array, Array]:
+    """The eigenvectors as rows, and the gains of the matrix exponential in their basis."""
+    logs, rows = spd.log_spectrum(points)
+    return rows, np.exp(_log_gains(logs))
+
+
 class _LogChart(FlatChart):
     @cached_property
     def _origin(self) -> Array:
@@ -61,8 +75,7 @@ class _LogChart(FlatChart):
 
     @cached_property
     def _differential(self) -> tuple[Array, Array]:
-        logs, rows = spd.log_spectrum(self.base_point)
-        return rows, np.exp(_log_gains(logs))
+        return _differential(self.base_point)
 
     def _to_coords(self, points: Array) -> Array:
         return spd.packed_log(points) - self._origin
@@ -72,11 +85,11 @@ class _LogChart(FlatChart):
 
     def _to_tangent(self, coords: Array) -> Array:
         rows, gains = self._differential
-        return symmetric_part(rows.mT @ (rows @ unpack(coords) @ rows.mT * gains) @ rows)
+        return congruence(rows.mT, congruence(rows, unpack(coords)) * gains)
 
     def _from_tangent(self, vectors: Array) -> Array:
         rows, gains = self._differential
-        return pack(rows.mT @ (rows @ vectors @ rows.mT / gains) @ rows)
+        return pack(congruence(rows.mT, congruence(rows, vectors) / gains))
 
     def _contains(self, coords: Array) -> Array:
         return self._constant(True, coords)

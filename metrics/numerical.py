@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from geodesica._kernels.threads import spans
-from geodesica._typing import Array, Shape
-from geodesica.manifolds import InvalidPointError
-from geodesica.manifolds.arrays import first_false
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import require_finite as require_finite
 from geodesica.metrics.variance import VarianceModel, stand_ins
 
 NUMERICAL_NODES = (2**8, 2**11)
@@ -17,13 +16,6 @@ NO_GEODESIC = (
     "was not reached: the search for a geodesic from base_point did not converge. The shortest path may leave the "
     "domain or be ambiguous, or the metric may not be smooth or vary too much along it. Try other coordinates."
 )
-
-
-def require_finite(values: Array, item_shape: Shape, name: str, cause: str) -> Array:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise InvalidPointError(name, first_false(finite)[: values.ndim - len(item_shape)], cause)
-    return values
 
 
 def row_by_row(function: Callable[..., Array], *arrays: Array) -> Array:

@@ -25,23 +25,42 @@ class OrientedPointMetric(HomogeneousMetric):
 
     @property
     def length_scale(self) -> float:
+        """The displacement that counts as much as one radian."""
         return float(self.principal_chart.length_scale)
+
+    @property
+    def _units(self) -> Array:
+        return np.repeat([self.length_scale, 1.0], 3)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(length_scale={self.length_scale})"
 
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """That of the positions over length_scale², plus that of the directions."""
+        shifts, turns = _PARTS._checked("inner_product", u=u, v=v, base_point=base_point)
+        return shifts / self.length_scale**2 + turns
+
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """Move the position along a line, and the direction along a great circle."""
         return _PARTS.exp(tangent_vec, base_point)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """The change of position, then the sphere's `log` of the direction."""
         return _PARTS.log(point, base_point)
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """|Δposition|²/length_scale² + angle²."""
         shifts, turns = _PARTS._checked("squared_dist", a=a, b=b)
         return shifts / self.length_scale**2 + turns
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         return np.asarray(OrientedPointMetric.squared_dist(self, a, b))
+
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        return _PARTS._pairwise_dist(X / self._units, None if Y is None else Y / self._units)
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        return _PARTS._geodesic(a, b, t)
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         return _PARTS._transport(v, base, end)
@@ -50,6 +69,6 @@ class OrientedPointMetric(HomogeneousMetric):
         return _PARTS._curvature(u, v, w, base)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        units = np.repeat([self.length_scale, 1.0], 3)
+        units = self._units
         result = _PARTS._find_means(points / units, weights, None if start is None else start / units, tol, max_iter)
         return result._replace(mean=result.mean * units)

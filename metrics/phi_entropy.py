@@ -13,6 +13,7 @@ from geodesica.metrics.coordinate import CoordinateMetric
 from geodesica.metrics.expectations import Family, Scores, as_support
 from geodesica.metrics.numerical import row_by_row
 from geodesica.metrics.quadrature import LogDensity
+from geodesica.metrics.shortest_path import Variation, vary_by_connection
 
 
 class PhiEntropy(CoordinateMetric):
@@ -71,10 +72,7 @@ class PhiEntropy(CoordinateMetric):
         if strict and failures:
             row = min(failures)
             raise InvalidPointError(f"The law of parameters {points[row].tolist()}", (), f"fails: {failures[row]}")
-        for axis, index in enumerate(indices, 1):
-            factors = np.expand_dims(steps, [other for other in range(1, values.ndim) if other != axis])
-            values = values * factors if index == "^" else values / factors
-        return values
+        return _unscaled(values, steps, indices)
 
     def _accelerations(self, scores: Scores, alpha: float) -> tuple[Array, Array]:
         """Second derivatives (M, dim², N) of the laws as functions, and their parts (M, dim, dim²) along the scores.
@@ -97,22 +95,26 @@ class PhiEntropy(CoordinateMetric):
         return self._tensor(symbols, "^__", points, strict)
 
     def _gauss_tensor(self, points: Array, alpha: float = 0.0) -> Array:
-        """Curvature by Gauss's equation, from the parts of the second derivatives across the scores.
-
-        This spares the third derivatives that differences of Christoffel symbols would amount to.
-        """
-
-        def across(scores: Scores, alpha: float) -> Array:
-            second, along = self._accelerations(scores, alpha)
-            return second - along.mT @ scores.first
-
         def components(scores: Scores) -> Array:
-            count, dim, _ = scores.gram.shape
-            products = (across(scores, -alpha) * scores.weights[:, None]) @ across(scores, alpha).mT
-            half = _solve(scores.gram, products.reshape(count, dim, -1)).reshape(count, dim, dim, dim, dim)
-            return half - half.swapaxes(2, 3)
+            return _gauss_equation(scores, self._accelerations(scores, -alpha), self._accelerations(scores, alpha))
 
         return self._tensor(components, "^___", points, strict=True)
+
+    def _vary(self, positions: Array, velocities: Array) -> Variation:
+        """One integration gives the metric, its connection and its curvature. Differences would take ten or more."""
+        dim = self.manifold.dim
+
+        def tensors(scores: Scores) -> Array:
+            accelerations = self._accelerations(scores, 0.0)
+            parts = _gram(scores), accelerations[1], _gauss_equation(scores, accelerations, accelerations)
+            return np.concatenate([part.reshape(len(part), dim, -1) for part in parts], axis=-1)
+
+        values, steps, _ = self._family.integrate(positions, self._log_weight, 2, tensors, (dim, dim + dim**2 + dim**3))
+        parts = np.split(values, [dim, dim + dim**2], axis=-1)
+        matrices, symbols, riemann = (
+            _unscaled(part, steps, kind) for part, kind in zip(parts, ("__", "^__", "^___"), strict=True)
+        )
+        return vary_by_connection(matrices, symbols, riemann, velocities)
 
     def _field(self, points: Array) -> Array:
         return self._inside(partial(self._tensor, _gram, "__"), points, 2)
@@ -122,6 +124,28 @@ class PhiEntropy(CoordinateMetric):
 
     def _riemann(self, base: Array) -> Array:
         return row_by_row(self._gauss_tensor, base)
+
+
+def _unscaled(values: Array, steps: Array, indices: str) -> Array:
+    """Components in the coordinates, from those with each parameter measured in its step."""
+    values = values.reshape(len(steps), *steps.shape[1:] * len(indices))
+    for axis, index in enumerate(indices, 1):
+        factors = np.expand_dims(steps, [other for other in range(1, values.ndim) if other != axis])
+        values = values * factors if index == "^" else values / factors
+    return values
+
+
+def _gauss_equation(scores: Scores, dual: tuple[Array, Array], own: tuple[Array, Array]) -> Array:
+    """Curvature from the parts of two connections' accelerations across the scores.
+
+    This spares the third derivatives that differences of Christoffel symbols would amount to.
+    """
+    count, dim, _ = scores.gram.shape
+    across = own[0] - own[1].mT @ scores.first
+    dual_across = across if dual is own else dual[0] - dual[1].mT @ scores.first
+    products = (dual_across * scores.weights[:, None]) @ across.mT
+    half = _solve(scores.gram, products.reshape(count, dim, -1)).reshape(count, dim, dim, dim, dim)
+    return half - half.swapaxes(2, 3)
 
 
 def _gram(scores: Scores) -> Array:

@@ -1,6 +1,8 @@
 """The metric that measures each factor of a product on its own."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds import Product
 from geodesica.manifolds.product import gather_factors, side_by_side
-from geodesica.metrics.base import RiemannianMetric
+from geodesica.metrics.base import RiemannianMetric, is_built_in
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult
 
@@ -29,25 +31,31 @@ class ProductMetric(RiemannianMetric):
         return f"{type(self).__name__}({', '.join(map(repr, self.factors))})"
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        return np.asarray(sum(self._checked("inner_product", u=u, v=v, base_point=base_point)))[()]
+        """The sum over the factors."""
+        return reduce(add, self._checked("inner_product", u=u, v=v, base_point=base_point))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """That of each factor, on its part."""
         return self.manifold._join(self._checked("exp", tangent_vec=tangent_vec, base_point=base_point))
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """That of each factor, on its part."""
         return self.manifold._join(self._checked("log", point=point, base_point=base_point))
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        return np.asarray(sum(self._checked("squared_dist", a=a, b=b)))[()]
+        """The sum over the factors."""
+        return reduce(add, self._checked("squared_dist", a=a, b=b))
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """The coordinates in the factors' charts, one after the other."""
         return _ProductChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """The sum over the factors."""
         return self._summed("log_volume_element", self.manifold.validate(points))
 
     def resolution(self, points: Array) -> Array:
+        """Those of the factors, added in quadrature."""
         return np.sqrt(sum(self._each(lambda factor, part: factor.resolution(part) ** 2, points)))
 
     def _each(self, function: Callable[..., Any], *arrays: Array) -> list[Any]:
@@ -58,7 +66,7 @@ class ProductMetric(RiemannianMetric):
 
         def call(factor: RiemannianMetric, *parts: Array) -> Array:
             function, manifold = getattr(factor, method), factor.manifold
-            if function.__module__.startswith("geodesica."):
+            if is_built_in(function):
                 return function(*parts)
             *others, (last_name, last) = zip(arguments, parts, strict=True)
             base = manifold.validate(last, last_name)
@@ -66,13 +74,13 @@ class ProductMetric(RiemannianMetric):
                 return function(*(manifold.validate_tangent(part, base, name) for name, part in others), base)
             return function(*(manifold.validate(part, name) for name, part in others), base)
 
-        return self._each(call, *(self.manifold._as_given(array, name) for name, array in arguments.items()))
+        return self._each(call, *map(self.manifold._as_given, arguments.values(), arguments))
 
     def _called(self, method: str, *arrays: Array) -> list[Array]:
         return self._each(lambda factor, *parts: getattr(factor, method)(*parts), *arrays)
 
     def _summed(self, method: str, *arrays: Array) -> Array:
-        return np.asarray(sum(self._called(method, *arrays)))
+        return np.asarray(reduce(add, self._called(method, *arrays)))
 
     def _joined(self, method: str, *arrays: Array) -> Array:
         return self.manifold._join(self._called(method, *arrays))
@@ -90,7 +98,7 @@ class ProductMetric(RiemannianMetric):
         def squares(factor: RiemannianMetric, rows: Array, columns: Array) -> Array:
             return factor._pairwise_dist(rows, None if Y is None else columns) ** 2
 
-        return np.sqrt(sum(self._each(squares, X, X if Y is None else Y)))
+        return np.sqrt(reduce(add, self._each(squares, X, X if Y is None else Y)))
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         return self.manifold._join(self._each(lambda factor, *ends: factor._geodesic(*ends, t), a, b))

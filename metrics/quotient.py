@@ -66,15 +66,17 @@ class QuotientMetric(RiemannianMetric):
         return self._align(self.manifold.validate(points), base)
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return self.metric.inner_product(u, v, base)
+        """That of `metric`."""
+        base, first, second = self._tangents(base_point, u=u, v=v)
+        return self.metric.inner_product(first, second, base)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return self.metric.exp(self.manifold.validate_tangent(tangent_vec, base), base)
+        """That of `metric`."""
+        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+        return self.metric.exp(vectors, base)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """That of `metric`, to the image of `point` that is nearest to `base_point`."""
         points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
         return self.metric.log(self._align(points, base), base)
 
@@ -87,6 +89,7 @@ class QuotientMetric(RiemannianMetric):
         return self.metric.log_volume_element(points) - math.log(self.order)
 
     def resolution(self, points: Array) -> Array:
+        """That of `metric`."""
         return self.metric.resolution(points)
 
     def _require_isometries(self, probes: Array) -> None:

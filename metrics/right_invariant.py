@@ -25,50 +25,57 @@ class RightInvariant(RiemannianMetric):
         self._left = LeftInvariant(group, length_scale, inertia)
         self.length_scale, self.inertia = self._left.length_scale, self._left.inertia
 
-    def _inverse(self, points: ArrayLike, name: str) -> Array:
-        return self.manifold.inverse(self.manifold.validate(points, name))
-
-    def _mirror(self, vectors: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
-        """The differential of inversion."""
-        group = self.manifold
-        twists = group.body_twist(vectors, base_point, name)
-        return group._velocity(
-            (group.inverse_jacobian(base_point) @ twists[..., None])[..., 0], self._inverse(base_point, "base_point")
-        )
-
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        mirrored = self._mirror(u, base_point, "u"), self._mirror(v, base_point, "v")
-        return self._left.inner_product(*mirrored, self._inverse(base_point, "base_point"))
+        """ξᵀ·inertia·η for the world-frame twists of the two vectors."""
+        base = self.manifold.validate(base_point, "base_point")
+        first = self._world_twist(u, base, "u")
+        return self._left._twists.inner_product(first, first if v is u else self._world_twist(v, base, "v"))
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self._inverse(base_point, "base_point")
-        return self.manifold.inverse(self._left.exp(self._mirror(tangent_vec, base_point), base))
+        """The inverse of the left-invariant geodesic from the inverse of `base_point`."""
+        base, inverse = self.manifold.validate(base_point, "base_point"), self.manifold._inverse
+        return inverse(self._left._move(-self._world_twist(tangent_vec, base), inverse(base)))
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
-        points, base = self._inverse(point, "point"), self._inverse(base_point, "base_point")
-        return self._mirror(self._left.log(points, base), base)
+        """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
+        points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
+        inverse = self.manifold._inverse
+        return self._velocity(-self._left._twist_to(inverse(points), inverse(base)), base)
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates are world-frame twists times the square root of their metric."""
         return _MirroredChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """That of `LeftInvariant`, plus the log determinant of the adjoint."""
         stretch = np.linalg.slogdet(self.manifold.adjoint(points)).logabsdet
         return self._left.log_volume_element(points) + stretch
 
+    def _world_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
+        """Minus the body-frame twist of the vector's image under inversion."""
+        return self.manifold._conjugate(self.manifold._body_twist(vectors, bases, name), bases)
+
+    def _velocity(self, twists: Array, bases: Array) -> Array:
+        """The inverse of `_world_twist`."""
+        return self.manifold._velocity(self.manifold._conjugate(twists, self.manifold._inverse(bases)), bases)
+
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        return self._left._squared_dist(self.manifold.inverse(a), self.manifold.inverse(b))
+        return self._left._squared_dist(self.manifold._inverse(a), self.manifold._inverse(b))
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        inverse = self.manifold._inverse
+        return inverse(self._left._geodesic(inverse(a), inverse(b), t))
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        start, finish = self.manifold.inverse(base), self.manifold.inverse(end)
-        return self._mirror(self._left._transport(self._mirror(v, base), start, finish), finish)
+        routes = self._left._twist_to(self.manifold._inverse(end), self.manifold._inverse(base))
+        return self._velocity(self._left._carry(self._world_twist(v, base), routes), end)
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        inverse, (u, v, w) = self.manifold.inverse(base), (self._mirror(vector, base) for vector in (u, v, w))
-        return self._mirror(self._left._curvature(u, v, w, inverse), inverse)
+        twists = (self._world_twist(vector, base) for vector in (u, v, w))
+        return self._velocity(self._left._twists.curvature(*twists), base)
 
     def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        inverse = self.manifold.inverse
+        inverse = self.manifold._inverse
         result = self._left._find_means(
             inverse(points), weights, None if start is None else inverse(start), tol, max_iter
         )
@@ -81,20 +88,20 @@ class _MirroredChart(Chart):
 
     def __init__(self, metric: RightInvariant, base_point: ArrayLike) -> None:
         super().__init__(metric, base_point)
-        self._left = metric._left.chart(self.manifold.inverse(self.base_point))
-        self.quadrature_nodes = self._left.quadrature_nodes
+        self._left = metric._left.chart(self.manifold._inverse(self.base_point))
+        self.quadrature_nodes, self._roots = self._left.quadrature_nodes, metric._left._twists.roots
 
     def _to_coords(self, points: Array) -> Array:
-        return -self._left._to_coords(self.manifold.inverse(points))
+        return -self._left._to_coords(self.manifold._inverse(points))
 
     def _from_coords(self, coords: Array) -> Array:
-        return self.manifold.inverse(self._left._from_coords(-coords))
+        return self.manifold._inverse(self._left._from_coords(-coords))
 
     def _to_tangent(self, coords: Array) -> Array:
-        return self.metric._mirror(self._left._to_tangent(-coords), self._left.base_point)
+        return self.metric._velocity(coords @ self._roots[1], self.base_point)
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return -self._left._from_tangent(self.metric._mirror(vectors, self.base_point))
+        return self.metric._world_twist(vectors, self.base_point) @ self._roots[0]
 
     def _contains(self, coords: Array) -> Array:
         return self._left._contains(-coords)

@@ -33,53 +33,65 @@ class Round(RiemannianMetric):
         super().__init__(self._require(sphere, Sphere, "a sphere, such as Sphere(2)"))
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return np.einsum("...i,...i", u, v) + np.zeros(base.shape[:-1])
+        """The dot product."""
+        products = self._if_clean(spheres.inner_products, u=u, v=v, base_point=base_point)
+        if products is None:
+            base, first, second = self._tangents(base_point, u=u, v=v)
+            return np.einsum("...i,...i", first, second) + np.zeros(base.shape[:-1])
+        return products[()]
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        points = self._if_clean(spheres.exp, tangent_vec, base_point, "tangent_vec", "base_point")
+        """Follow a great circle for the length of the vector."""
+        points = self._if_clean(spheres.exp, tangent_vec=tangent_vec, base_point=base_point)
         if points is None:
-            base = self.manifold.validate(base_point, "base_point")
-            return spheres.exp(self.manifold.validate_tangent(tangent_vec, base), base)[0]
+            base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+            return spheres.exp(vectors, base)[0]
         return points
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
-        return self._between(spheres.log, point, base_point, "point", "base_point")
+        """The direction of the shorter arc to `point`, times its angle."""
+        return self._between(spheres.log, point=point, base_point=base_point)
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        return self._between(spheres.squared_angles, a, b, "a", "b")[()]
+        """The squared angle."""
+        return self._between(spheres.squared_angles, a=a, b=b)[()]
+
+    def parallel_transport(self, v: ArrayLike, base_point: ArrayLike, end_point: ArrayLike) -> Array:
+        """Turn a vector with the great circle from `base_point` to `end_point`."""
+        carried = self._if_clean(spheres.transport, v=v, base_point=base_point, end_point=end_point)
+        return super().parallel_transport(v, base_point, end_point) if carried is None else carried
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates along `tangent_basis`. On the circle, that is the anticlockwise angle from the base point."""
         return _ReflectionChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """Zero: volumes are those of the surrounding space."""
         return np.zeros(self.manifold.validate(points).shape[:-1])
 
-    def _if_clean(
-        self, kernel: Callable[..., tuple[Array, bool]], a: ArrayLike, b: ArrayLike, *names: str
-    ) -> Array | None:
+    def _if_clean(self, kernel: Callable[..., tuple[Array, bool]], **arguments: ArrayLike) -> Array | None:
         """The kernel's result, unless it saw input that needs `validate`, which costs more than the work itself."""
         shape = self.manifold.point_shape
-        result, clean = kernel(as_real(a, names[0], shape), as_real(b, names[1], shape))
+        result, clean = kernel(*[as_real(array, name, shape) for name, array in arguments.items()])
         return result if clean and type(self.manifold) is Sphere else None
 
-    def _between(self, kernel: Callable[..., tuple[Array, bool]], a: ArrayLike, b: ArrayLike, *names: str) -> Array:
-        result = self._if_clean(kernel, a, b, *names)
+    def _between(self, kernel: Callable[..., tuple[Array, bool]], **points: ArrayLike) -> Array:
+        result = self._if_clean(kernel, **points)
         if result is None:
-            return kernel(self.manifold.validate(a, names[0]), self.manifold.validate(b, names[1]))[0]
+            return kernel(*(self.manifold.validate(array, name) for name, array in points.items()))[0]
         return result
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         return spheres.squared_angles(a, b)[0]
 
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        return spheres.all_angles(X, Y)
+
+    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        return spheres.exp(t[..., None] * spheres.log(b, a)[0], a)[0]
+
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        """Only the part along the great circle turns. Written with the log, this holds at the antipode too."""
-        path = spheres.log(end, base)[0]
-        angle = np.linalg.norm(path, axis=-1, keepdims=True)
-        turn = 0.5 * np.sinc(angle / (2 * math.pi)) ** 2 * path + np.sinc(angle / math.pi) * base
-        return v - np.vecdot(v, path)[..., None] * turn
+        return spheres.transport(v, base, end)[0]
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
         return np.vecdot(v, w)[..., None] * u - np.vecdot(u, w)[..., None] * v + np.zeros_like(base)

@@ -24,6 +24,44 @@ _DENSE = 128  # the points at which a finished path is checked
 _RESOLVED, _USABLE = 1e-8, 1e-6  # the relative variation of speed that is aimed at, and that is accepted at the end
 
 
+class Variation(NamedTuple):
+    """How ½·ẋᵀGẋ changes when a path moves by V: by V′ᵀGẋ + Vᵀ·force + ½(V′ᵀGV′ + 2V′ᵀ·twist·V + Vᵀ·bend·V)."""
+
+    matrices: Array  # (M, d, d)
+    force: Array  # (M, d)
+    twist: Array  # (M, d, d)
+    bend: Array  # (M, d, d), roughly: Newton's method needs no more
+
+
+Vary = Callable[[Array, Array], Variation]
+
+
+def vary_by_differences(field: Field, positions: Array, velocities: Array) -> Variation:
+    jet = metric_jet(field, positions)
+    twist = np.einsum("mlij,mj->mil", jet.slopes, velocities)  # ∂ₗ(Gẋ)ᵢ
+    force = 0.5 * np.einsum("mil,mi->ml", twist, velocities)
+    return Variation(jet.value, force, twist, 0.5 * second_partials_along(field, positions, jet, velocities))
+
+
+def vary_by_connection(matrices: Array, symbols: Array, riemann: Array, velocities: Array) -> Variation:
+    """Jacobi's form |∇V|² − ⟨R(V, ẋ)ẋ, V⟩, which is the second variation once the path is a geodesic."""
+    along = np.einsum("mklj,mj->mkl", symbols, velocities)
+    twist = matrices @ along
+    tide = matrices @ np.einsum("mlijk,mj,mk->mli", riemann, velocities, velocities)
+    bend = along.mT @ twist - 0.5 * (tide + tide.mT)
+    return Variation(matrices, np.einsum("mil,mi->ml", twist, velocities), twist, bend)
+
+
+class Geodesics(NamedTuple):
+    """The outcome of a search, from which one with nearby starts and the same ends can begin."""
+
+    velocities: Array  # (M, d), NaN where none was found
+    starts: Array
+    matrices: Array  # the metric at the starts
+    degrees: Array  # (M,): that which resolved each path, or 0
+    bends: Array  # (M, the highest degree, d)
+
+
 class _Basis(NamedTuple):
     times: Array
     weights: Array
@@ -76,42 +114,66 @@ class _Paths(NamedTuple):
         return np.einsum("mi,mij,mj->m", velocities, field(positions), velocities).reshape(-1, len(weights)) @ weights
 
 
-def initial_velocities(field: Field, starts: Array, ends: Array, follow: Flow | None = None) -> Array:
-    """For rows (M, d), the velocity of a locally shortest geodesic that arrives at time 1, or NaN if none is found.
+def find_geodesics(
+    field: Field,
+    vary: Vary,
+    starts: Array,
+    ends: Array,
+    follow: Flow | None = None,
+    earlier: Geodesics | None = None,
+) -> Geodesics:
+    """For rows (M, d), locally shortest geodesics that arrive at time 1.
 
     `field` gives metric matrices, and NaN outside the domain. `follow(velocities, starts)` gives the ends of geodesics:
     with it, paths too intricate for polynomials are finished by shooting.
     """
     count, dim = starts.shape
-    velocities = np.where((starts == ends).all(axis=1)[:, None], 0.0, np.full(starts.shape, np.nan))
-    active = np.flatnonzero(np.isnan(velocities[:, 0]))
-    paths = _Paths(starts[active], (ends - starts)[active], np.zeros((len(active), 0, dim)))
-    best = np.full(count, _USABLE)
+    unresolved = (starts != ends).any(axis=1)
+    velocities, best = np.where(unresolved[:, None], np.nan, np.zeros(dim)), np.full(count, _USABLE)
     with np.errstate(all="ignore"), serial_blas():
+        at_starts, degrees = field(starts), np.zeros(count, int)
+        bends, entries, inspected = _warm_start(starts, earlier)
         for degree in _DEGREES:
-            paths = paths._replace(bends=np.pad(paths.bends, ((0, 0), (0, degree - paths.bends.shape[1]), (0, 0))))
-            unresolved = np.ones(len(active), bool)
+            active = np.flatnonzero(unresolved & (entries <= degree))
+            if len(active) and degree > bends.shape[1]:
+                bends = np.pad(bends, ((0, 0), (0, degree - bends.shape[1]), (0, 0)))
             for run in spans(len(active), 2_000_000 // (degree * dim**2 * max(degree, 8 * dim, 24))):
-                momenta, error = _relax(field, paths.take(run))
                 chosen = active[run]
+                paths = _Paths(starts[chosen], ends[chosen] - starts[chosen], bends[chosen, :degree])
+                momenta, error = _relax(field, vary, paths)
                 # An error that a higher degree no longer lowers is the noise of the field.
-                done = (error <= _RESOLVED) | (
-                    (error > 0.1 * best[chosen]) & (np.maximum(error, best[chosen]) < _USABLE)
-                )
-                improved = error < best[chosen]
-                if improved.any():  # a narrow feature of the metric can lie between the nodes
-                    speeds = paths.take(run).take(improved).speeds(field, _DENSE)
-                    improved[improved] = steady = np.ptp(speeds, axis=1) < 10 * _USABLE * speeds.mean(axis=1)
-                    done[np.flatnonzero(error < best[chosen])[~steady]] = False
-                    chosen = chosen[improved]
-                    velocities[chosen] = np.linalg.solve(field(starts[chosen]), momenta[improved, :, None])[..., 0]
-                    best[chosen] = error[improved]
-                unresolved[run] = ~done
-            active, paths = active[unresolved], paths.take(unresolved)
-        missing = np.isnan(velocities[active, 0])
+                noisy = (error > 0.1 * best[chosen]) & (np.maximum(error, best[chosen]) < _USABLE)
+                done, improved = (error <= _RESOLVED) | noisy, error < best[chosen]
+                doubtful = np.flatnonzero(improved & ~inspected[chosen])
+                if len(doubtful):  # a narrow feature of the metric can lie between the nodes
+                    speeds = paths.take(doubtful).speeds(field, _DENSE)
+                    unsteady = doubtful[~(np.ptp(speeds, axis=1) < 10 * _USABLE * speeds.mean(axis=1))]
+                    done[unsteady] = improved[unsteady] = False
+                bends[chosen, :degree], unresolved[chosen], degrees[chosen[done]] = paths.bends, ~done, degree
+                chosen = chosen[improved]
+                velocities[chosen] = np.linalg.solve(at_starts[chosen], momenta[improved, :, None])[..., 0]
+                best[chosen] = error[improved]
+        missing = np.isnan(velocities[:, 0])
         if follow is not None and missing.any():
-            velocities[active[missing]] = _shoot(field, follow, paths.take(missing))
-    return velocities
+            velocities[missing] = _shoot(field, follow, _Paths(starts, ends - starts, bends).take(missing))
+    return Geodesics(velocities, starts.copy(), at_starts, degrees, bends)
+
+
+def _warm_start(starts: Array, earlier: Geodesics | None) -> tuple[Array, Array, Array]:
+    """The first bends, the degree at which each path begins, and which have been inspected between their nodes.
+
+    A path whose start has moved far begins straight, so that it finds the geodesic which any other search would.
+    """
+    count, dim = starts.shape
+    if earlier is None:
+        return np.zeros((count, 0, dim)), np.zeros(count, int), np.zeros(count, bool)
+    moves = _lengths(starts - earlier.starts, earlier.matrices) / _lengths(earlier.velocities, earlier.matrices)
+    near = (moves < 0.2) & (earlier.degrees > 0)
+    return np.where(near[:, None, None], earlier.bends, 0.0), near * earlier.degrees, near & (moves < 1 / _DENSE)
+
+
+def _lengths(vectors: Array, matrices: Array) -> Array:
+    return np.sqrt(np.einsum("mi,mij,mj->m", vectors, matrices, vectors))
 
 
 def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
@@ -119,12 +181,8 @@ def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
     starts, ends, dim = paths.starts, paths.starts + paths.chords, paths.starts.shape[1]
     lengths = paths.speeds(field, 8 * _DENSE).mean(axis=1)
     at_start, at_end = field(starts), field(ends)
-
-    def norm(vectors: Array, matrices: Array) -> Array:
-        return np.sqrt(np.einsum("mi,mij,mj->m", vectors, matrices, vectors))
-
     heading = paths.at_times(np.array([0.01]))[0][:, 0] - starts
-    trial = heading * (lengths / norm(heading, at_start))[:, None]
+    trial = heading * (lengths / _lengths(heading, at_start))[:, None]
     nudges = 1e-6 * lengths[:, None] / np.sqrt(at_start.diagonal(axis1=1, axis2=2))
     velocities, misses = 0.8 * trial, np.full(len(starts), np.inf)
     active = np.flatnonzero(np.isfinite(trial.sum(axis=1)))
@@ -134,7 +192,7 @@ def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
         shots = trial[active, None] + np.eye(dim + 1, dim, -1) * nudges[active, None]
         landed = follow(shots.reshape(-1, dim), np.repeat(starts[active], dim + 1, axis=0)).reshape(shots.shape)
         gaps = ends[active] - landed[:, 0]
-        miss = norm(gaps, at_end[active]) / lengths[active]
+        miss = _lengths(gaps, at_end[active]) / lengths[active]
         closer = (miss < misses[active]) & np.isfinite(landed.sum(axis=(1, 2)))
         nearer, farther = active[closer], active[~closer]
         velocities[nearer], misses[nearer] = trial[nearer], miss[closer]
@@ -142,7 +200,7 @@ def _shoot(field: Field, follow: Flow, paths: _Paths) -> Array:
         trial[nearer] += nudges[nearer] * (np.linalg.pinv(slopes, rcond=0) @ gaps[closer, :, None])[..., 0]
         trial[farther] = 0.5 * (trial[farther] + velocities[farther])
         active = active[(misses[active] > 1e-10) & (closer | (misses[active] > _RESOLVED))]
-    found = (misses <= _RESOLVED) & (norm(velocities, at_start) < 1.02 * lengths)
+    found = (misses <= _RESOLVED) & (_lengths(velocities, at_start) < 1.02 * lengths)
     return np.where(found[:, None], velocities, np.nan)
 
 
@@ -160,7 +218,7 @@ def _enter_domain(field: Field, paths: _Paths) -> Array:
     return energy
 
 
-def _relax(field: Field, paths: _Paths) -> tuple[Array, Array]:
+def _relax(field: Field, vary: Vary, paths: _Paths) -> tuple[Array, Array]:
     """Minimise the energy in place. Return the momenta at the start, and a relative error (infinite on failure)."""
     energy = _enter_domain(field, paths)
     momenta, errors = np.zeros(paths.starts.shape), np.full(len(energy), np.inf)
@@ -169,7 +227,7 @@ def _relax(field: Field, paths: _Paths) -> tuple[Array, Array]:
     for _ in range(_MAX_STEPS):
         if not len(active):
             break
-        step, decrement, momenta[active], unevenness = _newton_step(field, paths.take(active), energy[active])
+        step, decrement, momenta[active], unevenness = _newton_step(vary, paths.take(active), energy[active])
         errors[active] = np.maximum(unevenness, decrement)
         stalled = (decrement < _USABLE) & (decrement > 0.5 * previous)
         going = ~((decrement < 1e-10) | stalled | ((decrement < 1e-3 * unevenness) & (unevenness > _RESOLVED)))
@@ -189,15 +247,12 @@ def _relax(field: Field, paths: _Paths) -> tuple[Array, Array]:
     return momenta, errors
 
 
-def _newton_step(field: Field, paths: _Paths, energy: Array) -> tuple[Array, Array, Array, Array]:
+def _newton_step(vary: Vary, paths: _Paths, energy: Array) -> tuple[Array, Array, Array, Array]:
     """The step, its size relative to the path, the momentum at the start, and the relative variation of the speed."""
     count, degree, dim = paths.bends.shape
     basis, (positions, velocities) = _basis(degree), paths.at_nodes()
-    jet = metric_jet(field, positions)
-    twist = np.einsum("mlij,mj->mil", jet.slopes, velocities)  # ∂ₗ(Gẋ)ᵢ
-    momentum = np.einsum("mij,mj->mi", jet.value, velocities)
-    force = 0.5 * np.einsum("mil,mi->ml", twist, velocities)
-    bend = 0.5 * second_partials_along(field, positions, jet, velocities)
+    matrices, force, twist, bend = vary(positions, velocities)
+    momentum = np.einsum("mij,mj->mi", matrices, velocities)
     squared_speeds = np.einsum("mi,mi->m", momentum, velocities).reshape(count, -1)
     momentum, force = (rows.reshape(count, -1, dim) * basis.weights[:, None] for rows in (momentum, force))
 
@@ -207,7 +262,7 @@ def _newton_step(field: Field, paths: _Paths, energy: Array) -> tuple[Array, Arr
         return summed.reshape(count, degree, degree, dim, dim).swapaxes(2, 3).reshape(count, degree * dim, -1)
 
     gradient = (basis.slopes.T @ momentum + basis.values.T @ force).reshape(count, -1)
-    kinetic, mixed = assemble(basis.slopes, jet.value, basis.slopes), assemble(basis.slopes, twist, basis.values)
+    kinetic, mixed = assemble(basis.slopes, matrices, basis.slopes), assemble(basis.slopes, twist, basis.values)
     hessian = kinetic + mixed + mixed.mT + assemble(basis.values, bend, basis.values)
     step, convex = _descent_steps(hessian, kinetic, gradient, energy)
     decrement = np.where(convex, np.sqrt(abs(np.vecdot(step, gradient)) / energy), np.inf)

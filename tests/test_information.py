@@ -195,6 +195,19 @@ def test_normal_laws_against_geomstats(rng):
     assert_allclose(theirs.log(points, FrechetMean(NORMAL).fit(points).mean_).mean(axis=0), 0, atol=1e-6)
 
 
+def test_a_mean_begins_each_geodesic_from_the_last(rng):
+    asked = []
+
+    def counted(x, params):
+        asked.append(params[..., 0].size)
+        return normal(x, params)
+
+    metric, points = FisherRao(HALF_PLANE, counted, LINE), np.exp(0.3 * rng.normal(size=(12, 2)))
+    result, for_the_mean = metric.fit_mean(points), sum(asked)
+    assert_allclose(metric.log(points, result.mean).mean(axis=0), 0, atol=1e-9)
+    assert for_the_mean < 0.7 * result.n_iter * (sum(asked) - for_the_mean)
+
+
 def test_distances():
     assert_allclose(POISSON.dist([[0.01], [400]], [4]), [3.8, 36], rtol=1e-7)
     assert_allclose(NORMAL.dist([1e4, 1e-3], [1e4, 3e-3]), np.sqrt(2) * np.log(3), rtol=1e-7)

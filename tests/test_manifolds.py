@@ -1,5 +1,6 @@
 import pickle
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -171,6 +172,42 @@ def test_group_laws(group, rng):
     moved = group.group_exp(np.einsum("nij,nj->ni", group.adjoint(points), twists))
     assert_allclose(group.compose(points, group.group_exp(twists)), group.compose(moved, points), atol=1e-13)
     assert_allclose(LieGroup.tangent_basis(group, points), points[:, None] @ group.hat(np.eye(group.dim)), atol=1e-12)
+
+
+@pytest.mark.parametrize("group", [SO3(), SE3()], ids=repr)
+def test_group_operations_are_those_of_matrices(group, rng):
+    a, b, places = group.random_point(3, rng)[:, None], group.random_point(5, rng), rng.normal(size=(5, 3))
+    for first, second in [(a, b), (b, a), (b, b[0]), (b[0], b), (b[:0], b[0])]:
+        assert_allclose(group.compose(first, second), first @ second, atol=2e-15)
+    assert_allclose(group.inverse(a), np.linalg.inv(a), atol=5e-15)
+    lifted = np.column_stack([places, np.ones(5)])[:, : len(group.identity), None]
+    assert_allclose(group.act(a, places), (a @ lifted)[..., :3, 0], atol=2e-15)
+    vector = b @ group.hat(rng.normal(size=(5, group.dim)))
+    vector[2, 0, -1] = np.inf
+    with pytest.raises(InvalidPointError, match="Sample 2 of tangent_vec is not finite"):
+        group.body_twist(vector, b)
+
+
+@pytest.mark.parametrize("angle", [1e-9, 0.1, 1, 3, np.pi, 3.162, 3.163, 10])
+def test_the_exponential_of_a_rotation_vector_is_exact(angle):
+    twist = angle * np.array([2, -3, -6, 1, 1, 1]) / 7
+    with mpmath.workdps(40):
+        exact = np.array(mpmath.expm(mpmath.matrix(SE3().hat(twist).tolist())).tolist(), float)
+    tolerance = 5e-16 * max(angle, 1)
+    assert_allclose(SE3().group_exp(twist), exact, rtol=0, atol=tolerance)
+    assert_allclose(SO3().group_exp(twist[:3]), exact[:3, :3], rtol=0, atol=tolerance)
+
+
+def test_the_projection_onto_rotations_is_the_nearest_one(rng):
+    degenerate = [np.zeros((3, 3)), np.ones((3, 3)), -np.eye(3), np.diag([2.0, 1, 0]), np.diag([1, 1e-14, 1e-15])]
+    matrices = np.concatenate([rng.normal(size=(200, 3, 3)), degenerate])
+    singular = np.linalg.svd(matrices, compute_uv=False)
+    best = singular[:, 0] + singular[:, 1] + np.sign(np.linalg.det(matrices)) * singular[:, 2]
+    for scale in (1e-200, 1, 1e200):
+        nearest = SO3().projection(scale * matrices)
+        assert SO3().validate(nearest) is nearest
+        assert_allclose((nearest * matrices).sum(axis=(1, 2)), best, atol=1e-14)
+    assert SO3().belongs(SO3().projection(degenerate[0]))
 
 
 def test_random_rotations_are_uniform():

@@ -117,6 +117,7 @@ def test_leading_axes_broadcast_and_may_be_empty(kind, n):
         lambda x, y: metric.exp(0.1 * x, y),
         lambda x, y: metric.inner_product(x, y, y),
         lambda x, y: metric.geodesic(x, y, 0.3),
+        lambda x, y: metric.parallel_transport(x, y, x),
         lambda x, y: metric.chart(y).to_coords(x),
         lambda x, y: metric.chart(y).from_coords(0.1 * pack(x)),
         lambda x, y: metric.chart(y).volume_density(0.1 * pack(x)),
@@ -203,6 +204,40 @@ def test_bures_transport_against_geomstats():
     space.equip_with_metric(SPDBuresWassersteinMetric)
     expected = space.metric.parallel_transport(v, a, end_point=b, n_steps=100)
     close(BuresWasserstein(SPD(3)).parallel_transport(v, a, b), expected, 1e-8)
+
+
+@pytest.mark.parametrize(("kappa", "tolerance"), [(10, 1e-13), (1e6, 1e-11), (1e10, 1e-8)])
+def test_bures_transport_between_commuting_points_has_a_closed_form(rng, kappa, tolerance):
+    axes, (v,) = np.linalg.qr(rng.normal(size=(4, 4))).Q, SPD(4).random_point(1, 0)
+    old = np.geomspace(1, 1 / kappa, 4)
+    for new in (old[::-1], old[[1, 3, 0, 2]], 1e-30 * old, 1e30 * old):
+        before, after = v * np.add.outer(old, old) ** 0.5, v * np.add.outer(new, new) ** 0.5
+        for turn, error in [(np.eye(4), 1e-13), (axes, tolerance * kappa**0.25)]:
+            vector, base, end, expected = (turn @ x @ turn.T for x in (before, np.diag(old), np.diag(new), after))
+            close(BuresWasserstein(SPD(4)).parallel_transport(vector, base, end), expected, error)
+
+
+@pytest.mark.parametrize("n", [3, 6, 25])
+@pytest.mark.parametrize("kappa", [1e2, 1e6, 1e10])
+def test_bures_transport_is_an_isometry_that_carries_the_velocity(rng, n, kappa):
+    metric, a, b = BuresWasserstein(SPD(n)), conditioned(rng, n, kappa), conditioned(rng, n, kappa)
+    vectors = np.stack([metric.log(b, a), *metric.chart(a).to_tangent(rng.normal(size=(2, metric.manifold.dim)))])
+    carried, tolerance = metric.parallel_transport(vectors, a, b), 1e-13 + 1e-15 * kappa
+    close(carried[0], -metric.log(a, b), tolerance)
+    close(
+        metric.inner_product(carried[:, None], carried, b),
+        metric.inner_product(vectors[:, None], vectors, a),
+        tolerance,
+    )
+    close(metric.parallel_transport(carried, b, a), vectors, tolerance)
+
+
+@pytest.mark.parametrize("n", [3, 6])
+def test_an_ill_conditioned_sample_in_a_batch_is_treated_as_it_is_alone(rng, n):
+    metric, points = BuresWasserstein(SPD(n)), SPD(n).random_point(20, 0)
+    points[[3, 17]] = conditioned(rng, n, 1e10), conditioned(rng, n, 1e12)
+    for bases in (points[::-1], np.broadcast_to(points[3], points.shape)):
+        close(metric.log(points, bases), np.array([metric.log(*pair) for pair in zip(points, bases, strict=True)]))
 
 
 def test_bures_commutes_with_rotating_and_scaling():
@@ -298,6 +333,11 @@ def test_log_cholesky_validates_a_stack_in_passing_as_the_manifold_does(rng, n):
                 with pytest.raises(ValueError, match=f"Sample {index % 11} of"):
                     call(points)
     close(metric.fit_mean(good).variance, metric.fit_mean(list(good)).variance)
+
+
+def test_log_cholesky_exp_does_not_overflow_in_silence():
+    with pytest.raises(ValueError, match="overflows"):
+        LogCholesky(SPD(3)).exp(1e4 * np.eye(3), np.eye(3))
 
 
 @both

@@ -56,6 +56,7 @@ def test_exact_near_both_poles(gap, pole):
         angle = mpmath.atan2(mpmath.norm(across), (x.T * b)[0])
         expected = np.array([float(entry) for entry in across * angle / mpmath.norm(across)])
     assert_allclose(S2.dist(point, base), float(angle), rtol=2e-15)
+    assert_allclose(S2.pairwise_dist([point, base])[0, 1], float(angle), rtol=2e-15)
     assert_allclose(S2.log(point, base), expected, rtol=0, atol=2e-15 * float(angle))
 
 

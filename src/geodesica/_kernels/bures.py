@@ -6,20 +6,21 @@ change that it makes to the square root Λ^½·Uᵀ, so its Frobenius norm is th
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from geodesica._kernels import bures_lanes, spd
+from geodesica._kernels.bures_lanes import LIFT, PRODUCT_LIMIT, SQUARED_NORM, TANGENT
 from geodesica._kernels.packing import symmetric_part
 from geodesica._kernels.pairing import flat, pair_up
-from geodesica._kernels.products import product
+from geodesica._kernels.products import congruence
 from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas_from, spans
 from geodesica._typing import Array, Shape
 
-_BASE_LIMIT = 1e4  # condition numbers past which a plain eigensolver leaves too few digits in the small eigenvalues
-_PRODUCT_LIMIT = 1e7
-_LARGEST_EXP_IN_LANES = 64
+_BASE_LIMIT = 1e4  # the condition number past which the eigenvalues of a base come from its Cholesky factor
+_LARGEST_IN_LANES = 64
 
 
 class Eigenframe(NamedTuple):
@@ -35,40 +36,61 @@ class Eigenframe(NamedTuple):
         return self.values[..., :, None] + self.values[..., None, :]
 
     def enter(self, matrices: Array) -> Array:
-        """Write symmetric matrices in the eigenbasis."""
-        return self.rows @ matrices @ self.rows.mT
+        """Write the symmetric parts of matrices in the eigenbasis."""
+        return congruence(self.rows, matrices)
 
     def leave(self, matrices: Array) -> Array:
-        """Undo `enter`, and keep the symmetric part."""
-        return symmetric_part(self.rows.mT @ matrices @ self.rows)
+        """Undo `enter`."""
+        return congruence(self.rows.mT, matrices)
+
+    def take(self, indices: Array) -> "Eigenframe":
+        """The frames for these items of a pairing, from a stack. A lone one is shared."""
+        return self if len(self.values) == 1 else Eigenframe(*(part[indices % len(part)] for part in self))
 
 
 def eigenframe(matrices: Array) -> Eigenframe:
     """In a positive-definite matrix, small eigenvalues keep their relative accuracy."""
     values, rows = spd.eigh(matrices)
-    hard = np.asarray(values.min(axis=-1) * _BASE_LIMIT < values.max(axis=-1))
-    if hard.any():
-        hard[hard] = np.isfinite(spd.asymmetry(matrices[hard], 1e-14))
-        logs, rows[hard] = spd.log_spectrum(matrices[hard])
-        values[hard] = np.exp(logs)
+    if not values.min(initial=np.inf) * _BASE_LIMIT >= values.max(initial=0.0):
+        hard = np.asarray(values.min(axis=-1) * _BASE_LIMIT < values.max(axis=-1))
+        if hard.any():
+            hard[hard] = np.isfinite(spd.asymmetry(matrices[hard], 1e-14))
+            logs, rows[hard] = spd.log_spectrum(matrices[hard])
+            values[hard] = np.exp(logs)
     return Eigenframe(matrices, values, rows)
 
 
-def _map(function: Callable[[Array, Eigenframe], Array], items: Array, bases: Array, result_shape: Shape) -> Array:
-    """Apply `function` to stacks that fit the cache, each with one frame for all its items or one for each."""
+def _pair(items: Array, frame: Eigenframe) -> tuple[Shape, Array, int, Eigenframe]:
+    """`pair_up`, with the items and the frames as stacks."""
     n = items.shape[-1]
-    shape, items, repeats, bases = pair_up(items, 2, bases)
-    items, out = items.reshape(-1, n, n), np.empty((math.prod(shape), *result_shape))
+    shape, paired, repeats, bases = pair_up(items, 2, frame.matrices)
+    stack = Eigenframe(frame.matrices.reshape(-1, n, n), frame.values.reshape(-1, n), frame.rows.reshape(-1, n, n))
+    if bases.size != frame.matrices.size:
+        numbers = np.arange(len(stack.values)).reshape(frame.values.shape[:-1])
+        stack = stack.take(pair_up(items, 2, numbers, 0)[3].ravel())
+    return shape, paired.reshape(-1, n, n), repeats, stack
+
+
+def _in_lanes(n: int, count: int) -> bool:
+    return n <= 16 or (n <= _LARGEST_IN_LANES and count >= 6)
+
+
+def _fill(
+    function: Callable[[Array, Eigenframe], Array],
+    items: Array,
+    repeats: int,
+    frame: Eigenframe,
+    which: Array,
+    out: Array,
+) -> None:
+    """Compute the rows `which` of `out` with BLAS, in stacks that fit the cache."""
+    n = items.shape[-1]
 
     def fill(span: slice) -> None:
-        indices = np.arange(span.start, span.stop)
-        some = frame if len(frame.values) == 1 else Eigenframe(*(part[indices % len(part)] for part in frame))
-        out[span] = function(items[span if repeats == 1 else indices // repeats], some)
+        out[which[span]] = function(items[which[span] // repeats], frame.take(which[span])).reshape(-1, out.shape[1])
 
     with serial_blas_from(n):
-        frame = eigenframe(bases.reshape(-1, n, n))
-        parallel_map(fill, spans(len(out), spd.chunk_size(n), spd.grain(n)))
-    return out.reshape(shape + result_shape)
+        parallel_map(fill, spans(len(which), spd.chunk_size(n), spd.grain(n)))
 
 
 def _turned_lifts(points: Array, frame: Eigenframe) -> tuple[Array, Array]:
@@ -83,65 +105,79 @@ def _turned_lifts(points: Array, frame: Eigenframe) -> tuple[Array, Array]:
     scaled_rows, own = ratios[..., None] * frame.rows, ratios * roots
     size = np.einsum("kii->k", points) / frame.values.sum(axis=-1)
     shift = ((size > 0.5) & (size < 2))[:, None]  # points that may be close are subtracted first, which is exact
-    squares = product(scaled_rows, product(points - shift[..., None] * frame.matrices, scaled_rows.mT))
+    squares = congruence(scaled_rows, points - shift[..., None] * frame.matrices)
     diagonals = squares.reshape(-1, n * n)[:, :: n + 1]
     excess = diagonals - ~shift * own**2
     diagonals += shift * own**2
     values, turns = spd.eigh(squares)
     singular, turns = np.sqrt(abs(values)), np.ascontiguousarray(turns)
-    hard = (values * _PRODUCT_LIMIT < np.einsum("ki->k", values)[:, None] / n) @ np.ones(n, bool)
+    hard = (values * PRODUCT_LIMIT < np.einsum("ki->k", values)[:, None] / n) @ np.ones(n, bool)
     if hard.any():
         factors = np.broadcast_to(scaled_rows, points.shape)[hard] @ np.linalg.cholesky(symmetric_part(points[hard]))
         _, singular[hard], turns[hard] = np.linalg.svd(factors.mT)
     diagonals[:] = excess
-    turned = product(turns, squares)
+    turned = turns @ squares
     turned /= (singular[:, :, None] + own[:, None]) * ratios[:, None]
     return turned, turns
 
 
-def _lifts(points: Array, frame: Eigenframe) -> Array:
+def _log_with_blas(layout: int, points: Array, frame: Eigenframe) -> Array:
     turned, turns = _turned_lifts(points, frame)
-    return product(turns.mT, turned)
+    if layout == SQUARED_NORM:
+        return np.einsum("kij,kij->k", turned, turned)
+    lifts = turns.mT @ turned
+    return lifts if layout == LIFT else frame.leave(2 * np.sqrt(frame.values)[..., None] * lifts)
 
 
-def lifts(points: Array, bases: Array) -> Array:
-    """The lifts of the optimal maps, in `eigenframe(bases)`."""
-    return _map(_lifts, points, bases, points.shape[-2:])
+def _log(points: Array, frame: Eigenframe, layout: int) -> Array:
+    n = points.shape[-1]
+    shape, points, repeats, frame = _pair(points, frame)
+    result = () if layout == SQUARED_NORM else (n, n)
+    out = np.empty((math.prod(shape), math.prod(result)))
+    if _in_lanes(n, len(out)):
+        arguments = spd.order_of(n), flat(points), repeats, tuple(map(flat, frame)), layout, out
+        run_kernel(bures_lanes.log_map, len(out), spd.chunk_size(n), *arguments)
+        left = np.isnan(out[:, 0]).nonzero()[0]
+    else:
+        left = np.arange(len(out))
+    if len(left):
+        _fill(partial(_log_with_blas, layout), points, repeats, frame, left, out)
+    return out.reshape(shape + result)
+
+
+def lifts(points: Array, frame: Eigenframe) -> Array:
+    """The lifts of the optimal maps."""
+    return _log(points, frame, LIFT)
 
 
 def squared_distance(points: Array, bases: Array) -> Array:
-    def measure(some: Array, frame: Eigenframe) -> Array:
-        turned = _turned_lifts(some, frame)[0]
-        return np.einsum("kij,kij->k", turned, turned)
-
-    return _map(measure, bases, points, ()) if bases.size > points.size else _map(measure, points, bases, ())
+    if bases.size > points.size:
+        points, bases = bases, points
+    return _log(points, eigenframe(bases), SQUARED_NORM)
 
 
 def log_map(points: Array, bases: Array) -> Array:
-    def log(some: Array, frame: Eigenframe) -> Array:
-        half = product(frame.rows.mT * np.sqrt(frame.values)[:, None], product(_lifts(some, frame), frame.rows))
-        return half + half.mT
-
-    return _map(log, points, bases, points.shape[-2:])
+    return _log(points, eigenframe(bases), TANGENT)
 
 
-def _lift_gains(frame: Eigenframe) -> Array:
-    """The factors that turn a tangent vector in the eigenbasis into its lift."""
-    return np.sqrt(frame.values)[..., None] / frame.sums
+def lift_vectors(vectors: Array, frame: Eigenframe) -> Array:
+    """The lifts of tangent vectors."""
+    return frame.enter(vectors) * (np.sqrt(frame.values)[..., None] / frame.sums)
 
 
 def _exp_with_blas(vectors: Array, frame: Eigenframe) -> Array:
-    change = (frame.enter(symmetric_part(vectors)) * _lift_gains(frame)) @ frame.rows
+    change = lift_vectors(vectors, frame) @ frame.rows
     return symmetric_part(change.mT @ change + vectors + frame.matrices)
 
 
 def exp_map(vectors: Array, bases: Array) -> Array:
     """base + vector + L·base·L."""
     n = vectors.shape[-1]
-    if n > _LARGEST_EXP_IN_LANES:
-        return _map(_exp_with_blas, vectors, bases, (n, n))
-    shape, vectors, repeats, bases = pair_up(vectors, 2, bases)
-    frame, out = eigenframe(bases.reshape(-1, n, n)), np.empty((math.prod(shape), n * n))
-    arguments = spd.order_of(n), flat(vectors), repeats, flat(bases), flat(frame.rows), flat(_lift_gains(frame)), out
-    run_kernel(bures_lanes.exp_map, len(out), 2 * spd.chunk_size(n), *arguments)
+    shape, vectors, repeats, frame = _pair(vectors, eigenframe(bases))
+    out = np.empty((math.prod(shape), n * n))
+    if _in_lanes(n, len(out)):
+        arguments = spd.order_of(n), flat(vectors), repeats, tuple(map(flat, frame)), out
+        run_kernel(bures_lanes.exp_map, len(out), 2 * spd.chunk_size(n), *arguments)
+    else:
+        _fill(_exp_with_blas, vectors, repeats, frame, np.arange(len(out)), out)
     return out.reshape(*shape, n, n)

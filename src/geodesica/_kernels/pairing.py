@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
-from geodesica._kernels.jit import frozen, inline
+from geodesica._kernels.jit import inline
 from geodesica._typing import Array, Shape
 
 
 def flat(array: Array) -> Array:
-    return frozen(array.reshape(-1))
+    """The entries as one `frozen` row."""
+    view = array.ravel()
+    view.setflags(False)
+    return view
 
 
 def pair_up(items: Array, item_ndim: int, bases: Array, base_ndim: int = 2) -> tuple[Shape, Array, int, Array]:

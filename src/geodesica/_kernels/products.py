@@ -1,53 +1,66 @@
-"""Products of stacks of square matrices, some so small that a call to BLAS costs more than the arithmetic."""
+"""Congruences of stacks of symmetric matrices, most so small that a call to BLAS costs more than the arithmetic."""
+
+import math
 
 import numpy as np
 
 from geodesica._kernels import spd
-from geodesica._kernels.jit import kernel
-from geodesica._kernels.lane_matrices import size_of
-from geodesica._kernels.pairing import flat
+from geodesica._kernels.jit import inline, kernel
+from geodesica._kernels.lane_blocks import choose, gather, scatter_symmetric, times_transpose
+from geodesica._kernels.lane_matrices import size_of, symmetrise
+from geodesica._kernels.lanes import LANES, Tile, keep_alive, new_scratch, tile_of
+from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.pairing import flat, pair_up
+from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._typing import Array
 
-_LARGEST_IN_LOOPS = 4
+_LARGEST_IN_LANES = 20
 
 
-def product(a: Array, b: Array) -> Array:
-    """a @ b for stacks (count, n, n), of which either may have length 1."""
-    n = a.shape[-1]
-    if len(b) == 1 and a.flags.c_contiguous:
-        return (a.reshape(-1, n) @ b[0]).reshape(a.shape)
-    if n > _LARGEST_IN_LOOPS:
-        return a @ b
-    out = np.empty((max(len(a), len(b)), n, n))
-    _multiply(spd.order_of(n), *_entries(a), *_entries(b), out)
-    return out
+def congruence(frames: Array, matrices: Array) -> Array:
+    """F·M·Fᵀ for the symmetric part of M, symmetric bit for bit. Leading axes broadcast."""
+    n = matrices.shape[-1]
+    shape, matrices, repeats, frames = pair_up(matrices, 2, frames)
+    count = math.prod(shape)
+    out = np.empty((count, n * n))
+    if n <= _LARGEST_IN_LANES:
+        arguments = spd.order_of(n), flat(matrices), repeats, flat(frames), out
+        run_kernel(_congruence, count, 4 * spd.chunk_size(n), *arguments)
+        return out.reshape(*shape, n, n)
+    matrices, frames = matrices.reshape(-1, n, n), frames.reshape(-1, n, n)
+
+    def fill(span: slice) -> None:
+        items = np.arange(span.start, span.stop)
+        some = frames if len(frames) == 1 else frames[items % len(frames)]
+        half = matrices[span if repeats == 1 else items // repeats] @ np.ascontiguousarray(some.mT)
+        out[span] = symmetric_part(some @ half).reshape(-1, n * n)
+
+    with serial_blas():
+        parallel_map(fill, spans(count, 60_000 // n**2))
+    return out.reshape(*shape, n, n)
 
 
-def _entries(stack: Array) -> tuple[Array, int, int, int]:
-    """The entries, and the steps between matrices, rows and columns. A transposed stack is not copied."""
-    n = stack.shape[-1]
-    step = n * n if len(stack) > 1 else 0
-    return (flat(stack.mT), step, 1, n) if stack.strides[1] < stack.strides[2] else (flat(stack), step, n, 1)
+@inline
+def transform(frame: Tile, matrix: Tile, work: Tile, n: int) -> None:
+    """Replace the symmetric `matrix` by the lower triangle of frame·matrix·frameᵀ."""
+    times_transpose(frame, matrix, work, n, False)
+    times_transpose(work, frame, matrix, n, True)
 
 
 @kernel
-def _multiply(
-    order: int | None,
-    a: Array,
-    a_step: int,
-    a_row: int,
-    a_column: int,
-    b: Array,
-    b_step: int,
-    b_row: int,
-    b_column: int,
-    out: Array,
+def _congruence(
+    start: int, stop: int, order: int | None, matrices: Array, repeats: int, frames: Array, out: Array
 ) -> None:
     n = size_of(order)
-    for item in range(len(out)):
-        for i in range(n):
-            for j in range(n):
-                left, right, total = item * a_step + i * a_row, item * b_step + j * b_column, 0.0
-                for k in range(n):
-                    total += a[np.uintp(left + k * a_column)] * b[np.uintp(right + k * b_row)]
-                out[item, i, j] = total
+    n_frames, indices, scratch = len(frames) // (n * n), np.empty(LANES, np.intp), new_scratch(3, n)
+    frame, matrix, work = tile_of(scratch, 0, n), tile_of(scratch, 1, n), tile_of(scratch, 2, n)
+    for first in range(start, stop, LANES):
+        if first == start or n_frames > 1:
+            choose(indices, first, stop, 1, n_frames)
+            gather(frame, frames, indices, n)
+        choose(indices, first, stop, repeats, stop)
+        gather(matrix, matrices, indices, n)
+        symmetrise(matrix, n)
+        transform(frame, matrix, work, n)
+        scatter_symmetric(matrix, out, first, min(LANES, stop - first), n)
+    keep_alive(scratch)

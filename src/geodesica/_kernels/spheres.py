@@ -1,62 +1,59 @@
 """Kernels for unit vectors of n entries, stored as flattened stacks.
 
 Coordinates at a base point are the last n − 1 entries after the reflection that takes it onto the first axis.
+Checking a point costs as much as using it, so most kernels do both, and set `doubt` unless their input was clean.
 """
 
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from geodesica._kernels.distances import all_gaps
 from geodesica._kernels.jit import inline, kernel
+from geodesica._kernels.lane_matrices import size_of
 from geodesica._kernels.pairing import flat, pair_up, paired_indices
+from geodesica._kernels.rows import dot, plus
+from geodesica._kernels.spd import order_of
 from geodesica._kernels.sums import sum_over_samples, weight_at
-from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.threads import parallel_map, run_kernel, spans
 from geodesica._typing import Array, Shape
 
 _ENTRIES = 80_000
 _ROUNDING = 2e-14  # of a squared length
 _TINY = 1e-150  # below this, squares underflow
+_SHORT = 1e-10  # a squared chord in which the rounding of the lengths would show
 LEAST_STIFFNESS = -1e8  # θ·cot θ has a pole at the antipode
 COORDS, TANGENT = range(2)
 
 
-@numba.njit(forceinline=True, fastmath={"reassoc"})
-def _plus(total: float, term: float) -> float:
-    """An addition whose order is free, so that a long sum is vectorised while its terms are computed as written."""
-    return total + term
-
-
-@inline
-def _dot(a: Array, i: int, b: Array, j: int, n: int) -> float:
-    total = 0.0
-    for k in range(n):
-        total = _plus(total, a[np.uintp(i + k)] * b[np.uintp(j + k)])
-    return total
-
-
 @inline
 def _is_unit(stack: Array, i: int, n: int) -> bool:
-    return abs(_dot(stack, i, stack, i, n) - 1.0) <= _ROUNDING
+    return abs(dot(stack, i, stack, i, n) - 1.0) <= _ROUNDING
+
+
+@inline
+def _is_tangent(vectors: Array, i: int, bases: Array, j: int, n: int) -> bool:
+    square = dot(vectors, i, vectors, i, n)
+    return (dot(vectors, i, bases, j, n) ** 2 <= 1e-16 * square + 1e-28) & (square < np.inf)
 
 
 @inline
 def _across(points: Array, i: int, bases: Array, j: int, n: int, out: Array, place: int) -> tuple[float, float]:
     """Write the coordinates of the point's part across the base. Return the sine and cosine of their angle."""
-    cosine, pivot = _dot(points, i, bases, j, n), bases[np.uintp(j)]
+    cosine, pivot = dot(points, i, bases, j, n), bases[np.uintp(j)]
     # Taking off the nearer pole is exact close to it, so that both poles keep their relative accuracy.
     pole, side = math.copysign(1.0, cosine), math.copysign(1.0, pivot)
     along = side * (points[np.uintp(i)] - pole * pivot)
     for k in range(n):
-        along = _plus(along, (points[np.uintp(i + k)] - pole * bases[np.uintp(j + k)]) * bases[np.uintp(j + k)])
+        along = plus(along, (points[np.uintp(i + k)] - pole * bases[np.uintp(j + k)]) * bases[np.uintp(j + k)])
     along /= 1.0 + abs(pivot)
     square = 0.0
     for k in range(1, n):
         entry = bases[np.uintp(j + k)]
         value = side * ((points[np.uintp(i + k)] - pole * entry) - along * entry)
         out[np.uintp(place + k - 1)] = value
-        square = _plus(square, value * value)
+        square = plus(square, value * value)
     return math.sqrt(square), cosine
 
 
@@ -80,17 +77,18 @@ def _log_coords(points: Array, i: int, bases: Array, j: int, n: int, out: Array,
 @inline
 def _lift(coords: Array, i: int, bases: Array, j: int, n: int, out: Array, place: int) -> None:
     """Write the tangent vector with these coordinates."""
-    pivot, along = bases[np.uintp(j)], _dot(coords, i, bases, j + 1, n - 1)
+    pivot, along = bases[np.uintp(j)], dot(coords, i, bases, j + 1, n - 1)
     side, share = math.copysign(1.0, pivot), along / (1.0 + abs(pivot))
     for k in range(1, n):
         out[np.uintp(place + k)] = side * (coords[np.uintp(i + k - 1)] - share * bases[np.uintp(j + k)])
     out[np.uintp(place)] = -along
 
 
-@inline
-def _log_items(
-    start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, layout: int, out: Array
-) -> bool:
+@kernel
+def _log(
+    start: int, stop: int, order: Any, points: Array, repeats: int, bases: Array, layout: int, out: Array, doubt: Array
+) -> None:
+    n = size_of(order)
     n_bases, clean, coords = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
@@ -100,13 +98,15 @@ def _log_items(
         else:
             _log_coords(points, i * n, bases, j * n, n, coords, 0)
             _lift(coords, 0, bases, j * n, n, out, item * n)
-    return clean
+    if not clean:
+        doubt[0] = 1
 
 
-@inline
-def _exp_items(
-    start: int, stop: int, n: int, vectors: Array, repeats: int, bases: Array, layout: int, out: Array
-) -> bool:
+@kernel
+def _exp(
+    start: int, stop: int, order: Any, vectors: Array, repeats: int, bases: Array, layout: int, out: Array, doubt: Array
+) -> None:
+    n = size_of(order)
     n_bases, clean = len(bases) // n, True
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
@@ -114,20 +114,24 @@ def _exp_items(
         if layout == COORDS:
             _lift(vectors, i * (n - 1), bases, j * n, n, out, place)
         else:
-            radial = _dot(vectors, i * n, bases, j * n, n)
+            radial = dot(vectors, i * n, bases, j * n, n)
             for k in range(n):
                 out[np.uintp(place + k)] = vectors[np.uintp(i * n + k)] - radial * bases[np.uintp(j * n + k)]
-        angle = math.sqrt(_dot(out, place, out, place, n))
+        angle = math.sqrt(dot(out, place, out, place, n))
         clean &= _is_unit(bases, j * n, n) & (abs(radial) <= 1e-8 * angle + 1e-14) & (angle < np.inf)
         cosine, sinc = math.cos(angle), math.sin(angle) / angle if angle > _TINY else 1.0
         for k in range(n):
             out[np.uintp(place + k)] = cosine * bases[np.uintp(j * n + k)] + sinc * out[np.uintp(place + k)]
-    return clean
+    if not clean:
+        doubt[0] = 1
 
 
-@inline
-def _tangent_items(start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, out: Array) -> bool:
+@kernel
+def _half_tangents(
+    start: int, stop: int, order: Any, points: Array, repeats: int, bases: Array, out: Array, doubt: Array
+) -> None:
     """Write tan(θ/2), which is the ratio of the chords to the base and to its antipode."""
+    n = size_of(order)
     n_bases, clean, scratch = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
@@ -135,53 +139,102 @@ def _tangent_items(start: int, stop: int, n: int, points: Array, repeats: int, b
         for k in range(n):
             x, base = points[np.uintp(i * n + k)], bases[np.uintp(j * n + k)]
             less, more = x - base, x + base
-            near, far, mixed = _plus(near, less * less), _plus(far, more * more), _plus(mixed, less * more)
+            near, far, mixed = plus(near, less * less), plus(far, more * more), plus(mixed, less * more)
         # near + far is twice the sum of the two squared lengths, and mixed is their difference.
         clean &= abs(0.25 * (near + far) - 1.0) + 0.5 * abs(mixed) <= _ROUNDING
-        if min(near, far) > 1e-10:
+        if min(near, far) > _SHORT:
             out[np.uintp(item)] = math.sqrt(near / far)
-        else:  # the rounding of the lengths would show in the chord
+        else:
             sine, cosine = _across(points, i * n, bases, j * n, n, scratch, 0)
             out[np.uintp(item)] = sine / (1.0 + cosine) if cosine > 0 else (1.0 - cosine) / sine
-    return clean
-
-
-# Each kernel has a branch for n = 3, in which the loops over entries unroll.
-
-
-@kernel
-def _log(
-    start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, layout: int, out: Array, doubt: Array
-) -> None:
-    if not (
-        _log_items(start, stop, 3, points, repeats, bases, layout, out)
-        if n == 3
-        else _log_items(start, stop, n, points, repeats, bases, layout, out)
-    ):
+    if not clean:
         doubt[0] = 1
 
 
 @kernel
-def _exp(
-    start: int, stop: int, n: int, vectors: Array, repeats: int, bases: Array, layout: int, out: Array, doubt: Array
+def _lift_all(
+    start: int, stop: int, order: Any, coords: Array, repeats: int, bases: Array, out: Array, doubt: Array
 ) -> None:
-    if not (
-        _exp_items(start, stop, 3, vectors, repeats, bases, layout, out)
-        if n == 3
-        else _exp_items(start, stop, n, vectors, repeats, bases, layout, out)
-    ):
+    n = size_of(order)
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, len(bases) // n)
+        _lift(coords, i * (n - 1), bases, j * n, n, out, item * n)
+
+
+@kernel
+def _tangent_parts(
+    start: int, stop: int, order: Any, vectors: Array, repeats: int, bases: Array, out: Array, doubt: Array
+) -> None:
+    n = size_of(order)
+    n_bases, clean = len(bases) // n, True
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, n_bases)
+        radial = dot(vectors, i * n, bases, j * n, n)
+        clean &= _is_unit(bases, j * n, n) & (abs(radial) < np.inf)
+        for k in range(n):
+            out[np.uintp(item * n + k)] = vectors[np.uintp(i * n + k)] - radial * bases[np.uintp(j * n + k)]
+    if not clean:
         doubt[0] = 1
 
 
 @kernel
-def _half_tangents(
-    start: int, stop: int, n: int, points: Array, repeats: int, bases: Array, _: int, out: Array, doubt: Array
+def _inner_products(
+    start: int, stop: int, order: Any, u: Array, repeats: int, bases: Array, v: Array, out: Array, doubt: Array
 ) -> None:
-    if not (
-        _tangent_items(start, stop, 3, points, repeats, bases, out)
-        if n == 3
-        else _tangent_items(start, stop, n, points, repeats, bases, out)
-    ):
+    n = size_of(order)
+    n_bases, clean = len(bases) // n, True
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, n_bases)
+        clean &= _is_tangent(u, i * n, bases, j * n, n) & _is_tangent(v, i * n, bases, j * n, n)
+        clean &= _is_unit(bases, j * n, n)
+        out[np.uintp(item)] = dot(u, i * n, v, i * n, n)
+    if not clean:
+        doubt[0] = 1
+
+
+@kernel
+def _transport(
+    start: int, stop: int, order: Any, vectors: Array, repeats: int, bases: Array, ends: Array, out: Array, doubt: Array
+) -> None:
+    """Reflect across the midpoint of the arc. Near the antipode, the sum of its ends no longer gives that."""
+    n = size_of(order)
+    n_bases, clean, coords, middle = len(bases) // n, True, np.empty(n), np.empty(n)
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, n_bases)
+        e = 0 if len(ends) == n else item * n
+        clean &= _is_unit(bases, j * n, n) & _is_unit(ends, e, n) & _is_tangent(vectors, i * n, bases, j * n, n)
+        for k in range(n):
+            middle[k] = bases[np.uintp(j * n + k)] + ends[np.uintp(e + k)]
+        square = dot(middle, 0, middle, 0, n)
+        if square < 1e-2:
+            angle = _log_coords(ends, e, bases, j * n, n, coords, 0)[0]
+            _lift(coords, 0, bases, j * n, n, middle, 0)
+            cosine, sinc, square = math.cos(0.5 * angle), math.sin(0.5 * angle) / angle, 1.0
+            for k in range(n):
+                middle[k] = cosine * bases[np.uintp(j * n + k)] + sinc * middle[k]
+        along = 2.0 * dot(vectors, i * n, middle, 0, n) / square
+        for k in range(n):
+            out[np.uintp(item * n + k)] = vectors[np.uintp(i * n + k)] - along * middle[k]
+    if not clean:
+        doubt[0] = 1
+
+
+@kernel
+def _length_errors(start: int, stop: int, order: Any, vectors: Array, out: Array) -> None:
+    n = size_of(order)
+    for item in range(start, stop):
+        out[np.uintp(item)] = abs(math.sqrt(dot(vectors, item * n, vectors, item * n, n)) - 1.0)
+
+
+@kernel
+def _normalise(start: int, stop: int, order: Any, vectors: Array, out: Array, doubt: Array) -> None:
+    n, clean = size_of(order), True
+    for item in range(start, stop):
+        length = math.sqrt(dot(vectors, item * n, vectors, item * n, n))
+        clean &= (length > 1e-140) & (length < np.inf)
+        for k in range(n):
+            out[np.uintp(item * n + k)] = vectors[np.uintp(item * n + k)] / length
+    if not clean:
         doubt[0] = 1
 
 
@@ -215,21 +268,13 @@ def _sum_logs(samples: int, points: Array, point_sets: int, weights: Array, base
         _add_logs(n, samples, points, point_sets, weights, bases, out)
 
 
-@kernel
-def _lift_all(
-    start: int, stop: int, n: int, coords: Array, repeats: int, bases: Array, _: int, out: Array, doubt: Array
-) -> None:
-    for item in range(start, stop):
-        i, j = paired_indices(item, repeats, len(bases) // n)
-        _lift(coords, i * (n - 1), bases, j * n, n, out, item * n)
-
-
-def _paired(kernel: Any, items: Array, bases: Array, result: Shape, layout: int = TANGENT) -> tuple[Array, bool]:
+def _paired(kernel: Any, items: Array, bases: Array, result: Shape, *options: Any, size: int = 1) -> tuple[Array, bool]:
     """The result, and whether the input was seen to be valid and to need no rounding."""
     n = bases.shape[-1]
     shape, items, repeats, bases = pair_up(items, 1, bases, 1)
     out, doubt, count = np.empty(shape + result), np.zeros(1), math.prod(shape)
-    run_kernel(kernel, count, _ENTRIES // n + 1, n, flat(items), repeats, flat(bases), layout, out.reshape(-1), doubt)
+    arguments = order_of(n), flat(items), repeats, flat(bases), *options, out.ravel(), doubt
+    run_kernel(kernel, count, size * _ENTRIES // n + 1, *arguments)
     return out, count > 0 and not doubt[0]
 
 
@@ -242,10 +287,62 @@ def exp(vectors: Array, bases: Array, layout: int = TANGENT) -> tuple[Array, boo
 
 
 def squared_angles(points: Array, bases: Array) -> tuple[Array, bool]:
-    out, clean = _paired(_half_tangents, points, bases, ())
+    out, clean = _paired(_half_tangents, points, bases, (), size=2)
     np.arctan(out, out=out)  # NumPy's is vectorised, and numba's is not
     out += out
     return np.square(out, out=out), clean
+
+
+def all_angles(X: Array, Y: Array | None = None) -> Array:
+    """The angles (len(X), len(Y)), from chords. Pairs near either pole are measured again."""
+    angles, other = all_gaps(X, Y), X if Y is None else Y
+
+    def convert(span: slice) -> None:
+        block = angles[span]
+        rows, columns = np.divmod(np.flatnonzero((block < _SHORT**0.5) | (block > 1.99)), len(other))
+        block *= 0.5
+        block[rows, columns] = 0.0
+        np.arcsin(block, out=block)
+        block += block
+        first, second = span.start + rows, columns
+        if Y is None:  # in one order, so that the result is symmetric bit for bit
+            first, second = np.minimum(first, second), np.maximum(first, second)
+        for run in spans(len(rows), 10 * _ENTRIES // X.shape[1]):
+            pairs = X.take(first[run], axis=0), other.take(second[run], axis=0)
+            block[rows[run], columns[run]] = np.sqrt(squared_angles(*pairs)[0])
+
+    parallel_map(convert, spans(len(X), 2 * _ENTRIES // max(len(other), 1)))
+    return angles
+
+
+def tangent_parts(vectors: Array, bases: Array) -> tuple[Array, bool]:
+    return _paired(_tangent_parts, vectors, bases, bases.shape[-1:], size=4)
+
+
+def inner_products(u: Array, v: Array, bases: Array) -> tuple[Array, bool]:
+    """Not clean unless `u` and `v` have one shape, and `bases` has it too or is one point."""
+    if u.shape != v.shape or (bases.ndim > 1 and bases.shape != u.shape):
+        return u, False
+    return _paired(_inner_products, u, bases, (), flat(v), size=4)
+
+
+def transport(vectors: Array, bases: Array, ends: Array) -> tuple[Array, bool]:
+    if ends.ndim > 1 and not (ends.shape == vectors.shape and bases.shape in (ends.shape, ends.shape[-1:])):
+        vectors, bases, ends = np.broadcast_arrays(vectors, bases, ends)
+    return _paired(_transport, vectors, bases, bases.shape[-1:], flat(ends), size=2)
+
+
+def length_errors(vectors: Array) -> Array:
+    n, out = vectors.shape[-1], np.empty(vectors.shape[:-1])
+    run_kernel(_length_errors, out.size, 8 * _ENTRIES // n + 1, order_of(n), flat(vectors), out.ravel())
+    return out
+
+
+def normalise(vectors: Array) -> tuple[Array, bool]:
+    """Not clean where a length is zero, or its square out of range."""
+    n, out, doubt = vectors.shape[-1], np.empty(vectors.shape), np.zeros(1)
+    run_kernel(_normalise, out.size // n, 4 * _ENTRIES // n + 1, order_of(n), flat(vectors), out.ravel(), doubt)
+    return out, not doubt[0]
 
 
 def lift(coords: Array, bases: Array) -> Array:
