@@ -62,5 +62,5 @@ def to_scipy(points: ArrayLike) -> Any:
 
     array = as_real(points, "points")
     if array.shape[-2:] == (4, 4):
-        return RigidTransform.from_matrix(SE3().validate(array).copy())
+        return RigidTransform(SE3().validate(array).copy(), normalize=False, copy=False)
     return Rotation.from_quat(to_quaternion(array))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spheres
+from geodesica._kernels import rigid_groups, spheres
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_real
 from geodesica.manifolds.euclidean_space import EuclideanSpace
@@ -17,22 +17,8 @@ _PARTS = Product(EuclideanSpace(3), _SPHERE)
 _ORIGIN = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
 
 
-def _turn(poses: Array, vectors: Array) -> Array:
-    """Rotate both halves of six-vectors."""
-    if poses.ndim == 2:  # one large product is far quicker than many small ones
-        both = np.zeros((6, 6))
-        both[:3, :3] = both[3:, 3:] = poses[:3, :3].T
-        return vectors @ both
-    halves = vectors.reshape(*vectors.shape[:-1], 2, 3)
-    turned = halves @ poses[..., :3, :3].mT
-    return turned.reshape(*turned.shape[:-2], 6)
-
-
-def _move_oriented_point(poses: Array, features: Array) -> Array:
-    moved = _turn(poses, features)
-    for axis in range(3):  # long columns add faster than short rows
-        moved[..., axis] += poses[..., axis, 3]
-    return moved
+def _move_oriented_point(poses: ArrayLike, features: ArrayLike) -> Array:
+    return rigid_groups.act_on_oriented_points(as_real(poses, "poses", (4, 4)), as_real(features, "points", (6,)))
 
 
 def _move_line(poses: Array, features: Array) -> Array:
@@ -44,15 +30,10 @@ def _slide_to_foot(features: Array) -> Array:
     return side_by_side([_SPHERE._to_tangent(position, direction), direction])
 
 
-def _place(features: Array) -> Array:
+def _place(features: ArrayLike) -> Array:
     """A pose at the feature's position, whose third axis is its direction."""
-    position, direction = _PARTS._split(features)
-    third = _SPHERE.projection(direction)
-    poses = np.zeros((*features.shape[:-1], 4, 4))
-    poses[..., :3, :2] = spheres.lift(np.eye(2), third[..., None, :]).mT
-    poses[..., :3, 1] *= np.copysign(1.0, third[..., :1])  # which makes the frame right-handed
-    poses[..., :3, 2], poses[..., :3, 3], poses[..., 3, 3] = third, position, 1.0
-    return poses
+    position, direction = _PARTS._split(as_real(features, "points", (6,)))
+    return rigid_groups.place(position, _SPHERE.projection(direction))
 
 
 class _Directed(HomogeneousSpace):
@@ -81,7 +62,7 @@ class OrientedPoints(_Directed):
         self._origin_basis = super()._placed_basis(np.eye(4))
 
     def _placed_basis(self, placements: Array) -> Array:
-        return _turn(placements if placements.ndim == 2 else placements[..., None, :, :], self._origin_basis)
+        return rigid_groups.act_on_oriented_points(placements[..., None, :, :], self._origin_basis, translate=False)
 
     def _tidy(self, points: Array, rounded: Array) -> Array:
         return _PARTS._tidy(points, rounded)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._kernels import rigid_groups
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
 from geodesica.manifolds.base import Manifold
@@ -103,7 +104,9 @@ class _Matrices(FiniteGroup):
         matrices = self.elements[index]
         if len(self.manifold.point_shape) == 1:
             return np.einsum("...ij,...j->...i", matrices, points)
-        return matrices @ points @ matrices.mT if isinstance(self.manifold, SPD) else points @ matrices
+        if isinstance(self.manifold, SPD):
+            return matrices @ points @ matrices.mT
+        return rigid_groups.compose(points, matrices) if points.shape[-2:] == (3, 3) else points @ matrices
 
     def _read(self, symmetries: Any, probes: Array) -> Array:
         matrices = as_finite(symmetries.as_matrix() if hasattr(symmetries, "as_matrix") else symmetries, "symmetries")

@@ -64,6 +64,10 @@ class RigidGroup(LieGroup):
         """`base_point @ hat(e)` for the unit twists e."""
         return self._velocity(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
 
+    def right_jacobian(self, twist: ArrayLike) -> Array:
+        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) @ group_exp(J·δ)`."""
+        return rigid_groups.right_jacobians(as_finite(twist, "twist", (self.dim,)))
+
     def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
         """Move points (..., 3) of space."""
         return rigid_groups.act(self.validate(transform, "transform"), as_finite(points, "points", (3,)))
@@ -147,19 +151,6 @@ class SO3(RigidGroup):
     def adjoint(self, point: ArrayLike) -> Array:
         """The rotation itself."""
         return self.validate(point, "point").copy()
-
-    def right_jacobian(self, twist: ArrayLike) -> Array:
-        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) @ group_exp(J·δ)`."""
-        turns = as_finite(twist, "twist", (3,))
-        square = np.einsum("...i,...i", turns, turns)
-        angle = np.sqrt(square)
-        sinc = np.sinc(angle / np.pi)
-        series = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square / 362880))
-        along = np.where(square < 1e-2, series, (1 - sinc) / np.maximum(square, 1e-2))
-        jacobians = self._velocity(-0.5 * np.sinc(angle / (2 * np.pi))[..., None] ** 2 * turns, self.identity)
-        jacobians += (along[..., None] * turns)[..., None] * turns[..., None, :]
-        jacobians[..., range(3), range(3)] += sinc[..., None]
-        return jacobians
 
 
 class SE3(RigidGroup):

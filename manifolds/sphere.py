@@ -60,5 +60,4 @@ class Sphere(Manifold):
         return spheres.tangent_parts(array, base_point)[0]
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
-        return abs(np.einsum("...i,...i", vectors, base_point)) / (lengths + 1e-9)
+        return spheres.tangent_defects(vectors, base_point)

@@ -11,6 +11,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import (
     as_finite,
+    as_real,
     first_false,
     flatten_items,
     per_item,
@@ -95,9 +96,17 @@ class RiemannianMetric(Value, ABC):
 
     def norm(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """The length of a tangent vector."""
-        vectors = as_finite(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
-        base: Any = base_point if is_built_in(self.inner_product) else self.manifold.validate(base_point, "base_point")
-        return np.sqrt(self.inner_product(vectors, vectors, base))
+        vectors = as_real(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
+        base: Any = base_point
+        if not is_built_in(self.inner_product):
+            vectors = as_finite(vectors, "tangent_vec", tuple(self.manifold.point_shape))
+            base = self.manifold.validate(base_point, "base_point")
+        try:
+            return np.sqrt(self.inner_product(vectors, vectors, base))
+        except InvalidPointError as error:
+            if error.name != "u":
+                raise
+            raise InvalidPointError("tangent_vec", error.index, error.cause) from None
 
     def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The length of a shortest geodesic."""

@@ -60,7 +60,7 @@ class BuresWasserstein(RiemannianMetric):
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         frame = eigenframe(a)
-        return _displace(t[..., None, None] * bures.lifts(b, frame), frame)
+        return bures.displace(t[..., None, None] * bures.lifts(b, frame), frame)
 
     def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
         return pairwise_by_rows(self._squared_dist, X, Y)
@@ -118,12 +118,6 @@ def _log_pair_sums(values: Array) -> Array:
     return total
 
 
-def _displace(lifts: Array, frame: Eigenframe) -> Array:
-    """The points that these lifts lead to. As squares, they stay positive definite close to the edge of the cone."""
-    roots = (lifts + np.sqrt(frame.values)[..., None] * spd.identity(lifts.shape[-1])) @ frame.rows
-    return symmetric_part(roots.mT @ roots)
-
-
 class _LyapunovChart(Chart):
     @cached_property
     def _eigen(self) -> Eigenframe:
@@ -145,7 +139,7 @@ class _LyapunovChart(Chart):
         return pack(self._eigen.leave(bures.lifts(points, self._eigen) * (2 * self._roots / self._gains)))
 
     def _from_coords(self, coords: Array) -> Array:
-        return _displace(self._roots * self._generator(coords), self._eigen)
+        return bures.displace(self._roots * self._generator(coords), self._eigen)
 
     def _to_tangent(self, coords: Array) -> Array:
         return self._eigen.leave(self._eigen.enter(unpack(coords)) * self._gains)
@@ -196,7 +190,7 @@ class _BarycentreModel(VarianceModel):
         return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), step)
 
     def advance(self, steps: Array, bases: Array) -> Array:
-        return _displace(steps, eigenframe(bases))
+        return bures.displace(steps, eigenframe(bases))
 
     def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """The variance is strictly convex along straight lines."""

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.distances import squared_gaps
 from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, EuclideanSpace, Manifold
-from geodesica.manifolds.arrays import all_true, as_real, flatten_items
+from geodesica.manifolds.arrays import as_real, flatten_items
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
 
@@ -34,27 +34,33 @@ class Euclidean(FlatMetric):
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         """The sum of the products of the entries."""
-        base, first, second = map(self._embed, self._tangents(base_point, u=u, v=v))
-        products = np.einsum("...i,...i", first, second)
-        return products + np.zeros(base.shape[:-1]) if base.ndim > 1 else products
+        base, products = self.manifold.validate(base_point, "base_point"), self._if_finite(DOT, u=u, v=v)
+        if products is None:
+            first = self.manifold.validate_tangent(u, base, "u")
+            second = first if v is u else self.manifold.validate_tangent(v, base, "v")
+            products = combine(self._embed(first), self._embed(second), DOT)[0]
+        leading = self._embed(base).shape[:-1]
+        return products + np.zeros(leading) if leading else products[()]
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """`base_point + tangent_vec`."""
-        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-        return symmetric_part(base + vectors) if isinstance(self.manifold, SPD) else base + vectors
+        points = self._if_finite(SUM, tangent_vec=tangent_vec, base_point=base_point)
+        if points is None:
+            base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+            return self._restore(combine(self._embed(vectors), self._embed(base), SUM)[0])
+        return points
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         """`point - base_point`."""
-        return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
+        vectors = self._if_finite(DIFFERENCE, point=point, base_point=base_point)
+        if vectors is None:
+            return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
+        return vectors
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The sum of the squared differences of the entries."""
-        if type(self.manifold) is EuclideanSpace:  # a finite result vouches for the input
-            shape = self.manifold.point_shape
-            squares = squared_gaps(as_real(a, "a", shape), as_real(b, "b", shape))
-            if squares.size and all_true(np.isfinite(squares)):
-                return squares[()]
-        return super().squared_dist(a, b)
+        squares = self._if_finite(SQUARED_GAP, a=a, b=b)
+        return super().squared_dist(a, b) if squares is None else squares[()]
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Coordinates are the differences from the base point, packed on SPD."""
@@ -66,8 +72,18 @@ class Euclidean(FlatMetric):
         """Zero: this is the volume that the others are measured against."""
         return np.zeros(self._embed(self.manifold.validate(points)).shape[:-1])
 
+    def _if_finite(self, task: int, **arguments: ArrayLike) -> Array | None:
+        """Among plain vectors, a finite result vouches for the input. Otherwise None."""
+        if type(self.manifold) is not EuclideanSpace:
+            return None
+        a, b = [as_real(array, name, self.manifold.point_shape) for name, array in arguments.items()]
+        result, finite = combine(a, b, task)
+        return result if finite else None
+
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return v.copy() if v.shape == base.shape == end.shape else v + np.zeros(np.broadcast(base, end).shape)
+        carried = np.empty(np.broadcast(v, base, end).shape)
+        carried[...] = v
+        return carried
 
     def _embed(self, points: Array) -> Array:
         return flatten_items(points, self.manifold.point_shape)
@@ -87,10 +103,10 @@ class _StraightChart(FlatChart):
 
 class _VectorChart(_StraightChart):
     def _to_coords(self, points: Array) -> Array:
-        return points - self.base_point
+        return combine(points, self.base_point, DIFFERENCE)[0]
 
     def _from_coords(self, coords: Array) -> Array:
-        return coords + self.base_point
+        return combine(coords, self.base_point, SUM)[0]
 
     def _to_tangent(self, coords: Array) -> Array:
         return coords.copy() if self.base_point.ndim == 1 else coords + np.zeros_like(self.base_point)

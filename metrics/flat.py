@@ -4,7 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from geodesica._kernels.distances import all_gaps, squared_gaps
+from geodesica._kernels.distances import all_gaps
+from geodesica._kernels.rows import SQUARED_GAP, combine
 from geodesica._kernels.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.metrics.base import RiemannianMetric
@@ -30,7 +31,7 @@ class FlatMetric(RiemannianMetric):
     def _restore(self, vectors: Array) -> Array: ...
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        return squared_gaps(self._embed(a), self._embed(b))
+        return combine(self._embed(a), self._embed(b), SQUARED_GAP)[0]
 
     def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
         return all_gaps(self._embed(X), None if Y is None else self._embed(Y))

@@ -49,6 +49,10 @@ class LogEuclidean(FlatMetric):
         """The log determinant of the differential of the matrix logarithm."""
         return -np.triu(_log_gains(spd.log_spectrum(self.manifold.validate(points))[0])).sum(axis=(-2, -1))
 
+    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+        (rows, gains), (end_rows, end_gains) = _differential(base), _differential(end)
+        return congruence(end_rows.mT, end_gains * congruence(end_rows @ rows.mT, congruence(rows, v) / gains))
+
     def _embed(self, points: Array) -> Array:
         return spd.packed_log(points)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
+from geodesica._kernels.rows import DOT, combine
 from geodesica._kernels.sums import weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import Sphere
@@ -94,7 +95,8 @@ class Round(RiemannianMetric):
         return spheres.transport(v, base, end)[0]
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return np.vecdot(v, w)[..., None] * u - np.vecdot(u, w)[..., None] * v + np.zeros_like(base)
+        tensor = combine(v, w, DOT)[0][..., None] * u - combine(u, w, DOT)[0][..., None] * v
+        return tensor + np.zeros(base.shape) if base.ndim > 1 else tensor
 
     def _ricci(self, u: Array, v: Array, base: Array) -> Array:
         return (self.manifold.dim - 1) * np.vecdot(u, v) + np.zeros(base.shape[:-1])

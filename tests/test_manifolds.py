@@ -198,6 +198,19 @@ def test_the_exponential_of_a_rotation_vector_is_exact(angle):
     assert_allclose(SO3().group_exp(twist[:3]), exact[:3, :3], rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("group", [SO3(), SE3()], ids=repr)
+def test_closed_form_jacobians_equal_the_series(group, rng):
+    twists = rng.normal(size=(40, group.dim))
+    twists[:, :3] *= np.geomspace(1e-9, 3, 40)[:, None]
+    for twist in twists:
+        assert_allclose(group.right_jacobian(twist), LieGroup.right_jacobian(group, twist), rtol=0, atol=1e-14)
+
+
+def test_norm_names_its_own_argument():
+    with pytest.raises(InvalidPointError, match="tangent_vec is not tangent"):
+        BiInvariant(SO3()).norm(np.eye(3), np.eye(3))
+
+
 def test_the_projection_onto_rotations_is_the_nearest_one(rng):
     degenerate = [np.zeros((3, 3)), np.ones((3, 3)), -np.eye(3), np.diag([2.0, 1, 0]), np.diag([1, 1e-14, 1e-15])]
     matrices = np.concatenate([rng.normal(size=(200, 3, 3)), degenerate])

@@ -15,12 +15,11 @@ from geodesica._kernels import bures_lanes, spd
 from geodesica._kernels.bures_lanes import LIFT, PRODUCT_LIMIT, SQUARED_NORM, TANGENT
 from geodesica._kernels.packing import symmetric_part
 from geodesica._kernels.pairing import flat, pair_up
-from geodesica._kernels.products import congruence
+from geodesica._kernels.products import congruence, in_lanes
 from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas_from, spans
 from geodesica._typing import Array, Shape
 
 _BASE_LIMIT = 1e4  # the condition number past which the eigenvalues of a base come from its Cholesky factor
-_LARGEST_IN_LANES = 64
 
 
 class Eigenframe(NamedTuple):
@@ -69,10 +68,6 @@ def _pair(items: Array, frame: Eigenframe) -> tuple[Shape, Array, int, Eigenfram
         numbers = np.arange(len(stack.values)).reshape(frame.values.shape[:-1])
         stack = stack.take(pair_up(items, 2, numbers, 0)[3].ravel())
     return shape, paired.reshape(-1, n, n), repeats, stack
-
-
-def _in_lanes(n: int, count: int) -> bool:
-    return n <= 16 or (n <= _LARGEST_IN_LANES and count >= 6)
 
 
 def _fill(
@@ -134,7 +129,7 @@ def _log(points: Array, frame: Eigenframe, layout: int) -> Array:
     shape, points, repeats, frame = _pair(points, frame)
     result = () if layout == SQUARED_NORM else (n, n)
     out = np.empty((math.prod(shape), math.prod(result)))
-    if _in_lanes(n, len(out)):
+    if in_lanes(n, len(out)):
         arguments = spd.order_of(n), flat(points), repeats, tuple(map(flat, frame)), layout, out
         run_kernel(bures_lanes.log_map, len(out), spd.chunk_size(n), *arguments)
         left = np.isnan(out[:, 0]).nonzero()[0]
@@ -165,19 +160,31 @@ def lift_vectors(vectors: Array, frame: Eigenframe) -> Array:
     return frame.enter(vectors) * (np.sqrt(frame.values)[..., None] / frame.sums)
 
 
-def _exp_with_blas(vectors: Array, frame: Eigenframe) -> Array:
+def _exp_with_blas(layout: int, vectors: Array, frame: Eigenframe) -> Array:
+    if layout == LIFT:
+        roots = vectors @ frame.rows + np.sqrt(frame.values)[..., None] * frame.rows
+        return symmetric_part(roots.mT @ roots)
     change = lift_vectors(vectors, frame) @ frame.rows
     return symmetric_part(change.mT @ change + vectors + frame.matrices)
 
 
-def exp_map(vectors: Array, bases: Array) -> Array:
-    """base + vector + L·base·L."""
+def _exp(vectors: Array, frame: Eigenframe, layout: int) -> Array:
     n = vectors.shape[-1]
-    shape, vectors, repeats, frame = _pair(vectors, eigenframe(bases))
+    shape, vectors, repeats, frame = _pair(vectors, frame)
     out = np.empty((math.prod(shape), n * n))
-    if _in_lanes(n, len(out)):
-        arguments = spd.order_of(n), flat(vectors), repeats, tuple(map(flat, frame)), out
+    if in_lanes(n, len(out)):
+        arguments = spd.order_of(n), flat(vectors), repeats, tuple(map(flat, frame)), layout, out
         run_kernel(bures_lanes.exp_map, len(out), 2 * spd.chunk_size(n), *arguments)
     else:
-        _fill(_exp_with_blas, vectors, repeats, frame, np.arange(len(out)), out)
+        _fill(partial(_exp_with_blas, layout), vectors, repeats, frame, np.arange(len(out)), out)
     return out.reshape(*shape, n, n)
+
+
+def exp_map(vectors: Array, bases: Array) -> Array:
+    """base + vector + L·base·L."""
+    return _exp(vectors, eigenframe(bases), TANGENT)
+
+
+def displace(lifts: Array, frame: Eigenframe) -> Array:
+    """The points that these lifts lead to. As squares, they stay positive definite close to the edge of the cone."""
+    return _exp(lifts, frame, LIFT)

@@ -56,8 +56,16 @@ def _load_frame(base: Tile, rows: Tile, columns: Tile, frames: tuple[Array, ...]
 
 @kernel
 def exp_map(
-    start: int, stop: int, order: int | None, vectors: Array, repeats: int, frames: tuple[Array, ...], out: Array
+    start: int,
+    stop: int,
+    order: int | None,
+    vectors: Array,
+    repeats: int,
+    frames: tuple[Array, ...],
+    layout: int,
+    out: Array,
 ) -> None:
+    """`layout` says whether the vectors are TANGENT, or each a LIFT."""
     n = size_of(order)
     n_bases, indices, scratch = len(frames[1]) // n, np.empty(LANES, np.intp), new_scratch(7, n)
     base, gain = tile_of(scratch, 0, n), tile_of(scratch, 1, n)
@@ -71,18 +79,24 @@ def exp_map(
                 for j in range(n):
                     gain[i, j] = rows[n, i] / (base[n, i] + base[n, j])
         choose(indices, first, stop, repeats, stop)
-        gather(vector, vectors, indices, n)
-        symmetrise(vector, n)
-        times_transpose(rows, vector, work, n, False)
-        times_transpose(work, rows, lift, n, True)
-        for i in range(n):
-            for j in range(i + 1):
-                lift[i, j], lift[j, i] = lift[i, j] * gain[i, j], lift[i, j] * gain[j, i]
+        if layout == LIFT:
+            gather(lift, vectors, indices, n)
+            for i in range(n):
+                lift[i, i] += rows[n, i]
+        else:
+            gather(vector, vectors, indices, n)
+            symmetrise(vector, n)
+            times_transpose(rows, vector, work, n, False)
+            times_transpose(work, rows, lift, n, True)
+            for i in range(n):
+                for j in range(i + 1):
+                    lift[i, j], lift[j, i] = lift[i, j] * gain[i, j], lift[i, j] * gain[j, i]
         times_transpose(columns, lift, work, n, False)
         times_transpose(work, work, lift, n, True)
-        for i in range(n):
-            for j in range(i + 1):
-                lift[i, j] = lift[i, j] + vector[i, j] + base[i, j]
+        if layout == TANGENT:
+            for i in range(n):
+                for j in range(i + 1):
+                    lift[i, j] = lift[i, j] + vector[i, j] + base[i, j]
         scatter_symmetric(lift, out, first, min(LANES, stop - first), n)
     keep_alive(scratch)
 

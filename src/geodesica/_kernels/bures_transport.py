@@ -14,58 +14,73 @@ from geodesica._typing import Array
 
 _TERMS = 30
 _TOLERANCE = 1e-15
+_POWERS = np.arange(_TERMS + 1.0).reshape(-1, 1, 1, 1, 1)
 
 
 def transport(vectors: Array, bases: Array, ends: Array) -> Array:
     n = bases.shape[-1]
-
-    def fill(span: slice) -> None:
-        out[span] = 2 * targets[span].mT @ _follow(roots[span], targets[span], changes[span])
-
     with serial_blas_from(n):
         frame, factors = bures.eigenframe(bases), np.linalg.cholesky(ends).mT
         roots = np.sqrt(frame.values)[..., None] * frame.rows
         left, _, right = np.linalg.svd(roots @ factors.mT)
-        parts = np.broadcast_arrays(roots, left @ right @ factors, bures.lift_vectors(vectors, frame) @ frame.rows)
-        roots, targets, changes = (part.reshape(-1, n, n) for part in parts)
-        out = np.empty(roots.shape)
-        parallel_map(fill, spans(len(out), 10_000 // n**2))
-    return symmetric_part(out.reshape(parts[0].shape))
+        targets, changes = left @ right @ factors, bures.lift_vectors(vectors, frame) @ frame.rows
+        shape, shared = np.broadcast_shapes(targets.shape, changes.shape), targets.size == n * n
+        if not shared:
+            roots, targets, changes = np.broadcast_arrays(roots, targets, changes)
+        roots, targets, changes = (part.reshape(-1, 1, n, n) for part in (roots, targets, changes))
+        out = np.empty(changes.shape)
+
+        def fill(span: slice) -> None:
+            if shared:
+                out[span] = _follow(roots, targets, changes[span].swapaxes(0, 1)).swapaxes(0, 1)
+            else:
+                out[span] = _follow(roots[span], targets[span], changes[span])
+
+        parallel_map(fill, spans(len(out), (24_000 if shared else 8000) // n**2))
+    return symmetric_part(out.reshape(shape))
 
 
 def _follow(roots: Array, targets: Array, changes: Array) -> Array:
-    """The changes at time 1. Each item takes its own steps, which shorten near the edge of the cone."""
-    sizes = abs(changes).max(axis=(1, 2), keepdims=True) + 1e-300
+    """Carry changes (M, K, n, n) along M geodesics, whose steps shorten near the edge of the cone. Return 2·XᵀY."""
+    sizes = abs(changes).max(axis=(2, 3), keepdims=True) + 1e-300
     changes, active = changes / sizes, np.arange(len(roots))
-    elapsed, remaining = np.zeros(sizes.shape), np.ones(sizes.shape)  # each is accurate near its own end
+    elapsed = np.zeros((len(roots), 1, 1, 1))
+    remaining = 1 - elapsed  # each is accurate near its own end
     while len(active):
         left, singular, right = np.linalg.svd(remaining * roots[active] + elapsed * targets[active])
-        largest = singular[:, :1, None]
-        route, change = left.mT @ np.stack([(targets[active] - roots[active]) / largest, changes[active]]) @ right.mT
-        change, steps = _step(np.maximum(singular[..., None] / largest, 1e-16), route, change, remaining)
-        changes[active], going = left @ change @ right, (steps < remaining)[:, 0, 0]
+        largest = singular[..., :1, None]
+        route = left.mT @ (targets[active] - roots[active]) @ right.mT / largest
+        diagonal = np.maximum(singular[..., None] / largest, 1e-16)
+        change, steps = _step(diagonal, route, _times(left.mT @ changes[active], right.mT), remaining)
+        changes[active], going = _times(left @ change, right), (steps < remaining).ravel()
         active, elapsed, remaining = active[going], (elapsed + steps)[going], (remaining - steps)[going]
-    return sizes * changes
+    return 2 * targets.mT @ (sizes * changes)
 
 
-def _step(singular: Array, route: Array, change: Array, remaining: Array) -> tuple[Array, Array]:
-    """From a diagonal root with these entries (M, n, 1): the change after the longest accurate step, and that step."""
+def _step(diagonal: Array, route: Array, change: Array, remaining: Array) -> tuple[Array, Array]:
+    """From diagonal roots (M, 1, n, 1): the changes after the longest accurate step, and that step."""
     # In this unit of time the terms neither overflow nor vanish, however near the edge is.
-    unit = 1 / np.maximum(_norm(route / singular), 1 / remaining)
-    route, sums = unit * route, singular**2 + singular.mT**2
-    drift, bend, half = route.mT * singular.mT, route.mT @ route, singular * change
-    slope, terms = drift + drift.mT, [np.zeros(change.shape), (half + half.mT) / sums]
+    unit = 1 / np.maximum(_norm(route / diagonal), 1 / remaining)
+    route, gains = unit * route, 2 / (diagonal**2 + diagonal.mT**2)
+    drift, bend = route.mT * diagonal.mT, route.mT @ route
+    by_last, by_previous, factors = _POWERS * (drift + drift.mT) + drift, _POWERS * bend, gains / (-1 - _POWERS)
+    terms = np.empty((_TERMS + 1, *change.shape))
+    terms[0] = symmetric_part(diagonal * change) * gains
     for k in range(_TERMS):
-        half = terms[-1] @ (k * slope + drift) + k * (terms[-2] @ bend)
-        terms.append((half + half.mT) / (-(k + 1) * sums))
-    allowed = _TOLERANCE * _norm(change) + 1e-100
-    before, last = (allowed / (_norm(singular * term) + 1e-200) for term in terms[-2:])
-    steps = np.minimum(unit * np.minimum(before ** (1 / (_TERMS - 1)), last ** (1 / _TERMS)), remaining)
-    total, length = terms[-1], steps / unit
-    for term in terms[-2:0:-1]:
-        total = total * length + term
-    return singular * total + length * route @ total, steps
+        half = _times(terms[k], by_last[k])
+        if k:
+            half += _times(terms[k - 1], by_previous[k])
+        np.multiply(symmetric_part(half), factors[k], out=terms[k + 1])
+    room = (_TOLERANCE * _norm(change) + 1e-100) / (_norm(diagonal * terms[-2:]) + 1e-200)
+    steps = np.minimum(unit * (room ** (1 / _POWERS[-2:])).min(axis=(0, 2))[:, None], remaining)
+    total = np.einsum("tm,tmkij->mkij", ((steps / unit) ** _POWERS)[:, :, 0, 0, 0], terms)
+    return diagonal * total + (steps / unit * route) @ total, steps
+
+
+def _times(stacks: Array, matrices: Array) -> Array:
+    """(M, K, n, n) @ (M, 1, n, n), in one product for each geodesic."""
+    return (stacks.reshape(len(stacks), 1, -1, stacks.shape[-1]) @ matrices).reshape(stacks.shape)
 
 
 def _norm(matrices: Array) -> Array:
-    return np.sqrt(np.einsum("kij,kij->k", matrices, matrices))[:, None, None]
+    return np.sqrt(np.einsum("...ij,...ij", matrices, matrices))[..., None, None]

@@ -1,46 +1,19 @@
-"""Euclidean distances between rows. They are sums of squared differences, so close rows keep their accuracy."""
+"""All distances between two sets of rows. They are sums of squared differences, so close rows keep their accuracy."""
 
 import math
 
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
-from geodesica._kernels.lane_matrices import size_of
 from geodesica._kernels.lanes import LANES, Pack, Tile, keep_alive, new_scratch, splat, sqrt, tile_of
-from geodesica._kernels.pairing import flat, pair_up, paired_indices
-from geodesica._kernels.rows import plus
-from geodesica._kernels.spd import order_of
-from geodesica._kernels.threads import parallel_map, run_kernel, spans
+from geodesica._kernels.pairing import flat
+from geodesica._kernels.threads import parallel_map, spans
 from geodesica._typing import Array
 
 _ENTRIES = 400_000
 _SIDE = 16  # a tile of this side holds _DEPTH entries of LANES rows
 _DEPTH = _SIDE * _SIDE
 _PANEL = 2 * LANES
-
-
-@kernel
-def _squared_gaps(start: int, stop: int, order: int | None, a: Array, repeats: int, b: Array, out: Array) -> None:
-    n = size_of(order)
-    count = len(b) // n
-    for item in range(start, stop):
-        i, j = paired_indices(item, repeats, count)
-        total = 0.0
-        for k in range(n):
-            gap = a[np.uintp(i * n + k)] - b[np.uintp(j * n + k)]
-            total = plus(total, gap * gap)
-        out[np.uintp(item)] = total
-
-
-def squared_gaps(a: Array, b: Array) -> Array:
-    """|a − b|² along the last axis. The others broadcast."""
-    n = a.shape[-1]
-    if b.size > a.size:
-        a, b = b, a
-    shape, a, repeats, b = pair_up(a, 1, b, 1)
-    out = np.empty(shape)
-    run_kernel(_squared_gaps, out.size, _ENTRIES // n + 1, order_of(n), flat(a), repeats, flat(b), out.ravel())
-    return out
 
 
 @inline

@@ -1,6 +1,7 @@
 """Congruences of stacks of symmetric matrices, most so small that a call to BLAS costs more than the arithmetic."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from geodesica._kernels.pairing import flat, pair_up
 from geodesica._kernels.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._typing import Array
 
-_LARGEST_IN_LANES = 20
+
+def in_lanes(n: int, count: int) -> bool:
+    """Whether products are quicker in lanes, which cost the same however few are filled, than in BLAS."""
+    return n <= 16 or (n <= 64 and count >= 6)
 
 
 def congruence(frames: Array, matrices: Array) -> Array:
@@ -22,8 +26,11 @@ def congruence(frames: Array, matrices: Array) -> Array:
     n = matrices.shape[-1]
     shape, matrices, repeats, frames = pair_up(matrices, 2, frames)
     count = math.prod(shape)
+    if count == 1 and not in_lanes(n, count):
+        with serial_blas() if n > 64 else nullcontext():
+            return symmetric_part(frames @ matrices @ frames.mT)
     out = np.empty((count, n * n))
-    if n <= _LARGEST_IN_LANES:
+    if in_lanes(n, count):
         arguments = spd.order_of(n), flat(matrices), repeats, flat(frames), out
         run_kernel(_congruence, count, 4 * spd.chunk_size(n), *arguments)
         return out.reshape(*shape, n, n)

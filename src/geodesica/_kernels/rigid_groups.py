@@ -1,18 +1,23 @@
 """Kernels for the group operations of rotations (k = 3) and rigid transforms (k = 4), and for what belongs to them."""
 
+import math
+
 import numpy as np
 
-from geodesica._kernels.jit import kernel
+from geodesica._kernels.jit import inline, kernel
 from geodesica._kernels.pairing import flat, paired_indices
-from geodesica._kernels.rotations import run_paired
+from geodesica._kernels.rotations import half_angle, run_paired
 from geodesica._kernels.threads import run_kernel
 from geodesica._kernels.triples import (
+    Matrix,
+    Vector,
     apply,
     apply_transpose,
     cross,
     dot,
     nearest_rotation,
     plus,
+    plus_outer,
     product,
     read,
     rotation_at,
@@ -25,7 +30,7 @@ from geodesica._kernels.triples import (
 from geodesica._typing import Array
 
 _CHUNK = 32_768
-_VELOCITY, _CONJUGATE, _POINT = range(3)
+_VELOCITY, _CONJUGATE, _POINT, _ORIENTED_POINT, _TWO_VECTORS = range(5)
 
 
 @kernel
@@ -88,13 +93,62 @@ def _carry(start: int, stop: int, k: int, vectors: Array, repeats: int, bases: A
         shift = apply(base, read(vectors, i * 6 + 3, 1)) if width == 6 else (0.0, 0.0, 0.0)
         if layout == _VELOCITY:
             store(out, item, k, (cross(base[0], first), cross(base[1], first), cross(base[2], first)), shift, 0.0)
-        elif layout == _POINT:
-            write(out, 3 * item, 1, plus(translation_at(bases, j, k), 1.0, apply(base, first)))
+            continue
+        turned = apply(base, first)
+        if layout == _CONJUGATE:
+            shift = plus(shift, 1.0, cross(translation_at(bases, j, k), turned))
+        elif layout != _TWO_VECTORS:
+            turned = plus(turned, 1.0, translation_at(bases, j, k))
+        write(out, width * item, 1, turned)
+        if width == 6:
+            write(out, 6 * item + 3, 1, shift)
+
+
+@inline
+def _spin(diagonal: float, skew: Vector) -> Matrix:
+    """diagonal·I + hat(skew)."""
+    x, y, z = skew
+    return (diagonal, -z, y), (z, diagonal, -x), (-y, x, diagonal)
+
+
+@kernel
+def _right_jacobians(start: int, stop: int, dim: int, twists: Array, out: Array) -> None:
+    """a·I + b·hat(ω) + c·ωωᵀ for the turn ω. The block below it is its derivative along the translation."""
+    for item in range(start, stop):
+        turn, corner = read(twists, dim * item, 1), dim * dim * item
+        square = dot(turn, turn)
+        half_sinc, cosine = half_angle(square)
+        a, b = 2.0 * half_sinc * cosine, -2.0 * half_sinc * half_sinc
+        if square < 1e-2:
+            c = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square * (1 / 362880 - square / 39916800)))
+            b_rate = 1 / 12 - square * (1 / 180 - square * (1 / 6720 - square / 453600))
+            c_rate = -1 / 60 + square * (1 / 1260 - square * (1 / 60480 - square / 4989600))
         else:
-            turned = apply(base, first)
-            write(out, width * item, 1, turned)
-            if k == 4:
-                write(out, 6 * item + 3, 1, plus(shift, 1.0, cross(translation_at(bases, j, k), turned)))
+            c = (1.0 - a) / square
+            b_rate, c_rate = -(a + 2.0 * b) / square, -(b + 3.0 * c) / square
+        block = plus_outer(_spin(a, scaled(b, turn)), scaled(c, turn), turn)
+        for row in range(3):
+            write(out, corner + row * dim, 1, block[row])
+        if dim == 6:
+            shift = read(twists, 6 * item + 3, 1)
+            along = dot(turn, shift)
+            below = _spin((b + c) * along, plus(scaled(b, shift), b_rate * along, turn))
+            below = plus_outer(
+                plus_outer(below, plus(scaled(c, shift), c_rate * along, turn), turn), scaled(c, turn), shift
+            )
+            for row in range(3):
+                write(out, corner + 6 * row + 3, 1, (0.0, 0.0, 0.0))
+                write(out, corner + 6 * row + 18, 1, below[row])
+                write(out, corner + 6 * row + 21, 1, block[row])
+
+
+@kernel
+def _place(start: int, stop: int, positions: Array, directions: Array, out: Array) -> None:
+    for item in range(start, stop):
+        x, y, z = read(directions, 3 * item, 1)
+        side, bend = math.copysign(1.0, x), 1.0 / (1.0 + abs(x))
+        first = -y, side * (1.0 - bend * y * y), -side * bend * y * z  # the sphere's first tangent axis
+        store(out, item, 4, transpose((first, cross((x, y, z), first), (x, y, z))), read(positions, 3 * item, 1), 1.0)
 
 
 @kernel
@@ -158,6 +212,25 @@ def compose(a: Array, b: Array) -> Array:
 
 def act(transforms: Array, points: Array) -> Array:
     return run_paired(_carry, points, 1, transforms, (3,), _POINT)
+
+
+def act_on_oriented_points(poses: Array, features: Array, translate: bool = True) -> Array:
+    """Turn both halves of six-vectors, and perhaps translate the first."""
+    return run_paired(_carry, features, 1, poses, (6,), _ORIENTED_POINT if translate else _TWO_VECTORS)
+
+
+def place(positions: Array, directions: Array) -> Array:
+    """Poses at these positions, whose third axes are these unit vectors."""
+    out = np.empty((*positions.shape[:-1], 4, 4))
+    run_kernel(_place, out.size // 16, _CHUNK, flat(positions), flat(directions), out.ravel())
+    return out
+
+
+def right_jacobians(twists: Array) -> Array:
+    dim = twists.shape[-1]
+    out = np.empty((*twists.shape, dim))
+    run_kernel(_right_jacobians, twists.size // dim, _CHUNK // 4, dim, flat(twists), out.ravel())
+    return out
 
 
 def conjugate(twists: Array, points: Array) -> Array:

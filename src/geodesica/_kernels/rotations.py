@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numba
 import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
@@ -77,8 +78,8 @@ def _turn(vector: Vector, scalar: float, a: Vector) -> Vector:
     return plus(a, 2.0, plus(cross(once, vector), scalar, once))
 
 
-@inline
-def _half_angle(square: float) -> tuple[float, float]:
+@numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+def half_angle(square: float) -> tuple[float, float]:
     """sin(θ/2)/θ and cos(θ/2), from θ²."""
     if square > _LARGEST_SQUARE:
         angle = math.sqrt(square)
@@ -113,7 +114,7 @@ def _from_quaternions(start: int, stop: int, quaternions: Array, first: int, out
 def _from_rotvecs(start: int, stop: int, rotvecs: Array, out: Array) -> None:
     for item in range(start, stop):
         turn = read(rotvecs, 3 * item, 1)
-        half_sinc, scalar = _half_angle(dot(turn, turn))
+        half_sinc, scalar = half_angle(dot(turn, turn))
         store(out, item, 3, _matrix(scaled(half_sinc, turn), scalar, 2.0), turn, 1.0)
 
 
@@ -160,7 +161,7 @@ def _exp(
         index, base_index = paired_indices(item, repeats, n_bases)
         turn = read(twists, index * width, 1)
         square = dot(turn, turn)
-        half_sinc, scalar = _half_angle(square)
+        half_sinc, scalar = half_angle(square)
         vector = scaled(half_sinc, turn)
         shift = scaled(unit, read(twists, index * width + 3, 1)) if k == 4 else (0.0, 0.0, 0.0)
         if layout == SCREW:

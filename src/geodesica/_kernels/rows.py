@@ -1,10 +1,19 @@
-"""Sums along the rows of flattened stacks of vectors, inside kernels."""
+"""Arithmetic on paired rows. NumPy is slow on short ones, and would need another pass to see that they are finite."""
+
+import math
 
 import numba
 import numpy as np
 
-from geodesica._kernels.jit import inline
+from geodesica._kernels.jit import inline, kernel
+from geodesica._kernels.lane_matrices import size_of
+from geodesica._kernels.pairing import flat, pair_up, paired_indices
+from geodesica._kernels.spd import order_of
+from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
+
+_ENTRIES = 400_000
+SUM, DIFFERENCE, DOT, SQUARED_GAP = range(4)
 
 
 @numba.njit(forceinline=True, fastmath={"reassoc"})
@@ -20,3 +29,40 @@ def dot(a: Array, i: int, b: Array, j: int, n: int) -> float:
     for k in range(n):
         total = plus(total, a[np.uintp(i + k)] * b[np.uintp(j + k)])
     return total
+
+
+@kernel
+def _combine(
+    start: int, stop: int, order: int | None, a: Array, repeats: int, b: Array, task: int, out: Array, doubt: Array
+) -> None:
+    n, sign = size_of(order), 1.0 if task == SUM else -1.0
+    count = len(b) // n
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, count)
+        if task == DOT:
+            out[np.uintp(item)] = dot(a, i * n, b, j * n, n)
+        elif task == SQUARED_GAP:
+            total = 0.0
+            for k in range(n):
+                gap = a[np.uintp(i * n + k)] - b[np.uintp(j * n + k)]
+                total = plus(total, gap * gap)
+            out[np.uintp(item)] = total
+        else:
+            for k in range(n):
+                out[np.uintp(item * n + k)] = a[np.uintp(i * n + k)] + sign * b[np.uintp(j * n + k)]
+    width, faults = 1 if task >= DOT else n, 0
+    for k in range(start * width, stop * width):
+        faults += not abs(out[np.uintp(k)]) < np.inf
+    if faults:
+        doubt[0] = 1
+
+
+def combine(a: Array, b: Array, task: int) -> tuple[Array, bool]:
+    """The result along the last axis, and whether it shows that the rows were finite. The other axes broadcast."""
+    n = a.shape[-1]
+    if task != DIFFERENCE and b.size > a.size:
+        a, b = b, a
+    shape, a, repeats, b = pair_up(a, 1, b, 1)
+    out, doubt, count = np.empty(shape if task >= DOT else (*shape, n)), np.zeros(1), math.prod(shape)
+    run_kernel(_combine, count, _ENTRIES // n + 1, order_of(n), flat(a), repeats, flat(b), task, out.ravel(), doubt)
+    return out, count > 0 and not doubt[0]

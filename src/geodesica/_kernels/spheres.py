@@ -33,9 +33,26 @@ def _is_unit(stack: Array, i: int, n: int) -> bool:
 
 
 @inline
-def _is_tangent(vectors: Array, i: int, bases: Array, j: int, n: int) -> bool:
-    square = dot(vectors, i, vectors, i, n)
-    return (dot(vectors, i, bases, j, n) ** 2 <= 1e-16 * square + 1e-28) & (square < np.inf)
+def _is_across(radial: float, square: float) -> bool:
+    """Whether a vector of this squared length, and this part along the base, is finite and tangent."""
+    return (radial * radial <= 1e-16 * square + 1e-28) & (square < np.inf)
+
+
+@inline
+def _products(a: Array, i: int, b: Array, j: int, n: int) -> tuple[float, float, float]:
+    """a·a, a·b and b·b."""
+    aa = ab = bb = 0.0
+    for k in range(n):
+        x, y = a[np.uintp(i + k)], b[np.uintp(j + k)]
+        aa, ab, bb = plus(aa, x * x), plus(ab, x * y), plus(bb, y * y)
+    return aa, ab, bb
+
+
+@inline
+def _angle(sine: float, cosine: float) -> float:
+    """`atan2`, which is slower."""
+    angle = math.atan(sine / abs(cosine))
+    return math.pi - angle if cosine < 0 else angle
 
 
 @inline
@@ -66,12 +83,32 @@ def _log_coords(points: Array, i: int, bases: Array, j: int, n: int, out: Array,
             return sine, 1.0
         out[np.uintp(place)] = math.pi  # every direction leads to the antipode
         return math.pi, LEAST_STIFFNESS
-    angle = math.atan(sine / abs(cosine))
-    angle = math.pi - angle if cosine < 0 else angle
+    angle = _angle(sine, cosine)
     ratio = angle / sine
     for k in range(n - 1):
         out[np.uintp(place + k)] *= ratio
     return angle, max(ratio * cosine, LEAST_STIFFNESS)
+
+
+@inline
+def _log_vector(points: Array, i: int, bases: Array, j: int, n: int, cosine: float, out: Array, place: int) -> None:
+    """Write the log without passing through coordinates, which only the antipode needs."""
+    along = square = 0.0
+    for k in range(n):
+        chord = points[np.uintp(i + k)] - bases[np.uintp(j + k)]
+        along, square = plus(along, chord * bases[np.uintp(j + k)]), plus(square, chord * chord)
+    if not _SHORT < square < 2.0:
+        square = 0.0
+        for k in range(n):
+            base = bases[np.uintp(j + k)]
+            square = plus(square, ((points[np.uintp(i + k)] - base) - along * base) ** 2)
+    else:
+        square -= along * along
+    sine = math.sqrt(square)
+    ratio = _angle(sine, cosine) / sine if sine >= _TINY else 1.0
+    for k in range(n):
+        base = bases[np.uintp(j + k)]
+        out[np.uintp(place + k)] = ratio * ((points[np.uintp(i + k)] - base) - along * base)
 
 
 @inline
@@ -92,9 +129,12 @@ def _log(
     n_bases, clean, coords = len(bases) // n, True, np.empty(n)
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
-        clean &= _is_unit(points, i * n, n) & _is_unit(bases, j * n, n)
+        square, cosine, base_square = _products(points, i * n, bases, j * n, n)
+        clean &= (abs(square - 1.0) <= _ROUNDING) & (abs(base_square - 1.0) <= _ROUNDING)
         if layout == COORDS:
             _log_coords(points, i * n, bases, j * n, n, out, item * (n - 1))
+        elif cosine > -0.99:
+            _log_vector(points, i * n, bases, j * n, n, cosine, out, item * n)
         else:
             _log_coords(points, i * n, bases, j * n, n, coords, 0)
             _lift(coords, 0, bases, j * n, n, out, item * n)
@@ -178,6 +218,17 @@ def _tangent_parts(
 
 
 @kernel
+def _tangent_defects(
+    start: int, stop: int, order: Any, vectors: Array, repeats: int, bases: Array, out: Array, doubt: Array
+) -> None:
+    n = size_of(order)
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, len(bases) // n)
+        square, radial, _ = _products(vectors, i * n, bases, j * n, n)
+        out[np.uintp(item)] = abs(radial) / (math.sqrt(square) + 1e-9)
+
+
+@kernel
 def _inner_products(
     start: int, stop: int, order: Any, u: Array, repeats: int, bases: Array, v: Array, out: Array, doubt: Array
 ) -> None:
@@ -185,9 +236,13 @@ def _inner_products(
     n_bases, clean = len(bases) // n, True
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
-        clean &= _is_tangent(u, i * n, bases, j * n, n) & _is_tangent(v, i * n, bases, j * n, n)
-        clean &= _is_unit(bases, j * n, n)
-        out[np.uintp(item)] = dot(u, i * n, v, i * n, n)
+        uu = uv = vv = ub = vb = bb = 0.0
+        for k in range(n):
+            x, y, base = u[np.uintp(i * n + k)], v[np.uintp(i * n + k)], bases[np.uintp(j * n + k)]
+            uu, uv, vv = plus(uu, x * x), plus(uv, x * y), plus(vv, y * y)
+            ub, vb, bb = plus(ub, x * base), plus(vb, y * base), plus(bb, base * base)
+        clean &= _is_across(ub, uu) & _is_across(vb, vv) & (abs(bb - 1.0) <= _ROUNDING)
+        out[np.uintp(item)] = uv
     if not clean:
         doubt[0] = 1
 
@@ -202,7 +257,8 @@ def _transport(
     for item in range(start, stop):
         i, j = paired_indices(item, repeats, n_bases)
         e = 0 if len(ends) == n else item * n
-        clean &= _is_unit(bases, j * n, n) & _is_unit(ends, e, n) & _is_tangent(vectors, i * n, bases, j * n, n)
+        square, radial, base_square = _products(vectors, i * n, bases, j * n, n)
+        clean &= _is_across(radial, square) & (abs(base_square - 1.0) <= _ROUNDING) & _is_unit(ends, e, n)
         for k in range(n):
             middle[k] = bases[np.uintp(j * n + k)] + ends[np.uintp(e + k)]
         square = dot(middle, 0, middle, 0, n)
@@ -317,6 +373,11 @@ def all_angles(X: Array, Y: Array | None = None) -> Array:
 
 def tangent_parts(vectors: Array, bases: Array) -> tuple[Array, bool]:
     return _paired(_tangent_parts, vectors, bases, bases.shape[-1:], size=4)
+
+
+def tangent_defects(vectors: Array, bases: Array) -> Array:
+    """The relative size of the part along the base."""
+    return _paired(_tangent_defects, vectors, bases, (), size=4)[0]
 
 
 def inner_products(u: Array, v: Array, bases: Array) -> tuple[Array, bool]:
