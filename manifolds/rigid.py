@@ -135,7 +135,8 @@ class RigidGroup(LieGroup):
         return super()._diagnose(point)
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return self._velocity(rigid_groups.body_twists(array, base_point)[0], base_point)
+        twists, _ = rigid_groups.body_twists(as_real(array, "array", self.point_shape), base_point)
+        return self._velocity(twists, base_point)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rigid_groups.tangent_defect(vectors, base_point)

@@ -57,7 +57,7 @@ class Sphere(Manifold):
         )
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return spheres.tangent_parts(array, base_point)[0]
+        return spheres.tangent_parts(as_real(array, "array", self.point_shape), base_point)[0]
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return spheres.tangent_defects(vectors, base_point)

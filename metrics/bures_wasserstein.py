@@ -12,9 +12,11 @@ from geodesica._kernels.sums import residual_sums, select, weighted_sum
 from geodesica._kernels.threads import serial_blas_from, spans
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
+from geodesica.manifolds.arrays import require_finite
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.mean import MeanResult, find_means
+from geodesica.metrics.numerical import OVERFLOW
 from geodesica.metrics.pairwise import pairwise_by_rows
 from geodesica.metrics.variance import Departure, Expansion, VarianceModel, secant_curvature
 
@@ -40,7 +42,7 @@ class BuresWasserstein(RiemannianMetric):
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """(I + L)·Σ·(I + L), where L·Σ + Σ·L = tangent_vec."""
         base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-        return bures.exp_map(vectors, base)
+        return require_finite(bures.exp_map(vectors, base), self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         """The vector for which I + L is the optimal map between the two normal laws."""

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from geodesica._kernels.rows import DOT, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, LieGroup
 from geodesica.manifolds.arrays import flatten_items
@@ -19,6 +20,7 @@ class EulerArnold:
 
     def __init__(self, group: LieGroup, inertia: Array) -> None:
         self.group, self.inertia = group, inertia
+        self._is_unit = np.array_equal(inertia, np.eye(group.dim))
 
     @cached_property
     def connection(self) -> Array:
@@ -44,7 +46,7 @@ class EulerArnold:
         return ((along_u @ along_v - along_v @ along_u - along_bracket) @ w[..., None])[..., 0]
 
     def inner_product(self, u: Array, v: Array) -> Array:
-        return np.einsum("...i,...i", u @ self.inertia, v)
+        return combine(u if self._is_unit else u @ self.inertia, v, DOT)[0][()]
 
     def squared_norm(self, twists: Array) -> Array:
         return self.inner_product(twists, twists)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels import spheres
 from geodesica._typing import Array
 from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product
-from geodesica.manifolds.arrays import flatten_items, positive_number
+from geodesica.manifolds.arrays import as_real, flatten_items, positive_number
 from geodesica.manifolds.product import side_by_side
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart, row_times
@@ -100,7 +100,9 @@ class HomogeneousMetric(RiemannianMetric):
         return _PlacedChart(self, base_point)
 
     def _seen_from(self, placements: Array, points: Array) -> Array:
-        return self.principal_chart.to_coords(self.manifold.action(self.manifold.group._inverse(placements), points))
+        group = self.manifold.group
+        inverses = group._inverse(as_real(placements, "placement(x)", tuple(group.point_shape)))
+        return self.principal_chart.to_coords(self.manifold.action(inverses, points))
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         if a.size < b.size:  # placements cost more than actions

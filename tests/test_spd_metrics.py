@@ -335,9 +335,10 @@ def test_log_cholesky_validates_a_stack_in_passing_as_the_manifold_does(rng, n):
     close(metric.fit_mean(good).variance, metric.fit_mean(list(good)).variance)
 
 
-def test_log_cholesky_exp_does_not_overflow_in_silence():
+@both
+def test_exp_does_not_overflow_in_silence(kind):
     with pytest.raises(ValueError, match="overflows"):
-        LogCholesky(SPD(3)).exp(1e4 * np.eye(3), np.eye(3))
+        kind(SPD(3)).exp(1e200 * np.eye(3), np.eye(3))
 
 
 @both

@@ -42,22 +42,23 @@ def _rewrite(start: int, stop: int, n: int, entries: Array, task: int, out: Arra
         _rewrite_items(start, stop, n, entries, task, out)
 
 
-def _rewritten(array: Array, task: int, n: int, leading: Shape, result: Shape) -> Array:
-    out, entries = np.empty(leading + result), flat(np.asarray(array, float))
+def _rewritten(array: Array, task: int, n: int, item: Shape, result: Shape) -> Array:
+    leading = array.shape[: -len(item)]
+    out, entries = np.empty(leading + result), flat(np.asarray(array, float).reshape(leading + item))
     run_kernel(_rewrite, math.prod(leading), _ENTRIES // (n * n + 1) + 1, n, entries, task, out.ravel())
     return out
 
 
 def pack(matrices: Array) -> Array:
     n = matrices.shape[-1]
-    return _rewritten(matrices, _PACK, n, matrices.shape[:-2], (n * (n + 1) // 2,))
+    return _rewritten(matrices, _PACK, n, (n, n), (n * (n + 1) // 2,))
 
 
 def unpack(coords: Array) -> Array:
     n = math.isqrt(2 * coords.shape[-1])
-    return _rewritten(coords, _UNPACK, n, coords.shape[:-1], (n, n))
+    return _rewritten(coords, _UNPACK, n, (n * (n + 1) // 2,), (n, n))
 
 
 def symmetric_part(matrices: Array) -> Array:
     n = matrices.shape[-1]
-    return _rewritten(matrices, _SYMMETRISE, n, matrices.shape[:-2], (n, n))
+    return _rewritten(matrices, _SYMMETRISE, n, (n, n), (n, n))
