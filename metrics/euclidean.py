@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, EuclideanSpace, Manifold
-from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.arrays import as_real, flatten_items
 from geodesica.metrics.chart import Chart, FlatChart
 from geodesica.metrics.flat import FlatMetric
 
@@ -32,27 +33,57 @@ class Euclidean(FlatMetric):
                 )
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
-        base, shape = self.manifold.validate(base_point, "base_point"), self.manifold.point_shape
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return np.vecdot(flatten_items(u, shape), flatten_items(v, shape)) + np.zeros(self._embed(base).shape[:-1])
+        """The sum of the products of the entries."""
+        base, products = self.manifold.validate(base_point, "base_point"), self._if_finite(DOT, u=u, v=v)
+        if products is None:
+            first = self.manifold.validate_tangent(u, base, "u")
+            second = first if v is u else self.manifold.validate_tangent(v, base, "v")
+            products = combine(self._embed(first), self._embed(second), DOT)[0]
+        leading = self._embed(base).shape[:-1]
+        return products + np.zeros(leading) if leading else products[()]
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        base = self.manifold.validate(base_point, "base_point")
-        return self._restore(self._embed(base + self.manifold.validate_tangent(tangent_vec, base)))
+        """`base_point + tangent_vec`."""
+        points = self._if_finite(SUM, tangent_vec=tangent_vec, base_point=base_point)
+        if points is None:
+            base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
+            return self._restore(combine(self._embed(vectors), self._embed(base), SUM)[0])
+        return points
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
-        return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
+        """`point - base_point`."""
+        vectors = self._if_finite(DIFFERENCE, point=point, base_point=base_point)
+        if vectors is None:
+            return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
+        return vectors
+
+    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """The sum of the squared differences of the entries."""
+        squares = self._if_finite(SQUARED_GAP, a=a, b=b)
+        return super().squared_dist(a, b) if squares is None else squares[()]
 
     def chart(self, base_point: ArrayLike) -> Chart:
+        """Coordinates are the differences from the base point, packed on SPD."""
         if isinstance(self.manifold, SPD):
             return _PackedChart(self, base_point)
         return (_VectorChart if isinstance(self.manifold, EuclideanSpace) else _StraightChart)(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """Zero: this is the volume that the others are measured against."""
         return np.zeros(self._embed(self.manifold.validate(points)).shape[:-1])
 
+    def _if_finite(self, task: int, **arguments: ArrayLike) -> Array | None:
+        """Among plain vectors, a finite result vouches for the input. Otherwise None."""
+        if type(self.manifold) is not EuclideanSpace:
+            return None
+        a, b = [as_real(array, name, self.manifold.point_shape) for name, array in arguments.items()]
+        result, finite = combine(a, b, task)
+        return result if finite else None
+
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return v + np.zeros(np.broadcast_shapes(base.shape, end.shape))
+        carried = np.empty(np.broadcast(v, base, end).shape)
+        carried[...] = v
+        return carried
 
     def _embed(self, points: Array) -> Array:
         return flatten_items(points, self.manifold.point_shape)
@@ -71,15 +102,27 @@ class _StraightChart(FlatChart):
 
 
 class _VectorChart(_StraightChart):
+    def _to_coords(self, points: Array) -> Array:
+        return combine(points, self.base_point, DIFFERENCE)[0]
+
+    def _from_coords(self, coords: Array) -> Array:
+        return combine(coords, self.base_point, SUM)[0]
+
     def _to_tangent(self, coords: Array) -> Array:
-        return coords + np.zeros_like(self.base_point)
+        return coords.copy() if self.base_point.ndim == 1 else coords + np.zeros_like(self.base_point)
 
     _from_tangent = _to_tangent  # type: ignore[assignment]
 
 
 class _PackedChart(_StraightChart):
+    def _from_coords(self, coords: Array) -> Array:
+        return unpack(coords) + symmetric_part(self.base_point)
+
     def _to_tangent(self, coords: Array) -> Array:
-        return unpack(coords) + np.zeros_like(self.base_point)
+        return unpack(self._spread(coords))
 
     def _from_tangent(self, vectors: Array) -> Array:
-        return pack(vectors) + self._constant(0.0, np.empty(0))[..., None]
+        return self._spread(pack(vectors))
+
+    def _spread(self, coords: Array) -> Array:
+        return coords if self.base_point.ndim == 2 else coords + self._constant(0.0, coords)[..., None]
