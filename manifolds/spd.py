@@ -98,7 +98,7 @@ class SPD(Manifold):
         )
 
     def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return symmetric_part(array) + np.zeros_like(base_point)
+        return symmetric_part(array) if base_point.ndim == 2 else symmetric_part(array) + np.zeros(base_point.shape)
 
     def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return np.zeros(()) if np.array_equal(vectors, vectors.mT) else super()._tangent_defect(vectors, base_point)

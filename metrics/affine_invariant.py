@@ -9,17 +9,19 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels import spd, spd_moments
 from geodesica._kernels.packing import pack, symmetric_part, unpack
+from geodesica._kernels.products import congruence
 from geodesica._kernels.sums import weighted_sum
 from geodesica._kernels.threads import serial_blas_from, spans
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import positive_number
+from geodesica.manifolds.arrays import positive_number, require_finite
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart, Hessian
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.neighbours import NeighbourModel, WhitenedNeighbours
-from geodesica.metrics.numerical import OVERFLOW, require_finite
+from geodesica.metrics.numerical import OVERFLOW
+from geodesica.metrics.pairwise import pairwise_by_rows
 from geodesica.metrics.special import log_sinhc
 from geodesica.metrics.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion, stand_ins
 
@@ -39,18 +41,23 @@ class AffineInvariant(RiemannianMetric):
         self.scale = positive_number(scale, "scale")
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """scale·tr(Σ⁻¹uΣ⁻¹v)."""
         base, first, second = self._tangents(base_point, u=u, v=v)
-        return self.scale * np.einsum("...ij,...ij", *_whiten(base, first, second))
+        white = _whiten(base, first) if second is first else _whiten(base, first, second)
+        return self.scale * np.einsum("...ij,...ij", white[0], white[-1])
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+        """Σ^½·exp(Σ^-½·tangent_vec·Σ^-½)·Σ^½."""
         base = self.manifold.validate(base_point, "base_point")
         points = spd.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
         return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+        """Σ^½·log(Σ^-½·point·Σ^-½)·Σ^½."""
         return spd.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """scale·Σ log²λ over the eigenvalues of a⁻¹b."""
         manifold = self.manifold
         if type(manifold) is SPD and _is_one_matrix(a, manifold) and _is_one_matrix(b, manifold):
             square = spd.checked_squared_distance(a, b, rank_margin(a, manifold.n), manifold.tolerance)
@@ -63,6 +70,7 @@ class AffineInvariant(RiemannianMetric):
         return _WhitenedChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
+        """−½(n + 1)·log det, plus a constant for the scale."""
         log_determinants = np.linalg.slogdet(self.manifold.validate(points)).logabsdet
         return 0.5 * (self.manifold.dim * math.log(self.scale) - (self.manifold.point_shape[0] + 1) * log_determinants)
 
@@ -71,6 +79,9 @@ class AffineInvariant(RiemannianMetric):
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         return self.scale * spd.squared_distance(a, b)
+
+    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+        return pairwise_by_rows(self._squared_dist, X, Y)
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
         logs, rows = spd.log_spectrum(b, a, ambient=True)
@@ -83,7 +94,7 @@ class AffineInvariant(RiemannianMetric):
         """E·v·Eᵀ with E = (end·base⁻¹)^½."""
         logs, rows = spd.log_spectrum(end, base)
         carry = np.linalg.cholesky(base) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
-        return symmetric_part(carry @ _whiten(base, v)[0] @ carry.mT)
+        return congruence(carry, _whiten(base, v)[0])
 
     def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
         """−¼[[u, v], w], once whitened."""
@@ -106,7 +117,7 @@ class AffineInvariant(RiemannianMetric):
 
 def _whiten(base: Array, *vectors: Array) -> list[Array]:
     whitener = np.linalg.inv(np.linalg.cholesky(base))
-    return [whitener @ vector @ whitener.mT for vector in vectors]
+    return [congruence(whitener, vector) for vector in vectors]
 
 
 def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
@@ -135,12 +146,10 @@ class _WhitenedChart(Chart):
         return spd.white_exp(self._white(coords), self.base_point, self._polar[0])
 
     def _to_tangent(self, coords: Array) -> Array:
-        root = self._polar[0]
-        return symmetric_part(root @ self._white(coords) @ root.mT)
+        return congruence(self._polar[0], self._white(coords))
 
     def _from_tangent(self, vectors: Array) -> Array:
-        turn = self._polar[1]
-        return math.sqrt(self.metric.scale) * pack(turn @ _whiten(self.base_point, vectors)[0] @ turn.mT)
+        return math.sqrt(self.metric.scale) * pack(congruence(self._polar[1], _whiten(self.base_point, vectors)[0]))
 
     def _contains(self, coords: Array) -> Array:
         return self._constant(True, coords)

@@ -6,7 +6,6 @@ import numpy as np
 
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import require_finite as require_finite
 from geodesica.metrics.variance import VarianceModel, stand_ins
 
 NUMERICAL_NODES = (2**8, 2**11)
