@@ -124,7 +124,8 @@ class RigidGroup(LieGroup):
                 "If that row holds the translation, transpose the matrix."
             )
         block = point[:3, :3]
-        error = abs(block @ block.T - np.eye(3)).max()
+        with np.errstate(over="ignore", invalid="ignore"):
+            error = abs(block @ block.T - np.eye(3)).max()
         if not error <= self.tolerance:
             return (
                 f"is not orthogonal: R·Rᵀ is {error:.2g} from the identity, and rounding explains {self.tolerance:g} "

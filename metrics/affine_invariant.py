@@ -127,6 +127,10 @@ def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
 class _WhitenedChart(Chart):
     metric: AffineInvariant
 
+    def __init__(self, metric: AffineInvariant, base_point: ArrayLike) -> None:
+        super().__init__(metric, base_point)
+        self._symmetry = Symmetry(0.5 / metric.scale)
+
     @cached_property
     def _polar(self) -> tuple[Array, Array]:
         """Σ^½ and the rotation Q in L = Σ^½·Q. Whitening by the triangular L, then turning by Q, is more accurate."""
@@ -199,6 +203,10 @@ class _NewtonModel(VarianceModel):
     """Newton steps with the exact Hessian, in the frame whitened by the base's Cholesky factor."""
 
     metric: AffineInvariant
+
+    def __init__(self, metric: AffineInvariant) -> None:
+        super().__init__(metric)
+        self.least_slope = 1e-15 * math.sqrt(metric.scale)
 
     def start(self, points: Array, weights: Array) -> Array:
         """The average or, among many samples, one step on from that of a sixteenth of them."""

@@ -11,6 +11,7 @@ from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
 from geodesica.metrics.hessian import hessian_by_differences
+from geodesica.metrics.variance import Symmetry
 
 if TYPE_CHECKING:
     from geodesica.metrics.base import RiemannianMetric
@@ -54,6 +55,9 @@ class Chart:
 
     is_flat = False
     """Whether distances are those between coordinates."""
+
+    _symmetry: Symmetry | None = None
+    """Set where a Hessian that `_moments` gives unasked is exact, for steps as long as the horizon."""
 
     def __init__(self, metric: "RiemannianMetric", base_point: ArrayLike) -> None:
         self.metric = metric

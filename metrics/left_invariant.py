@@ -12,13 +12,14 @@ from geodesica.manifolds import SO3, SPD, LieGroup
 from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number, require_finite
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.base import RiemannianMetric
-from geodesica.metrics.chart import Chart
+from geodesica.metrics.chart import Chart, Hessian
 from geodesica.metrics.euler_arnold import EulerArnold
 from geodesica.metrics.flat import average
 from geodesica.metrics.hessian import constant_curvature_hessian
 from geodesica.metrics.mean import MeanResult, find_means
 from geodesica.metrics.numerical import LEFT_DOMAIN, NO_GEODESIC, NUMERICAL_NODES, LocalModel
 from geodesica.metrics.rotation_mean import RotationModel
+from geodesica.metrics.variance import Symmetry
 
 
 class LeftInvariant(RiemannianMetric):
@@ -188,6 +189,7 @@ class _BodyChart(Chart):
 
 class _IsotropicChart(_BodyChart):
     quadrature_nodes = Chart.quadrature_nodes
+    _symmetry: Symmetry = Symmetry(0.25, 0.01)
 
     def _to_coords(self, points: Array) -> Array:
         return rotations.relative_log(points, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
@@ -209,3 +211,13 @@ class _IsotropicChart(_BodyChart):
         hessian = weights.sum() * np.eye(self.dim)
         hessian[:3, :3] = constant_curvature_hessian(coords[:, :3], weights, 0.25)
         return hessian
+
+    def _moments(
+        self, points: Array, weights: Array, with_hessian: bool = False
+    ) -> tuple[float, Array, Hessian | None]:
+        """For rotations, from the mean's own kernel."""
+        if self.dim != 3:
+            return super()._moments(points, weights, with_hessian)
+        squares, logs, hessian, reach = rotations.moments(points[:, None], weights[:, None], self.base_point[None])
+        trusted = with_hessian or reach[0] < math.pi - self._symmetry.horizon
+        return squares[0], logs[0], hessian[0] if trusted else np.full((3, 3), np.nan)

@@ -95,7 +95,8 @@ def descend(
         there = model.expand(points, weights, trial, Departure(base, ledger[SLOPE].copy()) if passes > 1 else None)
         ledger[NEW_VARIANCE], ledger[NEW_SLOPE], ledger[NEW_REACH] = there.variance, there.slope, there.reach
         better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
-        failures = judge(ledger, float(tol), model.may_stride and passes > _PATIENCE, better, converged)
+        may_stride = model.may_stride and passes > _PATIENCE
+        failures = judge(ledger, float(tol), model.least_slope, may_stride, better, converged)
         if passes == 1 and not _all(better):
             model.metric.log(points, trial)  # it may have a more telling error
             raise ValueError(

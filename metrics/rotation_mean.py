@@ -14,7 +14,7 @@ from geodesica.metrics.variance import Departure, Expansion, Symmetry, VarianceM
 class RotationModel(VarianceModel):
     """Newton steps with the exact Hessian, from the chordal mean."""
 
-    may_stride = True
+    may_stride, least_slope = True, 1e-15
 
     def start(self, points: Array, weights: Array) -> Array:
         return self.metric.manifold.projection(weighted_sum(points, weights))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels import spheres
 from geodesica._kernels.rows import DOT, combine
+from geodesica._kernels.spd import identity
 from geodesica._kernels.sums import weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import Sphere
@@ -16,10 +17,11 @@ from geodesica.metrics.base import RiemannianMetric
 from geodesica.metrics.chart import Chart
 from geodesica.metrics.hessian import constant_curvature_hessian
 from geodesica.metrics.mean import MeanResult, find_means
-from geodesica.metrics.variance import Departure, Expansion, VarianceModel, newton_expansion
+from geodesica.metrics.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion
 
 _LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
 _LEAST_BEND = 1e-3
+_SYMMETRY = Symmetry(1.0, 2.0)  # nearer to the antipode, the Hessian changes ever faster
 
 
 class Round(RiemannianMetric):
@@ -142,6 +144,8 @@ class _SphereModel(VarianceModel):
     The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn.
     """
 
+    least_slope = 1e-15
+
     def start(self, points: Array, weights: Array) -> Array:
         sums = weighted_sum(points, weights)
         lengths = np.sqrt(np.vecdot(sums, sums))[:, None]
@@ -155,11 +159,12 @@ class _SphereModel(VarianceModel):
         if dim > _LARGEST_HESSIAN:
             return self._expand_without_matrix(points, weights, bases)
         variance, mean_log, isotropic, rest, reach = spheres.moments(points, weights, bases)
-        hessian = rest + isotropic[:, None, None] * np.eye(dim)
-        if isotropic.min() < _LEAST_BEND:  # where the variance bends down, Newton's step would climb
-            indefinite = isotropic < _LEAST_BEND
-            values, axes = np.linalg.eigh(hessian[indefinite])
-            hessian[indefinite] = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT
+        hessian = rest + isotropic[:, None, None] * identity(dim)
+        if isotropic.min() >= _LEAST_BEND:
+            return newton_expansion(variance, mean_log, hessian, reach, _SYMMETRY)
+        indefinite = isotropic < _LEAST_BEND  # where the variance bends down, Newton's step would climb
+        values, axes = np.linalg.eigh(hessian[indefinite])
+        hessian[indefinite] = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT
         return newton_expansion(variance, mean_log, hessian, _certified(reach, isotropic))
 
     def _expand_without_matrix(self, points: Array, weights: Array, bases: Array) -> Expansion:
@@ -177,7 +182,8 @@ class _SphereModel(VarianceModel):
             return np.maximum(isotropic, _LEAST_BEND)[:, None] * x + combine(along * (logs @ x[..., None])[..., 0])
 
         mean_log, reach = combine(shares + np.zeros_like(angles)), np.where(shares > 0, angles, 0).max(axis=1)
-        return newton_expansion((shares * squares).sum(axis=1), mean_log, times, _certified(reach, isotropic))
+        variance, symmetry = (shares * squares).sum(axis=1), _SYMMETRY if isotropic.min() > 0.5 else None
+        return newton_expansion(variance, mean_log, times, _certified(reach, isotropic), symmetry)
 
     def advance(self, steps: Array, bases: Array) -> Array:
         points = spheres.exp(steps, bases, spheres.COORDS)[0]

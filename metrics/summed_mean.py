@@ -20,7 +20,7 @@ class Moments(NamedTuple):
     squares: Array
     coords: Array
     hessian: Array
-    """Zero unless the chart gets it at little cost."""
+    """Zero unless the chart gets it at little cost, and NaN if it cannot vouch for it."""
 
 
 Statistic = Callable[[Array, Array, Array | None], tuple[Array, ...]]
@@ -87,11 +87,14 @@ class _SummedModel(VarianceModel):
             raise ValueError(f"The distances between the points are not finite under {self.metric!r}. Check its log.")
         self.weights.update(zip(groups, sums.weight, strict=True))
         self.least_variances.update(zip(groups, np.maximum(variance - slope**2, 0), strict=True))
+        exact = np.trace(sums.hessian, axis1=1, axis2=2) > 0
+        if exact.all():
+            return newton_expansion(variance, mean, sums.hessian / totals[:, None, None], 0.0, charts[0]._symmetry)
 
         def step(goal: Array) -> Array:
             steps = np.zeros(mean.shape)
             for k in np.flatnonzero(slope > goal):
-                hessian = sums.hessian[k] / totals[k] if sums.hessian[k].any() else self._hessian(charts[k], groups[k])
+                hessian = sums.hessian[k] / totals[k] if exact[k] else self._hessian(charts[k], groups[k])
                 if hessian is not None:
                     stack = hessian if callable(hessian) else hessian[None]
                     steps[k] = newton_expansion(variance[k, None], mean[k, None], stack).step(goal[k, None])[0]

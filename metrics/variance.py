@@ -91,6 +91,8 @@ class VarianceModel:
 
     may_stride = False
     """Whether to lengthen steps that gain little: samples that cross a cut locus flatten the variance unseen."""
+    least_slope = 0.0
+    """A gradient that is rounding wherever the points lie. It spares equal samples a search for `rounding_floor`."""
 
     def __init__(self, metric: "RiemannianMetric") -> None:
         self.metric = metric

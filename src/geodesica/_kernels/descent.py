@@ -21,7 +21,7 @@ def new_ledger(count: int) -> Array:
 
 
 @kernel
-def judge(ledger: Array, tol: float, may_stride: bool, better: Array, converged: Array) -> int:
+def judge(ledger: Array, tol: float, least: float, may_stride: bool, better: Array, converged: Array) -> int:
     """Keep the trials that are `better`, and return the longest run of steps that made no progress."""
     most_failures = 0.0
     for k in range(len(better)):
@@ -42,7 +42,8 @@ def judge(ledger: Array, tol: float, may_stride: bool, better: Array, converged:
             ledger[STRIDE, k] = stride if (lower or level) and stride > 1 else 1.0
         if better[k]:
             ledger[VARIANCE, k], ledger[SLOPE, k], ledger[REACH, k] = new_variance, new_slope, ledger[NEW_REACH, k]
-        ledger[GOAL, k] = tol * math.sqrt(ledger[VARIANCE, k])
+        goal = tol * math.sqrt(ledger[VARIANCE, k])
+        ledger[GOAL, k] = goal if goal > least else least
         converged[k] = ledger[SLOPE, k] <= ledger[GOAL, k]
         if ledger[FAILURES, k] > most_failures:
             most_failures = ledger[FAILURES, k]

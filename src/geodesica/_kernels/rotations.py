@@ -8,6 +8,7 @@ import numpy as np
 
 from geodesica._kernels.jit import inline, kernel
 from geodesica._kernels.pairing import flat, pair_up, paired_indices
+from geodesica._kernels.spd import identity
 from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import run_kernel
 from geodesica._kernels.triples import (
@@ -190,7 +191,7 @@ def _sum_logs(samples: int, points: Array, point_sets: int, weights: Array, base
             if weight > 0:
                 reach = max(reach, square)
             # The Hessian of ½θ² is 1 along the axis and `stiffness` across it.
-            isotropic += weight * stiffness
+            isotropic += weight * (stiffness + 1e-9)  # half turns alone would make it singular
             along = scaled(weight * (1.0 - stiffness) / (square + 1e-12), turn)
             row_x, row_y = plus(row_x, turn[0], along), plus(row_y, turn[1], along)
             row_z = plus(row_z, turn[2], along)
@@ -236,5 +237,5 @@ def moments(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, 
     """For rotations (N, B, 3, 3): variance, mean rotation vector, Hessian of half the variance, and largest angle."""
     parts = sum_over_samples(_sum_logs, (5, 3), _CHUNK, points, weights, bases)
     sums = parts.sum(axis=0)
-    hessian = sums[:, :3] + (sums[:, 4, 1, None, None] + 1e-9) * np.eye(3)  # half turns alone would make it singular
+    hessian = sums[:, :3] + sums[:, 4, 1, None, None] * identity(3)
     return sums[:, 4, 0], sums[:, 3], hessian, np.sqrt(parts[:, :, 4, 2].max(axis=0))
