@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.centre_search import CentreSearch
+from geodesica.learning.checks import one_point, with_weight
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER
@@ -24,11 +25,8 @@ class _CentreEstimator(MetricEstimator):
 
     def _find_centre(self, X: ArrayLike, sample_weight: ArrayLike | None, alpha: float) -> Array:
         points, weights = self._valid_fit_input(X, sample_weight)
-        start = None if self.init is None else self.metric.manifold.validate(self.init, "init")
-        if start is not None and start.shape != points.shape[1:]:
-            raise ValueError(f"init must be one point, of shape {points.shape[1:]}, but has shape {start.shape}.")
-        if not weights.all():
-            points, weights = points[weights > 0], weights[weights > 0]
+        start = None if self.init is None else one_point(self.metric.manifold, self.init, "init")
+        weights, points = with_weight(weights, points)
         limits = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
         centre = CentreSearch(self.metric, points, weights, alpha, *limits).run(start)
         self.spread_, self.n_iter_, self.converged_ = centre.view.spread, centre.n_iter, centre.converged
@@ -46,8 +44,9 @@ class _CentreEstimator(MetricEstimator):
 class GeometricMedian(_CentreEstimator):
     """The point that minimises the weighted sum of distances to the samples.
 
-    The search ends when the weighted mean of the unit vectors towards the samples is at most `tol` long, or is down
-    to rounding. If the median is a sample, that very sample is returned.
+    The search starts from `init`, if given. It ends when the weighted mean of the unit vectors towards the samples is
+    at most `tol` long or is down to rounding, or else after `max_iter` passes. If the median is a sample, that very
+    sample is returned.
 
     Attributes:
         median_: The median.
@@ -70,6 +69,7 @@ class GeometricMedian(_CentreEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the median of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         self.median_ = self._find_centre(X, sample_weight, 1.0)
         return self
 
@@ -79,11 +79,13 @@ class AlphaCentre(_CentreEstimator):
 
     It is the median for 1 and the mean for 2. It tends to the centre of the smallest enclosing ball as `alpha` grows,
     and to a mode as it shrinks. Below 1, every sample is a local minimum, and the lowest is looked for.
+    `init`, `tol` and `max_iter` are as in `GeometricMedian`.
 
     Attributes:
         centre_: The centre.
         spread_: The weighted mean of dist^alpha, to the power 1/alpha.
-        n_iter_, converged_: As for `GeometricMedian`.
+        n_iter_: Passes over the samples.
+        converged_: Whether the centre was reached. If not, a `ConvergenceWarning` is given.
     """
 
     def __init__(
@@ -99,5 +101,6 @@ class AlphaCentre(_CentreEstimator):
         self.init, self.tol, self.max_iter = init, tol, max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the centre of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         self.centre_ = self._find_centre(X, sample_weight, positive_number(self.alpha, "alpha"))
         return self

@@ -1,9 +1,11 @@
 """The samples that one Gaussian explains, among coordinates of which up to half may be wrong."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import chdtr, chdtri, fdtri, stdtrit
 
 from geodesica._typing import Array
+from geodesica.learning.principal_axes import principal_axes
 
 _MOST_ROUNDS, _DIRECTIONS = 50, 32
 
@@ -21,7 +23,7 @@ class CappedFit:
         self.count, dim = 1 / float(shares @ shares), coords.shape[1]
         offsets = coords - shares @ coords
         rows = offsets[chosen] * np.sqrt(shares[chosen])[:, None]
-        _, deviations, self.axes = np.linalg.svd(np.linalg.qr(rows, "r") if len(rows) > dim else rows, False)
+        deviations, self.axes = principal_axes(rows)
         floor = max(floor, 1e-14 * deviations[0], 1e-150)
         intensity = _shrinkage(deviations**2, dim, self.count) if shrink and deviations[0] > floor else 0.0
         self.rank = dim if intensity else max(int((deviations > floor).sum()), 1)
@@ -131,8 +133,6 @@ def _halves(coords: Array, weights: Array, shrink: bool) -> list[Array]:
 
 def _tightest_ball(rows: Array, weights: Array) -> Array:
     """Half the weight, within the smallest radius of some row and then of its own mean."""
-    from scipy.spatial.distance import cdist
-
     distances = cdist(rows[:: len(rows) // 128 + 1], rows)
     radii = np.quantile(distances, 0.5 + 1e-9, axis=1, weights=weights, method="inverted_cdf")
     chosen = nearest_half(distances[radii.argmin()], weights)

@@ -1,16 +1,20 @@
 """Whether squared Mahalanobis distances are as large as their covariances predict."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import chdtr, chdtrc
+from scipy.stats import ks_1samp
 
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real, first_false, positive_integer
 
 
 class ChiSquaredTest(NamedTuple):
+    """The result of `chi_squared_test`."""
+
     mean: float
     """Near `dim` if the covariances are right."""
     variance: float
@@ -18,6 +22,7 @@ class ChiSquaredTest(NamedTuple):
     pvalue: float
     """Of the sum. It is small if the distances are too large, or too small."""
     ks_statistic: float
+    """The largest gap between the distribution function of the distances and that of χ²."""
     ks_pvalue: float
     """Kolmogorov and Smirnov's check of the whole law."""
     pvalues: Array
@@ -31,19 +36,19 @@ def chi_squared_test(squared_mahalanobis: ArrayLike, dim: int) -> ChiSquaredTest
     samples forces `mean` to be `dim`, and makes the tests lenient.
     """
     squares = as_real(squared_mahalanobis, "squared_mahalanobis").ravel()
-    law = stats.chi2(positive_integer(dim, "dim"))
+    dim = positive_integer(dim, "dim")
     if not squares.size:
         raise ValueError("squared_mahalanobis is empty. Give at least one distance.")
     if not (valid := (squares >= 0) & (squares < np.inf)).all():
         (index,) = first_false(valid)
         raise ValueError(f"squared_mahalanobis[{index}] is {squares[index]}, but must be finite and not negative.")
-    of_sum, total = stats.chi2(dim * len(squares)), squares.sum()
-    check = stats.ks_1samp(squares, law.cdf)
+    of_sum = dim * len(squares), squares.sum()
+    check = ks_1samp(squares, partial(chdtr, dim))
     return ChiSquaredTest(
         mean=float(squares.mean()),
         variance=float(squares.var(ddof=min(1, len(squares) - 1))),
-        pvalue=float(min(2 * min(of_sum.sf(total), of_sum.cdf(total)), 1)),
+        pvalue=float(min(2 * min(chdtrc(*of_sum), chdtr(*of_sum)), 1)),
         ks_statistic=float(check.statistic),
         ks_pvalue=float(check.pvalue),
-        pvalues=law.sf(squares),
+        pvalues=chdtrc(dim, squares),
     )

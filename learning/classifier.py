@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted, with_weight
 from geodesica.learning.labels import check_labels
 from geodesica.learning.lazy import chunkwise
+from geodesica.learning.posteriors import bayes
 from geodesica.learning.sample_sets import SampleSet, WholeSet
 
 
@@ -30,11 +30,9 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
         Samples of weight 0 are left out, and so is a class that has no others.
         """
         points, weights = self._valid_fit_input(X, sample_weight)
-        labels = check_labels(y, len(points))
-        if not weights.all():
-            points, labels, weights = (values[weights > 0] for values in (points, labels, weights))
-        self.classes_, codes = np.unique(labels, return_inverse=True)
-        return points, codes, weights
+        weights, points, labels = with_weight(weights, points, check_labels(y, len(points)))
+        self.classes_ = np.unique(labels)
+        return points, self.classes_.searchsorted(labels), weights
 
     def _labelled_set(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> SampleSet:
         """`_check_labelled`, for an estimator that can work in chunks."""
@@ -47,16 +45,18 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each point."""
-        check_is_fitted(self)
+        check_fitted(self, "means_")
         return self.classes_[self._scores(X).argmax(axis=-1)]
 
     @chunkwise
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
-        check_is_fitted(self)
-        return log_softmax(self._scores(X), axis=-1)
+        check_fitted(self, "means_")
+        scores = self._scores(X)
+        return scores - bayes(scores)[1][..., None]
 
     @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:
         """Probabilities (n_samples, n_classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
+        check_fitted(self, "means_")
+        return bayes(self._scores(X))[0]

@@ -29,8 +29,10 @@ class MetricScore(NamedTuple):
     """How one metric fares. Errors are standard errors, and None stands for what could not be measured."""
 
     name: str
+    """The key under which the metric was given, or the name of its class."""
     metric: RiemannianMetric
     mean: Array
+    """The Fréchet mean of all samples."""
     swelling: float | None
     """For SPD matrices, the determinant of the mean over the geometric mean of the samples' determinants."""
     modes_off: int
@@ -47,6 +49,7 @@ class MetricScore(NamedTuple):
     tied: bool = False
     """Whether the data cannot tell this metric from the best. True for the best itself."""
     accuracy: float | None = None
+    """The share of held-out samples that the classifier labels rightly."""
     accuracy_error: float | None = None
     note: str = ""
     """Why there is no likelihood."""
@@ -75,6 +78,7 @@ class MetricComparison:
 
     @property
     def verdict(self) -> str:
+        """The outcome, in a sentence."""
         tied = [score.name for score in self.ranking if score.tied]
         if not tied:
             return "No metric could be ranked by likelihood."
@@ -99,6 +103,7 @@ class MetricComparison:
 
     @property
     def notes(self) -> list[str]:
+        """A sentence for each metric that has no likelihood, with the reason."""
         return [f"No likelihood for {score.name}: {score.note}" for score in self.scores if score.note]
 
     def __str__(self) -> str:
@@ -119,12 +124,14 @@ def compare_metrics(
     """Rank metrics by the likelihood that a Gaussian under each gives to samples that it was not fitted to.
 
     Args:
+        X: Points (n_samples, *point_shape).
         metrics: On one manifold. A mapping gives them names.
         y: Labels, for the cross-validated accuracy of `classifier`. The likelihood is that of all classes together.
         groups: Samples that share a value, such as a subject or a run, are held out together and counted as dependent.
         cv: The number of folds.
         law: Makes the law to fit from a metric.
         classifier: Likewise, the classifier.
+        random_state: Shuffles the folds.
     """
     named = _named(metrics)
     points = next(iter(named.values()))._stack(X, "X")

@@ -16,8 +16,8 @@ from geodesica.learning.nodes import (
     normal_nodes,
     normalise,
     share_off_manifold,
-    standardise,
 )
+from geodesica.learning.normal import Normal
 from geodesica.learning.rare_mass import Particles
 from geodesica.metrics import Chart
 
@@ -26,22 +26,12 @@ _SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
 _LEAST_KEPT = 0.1  # a law that is widened further hardly changes in the domain
 
 
-def log_peak(factor: Array) -> float:
-    """The log density at its mean of the flat normal law with covariance `factor @ factor.T`."""
-    return float(-0.5 * len(factor) * math.log(2 * math.pi) - np.log(factor.diagonal()).sum())
-
-
-def log_normal_density(factor: Array, coords: Array) -> Array:
-    z = standardise(coords, factor)
-    return log_peak(factor) - 0.5 * np.vecdot(z, z)
-
-
 class CutNormal:
     """The law for the covariance `factor @ factor.T`. `log_mass` is that of the flat law in the domain."""
 
     @serial_blas()
     def __init__(self, chart: Chart, factor: Array) -> None:
-        self.chart, self.factor = chart, factor
+        self.chart, self.factor, self.normal = chart, factor, Normal(factor)
         self.log_mass = self.log_mass_error = self.off_manifold = 0.0
         self.particles: Particles | None = None
         size, largest = chart.quadrature_nodes[0] // (1 if chart.dim <= 16 else 4), most_nodes(chart, 2**21)
@@ -77,12 +67,12 @@ class CutNormal:
 
     @property
     def log_normalizer(self) -> float:
-        return log_peak(self.factor) - self.log_mass
+        return self.normal.log_peak - self.log_mass
 
     def log_density(self, coords: Array) -> Array:
         """Against the Riemannian volume."""
         with np.errstate(divide="ignore"):
-            return log_normal_density(self.factor, coords) - self.chart.log_volume_density(coords) - self.log_mass
+            return self.normal.log_density(coords) - self.chart.log_volume_density(coords) - self.log_mass
 
     @cached_property
     @serial_blas()

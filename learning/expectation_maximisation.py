@@ -12,9 +12,10 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.learning.components import Groups
-from geodesica.learning.cut_normal import log_normal_density
 from geodesica.learning.lloyd import lloyd
+from geodesica.learning.normal import Normal
 from geodesica.learning.partitions import StoredPartition
+from geodesica.learning.posteriors import bayes
 from geodesica.metrics import Chart, RiemannianMetric
 
 _NEGLIGIBLE = 1e-10  # a weight, beside the largest of its component
@@ -81,7 +82,7 @@ def expect_and_maximise(
                 views[k] = views[k].at_mean(points, shares)
             coords = views[k].coords if final else views[k].coords - shares @ views[k].coords
             covariances.append(groups.covariance(k, partial(coords.take, axis=0)))
-            log_joint[k] = log_normal_density(np.linalg.cholesky(covariances[k]), coords) - views[k].log_volume
+            log_joint[k] = Normal(np.linalg.cholesky(covariances[k])).log_density(coords) - views[k].log_volume
         posteriors, log_densities = bayes(log_joint + np.log(masses.sum(axis=1) / masses.sum())[:, None], axis=0)
         return np.stack(covariances), posteriors, float(weights @ log_densities)
 
@@ -97,11 +98,3 @@ def expect_and_maximise(
         covariances, _, likelihood = iterate(masses, final=True)
     charts = [view.chart for view in views]
     return Run(masses.sum(axis=1) / masses.sum(), charts, covariances, likelihood, n_iter, converged)
-
-
-def bayes(log_joint: Array, axis: int) -> tuple[Array, Array]:
-    """The posteriors, and the logarithm of the total."""
-    top = log_joint.max(axis=axis, keepdims=True)
-    joint = np.exp(log_joint - top)
-    total = joint.sum(axis=axis, keepdims=True)
-    return joint / total, (top + np.log(total)).squeeze(axis)[()]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from geodesica._typing import Array, Seed
+from geodesica.learning.labels import is_missing
 from geodesica.manifolds.arrays import positive_integer
 
 
@@ -51,11 +52,6 @@ class Folds:
         """Of the mean of one value per sample, where only different groups are independent."""
         sums = np.bincount(self._groups, values - values.mean())
         return math.sqrt(sums @ sums * self.n_groups / (self.n_groups - 1)) / len(values)
-
-
-def is_missing(values: Array) -> Array:
-    """Which labels are NaN or None."""
-    return np.array([value is None or value != value for value in values.tolist()], bool)
 
 
 def _codes(values: ArrayLike, count: int, name: str) -> Array:

@@ -12,7 +12,6 @@ from geodesica._typing import Array
 from geodesica.learning.cut_normal import CutNormal
 from geodesica.learning.law import Gaussian
 from geodesica.learning.max_entropy import MaxEntropyLaw, NoSuchLawError, Tilt
-from geodesica.learning.nodes import standardise
 from geodesica.learning.rays import reach
 from geodesica.metrics import RiemannianMetric
 
@@ -41,6 +40,7 @@ class RiemannianGaussian(Gaussian):
         log_normalizer_: log k.
         log_normalizer_error_: Its standard error, from the quadrature.
         outside_share_: How much of the normal law with these moments falls off the manifold.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     @classmethod
@@ -74,7 +74,7 @@ class RiemannianGaussian(Gaussian):
         super()._adopt(covariance, shrinkage, law)
         identity = np.eye(len(covariance))
         tilt = self._law.tilt if isinstance(self._law, MaxEntropyLaw) else Tilt.none(len(covariance))
-        inverse = standardise(identity, self._law.factor)
+        inverse = self._law.normal.whitener
         self.concentration_ = symmetric_part(inverse @ (identity + tilt.quadratic) @ inverse.T)
         self.linear_term_ = inverse @ tilt.linear
         return self
@@ -104,6 +104,7 @@ class SmallVarianceGaussian(RiemannianGaussian):
     """The approximation of Pennec and of Lenglet: Γ = covariance⁻¹ − Ric/3, and β = 0.
 
     The density is normalised, but it has the covariance `covariance_` only while variance × curvature is small.
+    Arguments and attributes are those of `RiemannianGaussian`.
     """
 
     def _find_law(self, factor: Array) -> MaxEntropyLaw:
@@ -133,6 +134,7 @@ class WrappedGaussian(Gaussian):
         log_normalizer_: log k.
         log_normalizer_error_: Its standard error, which is 0 where the whole normal law fits in the chart.
         outside_share_: How much of the normal law falls off the manifold.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     def _find_law(self, factor: Array) -> CutNormal:

@@ -43,6 +43,7 @@ class GaussianClassifier(MetricClassifier):
 
     @serial_blas()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
         points, codes, weights = self._check_labelled(X, y, sample_weight)
         amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
         check_dim(self.metric)

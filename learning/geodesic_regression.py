@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted
 from geodesica.learning.geodesic_descent import Line, Series, descend, squared_residuals
 from geodesica.learning.geodesic_start import ChartFit, line_on_manifold, winding_line
 from geodesica.manifolds.arrays import as_finite, per_item, positive_integer, positive_number
@@ -37,6 +37,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the geodesic, from times `t` of shape (n_samples,) and one point for each."""
         times, samples, weights = self._check_series(t, points, sample_weight)
         tol, max_iter = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
         order = np.flatnonzero(weights)
@@ -81,7 +82,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
 
     def predict(self, t: ArrayLike) -> Array:
         """The points of the geodesic at these times. Under an incomplete metric they may be off the manifold."""
-        check_is_fitted(self)
+        check_fitted(self, "center_")
         offsets = per_item(_check_times(t) - self.mean_time_, self.center_.shape)
         return self.metric.exp(offsets * self.velocity_, self.center_)
 
@@ -96,13 +97,13 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
     @property
     def n_features_in_(self) -> int:
         """Time is the only feature."""
-        check_is_fitted(self)
+        check_fitted(self, "center_")
         return 1
 
     @property
     def intercept_(self) -> Array:
         """The point at t = 0."""
-        check_is_fitted(self)
+        check_fitted(self, "center_")
         try:
             return self.predict(0.0)
         except ValueError:

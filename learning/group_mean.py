@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import with_weight
 from geodesica.manifolds import LieGroup
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.manifolds.rigid import RigidGroup
@@ -41,16 +42,17 @@ class GroupMean(MetricEstimator):
 
     @property
     def metric(self) -> LeftInvariant:  # type: ignore[override]
+        """A left-invariant metric on the group, which serves only to check the samples and to start the search."""
         group = self.group.manifold if isinstance(self.group, RiemannianMetric) else self.group
         if not isinstance(group, LieGroup):
             raise ValueError(f"GroupMean needs a Lie group such as SE3(), not {group!r}. Use FrechetMean there.")
         return LeftInvariant(group)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the mean of the elements `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         points, weights = self._valid_fit_input(X, sample_weight)
         group, tol = self.metric.manifold, positive_number(self.tol, "tol")
-        if not weights.all():
-            points, weights = points[weights > 0], weights[weights > 0]
+        weights, points = with_weight(weights, points)
         # Seen from the start, the samples have lost their far origin, and the rounding that comes with it.
         origin = self._start(group, points, weights)
         nearby, mean = group.compose(group.inverse(origin), points), np.asarray(group.identity, float)

@@ -1,6 +1,5 @@
 """Clustering by nearest Fréchet means."""
 
-import numbers
 import operator
 import warnings
 from typing import Literal, Self
@@ -9,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._chunks import is_dask
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.chart_clusters import starts_from_chart
+from geodesica.learning.checks import check_fitted, check_tolerance, one_point_each, with_weight
 from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.lazy import chunkwise
-from geodesica.learning.lloyd import best_run, lloyd, spread_seeds
+from geodesica.learning.lloyd import best_run, lloyd
 from geodesica.learning.partitions import ChunkedPartition
+from geodesica.learning.seeds import seed_points
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import TOLERANCE
@@ -37,6 +37,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         labels_: The nearest centre of each sample.
         inertia_: The sum of the squared distances to those, times the weights.
         n_iter_: Iterations of the run that was kept.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     def __init__(
@@ -59,24 +60,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         chunked = self._chunked_set(X, sample_weight)
         everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
-        points, weights = (everything, weights) if weights.all() else (everything[weights > 0], weights[weights > 0])
+        weights, points = with_weight(weights, everything)
         count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
         if count > (size := chunked.count if chunked else len(everything)):
             raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
-        if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
-            raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
-
-        generator = np.random.default_rng(self.random_state)
+        tol, generator = check_tolerance(self.tol), np.random.default_rng(self.random_state)
         if chunked and isinstance(self.init, str):
-            points, weights = chunked.with_farthest(spread_seeds(self.metric, points, weights, count, generator))
+            points, weights = chunked.with_farthest(seed_points(self.metric, points, weights, (1, count), generator)[0])
         starts = self._starts(points, weights, generator)
         if not chunked or isinstance(self.init, str):
-            run = best_run(self.metric, points, weights, starts, self.tol, max_iter, generator)
+            run = best_run(self.metric, points, weights, starts, tol, max_iter, generator)
             starts = [run.centres]
         if chunked:
-            run = lloyd(ChunkedPartition(chunked), starts[0], self.tol, max_iter)
+            run = lloyd(ChunkedPartition(chunked), starts[0], tol, max_iter)
         self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
         self.n_iter_, self._n_features_out = run.n_iter, count
         if chunked:
@@ -95,39 +94,34 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
     def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:
         if not isinstance(self.init, str):
-            start, shape = self.metric.manifold.validate(self.init, "init"), (self.n_clusters, *points.shape[1:])
-            if start.shape != shape:
-                raise ValueError(f"init must hold one point for each cluster, in shape {shape}, not {start.shape}.")
-            return [start]
+            return [one_point_each(self.metric.manifold, self.init, "init", self.n_clusters, "cluster")]
         if self.init not in ("k-means++", "random"):
             raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
-        count, runs = self.n_clusters, 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
-        if runs > 1 and (starts := starts_from_chart(self.metric, points, weights, count, self.init, runs, generator)):
-            return starts
-        if self.init == "k-means++":
-            return [spread_seeds(self.metric, points, weights, count, generator) for _ in range(runs)]
-        few = len(points) < count
-        return [points[generator.choice(len(points), count, replace=few, p=weights)] for _ in range(runs)]
+        runs = 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
+        task = self.metric, points, weights, (runs, self.n_clusters), generator, self.init
+        return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
+
+    def _distances(self, X: ArrayLike) -> Array:
+        check_fitted(self, "cluster_centers_")
+        return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.cluster_centers_)
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_clusters) to the centres."""
-        check_is_fitted(self)
-        return self.metric.pairwise_dist(X, self.cluster_centers_)
+        return self._distances(X)
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The index of each point's nearest centre."""
-        check_is_fitted(self)
-        return self.metric.pairwise_dist(X, self.cluster_centers_).argmin(axis=1)
+        return self._distances(X).argmin(axis=1)
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these points."""
-        check_is_fitted(self)
+        check_fitted(self, "cluster_centers_")
         if chunked := self._chunked_set(X, sample_weight):
             return -self._summed_inertia(chunked)
         points, _ = self._check_fit_input(X, sample_weight)
-        return -_inertia(self.metric.pairwise_dist(points, self.cluster_centers_), sample_weight)
+        return -_inertia(self._distances(points), sample_weight)
 
     def _summed_inertia(self, samples: ChunkedSet) -> float:
         metric, centres = self.metric, self.cluster_centers_
@@ -137,5 +131,5 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
 
 def _inertia(distances: Array, sample_weight: ArrayLike | None) -> float:
-    squares = distances.min(axis=1) ** 2
+    squares = np.asfortranarray(distances).min(axis=1) ** 2  # NumPy is slow to reduce along a short last axis
     return float(squares.sum() if sample_weight is None else as_real(sample_weight, "sample_weight") @ squares)

@@ -22,15 +22,15 @@ def means_by_label(
 
     Points are valid, and weights positive.
     """
-    members = [np.flatnonzero(labels == label) for label in wanted]
+    members = [(labels == label).nonzero()[0] for label in wanted]
     means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
         rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)
         shares = np.zeros(rows.shape)
-        for column, group in enumerate(batch):  # short groups repeat their own samples, with no weight
-            rows[:, column] = np.resize(members[group], len(rows))
-            shares[: len(members[group]), column] = weights[members[group]]
-            shares[:, column] /= shares[:, column].sum()
+        for column, group in enumerate(batch):  # short groups repeat a sample of their own, with no weight
+            own = members[group]
+            rows[: len(own), column], rows[len(own) :, column], masses = own, own[0], weights.take(own)
+            shares[: len(own), column] = masses / masses.sum()
         result = _fit_means(metric, points.take(rows, axis=0), shares, None if starts is None else starts[batch], tol)
         means[batch], variances[batch] = result.mean, result.variance
     return means, variances

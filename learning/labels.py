@@ -1,7 +1,5 @@
 """The classes of samples."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,11 +16,19 @@ def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
     if len(labels) != count:
         raise ValueError(f"y must give one label for each of the {count} samples, but has {len(labels)}.")
     if labels.dtype.kind not in "biuSU":
-        for index, label in enumerate(labels, offset):
-            if label is None or (isinstance(label, float | np.floating) and not math.isfinite(label)):
-                kind = "None" if label is None else "NaN" if math.isnan(label) else "infinity"
-                raise ValueError(
-                    f"Input y contains {kind} at sample {index}, which is no label. Leave that sample out."
-                )
+        unusable = ~np.isfinite(labels) if labels.dtype.kind == "f" else is_missing(labels)
+        if unusable.any():
+            label = labels[index := unusable.argmax()]
+            kind = "None" if label is None else "NaN" if label != label else "infinity"
+            raise ValueError(
+                f"Input y contains {kind} at sample {offset + index}, which is no label. Leave that sample out."
+            )
         check_classification_targets(labels)
     return labels
+
+
+def is_missing(values: Array) -> Array:
+    """Which labels are NaN or None."""
+    if values.dtype != object:
+        return values != values
+    return np.array([value is None or value != value for value in values.tolist()], bool)

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted, one_point
 from geodesica.learning.cut_normal import CutNormal
 from geodesica.learning.lazy import chunkwise
 from geodesica.learning.max_entropy import MaxEntropyLaw
-from geodesica.learning.nodes import standardise
+from geodesica.learning.normal import Normal
 from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage, merge_repeats
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
@@ -59,6 +59,7 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         return law._adopt(symmetric_part(matrix), 0.0)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Take the mean and covariance of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         amount, count, dim = check_shrinkage(self.shrinkage), samples.count, check_dim(self.metric)
         self.mean_ = samples.fit_mean().mean
@@ -85,25 +86,24 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
     @chunkwise
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
         """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
-        check_is_fitted(self, "covariance_")
-        standardised = standardise(self.chart_.to_coords(X), self._factor)
-        return np.vecdot(standardised, standardised)
+        check_fitted(self, "covariance_")
+        return self._normal.squared_mahalanobis(self.chart_.to_coords(X))
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
-        check_is_fitted(self, "covariance_")
+        check_fitted(self, "covariance_")
         return self._law.log_density(self.chart_.to_coords(X))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Independent draws from the law, of shape (n_samples, *point_shape)."""
-        check_is_fitted(self, "covariance_")
+        check_fitted(self, "covariance_")
         coords = self._law.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
         return self.chart_.from_coords(coords)
 
     def entropy(self) -> float:
         """Minus the expected log density, against the metric's volume."""
-        check_is_fitted(self, "covariance_")
+        check_fitted(self, "covariance_")
         return self._law.entropy
 
     @abstractmethod
@@ -113,15 +113,15 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
     def _place(self, mean: ArrayLike, matrix: ArrayLike, name: str) -> Array:
         """Set `mean_` and `chart_`, and return the checked matrix."""
         array = as_finite(matrix, name, (check_dim(self.metric),) * 2)
-        self.chart_ = self.metric.chart(self.metric.manifold.validate(mean, "mean"))
+        self.chart_ = self.metric.chart(one_point(self.metric.manifold, mean, "mean"))
         self.mean_ = self.chart_.base_point
-        if array.ndim != 2 or self.mean_.shape != tuple(self.metric.manifold.point_shape):
-            raise ValueError(f"Expected one mean and one {name}, not shapes {self.mean_.shape} and {array.shape}.")
+        if array.ndim != 2:
+            raise ValueError(f"{name} must be one matrix, but has shape {array.shape}.")
         return array
 
     def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyLaw | None = None) -> Self:
-        self._factor = np.linalg.cholesky(covariance)
-        self._law = law or self._find_law(self._factor)
+        self._normal = Normal(np.linalg.cholesky(covariance))
+        self._law = law or self._find_law(self._normal.factor)
         self.covariance_, self.shrinkage_ = covariance, shrinkage
         self.log_normalizer_, self.log_normalizer_error_ = self._law.log_normalizer, self._law.log_mass_error
         self.outside_share_ = self._law.off_manifold

@@ -1,6 +1,5 @@
 """The iteration of k-means on a manifold. Points are valid, and weights positive with sum 1."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,23 +18,6 @@ class Clustering(NamedTuple):
     """The clusters whose means the centres are. They are the nearest too, unless `tol` ended the run."""
     variance: float
     n_iter: int
-
-
-def spread_seeds(
-    metric: RiemannianMetric, points: Array, weights: Array, count: int, generator: np.random.Generator
-) -> Array:
-    """Greedy k-means++: each seed is the best of a few samples, drawn by their squared distance from earlier seeds."""
-    seeds, nearest = [], np.full(len(points), np.inf)
-    chances, trials = weights, 1
-    for _ in range(count):
-        drawn = generator.choice(len(points), trials, p=chances)
-        squares = np.minimum(metric._pairwise_dist(points, points[drawn]) ** 2, nearest[:, None])
-        totals = weights @ squares
-        best = totals.argmin()
-        seeds.append(drawn[best])
-        nearest, trials = squares[:, best], 2 + int(math.log(count))
-        chances = weights * nearest / totals[best] if totals[best] > 0 else weights
-    return points[seeds]
 
 
 def best_run(

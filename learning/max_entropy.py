@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from geodesica._kernels.threads import parallel_map, serial_blas, spans
 from geodesica._typing import Array
-from geodesica.learning.cut_normal import RARE, log_peak
+from geodesica.learning.cut_normal import RARE
 from geodesica.learning.nodes import (
     NORMALIZER_GOAL,
     WIDE_EVERY,
@@ -25,9 +25,9 @@ from geodesica.learning.nodes import (
     normal_nodes,
     normalise,
     share_off_manifold,
-    standardise,
     widening,
 )
+from geodesica.learning.normal import Normal, serial_product, squared_lengths
 from geodesica.metrics import Chart
 
 _MOMENT_GOAL, _MOMENT_LIMIT = 4e-3, 2e-2
@@ -46,7 +46,7 @@ class Tilt(NamedTuple):
         return cls(np.zeros((dim, dim)), np.zeros(dim))
 
     def __call__(self, z: Array) -> Array:
-        return -np.vecdot(0.5 * (z @ self.quadratic) + self.linear, z)
+        return -0.5 * np.einsum("...i,...i", serial_product(z, self.quadratic), z) - z @ self.linear
 
 
 class _Quadrature(NamedTuple):
@@ -68,7 +68,7 @@ class MaxEntropyLaw:
 
     @serial_blas()
     def __init__(self, chart: Chart, factor: Array, tilt: Tilt | None = None) -> None:
-        self.chart, self.factor = chart, factor
+        self.chart, self.factor, self.normal = chart, factor, Normal(factor)
         dim = chart.dim
         self.tilt, matched = Tilt.none(dim) if tilt is None else tilt, tilt is None
         fewest, largest = chart.quadrature_nodes[0], most_nodes(chart, 2**24)
@@ -108,15 +108,14 @@ class MaxEntropyLaw:
         drawn = abs(z[:, 0]) < 4 * widening(dim)  # the nodes of a line reach far beyond any candidate
         self.log_bound = float((log_normal_ratio(z) + rule.log_volume + tilts)[drawn].max())
 
-    @serial_blas()
     def log_density(self, coords: Array) -> Array:
         """Against the Riemannian volume."""
-        z = standardise(coords, self.factor)
-        return self.tilt(z) - 0.5 * np.vecdot(z, z) + self.log_normalizer
+        z = self.normal.standardise(coords)
+        return self.tilt(z) - 0.5 * squared_lengths(z) + self.log_normalizer
 
     @property
     def log_normalizer(self) -> float:
-        return log_peak(self.factor) - self.log_mass
+        return self.normal.log_peak - self.log_mass
 
     @serial_blas()
     def sample(self, count: int, generator: np.random.Generator) -> Array:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.learning import hotelling
+from geodesica.learning.checks import one_point
 from geodesica.learning.confidence import ConfidenceRegion, influences, noise_level
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
@@ -21,9 +22,12 @@ _DRAWN_AT_ONCE = 1000  # samples for which all permutations are held in memory
 
 
 class MeanTest(NamedTuple):
+    """The result of `one_sample_test` or `two_sample_test`."""
+
     statistic: float
     """Hotelling's T², or for permutations a score that grows with the gap between the means."""
     pvalue: float
+    """The chance of so large a statistic, if the means were the same."""
     method: str
     """The one that was used: "hotelling" or "permutation"."""
     distance: float
@@ -55,7 +59,7 @@ def two_sample_test(
     chart = metric.chart(metric.mean(np.concatenate(sets)))
     first, second = map(chart.to_coords, sets)
     if method == "hotelling":
-        first, second = influences(chart, first), influences(chart, second)
+        first, second = (influences(coords, chart.hessian(coords)) for coords in (first, second))
     if paired:
         return MeanTest(*_test_zero(chart, first - second, method, n_permutations, random_state), method, distance)
 
@@ -82,16 +86,15 @@ def one_sample_test(
     "permutation" flips the signs of the coordinates, and is exact for laws that are symmetric about the mean.
     """
     points = metric._stack(X, "X")
-    chart = metric.chart(metric.manifold.validate(mean, "mean"))
-    if chart.base_point.shape != points.shape[1:]:
-        raise ValueError(f"mean must be one point, but has shape {chart.base_point.shape}.")
+    chart = metric.chart(one_point(metric.manifold, mean, "mean"))
     method = _choose(method, n_permutations, len(points), chart.dim)
     found = metric.fit_mean(points)
     distance = float(metric.dist(found.mean, chart.base_point))
     own = metric.chart(found.mean)
     if method == "hotelling":
         region = ConfidenceRegion(own, points, None, 0.95)
-        return MeanTest(float(region.t_squared(mean)), float(region.pvalue(mean)), method, distance)
+        t_squared = region.t_squared(mean)
+        return MeanTest(float(t_squared), float(region._pvalue(t_squared)), method, distance)
     coords = chart.to_coords(points)
     if distance**2 > found.variance and np.linalg.norm(coords.mean(axis=0)) < 0.9 * distance:
         # Coordinates also cancel at a maximum of the variance, such as the antipode. Look from the samples instead.

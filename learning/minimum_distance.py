@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
+from geodesica.learning.checks import check_fitted
 from geodesica.learning.classifier import MetricClassifier
 from geodesica.learning.lazy import chunkwise
 from geodesica.metrics import RiemannianMetric
@@ -25,12 +25,14 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         classes_: The labels, sorted.
         means_: The mean of each class.
         temperature_: A squared distance.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     def __init__(self, metric: RiemannianMetric) -> None:
         self.metric = metric
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the mean of each class, from points (n_samples, *point_shape) and their labels `y`."""
         samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances, shares = samples.class_means()
@@ -44,11 +46,14 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_classes) to the class means."""
-        check_is_fitted(self)
-        return self.metric.pairwise_dist(X, self.means_)
+        check_fitted(self, "means_")
+        return self._distances(X)
+
+    def _distances(self, X: ArrayLike) -> Array:
+        return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.means_)
 
     def _scores(self, X: ArrayLike) -> Array:
-        return self.metric.pairwise_dist(X, self.means_) ** 2 / -self.temperature_
+        return self._distances(X) ** 2 / -self.temperature_
 
 
 def _fit_temperature(squares: Array, codes: Array, weights: Array, lowest: float) -> float:
@@ -65,6 +70,6 @@ def _fit_temperature(squares: Array, codes: Array, weights: Array, lowest: float
 
     low = math.log(max(lowest, 1e-6 * scale))
     high = max(low, math.log(1e3 * scale))
-    if slope(low) >= 0 or slope(high) <= 0:
-        return math.exp(low if slope(low) >= 0 else high)
-    return math.exp(brentq(slope, low, high, xtol=1e-10))
+    if slope(low) >= 0:
+        return math.exp(low)
+    return math.exp(high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-10))

@@ -1,7 +1,6 @@
 """Mixtures of Gaussian laws, fitted by expectation and maximisation."""
 
 import math
-import numbers
 import warnings
 from typing import Self
 
@@ -9,16 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted, check_tolerance, one_point_each
 from geodesica.learning.components import log_joint_densities, wrapped_law
-from geodesica.learning.expectation_maximisation import bayes, expect_and_maximise
+from geodesica.learning.expectation_maximisation import expect_and_maximise
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.law import Law, check_dim
-from geodesica.learning.lloyd import spread_seeds
+from geodesica.learning.lazy import chunkwise
+from geodesica.learning.posteriors import bayes
+from geodesica.learning.seeds import seed_points
 from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import RiemannianMetric
@@ -74,19 +75,16 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     @serial_blas()
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture to the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         points, weights = self._valid_fit_input(X, sample_weight)
         check_dim(self.metric)
         kept, weights = merge_repeats(points, weights)
         points, count = points[kept], positive_integer(self.n_components, "n_components")
         if count > len(points):
             raise ValueError(f"n_components={count} is more than the {len(points)} distinct samples. Ask for fewer.")
-        if not isinstance(self.tol, numbers.Real) or not self.tol >= 0:
-            raise ValueError(f"tol must be a number that is not negative, not {self.tol!r}.")
-        amount, max_iter = check_shrinkage(self.shrinkage), positive_integer(self.max_iter, "max_iter")
-        starts = self._starts(points, weights)
-        runs = (
-            expect_and_maximise(self.metric, points, weights, start, amount, self.tol, max_iter) for start in starts
-        )
+        amount, tol = check_shrinkage(self.shrinkage), check_tolerance(self.tol)
+        max_iter, starts = positive_integer(self.max_iter, "max_iter"), self._starts(points, weights)
+        runs = (expect_and_maximise(self.metric, points, weights, start, amount, tol, max_iter) for start in starts)
         best = max(runs, key=lambda run: run.likelihood)
         self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.means_ = np.stack([chart.base_point for chart in charts])
@@ -99,27 +97,28 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
             )
         return self
 
-    def _starts(self, points: Array, weights: Array) -> list[Array]:
-        if self.means_init is None:
-            generator, runs = np.random.default_rng(self.random_state), range(positive_integer(self.n_init, "n_init"))
-            return [spread_seeds(self.metric, points, weights, self.n_components, generator) for _ in runs]
-        start = self.metric.manifold.validate(self.means_init, "means_init")
-        if start.shape != (shape := (self.n_components, *points.shape[1:])):
-            raise ValueError(f"means_init must hold one point for each component, in shape {shape}, not {start.shape}.")
-        return [start]
+    def _starts(self, points: Array, weights: Array) -> Array:
+        metric, count = self.metric, self.n_components
+        if self.means_init is not None:
+            return one_point_each(metric.manifold, self.means_init, "means_init", count, "component")[None]
+        runs, generator = positive_integer(self.n_init, "n_init"), np.random.default_rng(self.random_state)
+        return seed_points(metric, points, weights, (runs, count), generator)
 
     def _bayes(self, X: ArrayLike) -> tuple[Array, Array]:
-        check_is_fitted(self, "laws_")
-        return bayes(log_joint_densities(self.laws_, self.weights_, X), axis=-1)
+        check_fitted(self, "laws_")
+        return bayes(log_joint_densities(self.laws_, self.weights_, X))
 
+    @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
         return self._bayes(X)[1]
 
+    @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability (n_samples, n_components) that each point came from each component."""
         return self._bayes(X)[0]
 
+    @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each point."""
         return self.predict_proba(X).argmax(axis=-1)
@@ -130,7 +129,7 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
         """Independent draws, and the component of each. Without `random_state`, the estimator's is used."""
-        check_is_fitted(self, "laws_")
+        check_fitted(self, "laws_")
         generator = np.random.default_rng(self.random_state if random_state is None else random_state)
         labels = generator.choice(len(self.laws_), positive_integer(n_samples, "n_samples", 0), p=self.weights_)
         points = np.empty((len(labels), *self.means_.shape[1:]))
@@ -146,12 +145,12 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     def bic(self, X: ArrayLike) -> float:
         """The Bayesian information criterion, on the measure of `score`. Lower is better."""
-        count = len(np.asarray(X))
+        count = np.shape(X)[0]
         return -2 * count * self.score(X) + self._n_parameters() * math.log(count)
 
     def aic(self, X: ArrayLike) -> float:
         """Akaike's information criterion, on the measure of `score`. Lower is better."""
-        return -2 * len(np.asarray(X)) * self.score(X) + 2 * self._n_parameters()
+        return -2 * np.shape(X)[0] * self.score(X) + 2 * self._n_parameters()
 
     def _n_parameters(self) -> int:
         count, dim, _ = self.covariances_.shape

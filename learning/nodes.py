@@ -6,11 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from geodesica._kernels.threads import serial_blas, spans
+from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.metrics import Chart
 
@@ -107,12 +106,6 @@ def last_inside(contains: Callable[[Array], Array], inside: Array, outside: Arra
         within = contains(middle)
         inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
     return inside
-
-
-@serial_blas()
-def standardise(coords: Array, factor: Array) -> Array:
-    rows = coords.reshape(-1, coords.shape[-1])
-    return solve_triangular(factor, rows.T, lower=True, check_finite=False).T.reshape(coords.shape)
 
 
 def normalise(log_weights: Array) -> tuple[Array, float]:

@@ -8,17 +8,24 @@ from scipy.special import betaincinv, ndtri
 
 from geodesica._chunks import by_rows, is_chunked, map_rows
 from geodesica._typing import Array
+from geodesica.learning.checks import check_fitted, check_level
 from geodesica.learning.tangent_pca import TangentPCA
 
 
 class Outliers(NamedTuple):
-    """`indices` are those of the samples whose score exceeds `threshold`, worst first."""
+    """The result of `find_outliers`.
+
+    Attributes:
+        indices: Those of the samples whose score exceeds `threshold`, worst first.
+        scores: One for each sample.
+        threshold: The highest score that is no outlier's.
+        rule: What the scores are: "mahalanobis" (squared) or "distance".
+    """
 
     indices: Array
     scores: Array
     threshold: float
     rule: str
-    """What the scores are: "mahalanobis" (squared) or "distance"."""
 
 
 def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outliers:
@@ -28,8 +35,8 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
     coordinates are Gaussian, the chance of flagging any sample is at most `level`. With fewer, the covariance is too
     uncertain, and distances are compared with their own median and spread; `level` is then only a rough guide.
     """
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+    check_fitted(pca, "components_")
+    level = check_level(level)
     points: Any = by_rows(X) if is_chunked(X) else np.asanyarray(X)
     count, deviations = points.shape[0], np.sqrt(pca.explained_variance_)
     noise = 100 * pca.metric.resolution(pca.mean_)

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from geodesica._typing import Array
-from geodesica.learning.nodes import REPLICATES, standardise
+from geodesica.learning.nodes import REPLICATES
+from geodesica.learning.normal import Normal
 from geodesica.metrics import Chart
 
 _SURVIVAL, _ACCEPTANCE = 0.5, 0.3
@@ -75,7 +76,7 @@ class Particles:
     def _walk(self, z: Array, half: int, steps: int, generator: np.random.Generator) -> tuple[Array, float]:
         """Crank–Nicolson steps, which keep a normal law like the particles', and the share of them accepted."""
         centre, root = self.centres[half], np.linalg.cholesky(self.spreads[half])
-        z, white, accepted = z.copy(), standardise(z - centre, root), 0
+        z, white, accepted = z.copy(), Normal(root).standardise(z - centre), 0
         energy = 0.5 * (np.vecdot(z, z) - np.vecdot(white, white))
         for _ in range(steps):
             new_white = math.sqrt(1 - self.stride**2) * white + self.stride * generator.standard_normal(z.shape)

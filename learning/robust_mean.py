@@ -4,15 +4,14 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.capped_fit import CappedFit, robust_fit, settle
 from geodesica.learning.centre_search import CentreSearch
+from geodesica.learning.checks import check_fitted, check_level
 from geodesica.learning.confidence import noise_level
-from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.variance import stand_ins
 
@@ -38,9 +37,9 @@ class RobustMean(MetricEstimator):
         self.level = level
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the inliers among the points `X`, of shape (n_samples, *point_shape), and their mean."""
         points, given = self._valid_fit_input(X, sample_weight)
-        if not 0.5 < positive_number(self.level, "level") < 1:
-            raise ValueError(f"level must be between 0.5 and 1, not {self.level!r}.")
+        check_level(self.level, 0.5)
         self.inliers_ = given > 0
         points, weights = points[self.inliers_], given[self.inliers_]
         shrink = bool(1 / (weights @ weights) < 5 * self.metric.manifold.dim + 5)
@@ -62,7 +61,7 @@ class RobustMean(MetricEstimator):
     @property
     def covariance_(self) -> Array:
         """It is formed on demand, since for 200×200 matrices it takes 3 GB."""
-        check_is_fitted(self, "mean_")
+        check_fitted(self, "mean_")
         return symmetric_part(self._fit.covariance(self.level))
 
     def _first_inliers(self, points: Array, weights: Array, shrink: bool) -> Array:

@@ -7,32 +7,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted
 from geodesica.learning.lazy import chunkwise
+from geodesica.learning.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import Chart, RiemannianMetric
 
 
-def principal_axes(rows: Array) -> tuple[Array, Array]:
-    """Singular values and right singular vectors. No dim×dim matrix is formed, and no condition number squared."""
-    axes, singular, _ = np.linalg.svd(_shortened(rows).T, full_matrices=False)
-    return singular, axes.T
-
-
-def _shortened(rows: Array) -> Array:
-    """No more rows than columns, with the same sum of outer products."""
-    return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
-
-
 def _chunk_root(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
-    return _shortened(chart.to_coords(points) * np.sqrt(weights)[:, None])
+    return shortened(chart.to_coords(points) * np.sqrt(weights)[:, None])
 
 
 def _join_roots(first: Array, second: Array) -> Array:
-    return _shortened(np.concatenate([first, second]))
+    return shortened(np.concatenate([first, second]))
 
 
 class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
@@ -46,6 +36,8 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         components_: Unit vectors (n_components_, dim) in that chart.
         explained_variance_: With divisor N, so that those of all modes add up to the Fréchet variance.
         explained_variance_ratio_: The same, as shares of the Fréchet variance.
+        n_components_: The number of modes kept.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     def __init__(self, metric: RiemannianMetric, n_components: int | float | None = None) -> None:
@@ -53,6 +45,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         self.n_components = n_components
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         self.mean_ = samples.fit_mean().mean
         self.chart_ = self.metric.chart(self.mean_)
@@ -62,7 +55,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         ratios = variances / (variances.sum() or 1.0)
         self.n_components_ = self._n_features_out = kept = self._count(ratios)
         axes = axes[:kept]
-        self.components_ = axes * np.sign(np.take_along_axis(axes, abs(axes).argmax(axis=1)[:, None], axis=1))
+        self.components_ = axes * np.sign(axes[np.arange(kept), abs(axes).argmax(axis=1), None])
         self.explained_variance_, self.explained_variance_ratio_ = variances[:kept], ratios[:kept]
         return self
 
@@ -80,13 +73,13 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """The coordinates of points along the modes."""
-        check_is_fitted(self)
+        check_fitted(self, "components_")
         return self.chart_.to_coords(X) @ self.components_.T
 
     @chunkwise
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The points with these coordinates along the modes."""
-        check_is_fitted(self)
+        check_fitted(self, "components_")
         return self.chart_.from_coords(as_finite(X, "X", (self.n_components_,)) @ self.components_)
 
     def mode(self, k: int, n_sigmas: ArrayLike = 1.0) -> Array:
@@ -94,7 +87,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
 
         An array of `n_sigmas` gives an array of points. Under an incomplete metric they may be off the manifold.
         """
-        check_is_fitted(self)
+        check_fitted(self, "components_")
         if not isinstance(k, numbers.Integral) or not 0 <= k < self.n_components_:
             raise ValueError(f"k must be an integer from 0 to {self.n_components_ - 1}, not {k!r}.")
         lengths = as_finite(n_sigmas, "n_sigmas") * np.sqrt(self.explained_variance_[k])

@@ -4,10 +4,10 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.checks import check_fitted, one_point
 from geodesica.learning.lazy import chunkwise
 from geodesica.metrics import RiemannianMetric
 
@@ -18,6 +18,7 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
     Attributes:
         base_point_: The point whose coordinates are zero.
         chart_: The chart there.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
     def __init__(self, metric: RiemannianMetric, base_point: ArrayLike | None = None) -> None:
@@ -25,14 +26,13 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         self.base_point = base_point
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the chart at the mean of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         if self.base_point is None:
             chart = self.metric.chart(samples.fit_mean().mean)
         else:
             self.metric.manifold.validate(samples.points, "X")
-            chart = self.metric.chart(self.base_point)
-        if chart.base_point.shape != samples.points.shape[1:]:
-            raise ValueError(f"base_point must be one point, but has shape {chart.base_point.shape}.")
+            chart = self.metric.chart(one_point(self.metric.manifold, self.base_point, "base_point"))
         self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
         self.n_passes_ = samples.n_passes
         return self
@@ -40,11 +40,11 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Coordinates (n_samples, dim). The length of a row is the distance from `base_point_`."""
-        check_is_fitted(self)
+        check_fitted(self, "chart_")
         return self.chart_.to_coords(X)
 
     @chunkwise
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The points with these coordinates."""
-        check_is_fitted(self)
+        check_fitted(self, "chart_")
         return self.chart_.from_coords(X)

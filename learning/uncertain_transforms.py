@@ -1,8 +1,4 @@
-"""Closed forms of `propagate` for the operations of a group.
-
-An uncertain transform is a pair (T, covariance of ξ in `T ∘ group_exp(ξ)`). Leading axes broadcast, inputs are
-independent of each other, and a covariance of None stands for an exact value.
-"""
+"""Closed forms of `propagate` for the operations of a group."""
 
 from typing import TypeAlias
 
@@ -19,14 +15,18 @@ Pair: TypeAlias = tuple[ArrayLike, ArrayLike | None]
 
 
 def compose_uncertain(group: LieGroup, a: Pair, b: Pair) -> Uncertain:
-    """`a ∘ b`, which applies `b` first."""
+    """`a ∘ b`, which applies `b` first, with its covariance to first order.
+
+    Each of `a` and `b` is a pair: T, and the covariance of ξ in `T ∘ group_exp(ξ)`, or None if T is exact. They count
+    as independent. Leading axes broadcast.
+    """
     first, second = _unpack(_require(group, LieGroup), a, "a"), _unpack(group, b, "b")
     by_first, _ = group.compose_jacobians(first.mean, second.mean)
     return _joined(group, group.compose(first.mean, second.mean), _carry(by_first, first) + second.covariance)
 
 
 def invert_uncertain(group: LieGroup, transform: Pair) -> Uncertain:
-    """The inverse of `transform`."""
+    """The inverse of `transform`, a pair as in `compose_uncertain`, with its covariance to first order."""
     given = _unpack(_require(group, LieGroup), transform, "transform")
     return _joined(group, group.inverse(given.mean), _carry(group.inverse_jacobian(given.mean), given))
 
@@ -34,7 +34,10 @@ def invert_uncertain(group: LieGroup, transform: Pair) -> Uncertain:
 def apply_uncertain(
     group: RigidGroup, transform: Pair, points: ArrayLike, point_covariance: ArrayLike | None = None
 ) -> Uncertain:
-    """Where a rotation or rigid transform takes points (..., 3), with a (..., 3, 3) covariance for each."""
+    """Where a rotation or rigid transform takes points (..., 3), with a (..., 3, 3) covariance for each.
+
+    `transform` is a pair as in `compose_uncertain`. `point_covariance` is that of the points before they move.
+    """
     motion, space = _unpack(_require(group, RigidGroup), transform, "transform"), EuclideanSpace(3)
     places = _unpack(space, (points, point_covariance), "points")
     by_motion, by_places = group.act_jacobians(motion.mean, places.mean)

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,9 @@ from scipy.special import gammaln, logsumexp
 
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
+from geodesica.learning.checks import one_point
 from geodesica.learning.law import Law
+from geodesica.learning.lazy import chunkwise
 from geodesica.learning.nodes import draw_by_rejection, in_runs, most_nodes, normalise, sobol_nodes
 from geodesica.learning.rays import reach
 from geodesica.manifolds.arrays import InvalidPointError, positive_integer, positive_number
@@ -25,8 +28,7 @@ class Uniform(Law):
     That is exact where all directions are alike, as on spheres and SO(3).
 
     Attributes:
-        volume: That of the manifold or the ball.
-        log_volume: Its logarithm, which does not overflow.
+        log_volume: The logarithm of `volume`, which does not overflow.
         log_volume_error: The standard error of that, from the choice of directions.
     """
 
@@ -38,10 +40,11 @@ class Uniform(Law):
             raise ValueError("A ball needs a centre as well as a radius.")
         manifold = metric.manifold
         self.metric, self.radius = metric, math.inf if radius is None else positive_number(radius, "radius")
-        self.centre = manifold.random_point(1, 0)[0] if centre is None else manifold.validate(centre, "centre").copy()
-        if self.centre.shape != tuple(manifold.point_shape):
-            raise ValueError(f"centre must be one point of shape {manifold.point_shape}, not {self.centre.shape}.")
-        self._chart = metric.chart(self.centre)
+        self._chart = metric.chart(
+            manifold.random_point(1, 0)[0] if centre is None else one_point(manifold, centre, "centre")
+        )
+        self.centre = self._chart.base_point
+        self._rim = (1 + 1e-12) * self.radius + 10 * metric.resolution(self.centre)
         # Coordinates z are stretched along each axis so that the domain is roughly round, whatever the units.
         axes = np.eye(manifold.dim)
         self._factor = np.diag(self._reach(np.concatenate([axes, -axes])).reshape(2, -1).mean(axis=0))
@@ -57,23 +60,24 @@ class Uniform(Law):
 
     @property
     def volume(self) -> float:
+        """That of the manifold or the ball."""
         return math.exp(self.log_volume)
 
     def entropy(self) -> float:
         """The logarithm of the volume."""
         return self.log_volume
 
+    @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume: −inf outside the ball."""
-        slack = 1e-12 * self.radius + 10 * self.metric.resolution(self.centre)
-        distances = self.metric.dist(self.metric.manifold.validate(X, "X"), self.centre)
-        return np.where(distances <= self.radius + slack, -self.log_volume, -np.inf)[()]
+        distances = np.sqrt(self.metric._squared_dist(self.metric.manifold.validate(X, "X"), self.centre))
+        return np.where(distances <= self._rim, -self.log_volume, -np.inf)[()]
 
     @serial_blas()
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Independent draws from the law, of shape (n_samples, *point_shape)."""
         count, generator = positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state)
-        dim, (edges, log_bounds) = self._chart.dim, self._shells()
+        dim, (edges, log_bounds) = self._chart.dim, self._shells
         hollows = (edges[:-1] / edges[1:]) ** dim
         chances, log_total = normalise(log_bounds + dim * np.log(edges[1:]) + np.log1p(-hollows))
 
@@ -124,6 +128,7 @@ class Uniform(Law):
         self.log_volume = log_total - math.log(size) + self._log_unit_ball()
         self.log_volume_error = nodes.relative_error(shares)
 
+    @cached_property
     def _shells(self) -> tuple[Array, Array]:
         """The radii of shells in z that cover the domain, and about the greatest log density in each."""
         farthest = self._ends.max()
