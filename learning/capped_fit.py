@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import chdtr, chdtri, fdtri, stdtrit
 
 from geodesica._typing import Array
+from geodesica.learning.normal import squared_lengths
 from geodesica.learning.principal_axes import principal_axes
 
 _MOST_ROUNDS, _DIRECTIONS = 50, 32
@@ -99,11 +100,11 @@ def robust_fit(coords: Array, weights: Array, floor: float, shrink: bool, level:
 
     Tightness alone, as in the minimum covariance determinant, would prefer a dense cluster of outliers.
     """
-    fits = []
-    for chosen in _halves(coords, weights, shrink):
-        for _ in range(3):
-            chosen = CappedFit(coords, weights, chosen, floor, shrink).majority()
-        fits.append(settle(coords, weights, chosen, floor, shrink, level))
+    halves = {half.tobytes(): half for half in _halves(coords, weights, shrink)}
+    for _ in range(3):  # starts that meet go on as one
+        tighter = (CappedFit(coords, weights, half, floor, shrink).majority() for half in halves.values())
+        halves = {half.tobytes(): half for half in tighter}
+    fits = [settle(coords, weights, half, floor, shrink, level) for half in halves.values()]
     misfits = np.array([fit.misfit() for fit in fits])
     plausible = [fit for fit, misfit in zip(fits, misfits, strict=True) if misfit <= misfits.min() + fit.count**-0.5]
     return min(plausible, key=lambda fit: fit.log_determinant)
@@ -133,9 +134,11 @@ def _halves(coords: Array, weights: Array, shrink: bool) -> list[Array]:
 
 def _tightest_ball(rows: Array, weights: Array) -> Array:
     """Half the weight, within the smallest radius of some row and then of its own mean."""
-    distances = cdist(rows[:: len(rows) // 128 + 1], rows)
-    radii = np.quantile(distances, 0.5 + 1e-9, axis=1, weights=weights, method="inverted_cdf")
-    chosen = nearest_half(distances[radii.argmin()], weights)
+    ends, centres = weights.cumsum(), rows[:: len(rows) // 128 + 1]
+    # Rows that repeat by their weight have a plain median, which needs no sorting.
+    repeated = rows[ends.searchsorted((np.arange(len(rows)) + 0.5) / len(rows) * ends[-1])]
+    radii = np.partition(cdist(centres, repeated, "sqeuclidean"), len(rows) // 2)[:, len(rows) // 2]
+    chosen = nearest_half(squared_lengths(rows - centres[radii.argmin()]), weights)
     for _ in range(3):
-        chosen = nearest_half(cdist([np.average(rows[chosen], 0, weights[chosen])], rows)[0], weights)
+        chosen = nearest_half(squared_lengths(rows - (weights * chosen) @ rows / (weights @ chosen)), weights)
     return chosen

@@ -39,7 +39,9 @@ class CentreSearch:
         self._samples = points[:, None], weights[:, None]
 
     def run(self, start: Array | None = None) -> Centre:
-        if start is None and len(self.points) == 2:  # if all points between them tie, the middle is the natural one
+        if start is None and len(self.points) == 1:
+            start = self.points[0]
+        elif start is None and len(self.points) == 2:  # if all points between them tie, the middle is the natural one
             start = self.metric.mean(self.points, self.weights)
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
             best = self._descend(VarianceModel(self.metric).start(*self._samples)[0] if start is None else start)
@@ -66,7 +68,8 @@ class CentreSearch:
 
     def _lowest_samples(self, centre: Centre) -> Array:
         """Of all samples or, if they are very many, of the nearest, the heaviest and some others."""
-        count = max(_SAMPLE_PAIRS // (3 * len(self.points)), 16)
+        # From α = 1 on, a sample is no minimum of its own, and the dent that it makes is shallow if there are many.
+        count = max(_SAMPLE_PAIRS // ((3 if self.alpha < 1 else 100) * len(self.points)), 16)
         nearest, heaviest = centre.view.distances.argsort()[:count], self.weights.argsort()[-count:]
         chosen = self.points[np.unique(np.concatenate([nearest, heaviest, spread_evenly(len(self.points), count)]))]
         # One at a time if α < 1, where the rounding in a sample's distance from itself would count for much.
@@ -80,7 +83,7 @@ class CentreSearch:
     def _may_be_local(self, centre: Centre) -> bool:
         """A lower minimum lies within twice the spread. Is the cost convex so far out, as seen from a few samples?"""
         chart, view = centre.chart, centre.view
-        if chart.quadrature_nodes < Chart.quadrature_nodes:
+        if chart.is_flat or chart.quadrature_nodes < Chart.quadrature_nodes:
             return False
         count = _PROBES if chart.dim < 100 else 1
         farthest = np.argpartition(-view.distances, min(count, len(self.points) - 1))[:count]

@@ -46,10 +46,11 @@ class ChunkedSet(SampleSet):
         if isinstance(survey, ValueError):
             raise survey
         self.total_weight, self._as_stored = stand_ins.total_weight, survey.as_stored
-        rows, self.points, weights, labels = (column[survey.weights > 0] for column in survey[:4])
+        rows, self.points, weights, labels = (column.compress(survey.weights > 0, axis=0) for column in survey[:4])
         self.weights = stand_ins.shares(weights)
-        self.classes, self.codes = np.unique(labels, return_inverse=True)
-        some = np.isin(rows, stand_ins.probes)
+        self.classes = np.unique(labels)
+        self.codes = self.classes.searchsorted(labels)
+        some = np.isin(rows, stand_ins.probes, assume_unique=True)
         self._probes = self.points[some], weights[some] / self.total_weight, self.codes[some]
 
     @property
@@ -129,11 +130,11 @@ def _survey(
     except ValueError as error:
         return error
     rows = wanted[slice(*np.searchsorted(wanted, [offset, offset + len(points)]))] - offset
-    others = [weights.argmax()] if labels is None else _heaviest(weights, names)
-    kept = np.concatenate([rows, np.setdiff1d(others, rows)])
+    others = weights.argmax(keepdims=True) if labels is None else _heaviest(weights, names)
+    kept = np.concatenate([rows, others[~np.isin(others, rows, kind="table")]])
     as_stored = np.may_share_memory(points, stored) or np.array_equal(points, stored)
     is_wanted = np.arange(len(kept)) < len(rows)
-    return _Survey(kept + offset, points[kept], weights[kept], names[kept], is_wanted, as_stored)
+    return _Survey(kept + offset, points.take(kept, axis=0), weights[kept], names[kept], is_wanted, as_stored)
 
 
 def _heaviest(weights: Array, labels: Array) -> Array:
@@ -151,7 +152,7 @@ def _join_surveys(first: _Survey | ValueError, second: _Survey | ValueError) -> 
     kept, others = wanted.copy(), np.flatnonzero(~wanted)
     kept[others[_heaviest(weights[others], labels[others])]] = True
     as_stored = first.as_stored and second.as_stored
-    return _Survey(rows[kept], points[kept], weights[kept], labels[kept], wanted[kept], as_stored)
+    return _Survey(rows[kept], points.compress(kept, axis=0), weights[kept], labels[kept], wanted[kept], as_stored)
 
 
 def _on_valid(

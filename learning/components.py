@@ -10,6 +10,8 @@ from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.shrinkage import Scatter, choose_shrinkage
 from geodesica.metrics import Chart
 
+_FEW_POINTS = 32
+
 
 def wrapped_law(chart: Chart, covariance: Array) -> WrappedGaussian:
     law = WrappedGaussian(chart.metric, shrinkage=None)
@@ -17,12 +19,31 @@ def wrapped_law(chart: Chart, covariance: Array) -> WrappedGaussian:
     return law._adopt(covariance, 0.0)
 
 
-def log_joint_densities(laws: list[WrappedGaussian], priors: Array, X: ArrayLike) -> Array:
-    """log(prior × density), of shape (..., len(laws))."""
-    points = laws[0].metric.manifold.validate(X, "X")
-    densities = np.stack([law._law.log_density(law.chart_._to_coords(points)) for law in laws])
-    with np.errstate(divide="ignore"):
-        return np.moveaxis(densities, 0, -1) + np.log(priors)
+class Components:
+    """Laws that score the same points. For few points, one call on all their charts costs little more than on one."""
+
+    def __init__(self, laws: list[WrappedGaussian]) -> None:
+        self.laws = laws
+        self._charts = laws[0].metric.chart(np.stack([law.mean_ for law in laws]))
+
+    def log_joint_densities(self, priors: Array, X: ArrayLike) -> Array:
+        """log(prior × density), of shape (..., len(laws))."""
+        points, shape = self._charts.manifold.validate(X, "X"), self._charts.base_point.shape[1:]
+        rows = points.reshape(-1, *shape)
+        with np.errstate(divide="ignore"):
+            if len(rows) <= _FEW_POINTS:
+                densities = self._few_densities(rows)
+            else:
+                densities = np.array([law._law.log_density(law.chart_._to_coords(rows)) for law in self.laws])
+            return (densities.T + np.log(priors)).reshape(*points.shape[: points.ndim - len(shape)], len(priors))
+
+    def _few_densities(self, points: Array) -> Array:
+        coords = self._charts._to_coords(points[:, None])
+        flat = [
+            law.log_normalizer_ - 0.5 * law._law.normal.squared_mahalanobis(coords[:, k])
+            for k, law in enumerate(self.laws)
+        ]
+        return np.array(flat) - self._charts._log_volume_density(coords).T
 
 
 class Groups:

@@ -12,6 +12,7 @@ from geodesica.learning.nodes import (
     NORMALIZER_GOAL,
     Nodes,
     in_runs,
+    is_well_inside,
     most_nodes,
     normal_nodes,
     normalise,
@@ -34,6 +35,8 @@ class CutNormal:
         self.chart, self.factor, self.normal = chart, factor, Normal(factor)
         self.log_mass = self.log_mass_error = self.off_manifold = 0.0
         self.particles: Particles | None = None
+        if is_well_inside(chart, factor):
+            return
         size, largest = chart.quadrature_nodes[0] // (1 if chart.dim <= 16 else 4), most_nodes(chart, 2**21)
         while True:
             nodes = normal_nodes(chart, factor, size, seed=1)

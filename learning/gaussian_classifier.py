@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning.classifier import MetricClassifier
-from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
+from geodesica.learning.components import Components, Groups, wrapped_law
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.label_means import means_by_label
 from geodesica.learning.law import check_dim
@@ -57,6 +57,7 @@ class GaussianClassifier(MetricClassifier):
             masses.append(merged)
         groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
         self.laws_ = [self._fit_law(points, groups, code) for code in classes]
+        self._components = Components(self.laws_)
         self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
         return self
 
@@ -70,4 +71,4 @@ class GaussianClassifier(MetricClassifier):
         return normalise_weights(priors, len(self.classes_), "priors")
 
     def _scores(self, X: ArrayLike) -> Array:
-        return log_joint_densities(self.laws_, self.priors_, X)
+        return self._components.log_joint_densities(self.priors_, X)

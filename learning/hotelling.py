@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,17 +45,23 @@ def whiten(rows: Array, noise: ArrayLike = 0.0, *, partly: bool = False) -> Arra
 
 
 def separation(white: Array, members: Array) -> Array:
-    """For centred, whitened rows (..., N, k) and groupings (P, N), how far apart the two groups' means are: (..., P).
+    """How far apart two groups' means are, (..., P), for centred, whitened rows (..., N, k) and groupings (P, N)."""
+    return separation_statistic(white, int(members[0].sum()))(members)
 
-    The squared gap is divided by its expectation from each group's own spread, so that a difference of spread alone
-    does not pass for one of means. For groups of equal size it rises and falls with Hotelling's T². With under twelve
-    rows per dimension, `_pairwise_separation` takes over.
-    """
-    count, first = members.shape[1], int(members[0].sum())
-    second, shares = count - first, members.T.astype(white.dtype)
-    if count < 12 * white.shape[-1] and min(first, second) >= 3:
-        return _pairwise_separation(white, shares, first, second)
-    sums = (white.mT.reshape(-1, count) @ shares).reshape(*white.shape[:-2], white.shape[-1], len(members))
+
+def separation_statistic(white: Array, first: int) -> Callable[[Array], Array]:
+    """`separation` as a function of groupings with `first` members, which does once what they all share."""
+    count = white.shape[-2]
+    few = count < 12 * white.shape[-1] and min(first, count - first) >= 3
+    statistic = _pairwise_separation(white, first) if few else partial(_separation_of_means, white, first)
+    return lambda members: statistic(members.T.astype(white.dtype))
+
+
+def _separation_of_means(white: Array, first: int, shares: Array) -> Array:
+    """The squared gap is divided by its expectation from each group's own spread, so that a difference of spread alone
+    does not pass for one of means. For groups of equal size it rises and falls with Hotelling's T²."""
+    count, second = len(shares), len(shares) - first
+    sums = (white.mT.reshape(-1, count) @ shares).reshape(*white.shape[:-2], white.shape[-1], shares.shape[1])
     gap = np.einsum("...kp,...kp->...p", sums, sums)
     norms = np.vecdot(white, white)
     own, total = norms @ shares, norms.sum(axis=-1, keepdims=True)
@@ -64,32 +72,34 @@ def separation(white: Array, members: Array) -> Array:
     return gap * (count / (first * second)) ** 2 / np.maximum(expected, 1e-12 * total + 1e-30)
 
 
-def _pairwise_separation(white: Array, shares: Array, first: int, second: int) -> Array:
+def _pairwise_separation(white: Array, first: int) -> Callable[[Array], Array]:
     """Chen and Qin's z-score, from the inner products of distinct rows, each whitened as if without those two rows.
 
     Whitening few rows by their own covariance makes those of the tighter group look alike, as a shared mean would.
     """
-    count = first + second
+    count, second = white.shape[-2], white.shape[-2] - first
     distinct = ~np.eye(count, dtype=bool)
     hat = white @ white.mT + 1 / count
     free = 1 - np.einsum("...ii->...i", hat)
     left_out = np.maximum(free[..., :, None] * free[..., None, :] - hat * hat, 1e-6)
     products = distinct * (hat / left_out - 1 / (count - 2))
+    powers = [(matrix, matrix.sum(axis=-1)) for matrix in (products, products * products)]
     pairs = first * (first - 1), second * (second - 1), first * second
 
-    def averages(matrix: Array) -> list[Array]:
+    def averages(matrix: Array, row_sums: Array, shares: Array) -> list[Array]:
         """Over the pairs within the first group, within the second, and across them."""
-        within = np.einsum(
-            "...np,np->...p", (matrix.reshape(-1, count) @ shares).reshape(*matrix.shape[:-1], -1), shares
-        )
-        across = matrix.sum(axis=-1) @ shares - within
-        rest = matrix.sum(axis=(-2, -1))[..., None] - within - 2 * across
+        within = np.einsum("...np,np->...p", (matrix.reshape(-1, count) @ shares).reshape(*row_sums.shape, -1), shares)
+        across = row_sums @ shares - within
+        rest = row_sums.sum(axis=-1, keepdims=True) - within - 2 * across
         return [total / size for total, size in zip((within, rest, across), pairs, strict=True)]
 
-    means, squares = averages(products), averages(products * products)
-    terms = zip((2, 2, 4), means, squares, pairs, strict=True)
-    variance = sum(factor * (square - mean * mean) / size for factor, mean, square, size in terms)
-    return (means[0] + means[1] - 2 * means[2]) / np.sqrt(np.maximum(variance, 1e-9 / count**2))
+    def score(shares: Array) -> Array:
+        means, squares = (averages(*power, shares) for power in powers)
+        terms = zip((2, 2, 4), means, squares, pairs, strict=True)
+        variance = sum(factor * (square - mean * mean) / size for factor, mean, square, size in terms)
+        return (means[0] + means[1] - 2 * means[2]) / np.sqrt(np.maximum(variance, 1e-9 / count**2))
+
+    return score
 
 
 def groupings(first: int, second: int, count: int, generator: np.random.Generator) -> Array:

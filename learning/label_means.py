@@ -1,5 +1,7 @@
 """One Fréchet mean for each group of samples, in few calls."""
 
+import math
+
 import numpy as np
 
 from geodesica._typing import Array
@@ -46,10 +48,11 @@ def _fit_means(metric: RiemannianMetric, points: Array, shares: Array, starts: A
 
 
 def _batches(sizes: list[int], most_padding: int) -> list[list[int]]:
-    """Groups by falling size. One joins the batch before it, unless the padding would cost more than another call."""
+    """Groups by falling size. One joins the batch before it, unless that would cost more than another call."""
     batches: list[list[int]] = []
     for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
-        if batches and sizes[batches[-1][0]] - sizes[group] <= most_padding:
+        longest = sizes[batches[-1][0]] if batches else math.inf
+        if longest - sizes[group] <= most_padding and longest <= 10 * most_padding:
             batches[-1].append(group)
         else:
             batches.append([group])

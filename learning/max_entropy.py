@@ -16,6 +16,7 @@ from geodesica._typing import Array
 from geodesica.learning.cut_normal import RARE
 from geodesica.learning.nodes import (
     NORMALIZER_GOAL,
+    REPLICATES,
     WIDE_EVERY,
     Nodes,
     draw_by_rejection,
@@ -54,10 +55,11 @@ class _Quadrature(NamedTuple):
     log_volume: Array
     flat_moment: Array  # the second moment of φ by all the nodes. To aim at it, not at Id, cancels most of their noise
     off_manifold: float
+    halved: bool  # whether each node also stands for its opposite
 
     @property
     def too_few(self) -> bool:
-        return len(self.nodes.z) < 20 * len(self.flat_moment) ** 2
+        return (1 + self.halved) * len(self.nodes.z) < 20 * len(self.flat_moment) ** 2
 
 
 class MaxEntropyLaw:
@@ -73,20 +75,23 @@ class MaxEntropyLaw:
         self.tilt, matched = Tilt.none(dim) if tilt is None else tilt, tilt is None
         fewest, largest = chart.quadrature_nodes[0], most_nodes(chart, 2**24)
         size = min(max(fewest, 2 ** math.ceil(math.log2(dim**2))), largest)  # the tilt has dim²/2 parameters
+        even = False
         if size > fewest:
             probe = self._quadrature(fewest, seed=1)
             if not matched or (len(probe.nodes.z) == fewest and not probe.log_volume.any()):
                 size = fewest
             elif probe.off_manifold > 0.2:  # so large a tilt is not found from one node a parameter
                 raise NoSuchLawError
+            else:
+                even = len(probe.nodes.z) == fewest and _is_even(probe.log_volume)
         while True:
             if matched:
-                rule = self._quadrature(size, seed=0)
+                rule = self._quadrature(size, seed=0, halved=even)
                 if rule.too_few and not self.tilt.quadratic.any():
                     self.tilt = self._curvature_tilt(rule)
                 self.tilt = _match_moments(rule, self.tilt)
             # Fresh nodes, because the tilt also fits the noise of those that it was found on.
-            rule = self._quadrature(size, seed=1)
+            rule = self._quadrature(size, seed=1, halved=even)
             z, tilts = rule.nodes.z, self.tilt(rule.nodes.z)
             weights, self.log_mass = normalise(rule.nodes.log_weights + tilts)
             self.log_mass_error = rule.nodes.relative_error(weights)
@@ -134,7 +139,7 @@ class MaxEntropyLaw:
     def _log_volume(self, z: Array) -> tuple[Array, Array]:
         """Which rows are in the domain, and log J for those."""
         inside = in_runs(self.chart.contains, z, self.factor)
-        return inside, in_runs(self.chart.log_volume_density, z[inside], self.factor)
+        return inside, in_runs(self.chart.log_volume_density, z if inside.all() else z[inside], self.factor)
 
     def _curvature_tilt(self, rule: _Quadrature) -> Tilt:
         """The quadratic part of log J at the origin, which is Ricci's, scaled to fit the nodes.
@@ -146,16 +151,18 @@ class MaxEntropyLaw:
         axes = 0.5 * self.factor.T
         singles = self.chart.log_volume_density(axes)
         pairs = np.zeros((len(axes), len(axes)))
-        for i, axis in enumerate(axes):
-            pairs[i, i:] = pairs[i:, i] = self.chart.log_volume_density(axis + axes[i:]) - singles[i] - singles[i:]
+        rows, columns = np.triu_indices(len(axes))
+        for run in spans(len(rows), 2**20 // len(axes)):
+            i, j = rows[run], columns[run]
+            pairs[i, j] = pairs[j, i] = self.chart.log_volume_density(axes[i] + axes[j]) - singles[i] - singles[j]
         cancelling = Tilt(pairs, self.tilt.linear)(rule.nodes.z)
         (variance, covariance), _ = np.cov(
             cancelling, rule.log_volume, aweights=np.exp(rule.nodes.log_weights - rule.log_volume)
         )
         return Tilt(pairs * (-covariance / variance if variance else 0.0), self.tilt.linear)
 
-    def _quadrature(self, size: int, seed: int) -> _Quadrature:
-        nodes = normal_nodes(self.chart, self.factor, size, seed)
+    def _quadrature(self, size: int, seed: int, halved: bool = False) -> _Quadrature:
+        nodes = normal_nodes(self.chart, self.factor, size, seed, paired=not halved)
         inside, log_volume = self._log_volume(nodes.z)
         weights = np.exp(nodes.log_weights)
         if weights @ inside < RARE or not np.isfinite(log_volume).any():
@@ -166,7 +173,14 @@ class MaxEntropyLaw:
             log_volume,
             _second_moment(nodes.z, weights),
             share_off_manifold(self.chart, self.factor, nodes.where(~inside)),
+            halved,
         )
+
+
+def _is_even(values: Array) -> bool:
+    """Whether values at all of the paired nodes are the same at opposite ones, as volumes are in a symmetric space."""
+    ahead, behind = values.reshape(REPLICATES, 2, -1).swapaxes(0, 1)
+    return bool(np.allclose(ahead, behind, rtol=1e-9, atol=1e-12))
 
 
 def _second_moment(z: Array, weights: Array) -> Array:
@@ -194,7 +208,7 @@ def _match_moments(rule: _Quadrature, start: Tilt) -> Tilt:
         weights, log_mass = normalise(rule.nodes.log_weights + tilts)
         gaps = rule.flat_moment - _second_moment(z, weights)
         value = log_mass + 0.5 * float(np.vdot(tilt.quadratic, rule.flat_moment))
-        return value, np.concatenate([-weights @ z, gaps.ravel() / math.sqrt(2)])
+        return value, np.concatenate([np.zeros(dim) if rule.halved else -weights @ z, gaps.ravel() / math.sqrt(2)])
 
     initial = np.concatenate([start.linear, start.quadratic.ravel() / math.sqrt(2)])
     # In high dimension, the last digits would only fit the noise of the nodes.

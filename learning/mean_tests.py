@@ -69,7 +69,8 @@ def two_sample_test(
         return MeanTest(*_welch(np.split(_varying(chart, pooled), sizes[:1])), method, distance)
     white = hotelling.whiten(pooled, noise_level(chart))
     draw = partial(hotelling.groupings, sizes[0], sizes[1], generator=np.random.default_rng(random_state))
-    return MeanTest(*_permute(partial(hotelling.separation, white), draw, n_permutations, len(white)), method, distance)
+    statistic = hotelling.separation_statistic(white, sizes[0])
+    return MeanTest(*_permute(statistic, draw, n_permutations, len(white)), method, distance)
 
 
 def one_sample_test(
@@ -161,6 +162,6 @@ def _permute(
     parts = []
     for batch in spans(count, count if size <= _DRAWN_AT_ONCE else _DRAWN_AT_ONCE * 10_000 // size):
         choices = draw(len(range(count)[batch]))[1 if batch.start else 0 :]
-        parts += [statistic(choices[run]) for run in spans(len(choices), 2_000_000 // size)]
+        parts += [statistic(choices[run]) for run in spans(len(choices), min(256 + 50_000 // size, 2_000_000 // size))]
     null = np.concatenate(parts)
     return float(null[0]), float(hotelling.permutation_pvalue(null[0], null))

@@ -1,6 +1,8 @@
 """Classification by the nearest class mean."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,7 +26,6 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     Attributes:
         classes_: The labels, sorted.
         means_: The mean of each class.
-        temperature_: A squared distance.
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
@@ -38,38 +39,60 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         self.means_, variances, shares = samples.class_means()
         isotropic = 2 * float(shares @ variances) / self.metric.manifold.dim
         points, weights, codes = samples.probes
-        squares = self.metric._pairwise_dist(points, self.means_) ** 2
-        self.temperature_ = _fit_temperature(squares, codes, weights, isotropic)
+        self._calibration = _Calibration(self.metric._pairwise_dist(points, self.means_), codes, weights, isotropic)
         self.n_passes_ = samples.n_passes
         return self
+
+    @property
+    def temperature_(self) -> float:
+        """A squared distance. Only probabilities need it, so it is solved for on first use."""
+        check_fitted(self, "means_")
+        return self._calibration.temperature
+
+    @chunkwise
+    def predict(self, X: ArrayLike) -> Array:
+        """The class of each point's nearest mean."""
+        nearest = self._distances(X).argmin(axis=1)
+        return self.classes_[nearest]
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_classes) to the class means."""
-        check_fitted(self, "means_")
         return self._distances(X)
 
     def _distances(self, X: ArrayLike) -> Array:
+        check_fitted(self, "means_")
         return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.means_)
 
     def _scores(self, X: ArrayLike) -> Array:
         return self._distances(X) ** 2 / -self.temperature_
 
 
-def _fit_temperature(squares: Array, codes: Array, weights: Array, lowest: float) -> float:
-    """The log likelihood is concave in the inverse temperature, so its slope has one root at most."""
-    excess = np.ascontiguousarray((squares - squares.min(axis=1, keepdims=True)).T)
-    scale = excess.max()
-    if not scale:  # the means coincide, and any temperature gives equal probabilities
-        return lowest or 1.0
-    own = weights @ excess[codes, np.arange(len(codes))]
+@dataclass(eq=False)
+class _Calibration:
+    """The distances of some training samples from the means, their classes and weights, and the lowest temperature."""
 
-    def slope(log_temperature: float) -> float:
-        odds = np.exp(excess * -math.exp(-log_temperature))
-        return float(weights @ ((odds * excess).sum(axis=0) / odds.sum(axis=0)) - own)
+    distances: Array
+    codes: Array
+    weights: Array
+    lowest: float
 
-    low = math.log(max(lowest, 1e-6 * scale))
-    high = max(low, math.log(1e3 * scale))
-    if slope(low) >= 0:
-        return math.exp(low)
-    return math.exp(high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-10))
+    @cached_property
+    def temperature(self) -> float:
+        """The log likelihood is concave in the inverse temperature, so its slope has one root at most."""
+        squares = np.square(self.distances.T, order="C")
+        excess = squares - squares.min(axis=0)
+        scale = excess.max()
+        if not scale:  # the means coincide, and any temperature gives equal probabilities
+            return self.lowest or 1.0
+        own = self.weights @ excess[self.codes, np.arange(len(self.codes))]
+
+        def slope(log_temperature: float) -> float:
+            odds = np.exp(excess * -math.exp(-log_temperature))
+            return float(self.weights @ ((odds * excess).sum(axis=0) / odds.sum(axis=0)) - own)
+
+        low = math.log(max(self.lowest, 1e-6 * scale))
+        high = max(low, math.log(1e3 * scale))
+        if slope(low) >= 0:
+            return math.exp(low)
+        return math.exp(high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-10))

@@ -13,7 +13,7 @@ from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.checks import check_fitted, check_tolerance, one_point_each
-from geodesica.learning.components import log_joint_densities, wrapped_law
+from geodesica.learning.components import Components, wrapped_law
 from geodesica.learning.expectation_maximisation import expect_and_maximise
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.law import Law, check_dim
@@ -89,6 +89,7 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
         self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.means_ = np.stack([chart.base_point for chart in charts])
         self.laws_ = [wrapped_law(*pair) for pair in zip(charts, self.covariances_, strict=True)]
+        self._components = Components(self.laws_)
         if not self.converged_:
             warnings.warn(
                 f"The mixture did not converge in {max_iter} iterations. Raise max_iter or tol.",
@@ -106,7 +107,7 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
 
     def _bayes(self, X: ArrayLike) -> tuple[Array, Array]:
         check_fitted(self, "laws_")
-        return bayes(log_joint_densities(self.laws_, self.weights_, X))
+        return bayes(self._components.log_joint_densities(self.weights_, X))
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:

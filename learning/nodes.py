@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.metrics import Chart
 
 REPLICATES = 8
 WIDE_EVERY = 8  # one node in so many comes from a wider normal law, to see tails heavier than φ
 NORMALIZER_GOAL = 1.5e-3
+_BITS = 30
 
 
 class Nodes(NamedTuple):
@@ -26,7 +27,7 @@ class Nodes(NamedTuple):
     replicate: Array
 
     def where(self, kept: Array) -> "Nodes":
-        return Nodes(self.z[kept], self.log_weights[kept], self.replicate[kept])
+        return self if kept.all() else Nodes(self.z[kept], self.log_weights[kept], self.replicate[kept])
 
     def relative_error(self, weights: Array) -> float:
         """The standard error of a total, to which the nodes give these shares."""
@@ -35,16 +36,26 @@ class Nodes(NamedTuple):
         return float(np.bincount(self.replicate, weights, REPLICATES).std(ddof=1) * math.sqrt(REPLICATES))
 
 
-def normal_nodes(chart: Chart, factor: Array, size: int, seed: int) -> Nodes:
+def normal_nodes(chart: Chart, factor: Array, size: int, seed: int, *, paired: bool = True) -> Nodes:
     """Nodes of φ, in the domain or not, for the covariance `factor @ factor.T`."""
     if chart.dim == 1:
         return _line_nodes(lambda z: chart.contains(z[:, None] * factor[0]))
-    return sobol_nodes(chart.dim, size, seed)
+    return sobol_nodes(chart.dim, size, seed, paired=paired)
 
 
-def sobol_nodes(dim: int, size: int, seed: int) -> Nodes:
-    """Quasi-random nodes of φ, in opposite pairs. Small sets are kept, since each fit asks for the same."""
-    return (_draw_nodes if size * dim <= 2**19 else _draw_nodes.__wrapped__)(dim, size, seed)
+def sobol_nodes(dim: int, size: int, seed: int, *, paired: bool = True) -> Nodes:
+    """Quasi-random nodes of φ, in opposite pairs. Small sets are kept, since each fit asks for the same.
+
+    Unless `paired`, only the first of each pair is given, with the weight of both. For even functions that is the same.
+    """
+    return (_draw_nodes if size * dim <= 2**19 else _draw_nodes.__wrapped__)(dim, size, seed, paired)
+
+
+def is_well_inside(chart: Chart, factor: Array) -> bool:
+    """Whether a few draws stay in the domain when stretched far. The edge is then beyond what quadrature would see."""
+    if chart.dim == 1 or chart.quadrature_nodes < Chart.quadrature_nodes:  # exact nodes, or dear geodesics
+        return False
+    return bool(chart._contains(_far_draws(chart.dim) @ factor.T).all())
 
 
 def most_nodes(chart: Chart, entries: int) -> int:
@@ -117,16 +128,28 @@ def normalise(log_weights: Array) -> tuple[Array, float]:
 
 
 @lru_cache(16)
-def _draw_nodes(dim: int, size: int, seed: int) -> Nodes:
-    block, blocks = size // (2 * REPLICATES), []
-    for replicate in range(REPLICATES):
-        normal = ndtri(qmc.Sobol(dim, rng=seed * REPLICATES + replicate).random(block) + 2.0**-31)
+def _far_draws(dim: int) -> Array:
+    draws = 4 * np.random.default_rng(0).normal(size=(64, dim))
+    return np.concatenate([draws, -draws])
+
+
+@lru_cache(16)
+def _draw_nodes(dim: int, size: int, seed: int, paired: bool) -> Nodes:
+    """The replicates are random digital shifts of one scrambled net, since scrambling is slow in high dimension."""
+    block, generator = size // (2 * REPLICATES), np.random.default_rng(seed)
+    digits = (qmc.Sobol(dim, bits=_BITS, rng=generator).random(block) * 2**_BITS).astype(np.int32)
+    shifts = generator.integers(2**_BITS, size=(REPLICATES, dim), dtype=np.int32)
+    z = np.empty((REPLICATES, 1 + paired, block, dim))
+
+    def fill(replicate: int) -> None:
+        normal = ndtri(((digits ^ shifts[replicate]) + 0.5) / 2**_BITS, out=z[replicate, 0])
         normal[: block // WIDE_EVERY] *= widening(dim)
-        blocks += [normal, -normal]
-    z = np.concatenate(blocks)
-    weights = np.exp(log_normal_ratio(z)).reshape(REPLICATES, -1)
+        np.negative(normal, out=z[replicate, 1:])
+
+    parallel_map(fill, range(REPLICATES))
+    weights = np.exp(log_normal_ratio(z.reshape(-1, dim))).reshape(REPLICATES, -1)
     weights /= REPLICATES * weights.sum(axis=1, keepdims=True)
-    return Nodes(z, np.log(weights.ravel()), np.repeat(np.arange(REPLICATES), 2 * block))
+    return Nodes(z.reshape(-1, dim), np.log(weights.ravel()), np.repeat(np.arange(REPLICATES), weights.shape[1]))
 
 
 def _line_nodes(contains: Callable[[Array], Array]) -> Nodes:

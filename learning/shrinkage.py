@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.special import xlogy
 
-from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 
 Shrinkage = Literal["auto"] | float | None
@@ -29,7 +29,7 @@ class Scatter:
     def __init__(self, coords: Array, weights: Array, resolution: float) -> None:
         self.coords, self.weights, self.resolution, self.dim = coords, weights, resolution, coords.shape[1]
         self._rows = coords * np.sqrt(weights)[:, None]
-        self.covariance = symmetric_part(self._rows.T @ self._rows)
+        self.covariance = self._rows.T @ self._rows
 
     @property
     def mean_variance(self) -> float:
@@ -59,18 +59,22 @@ class Scatter:
         return _PLENTY * self.dim * (self.weights @ self.weights) <= 1 + 1e-9 and self.rank == self.dim
 
     def shrunk(self, amount: float) -> Array:
-        return (1 - amount) * self.covariance + amount * self.mean_variance * np.eye(self.dim)
+        covariance = (1 - amount) * self.covariance
+        covariance.flat[:: self.dim + 1] += amount * self.mean_variance
+        return covariance
 
 
 def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
     """Which rows to keep, and their weights. A sample is not left out as long as a copy of it stays in."""
     rows = rows.reshape(len(rows), -1)
-    keys = np.sort(np.einsum("ij,j", rows, np.cos(np.arange(rows.shape[1]))))
-    if weights.all() and (keys[1:] != keys[:-1]).all():
+    keys = np.einsum("ij,j", rows, np.cos(np.arange(rows.shape[1])))
+    if weights.all() and np.diff(np.sort(keys)).all():
         return slice(None), weights
-    _, first, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(groups.ravel(), weights)
-    return first[totals > 0], totals[totals > 0]
+    order = keys.argsort()  # copies become neighbours, far sooner than by sorting whole rows
+    ordered = rows.take(order, axis=0)
+    firsts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
+    totals = np.add.reduceat(weights[order], firsts)
+    return order[firsts[totals > 0]], totals[totals > 0]
 
 
 def check_shrinkage(shrinkage: Shrinkage) -> float | None:
@@ -105,7 +109,9 @@ def _left_out_scores(scatter: Scatter, shares: Array, amounts: Array) -> Array:
     weights, rest = scatter.weights, np.maximum(1 - shares, 1e-12)[:, None]
     kept = (1 - amounts) / max(1 - weights @ weights, 1e-12)
     variances, axes = scatter.modes
-    spectra = np.pad(variances, (0, scatter.dim - len(variances)))[:, None] * kept + amounts * scatter.mean_variance
-    distances = np.square(scatter.coords @ axes) @ (1 / spectra[: len(variances)])
+    ridges = amounts * scatter.mean_variance
+    spectra = variances[:, None] * kept + ridges
+    log_determinants = np.log(spectra).sum(axis=0) + xlogy(scatter.dim - len(variances), ridges)
+    distances = np.square(scatter.coords @ axes) @ (1 / spectra)
     remaining = np.maximum(1 - kept * weights[:, None] / rest * distances, 1e-15)
-    return -0.5 * (np.log(spectra).sum(axis=0) + weights @ (np.log(remaining) + distances / (remaining * rest**2)))
+    return -0.5 * (log_determinants + weights @ (np.log(remaining) + distances / (remaining * rest**2)))

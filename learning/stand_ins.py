@@ -37,7 +37,7 @@ class StandIns:
         if not 0 < self.total_weight < math.inf:
             raise ValueError(f"sample_weight sums to {self.total_weight}. Give weights with a positive, finite sum.")
         rows, probes = spread_evenly(self._count, self._size), spread_evenly(self._count, min(PROBES, self._size))
-        rows = np.union1d(rows, probes)
+        rows = _union(rows, probes)
         self._by_count = len(rows) / self._count
         if weights is not None:
             jittered = np.arange(self._size) + np.random.default_rng(1).random(self._size)
@@ -52,6 +52,12 @@ class StandIns:
         by_weight = np.minimum(self._size * (weights / self.total_weight), 1)
         shares = weights / self.total_weight / (self._by_count + (1 - self._by_count) * by_weight)
         return shares / shares.sum()
+
+
+def _union(first: Array, second: Array) -> Array:
+    """Of rising indices. `np.union1d` does not gain from their order, and takes ten times as long."""
+    merged = np.sort(np.concatenate([first, second]), kind="stable")
+    return merged[np.diff(merged, prepend=-1) > 0]
 
 
 def _tally(offset: int, weights: Array) -> list[tuple[int, int, float]]:
@@ -69,4 +75,4 @@ def _locate(targets: dict[int, tuple[Array, ...]], offset: int, weights: Array) 
     ranks, probes, masses = targets[offset]
     positive = np.flatnonzero(weights)
     heavy = np.cumsum(weights[positive], dtype=float).searchsorted(masses)
-    return [offset + positive[np.union1d(ranks, heavy[heavy < len(positive)])]], [offset + positive[probes]]
+    return [offset + positive[_union(ranks, heavy[heavy < len(positive)])]], [offset + positive[probes]]
