@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from geomstats.geometry.euclidean import Euclidean as GeomstatsEuclidean
 from geomstats.geometry.hypersphere import Hypersphere
 from geomstats.geometry.spd_matrices import SPDMatrices
 from geomstats.geometry.special_orthogonal import SpecialOrthogonal
@@ -17,21 +18,38 @@ from pyriemann.clustering import Kmeans
 from timing import race, table
 
 from geodesica.learning import GeodesicRegression, KMeans, MinimumDistanceClassifier
-from geodesica.manifolds import SO3, SPD, Sphere
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LogEuclidean, RiemannianMetric, Round
+from geodesica.manifolds import SO3, SPD, EuclideanSpace, Sphere
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    BuresWasserstein,
+    Euclidean,
+    LogCholesky,
+    LogEuclidean,
+    RiemannianMetric,
+    Round,
+)
 
-PYRIEMANN_NAMES = {AffineInvariant: "riemann", LogEuclidean: "logeuclid", Euclidean: "euclid"}
+PYRIEMANN_NAMES = {
+    AffineInvariant: "riemann",
+    LogEuclidean: "logeuclid",
+    Euclidean: "euclid",
+    BuresWasserstein: "wasserstein",
+    LogCholesky: "logchol",
+}
 
 
-def _geomstats_space(metric: RiemannianMetric) -> object:
+def geomstats_space(metric: RiemannianMetric) -> object:
     if isinstance(metric, AffineInvariant):
         return SPDMatrices(metric.manifold.n)
     if isinstance(metric, Round):
         return Hypersphere(metric.manifold.dim)
+    if isinstance(metric.manifold, EuclideanSpace):
+        return GeomstatsEuclidean(metric.manifold.dim)
     return SpecialOrthogonal(3) if isinstance(metric, BiInvariant) else None
 
 
-def _blobs(metric: RiemannianMetric, count: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
+def blobs(metric: RiemannianMetric, count: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
     """Groups of RMS radius 0.3, whose centres are 0.6 from one point."""
     rng, dim = np.random.default_rng(0), metric.manifold.dim
     centres = rng.normal(size=(groups, dim))
@@ -44,13 +62,13 @@ def _blobs(metric: RiemannianMetric, count: int, groups: int) -> tuple[np.ndarra
 def _cases(large: int) -> Iterator[tuple[str, RiemannianMetric, np.ndarray, np.ndarray]]:
     if REAL_DATA.exists():
         emg, eeg = np.load(REAL_DATA / "emg_gestures.npz"), np.load(REAL_DATA / "eeg_motor_imagery.npz")
-        for kind in PYRIEMANN_NAMES:
+        for kind in (AffineInvariant, LogEuclidean, Euclidean):
             yield f"EMG, `{kind.__name__}`", kind(SPD(8)), emg["covs"], emg["labels"]
         yield "EEG of one subject", AffineInvariant(SPD(16)), eeg["covs"][:200], eeg["labels"][:200]
     sphere, tensors = Round(Sphere(2)), AffineInvariant(SPD(3))
     sizes = [(tensors, 100), (tensors, large), (AffineInvariant(SPD(32)), 100), (sphere, 100), (sphere, 5 * large)]
     for metric, count in [*sizes, (BiInvariant(SO3()), 100)]:
-        yield f"{metric.manifold!r}, {count:,} points", metric, *_blobs(metric, count, 3)
+        yield f"{metric.manifold!r}, {count:,} points", metric, *blobs(metric, count, 3)
 
 
 def _fit_predict(model: object, X: np.ndarray, y: np.ndarray) -> Callable[[], object]:
@@ -60,7 +78,7 @@ def _fit_predict(model: object, X: np.ndarray, y: np.ndarray) -> Callable[[], ob
 def classification() -> str:
     rows = []
     for name, metric, X, labels in _cases(20_000):
-        space, known, y = _geomstats_space(metric), PYRIEMANN_NAMES.get(type(metric)), np.unique_inverse(labels)[1]
+        space, known, y = geomstats_space(metric), PYRIEMANN_NAMES.get(type(metric)), np.unique_inverse(labels)[1]
         models = (
             MinimumDistanceClassifier(metric),
             known and MDM(known),
@@ -78,7 +96,7 @@ def _fit_geomstats(model: RiemannianKMeans, X: np.ndarray, start: np.ndarray | N
 
 def _clustering_rows(given_start: bool) -> Iterator[list[str]]:
     for name, metric, X, labels in _cases(5000 if given_start else 2000):
-        space, known, count = _geomstats_space(metric), PYRIEMANN_NAMES.get(type(metric)), len(np.unique(labels))
+        space, known, count = geomstats_space(metric), PYRIEMANN_NAMES.get(type(metric)), len(np.unique(labels))
         start = X[np.random.default_rng(0).choice(len(X), count, replace=False)] if given_start else None
         options = {"random_state": 0} | ({"init": start} if given_start else {})
         if not given_start and name.startswith("EMG"):
@@ -126,7 +144,7 @@ def regression() -> str:
         truth = metric.chart(metric.manifold.random_point(1, 0)[0]).from_coords(np.outer(t, velocity))
         points = metric.chart(truth).from_coords(rng.normal(scale=0.1 / dim**0.5, size=(count, dim)))
         ours = GeodesicRegression(metric)
-        theirs = GeomstatsRegression(_geomstats_space(metric), initialization="frechet")
+        theirs = GeomstatsRegression(geomstats_space(metric), initialization="frechet")
         times = race(partial(ours.fit, t, points), partial(theirs.fit, t, points))
         costs = [metric.squared_dist(model.predict(t), points).sum() for model in (ours, theirs)]
         rows.append([f"{metric.manifold!r}, {count:,} points, length {length}", *times, f"{costs[0] / costs[1]:.4f}"])

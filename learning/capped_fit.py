@@ -23,7 +23,8 @@ class CappedFit:
         shares = np.where(chosen, weights, 0.0) / weights[chosen].sum()
         self.count, dim = 1 / float(shares @ shares), coords.shape[1]
         offsets = coords - shares @ coords
-        rows = offsets[chosen] * np.sqrt(shares[chosen])[:, None]
+        rows = offsets.compress(chosen, axis=0)
+        rows *= np.sqrt(shares[chosen])[:, None]
         deviations, self.axes = principal_axes(rows)
         floor = max(floor, 1e-14 * deviations[0], 1e-150)
         intensity = _shrinkage(deviations**2, dim, self.count) if shrink and deviations[0] > floor else 0.0
@@ -32,7 +33,7 @@ class CappedFit:
         along, least = offsets @ self.axes.T, max(self.ridge, floor**2)
         squares = along**2 @ (1 / (self.variances + least))
         if len(self.axes) < dim:
-            squares += np.square(offsets - along @ self.axes).sum(axis=1) / least
+            squares += squared_lengths(offsets - along @ self.axes) / least
         self.log_determinant = np.log(self.variances + least).sum() + (dim - len(self.axes)) * np.log(least)
         self.squares = squares / np.maximum(1 - shares - (1 - intensity) * shares * squares, 1e-9)
 

@@ -1,6 +1,8 @@
 """The laws of the classes of a classifier, or of the components of a mixture."""
 
 from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,6 +48,15 @@ class Components:
         return np.array(flat) - self._charts._log_volume_density(coords).T
 
 
+class _Joined(NamedTuple):
+    """All groups, one after another."""
+
+    rows: Array
+    weights: Array
+    shares: Array
+    sizes: Array
+
+
 class Groups:
     """Groups of samples, each given by its rows and their positive weights, whose covariances are shrunk by `amount`.
 
@@ -62,9 +73,9 @@ class Groups:
         """That of one group in the chart at its mean, where `coords` gives the coordinates of rows."""
         own = Scatter(coords(self.rows[index]), self.shares[index], self.resolutions[index])
         if self.amount is None and not own.plenty:
-            parts = [own.coords if k == index else coords(rows) for k, rows in enumerate(self.rows)]
             borrowed = own.dim / (own.dim + 1 / (own.weights @ own.weights))
-            return (1 - borrowed) * own.shrunk(choose_shrinkage(own)) + borrowed * self._pooled(parts, own.resolution)
+            pooled = self._pooled(coords(self._all.rows), own.resolution)
+            return (1 - borrowed) * own.shrunk(choose_shrinkage(own)) + borrowed * pooled
         if own.rank < (1 if self.amount else own.dim):
             raise ValueError(
                 f"The covariance of group {index} is singular: its {len(own.coords)} samples have rank {own.rank}, in "
@@ -72,16 +83,20 @@ class Groups:
             )
         return own.shrunk(self.amount or 0.0)
 
-    def _pooled(self, parts: list[Array], resolution: float) -> Array:
-        centred = np.concatenate([part - share @ part for part, share in zip(parts, self.shares, strict=True)])
-        weights, shares = np.concatenate(self.weights), np.concatenate(self.shares)
+    @cached_property
+    def _all(self) -> _Joined:
+        sizes = np.array([len(rows) for rows in self.rows])
+        return _Joined(*map(np.concatenate, (self.rows, self.weights, self.shares)), sizes)
+
+    def _pooled(self, coords: Array, resolution: float) -> Array:
+        _, weights, shares, sizes = self._all
+        centred = coords - np.add.reduceat(coords * shares[:, None], sizes.cumsum() - sizes).repeat(sizes, axis=0)
         varied = shares < 1 - 1e-9  # a group of one says nothing about spread
         if varied.any():
-            within = Scatter(centred[varied], weights[varied] / weights[varied].sum(), resolution)
+            within = Scatter(centred.compress(varied, axis=0), weights[varied] / weights[varied].sum(), resolution)
             if self._pooled_amount or within.rank:
                 self._pooled_amount = self._pooled_amount or choose_shrinkage(within, shares[varied])
                 return within.shrunk(self._pooled_amount)
-        coords = np.concatenate(parts)
         between = Scatter(coords - coords.mean(axis=0), np.full(len(coords), 1 / len(coords)), resolution)
         if not between.rank:
             raise ValueError("All samples are the same point, so they have no density. Use more varied samples.")

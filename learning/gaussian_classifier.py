@@ -52,7 +52,7 @@ class GaussianClassifier(MetricClassifier):
         members, masses = [], []
         for code in classes:
             rows = np.flatnonzero(codes == code)
-            kept, merged = merge_repeats(points[rows], weights[rows])
+            kept, merged = merge_repeats(points.take(rows, axis=0), weights[rows])
             members.append(rows[kept])
             masses.append(merged)
         groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
@@ -63,7 +63,7 @@ class GaussianClassifier(MetricClassifier):
 
     def _fit_law(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
-        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points[rows])))
+        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0))))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:

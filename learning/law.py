@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.checks import check_fitted, one_point
@@ -16,6 +17,7 @@ from geodesica.learning.cut_normal import CutNormal
 from geodesica.learning.lazy import chunkwise
 from geodesica.learning.max_entropy import MaxEntropyLaw
 from geodesica.learning.normal import Normal
+from geodesica.learning.sample_sets import SampleSet
 from geodesica.learning.shrinkage import Scatter, Shrinkage, check_shrinkage, choose_shrinkage, merge_repeats
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
@@ -60,7 +62,11 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take the mean and covariance of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
-        samples = self._sample_set(X, sample_weight)
+        with serial_blas():
+            return self._adopt(*self._fit_moments(self._sample_set(X, sample_weight)))
+
+    def _fit_moments(self, samples: SampleSet) -> tuple[Array, float]:
+        """Set `mean_` and `chart_`, and return the covariance and how far it was shrunk."""
         amount, count, dim = check_shrinkage(self.shrinkage), samples.count, check_dim(self.metric)
         self.mean_ = samples.fit_mean().mean
         self.chart_ = self.metric.chart(self.mean_)
@@ -81,7 +87,7 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
                 f"The covariance of these {count} samples is singular (rank {min(scatter.rank, dim - 1)} at most, in "
                 f"dimension {dim}), so they have no density. Use more varied samples{remedy}."
             )
-        return self._adopt(covariance, amount)
+        return covariance, amount
 
     @chunkwise
     def squared_mahalanobis(self, X: ArrayLike) -> Array:

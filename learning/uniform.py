@@ -135,5 +135,7 @@ class Uniform(Law):
         outer = farthest + 0.5 * (farthest - np.median(self._ends))  # corners lie between the directions
         edges = np.linspace(0, min(outer, self.radius / self._factor.diagonal().min()), 33 + 2 * self._chart.dim)
         directions, ends = self._directions[:256], self._ends[:256] * (1 - 1e-6)
-        tops = np.array([self._log_density(directions * np.minimum(r, ends)[:, None]).max() for r in edges])
+        radii = np.linspace(0, edges[-1], min(len(edges), 65))
+        seen = [self._log_density(directions * np.minimum(radius, ends)[:, None]).max() for radius in radii]
+        tops = np.interp(edges, radii, seen)
         return edges, np.maximum(tops[:-1], tops[1:])

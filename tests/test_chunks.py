@@ -12,7 +12,9 @@ from plain import PlainAffine, PlainRound, PlainSphere
 
 from geodesica import _chunks
 from geodesica.learning import (
+    ConfidenceRegion,
     FrechetMean,
+    GaussianMixture,
     KMeans,
     MinimumDistanceClassifier,
     RiemannianGaussian,
@@ -262,3 +264,22 @@ def test_errors_name_the_place_in_the_whole_array(rng):
 def test_the_base_install_does_not_import_dask():
     code = "import sys, geodesica.io; assert not {'dask', 'zarr'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_confidence_regions(weighted, rng):
+    points = drifting(TENSORS, rng)
+    weights = rng.exponential(size=COUNT) * (np.arange(COUNT) > 1000) if weighted else None
+    whole = FrechetMean(TENSORS).fit(points, sample_weight=weights).confidence_region()
+    chunked = ConfidenceRegion(whole.chart, lazy(points), lazy(weights, 450) if weighted else None, 0.95)
+    trials = whole.chart.from_coords(rng.normal(size=(5, 6)) * np.geomspace(1e-3, 1, 5)[:, None])
+    assert chunked.threshold == pytest.approx(whole.threshold)
+    assert_allclose(chunked.covariance, whole.covariance, rtol=1e-8)
+    assert_allclose(chunked.t_squared(trials), whole.t_squared(trials), rtol=1e-8)
+
+
+def test_mixtures_predict_lazily(rng):
+    points, _ = clusters(rng)
+    model = GaussianMixture(TENSORS, 2, random_state=0).fit(points[:300])
+    assert_allclose(model.predict_proba(lazy(points)).compute(), model.predict_proba(points), atol=1e-12)
+    assert model.bic(lazy(points)) == pytest.approx(model.bic(points))

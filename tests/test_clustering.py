@@ -161,3 +161,15 @@ def test_a_small_far_cluster_among_many_samples(rng):
     centres = np.repeat([[0.0, 0], [6, 0], [0, 900]], [30_000, 30_000, 3], axis=0)
     model = KMeans(Euclidean(EuclideanSpace(2)), 3, random_state=0).fit(centres + rng.normal(size=centres.shape))
     assert np.sort(np.bincount(model.labels_)) == pytest.approx([3, 30_000, 30_000], rel=0.01)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_restarts_do_as_well_as_scikit_learns(init):
+    ratios = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, weights = rng.uniform(0, 12, (9, 2))[rng.integers(9, size=300)] + rng.normal(size=(300, 2)), rng.random(300)
+        models = KMeans(PLANE, 9, init=init, random_state=seed), cluster.KMeans(9, init=init, n_init=10, random_state=0)
+        ours, theirs = (model.fit(X, sample_weight=weights).inertia_ for model in models)
+        ratios.append(ours / theirs)
+    assert np.mean(ratios) < 1.01

@@ -129,3 +129,14 @@ def test_a_planted_outlier_is_found(rng, n, rule):
     assert (outliers.indices[0], outliers.rule) == (17, rule)
     same = np.stack([points[0]] * 30)
     assert not len(find_outliers(TangentPCA(AffineInvariant(SPD(n))).fit(same), same).indices)
+
+
+@pytest.mark.parametrize(("count", "dim"), [(200, 30), (31, 30), (30, 30), (20, 50)])
+@pytest.mark.parametrize("decades", [1, 2.5, 7])
+def test_modes_are_those_of_an_svd_however_weak(count, dim, decades, rng):
+    X = rng.normal(size=(count, dim)) * np.logspace(0, -decades, dim) @ np.linalg.qr(rng.normal(size=(dim, dim))).Q
+    pca = TangentPCA(Euclidean(EuclideanSpace(dim))).fit(X)
+    deviations = np.linalg.svdvals(X - X.mean(axis=0)) / count**0.5
+    np.testing.assert_allclose(np.sqrt(pca.explained_variance_), deviations, rtol=1e-9, atol=1e-14)
+    np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(len(deviations)), atol=1e-9)
+    np.testing.assert_allclose(pca.transform(X).std(axis=0), deviations, rtol=1e-8, atol=1e-10)

@@ -15,7 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 
 from geodesica.learning import GaussianClassifier, GaussianMixture, WrappedGaussian
 from geodesica.manifolds import SPD, EuclideanSpace, Sphere
-from geodesica.metrics import AffineInvariant, Euclidean, Round
+from geodesica.metrics import AffineInvariant, BuresWasserstein, Euclidean, Round
 
 AFFINE, FLAT = AffineInvariant(SPD(3)), Euclidean(EuclideanSpace(3))
 
@@ -116,3 +116,12 @@ def test_wrong_mixtures(rng):
     for options in ({"n_components": 601}, {"tol": -1}, {"means_init": X[:2]}, {"n_init": 0}):
         with pytest.raises(ValueError, match=next(iter(options))):
             GaussianMixture(FLAT, **options).fit(X)
+
+
+@pytest.mark.parametrize("metric", [AFFINE, BuresWasserstein(SPD(3)), PlainAffine(SPD(3))], ids=repr)
+def test_a_point_gets_the_same_density_alone_as_among_many(rng, metric):
+    X, _ = tensors(rng, (30, 30))
+    model = GaussianMixture(metric, 2, random_state=0).fit(X)
+    expected = special.logsumexp([law.score_samples(X) for law in model.laws_], axis=0, b=model.weights_[:, None])
+    assert_allclose(model.score_samples(X), expected, atol=1e-6)
+    assert_allclose([model.score_samples(point) for point in X[::10]], expected[::10], atol=1e-6)

@@ -221,3 +221,17 @@ def test_a_ball_of_tensors():
 def test_no_uniform_law_without_compactness(metric):
     with pytest.raises(ValueError, match="not compact"):
         Uniform(metric)
+
+
+def test_draws_from_a_ball_in_high_dimension():
+    dim, metric = 40, Round(Sphere(40))
+    angles = metric.dist(Uniform(metric, np.eye(41)[0], 2).sample(4000, 0), np.eye(41)[0])
+    heights = stats.beta(dim / 2, dim / 2)
+    assert stats.kstest(angles, lambda x: heights.cdf(np.sin(x / 2) ** 2) / heights.cdf(np.sin(1) ** 2)).pvalue > 0.01
+
+
+def test_an_edge_that_few_draws_pass_is_still_allowed_for():
+    half_plane = Euclidean(OpenSubset(2, lambda x: x[..., 0] > -2.8))
+    law = WrappedGaussian.from_moments(half_plane, np.zeros(2), np.eye(2))
+    assert law.outside_share_ > 0
+    assert abs(law.outside_share_ - stats.norm.cdf(-2.8)) < 4 * law.log_normalizer_error_
