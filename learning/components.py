@@ -85,8 +85,8 @@ class Groups:
 
     @cached_property
     def _all(self) -> _Joined:
-        sizes = np.array([len(rows) for rows in self.rows])
-        return _Joined(*map(np.concatenate, (self.rows, self.weights, self.shares)), sizes)
+        rows, weights, shares = map(np.concatenate, (self.rows, self.weights, self.shares))
+        return _Joined(rows, weights, shares, np.array([len(part) for part in self.rows]))
 
     def _pooled(self, coords: Array, resolution: float) -> Array:
         _, weights, shares, sizes = self._all

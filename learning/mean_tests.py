@@ -12,7 +12,6 @@ from geodesica._typing import Array, Seed
 from geodesica.learning import hotelling
 from geodesica.learning.checks import one_point
 from geodesica.learning.confidence import ConfidenceRegion, influences, noise_level
-from geodesica.learning.label_means import means_by_label
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
 
@@ -56,13 +55,9 @@ def two_sample_test(
     if paired and sizes[0] != sizes[1]:
         raise ValueError(f"Paired sets must have the same length, but a has {sizes[0]} samples and b {sizes[1]}.")
     method = _choose(method, n_permutations, min(sizes), metric.manifold.dim)
-    points = np.concatenate(sets)
-    # One search finds the mean of each set and that of both.
-    groups = np.repeat([0, 1, 2], [*sizes, len(points)])
-    means, _ = means_by_label(metric, np.concatenate([points, points]), np.ones(len(groups)), groups, np.arange(3))
-    distance, chart = float(metric.dist(means[0], means[1])), metric.chart(means[2])
-    coords = chart._to_coords(points)
-    first, second = coords[: sizes[0]], coords[sizes[0] :]
+    distance = float(metric.dist(*map(metric.mean, sets)))
+    chart = metric.chart(metric.mean(np.concatenate(sets)))
+    first, second = map(chart._to_coords, sets)
     if method == "hotelling":
         first, second = (influences(rows, chart.hessian(rows)) for rows in (first, second))
     if paired:
