@@ -131,11 +131,13 @@ def _gaussian(call: str, metric: RiemannianMetric, usual: int, least: int = 1) -
     return Case(_name(call, metric), usual, prepare, least)
 
 
-def _function(call: str, metric: RiemannianMetric, usual: int, least: int, ours: Callable, **peers: Callable) -> Case:
+def _function(
+    call: str, metric: RiemannianMetric, usual: int, least: int, ours: Callable, groups: int = 1, **peers: Callable
+) -> Case:
     """Functions of the samples."""
 
     def prepare(count: int) -> tuple:
-        X = _samples(metric, count)[0]
+        X = _samples(metric, count, groups)[0]
         return partial(ours, metric, X), {name: partial(peer, X) for name, peer in peers.items()}
 
     return Case(_name(call, metric), usual, prepare, least)
@@ -192,7 +194,9 @@ def fitted_models() -> str:
 
 
 def fits_and_tests() -> str:
+    """The samples on the sphere are spread widely enough for the median to look for rival minima."""
     sphere, poses = Round(Sphere(2)), LeftInvariant(SE3())
+    their_median = GeomstatsMedian(geomstats_space(sphere))
     with warnings.catch_warnings(action="ignore"):
         return sweep(
             [
@@ -209,14 +213,7 @@ def fits_and_tests() -> str:
                 _gaussian("RiemannianGaussian.fit", AFFINE[12], 100, 4),
                 _function("GeometricMedian.fit", AFFINE[30], 50, 3, _median, pyRiemann=median_riemann),
                 _function("GeometricMedian.fit", Euclidean(SPD(5)), 200, 3, _median, pyRiemann=median_euclid),
-                _function(
-                    "GeometricMedian.fit",
-                    sphere,
-                    200,
-                    3,
-                    _median,
-                    geomstats=GeomstatsMedian(geomstats_space(sphere)).fit,
-                ),
+                _function("GeometricMedian.fit", sphere, 200, 3, _median, CLASSES, geomstats=their_median.fit),
                 _function("find_outliers", AFFINE[12], 100, 4, _outliers, pyRiemann=_potato),
                 _function("two_sample_test", AFFINE[5], 30, 4, _two_samples, pyRiemann=_permutation_distance),
                 _function("confidence_region", poses, 200, 7, _region),

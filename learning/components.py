@@ -45,7 +45,7 @@ class Components:
             law.log_normalizer_ - 0.5 * law._law.normal.squared_mahalanobis(coords[:, k])
             for k, law in enumerate(self.laws)
         ]
-        return np.array(flat) - self._charts._log_volume_density(coords).T
+        return np.array(flat) - self._charts.log_volume_density(coords).T
 
 
 class _Joined(NamedTuple):

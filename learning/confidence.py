@@ -146,21 +146,21 @@ class _Sums(NamedTuple):
 
 def _sums_at_centre(chart: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
     shares, points = with_weight(shares, points)
-    return _Sums.of(chart._to_coords(points), shares, 0.0)
+    return _Sums.of(chart.to_coords(points), shares, 0.0)
 
 
 def _sums_at(bases: Array, centre: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
     shares, points = with_weight(shares, points)
-    squares, parts = squared_lengths(centre._to_coords(points)), []
+    squares, parts = squared_lengths(centre.to_coords(points)), []
     for run in spans(len(bases), _ENTRIES // max(points.size, 1)):
-        coords = centre.metric.chart(bases[run])._to_coords(points[:, None]).swapaxes(0, 1)
+        coords = centre.metric.chart(bases[run]).to_coords(points[:, None]).swapaxes(0, 1)
         parts.append(_Sums.of(coords, shares, squares))
     return _Sums(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _hessian(chart: Chart, points: Array, shares: Array, codes: Array | None) -> Array:
     shares, points = with_weight(shares, points)
-    return chart.hessian(chart._to_coords(points), shares) if len(points) else np.zeros((chart.dim, chart.dim))
+    return chart.hessian(chart.to_coords(points), shares) if len(points) else np.zeros((chart.dim, chart.dim))
 
 
 def _effective_count(count: int, weights: ArrayLike | None, dim: int) -> float:

@@ -57,7 +57,7 @@ def two_sample_test(
     method = _choose(method, n_permutations, min(sizes), metric.manifold.dim)
     distance = float(metric.dist(*map(metric.mean, sets)))
     chart = metric.chart(metric.mean(np.concatenate(sets)))
-    first, second = map(chart._to_coords, sets)
+    first, second = map(chart.to_coords, sets)
     if method == "hotelling":
         first, second = (influences(rows, chart.hessian(rows)) for rows in (first, second))
     if paired:

@@ -55,7 +55,7 @@ def is_well_inside(chart: Chart, factor: Array) -> bool:
     """Whether a few draws stay in the domain when stretched far. The edge is then beyond what quadrature would see."""
     if chart.dim == 1 or chart.quadrature_nodes < Chart.quadrature_nodes:  # exact nodes, or dear geodesics
         return False
-    return bool(chart._contains(_far_draws(chart.dim) @ factor.T).all())
+    return bool(chart.contains(_far_draws(chart.dim) @ factor.T).all())
 
 
 def most_nodes(chart: Chart, entries: int) -> int:
