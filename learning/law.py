@@ -126,7 +126,7 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         return array
 
     def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyLaw | None = None) -> Self:
-        self._normal = Normal(np.linalg.cholesky(covariance))
+        self._normal = Normal(np.linalg.cholesky(covariance))  # the law's own may be wider
         self._law = law or self._find_law(self._normal.factor)
         self.covariance_, self.shrinkage_ = covariance, shrinkage
         self.log_normalizer_, self.log_normalizer_error_ = self._law.log_normalizer, self._law.log_mass_error

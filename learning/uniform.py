@@ -40,9 +40,8 @@ class Uniform(Law):
             raise ValueError("A ball needs a centre as well as a radius.")
         manifold = metric.manifold
         self.metric, self.radius = metric, math.inf if radius is None else positive_number(radius, "radius")
-        self._chart = metric.chart(
-            manifold.random_point(1, 0)[0] if centre is None else one_point(manifold, centre, "centre")
-        )
+        point = manifold.random_point(1, 0)[0] if centre is None else one_point(manifold, centre, "centre")
+        self._chart = metric.chart(point)
         self.centre = self._chart.base_point
         self._rim = (1 + 1e-12) * self.radius + 10 * metric.resolution(self.centre)
         # Coordinates z are stretched along each axis so that the domain is roughly round, whatever the units.

@@ -9,6 +9,7 @@ from scipy.integrate import lebedev_rule, quad
 from test_gaussian import covariance_with, legendre
 
 from geodesica.learning import RiemannianGaussian, SmallVarianceGaussian, Uniform, WrappedGaussian
+from geodesica.learning.nodes import NORMALIZER_GOAL
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, OpenSubset, Sphere, from_rotvec
 from geodesica.metrics import (
     AffineInvariant,
@@ -230,8 +231,10 @@ def test_draws_from_a_ball_in_high_dimension():
     assert stats.kstest(angles, lambda x: heights.cdf(np.sin(x / 2) ** 2) / heights.cdf(np.sin(1) ** 2)).pvalue > 0.01
 
 
-def test_an_edge_that_few_draws_pass_is_still_allowed_for():
-    half_plane = Euclidean(OpenSubset(2, lambda x: x[..., 0] > -2.8))
-    law = WrappedGaussian.from_moments(half_plane, np.zeros(2), np.eye(2))
-    assert law.outside_share_ > 0
-    assert abs(law.outside_share_ - stats.norm.cdf(-2.8)) < 4 * law.log_normalizer_error_
+def test_an_edge_that_few_draws_pass_is_still_allowed_for(rng):
+    distances, shares = np.linspace(2, 3, 30), []
+    for distance, normal in zip(distances, Sphere(2).random_point(30, rng), strict=True):
+        half_space = Euclidean(OpenSubset(3, lambda x, a=distance, u=normal: x @ u > -a))
+        shares.append(WrappedGaussian.from_moments(half_space, np.zeros(3), np.eye(3)).outside_share_)
+    assert min(shares) > 0
+    assert np.sqrt(np.mean((shares - stats.norm.cdf(-distances)) ** 2)) < NORMALIZER_GOAL
