@@ -1,9 +1,12 @@
 """The samples that one Gaussian explains, among coordinates of which up to half may be wrong."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import chdtr, chdtri, fdtri, stdtrit
 
 from geodesica._typing import Array
+from geodesica.learning.normal import squared_lengths
+from geodesica.learning.principal_axes import principal_axes
 
 _MOST_ROUNDS, _DIRECTIONS = 50, 32
 
@@ -20,8 +23,9 @@ class CappedFit:
         shares = np.where(chosen, weights, 0.0) / weights[chosen].sum()
         self.count, dim = 1 / float(shares @ shares), coords.shape[1]
         offsets = coords - shares @ coords
-        rows = offsets[chosen] * np.sqrt(shares[chosen])[:, None]
-        _, deviations, self.axes = np.linalg.svd(np.linalg.qr(rows, "r") if len(rows) > dim else rows, False)
+        rows = offsets.compress(chosen, axis=0)
+        rows *= np.sqrt(shares[chosen])[:, None]
+        deviations, self.axes = principal_axes(rows)
         floor = max(floor, 1e-14 * deviations[0], 1e-150)
         intensity = _shrinkage(deviations**2, dim, self.count) if shrink and deviations[0] > floor else 0.0
         self.rank = dim if intensity else max(int((deviations > floor).sum()), 1)
@@ -29,7 +33,7 @@ class CappedFit:
         along, least = offsets @ self.axes.T, max(self.ridge, floor**2)
         squares = along**2 @ (1 / (self.variances + least))
         if len(self.axes) < dim:
-            squares += np.square(offsets - along @ self.axes).sum(axis=1) / least
+            squares += squared_lengths(offsets - along @ self.axes) / least
         self.log_determinant = np.log(self.variances + least).sum() + (dim - len(self.axes)) * np.log(least)
         self.squares = squares / np.maximum(1 - shares - (1 - intensity) * shares * squares, 1e-9)
 
@@ -97,11 +101,11 @@ def robust_fit(coords: Array, weights: Array, floor: float, shrink: bool, level:
 
     Tightness alone, as in the minimum covariance determinant, would prefer a dense cluster of outliers.
     """
-    fits = []
-    for chosen in _halves(coords, weights, shrink):
-        for _ in range(3):
-            chosen = CappedFit(coords, weights, chosen, floor, shrink).majority()
-        fits.append(settle(coords, weights, chosen, floor, shrink, level))
+    halves = {half.tobytes(): half for half in _halves(coords, weights, shrink)}
+    for _ in range(3):  # starts that meet go on as one
+        tighter = (CappedFit(coords, weights, half, floor, shrink).majority() for half in halves.values())
+        halves = {half.tobytes(): half for half in tighter}
+    fits = [settle(coords, weights, half, floor, shrink, level) for half in halves.values()]
     misfits = np.array([fit.misfit() for fit in fits])
     plausible = [fit for fit, misfit in zip(fits, misfits, strict=True) if misfit <= misfits.min() + fit.count**-0.5]
     return min(plausible, key=lambda fit: fit.log_determinant)
@@ -131,11 +135,11 @@ def _halves(coords: Array, weights: Array, shrink: bool) -> list[Array]:
 
 def _tightest_ball(rows: Array, weights: Array) -> Array:
     """Half the weight, within the smallest radius of some row and then of its own mean."""
-    from scipy.spatial.distance import cdist
-
-    distances = cdist(rows[:: len(rows) // 128 + 1], rows)
-    radii = np.quantile(distances, 0.5 + 1e-9, axis=1, weights=weights, method="inverted_cdf")
-    chosen = nearest_half(distances[radii.argmin()], weights)
+    ends, centres = weights.cumsum(), rows[:: len(rows) // 128 + 1]
+    # Rows that repeat by their weight have a plain median, which needs no sorting.
+    repeated = rows[ends.searchsorted((np.arange(len(rows)) + 0.5) / len(rows) * ends[-1])]
+    radii = np.partition(cdist(centres, repeated, "sqeuclidean"), len(rows) // 2)[:, len(rows) // 2]
+    chosen = nearest_half(squared_lengths(rows - centres[radii.argmin()]), weights)
     for _ in range(3):
-        chosen = nearest_half(cdist([np.average(rows[chosen], 0, weights[chosen])], rows)[0], weights)
+        chosen = nearest_half(squared_lengths(rows - (weights * chosen) @ rows / (weights @ chosen)), weights)
     return chosen

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning.classifier import MetricClassifier
-from geodesica.learning.components import Groups, log_joint_densities, wrapped_law
+from geodesica.learning.components import Components, Groups, wrapped_law
 from geodesica.learning.gaussian import WrappedGaussian
 from geodesica.learning.label_means import means_by_label
 from geodesica.learning.law import check_dim
@@ -43,6 +43,7 @@ class GaussianClassifier(MetricClassifier):
 
     @serial_blas()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
         points, codes, weights = self._check_labelled(X, y, sample_weight)
         amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
         check_dim(self.metric)
@@ -51,17 +52,18 @@ class GaussianClassifier(MetricClassifier):
         members, masses = [], []
         for code in classes:
             rows = np.flatnonzero(codes == code)
-            kept, merged = merge_repeats(points[rows], weights[rows])
+            kept, merged = merge_repeats(points.take(rows, axis=0), weights[rows])
             members.append(rows[kept])
             masses.append(merged)
         groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
         self.laws_ = [self._fit_law(points, groups, code) for code in classes]
+        self._components = Components(self.laws_)
         self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
         return self
 
     def _fit_law(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
-        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points[rows])))
+        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0))))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:
@@ -69,4 +71,4 @@ class GaussianClassifier(MetricClassifier):
         return normalise_weights(priors, len(self.classes_), "priors")
 
     def _scores(self, X: ArrayLike) -> Array:
-        return log_joint_densities(self.laws_, self.priors_, X)
+        return self._components.log_joint_densities(self.priors_, X)

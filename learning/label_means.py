@@ -1,5 +1,7 @@
 """One Fréchet mean for each group of samples, in few calls."""
 
+import math
+
 import numpy as np
 
 from geodesica._typing import Array
@@ -22,15 +24,15 @@ def means_by_label(
 
     Points are valid, and weights positive.
     """
-    members = [np.flatnonzero(labels == label) for label in wanted]
+    members = [(labels == label).nonzero()[0] for label in wanted]
     means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
         rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)
         shares = np.zeros(rows.shape)
-        for column, group in enumerate(batch):  # short groups repeat their own samples, with no weight
-            rows[:, column] = np.resize(members[group], len(rows))
-            shares[: len(members[group]), column] = weights[members[group]]
-            shares[:, column] /= shares[:, column].sum()
+        for column, group in enumerate(batch):  # short groups repeat a sample of their own, with no weight
+            own = members[group]
+            rows[: len(own), column], rows[len(own) :, column], masses = own, own[0], weights.take(own)
+            shares[: len(own), column] = masses / masses.sum()
         result = _fit_means(metric, points.take(rows, axis=0), shares, None if starts is None else starts[batch], tol)
         means[batch], variances[batch] = result.mean, result.variance
     return means, variances
@@ -46,10 +48,11 @@ def _fit_means(metric: RiemannianMetric, points: Array, shares: Array, starts: A
 
 
 def _batches(sizes: list[int], most_padding: int) -> list[list[int]]:
-    """Groups by falling size. One joins the batch before it, unless the padding would cost more than another call."""
+    """Groups by falling size. One joins the batch before it, unless that would cost more than another call."""
     batches: list[list[int]] = []
     for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
-        if batches and sizes[batches[-1][0]] - sizes[group] <= most_padding:
+        longest = sizes[batches[-1][0]] if batches else math.inf
+        if longest - sizes[group] <= most_padding and longest <= 10 * most_padding:
             batches[-1].append(group)
         else:
             batches.append([group])

@@ -9,6 +9,7 @@ from scipy.integrate import lebedev_rule, quad
 from test_gaussian import covariance_with, legendre
 
 from geodesica.learning import RiemannianGaussian, SmallVarianceGaussian, Uniform, WrappedGaussian
+from geodesica.learning.nodes import NORMALIZER_GOAL
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, OpenSubset, Sphere, from_rotvec
 from geodesica.metrics import (
     AffineInvariant,
@@ -221,3 +222,19 @@ def test_a_ball_of_tensors():
 def test_no_uniform_law_without_compactness(metric):
     with pytest.raises(ValueError, match="not compact"):
         Uniform(metric)
+
+
+def test_draws_from_a_ball_in_high_dimension():
+    dim, metric = 40, Round(Sphere(40))
+    angles = metric.dist(Uniform(metric, np.eye(41)[0], 2).sample(4000, 0), np.eye(41)[0])
+    heights = stats.beta(dim / 2, dim / 2)
+    assert stats.kstest(angles, lambda x: heights.cdf(np.sin(x / 2) ** 2) / heights.cdf(np.sin(1) ** 2)).pvalue > 0.01
+
+
+def test_an_edge_that_few_draws_pass_is_still_allowed_for(rng):
+    distances, shares = np.linspace(2, 3, 30), []
+    for distance, normal in zip(distances, Sphere(2).random_point(30, rng), strict=True):
+        half_space = Euclidean(OpenSubset(3, lambda x, a=distance, u=normal: x @ u > -a))
+        shares.append(WrappedGaussian.from_moments(half_space, np.zeros(3), np.eye(3)).outside_share_)
+    assert min(shares) > 0
+    assert np.sqrt(np.mean((shares - stats.norm.cdf(-distances)) ** 2)) < NORMALIZER_GOAL
