@@ -1,11 +1,11 @@
 """The Fréchet mean as an estimator."""
 
-from typing import Self
+from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from geodesica._chunks import by_rows
 from geodesica.learning.base import MetricEstimator
 from geodesica.learning.confidence import ConfidenceRegion, noise_level
 from geodesica.metrics import RiemannianMetric
@@ -41,6 +41,7 @@ class FrechetMean(MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the mean of `X`, whose samples lie along axis 0. `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         result = samples.fit_mean(self.init, self.tol, self.max_iter)
         self.mean_ = result.mean
@@ -49,7 +50,12 @@ class FrechetMean(MetricEstimator):
         self.converged_ = bool(result.converged)
         self.n_passes_ = samples.n_passes
         self._samples = (samples.points, samples.weights) if samples.complete else None
+        self._chunks = None if samples.complete else (by_rows(X), sample_weight)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Chunked samples stay behind: they may be huge, or lie in an open file."""
+        return {**super().__getstate__(), "_chunks": None}
 
     def confidence_region(self, level: float = 0.95) -> ConfidenceRegion:
         """The region that holds the mean of the samples' law with probability `level`.
@@ -58,11 +64,13 @@ class FrechetMean(MetricEstimator):
         independent, and weights as their importance: doubling all weights changes nothing.
         """
         check_is_fitted(self)
-        if self._samples is None:
-            raise ValueError("A confidence region needs the samples in memory. Fit to a random part of them.")
-        points, weights = self._samples
-        rms = np.sqrt(np.average(self.metric.squared_dist(points, self.mean_), weights=weights))
         chart = self.metric.chart(self.mean_)
-        if abs(rms - np.sqrt(self.variance_)) > 1e-6 * rms + 10 * noise_level(chart):
+        if self._samples is not None:
+            region = ConfidenceRegion(chart, self.metric.manifold.validate(self._samples[0]), self._samples[1], level)
+        elif self._chunks is not None:
+            region = ConfidenceRegion(chart, *self._chunks, level)
+        else:
+            raise ValueError("Samples that come in chunks are not saved with the estimator. Call fit again.")
+        if abs(region.variance**0.5 - self.variance_**0.5) > 1e-6 * region.variance**0.5 + 10 * noise_level(chart):
             raise ValueError("The samples or the metric have changed since fit. Call fit again.")
-        return ConfidenceRegion(chart, self.metric.manifold.validate(points), weights, level)
+        return region

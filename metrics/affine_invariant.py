@@ -162,6 +162,8 @@ class _WhitenedChart(Chart):
         """Σ log(sinh δ / δ) over the half differences δ of the eigenvalues."""
         values = spd.eigenvalues(self._white(coords))
         total = self._constant(0.0, coords)
+        if values.size <= 128:  # for so few, the loop costs more than taking each pair twice
+            return total + 0.5 * log_sinhc(0.5 * (values[..., None] - values[..., None, :])).sum(axis=(-2, -1))
         for i in range(1, values.shape[-1]):
             total += log_sinhc(0.5 * (values[..., :i] - values[..., i, None])).sum(axis=-1)
         return total

@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._typing import Array
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import (
     as_finite,
@@ -50,6 +52,11 @@ _SHORTCUTS = (
 def is_built_in(method: Any) -> bool:
     """Whether a method is one of ours, which check their own arguments."""
     return getattr(method, "__module__", "").startswith("geodesica.")
+
+
+@lru_cache(16)
+def _rounding_errors(shape: Shape) -> Array:
+    return np.finfo(float).eps * np.random.default_rng(0).normal(size=(4, *shape))
 
 
 class RiemannianMetric(Value, ABC):
@@ -180,9 +187,13 @@ class RiemannianMetric(Value, ABC):
 
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
-        errors = np.finfo(float).eps * np.random.default_rng(0).normal(size=(4, *self.manifold.point_shape))
-        moves = [self.manifold._to_tangent(points * error, points) for error in errors]
-        return np.sqrt(np.mean([abs(self.inner_product(move, move, points)) for move in moves], axis=0))
+        shape, points = tuple(self.manifold.point_shape), np.asarray(points)
+        errors = _rounding_errors(shape).reshape(-1, *(1,) * (points.ndim - len(shape)), *shape)
+        squares = 0.0
+        for some in spans(len(errors), 100_000 // max(points.size, 1)):
+            moves = self.manifold._to_tangent(points * errors[some], points)
+            squares += abs(self.inner_product(moves, moves, points)).sum(axis=0)
+        return np.sqrt(squares / len(errors))
 
     def mean(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
         """The Fréchet mean along axis 0, which minimises the weighted sum of squared distances.

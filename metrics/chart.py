@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._kernels.sums import residual_sums
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
@@ -201,7 +202,8 @@ class Chart:
         if with_hessian and self.dim <= _LARGEST_HESSIAN:
             some = slice(None, None, len(coords) * self.dim // 50_000 + 1)
             hessian = self._hessian(coords[some], weights[some] * (weights.sum() / weights[some].sum()))
-        return float(np.einsum("i,ij,ij", weights, coords, coords)), np.einsum("i,ij", weights, coords), hessian
+        sums, squares = residual_sums(coords[:, None], weights[:, None], np.zeros((1, self.dim)))
+        return float(squares.sum()), sums[0], hessian
 
     def _difference_steps(self, coords: Array) -> tuple[Array, Array, Array]:
         """The lengths of the coordinates, offsets (dim, ..., dim) along each axis, and the length of those."""

@@ -52,11 +52,11 @@ def _chunk_moments(
 ) -> Moments:
     parts = []
     for group, base in zip(groups, bases, strict=True):
-        rows = slice(None) if codes is None else np.flatnonzero(codes == group)
-        shares = weights[rows]
-        squares, coords, hessian = (
-            metric.chart(base)._moments(points[rows], shares) if len(shares) else (0.0, np.zeros(1), None)
-        )
+        own, shares = points, weights
+        if codes is not None:
+            rows = np.flatnonzero(codes == group)
+            own, shares = points.take(rows, axis=0), weights.take(rows)
+        squares, coords, hessian = metric.chart(base)._moments(own, shares) if len(shares) else (0.0, np.zeros(1), None)
         parts.append((shares.sum(), squares, coords, hessian if isinstance(hessian, np.ndarray) else np.zeros((1, 1))))
     return Moments(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
 

@@ -12,7 +12,6 @@ from plain import PlainAffine, PlainRound, PlainSphere
 
 from geodesica import _chunks
 from geodesica.learning import (
-    ConfidenceRegion,
     FrechetMean,
     GaussianMixture,
     KMeans,
@@ -271,11 +270,14 @@ def test_confidence_regions(weighted, rng):
     points = drifting(TENSORS, rng)
     weights = rng.exponential(size=COUNT) * (np.arange(COUNT) > 1000) if weighted else None
     whole = FrechetMean(TENSORS).fit(points, sample_weight=weights).confidence_region()
-    chunked = ConfidenceRegion(whole.chart, lazy(points), lazy(weights, 450) if weighted else None, 0.95)
+    fitted = FrechetMean(TENSORS).fit(lazy(points), sample_weight=lazy(weights, 450) if weighted else None)
+    chunked = fitted.confidence_region()
     trials = whole.chart.from_coords(rng.normal(size=(5, 6)) * np.geomspace(1e-3, 1, 5)[:, None])
     assert chunked.threshold == pytest.approx(whole.threshold)
     assert_allclose(chunked.covariance, whole.covariance, rtol=1e-8)
     assert_allclose(chunked.t_squared(trials), whole.t_squared(trials), rtol=1e-8)
+    with pytest.raises(ValueError, match="not saved"):
+        pickle.loads(pickle.dumps(fitted)).confidence_region()
 
 
 def test_mixtures_predict_lazily(rng):
