@@ -15,7 +15,7 @@ from pyriemann.geometry.mean import mean_euclid, mean_logeuclid, mean_riemann
 from pyriemann.geometry.tangentspace import exp_map_riemann, log_map_riemann, tangent_space
 from pyriemann.tangentspace import TangentSpace as PyriemannTangentSpace
 from sklearn.decomposition import PCA
-from timing import duration, race, seconds, table
+from timing import Call, duration, race, seconds, table
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SPD
@@ -133,6 +133,25 @@ before = status("VmRSS")
 metric.mean(points)
 print(points.nbytes, status("VmHWM") - before)
 """
+
+
+_FIRST_MEAN = "import numpy; x = numpy.random.default_rng(0).normal(size=(100, 3, 9)); X = x @ x.mT; "
+
+
+def first_mean() -> str:
+    def process(program: str) -> Call:
+        return partial(subprocess.run, [sys.executable, "-c", _FIRST_MEAN + program], check=True)
+
+    metric = "from geodesica.manifolds import SPD; from geodesica.metrics import AffineInvariant as M; m = M(SPD(3)); "
+    programs = {
+        "`FrechetMean(metric).fit`": metric + "from geodesica.learning import FrechetMean; FrechetMean(m).fit(X)",
+        "`metric.mean`, which needs no scikit-learn": metric + "m.mean(X)",
+        "pyRiemann": "from pyriemann.geometry.mean import mean_riemann; mean_riemann(X)",
+    }
+    rounds = [[seconds(process(program), 0, 0) for program in programs.values()] for _ in range(3)]
+    taken = np.median(rounds, axis=0)
+    rows = ([name, duration(own), f"{own / taken[-1]:.2f}"] for name, own in zip(programs, taken, strict=True))
+    return table(["call", "process", "over pyRiemann's"], rows)
 
 
 def memory() -> str:

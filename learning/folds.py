@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from geodesica._typing import Array, Seed
 from geodesica.learning.labels import is_missing
@@ -17,6 +16,9 @@ class Folds:
     """Shuffled folds that keep groups whole and classes in proportion. Iterate for training and test indices."""
 
     def __init__(self, count: int, y: ArrayLike | None, groups: ArrayLike | None, cv: int, random_state: Seed) -> None:
+        # Importing these takes a tenth of the time to a program's first mean.
+        from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
         self.labels = None if y is None else _codes(y, count, "y")
         self._groups = np.arange(count) if groups is None else _codes(groups, count, "groups")
         self.n_groups = int(self._groups.max(initial=-1)) + 1
