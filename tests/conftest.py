@@ -1,7 +1,11 @@
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from geodesica.cli import main
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -30,3 +34,22 @@ def brain_tensors():
     image, bvals, bvecs = get_fnames(name="small_64D")
     bvals, bvecs = read_bvals_bvecs(bvals, bvecs)
     return TensorModel(gradient_table(bvals, bvecs=bvecs)).fit(load_nifti_data(image)).quadratic_form.reshape(-1, 3, 3)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """The command line in an empty folder. It gives the output, parsed if JSON, or with a `status` the message."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["geodesica", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        output = capsys.readouterr()
+        assert exit.value.code == status, output.err
+        if status:
+            assert not output.out
+            return output.err
+        return json.loads(output.out) if "--json" in arguments else output.out
+
+    return run

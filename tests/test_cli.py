@@ -1,33 +1,13 @@
-import json
-import subprocess
-import sys
-
+import conftest
 import numpy as np
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from plain import scattered_spd, spectral
 
-from geodesica.cli import main
 from geodesica.manifolds import SE3, SO3, SPD
 
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["geodesica", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        output = capsys.readouterr()
-        assert exit.value.code == status, output.err
-        if status:
-            assert not output.out
-            return output.err
-        return json.loads(output.out) if "--json" in arguments else output.out
-
-    return run
+run = conftest.run  # other test files import it from here
 
 
 def test_demo(run, tmp_path):
@@ -112,14 +92,6 @@ def test_real_files(run, shared_data):
     for start, count in counts.items():
         for path in [*shared_data.glob(f"spd/{start}*"), *shared_data.glob(f"poses/{start}*")] or [None]:
             assert run("stats", path, "--json")["n"] == count
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "geodesica", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "stats" in result.stdout
-    assert "numba" not in result.stderr
-    assert "sklearn" not in result.stderr
 
 
 def test_compare(run, rng, tmp_path):

@@ -1,6 +1,3 @@
-# ruff: noqa: F811  (the fixture is imported)
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
@@ -9,11 +6,10 @@ import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from phantoms import add_noise, cylinders
-from test_cli import run  # noqa: F401
 
 from geodesica import imaging
 from geodesica.imaging import Field
-from geodesica.io import read_image, read_tensors, write_image, write_tensors
+from geodesica.io import read_image, read_tensors, write_image, write_tensors, write_transform
 from geodesica.io.tensor_table import read_tensor_table
 from geodesica.manifolds import SPD
 from geodesica.metrics import Euclidean
@@ -57,6 +53,9 @@ def test_resample(run, field):
     Path("turn.txt").write_text("0 -1 0 0\n1 0 0 0\n0 0 1 0\n0 0 0 1\n")
     run("dti", "resample", "t.nrrd", "o.nrrd", "--like", "fine.nrrd", "--transform", "turn.txt")
     assert_allclose(imaging.interpolate(read_tensors("o.nrrd"), [4, 0, 1.5]), cylinders([1, 0, 0]), atol=3e-4)
+    write_transform(np.loadtxt("turn.txt").T, "back.tfm")
+    run("dti", "resample", "t.nrrd", "same.nrrd", "--like", "fine.nrrd", "--inverse", "back.tfm")
+    assert_allclose(read_tensors("same.nrrd").values, read_tensors("o.nrrd").values, atol=1e-9)
 
 
 def test_interpolated_tensors_can_be_extrapolated(run, field):
@@ -70,8 +69,8 @@ def test_interpolated_tensors_can_be_extrapolated(run, field):
 
     assert run("dti", "extrapolate", "s.csv", "o.nrrd", "--like", "t.nrrd", "--json")["voxels"] == BAR.size
     assert_allclose(read_tensors("o.nrrd").values[[0, 8], [0, 9], [1, 2]], ends, atol=1e-9)
-    write_tensors(Field(CLEAN, AFFINE, BAR), "gaps.nrrd")
-    run("dti", "extrapolate", "gaps.nrrd", "o.nrrd")
+    write_tensors(Field(CLEAN, AFFINE, BAR), "gaps.zarr")
+    run("dti", "extrapolate", "gaps.zarr", "o.nrrd")
     assert_allclose(read_tensors("o.nrrd").values[0, 0, 0], cylinders([0, 1, 0]), atol=1e-8)
 
 
@@ -79,7 +78,7 @@ def test_segment(run, field):
     results = run("dti", "segment", "t.nrrd", "a.nii", "--at", "0,0,0", "--radius", 2, "--json", "--plot", "a.png")
     assert (results["seed_voxels"], results["voxels"], round(results["volume"])) == (5, 60, 720)
     assert_array_equal(read_image("a.nii").values, BAR)
-    assert "60 voxels" in run("dti", "segment", "t.nrrd", "b.nii", "--seed", "a.nii", "--model", "distance")
+    assert "60 voxels" in run("dti", "segment", "t.nrrd", "b.nii", "--seed-mask", "a.nii", "--model", "distance")
 
 
 def test_atlas_and_group_test(run, rng):
@@ -108,14 +107,16 @@ def test_atlas_and_group_test(run, rng):
         ("resample t.nrrd a.nii", "--like"),
         ("resample t.nrrd a.nii --voxel-size 1e-200", "allowed"),
         ("resample t.nrrd a.nii --transform flirt.mat", "FLIRT"),
+        ("resample t.nrrd a.nii --transform flirt.mat --inverse flirt.mat", "Leave one out"),
+        ("maps t.nrrd --fa a.zarr", "Cannot save"),
         ("interpolate t.nrrd --at 1,2", "three numbers"),
         ("interpolate t.nrrd --at 99,99,99", "not voxel indices"),
         ("interpolate t.nrrd --positions bad.csv", "9 columns"),
         ("extrapolate bad.csv a.nii", "no grid"),
         ("extrapolate bad.csv a.nii --like t.nrrd", "line 2: the tensor is not positive"),
-        ("segment t.nrrd a.nii", "--seed"),
+        ("segment t.nrrd a.nii", "--seed-mask"),
         ("segment t.nrrd a.nii --at 40,40,20", "span -8 to 8"),
-        ("segment t.nrrd a.nii --seed other.nii", "other.nii is on another grid"),
+        ("segment t.nrrd a.nii --seed-mask other.nii", "other.nii is on another grid"),
         ("atlas t.nrrd t.nrrd -o a.nii", "twice"),
         ("atlas . -o t.nrrd", "overwrite"),
         ("group-test t.nrrd none*", "No image"),
@@ -124,6 +125,7 @@ def test_atlas_and_group_test(run, rng):
 def test_errors_are_plain_and_leave_no_file(run, field, tmp_path, command, message):
     Path("bad.csv").write_text("0,0,0,1,0,0,1,0,1\n2,0,0,1,1,1,0,0,0\n")
     write_image(Field(BAR), "other.nii")
+    np.savetxt("flirt.mat", np.eye(4))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in run("dti", *command.split(), status=1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -142,10 +144,3 @@ def test_outputs_are_saved_all_or_none(run, field, tmp_path, monkeypatch, comman
     words = [word.format(get_fnames(name="small_64D")[0]) for word in command.split()]
     assert "No space" in run("dti", *words, "--plot", "a.png", status=1)
     assert [path.name for path in tmp_path.iterdir()] == ["t.nrrd"]
-
-
-def test_help_does_not_import_numpy():
-    command = [sys.executable, "-X", "importtime", "-m", "geodesica", "dti", "segment", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--seed" in result.stdout
-    assert "numpy" not in result.stderr

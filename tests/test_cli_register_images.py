@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from dipy.data import get_fnames
-from test_cli import run  # noqa: F401
 
 from geodesica.imaging import Field
 from geodesica.io import read_image, write_image
 from geodesica.manifolds import SE3
 from geodesica.plot import overlay_figure
 
-# ruff: noqa: F811
 TRUTH = SE3().group_exp([0.1, -0.2, 0.15, 12, -20, 9])
 
 

@@ -4,11 +4,9 @@ import shapes
 import SimpleITK as sitk
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
-from test_cli import run  # noqa: F401
 
 from geodesica.manifolds import SE3
 
-# ruff: noqa: F811
 LPS = np.array([-1.0, -1.0, 1.0])
 
 

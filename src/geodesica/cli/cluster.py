@@ -1,12 +1,13 @@
 """Where a command's chunks are worked on."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any
 
 import typer
+
+from geodesica.cli.job import leaving_on_sigterm
 
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Work in chunks, on a local Dask cluster of so many processes.")
@@ -38,8 +39,7 @@ def cluster(workers: int | None, scheduler: str | None) -> Iterator[bool]:
     if workers is not None and scheduler is not None:
         raise ValueError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
     with ExitStack() as stack:
-        # A batch system ends a job with SIGTERM. Leaving by an exception removes the drafts and stops the workers.
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
+        stack.enter_context(leaving_on_sigterm())
         if workers is None and scheduler is None:
             yield False
             return

@@ -1,74 +1,92 @@
 """`geodesica compare`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from geodesica.cli.metric_names import METRICS, choose_metric, manifold_name
-from geodesica.cli.output import console, print_json, progress_bars
-from geodesica.io import Dataset
-from geodesica.io.labels import label_names, read_labels
-from geodesica.learning import MetricComparison, compare_metrics
-from geodesica.learning.comparison import N_SIGMAS
-from geodesica.learning.folds import is_missing
+import typer
+
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load
+from geodesica.cli.job import Job
+from geodesica.cli.options import Json, Plot, Seed, name_option
+from geodesica.cli.output import bold, progress_bars
+
+if TYPE_CHECKING:
+    from geodesica._typing import Array
+    from geodesica.io import Dataset
+    from geodesica.learning import MetricComparison
 
 
-def run_compare(
-    path: Path,
-    data: Dataset,
-    names: list[str],
-    sources: dict[str, str | None],
-    folds: int,
-    seed: int,
-    plot: Path | None,
-    as_json: bool,
+def compare(
+    file: Annotated[Path, typer.Argument(help=f"The points: {FORMATS}.")],
+    metric: Annotated[
+        list[str] | None, name_option("A metric to try, named as for stats. Repeat it for more. By default all.")
+    ] = None,
+    labels: Annotated[
+        str | None, name_option("The classes: an array of the .npz file (by default 'labels'), a file, or FILE:COLUMN.")
+    ] = None,
+    groups: Annotated[
+        str | None, name_option("Likewise, the runs or subjects whose samples are held out together.")
+    ] = None,
+    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The folds of the cross-validation.")] = 5,
+    seed: Seed = 0,
+    key: Key = None,
+    shrink: Shrink = None,
+    common_range: CommonRange = False,
+    skip_invalid: SkipInvalid = False,
+    as_json: Json = False,
+    plot: Plot = None,
 ) -> None:
-    """`sources` says where "labels" and "groups" are. Without one, an array of that very name serves."""
-    wanted = [part.strip() for name in names for part in name.split(",")] or METRICS[type(data.manifold)]
-    metrics = dict(choose_metric(name, data.manifold, None) for name in wanted)
-    count = len(data.points) + data.skipped
-    offered = label_names(path, count)
-    used = {role: source or role for role, source in sources.items() if source or role in offered}
-    columns = {role: read_labels(source, path, count)[data.indices] for role, source in used.items()}
-    for role, values in columns.items():
-        if (missing := is_missing(values)).any():
-            sample = data.indices[missing.argmax()]
-            raise ValueError(f"{used[role]} has no value for sample {sample}, counted from 0. Fill it in.")
-    if "labels" in used and not sources["labels"] and len(set(columns["labels"])) == 1:
-        del used["labels"], columns["labels"]  # nobody asked to classify one class
+    """Compare metrics on the points in a file, and say which one the data favour."""
+    job = Job([file, *(Path(name) for name in (labels, groups) if name)], plot, as_json)
+    from geodesica.cli.metric_names import METRICS, choose_metric, manifold_name
+    from geodesica.io.labels import label_names
+    from geodesica.learning import compare_metrics
+    from geodesica.learning.comparison import N_SIGMAS
+
     with progress_bars():
+        data = load(file, key, skip_invalid, shrink, common_range)
+        wanted = [part.strip() for name in metric or [] for part in name.split(",")] or METRICS[type(data.manifold)]
+        metrics = dict(choose_metric(name, data.manifold, None) for name in wanted)
+        sources, offered = {"labels": labels, "groups": groups}, label_names(file, len(data.points) + data.skipped)
+        used = {role: source or role for role, source in sources.items() if source or role in offered}
+        columns = {role: _read_column(source, file, data) for role, source in used.items()}
+        if "labels" in used and not labels and len(set(columns["labels"])) == 1:
+            del used["labels"], columns["labels"]  # nobody asked to classify one class
         comparison = compare_metrics(
             data.points, metrics, columns.get("labels"), groups=columns.get("groups"), cv=folds, random_state=seed
         )
-    title = f"{path.name}: {len(data.points):,} points of {manifold_name(data.manifold)}"
-    if plot is not None:
-        from geodesica.plot import comparison_figure, save_figure
+    job.results |= {"n": len(data.points), "skipped": data.skipped} | sources | used | _summary(comparison)
 
-        save_figure(comparison_figure(comparison, title), plot)
-    if as_json:
-        print_json({"n": len(data.points), "skipped": data.skipped} | sources | used | _summary(comparison))
-        return
-    say = console().print
-    say(
-        title + (f", {data.skipped:,} skipped" if data.skipped else ""),
-        *(f"; {k}: {v}" for k, v in used.items()),
-        sep="",
-    )
-    say(f"\n{comparison.table()}\n")
+    title = f"{file.name}: {len(data.points):,} points of {manifold_name(data.manifold)}"
+    skipped = f", {data.skipped:,} skipped" if data.skipped else ""
     held_out = "Likelihood and accuracy are" if "labels" in used else "The likelihood is"
-    say(f"{held_out} held out, ± one standard error. Modes are followed to {N_SIGMAS} deviations.")
-    unused = [name for name in offered if name not in (*used.values(), *sources)]
+    lines = [
+        title + skipped + "".join(f"; {role}: {source}" for role, source in used.items()),
+        f"\n{comparison.table()}\n",
+        f"{held_out} held out, ± one standard error. Modes are followed to {N_SIGMAS} deviations.",
+    ]
+    unused = ", ".join(name for name in offered if name not in (*used.values(), *sources))
     if unused and "labels" not in used:
-        say(f"To compare accuracies too, use --labels with one of: {', '.join(unused)}.")
+        lines.append(f"To compare accuracies too, use --labels with one of: {unused}.")
     if unused and "groups" not in used:
-        say(f"Samples count as independent. If they are not, use --groups with one of: {', '.join(unused)}.")
-    for note in comparison.notes:
-        say(note)
-    say(comparison.verdict, style="bold")
-    if plot is not None:
-        say(f"Saved {plot}")
+        lines.append(f"Samples count as independent. If they are not, use --groups with one of: {unused}.")
+    job.finish(
+        [*lines, *comparison.notes, bold(comparison.verdict)], lambda draw: draw.comparison_figure(comparison, title)
+    )
 
 
-def _summary(comparison: MetricComparison) -> dict[str, Any]:
+def _read_column(source: str, file: Path, data: "Dataset") -> "Array":
+    from geodesica.io.labels import read_labels
+    from geodesica.learning.folds import is_missing
+
+    values = read_labels(source, file, len(data.points) + data.skipped)[data.indices]
+    if (missing := is_missing(values)).any():
+        sample = data.indices[missing.argmax()]
+        raise ValueError(f"{source} has no value for sample {sample}, counted from 0. Fill it in.")
+    return values
+
+
+def _summary(comparison: "MetricComparison") -> dict[str, Any]:
     return {
         "best": next((score.name for score in comparison.ranking), None),
         "decisive": comparison.decisive,

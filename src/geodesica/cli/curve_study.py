@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._files import whole_file
 from geodesica._progress import report
-from geodesica.cli.output import complain, console, table
+from geodesica.cli.output import complain, table
 from geodesica.curves import HeldOut, MeanCurve, asymmetry, compress, fit_families, fit_subjects
 from geodesica.io.curves import Study
 
@@ -96,7 +95,7 @@ def describe_held_out(fits: Fits, held_out: HeldOut | None) -> dict[str, Any]:
 
 def save_table(results: dict[str, Any], path: Path) -> None:
     rows, columns = np.triu_indices(3)
-    with whole_file(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for name, family in results["families"].items():
@@ -105,30 +104,30 @@ def save_table(results: dict[str, Any], path: Path) -> None:
             writer.writerows([text, *row, int(k in family["kept"])] for k, row in enumerate(numbers.tolist()))
 
 
-def show(results: dict[str, Any]) -> None:
-    screen, compression = console(), results["compression"]
+def describe(results: dict[str, Any]) -> list[object]:
+    lines: list[object] = []
+    compression = results["compression"]
     if results["subjects"] > 1:
         state = "aligned rigidly" if results["aligned"] else "taken to be in one space (--align moves them there)"
-        screen.print(f"{results['subjects']} subjects, {state}.")
+        lines.append(f"{results['subjects']} subjects, {state}.")
     rows = [
         [name, f"{family['n']:,}", f"{family['flipped']:,}"]
         + [f"{value:.4g}" for value in (family["length"], _rms(family["spread"]), family["spread"].max())]
         for name, family in results["families"].items()
     ]
-    screen.print(table(["family", "curves", "reversed", "length", "RMS spread", "most"], rows, labelled=True))
-    screen.print(
+    lines.append(table(["family", "curves", "reversed", "length", "RMS spread", "most"], rows, labelled=True))
+    lines.append(
         f"{compression['kept']:,} of {compression['n']:,} tensors rebuild all to an RMS distance of "
         f"{compression['error']:.3g} (at most {compression['max_error']:.3g})."
     )
     for entry in results["asymmetry"]:
-        screen.print(f"Asymmetry of {' and '.join(entry['pair'])}: RMS distance {entry['rms']:.3g}.")
-    if volume := results.get("volume"):
-        if held_out := volume["held_out"]:
-            screen.print(
-                f"A curve left out is predicted to an RMS distance of {held_out['error']:.3g}, "
-                f"against {held_out['baseline']:.3g} by the mean of the other tensors."
-            )
-        screen.print(f"Saved {volume['output']} ({volume['convention']}).")
+        lines.append(f"Asymmetry of {' and '.join(entry['pair'])}: RMS distance {entry['rms']:.3g}.")
+    if held_out := results.get("volume", {}).get("held_out"):
+        lines.append(
+            f"A curve left out is predicted to an RMS distance of {held_out['error']:.3g}, "
+            f"against {held_out['baseline']:.3g} by the mean of the other tensors."
+        )
+    return lines
 
 
 def _rms(values: ArrayLike) -> float:

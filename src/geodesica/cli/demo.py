@@ -1,80 +1,44 @@
-"""`geodesica demo`: the synthetic experiment of Lenglet, Rousson, Deriche and Faugeras (INRIA RR-5242, section 3)."""
+"""`geodesica demo`."""
 
-import warnings
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import numpy as np
+from geodesica.cli.job import Job
+from geodesica.cli.options import Json, Seed, file_option
+from geodesica.cli.output import progress_bars, table
 
-from geodesica._typing import Array
-from geodesica.cli.output import console, print_json, table
-from geodesica.learning import RiemannianGaussian, TangentPCA
-from geodesica.manifolds import SPD
-from geodesica.metrics import AffineInvariant, Euclidean
-from geodesica.plot import save_figure, tensor_modes_figure
-
-_SIDE, _SLICES, _HALF_WIDTH = 26, 11, 2.6
-_ALONG, _ACROSS = 24.0, 1.0
 _N_SIGMAS = 2
+_ROWS = {
+    "Determinant of the mean": "{determinant:.1f}",
+    "Swelling: that over the samples' own": "{swelling:.2f}×",
+    "Variance in mode 0": "{explained_variance_ratio[0]:.0%}",
+    "Variance in mode 1": "{explained_variance_ratio[1]:.0%}",
+    f"Modes that leave the cone by ±{_N_SIGMAS}σ": "{modes_leaving_cone} of 6",
+    "Share of the Gaussian outside the cone": "{gaussian_outside_cone:.0%}",
+    "Log-likelihood per tensor": "{log_likelihood:.2f}",
+}
 
 
-def y_field(seed: int) -> tuple[Array, Array]:
-    """Tensors (z, y, x, 3, 3) that follow a Y and lie along x elsewhere, plus noise; and the mask of the Y."""
-    positions = np.stack(np.meshgrid(np.arange(_SIDE), np.arange(_SIDE)), axis=-1) - [(_SIDE - 1) / 2, 0.45 * _SIDE]
-    branches = np.array([[0, -1], [-0.6, 0.8], [0.6, 0.8]])
-    feet = np.maximum(positions @ branches.T, 0)[..., None] * branches
-    gaps = np.linalg.norm(positions[..., None, :] - feet, axis=-1)
-    inside = gaps.min(axis=-1) <= _HALF_WIDTH
-    directions = np.where(inside[..., None], np.pad(branches, ((0, 0), (0, 1)))[gaps.argmin(axis=-1)], [1, 0, 0])
-    clean = _ACROSS * np.eye(3) + (_ALONG - _ACROSS) * directions[..., :, None] * directions[..., None, :]
+def demo(
+    seed: Seed = 0,
+    as_json: Json = False,
+    plot: Annotated[Path, file_option("Where to save the picture.")] = Path("geodesica-demo.png"),
+) -> None:
+    """Repeat Lenglet's experiment on a Y-shaped tensor field, under two metrics."""
+    job = Job([], plot, as_json)
+    with progress_bars():
+        from geodesica.cli.y_experiment import METRICS, describe, y_field
+        from geodesica.learning import TangentPCA
 
-    # As in the paper: the exponential of a symmetric matrix of standard normal entries is added to each voxel.
-    entries = np.random.default_rng(seed).normal(size=(_SLICES, _SIDE, _SIDE, 3, 3))
-    noise = AffineInvariant(SPD(3)).exp(np.triu(entries) + np.triu(entries, 1).mT, np.eye(3))
-    return clean + noise, np.broadcast_to(inside, noise.shape[:3])
-
-
-def _describe(pca: TangentPCA, tensors: Array) -> dict[str, Any]:
-    with warnings.catch_warnings():  # the table reports the part of the Euclidean law that is lost
-        warnings.filterwarnings("ignore", ".*falls off the manifold")
-        law = RiemannianGaussian(pca.metric).fit(tensors)
-    modes = np.stack([pca.mode(k, [-_N_SIGMAS, _N_SIGMAS]) for k in range(pca.n_components_)])
-    return {
-        "mean": pca.mean_,
-        "variance": pca.explained_variance_.sum(),
-        "explained_variance_ratio": pca.explained_variance_ratio_,
-        "determinant": np.linalg.det(pca.mean_),
-        "swelling": np.linalg.det(pca.mean_) / np.exp(np.linalg.slogdet(tensors).logabsdet.mean()),
-        "modes_leaving_cone": (~SPD(3).belongs(modes)).any(axis=1).sum(),
-        "gaussian_outside_cone": law.outside_share_,
-        "log_likelihood": law.score(tensors),
-    }
-
-
-def run_demo(seed: int, plot: Path, as_json: bool) -> None:
-    with console(stderr=True).status("Fitting (the first run also compiles the kernels)"):
         field, region = y_field(seed)
         tensors = field[region]
-        metrics = {"affine-invariant": AffineInvariant(SPD(3)), "euclidean": Euclidean(SPD(3))}
-        fits = {name: TangentPCA(metric).fit(tensors) for name, metric in metrics.items()}
-        results = {name: _describe(pca, tensors) for name, pca in fits.items()}
-        titled = {f"{name.capitalize()} metric": pca for name, pca in fits.items()}
-        save_figure(tensor_modes_figure(field[0], region[0], titled, _N_SIGMAS), plot)
-    if as_json:
-        print_json({"n": len(tensors), "metrics": results, "plot": str(plot)})
-        return
-
-    rows = {
-        "Determinant of the mean": "{determinant:.1f}",
-        "Swelling: that over the samples' own": "{swelling:.2f}×",
-        "Variance in mode 0": "{explained_variance_ratio[0]:.0%}",
-        "Variance in mode 1": "{explained_variance_ratio[1]:.0%}",
-        f"Modes that leave the cone by ±{_N_SIGMAS}σ": "{modes_leaving_cone} of 6",
-        "Share of the Gaussian outside the cone": "{gaussian_outside_cone:.0%}",
-        "Log-likelihood per tensor": "{log_likelihood:.2f}",
-    }
-    cells = [[label, *(form.format(**result) for result in results.values())] for label, form in rows.items()]
-    say = console().print
-    say(f"Lenglet's experiment: the {len(tensors):,} noisy tensors inside a Y-shaped bundle\n")
-    say(table(["", *(name.capitalize() for name in results)], cells, labelled=True))
-    say(f"\nSaved {plot}")
+        fits = {name: TangentPCA(metric).fit(tensors) for name, metric in METRICS.items()}
+        results = {name: describe(pca, tensors, _N_SIGMAS) for name, pca in fits.items()}
+    job.results |= {"n": len(tensors), "metrics": results, "plot": str(plot)}
+    cells = [[label, *(form.format(**result) for result in results.values())] for label, form in _ROWS.items()]
+    lines = [
+        f"Lenglet's experiment: the {len(tensors):,} noisy tensors inside a Y-shaped bundle\n",
+        table(["", *(name.capitalize() for name in results)], cells, labelled=True),
+    ]
+    titled = {f"{name.capitalize()} metric": pca for name, pca in fits.items()}
+    job.finish(lines, lambda draw: draw.tensor_modes_figure(field[0], region[0], titled, _N_SIGMAS))

@@ -9,10 +9,9 @@ import typer
 
 from geodesica._progress import report
 from geodesica.cli.cluster import Scheduler, Workers, cluster
-from geodesica.cli.dti_files import IMAGE_SUFFIXES, Convention, Mask, To, load_tensors
-from geodesica.cli.dti_job import Job, Metric
-from geodesica.cli.options import Json, Plot
-from geodesica.cli.output import check_output_path, complain, progress_bars
+from geodesica.cli.images import SAVE_TENSORS, Convention, ImageJob, Mask, Metric, To, is_image, load_tensors
+from geodesica.cli.options import Json, Plot, Seed, file_option, output_option
+from geodesica.cli.output import complain, progress_bars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,9 +24,9 @@ Coverage = Annotated[float, typer.Option(metavar="SHARE", help="Use the voxels t
 
 def atlas(
     subjects: Annotated[list[Path], typer.Argument(help="Aligned tensor images, or folders or lists of them.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the mean tensors.")],
-    variance: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the mean squared distance.")] = None,
-    counts: Annotated[Path | None, typer.Option(metavar="FILE", help="Save how many subjects have each voxel.")] = None,
+    output: Annotated[Path, output_option(SAVE_TENSORS)],
+    variance: Annotated[Path | None, file_option("Save the mean squared distance.")] = None,
+    counts: Annotated[Path | None, file_option("Save how many subjects have each voxel.")] = None,
     coverage: Coverage = 0.5,
     metric: Metric = None,
     convention: Convention = None,
@@ -40,8 +39,9 @@ def atlas(
 ) -> None:
     """Save the mean and variance of many subjects' tensors."""
     paths = [path for place in subjects for path in _images(place)]
-    job = Job([*paths, mask], [output, variance, counts], plot, to)
-    _check_maps(variance, counts)
+    job = ImageJob([*paths, mask], plot, as_json)
+    job.claim_tensors(output, to)
+    job.claim_volumes(variance, counts)
     geometry = job.metric(metric)
     from geodesica import imaging
 
@@ -51,7 +51,7 @@ def atlas(
     mean = result.mean
     size, spread = int(mean.mask.sum()), result.variance[mean.mask].mean()
     job.results |= {"subjects": len(paths), "voxels": size, "mean_variance": spread}
-    job.save_tensors(output, mean, reader.first.convention)
+    job.results |= job.save_tensors(output, mean, to, reader.first.convention)
     job.save_volume(variance, result.variance, mean)
     job.save_volume(counts, result.n_subjects, mean)
 
@@ -59,23 +59,19 @@ def atlas(
         shown = {"Colour FA": imaging.color_fa(mean), "Variance": result.variance, "Subjects": result.n_subjects}
         return draw.maps_figure(mean, shown, f"Atlas of {len(paths)} subjects")
 
-    job.finish(
-        [f"Averaged {len(paths)} subjects in {size:,} voxels. The mean variance is {spread:.4g}."], figure, as_json
-    )
+    job.finish([f"Averaged {len(paths)} subjects in {size:,} voxels. The mean variance is {spread:.4g}."], figure)
 
 
 def group_test(
     group_a: Annotated[Path, typer.Argument(help=_GROUP)],
     group_b: Annotated[Path, typer.Argument(help=_GROUP)],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the corrected p-values.")
-    ] = None,
-    significant: Annotated[Path | None, typer.Option(metavar="FILE", help="Save where the groups differ.")] = None,
-    statistic: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the test statistic.")] = None,
-    distance: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the gap between the means.")] = None,
-    level: Annotated[float, typer.Option(help="The accepted chance of any false alarm.")] = 0.05,
-    permutations: Annotated[int, typer.Option(min=1, help="How often the subjects are regrouped.")] = 999,
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the regrouping.")] = 0,
+    output: Annotated[Path | None, output_option("Save the corrected p-values.")] = None,
+    significant: Annotated[Path | None, file_option("Save where the groups differ.")] = None,
+    statistic: Annotated[Path | None, file_option("Save the test statistic.")] = None,
+    distance: Annotated[Path | None, file_option("Save the gap between the means.")] = None,
+    level: Annotated[float, typer.Option(metavar="CHANCE", help="The accepted chance of any false alarm.")] = 0.05,
+    permutations: Annotated[int, typer.Option(min=1, metavar="N", help="How often the subjects are regrouped.")] = 999,
+    seed: Seed = 0,
     coverage: Coverage = 0.8,
     metric: Metric = None,
     convention: Convention = None,
@@ -87,8 +83,8 @@ def group_test(
 ) -> None:
     """Find the voxels where two groups of aligned subjects differ, with family-wise correction."""
     a, b = _images(group_a), _images(group_b)
-    job = Job([*a, *b, mask], [output, significant, statistic, distance], plot)
-    _check_maps(output, significant, statistic, distance)
+    job = ImageJob([*a, *b, mask], plot, as_json)
+    job.claim_volumes(output, significant, statistic, distance)
     if not 0 < level < 1:
         raise ValueError(f"--level must be a probability such as 0.05, not {level:g}.")
     geometry = job.metric(metric)
@@ -114,13 +110,7 @@ def group_test(
         f"{hits:,} of {size:,} voxels differ at the family-wise level {level:g}. The least p is {smallest:.3g}.",
     ]
     title = f"Distance between the groups' means; outlined where p ≤ {level:g}"
-    job.finish(lines, lambda draw: draw.region_figure(grid, found, title, volume=result.distance), as_json)
-
-
-def _check_maps(*paths: Path | None) -> None:
-    """Only tensors can be saved as .zarr."""
-    for path in filter(None, paths):
-        check_output_path(path, IMAGE_SUFFIXES)
+    job.finish(lines, lambda draw: draw.region_figure(grid, found, title, volume=result.distance))
 
 
 def _images(place: Path) -> list[Path]:
@@ -128,10 +118,12 @@ def _images(place: Path) -> list[Path]:
     from geodesica.io.file_lists import expand_list
 
     if place.is_dir() and place.suffix.lower() != ".zarr":
-        suffixes = (*IMAGE_SUFFIXES, ".nhdr", ".mih", ".zarr")
-        paths = sorted(path for path in place.glob("[!.]*") if path.name.lower().endswith(suffixes))
-    else:
-        paths = expand_list(place) if place.exists() else sorted(map(Path, glob.glob(str(place))))
+        paths = sorted(path for path in place.glob("[!.]*") if is_image(path))
+    elif place.exists():
+        paths = expand_list(place)
+    else:  # a folder that exists is no pattern, whatever brackets its name has
+        pattern = Path(glob.escape(str(place.parent)), place.name) if place.parent.is_dir() else place
+        paths = sorted(map(Path, glob.glob(str(pattern))))
     if not paths:
         raise ValueError(f"No image is found at {place}. Name a file, a folder or a list of images, or a pattern.")
     return paths

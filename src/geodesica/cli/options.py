@@ -1,17 +1,25 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture, as .png, .pdf, .svg or .jpg.")]
 
-Points = Annotated[Path, typer.Argument(help="A .npy or .npz array, or a TUM, KITTI or EuRoC trajectory.")]
-Key = Annotated[str | None, typer.Option(metavar="NAME", help="The array to read from a .npz file.")]
-Shrink = Annotated[float | None, typer.Option(metavar="AMOUNT", help="Shrink rank-deficient covariances, by 0.01 say.")]
-CommonRange = Annotated[
-    bool, typer.Option("--common-range", help="Project rank-deficient covariances onto their common range.")
-]
-SkipInvalid = Annotated[bool, typer.Option("--skip-invalid", help="Leave out and count invalid samples.")]
+def file_option(help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="FILE", help=help)
+
+
+def output_option(help: str) -> Any:
+    return file_option(help, "--output", "-o")
+
+
+def name_option(help: str) -> Any:
+    return typer.Option(metavar="NAME", case_sensitive=False, help=help)
+
+
+MATRIX_METRICS = "affine-invariant (the default), log-euclidean, euclidean, bures-wasserstein or log-cholesky."
+
+Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
+Plot = Annotated[Path | None, file_option("Save a picture: .png, .pdf, .svg or .jpg.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random numbers.")]

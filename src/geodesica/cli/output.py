@@ -1,21 +1,17 @@
-"""Where results and messages go."""
+"""How results, messages and progress are shown."""
 
 import json
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
-from geodesica._files import is_store
 from geodesica._progress import listening
-
-_PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -29,7 +25,15 @@ def complain(kind: str, message: str) -> None:
 
 
 def print_json(results: dict[str, Any]) -> None:
-    print(json.dumps(results, default=lambda value: value.tolist(), allow_nan=False))
+    """JSON has no NaN or infinity, so they become null."""
+    text = json.dumps(results, default=lambda value: value.tolist())
+    if "NaN" in text or "Infinity" in text:
+        text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+    print(text)
+
+
+def bold(text: str) -> Text:
+    return Text(text, style="bold")
 
 
 def table(headers: list[str], rows: list[list[str]], *, labelled: bool = False) -> Table:
@@ -49,6 +53,7 @@ def progress_bars() -> Iterator[None]:
 
     screen = console(stderr=True)
     with Progress(console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal) as bars:
+        bars.add_task("Working (a first run also compiles)", total=None)
         tasks: dict[str, Any] = {}
 
         def show(task: str, share: float) -> None:
@@ -58,19 +63,3 @@ def progress_bars() -> Iterator[None]:
 
         with listening(show):
             yield
-
-
-def check_output_path(path: Path, suffixes: Sequence[str], *others: Path | None) -> None:
-    """Refuse before the work is done, not after. `others` are the command's inputs and its other outputs."""
-    for other in filter(None, others):
-        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
-            raise ValueError(f"Saving {path} would overwrite {other}, which this command uses. Give another name.")
-    if not path.name.lower().endswith(tuple(suffixes)) or (path.is_dir() and not is_store(path)):
-        raise ValueError(f"Cannot save {path}. Name a file that ends in {', '.join(suffixes)}.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise ValueError(f"Cannot save {path}: its folder does not exist or is read-only. Give another place.")
-
-
-def check_plot_path(path: Path | None, *others: Path | None) -> None:
-    if path is not None:
-        check_output_path(path, _PICTURE_SUFFIXES, *others)

@@ -1,11 +1,11 @@
-"""`geodesica register`. Like all commands, these import the library only when they run."""
+"""`geodesica register`."""
 
 import typer
 
-from geodesica.cli import register_images, register_multiple, register_points
+from geodesica.cli import register_images, register_multiple, register_points, register_surfaces
 
 app = typer.Typer(no_args_is_help=True, help="Find a rigid transform, and say how wrong it may be.")
 app.command("points")(register_points.points)
-app.command("surfaces")(register_points.surfaces)
+app.command("surfaces")(register_surfaces.surfaces)
 app.command("images")(register_images.images)
 app.command("multiple")(register_multiple.multiple)

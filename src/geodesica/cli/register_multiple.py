@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.options import Json, Plot
-from geodesica.cli.output import check_output_path, check_plot_path, complain, console, print_json, progress_bars
+from geodesica.cli.job import Job
+from geodesica.cli.options import Json, Plot, name_option, output_option
+from geodesica.cli.output import complain, progress_bars
 
 if TYPE_CHECKING:
     from geodesica._typing import Array
@@ -19,47 +20,35 @@ _MOST_LISTED = 10
 
 def multiple(
     file: Annotated[Path, typer.Argument(help="A 3-D pose graph in g2o's format.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the poses and the inliers, as .g2o.")
-    ] = None,
+    output: Annotated[Path | None, output_option("Save the poses and the inliers: .g2o.")] = None,
     robust: Annotated[bool, typer.Option(help="Find failed pairs and leave them out.")] = True,
     estimate_noise: Annotated[
         bool, typer.Option("--estimate-noise", help="Ignore the file's information, and estimate one covariance.")
     ] = False,
     convention: Annotated[
-        str, typer.Option(metavar="NAME", help="Whose meaning the information has: g2o, or gtsam (rotations × 4).")
+        str, name_option("Whose meaning the information has: g2o, or gtsam (rotations × 4).")
     ] = "g2o",
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
     """Find the poses that best explain many pairwise registrations, and the pairs that failed."""
-    check_plot_path(plot, file, output)
-    if output is not None:
-        check_output_path(output, [".g2o"], file)
+    job = Job([file], plot, as_json)
+    job.claim([".g2o"], output)
     from geodesica.io import read_pose_graph, write_pose_graph
     from geodesica.registration import register_multiple
 
-    graph = read_pose_graph(file, convention)
     with progress_bars():
+        graph = read_pose_graph(file, convention)
         result = register_multiple(graph.pairs, graph.transforms, None if estimate_noise else graph.covariances, robust)
         poses = _in_file_frame(graph, result.poses)
-        summary = _summary(graph, result)
+        job.results |= _summary(graph, result) | {"ids": graph.ids, "poses": poses, "inliers": result.inliers}
+        if as_json:  # they are computed when first read
+            job.results["covariances"] = result.covariances if math.isfinite(result.sigma_rot) else None
+    kept = {name: getattr(graph, name)[result.inliers] for name in ("pairs", "transforms", "covariances")}
+    job.save(output, lambda draft: write_pose_graph(graph._replace(poses=poses, **kept), draft, convention))
     title = f"{file.name}: {len(poses):,} poses, {len(graph.pairs):,} pairs"
-    if plot is not None:
-        from geodesica.plot import pose_graph_figure, save_figure
-
-        save_figure(pose_graph_figure(result, title), plot)
-    if output is not None:
-        kept = {name: getattr(graph, name)[result.inliers] for name in ("pairs", "transforms", "covariances")}
-        write_pose_graph(graph._replace(poses=poses, **kept), output, convention)
-    if as_json:
-        covariances = result.covariances if math.isfinite(result.sigma_rot) else None
-        print_json(summary | {"ids": graph.ids, "poses": poses, "covariances": covariances, "inliers": result.inliers})
-        return
-    say = console().print
-    say(title, *_sentences(summary, stated=not estimate_noise), sep="\n")
-    for path in filter(None, (output, plot)):
-        say(f"Saved {path}")
+    lines = [title, *_sentences(job.results, stated=not estimate_noise)]
+    job.finish(lines, lambda draw: draw.pose_graph_figure(result, title))
 
 
 def _in_file_frame(graph: "PoseGraph", poses: "Array") -> "Array":
@@ -76,14 +65,12 @@ def _in_file_frame(graph: "PoseGraph", poses: "Array") -> "Array":
 def _summary(graph: "PoseGraph", result: "MultipleRegistration") -> dict[str, Any]:
     assert graph.ids is not None
     loops = result.loop_consistency
-    noise = {name: getattr(result, name) for name in ("sigma_rot", "sigma_trans", "variance_factor")}
     return {
         "n_poses": len(result.poses),
         "n_pairs": len(result.pairs),
         "failed": graph.ids[result.pairs[~result.inliers]],
         "unplaced": graph.ids[~result.placed],
-        "dof": result.dof,
-        **{name: value if math.isfinite(value) else None for name, value in noise.items()},
+        **{name: getattr(result, name) for name in ("dof", "sigma_rot", "sigma_trans", "variance_factor")},
         "loop_consistency": loops._asdict() if loops.n_pairs else None,
     }
 

@@ -1,17 +1,17 @@
-"""`geodesica register points` and `geodesica register surfaces`."""
+"""`geodesica register points`."""
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from geodesica.cli.job import Job
 from geodesica.cli.options import Json, Plot
-from geodesica.cli.output import complain
-from geodesica.cli.register_report import Init, Inverse, Output, check_paths, report
+from geodesica.cli.output import complain, progress_bars
+from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Inverse, Output, report
 
 if TYPE_CHECKING:
-    from geodesica._typing import Array
     from geodesica.io import Landmarks
 
 Source = Annotated[Path, typer.Argument(help="The points to move: .fcsv, .mrk.json, .csv, .ply, .pdb or .cif.")]
@@ -33,7 +33,8 @@ def points(
     plot: Plot = None,
 ) -> None:
     """Register landmarks, paired by label where both files have labels, and else by order."""
-    check_paths(output, inverse, plot, source, target)
+    job = Job([source, target], plot, as_json)
+    job.claim(TRANSFORM_SUFFIXES, output, inverse)
     import numpy as np
 
     from geodesica.io import read_landmarks
@@ -44,22 +45,24 @@ def points(
     rows, partners, paired_by = _pair(first, second, by_order)
     moving, fixed = first.points[rows], second.points[partners]
     labels = [first.labels[row] if first.labels else str(row + 1) for row in rows]
-    result = register_points(moving, fixed, noise, robust)
+    with progress_bars():
+        result = register_points(moving, fixed, noise, robust)
     distances = np.linalg.norm(fixed - SE3().act(result.transform, moving), axis=1)
     inliers = np.ones(len(rows), bool) if result.inliers is None else result.inliers
     outliers = [label for label, kept in zip(labels, inliers, strict=True) if not kept]
     rms = float(np.sqrt(np.mean(distances[inliers] ** 2)))
-    if plot is not None:
-        from geodesica.plot import landmarks_figure, save_figure
-
-        save_figure(landmarks_figure(result, moving, fixed, labels, f"{source.name} onto {target.name}"), plot)
     lines = [
-        f"{len(rows)} landmarks, paired by {paired_by}.",
+        f"{len(rows):,} landmarks, paired by {paired_by}.",
         f"Residuals: {rms:.3g} RMS; the largest is {distances.max():.3g}, at {labels[distances.argmax()]}.",
         *([f"Left out: {', '.join(outliers)}."] if outliers else []),
     ]
-    details = {"n": len(rows), "paired_by": paired_by, "labels": labels, "residuals": distances, "outliers": outliers}
-    report(result, moving, output, inverse, as_json, details | {"rms": rms}, lines)
+    job.results |= {"n": len(rows), "paired_by": paired_by, "labels": labels, "residuals": distances}
+    job.results |= {"outliers": outliers, "rms": rms}
+    title = f"{source.name} onto {target.name}"
+    job.finish(
+        [*lines, *report(job, result, moving, output, inverse)],
+        lambda draw: draw.landmarks_figure(result, moving, fixed, labels, title),
+    )
 
 
 def _pair(first: "Landmarks", second: "Landmarks", by_order: bool) -> tuple[list[int], list[int], str]:
@@ -85,54 +88,3 @@ def _pair(first: "Landmarks", second: "Landmarks", by_order: bool) -> tuple[list
 
 def _rows_by_label(labels: list[str]) -> dict[str, int]:
     return {label.strip().casefold(): row for row, label in enumerate(labels) if label.strip()}
-
-
-def surfaces(
-    source: Source,
-    target: Target,
-    init: Init = None,
-    method: Annotated[
-        str, typer.Option(metavar="NAME", help="Minimise distances to the surface (plane) or to its points (point).")
-    ] = "plane",
-    max_distance: Annotated[
-        float | None, typer.Option(metavar="LENGTH", help="The range of a pair. By default, taken from the data.")
-    ] = None,
-    output: Output = None,
-    inverse: Inverse = None,
-    as_json: Json = False,
-    plot: Plot = None,
-) -> None:
-    """Register scans, unpaired points or proteins. Without --init, the pose is searched for."""
-    check_paths(output, inverse, plot, source, target, init)
-    import numpy as np
-
-    from geodesica.io import proteins, read_frames, read_points, read_transform
-    from geodesica.registration import icp, match
-
-    method = method.lower()
-    if method not in ("plane", "point"):
-        raise ValueError(f"--method must be plane or point, not {method!r}.")
-    chains = {source.suffix.lower(), target.suffix.lower()} <= set(proteins.SUFFIXES)
-    if chains and init is None:
-        sets = read_frames(source), read_frames(target)
-        moving, fixed = (frames[:, :3, 3] for frames in sets)
-    else:
-        sets = moving, fixed = read_points(source), read_points(target)
-    if init is None and method == "plane" and max_distance is None:
-        result = match(*sets)  # which ends with that ICP
-    else:
-        start = match(*sets) if init is None else read_transform(init)
-        result = icp(moving, fixed, start, method=method, max_distance=max_distance)
-    pairs: Array = np.asarray(result.pairs)
-    distances = np.linalg.norm(np.asarray(result.residuals)[:, -3:], axis=1)
-    rms = float(np.sqrt(np.mean(distances**2)))
-    if plot is not None:
-        from geodesica.plot import matching_figure, save_figure
-
-        save_figure(matching_figure(result, moving, fixed, f"{source.name} onto {target.name}", chains=chains), plot)
-    kind = "amino acids" if chains else "points"
-    line = f"{len(pairs):,} pairs between {len(moving):,} and {len(fixed):,} {kind}, {rms:.3g} RMS apart."
-    details: dict[str, Any] = {"n_source": len(moving), "n_target": len(fixed), "n_pairs": len(pairs), "rms": rms}
-    report(
-        result, moving[pairs[:, 0]], output, inverse, as_json, details | ({"pairs": pairs} if chains else {}), [line]
-    )

@@ -1,10 +1,11 @@
-"""Pictures, as matplotlib figures that need no screen."""
+"""Pictures, as matplotlib figures that need no screen. Importing them loads no estimator."""
 
+from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
-from geodesica.plot.figures import save_figure, summary_figure, tensor_modes_figure
+from geodesica.plot.modes import summary_figure, tensor_modes_figure
 from geodesica.plot.overlays import overlay_figure
 from geodesica.plot.pose_graph import pose_graph_figure
 from geodesica.plot.registrations import landmarks_figure, matching_figure

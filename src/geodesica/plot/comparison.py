@@ -1,18 +1,21 @@
 """The figure of `compare_metrics`."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geodesica.learning import MetricComparison, MetricScore
-from geodesica.learning.comparison import N_SIGMAS
 from geodesica.manifolds import SPD
+from geodesica.plot.canvas import new_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 
+if TYPE_CHECKING:
+    from geodesica.learning import MetricComparison, MetricScore
 
-def comparison_figure(comparison: MetricComparison, title: str = "") -> Figure:
+
+def comparison_figure(comparison: "MetricComparison", title: str = "") -> Figure:
     """A row for each metric: its mean and first mode, swelling, likelihood below the best, and accuracy."""
     scores = comparison.scores
     panels: dict[str, list[tuple[float | None, float | None]]] = {
@@ -21,8 +24,7 @@ def comparison_figure(comparison: MetricComparison, title: str = "") -> Figure:
         "Accuracy": [(score.accuracy, score.accuracy_error) for score in scores],
     }
     panels = {name: bars for name, bars in panels.items() if any(value is not None for value, _ in bars)}
-    figure = Figure((4.5 + 2.9 * len(panels), 1.7 + 0.85 * len(scores)), layout="constrained")
-    figure.suptitle(f"{title}\n{comparison.verdict}".strip(), parse_math=False)
+    figure = new_figure(4.5 + 2.9 * len(panels), 1.7 + 0.85 * len(scores), f"{title}\n{comparison.verdict}".strip())
     modes, *others = figure.subplots(1, 1 + len(panels), sharey=True, width_ratios=[1.3] + [1] * len(panels))
     _draw_modes(modes, scores)
     for axes, (name, bars) in zip(others, panels.items(), strict=True):
@@ -42,7 +44,9 @@ def comparison_figure(comparison: MetricComparison, title: str = "") -> Figure:
     return figure
 
 
-def _draw_modes(axes: Axes, scores: Sequence[MetricScore]) -> None:
+def _draw_modes(axes: Axes, scores: Sequence["MetricScore"]) -> None:
+    from geodesica.learning.comparison import N_SIGMAS
+
     points = np.stack([score.first_mode for score in scores])
     valid = np.stack([score.metric.manifold.belongs(score.first_mode) for score in scores])
     if scores[0].metric.manifold == SPD(3):

@@ -1,7 +1,7 @@
 """Mean curves, coloured by their variance, with ellipsoids."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
@@ -11,16 +11,18 @@ from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from geodesica._typing import Array
-from geodesica.curves import MeanCurve
+from geodesica.plot.canvas import new_figure
+
+if TYPE_CHECKING:
+    from geodesica.curves import MeanCurve
 
 _MOST_INSTANCES, _MOST_ELLIPSOIDS, _MOST_NAMES = 300, 250, 10
 
 
-def curves_figure(fits: MeanCurve | Mapping[Any, MeanCurve], title: str = "") -> Figure:
+def curves_figure(fits: "MeanCurve | Mapping[Any, MeanCurve]", title: str = "") -> Figure:
     """The means among their curves, with ellipsoids of one standard deviation, beside the spread along each."""
-    named = {"": fits} if isinstance(fits, MeanCurve) else fits
-    figure = Figure((11, 5.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    named = fits if isinstance(fits, Mapping) else {"": fits}
+    figure = new_figure(11, 5.6, title)
     grid = figure.add_gridspec(1, 2, width_ratios=[1.9, 1])
     space: Any = figure.add_subplot(grid[0], projection="3d", proj_type="ortho", computed_zorder=False)
     variances = np.concatenate([fit.spread_ for fit in named.values()]) ** 2
@@ -56,7 +58,7 @@ def curves_figure(fits: MeanCurve | Mapping[Any, MeanCurve], title: str = "") ->
     return figure
 
 
-def _apart(fit: MeanCurve, most: int) -> Array:
+def _apart(fit: "MeanCurve", most: int) -> Array:
     """Points of the mean whose ellipsoids hardly overlap."""
     length = np.linalg.norm(np.diff(fit.mean_, axis=0), axis=1).sum()
     count = np.clip(length / (2.2 * fit.spread_.mean() + length / 15), 2, max(most, 2))

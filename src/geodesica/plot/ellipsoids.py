@@ -53,6 +53,11 @@ def draw_ellipsoids(
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 
+def large_eigenvalue(tensors: Array) -> float | None:
+    """A `largest` that most of these tensors stay under, so that a few huge ones do not dwarf the rest."""
+    return float(np.quantile(np.linalg.eigvalsh(tensors)[..., -1], 0.8)) if tensors.size else None
+
+
 def _cast_rays(quadric: Array, pixels: int) -> tuple[Array, Array]:
     """Meet pᵀ·quadric·p = 1 along −z. Results have axes (row, y, column, x)."""
     ticks = np.linspace(-1.04, 1.04, pixels)

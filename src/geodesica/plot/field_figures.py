@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
-from geodesica.imaging.maps import color_fa
-from geodesica.plot.ellipsoids import draw_ellipsoids
-from geodesica.plot.slices import PLANES, Slice
+from geodesica.plot.canvas import square_panels
+from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
+from geodesica.plot.slices import BRIGHTNESS, PLANES, Slice
 
-_BRIGHTNESS = 1.4  # of colour FA, which rarely exceeds 0.7
 _ZOOM = 32  # voxels across a picture of ellipsoids
 
 
@@ -25,14 +24,13 @@ def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: A
     last = list(named.values())[-1]
     center = _middle(last, last.mask) if center is None else center
     planes, width = _planes(last), _ZOOM * float(np.median(last.voxel_size))
-    figure, grid = _grid(len(named), len(planes) + 1, title)
-    sample = last.values[last.mask][:: int(last.mask.sum()) // 5000 + 1]
-    largest = float(np.quantile(np.linalg.eigvalsh(sample)[:, -1], 0.8)) if len(sample) else None
+    figure, grid = square_panels(len(named), len(planes) + 1, title)
+    voxels = np.flatnonzero(last.mask)
+    largest = large_eigenvalue(last.values[np.unravel_index(voxels[:: len(voxels) // 5000 + 1], last.shape)])
     for row, (name, field) in zip(grid, named.items(), strict=True):
-        colors = _BRIGHTNESS * color_fa(field)
         place = field.to_world(np.clip(field.to_voxel(center), 0, np.subtract(field.shape, 1)))
         for axes, plane in zip(row, planes, strict=False):
-            Slice(field, plane, place).draw_map(axes, colors)
+            Slice(field, plane, place).draw_color_fa(axes)
         Slice(field, planes[0], place, width).draw_ellipsoids(row[-1], largest=largest)
         row[0].set_ylabel(name, parse_math=False)
     return figure
@@ -40,12 +38,12 @@ def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: A
 
 def maps_figure(field: Field, maps: Mapping[str, Array], title: str = "", center: ArrayLike | None = None) -> Figure:
     """One slice of each named volume of numbers (X, Y, Z) or colours (X, Y, Z, 3), within the field's mask."""
-    figure, (row,) = _grid(1, len(maps), title)
+    figure, (row,) = square_panels(1, len(maps), title)
     view = Slice(field, _planes(field)[0], center)
     for axes, (name, volume) in zip(row, maps.items(), strict=True):
         axes.set_title(name, parse_math=False)
         if volume.ndim == 4:
-            view.draw_map(axes, _BRIGHTNESS * volume)
+            view.draw_map(axes, BRIGHTNESS * volume)
         else:
             _draw_with_scale(view, axes, volume)
     return figure
@@ -58,12 +56,11 @@ def region_figure(
     inside = field.check_volume(region, "region")
     marked = inside if seed is None else field.check_volume(seed, "seed")
     center, planes = _middle(field, marked if marked.any() else field.mask), _planes(field)
-    figure, (row,) = _grid(1, len(planes), title)
-    colors = _BRIGHTNESS * color_fa(field) if volume is None else volume
+    figure, (row,) = square_panels(1, len(planes), title)
     for axes, plane in zip(row, planes, strict=True):
         view = Slice(field, plane, center)
         if volume is None:
-            view.draw_map(axes, colors)
+            view.draw_color_fa(axes)
         else:
             _draw_with_scale(view, axes, volume)
         view.draw_outline(axes, inside)
@@ -77,15 +74,9 @@ def tensors_figure(tensors: Array, title: str = "") -> Figure:
     shown = tensors[: _ZOOM**2]
     columns = min(len(shown), max(math.isqrt(len(shown)), 10))
     cells = np.pad(shown, ((0, -len(shown) % columns), (0, 0), (0, 0))).reshape(-1, columns, 3, 3)
-    figure, ((axes,),) = _grid(1, 1, title)
+    figure, ((axes,),) = square_panels(1, 1, title)
     draw_ellipsoids(axes, cells[::-1])
     return figure
-
-
-def _grid(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
-    figure = Figure((max(3.1 * columns, 6), 3.1 * rows + 0.5), layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    return figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def _draw_with_scale(view: Slice, axes: Axes, volume: Array) -> None:

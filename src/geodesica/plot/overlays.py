@@ -8,7 +8,7 @@ from scipy import ndimage
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.reorientation import check_transform
-from geodesica.plot.field_figures import _grid
+from geodesica.plot.canvas import square_panels
 from geodesica.plot.slices import PLANES, Slice
 
 
@@ -17,16 +17,17 @@ def overlay_figure(
 ) -> Figure:
     """The source in magenta over the target in green, in three planes: placed by `init`, and then by `transform`."""
     moving, fixed = _brightness(source, "source"), _brightness(target, "target")
-    figure, grid = _grid(2, len(PLANES), f"{title}\nsource in magenta, target in green".strip())
+    figure, grid = square_panels(2, len(PLANES), f"{title}\nsource in magenta, target in green".strip())
     centre = target.to_world(ndimage.center_of_mass(fixed)) if fixed.any() else None
     canvas = Field(fixed, target.affine)
     views = [Slice(canvas, plane, centre) for plane in PLANES]
     for row, name, move in zip(grid, ("before", "after"), (init, transform), strict=True):
-        to_source = np.linalg.solve(check_transform(move) @ source.affine, target.affine)
-        moved = ndimage.affine_transform(moving, to_source, output_shape=target.shape, order=1, mode="grid-constant")
-        colors = np.stack([moved, fixed, moved], axis=-1)
+        to_source = np.linalg.inv(check_transform(move) @ source.affine)
         for axes, view in zip(row, views, strict=True):
-            view.draw_map(axes, colors)
+            layer = fixed[view.box]
+            steps = to_source @ target.affine_of(view.box)
+            moved = ndimage.affine_transform(moving, steps, output_shape=layer.shape, order=1, mode="grid-constant")
+            view.draw_map(axes, np.stack([moved, layer, moved], axis=-1))
         row[0].set_ylabel(name)
     return figure
 

@@ -1,28 +1,33 @@
 """The figure of `register_multiple`."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import EllipseCollection, LineCollection
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.special import chdtri
 
 from geodesica._typing import Array
-from geodesica.registration import MultipleRegistration
+from geodesica.plot.canvas import DOTS, new_figure
+from geodesica.plot.ellipses import draw_ellipses, round_down
+
+if TYPE_CHECKING:
+    from geodesica.registration import MultipleRegistration
 
 _MOST_ELLIPSES, _MOST_DOTS = 40, 3000
 
 
-def pose_graph_figure(result: MultipleRegistration, title: str = "") -> Figure:
+def pose_graph_figure(result: "MultipleRegistration", title: str = "") -> Figure:
     """The graph seen along its thinnest axis, with 95% regions of the positions; and each pair's μ² against χ²₆."""
-    figure = Figure((12, 5.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(12, 5.6, title)
     panels = figure.subplot_mosaic([["graph", "pairs"], ["graph", "law"]], width_ratios=[1.4, 1])
     _draw_graph(panels["graph"], result)
     _draw_residuals(panels["pairs"], panels["law"], result)
     return figure
 
 
-def _draw_graph(axes: Axes, result: MultipleRegistration) -> None:
+def _draw_graph(axes: Axes, result: "MultipleRegistration") -> None:
     positions = result.poses[:, :3, 3]
     view = np.linalg.eigh(np.cov(positions.T))[1].T[:0:-1]
     flat = positions @ view.T
@@ -41,38 +46,31 @@ def _draw_graph(axes: Axes, result: MultipleRegistration) -> None:
     axes.legend(loc="upper right", fontsize="small")
 
 
-def _draw_regions(axes: Axes, result: MultipleRegistration, flat: Array, view: Array) -> str:
-    """The outlines of some poses' error ellipsoids, scaled by a power of ten to be seen. Returns a title."""
+def _draw_regions(axes: Axes, result: "MultipleRegistration", flat: Array, view: Array) -> str:
+    """The outlines of some poses' error ellipsoids, scaled to be seen. Returns a title."""
     shown = np.flatnonzero(result.placed & np.isfinite(result.covariances).all(axis=(1, 2)))
     shown = shown[shown > 0][:: len(shown) // _MOST_ELLIPSES + 1]
     if not len(shown) or not result.placed[0] or not np.ptp(flat):
         return "Positions"
     onto = view @ result.poses[shown, :3, :3]
-    variances, directions = np.linalg.eigh(onto @ result.covariances[shown, 3:, 3:] @ onto.mT)
-    diameters = 2 * np.sqrt(chdtri(3, 0.05) * variances.clip(0))
-    zoom = 10 ** np.floor(np.log10(0.25 * np.ptp(flat, axis=0).max() / diameters.max()))
-    angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    widths, heights = zoom * diameters.T
-    outlines = EllipseCollection(
-        widths, heights, angles, units="xy", offsets=flat[shown], offset_transform=axes.transData
-    )
-    outlines.set(facecolor="none", edgecolor="C0", zorder=3)
-    axes.add_collection(outlines)
+    covariances, radius = onto @ result.covariances[shown, 3:, 3:] @ onto.mT, chdtri(3, 0.05) ** 0.5
+    zoom = round_down(0.1 * np.ptp(flat, axis=0).max() / (radius * np.linalg.eigvalsh(covariances).max() ** 0.5))
+    draw_ellipses(axes, flat[shown], covariances, zoom * radius, "C0")
     return "Positions and their 95% ellipsoids" + ("" if zoom == 1 else f", drawn × {zoom:g}")
 
 
-def _draw_residuals(by_pair: Axes, law: Axes, result: MultipleRegistration) -> None:
+def _draw_residuals(by_pair: Axes, law: Axes, result: "MultipleRegistration") -> None:
     squares = result.squared_mahalanobis
     checked = squares > 1e-9 * result.variance_factor
     for chosen, colour in (result.inliers & checked, "0.4"), (~result.inliers & checked, "C3"):
-        by_pair.scatter(np.flatnonzero(chosen), squares[chosen], s=9, color=colour, linewidths=0, rasterized=True)
+        by_pair.scatter(np.flatnonzero(chosen), squares[chosen], s=9, color=colour, **DOTS)
     by_pair.axhline(chdtri(6, 1e-3), color="C0", linestyle="--", linewidth=1)
     by_pair.set(xlabel="pair", ylabel="μ²", yscale="log", title="Each pair against the others (dashes: 99.9% of χ²₆)")
 
     ordered = np.sort(squares[result.inliers & checked])
     expected = chdtri(6, 1 - (np.arange(len(ordered)) + 0.5) / max(len(ordered), 1))
     stride = len(ordered) // _MOST_DOTS + 1
-    law.scatter(expected[::-stride], ordered[::-stride], s=9, color="0.4", linewidths=0, rasterized=True)
+    law.scatter(expected[::-stride], ordered[::-stride], s=9, color="0.4", **DOTS)
     law.axline((0, 0), slope=1, color="C0", linewidth=1)
     law.update_datalim([(expected.max(initial=1),) * 2])
     law.autoscale_view()

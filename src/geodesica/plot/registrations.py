@@ -1,6 +1,7 @@
 """Registered points: overlays, residuals and error ellipsoids."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,22 +11,24 @@ from scipy.special import fdtri
 
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
-from geodesica.registration import Matching, Registration
-from geodesica.registration.cloud import spread_indices
+from geodesica.plot.canvas import DOTS, new_figure
+from geodesica.plot.ellipses import draw_ellipses, round_down
+
+if TYPE_CHECKING:
+    from geodesica.registration import Matching, Registration
 
 _VIEWS = ([0, 1], [0, 2], [1, 2])
 _MOST_DOTS, _MOST_BARS = 6000, 60
 
 
-def landmarks_figure(result: Registration, source: Array, target: Array, labels: Sequence[str], title: str) -> Figure:
+def landmarks_figure(result: "Registration", source: Array, target: Array, labels: Sequence[str], title: str) -> Figure:
     """Three views of the residuals and of the 95% ellipsoids of the moved landmarks, above each residual's length."""
-    figure = Figure((12, 7.2), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(12, 7.2, title)
     grid = figure.add_gridspec(2, 3, height_ratios=[2, 1])
     moved = SE3().act(result.transform, source)
     distances = np.linalg.norm(target - moved, axis=1)
     inliers = np.ones(len(source), bool) if result.inliers is None else result.inliers
-    shown = spread_indices(len(source), _MOST_BARS)
+    shown = _some(len(source), _MOST_BARS)
     zoom = _zoom(result, source)
     for column, view in enumerate(_VIEWS):
         axes = _overlay(figure.add_subplot(grid[0, column]), view, moved, target, size=14)
@@ -41,13 +44,12 @@ def landmarks_figure(result: Registration, source: Array, target: Array, labels:
     return figure
 
 
-def matching_figure(result: Matching, source: Array, target: Array, title: str, *, chains: bool = False) -> Figure:
+def matching_figure(result: "Matching", source: Array, target: Array, title: str, *, chains: bool = False) -> Figure:
     """The points (N, 3) before and after, with 95% ellipsoids, and the residuals. `chains` joins points in order."""
-    figure = Figure((12, 7.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(12, 7.6, title)
     top, (before, where, histogram) = figure.subplots(2, 3)
     moved, pairs = SE3().act(result.transform, source), np.asarray(result.pairs)
-    size, marked = 12 if len(source) < 1000 else 1.5, source[pairs[spread_indices(len(pairs), 9), 0]]
+    size, marked = 12 if len(source) < 1000 else 1.5, source[pairs[_some(len(pairs), 9), 0]]
     zoom = _zoom(result, source[pairs[:, 0]])
     for axes, view in zip(top, _VIEWS, strict=True):
         _ellipses(_overlay(axes, view, moved, target, size, chains), view, result, marked, zoom)
@@ -55,9 +57,9 @@ def matching_figure(result: Matching, source: Array, target: Array, title: str, 
     _overlay(before, _VIEWS[0], source, target, size, chains).set_title("Before")
 
     distances = np.linalg.norm(target[pairs[:, 1]] - moved[pairs[:, 0]], axis=1)
-    shown = spread_indices(len(pairs), 2 * _MOST_DOTS)
-    where.scatter(*moved[spread_indices(len(moved), _MOST_DOTS), :2].T, s=size, color="0.8", lw=0, rasterized=True)
-    dots = where.scatter(*moved[pairs[shown, 0], :2].T, c=distances[shown], s=2 * size, lw=0, rasterized=True)
+    shown = _some(len(pairs), 2 * _MOST_DOTS)
+    where.scatter(*moved[_some(len(moved), _MOST_DOTS), :2].T, s=size, color="0.8", **DOTS)
+    dots = where.scatter(*moved[pairs[shown, 0], :2].T, c=distances[shown], s=2 * size, **DOTS)
     figure.colorbar(dots, ax=where)
     where.set(title="Distance to the partner (grey: none)", xlabel="x", ylabel="y")
     where.set_aspect("equal", adjustable="datalim")
@@ -68,8 +70,8 @@ def matching_figure(result: Matching, source: Array, target: Array, title: str, 
 
 def _overlay(axes: Axes, view: list[int], source: Array, target: Array, size: float, chains: bool = False) -> Axes:
     for points, colour, label in ((target, "C0", "target"), (source, "C1", "source")):
-        shown = points[spread_indices(len(points), _MOST_DOTS)][:, view]
-        axes.scatter(shown[:, 0], shown[:, 1], s=size, color=colour, linewidths=0, label=label, rasterized=True)
+        shown = points[_some(len(points), _MOST_DOTS)][:, view]
+        axes.scatter(shown[:, 0], shown[:, 1], s=size, color=colour, label=label, **DOTS)
         if chains:
             axes.plot(*shown.T, color=colour, linewidth=0.8)
     axes.set(xlabel="xyz"[view[0]], ylabel="xyz"[view[1]])
@@ -77,20 +79,18 @@ def _overlay(axes: Axes, view: list[int], source: Array, target: Array, size: fl
     return axes
 
 
-def _zoom(result: Registration, points: Array) -> float:
+def _zoom(result: "Registration", points: Array) -> float:
     """A round factor that makes the ellipsoids visible."""
     extent = float(np.ptp(points, axis=0).max())
-    wanted = max(0.025 * extent / max(float(result.target_error(points).max()), 1e-9 * extent), 1)
-    power = 10 ** np.floor(np.log10(wanted))
-    return float(max(step * power for step in (1, 2, 5) if step * power <= wanted * (1 + 1e-9)))
+    return round_down(max(0.025 * extent / max(float(result.target_error(points).max()), 1e-9 * extent), 1))
 
 
-def _ellipses(axes: Axes, view: list[int], result: Registration, points: Array, zoom: float) -> None:
+def _ellipses(axes: Axes, view: list[int], result: "Registration", points: Array, zoom: float) -> None:
     """The outlines of the 95% ellipsoids of where the points are sent."""
-    variances, directions = np.linalg.eigh(result.target_covariance(points)[:, view][:, :, view])
-    radii = zoom * np.sqrt(3 * fdtri(3, min(result.dof, 1e6), 0.95) * np.maximum(variances, 0))
-    angles = np.linspace(0, 2 * np.pi, 40)
-    outlines = (np.column_stack([np.cos(angles), np.sin(angles)]) * radii[:, None]) @ directions.mT
-    outlines += SE3().act(result.transform, points)[:, None, view]
-    axes.add_collection(LineCollection(list(outlines), colors="black", linewidths=0.7, label=f"95% error × {zoom:g}"))
-    axes.autoscale_view()
+    centres, covariances = SE3().act(result.transform, points), result.target_covariance(points)
+    radius = zoom * np.sqrt(3 * fdtri(3, min(result.dof, 1e6), 0.95))
+    draw_ellipses(axes, centres[:, view], covariances[:, view][:, :, view], radius, "black", f"95% error × {zoom:g}")
+
+
+def _some(total: int, most: int) -> slice:
+    return slice(None, None, -(-total // most))

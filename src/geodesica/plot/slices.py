@@ -1,18 +1,18 @@
 """Slices of fields, with the subject's left on the left whatever the order of the voxels."""
 
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, QuadMesh
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.maps import color_fa
 from geodesica.manifolds.arrays import as_finite, as_real, positive_number
-from geodesica.plot.ellipsoids import draw_ellipsoids
+from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
 
 PLANES = {"axial": (0, 1, 2), "coronal": (0, 2, 1), "sagittal": (1, 2, 0)}
 """The world axes that run rightwards, upwards and through each picture."""
@@ -25,6 +25,7 @@ _LABEL_PLACES = (
     (0.5, 0.99, "center", "top"),
 )
 _MOST_ELLIPSOIDS = 80
+BRIGHTNESS = 1.4  # of colour FA, which rarely exceeds 0.7
 
 
 class Slice:
@@ -34,6 +35,9 @@ class Slice:
         plane: "axial", "coronal" or "sagittal".
         center: A world position that the layer passes through. By default the middle of the mask.
         width: Show only a square of this world length around `center`. By default, all of the mask.
+
+    Attributes:
+        box: The three slices that take the layer out of a volume.
     """
 
     def __init__(
@@ -43,18 +47,21 @@ class Slice:
             raise ValueError(f"plane must be one of {', '.join(PLANES)}, not {plane!r}.")
         self.field, self.plane = field, plane
         world_axes, steps = list(PLANES[plane]), field.affine[:3, :3]
-        self._axes = linear_sum_assignment(abs(steps / field.voxel_size), maximize=True)[1][world_axes]
-        occupied = np.argwhere(field.mask) if field.mask.any() else np.array([[0, 0, 0], np.subtract(field.shape, 1)])
-        middle = occupied.mean(axis=0) if center is None else field.to_voxel(as_finite(center, "center", (3,)))
+        cosines = abs(steps / field.voxel_size)[world_axes]
+        self._axes = np.array(max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum()))
+        mask = field.mask if field.mask.any() else np.ones(field.shape, bool)
+        counts = [mask.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+        centroid = np.array([np.average(np.arange(len(count)), weights=count) for count in counts])
+        middle = centroid if center is None else field.to_voxel(as_finite(center, "center", (3,)))
         if not ((middle > -1) & (middle < field.shape)).all():
             raise ValueError(f"center {np.asarray(center).tolist()} lies outside the image. Give a world position.")
         middle = np.clip(np.rint(middle), 0, np.subtract(field.shape, 1)).astype(int)
-        first, last = occupied.min(axis=0), occupied.max(axis=0)
+        first, last = np.transpose([np.flatnonzero(count)[[0, -1]] for count in counts])
         if width is not None:
             reach = (positive_number(width, "width") / 2 / field.voxel_size).astype(int)
             first, last = np.maximum(middle - reach, 0), middle + reach
         first[self._axes[2]] = last[self._axes[2]] = middle[self._axes[2]]
-        self._box = tuple(map(slice, first, last + 1))
+        self.box = slice(first[0], last[0] + 1), slice(first[1], last[1] + 1), slice(first[2], last[2] + 1)
 
         self._signs = np.where(steps[world_axes, self._axes] < 0, -1, 1)
         right, up = (steps[:, self._axes] * self._signs).T[:2]
@@ -62,10 +69,10 @@ class Slice:
         frame = np.stack([right, np.cross(normal, right), normal])
         self._frame = frame / np.linalg.norm(frame, axis=1, keepdims=True)
         # Pictures are measured in ellipsoid cells, which are squares about as large as the voxels.
-        in_plane, counts = self._frame[:2] @ np.column_stack([right, up]), self._cut(field.mask).shape
-        cell = max(in_plane.diagonal().max(), (in_plane.diagonal() * counts).max() / _MOST_ELLIPSOIDS)
+        in_plane, sides = self._frame[:2] @ np.column_stack([right, up]), self._cut(field.mask).shape
+        cell = max(in_plane.diagonal().max(), (in_plane.diagonal() * sides).max() / _MOST_ELLIPSOIDS)
         self._steps = in_plane / cell
-        corners = np.stack(np.meshgrid(*(np.arange(count + 1) for count in counts), indexing="ij"), axis=-1)
+        corners = np.stack(np.meshgrid(*(np.arange(side + 1) for side in sides), indexing="ij"), axis=-1)
         corners = corners @ self._steps.T
         self._corners = corners - corners.min(axis=(0, 1)) - 0.5
 
@@ -75,11 +82,12 @@ class Slice:
         return self._cut(self.field.mask).size
 
     def draw_map(self, axes: Axes, volume: ArrayLike, **style: Any) -> QuadMesh:
-        """Draw numbers (X, Y, Z) or colours (X, Y, Z, 3). `style` goes to matplotlib's `pcolormesh`."""
+        """Draw numbers (X, Y, Z) or colours (X, Y, Z, 3), or their `box`. `style` goes to `pcolormesh`."""
         values = as_real(volume, "volume")
-        if values.shape not in (self.field.shape, (*self.field.shape, 3)):
+        layer = values[self.box] if values.shape[:3] == self.field.shape else values
+        if layer.shape[:3] != self.field.mask[self.box].shape or layer.shape[3:] not in ((), (3,)):
             raise ValueError(f"volume must have the shape {self.field.shape} of the grid, not {values.shape}.")
-        values, usable = self._cut(values), self._cut(self.field.mask)
+        values, usable = self._upright(layer), self._cut(self.field.mask)
         if values.ndim == 3:
             values = np.where(usable[..., None], values, 0).clip(0, 1)
         else:
@@ -87,6 +95,10 @@ class Slice:
         mesh = axes.pcolormesh(*np.moveaxis(self._corners, -1, 0), values, rasterized=True, **style)
         self._finish(axes)
         return mesh
+
+    def draw_color_fa(self, axes: Axes) -> None:
+        """Draw the principal directions of the tensors, the brighter the more anisotropic."""
+        self.draw_map(axes, BRIGHTNESS * color_fa(Field(self.field.values[self.box], mask=self.field.mask[self.box])))
 
     def draw_ellipsoids(self, axes: Axes, field: Field | None = None, *, largest: float | None = None) -> None:
         """Draw the tensors, or those of another field on this grid. The eigenvalue `largest` fills a cell.
@@ -104,8 +116,7 @@ class Slice:
         shown = Field(self._cut(field.values)[chosen][None], mask=(mask[chosen] & (nearest == voxels).all(-1))[None])
         colors = color_fa(shown)[0]
         tensors = np.where(shown.mask[0, ..., None, None], shown.values[0], np.eye(3))
-        if largest is None and shown.mask.any():
-            largest = float(np.quantile(np.linalg.eigvalsh(tensors[shown.mask[0]])[:, -1], 0.8))
+        largest = largest or large_eigenvalue(tensors[shown.mask[0]])
         colors = 0.75 + 1.1 * colors - 0.67 * np.linalg.norm(colors, axis=-1, keepdims=True)  # grey for a ball
         turned = self._frame @ tensors @ self._frame.T
         draw_ellipsoids(axes, turned, largest=largest, colors=np.dstack([colors, shown.mask[0]]))
@@ -120,8 +131,11 @@ class Slice:
         self._finish(axes)
 
     def _cut(self, volume: Array) -> Array:
-        """The layer, indexed rightwards and then upwards."""
-        return np.moveaxis(volume[self._box], self._axes, range(3))[:: self._signs[0], :: self._signs[1], 0]
+        return self._upright(volume[self.box])
+
+    def _upright(self, layer: Array) -> Array:
+        """Indexed rightwards and then upwards."""
+        return np.moveaxis(layer, self._axes, range(3))[:: self._signs[0], :: self._signs[1], 0]
 
     def _finish(self, axes: Axes) -> None:
         right, top = self._corners.max(axis=(0, 1))

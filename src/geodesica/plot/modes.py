@@ -1,29 +1,25 @@
-"""The figures of the command line."""
+"""The figures of a `TangentPCA`."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
-from geodesica.learning import Outliers, TangentPCA
-from geodesica.plot.ellipsoids import draw_ellipsoids
+from geodesica.plot.canvas import DOTS, new_figure
+from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
+
+if TYPE_CHECKING:
+    from geodesica.learning import Outliers, TangentPCA
 
 _MOST_DOTS = 20_000
 
 
-def save_figure(figure: Figure, path: FilePath) -> None:
-    """Write the file whole or not at all, in the format that its suffix names."""
-    with whole_file(path) as draft:
-        figure.savefig(draft, dpi=130, format=draft.suffix[1:].lower())
-
-
-def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: str, indices: Array) -> Figure:
+def summary_figure(pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array) -> Figure:
     """The samples along the first two modes, the variance of each mode, and the outlier score of each sample."""
-    figure = Figure((12, 4), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(12, 4, title)
     plane, bars, scores = figure.subplots(1, 3)
     ratios = np.append(pca.explained_variance_ratio_, 0.0)
 
@@ -33,7 +29,7 @@ def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: st
         (np.sort(outliers.indices[:_MOST_DOTS]), "C3", "outliers"),
     ):
         coords = np.pad(pca.transform(np.asarray(points[chosen])), ((0, 0), (0, 1)))
-        style = {"s": 8, "color": colour, "linewidths": 0, "rasterized": True}
+        style = {"s": 8, "color": colour} | DOTS
         plane.scatter(coords[:, 0], coords[:, 1], label=label, **style)
         scores.scatter(indices[chosen], outliers.scores[chosen], **style)
     plane.scatter(0, 0, marker="+", color="black", s=90, label="mean")
@@ -53,12 +49,12 @@ def summary_figure(pca: TangentPCA, points: Array, outliers: Outliers, title: st
     return figure
 
 
-def tensor_modes_figure(field: Array, region: Array, fits: Mapping[str, TangentPCA], n_sigmas: float) -> Figure:
+def tensor_modes_figure(field: Array, region: Array, fits: Mapping[str, "TangentPCA"], n_sigmas: float) -> Figure:
     """A slice (rows, columns, 3, 3) with its `region`, beside the mean and first two modes under each named metric."""
-    figure = Figure((12, 6.4), layout="constrained")
+    figure = new_figure(12, 6.4)
     grid = figure.add_gridspec(len(fits), 2, width_ratios=[1.35, 1])
     axes = figure.add_subplot(grid[:, 0], title="One slice of the noisy field, and the region")
-    draw_ellipsoids(axes, field, largest=float(np.quantile(np.linalg.eigvalsh(field)[..., -1], 0.8)), faint=~region)
+    draw_ellipsoids(axes, field, largest=large_eigenvalue(field), faint=~region)
 
     steps = np.array([-n_sigmas, 0, n_sigmas])
     modes = {name: np.stack([pca.mode(k, steps) for k in (1, 0)]) for name, pca in fits.items()}

@@ -1,0 +1,63 @@
+"""`geodesica register surfaces`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from geodesica.cli.job import Job
+from geodesica.cli.options import Json, Plot, name_option
+from geodesica.cli.output import progress_bars
+from geodesica.cli.register_points import Source, Target
+from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Output, report
+from geodesica.cli.transforms import load_transform
+
+
+class Method(StrEnum):
+    plane = "plane"
+    point = "point"
+
+
+def surfaces(
+    source: Source,
+    target: Target,
+    init: Init = None,
+    method: Annotated[
+        Method, name_option("Minimise distances to the surface (plane) or to its points (point).")
+    ] = Method.plane,
+    max_distance: Annotated[
+        float | None, typer.Option(metavar="LENGTH", help="The range of a pair. By default, from the data.")
+    ] = None,
+    output: Output = None,
+    inverse: Inverse = None,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Register scans, unpaired points or proteins. Without --init, the pose is searched for."""
+    job = Job([source, target, init], plot, as_json)
+    job.claim(TRANSFORM_SUFFIXES, output, inverse)
+    import numpy as np
+
+    from geodesica.io import proteins, read_frames, read_points
+    from geodesica.registration import icp, match
+
+    chains = {source.suffix.lower(), target.suffix.lower()} <= set(proteins.SUFFIXES)
+    with progress_bars():
+        if chains and init is None:
+            sets = read_frames(source), read_frames(target)
+            moving, fixed = (frames[:, :3, 3] for frames in sets)
+        else:
+            sets = moving, fixed = read_points(source), read_points(target)
+        if init is None and method == Method.plane and max_distance is None:
+            result = match(*sets)  # which ends with that ICP
+        else:
+            start = match(*sets) if init is None else load_transform(init)
+            result = icp(moving, fixed, start, method=method.value, max_distance=max_distance)
+    pairs = np.asarray(result.pairs)
+    rms = float(np.sqrt(np.mean(np.sum(np.asarray(result.residuals)[:, -3:] ** 2, axis=1))))
+    job.results |= {"n_source": len(moving), "n_target": len(fixed), "n_pairs": len(pairs), "rms": rms}
+    job.results |= {"pairs": pairs} if chains else {}
+    kind = "amino acids" if chains else "points"
+    line = f"{len(pairs):,} pairs between {len(moving):,} and {len(fixed):,} {kind}, {rms:.3g} RMS apart."
+    lines, title = report(job, result, moving[pairs[:, 0]], output, inverse), f"{source.name} onto {target.name}"
+    job.finish([line, *lines], lambda draw: draw.matching_figure(result, moving, fixed, title, chains=chains))

@@ -1,0 +1,28 @@
+"""Making and saving figures."""
+
+from matplotlib.figure import Figure
+
+from geodesica._files import FilePath, whole_file
+from geodesica._typing import Array
+
+DOTS = {"linewidths": 0, "rasterized": True}
+"""The style of a scatter plot of many points, which keeps a vector file small."""
+
+
+def new_figure(width: float, height: float, title: str = "") -> Figure:
+    """The title may hold a user's file name, so it is not read as mathematics."""
+    figure = Figure((width, height), layout="constrained")
+    if title:
+        figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def square_panels(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
+    figure = new_figure(max(3.1 * columns, 6), 3.1 * rows + 0.5, title)
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def save_figure(figure: Figure, path: FilePath) -> None:
+    """Write the file whole or not at all, in the format that its suffix names."""
+    with whole_file(path) as draft:
+        figure.savefig(draft, dpi=130, format=draft.suffix[1:].lower())

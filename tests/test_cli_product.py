@@ -1,0 +1,145 @@
+"""What holds for every command."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapes
+from curve_shapes import family
+from graphs import SIGMAS, complete, simulate
+from phantoms import add_noise, cylinders
+from scans import fibres, scheme, signal_of
+from scipy.ndimage import gaussian_filter
+from typer.main import get_command
+
+from geodesica.cli import app
+from geodesica.cli.output import print_json
+from geodesica.imaging import Field
+from geodesica.io import PoseGraph, write_image, write_pose_graph, write_tensors
+from geodesica.manifolds import SPD
+
+FOLDER = "données d'été [1]"
+EXAMPLES = {
+    "stats": "points.npy",
+    "compare": "points.npy --metric euclidean --folds 2",
+    "curves": "curves.csv --points 6 -o new.csv",
+    "dti fit": "scan.nii new.nii",
+    "dti convert": "a0.nrrd new.nii",
+    "dti maps": "a0.nrrd --fa new.nii",
+    "dti filter": "a0.nrrd new.mif --sigma 1",
+    "dti resample": "a0.nrrd new.nrrd --voxel-size 2",
+    "dti interpolate": "a0.nrrd --at 1,1,1 -o new.csv",
+    "dti extrapolate": "a0.nrrd new.zarr",
+    "dti segment": "a0.nrrd new.nii --at 1,1,1",
+    "dti atlas": "a0.nrrd a1.nrrd -o new.nii.gz",
+    "dti group-test": "a?.nrrd b?.nrrd -o new.nii",
+    "register points": "cloud.txt cloud.txt --noise 1 -o new.mat",
+    "register surfaces": "cloud.txt cloud.txt -o new.tfm",
+    "register images": "image.nii image.nii --no-search -o new.txt",
+    "register multiple": "graph.g2o -o new.g2o",
+}
+
+
+def leaves(command, words=()):
+    if not hasattr(command, "commands"):
+        return {" ".join(words): command}
+    return {key: leaf for name, part in command.commands.items() for key, leaf in leaves(part, (*words, name)).items()}
+
+
+COMMANDS = leaves(get_command(app))
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("inputs") / FOLDER, np.random.default_rng(0)
+    folder.mkdir()
+    np.save(folder / "points.npy", SPD(2).random_point(30, rng))
+    rows = [np.column_stack([np.full(len(curve), k), curve]) for k, curve in enumerate(family(rng, count=4))]
+    np.savetxt(folder / "curves.csv", np.vstack(rows), delimiter=",")
+    bvals, directions = scheme()
+    write_image(Field(500 * signal_of(fibres(rng, (2, 2, 2)), bvals, directions)), folder / "scan.nii")
+    np.savetxt(folder / "scan.bval", bvals)
+    np.savetxt(folder / "scan.bvec", directions)
+    clean = np.where(
+        np.arange(6)[:, None, None, None, None] < 3, cylinders([0, 1, 0]), np.ones((4, 3, 1, 1)) * np.eye(3)
+    )
+    for name in (f"{group}{k}.nrrd" for group in "ab" for k in range(4)):
+        write_tensors(Field(add_noise(clean, 0.1, rng)), folder / name)
+    np.savetxt(folder / "cloud.txt", shapes.bumpy_ellipsoid(rng, 30))
+    write_image(Field(gaussian_filter(rng.normal(size=(20, 20, 20)), 2)), folder / "image.nii")
+    write_pose_graph(PoseGraph(*simulate(complete(4), rng)[:2], np.diag(SIGMAS**2)), folder / "graph.g2o")
+    return folder
+
+
+def words_of(name, folder):
+    """Files are named by their whole paths."""
+    return [*name.split(), *(folder / word if "." in word else word for word in EXAMPLES[name].split())]
+
+
+def test_options_are_alike():
+    assert set(COMMANDS) == {"demo", *EXAMPLES}
+    kinds = {}
+    for command in COMMANDS.values():
+        names = {name: parameter for parameter in command.params for name in parameter.opts}
+        assert {"--json", "--plot"} <= set(names)
+        assert ("--output" in names) == ("-o" in names)
+        for name, parameter in names.items():
+            assert parameter.help.endswith(".")
+            if name.startswith("--"):
+                assert kinds.setdefault(name, parameter.metavar) == parameter.metavar, name
+
+
+def test_no_help_imports_the_numerical_libraries():
+    script = f"""
+import sys
+from geodesica.cli import app
+for name in ["", "dti", "register", *{list(COMMANDS)}]:
+    app([*name.split(), "--help"], standalone_mode=False)
+assert not {{"numba", "sklearn", "numpy", "matplotlib"}} & set(sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Usage") == len(COMMANDS) + 3
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_awkward_paths(run, inputs, name):
+    words = words_of(name, inputs)
+    outputs = [str(word) for word in words if Path(word).name.startswith("new.")]
+    assert run(*words, "--json")["saved"] == outputs
+    assert all(Path(output).exists() for output in outputs)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_inputs_are_never_overwritten(run, inputs, monkeypatch, tmp_path, name):
+    monkeypatch.chdir(inputs)
+    link = tmp_path / "link.png"
+    link.symlink_to(next(inputs.glob(EXAMPLES[name].split()[0])))
+    assert "would overwrite" in run(*words_of(name, Path()), "--plot", link, status=1)
+
+
+@pytest.mark.parametrize("content", [None, b"", bytes(range(256)) * 9], ids=["missing", "empty", "noise"])
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_bad_file_is_named(run, inputs, tmp_path, name, content):
+    words, first = words_of(name, inputs), len(name.split())
+    words[first] = tmp_path / f"bad{words[first].suffix}"
+    if content is not None:
+        words[first].write_bytes(content)
+    message = run(*words, status=1)
+    assert message.startswith("Error: ")
+    assert words[first].name in message
+
+
+def test_sigterm_leaves_no_draft(run, inputs, monkeypatch, tmp_path):
+    monkeypatch.setattr("geodesica.io.write_image", lambda *_: signal.raise_signal(signal.SIGTERM))
+    run("dti", "atlas", inputs / "a0.nrrd", inputs / "a1.nrrd", "-o", "mean.nii", "--variance", "v.nii", status=143)
+    assert not list(tmp_path.iterdir())
+
+
+def test_json_is_strict(capsys):
+    print_json({"values": np.array([1, np.nan, -np.inf]), "label": "NaN"})
+    assert json.loads(capsys.readouterr().out) == {"values": [1, None, None], "label": "NaN"}
