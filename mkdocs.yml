@@ -1,6 +1,8 @@
 site_name: geodesica
 theme:
   name: readthedocs
+  navigation_depth: 3
+extra_css: [style.css]
 validation:
   omitted_files: warn
   anchors: warn
@@ -11,9 +13,14 @@ plugins:
         python:
           paths: [src]
           options:
+            heading_level: 1
             show_root_heading: true
             show_source: false
             show_if_no_docstring: true
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 88
+            docstring_section_style: list
             filters: ["!^_"]
             docstring_options:
               warn_missing_types: false
@@ -33,8 +40,6 @@ nav:
       - adding-a-manifold.md
   - Applications:
       - diffusion-tensors.md
-      - image-files.md
-      - tensor-computing.md
       - registration.md
       - registering-images.md
       - registering-many.md
@@ -42,8 +47,19 @@ nav:
   - Reference:
       - command-line.md
       - conventions.md
-      - api.md
+      - image-files.md
+      - tensor-computing.md
       - migrating.md
       - papers.md
       - benchmarks.md
       - architecture.md
+  - API:
+      - manifolds: api/manifolds.md
+      - metrics: api/metrics.md
+      - learning: api/learning.md
+      - imaging: api/imaging.md
+      - registration: api/registration.md
+      - curves: api/curves.md
+      - io: api/io.md
+      - plot: api/plot.md
+      - testing: api/testing.md

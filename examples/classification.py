@@ -1,13 +1,8 @@
-"""Classify EEG and EMG covariances under each metric, print the accuracies, and draw them.
-
-Usage: python examples/classification.py FOLDER, where FOLDER holds eeg_motor_imagery.npz and emg_gestures.npz.
-"""
-
-import sys
-from pathlib import Path
+"""Classify EEG and EMG covariances under each metric, print the accuracies, and draw them."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from pictures import data, save
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -16,9 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from geodesica.learning import GaussianClassifier, MinimumDistanceClassifier, TangentPCA, TangentSpace
 from geodesica.manifolds import SPD
 from geodesica.metrics import AffineInvariant, BuresWasserstein, Euclidean, LogCholesky, LogEuclidean
-from geodesica.plot.figures import save_figure
 
-IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 METRICS = [Euclidean, BuresWasserstein, LogCholesky, LogEuclidean, AffineInvariant]
 CLASSIFIERS = {
     "minimum distance": MinimumDistanceClassifier,
@@ -57,11 +50,11 @@ def report(name: str, title: str, scores: np.ndarray, covs: np.ndarray, labels: 
         plane.scatter(*coords[labels == label].T, s=9, color=f"C{k + 3}", linewidths=0, label=label)
     plane.set(xlabel="mode 0", ylabel="mode 1", title=f"Affine-invariant principal plane of {shown}")
     plane.legend(markerscale=2)
-    save_figure(figure, IMAGES / f"{name}.png")
+    save(figure, f"{name}.png")
 
 
 if __name__ == "__main__":
-    eeg, emg = (dict(np.load(Path(sys.argv[1], name))) for name in ("eeg_motor_imagery.npz", "emg_gestures.npz"))
+    eeg, emg = (dict(np.load(data(name))) for name in ("eeg_motor_imagery.npz", "emg_gestures.npz"))
     subjects = [np.flatnonzero(eeg["subject"] == subject) for subject in np.unique(eeg["subject"])]
     splitter = StratifiedKFold(5, shuffle=True, random_state=0)
     folds = [(rows[a], rows[b]) for rows in subjects for a, b in splitter.split(rows, eeg["labels"][rows])]

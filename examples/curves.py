@@ -1,18 +1,14 @@
 """Draw the pictures of the page on curves."""
 
-from pathlib import Path
-
 import numpy as np
 from dipy.data import get_fnames
 from dipy.tracking.streamline import set_number_of_points
 from matplotlib.figure import Figure
+from pictures import data, save
 
 from geodesica.curves import MeanCurve, fit_subjects
 from geodesica.io import read_curves, read_study
-from geodesica.plot import curves_figure, save_figure
-
-ROOT = Path(__file__).resolve().parents[1]
-IMAGES, BUNDLES = ROOT / "docs" / "images", ROOT.parent / "shared" / "data" / "curves" / "minimal_bundles"
+from geodesica.plot import curves_figure
 
 
 def matching_figure() -> Figure:
@@ -33,13 +29,11 @@ def matching_figure() -> Figure:
 
 
 if __name__ == "__main__":
-    save_figure(matching_figure(), IMAGES / "curve-matching.png")
+    save(matching_figure(), "curve-matching.png")
     fornix = MeanCurve().fit(read_curves(get_fnames(name="fornix")))
-    save_figure(curves_figure(fornix, "300 streamlines of one fornix"), IMAGES / "fornix.png")
+    save(curves_figure(fornix, "300 streamlines of one fornix"), "fornix.png")
     subjects = [
         {name: MeanCurve().fit(bundle).mean_ for name, bundle in subject.items()}
-        for subject in read_study([BUNDLES]).values()
+        for subject in read_study([data("minimal_bundles")]).values()
     ]
-    save_figure(
-        curves_figure(fit_subjects(subjects, align=True), "Three tracts of five subjects"), IMAGES / "tracts.png"
-    )
+    save(curves_figure(fit_subjects(subjects, align=True), "Three tracts of five subjects"), "tracts.png")

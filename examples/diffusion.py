@@ -1,13 +1,8 @@
-"""From a diffusion-weighted scan to the pictures of docs/diffusion-tensors.md.
-
-Usage: python examples/diffusion.py FOLDER, where FOLDER holds prisma_ortho.nii.gz with its .bval, .bvec and mask.
-"""
-
-import sys
-from pathlib import Path
+"""From a diffusion-weighted scan to the pictures of the pages on tensor images."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from pictures import data, save
 
 from geodesica import imaging, plot
 from geodesica.imaging import Field
@@ -15,7 +10,6 @@ from geodesica.io import read_dwi, read_image
 from geodesica.manifolds import SPD, from_rotvec
 from geodesica.metrics import AffineInvariant, Euclidean
 
-IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 SPLENIUM = [0, -6, -20]
 
 
@@ -43,6 +37,18 @@ def filters(field: Field) -> Figure:
     return figure
 
 
+def extrapolation() -> Figure:
+    grid, corners = Field(np.zeros((11, 6, 1))), [[0, 0, 0], [10, 0, 0], [0, 5, 0], [10, 5, 0]]
+    turns = from_rotvec(np.outer(np.radians([0, 80, 50, 130]), [0, 0, 1]))
+    sources = turns @ np.diag([1.7, 0.2, 0.2]) @ turns.mT
+    figure = Figure((11, 3.3), layout="constrained")
+    for axes, kind in zip(figure.subplots(1, 2), (Euclidean, AffineInvariant), strict=True):
+        field = imaging.extrapolate(corners, sources, grid, metric=kind(SPD(3)))
+        plot.draw_ellipsoids(axes, field.values[:, :, 0].swapaxes(0, 1))
+        axes.set_title(f"{kind.__name__}, from the corners")
+    return figure
+
+
 def simulated_groups(field: Field, changed: np.ndarray) -> imaging.GroupTest:
     """Forty noisy copies of one brain. In half of them, the fibres of a region are turned by 15°."""
     rng, metric, turn = np.random.default_rng(0), AffineInvariant(SPD(3)), from_rotvec([0, 0, np.radians(15)])
@@ -58,10 +64,8 @@ def simulated_groups(field: Field, changed: np.ndarray) -> imaging.GroupTest:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    field = imaging.fit_tensors(
-        read_dwi(folder / "prisma_ortho.nii.gz"), read_image(folder / "prisma_ortho_mask.nii.gz")
-    )
+    save(extrapolation(), "extrapolation.png")
+    field = imaging.fit_tensors(read_dwi(data("prisma_ortho.nii.gz")), read_image(data("prisma_ortho_mask.nii.gz")))
     seed = np.zeros(field.shape, bool)
     seed[*np.rint(field.to_voxel(SPLENIUM)).astype(int)] = True
     callosum = imaging.segment(field, seed)
@@ -77,4 +81,4 @@ if __name__ == "__main__":
         "groups.png": plot.region_figure(field, found, volume=test.distance),
     }
     for name, figure in figures.items():
-        plot.save_figure(figure, IMAGES / f"dti-{name}")
+        save(figure, f"dti-{name}")

@@ -1,16 +1,13 @@
 """Draw the drill orientations of the page on inference."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
+from pictures import data, save
 
 from geodesica.learning import FrechetMean, TangentPCA
 from geodesica.manifolds import SO3, from_quaternion
 from geodesica.metrics import BiInvariant
-from geodesica.plot import save_figure
 
-ROOT = Path(__file__).resolve().parents[1]
 METRIC = BiInvariant(SO3())
 
 
@@ -45,11 +42,11 @@ def draw_signs(axes, quaternions):
 
 
 if __name__ == "__main__":
-    rows = np.genfromtxt(ROOT.parent / "shared/data/orientations/drill.csv", delimiter=",", names=True, dtype=None)
+    rows = np.genfromtxt(data("drill.csv"), delimiter=",", names=True, dtype=None)
     quaternions = np.column_stack([rows[name] for name in ("Q1", "Q2", "Q3", "Q4")])
     wrist, elbow = (np.isfinite(quaternions).all(axis=1) & (rows["Joint"] == joint) for joint in ("Wrist", "Elbow"))
     figure = Figure((10, 5), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw_positions(left, rows[wrist], from_quaternion(quaternions[wrist], scalar_first=True))
     draw_signs(right, quaternions[elbow])
-    save_figure(figure, ROOT / "docs" / "images" / "drill.png")
+    save(figure, "drill.png")

@@ -1,14 +1,11 @@
-"""Pennec's three naive means of rotations beside the Fréchet mean. Pass the path of drill.csv to see real data too."""
-
-import sys
-from pathlib import Path
+"""Pennec's three naive means of rotations beside the Fréchet mean."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from pictures import data, save
 
 from geodesica.manifolds import SO3, from_quaternion, from_rotvec, to_quaternion, to_rotvec
 from geodesica.metrics import BiInvariant
-from geodesica.plot.figures import save_figure
 
 METRIC = BiInvariant(SO3())
 NAIVE_MEANS = {
@@ -23,8 +20,10 @@ def gaps(rotations: np.ndarray) -> np.ndarray:
     return np.degrees(METRIC.dist([mean(rotations) for mean in NAIVE_MEANS.values()], METRIC.mean(rotations)))
 
 
-def drill_joints(path: str) -> dict[str, np.ndarray]:
-    rows = np.genfromtxt(path, delimiter=",", names=True, dtype=None, encoding="utf-8", missing_values="NA")
+def drill_joints() -> dict[str, np.ndarray]:
+    rows = np.genfromtxt(
+        data("drill.csv"), delimiter=",", names=True, dtype=None, encoding="utf-8", missing_values="NA"
+    )
     quaternions = np.column_stack([rows[f"Q{k}"] for k in range(1, 5)])
     complete = np.isfinite(quaternions).all(axis=1)
     return {
@@ -52,5 +51,4 @@ def draw(samples: dict[str, np.ndarray]) -> Figure:
 
 if __name__ == "__main__":
     simulated = {"Simulated": from_rotvec(np.random.default_rng(0).normal(scale=0.3, size=(50, 3)))}
-    figure = draw(simulated | (drill_joints(sys.argv[1]) if sys.argv[1:] else {}))
-    save_figure(figure, Path(__file__).resolve().parents[1] / "docs" / "images" / "naive-means.png")
+    save(draw(simulated | drill_joints()), "naive-means.png")

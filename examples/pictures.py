@@ -1,37 +1,38 @@
-"""Redraw the pictures of the manual."""
+"""What the scripts in this folder share. Each redraws some pictures of the manual."""
 
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
 
-from geodesica.manifolds import from_rotvec, to_quaternion
+from geodesica.plot import save_figure
 
-IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-
-
-def geodesica(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "geodesica", *map(str, arguments)], check=True)
+ROOT = Path(__file__).resolve().parents[1]
+IMAGES, DATA = ROOT / "docs" / "images", ROOT.parent / "shared" / "data"
+_WIDTH = 1200
 
 
-def simulated_trajectory() -> np.ndarray:
-    """A camera that sways along a figure of eight, with five glitches, as rows of a TUM file."""
-    rng, times = np.random.default_rng(0), np.linspace(0, 60, 1500)
-    positions = np.column_stack([np.sin(times / 3), 0.5 * np.sin(2 * times / 3), 0.1 * np.sin(times)])
-    rotvecs = 0.15 * positions[:, ::-1] + rng.normal(scale=0.03, size=positions.shape)
-    rotvecs[rng.integers(len(times), size=5)] += rng.normal(scale=0.2, size=(5, 3))
-    return np.column_stack(
-        [times, positions + rng.normal(scale=0.01, size=positions.shape), to_quaternion(from_rotvec(rotvecs))]
-    )
+def data(name: str) -> Path:
+    """A data set that docs/index.md lists."""
+    return next(DATA.rglob(name), None) or sys.exit(f"{name} is not under {DATA}. docs/index.md says where it is from.")
 
 
-if __name__ == "__main__":
-    geodesica("demo", "--plot", IMAGES / "demo.png")
-    with TemporaryDirectory() as folder:
-        trajectory = Path(folder, "simulated.txt")
-        np.savetxt(trajectory, simulated_trajectory())
-        geodesica("stats", trajectory, "--plot", IMAGES / "stats.png")
-    geodesica("compare", DATA / "spd" / "emg_gestures.npz", "--groups", "run", "--plot", IMAGES / "compare.png")
+def save(figure: Figure, name: str) -> None:
+    save_figure(figure, IMAGES / name)
+    _shrink(IMAGES / name)
+
+
+def save_command(name: str, *arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "geodesica", *map(str, arguments), "--plot", IMAGES / name], check=True)
+    _shrink(IMAGES / name)
+
+
+def _shrink(path: Path) -> None:
+    """Fewer pixels and 256 colours take a third of the space."""
+    image = Image.open(path).convert("RGB")
+    image.thumbnail((_WIDTH, _WIDTH), Image.Resampling.LANCZOS)
+    if path.suffix == ".png":
+        image = image.quantize(method=Image.Quantize.FASTOCTREE)
+    image.save(path, optimize=True, quality=85)

@@ -1,12 +1,37 @@
-"""Redraw the pictures of the guide to registration."""
+"""Draw the pictures of the guides to registration."""
 
-from pictures import DATA, IMAGES, geodesica
-from PIL import Image
+from itertools import combinations
+
+import numpy as np
+from dipy.data import get_fnames
+from matplotlib.figure import Figure
+from pictures import data, save, save_command
+
+from geodesica.imaging import Field
+from geodesica.io import read_image
+from geodesica.manifolds import SE3
+from geodesica.plot import overlay_figure, pose_graph_figure
+from geodesica.registration import register_images, register_multiple
+
+
+def overlay() -> Figure:
+    source = read_image(get_fnames(name="aniso_vox"))
+    target = Field(np.sqrt(source.values), SE3().group_exp([-0.2, -0.2, 0.1, 30, -20, 25]) @ source.affine)
+    return overlay_figure(source, target, register_images(source, target).transform)
+
+
+def pose_graph() -> Figure:
+    group, rng = SE3(), np.random.default_rng(0)
+    truth = group.group_exp(rng.normal(0, [0.3] * 3 + [20] * 3, (12, 6)))
+    pairs = np.array(list(combinations(range(12), 2)))
+    noise = rng.normal(0, [0.002] * 3 + [0.1] * 3, (len(pairs), 6))
+    noise[rng.random(len(pairs)) < 0.3] *= 50
+    transforms = group.inverse(truth[pairs[:, 0]]) @ truth[pairs[:, 1]] @ group.group_exp(noise)
+    return pose_graph_figure(register_multiple(pairs, transforms))
+
 
 if __name__ == "__main__":
-    points = DATA / "points"
-    first, second = sorted((points / "afids_oasis").glob("*.fcsv"))[:2]
-    geodesica("register", "points", first, second, "--robust", "--plot", IMAGES / "landmarks.png")
-    globins = points / "d1mbaa_.pdb", points / "d1ecaa_.pdb"
-    geodesica("register", "surfaces", *globins, "--plot", IMAGES / "globins.png")
-    Image.open(IMAGES / "globins.png").convert("RGB").quantize().save(IMAGES / "globins.png")  # a third of the size
+    save(overlay(), "overlay.png")
+    save(pose_graph(), "pose-graph.png")
+    save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
+    save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))
