@@ -3,6 +3,7 @@ theme:
   name: readthedocs
   navigation_depth: 3
 extra_css: [style.css]
+exclude_docs: "*.py*"
 validation:
   omitted_files: warn
   anchors: warn
@@ -13,9 +14,12 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/api/tidy.py]
             heading_level: 1
             show_root_heading: true
             show_source: false
+            show_labels: false
+            show_attribute_values: false
             show_if_no_docstring: true
             merge_init_into_class: true
             separate_signature: true

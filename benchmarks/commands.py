@@ -1,5 +1,6 @@
 """Every command from start to exit, in a process of its own, on generated files."""
 
+import os
 import subprocess
 import sys
 import time
@@ -28,15 +29,25 @@ import atexit, geodesica.cli
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 geodesica.cli.main()
 """
+_WARM_UP = """
+import sys, geodesica.cli
+for line in sys.argv[1:]:
+    geodesica.cli.app(line.split(), standalone_mode=False)
+"""
 
 
-def measure(arguments: str, folder: str | Path) -> tuple[float, float]:
-    """Seconds, and the peak of resident memory in MB, on Linux."""
+def _python(script: str, arguments: list[str], folder: str) -> str:
+    """With bytecode cached, as after `pip install`. Otherwise compiling the imports would double most times."""
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path(folder, "bytecode"))}
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, cwd=folder, env=settings, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def _measure(line: str, folder: str) -> str:
+    """The time, and the peak of resident memory, on Linux."""
     began = time.perf_counter()
-    result = subprocess.run([sys.executable, "-c", _MEASURED, *arguments.split()], cwd=folder, capture_output=True)
-    if result.returncode:
-        raise RuntimeError(f"geodesica {arguments}: {result.stderr.decode()}")
-    return time.perf_counter() - began, int(result.stdout.split()[-1]) * 1024 / 1e6
+    output = _python(_MEASURED, line.split(), folder)
+    return f"{duration(time.perf_counter() - began)}, {int(output.split()[-1]) * 1024 / 1e6:,.0f} MB"
 
 
 def _matrices(folder: Path, count: int, rng: np.random.Generator) -> None:
@@ -130,18 +141,16 @@ _INPUTS: list[tuple[Callable[[Path, int, np.random.Generator], None], str, int, 
 
 
 def commands() -> str:
-    """Each command is timed once on each input. Run it twice after a change to the kernels, which then compile."""
-
-    def cell(arguments: str, folder: str) -> str:
-        seconds, memory = measure(arguments, folder)
-        return f"{duration(seconds)}, {memory:,.0f} MB"
-
+    """Each command is timed once on each input, after a run on the tiny one that fills the caches."""
     with TemporaryDirectory() as folder:
-        rows = [[f"`{name}`", "", "", cell(name, folder), ""] for name in ("--help", "demo")]
+        _python(_WARM_UP, ["--help", "demo"], folder)
+        rows = [[f"`{line}`", "", "", _measure(line, folder), ""] for line in ("--help", "demo")]
         for write, unit, tiny, usual, lines in _INPUTS:
             columns = []
             for count in (tiny, usual, 10 * usual):
                 write(Path(folder), count, np.random.default_rng(0))
-                columns.append([cell(line, folder) for line in lines])
+                if count == tiny:
+                    _python(_WARM_UP, lines, folder)
+                columns.append([_measure(line, folder) for line in lines])
             rows += [[f"`{line}`", f"{usual:,} {unit}", *cells] for line, *cells in zip(lines, *columns, strict=True)]
     return table(["`geodesica`", "usual size", "tiny", "usual", "ten times"], rows)

@@ -29,7 +29,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Statistics on covariance matrices, tensors, rotations and poses. Try: geodesica demo"""
+    """Statistics on covariance matrices, tensors, rotations and poses."""
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import typer
 
 from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load
 from geodesica.cli.job import Job
-from geodesica.cli.options import Json, Plot, Seed, name_option
+from geodesica.cli.options import Json, Plot, Seed, argument, name_option
 from geodesica.cli.output import bold, progress_bars
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def compare(
-    file: Annotated[Path, typer.Argument(help=f"The points: {FORMATS}.")],
+    file: Annotated[Path, argument("FILE", f"The points: {FORMATS}.")],
     metric: Annotated[
         list[str] | None, name_option("A metric to try, named as for stats. Repeat it for more. By default all.")
     ] = None,

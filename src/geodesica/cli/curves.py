@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from geodesica.cli.images import ImageJob, To, masked, read_grid
-from geodesica.cli.options import Json, Plot, file_option, output_option
+from geodesica.cli.options import Json, Plot, argument, file_option, output_option
 from geodesica.cli.output import progress_bars
 from geodesica.cli.positions import parse_triple
 
@@ -14,7 +14,7 @@ from geodesica.cli.positions import parse_triple
 def curves(
     files: Annotated[
         list[Path],
-        typer.Argument(help="Curves (.trk, .tck, .mrk.json, .fcsv, .csv), or folders of them, one for each subject."),
+        argument("FILES", "Curves (.trk, .tck, .mrk.json, .fcsv, .csv), or folders of them, one for each subject."),
     ],
     points: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Points on each mean curve.")] = 50,
     align: Annotated[bool, typer.Option("--align", help="First move each subject rigidly onto the others.")] = False,

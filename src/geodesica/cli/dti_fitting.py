@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from geodesica.cli.images import Convention, ImageJob, Loaded, Mask, Output, TensorFile, To, load_tensors
-from geodesica.cli.options import Json, Plot, file_option
+from geodesica.cli.options import Json, Plot, argument, file_option
 from geodesica.cli.output import progress_bars
 
 
 def fit(
-    scan: Annotated[Path, typer.Argument(metavar="DWI", help="A diffusion-weighted scan: NIfTI, NRRD or .mif.")],
+    scan: Annotated[Path, argument("DWI", "A diffusion-weighted scan: NIfTI, NRRD or .mif.")],
     output: Output,
     bvals: Annotated[Path | None, file_option("The b-values. By default the .bval beside the scan.")] = None,
     bvecs: Annotated[Path | None, file_option("The directions. By default the .bvec beside the scan.")] = None,

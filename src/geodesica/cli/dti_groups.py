@@ -10,7 +10,7 @@ import typer
 from geodesica._progress import report
 from geodesica.cli.cluster import Scheduler, Workers, cluster
 from geodesica.cli.images import SAVE_TENSORS, Convention, ImageJob, Mask, Metric, To, is_image, load_tensors
-from geodesica.cli.options import Json, Plot, Seed, file_option, output_option
+from geodesica.cli.options import Json, Plot, Seed, argument, file_option, output_option
 from geodesica.cli.output import complain, progress_bars
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ Coverage = Annotated[float, typer.Option(metavar="SHARE", help="Use the voxels t
 
 
 def atlas(
-    subjects: Annotated[list[Path], typer.Argument(help="Aligned tensor images, or folders or lists of them.")],
+    subjects: Annotated[list[Path], argument("SUBJECTS", "Aligned tensor images, or folders or lists of them.")],
     output: Annotated[Path, output_option(SAVE_TENSORS)],
     variance: Annotated[Path | None, file_option("Save the mean squared distance.")] = None,
     counts: Annotated[Path | None, file_option("Save how many subjects have each voxel.")] = None,
@@ -63,8 +63,8 @@ def atlas(
 
 
 def group_test(
-    group_a: Annotated[Path, typer.Argument(help=_GROUP)],
-    group_b: Annotated[Path, typer.Argument(help=_GROUP)],
+    group_a: Annotated[Path, argument("GROUP_A", _GROUP)],
+    group_b: Annotated[Path, argument("GROUP_B", _GROUP)],
     output: Annotated[Path | None, output_option("Save the corrected p-values.")] = None,
     significant: Annotated[Path | None, file_option("Save where the groups differ.")] = None,
     statistic: Annotated[Path | None, file_option("Save the test statistic.")] = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from geodesica.cli.images import Convention, ImageJob, Mask, Metric, TensorFile, load_tensors
-from geodesica.cli.options import Json, Plot, file_option, name_option
+from geodesica.cli.options import Json, Plot, argument, file_option, name_option
 from geodesica.cli.output import progress_bars
 from geodesica.cli.positions import At, parse_positions
 
@@ -23,7 +23,7 @@ class Model(StrEnum):
 
 def segment(
     tensors: TensorFile,
-    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="Save the region: .nii, .nii.gz, .nrrd or .mif.")],
+    output: Annotated[Path, argument("OUTPUT", "Save the region: .nii, .nii.gz, .nrrd or .mif.")],
     seed_mask: Annotated[Path | None, file_option("Start from the voxels where this image is not zero.")] = None,
     at: At = None,
     radius: Annotated[float, typer.Option(min=0, metavar="MM", help="Also seed this far around each position.")] = 0,

@@ -19,7 +19,7 @@ from geodesica.cli.images import (
     masked,
     read_grid,
 )
-from geodesica.cli.options import Json, Plot, file_option, output_option
+from geodesica.cli.options import Json, Plot, argument, file_option, output_option
 from geodesica.cli.output import complain, progress_bars, table
 from geodesica.cli.positions import At, parse_positions
 
@@ -65,7 +65,7 @@ def interpolate(
 
 def extrapolate(
     sources: Annotated[
-        Path, typer.Argument(help="A table of x y z xx xy xz yy yz zz in world RAS, or a tensor image with gaps.")
+        Path, argument("SOURCES", "A table of x y z xx xy xz yy yz zz in world RAS, or a tensor image with gaps.")
     ],
     output: Output,
     like: Like = None,

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import typer
-
 from geodesica.cli.job import Job
-from geodesica.cli.options import MATRIX_METRICS, file_option, name_option
+from geodesica.cli.options import MATRIX_METRICS, argument, file_option, name_option
 from geodesica.cli.output import complain
 
 if TYPE_CHECKING:
@@ -19,8 +17,8 @@ VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mif", ".mif.gz")
 TENSOR_SUFFIXES = (*VOLUME_SUFFIXES, ".zarr")
 SAVE_TENSORS = "Save the tensors: .nii, .nii.gz, .nrrd, .mif or .zarr."
 
-TensorFile = Annotated[Path, typer.Argument(metavar="TENSORS", help="A tensor image: NIfTI, NRRD, .mif or .zarr.")]
-Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help=SAVE_TENSORS)]
+TensorFile = Annotated[Path, argument("TENSORS", "A tensor image: NIfTI, NRRD, .mif or .zarr.")]
+Output = Annotated[Path, argument("OUTPUT", SAVE_TENSORS)]
 Convention = Annotated[
     str | None, name_option("Who wrote the input, if its header does not say: ants, fsl, mrtrix or dipy.")
 ]

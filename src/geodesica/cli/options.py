@@ -6,6 +6,10 @@ from typing import Annotated, Any
 import typer
 
 
+def argument(name: str, help: str) -> Any:
+    return typer.Argument(metavar=name, help=help)
+
+
 def file_option(help: str, *names: str) -> Any:
     return typer.Option(*names, metavar="FILE", help=help)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from geodesica.cli.images import ImageJob, masked
-from geodesica.cli.options import Json, Plot, file_option, name_option
+from geodesica.cli.options import Json, Plot, argument, file_option, name_option
 from geodesica.cli.output import complain, progress_bars
 from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Output, report
 from geodesica.cli.transforms import load_transform
@@ -25,8 +25,8 @@ class Criterion(StrEnum):
 
 
 def images(
-    source: Annotated[Path, typer.Argument(help="The image to move: NIfTI, NRRD or .mif. Against ultrasound, the MR.")],
-    target: Annotated[Path, typer.Argument(help="The image that stays.")],
+    source: Annotated[Path, argument("SOURCE", "The image to move: NIfTI, NRRD or .mif. Against ultrasound, the MR.")],
+    target: Annotated[Path, argument("TARGET", "The image that stays.")],
     criterion: Annotated[
         Criterion, name_option("mi (mutual information), cr (correlation ratio) or bcr (bivariate, for ultrasound).")
     ] = Criterion.mi,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from geodesica.cli.job import Job
-from geodesica.cli.options import Json, Plot, name_option, output_option
+from geodesica.cli.options import Json, Plot, argument, name_option, output_option
 from geodesica.cli.output import complain, progress_bars
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _MOST_LISTED = 10
 
 
 def multiple(
-    file: Annotated[Path, typer.Argument(help="A 3-D pose graph in g2o's format.")],
+    file: Annotated[Path, argument("FILE", "A 3-D pose graph in g2o's format.")],
     output: Annotated[Path | None, output_option("Save the poses and the inliers: .g2o.")] = None,
     robust: Annotated[bool, typer.Option(help="Find failed pairs and leave them out.")] = True,
     estimate_noise: Annotated[

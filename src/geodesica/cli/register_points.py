@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from geodesica.cli.job import Job
-from geodesica.cli.options import Json, Plot
+from geodesica.cli.options import Json, Plot, argument
 from geodesica.cli.output import complain, progress_bars
 from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Inverse, Output, report
 
 if TYPE_CHECKING:
     from geodesica.io import Landmarks
 
-Source = Annotated[Path, typer.Argument(help="The points to move: .fcsv, .mrk.json, .csv, .ply, .pdb or .cif.")]
-Target = Annotated[Path, typer.Argument(help="The points to move them onto.")]
+Source = Annotated[Path, argument("SOURCE", "The points to move: .fcsv, .mrk.json, .csv, .ply, .pdb or .cif.")]
+Target = Annotated[Path, argument("TARGET", "The points to move them onto.")]
 
 
 def points(

@@ -8,12 +8,12 @@ import typer
 from geodesica.cli.cluster import Scheduler, Workers, cluster
 from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load_many, naming_files
 from geodesica.cli.job import Job
-from geodesica.cli.options import MATRIX_METRICS, Json, Plot, name_option
+from geodesica.cli.options import MATRIX_METRICS, Json, Plot, argument, name_option
 from geodesica.cli.output import progress_bars
 
 
 def stats(
-    files: Annotated[list[Path], typer.Argument(help=f"The points: {FORMATS}; also .zarr, or lists of files.")],
+    files: Annotated[list[Path], argument("FILES", f"The points: {FORMATS}; also .zarr, or lists of files.")],
     metric: Annotated[
         str | None,
         name_option(

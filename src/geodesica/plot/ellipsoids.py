@@ -9,7 +9,7 @@ from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_real
 
 _LIGHT = np.array([-0.35, 0.45, 0.82])
-_IMAGE_SIZE = 1400
+_OVERSAMPLING = 2  # image pixels to one of the axes on screen, which smooths the edges
 
 
 def draw_ellipsoids(
@@ -33,7 +33,7 @@ def draw_ellipsoids(
     values, vectors = np.linalg.eigh(np.where(valid[..., None, None], grid, np.eye(3)))
     values = values / np.maximum(largest or values[valid].max(initial=0) or 1.0, values[..., -1:])
     quadric = (vectors / np.maximum(values, 1e-4)[..., None, :]) @ vectors.mT
-    pixels = max(min(_IMAGE_SIZE // max(grid.shape[:2]), 300), 4)
+    pixels = max(min(int(_OVERSAMPLING * min(axes.bbox.size / grid.shape[1::-1])), 300), 4)
     brightness, covered = _cast_rays(quadric, pixels)
 
     anisotropy = 1 - values[..., :1] / values[..., -1:]
@@ -66,6 +66,6 @@ def _cast_rays(quadric: Array, pixels: int) -> tuple[Array, Array]:
     middle = xz * x + yz * y
     discriminant = middle**2 - zz * (xx * x * x + 2 * xy * x * y + yy * y * y - 1)
     z = (np.sqrt(np.maximum(discriminant, 0)) - middle) / zz
-    normal = np.stack([xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, middle + zz * z], axis=-1)
-    facing = np.maximum(normal @ _LIGHT / np.linalg.norm(normal, axis=-1), 0)
+    a, b, c = xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, middle + zz * z  # the normal
+    facing = np.maximum((_LIGHT[0] * a + _LIGHT[1] * b + _LIGHT[2] * c) / np.sqrt(a * a + b * b + c * c), 0)
     return 0.35 + 0.65 * facing + 0.2 * facing**30, discriminant > 0
