@@ -1,6 +1,10 @@
 """The command line. Commands import the library only when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -32,8 +36,20 @@ def _options(
     """Statistics on covariance matrices, tensors, rotations and poses."""
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Python searches the imported modules for garbage again and again, and at exit: a third of a short command."""
+    atexit.register(gc.freeze)
+    before = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def main() -> None:
-    with warnings.catch_warnings(), leaving_on_sigterm():
+    with warnings.catch_warnings(), leaving_on_sigterm(), _collecting_seldom():
         warnings.showwarning = lambda message, *unused, **ignored: complain("Warning", str(message))
         try:
             app(prog_name="geodesica")
