@@ -45,6 +45,7 @@ def test_maps(run, field):
 def test_filter(run, field, options, expected):
     assert run("dti", "filter", "t.nrrd", "o.nii", "--to", "fsl", "--json", *options)["output"] == "o.nii"
     assert_allclose(read_tensors("o.nii", "fsl").values, expected(field).values, atol=1e-9)
+    assert "use --convention" in run("dti", "maps", "o.nii", status=1)
 
 
 def test_resample(run, field):
@@ -66,6 +67,7 @@ def test_interpolated_tensors_can_be_extrapolated(run, field):
     assert_allclose(results["tensors"], ends, atol=1e-12)
     assert_allclose(read_tensor_table("s.csv")[1], ends, atol=1e-12)
     assert run("dti", "interpolate", "t.nrrd", "--at", "-1 0 0", "--at", "99,0,0", "--json")["tensors"][1] is None
+    assert "…" not in run("dti", "interpolate", "t.nrrd", "--at", "-1.25,-1.25,1.25")  # wider than the screen
 
     assert run("dti", "extrapolate", "s.csv", "o.nrrd", "--like", "t.nrrd", "--json")["voxels"] == BAR.size
     assert_allclose(read_tensors("o.nrrd").values[[0, 8], [0, 9], [1, 2]], ends, atol=1e-9)

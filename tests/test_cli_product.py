@@ -140,6 +140,11 @@ def test_sigterm_leaves_no_draft(run, inputs, monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_overflow_is_no_traceback(run, inputs, monkeypatch):
+    monkeypatch.setattr("geodesica.registration.register_points", lambda source, target, noise, robust: noise**2)
+    assert "extreme size" in run(*words_of("register points", inputs), "--noise", "1e300", status=1)
+
+
 def test_json_is_strict(capsys):
     print_json({"values": np.array([1, np.nan, -np.inf]), "label": "NaN"})
     assert json.loads(capsys.readouterr().out) == {"values": [1, None, None], "label": "NaN"}

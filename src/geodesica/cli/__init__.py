@@ -57,6 +57,8 @@ def main() -> None:
             complain("Error", str(error))
         except OSError as error:
             complain("Error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except (ArithmeticError, RuntimeError) as error:
+            complain("Error", f"The computation failed: {error}. Look for an option or a value of extreme size.")
         except MemoryError:
             complain("Error", "The data do not fit in memory. Use a part of them.")
     raise SystemExit(1)

@@ -91,7 +91,12 @@ def load_tensors(path: Path, convention: str | None, mask: Path | None = None) -
     from geodesica.io import read_image
     from geodesica.io.tensors import read_tensors_and_convention
 
-    field, convention = read_tensors_and_convention(path, convention, None if mask is None else read_image(mask))
+    try:
+        field, convention = read_tensors_and_convention(path, convention, None if mask is None else read_image(mask))
+    except ValueError as error:
+        if "Give the convention" not in str(error):
+            raise
+        raise ValueError(f"{error} On the command line, use --convention.") from None
     count_tensors(field, path, mask)
     if field.n_invalid:
         complain("Note", f"{field.n_invalid:,} voxels of {path} are not positive definite or not finite: left out.")

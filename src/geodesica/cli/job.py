@@ -36,8 +36,10 @@ class Job:
                     raise ValueError(
                         f"Saving {path} would overwrite {other}, which this command uses. Give another name."
                     )
-            if not path.name.lower().endswith(tuple(suffixes)) or (path.is_dir() and not is_store(path)):
+            if not path.name.lower().endswith(tuple(suffixes)):
                 raise ValueError(f"Cannot save {path}. Name a file that ends in {', '.join(suffixes)}.")
+            if path.is_dir() and not is_store(path):
+                raise ValueError(f"Cannot save {path}: it is a folder. Give another name.")
             if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
                 raise ValueError(f"Cannot save {path}: its folder does not exist or is read-only. Give another place.")
             self._used.append(path)

@@ -17,7 +17,8 @@ from geodesica._progress import listening
 def console(*, stderr: bool = False) -> Console:
     """Names from users' files stay text: nothing in them is read as markup."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    width = None if stderr else 10_000  # to fit a table to the screen, digits would be cut off
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def complain(kind: str, message: str) -> None:

@@ -8,9 +8,14 @@ if TYPE_CHECKING:
 
 
 def load_transform(path: Path | None) -> "Array | None":
+    if path is None:
+        return None
+    import numpy as np
+
     from geodesica.io import read_transform
 
-    matrix = None if path is None else read_transform(path)
-    if matrix is not None and matrix.ndim > 2:
-        raise ValueError(f"{path} lists {len(matrix)} transforms. Give a file with one.")
+    matrix = read_transform(path)
+    if matrix.ndim > 2 or not np.linalg.det(matrix):
+        held = f"{len(matrix)} transforms" if matrix.ndim > 2 else "a singular matrix"
+        raise ValueError(f"{path} holds {held}. Give a file with one invertible transform.")
     return matrix
