@@ -53,6 +53,7 @@ nav:
       - conventions.md
       - image-files.md
       - tensor-computing.md
+      - methods.md
       - migrating.md
       - papers.md
       - benchmarks.md

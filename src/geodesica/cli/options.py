@@ -26,4 +26,4 @@ MATRIX_METRICS = "affine-invariant (the default), log-euclidean, euclidean, bure
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results alone, as JSON.")]
 Plot = Annotated[Path | None, file_option("Save a picture: .png, .pdf, .svg or .jpg.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random numbers.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the random numbers.")]
