@@ -1,11 +1,13 @@
 """Making and saving figures."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 
-DOTS = {"linewidths": 0, "rasterized": True}
+DOTS: dict[str, Any] = {"linewidths": 0, "rasterized": True}
 """The style of a scatter plot of many points, which keeps a vector file small."""
 
 

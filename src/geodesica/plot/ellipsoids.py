@@ -33,7 +33,7 @@ def draw_ellipsoids(
     values, vectors = np.linalg.eigh(np.where(valid[..., None, None], grid, np.eye(3)))
     values = values / np.maximum(largest or values[valid].max(initial=0) or 1.0, values[..., -1:])
     quadric = (vectors / np.maximum(values, 1e-4)[..., None, :]) @ vectors.mT
-    pixels = max(min(int(_OVERSAMPLING * min(axes.bbox.size / grid.shape[1::-1])), 300), 4)
+    pixels = max(min(int(_OVERSAMPLING * np.divide(axes.bbox.size, grid.shape[1::-1]).min()), 300), 4)
     brightness, covered = _cast_rays(quadric, pixels)
 
     anisotropy = 1 - values[..., :1] / values[..., -1:]
