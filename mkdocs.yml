@@ -51,6 +51,7 @@ nav:
   - Reference:
       - command-line.md
       - conventions.md
+      - text-files.md
       - image-files.md
       - tensor-computing.md
       - methods.md

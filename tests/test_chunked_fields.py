@@ -11,10 +11,9 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainRound, PlainSphere, scattered_spd
-from test_cli import run  # noqa: F401
 
 from geodesica import _progress
-from geodesica.cli.cluster import cluster
+from geodesica.cli.job import leaving_on_sigterm
 from geodesica.imaging import (
     ChunkedField,
     Field,
@@ -201,7 +200,7 @@ def test_a_terminated_job_leaves_no_draft(rng, tmp_path):
         signal.raise_signal(signal.SIGTERM)
 
     field = Field(lazy(tensors(rng)).values.map_blocks(read, meta=np.empty((0,) * 5)))
-    with pytest.raises(SystemExit, match="143"), dask.config.set(scheduler="sync"), cluster(None, None):
+    with pytest.raises(SystemExit, match="143"), dask.config.set(scheduler="sync"), leaving_on_sigterm():
         write_tensors(field, tmp_path / "out.zarr")
     assert not list(tmp_path.iterdir())
 
@@ -222,7 +221,7 @@ def test_progress_is_reported(rng):
     assert {share for task, share in seen if task == "Pass 2"} >= {0.25, 0.5, 0.75, 1}
 
 
-def test_stats_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
+def test_stats_on_zarr_and_lists(run, rng, tmp_path):
     points = scattered_spd(rng, 9000, 3, 0.2)
     points[[8000, 77]] *= [[[50]], [[20]]]
     np.save("all.npy", points)
@@ -256,7 +255,7 @@ def test_stats_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
         assert message in run("stats", *arguments, status=1)
 
 
-def test_dti_commands_on_zarr_and_lists(run, rng, tmp_path):  # noqa: F811
+def test_dti_commands_on_zarr_and_lists(run, rng, tmp_path):
     subjects = [tensors(rng, (20, 9, 4)) for _ in range(3)]
     write_tensors(subjects[0], "0.nii.gz")
     write_tensors(subjects[1], "1.nrrd")

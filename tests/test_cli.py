@@ -1,4 +1,3 @@
-import conftest
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -6,8 +5,6 @@ from numpy.testing import assert_allclose
 from plain import scattered_spd, spectral
 
 from geodesica.manifolds import SE3, SO3, SPD
-
-run = conftest.run  # other test files import it from here
 
 
 def test_demo(run, tmp_path):

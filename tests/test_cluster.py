@@ -11,7 +11,6 @@ import pytest
 from distributed import Client, default_client
 from numpy.testing import assert_allclose
 from plain import scattered_spd
-from test_cli import run  # noqa: F401
 
 from geodesica.cli.cluster import cluster, local_cluster
 from geodesica.imaging import Field, atlas, harmonic_filter
@@ -88,7 +87,7 @@ def test_a_worker_dies_midway(client, points, tmp_path):
     assert_allclose(shaken.mean_, TENSORS.mean(points), atol=1e-9)
 
 
-def test_commands_on_this_cluster(client, points, run):  # noqa: F811
+def test_commands_on_this_cluster(client, points, run):
     np.save("points.npy", points)
     found = run("stats", "points.npy", "--scheduler", client.scheduler.address, "--json")
     assert_allclose(found["mean"], TENSORS.mean(points), atol=1e-9)
@@ -103,7 +102,7 @@ def test_commands_on_this_cluster(client, points, run):  # noqa: F811
     )
 
 
-def test_a_command_starts_its_own(quick_starts, points, run):  # noqa: F811
+def test_a_command_starts_its_own(quick_starts, points, run):
     np.save("points.npy", points)
     assert_allclose(run("stats", "points.npy", "--workers", 1, "--json")["mean"], TENSORS.mean(points), atol=1e-9)
 

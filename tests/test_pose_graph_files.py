@@ -4,13 +4,11 @@ import pytest
 from graphs import SIGMAS, G, complete, relative, simulate
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
-from test_cli import run  # noqa: F401
 
 from geodesica.io import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.manifolds import to_quaternion
 from geodesica.registration import register_multiple
 
-# ruff: noqa: F811
 COMMAND = "register", "multiple"
 INFORMATION = "10 0 0 0 1 0 20 0 0 0 0 30 0 0 0 400 0 0 800 0 1200"
 TEXT = f"""VERTEX_SE3:QUAT 20 1.5 0 0 0 0 0.6 0.8

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from geodesica.cli.job import leaving_on_sigterm
-
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Work in chunks, on a local Dask cluster of so many processes.")
 ]
@@ -39,7 +37,6 @@ def cluster(workers: int | None, scheduler: str | None) -> Iterator[bool]:
     if workers is not None and scheduler is not None:
         raise ValueError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
     with ExitStack() as stack:
-        stack.enter_context(leaving_on_sigterm())
         if workers is None and scheduler is None:
             yield False
             return
