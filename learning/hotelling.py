@@ -49,10 +49,14 @@ def separation(white: Array, members: Array) -> Array:
     return separation_statistic(white, int(members[0].sum()))(members)
 
 
-def separation_statistic(white: Array, first: int) -> Callable[[Array], Array]:
-    """`separation` as a function of groupings with `first` members, which does once what they all share."""
+def separation_statistic(white: Array, first: int, affordable: int = 0) -> Callable[[Array], Array]:
+    """`separation` as a function of groupings with `first` members, which does once what they all share.
+
+    The pairwise form keeps its level better when spreads differ, but costs N² a grouping. It serves where the rows are
+    few for their dimension, or at most `affordable`.
+    """
     count = white.shape[-2]
-    few = count < 12 * white.shape[-1] and min(first, count - first) >= 3
+    few = count < max(12 * white.shape[-1], affordable + 1) and min(first, count - first) >= 3
     statistic = _pairwise_separation(white, first) if few else partial(_separation_of_means, white, first)
     return lambda members: statistic(members.T.astype(white.dtype))
 

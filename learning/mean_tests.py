@@ -69,7 +69,7 @@ def two_sample_test(
         return MeanTest(*_welch(np.split(_varying(chart, pooled), sizes[:1])), method, distance)
     white = hotelling.whiten(pooled, noise_level(chart))
     draw = partial(hotelling.groupings, sizes[0], sizes[1], generator=np.random.default_rng(random_state))
-    statistic = hotelling.separation_statistic(white, sizes[0])
+    statistic = hotelling.separation_statistic(white, sizes[0], affordable=150)
     return MeanTest(*_permute(statistic, draw, n_permutations, len(white)), method, distance)
 
 

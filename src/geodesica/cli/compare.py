@@ -77,7 +77,7 @@ def compare(
 
 def _read_column(source: str, file: Path, data: "Dataset") -> "Array":
     from geodesica.io.labels import read_labels
-    from geodesica.learning.folds import is_missing
+    from geodesica.learning.labels import is_missing
 
     values = read_labels(source, file, len(data.points) + data.skipped)[data.indices]
     if (missing := is_missing(values)).any():

@@ -14,7 +14,9 @@ def fit(
     scan: Annotated[Path, argument("DWI", "A diffusion-weighted scan: NIfTI, NRRD or .mif.")],
     output: Output,
     bvals: Annotated[Path | None, file_option("The b-values. By default the .bval beside the scan.")] = None,
-    bvecs: Annotated[Path | None, file_option("The directions. By default the .bvec beside the scan.")] = None,
+    bvecs: Annotated[
+        Path | None, file_option("The directions, or an MRtrix .b file. By default the .bvec beside the scan.")
+    ] = None,
     robust: Annotated[bool, typer.Option("--robust", help="Leave out spoilt volumes, slices and values.")] = False,
     s0: Annotated[Path | None, file_option("Save the fitted unweighted signal.")] = None,
     residuals: Annotated[Path | None, file_option("Save measured minus fitted signal.")] = None,
