@@ -5,6 +5,19 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import helper, inline, kernel
+from geodesica._kernels.lanes import (
+    LANES,
+    Pack,
+    Tile,
+    any_lane,
+    keep_alive,
+    maximum,
+    new_scratch,
+    splat,
+    sqrt,
+    tile_of,
+    where,
+)
 from geodesica._kernels.rigid_fit import _add_outer, _divided
 from geodesica._kernels.rotations import (
     Matrix,
@@ -56,18 +69,37 @@ def _squared_norm(m: Matrix) -> float:
 
 
 @inline
-def _undo_shrinkage(error: Vector, slopes: Matrix, free: float, trace: float, square: float) -> Vector:
+def _undo_shrinkage(error: Vector, slopes: Matrix, free: float, trace: Pack, square: Pack) -> Vector:
     """(Id − H)^-½·error for the leverage H = (1 − free)·Id + K, with K = slopesᵀ·slopes. NaN where H reaches 1."""
     once = _apply_transpose(slopes, _apply(slopes, error))
-    if trace < 1e-3:
+    if not any_lane(trace >= 1e-3):
         return _scale(1 / math.sqrt(free), _add(error, 0.5 / free, once))
     # K has the eigenvalues 0, low and high, at which Newton's polynomial interpolates.
-    radius = math.sqrt(max(2 * square - trace * trace, 0.0))
-    low, high = (trace - radius) / 2, (trace + radius) / 2
-    p, q, r = math.sqrt(free), math.sqrt(free - low), math.sqrt(free - high) if free - high > 1e-6 else math.nan
+    radius = sqrt(maximum(2 * square - trace * trace, 0.0))
+    low, high = 0.5 * (trace - radius), 0.5 * (trace + radius)
+    p, q, r = math.sqrt(free), sqrt(free - low), sqrt(where(free - high > 1e-6, free - high, math.nan))
     twice = _add(_apply_transpose(slopes, _apply(slopes, once)), -low, once)
     linear = 1 / (p * q * (p + q))
     return _add(_add(_scale(1 / p, error), linear, once), linear * (p + q + r) / (r * (p + r) * (q + r)), twice)
+
+
+@inline
+def _total(pack: Pack, work: Tile) -> float:
+    work[0, 0] = pack
+    total = 0.0
+    for lane in range(LANES):
+        total += work[0, 0, lane]
+    return total
+
+
+@helper
+def _totals(m: Matrix, work: Tile) -> Matrix:
+    a, b, c = m
+    return (
+        (_total(a[0], work), _total(a[1], work), _total(a[2], work)),
+        (_total(b[0], work), _total(b[1], work), _total(b[2], work)),
+        (_total(c[0], work), _total(c[1], work), _total(c[2], work)),
+    )
 
 
 @helper
@@ -78,22 +110,30 @@ def _sandwich(
 
     `back` turns residuals to the source's axes, in units of their standard deviation.
     """
-    count, zero = len(source) // 3, (0.0, 0.0, 0.0)
-    turn = mixed = shift = (zero, zero, zero)
-    share, chance, second, fourth = 1 / count, 0.0, 0.0, 0.0
-    for item in range(count):
-        arm = _add(_read(source, 3 * item, 1), -1.0, centre)
+    count, zero, scratch = len(source) // 3, (0.0, 0.0, 0.0), new_scratch(1, 3)
+    share, work, nothing = 1 / count, tile_of(scratch, 0, 3), (splat(0.0), splat(0.0), splat(0.0))
+    turns = mixes = shifts = (nothing, nothing, nothing)
+    chances, seconds, fourths = nothing
+    for first in range(0, count, LANES):
+        for lane in range(LANES):
+            item, live = min(first + lane, count - 1), 1.0 if first + lane < count else 0.0
+            work[0, 0, lane], work[0, 1, lane], work[0, 2, lane] = _scale(
+                live, _add(_read(source, 3 * item, 1), -1.0, centre)
+            )
+            work[1, 0, lane], work[1, 1, lane], work[1, 2, lane] = _scale(live, _read(residuals, 3 * item, 1))
+        arm, error = (work[0, 0], work[0, 1], work[0, 2]), _apply(back, (work[1, 0], work[1, 1], work[1, 2]))
         a, b, c = slopes = _cross(whitener[0], arm), _cross(whitener[1], arm), _cross(whitener[2], arm)
-        aa, bb, cc = _dot(a, a), _dot(b, b), _dot(c, c)
-        trace = aa + bb + cc
-        square = aa * aa + bb * bb + cc * cc + 2 * (_dot(a, b) ** 2 + _dot(a, c) ** 2 + _dot(b, c) ** 2)
-        error = _undo_shrinkage(_apply(back, _read(residuals, 3 * item, 1)), slopes, 1 - share, trace, square)
+        aa, bb, cc, ab, ac, bc = _dot(a, a), _dot(b, b), _dot(c, c), _dot(a, b), _dot(a, c), _dot(b, c)
+        trace, square = aa + bb + cc, aa * aa + bb * bb + cc * cc + 2 * (ab * ab + ac * ac + bc * bc)
+        error = _undo_shrinkage(error, slopes, 1 - share, trace, square)
         torque, size = _apply(slopes, error), _dot(error, error)
-        turn, mixed = _add_outer(turn, torque, torque), _add_outer(mixed, torque, error)
-        shift = _add_outer(shift, error, error)
-        chance += (trace + 3 * share) ** 2 + square + share * (2 * trace + 3 * share)  # (tr H)² + tr H²
-        second, fourth = second + size, fourth + size * size
-    mixed, shift = _divided(mixed, math.sqrt(count)), _divided(shift, float(count))
+        turns, mixes = _add_outer(turns, torque, torque), _add_outer(mixes, torque, error)
+        shifts = _add_outer(shifts, error, error)
+        chances, seconds, fourths = chances + trace * trace + square, seconds + size, fourths + size * size
+    chance = _total(chances, work) + 36 * share  # Σ (tr H)² + tr H², since the traces of K add up to 3
+    second, fourth, turn = _total(seconds, work), _total(fourths, work), _totals(turns, work)
+    mixed, shift = _divided(_totals(mixes, work), math.sqrt(count)), _divided(_totals(shifts, work), float(count))
+    keep_alive(scratch)
 
     # As in Ledoit and Wolf's shrinkage, the weight is the share of this squared distance that chance cannot explain.
     distance = _squared_norm(_mix(1.0, turn, -1.0)) + 2 * _squared_norm(mixed) + _squared_norm(_mix(1.0, shift, -1.0))
