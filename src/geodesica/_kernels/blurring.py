@@ -1,4 +1,4 @@
-"""Rescaling, blurring and thinning of volumes, in single precision and without full-size temporaries."""
+"""Blurring and thinning of volumes, without full-size temporaries."""
 
 import numpy as np
 
@@ -6,22 +6,7 @@ from geodesica._kernels.jit import frozen, inline, kernel
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 
-_VOXELS_PER_TASK = 1 << 20
-
-
-@kernel
-def _rescale(start: int, stop: int, values: Array, mask: Array, limits: Array, out: Array) -> None:
-    low, high, zero = limits[0], limits[1], limits[2]
-    factor = 1 / (high - low)
-    for i in range(np.uintp(start), np.uintp(stop)):
-        out[i] = (min(max(values[i], low), high) - zero) * factor if mask[i] else 0.0
-
-
-def rescale(values: Array, mask: Array, low: float, high: float, zero: float) -> Array:
-    """(clip(values, low, high) − zero) / (high − low) inside the mask, and 0 outside."""
-    out, limits = np.empty(values.size, np.float32), np.array([low, high, zero])
-    run_kernel(_rescale, out.size, _VOXELS_PER_TASK, frozen(values).ravel(), frozen(mask).ravel(), limits, out)
-    return out.reshape(values.shape)
+_VOXELS_PER_TASK = 1 << 18
 
 
 @inline
@@ -36,15 +21,15 @@ def _mix_rows(rows: Array, centre: int, taps: Array, out: Array) -> None:
 
 
 @kernel
-def _blur(start: int, stop: int, planes: Array, depth: int, taps: tuple, steps: Array, out: Array) -> None:
-    plane = np.empty(planes.shape[1], np.float32)
+def _blur(start: int, stop: int, planes: Array, depth: int, taps: tuple, steps: Array, margin: int, out: Array) -> None:
+    plane = np.empty(planes.shape[1], out.dtype)
     rows = plane.reshape(-1, depth)
-    margin = len(taps[2]) // 2 + steps[2]
-    line, mixed = np.zeros(depth + 3 * margin, np.float32), np.empty(out.shape[2] * steps[2], np.float32)
+    room = len(taps[2]) // 2 + margin * steps[2]
+    line, mixed = np.zeros(depth + 3 * room, out.dtype), np.empty(out.shape[2] * steps[2], out.dtype)
     for x in range(start, stop):
-        _mix_rows(planes, (x - 1) * steps[0], taps[0], plane)
+        _mix_rows(planes, (x - margin) * steps[0], taps[0], plane)
         for y in range(out.shape[1]):
-            _mix_rows(rows, (y - 1) * steps[1], taps[1], line[margin : margin + depth])
+            _mix_rows(rows, (y - margin) * steps[1], taps[1], line[room : room + depth])
             for z in range(len(mixed)):
                 mixed[z] = 0
             for index in range(len(taps[2])):
@@ -55,16 +40,17 @@ def _blur(start: int, stop: int, planes: Array, depth: int, taps: tuple, steps: 
                 out[x, y, z] = mixed[np.uintp(z * steps[2])]
 
 
-def blur(volume: Array, sigmas: Array, steps: Array) -> Array:
-    """Gaussian blur of a float32 or boolean volume that is 0 beyond its grid, kept at every `steps`-th voxel.
+def blur(volume: Array, sigmas: Array, steps: Array, margin: int = 1, radii: Array | None = None) -> Array:
+    """Gaussian blur of a volume that is 0 beyond its grid, kept at every `steps`-th voxel.
 
-    The result has a margin: its index i is the input's (i − 1)·steps.
+    The result's index i is the input's (i − margin)·steps. It is in float64 if the volume is, and else in float32.
     """
-    reaches = np.ceil(2.5 * sigmas).astype(int)
-    bells = [np.exp(-0.5 * (np.arange(-n, n + 1) / sigma) ** 2) for n, sigma in zip(reaches, sigmas, strict=True)]
-    taps = tuple((bell / bell.sum()).astype(np.float32) for bell in bells)
-    out = np.empty((np.array(volume.shape) - 1 + steps // 2) // steps + 3, np.float32)
+    kind = np.float64 if volume.dtype == np.float64 else np.float32
+    radii = np.ceil(2.5 * sigmas).astype(int) if radii is None else radii
+    bells = [np.exp(-0.5 * (np.arange(-n, n + 1) / sigma) ** 2) for n, sigma in zip(radii, sigmas, strict=True)]
+    taps = tuple((bell / bell.sum()).astype(kind) for bell in bells)
+    out = np.empty((np.array(volume.shape) - 1 + steps // 2) // steps + 1 + 2 * margin, kind)
     planes = frozen(volume).reshape(len(volume), -1)
     size = max(len(out) * _VOXELS_PER_TASK // volume.size, 1)
-    run_kernel(_blur, len(out), size, planes, volume.shape[2], taps, steps, out)
+    run_kernel(_blur, len(out), size, planes, volume.shape[2], taps, steps, margin, out)
     return out

@@ -11,6 +11,7 @@ from geodesica._kernels.rigid_fit import fit_rigid
 from geodesica._typing import Array
 from geodesica.curves.matching import match_family
 from geodesica.curves.polylines import Polylines
+from geodesica.registration.motions import moved
 
 Subject = Mapping[Any, ArrayLike] | Sequence[ArrayLike]
 
@@ -22,6 +23,8 @@ _CLEARLY_BETTER = 0.25
 
 
 class Alignment(NamedTuple):
+    """What `align_subjects` returns."""
+
     subjects: list[Any]
     """The moved curves: for each subject a dict or a list, as it was given."""
     transforms: Array
@@ -45,11 +48,11 @@ def align_subjects(subjects: Iterable[Subject]) -> Alignment:
             owners.setdefault(name, []).append(number)
     families = [Polylines.check([named[k][name] for k in ks], f"the family {name!r}") for name, ks in owners.items()]
     transforms = align_families(families, [np.array(numbers) for numbers in owners.values()], len(named))
-    moved = [
-        {name: _act(transform, np.asarray(curve, float)) for name, curve in subject.items()}
+    placed = [
+        {name: moved(transform, np.asarray(curve, float)) for name, curve in subject.items()}
         for subject, transform in zip(named, transforms, strict=True)
     ]
-    kept = [new if isinstance(old, Mapping) else list(new.values()) for old, new in zip(given, moved, strict=True)]
+    kept = [new if isinstance(old, Mapping) else list(new.values()) for old, new in zip(given, placed, strict=True)]
     return Alignment(kept, transforms)
 
 
@@ -69,14 +72,14 @@ def align_families(families: list[Polylines], owners: list[Array], n_subjects: i
             _progress.report("Aligning", 1 - (1 - (k + 1) / len(families) / 2) / 2**done)
         means = np.average(points, axis=0, weights=np.broadcast_to(weights[..., None], points.shape))
         steps = _fit(points, means, weights)
-        moved = _act(steps[:, None], points)
+        placed = moved(steps[:, None], points)
         transforms = steps @ transforms
-        rest = np.square(moved - means)[present].mean()
-        if np.square(moved - points)[present].mean() <= _TOLERANCE**2 * rest + (1e-7 * weights.max()) ** 2:
+        rest = np.square(placed - means)[present].mean()
+        if np.square(placed - points)[present].mean() <= _TOLERANCE**2 * rest + (1e-7 * weights.max()) ** 2:
             break
     _progress.report("Aligning", 1)
-    originals = _act(np.linalg.inv(transforms)[:, None], moved)
-    return _fit(*(part.reshape(1, -1, *part.shape[2:]) for part in (moved, originals, weights)))[0] @ transforms
+    originals = moved(np.linalg.inv(transforms)[:, None], placed)
+    return _fit(*(part.reshape(1, -1, *part.shape[2:]) for part in (placed, originals, weights)))[0] @ transforms
 
 
 def _first_poses(points: Array, weights: Array) -> Array:
@@ -95,7 +98,7 @@ def _first_poses(points: Array, weights: Array) -> Array:
         waiting[ready] = False
         for k in np.flatnonzero(~known & weights[ready, :, 0].any(axis=0)):
             owner = ready[np.argmax(weights[ready, k, 0])]
-            atlas[k], known[k] = _act(transforms[owner], points[owner, k]), True
+            atlas[k], known[k] = moved(transforms[owner], points[owner, k]), True
     return transforms
 
 
@@ -119,7 +122,7 @@ def _fit_either_way(points: Array, atlas: Array, weights: Array) -> Array:
             against = np.einsum("nfki,fki->nf", turned, atlas - atlas[:, ::-1]) < 0
             oriented = np.where(against[..., None, None], backward, points)
             starts[k] = _fit(oriented, atlas, weights)
-        costs[k] = np.einsum("nfki,nfk->n", np.square(_act(starts[k][:, None], oriented) - atlas), weights)
+        costs[k] = np.einsum("nfki,nfk->n", np.square(moved(starts[k][:, None], oriented) - atlas), weights)
     costs += 1e-12 * weights.max() ** 3  # rounding must not choose between exact fits
     costs[0] *= _CLEARLY_BETTER
     return np.array(starts)[costs.argmin(axis=0), np.arange(len(points))]
@@ -135,7 +138,3 @@ def _fit(source: Array, target: Array, weights: Array) -> Array:
         sets.append(np.concatenate([rows, shares[:, None] @ rows + axes], axis=1))
     transforms = fit_rigid(sets[0], sets[1], np.pad(shares, [(0, 0), (0, 6)], constant_values=_TIE_BREAK))
     return np.where(np.isnan(transforms).any(axis=(1, 2), keepdims=True), np.eye(4), transforms)
-
-
-def _act(transforms: Array, points: Array) -> Array:
-    return points @ transforms[..., :3, :3].mT + transforms[..., None, :3, 3]

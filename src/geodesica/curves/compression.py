@@ -7,7 +7,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.curves.knots import Sequences
-from geodesica.imaging.voxels import metric_for
+from geodesica.imaging.field import metric_for
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
 

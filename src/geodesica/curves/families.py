@@ -13,7 +13,7 @@ from geodesica.curves.mean_curve import MeanCurve
 def fit_families(
     families: Mapping[Any, Iterable[ArrayLike]], n_points: int = 50, *, align: bool = False
 ) -> dict[Any, MeanCurve]:
-    """A fitted `MeanCurve` for each named family of curves."""
+    """A fitted `MeanCurve(n_points, align=align)` for each named family of curves, under the same names."""
     fits = {}
     for done, (name, curves) in enumerate(families.items(), 1):
         try:
@@ -27,7 +27,10 @@ def fit_families(
 def fit_subjects(
     subjects: Iterable[Mapping[Any, ArrayLike]], n_points: int = 50, *, align: bool = False
 ) -> dict[Any, MeanCurve]:
-    """The same for subjects, each a dict from names to curves, perhaps after `align_subjects`."""
+    """A fitted `MeanCurve` for each name, from subjects that are dicts from names to curves.
+
+    With `align`, the subjects are first brought together by `align_subjects`.
+    """
     families: dict[Any, list[ArrayLike]] = {}
     for subject in align_subjects(subjects).subjects if align else subjects:
         for name, curve in subject.items() if isinstance(subject, Mapping) else enumerate(subject):

@@ -9,7 +9,7 @@ from geodesica.curves.compression import along_geodesics
 from geodesica.curves.matching import NODES, match_to
 from geodesica.curves.mean_curve import MeanCurve
 from geodesica.curves.polylines import Polylines, between
-from geodesica.imaging.voxels import metric_for
+from geodesica.imaging.field import metric_for
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import RiemannianMetric
 

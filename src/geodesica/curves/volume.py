@@ -14,7 +14,7 @@ from geodesica._typing import Array
 from geodesica.curves.mean_curve import MeanCurve
 from geodesica.curves.polylines import Polylines
 from geodesica.imaging import Field, extrapolate, interpolate
-from geodesica.imaging.voxels import metric_for
+from geodesica.imaging.field import metric_for
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -29,7 +29,7 @@ _HELD_OUT_TOLERANCE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """How well the other curves predict the tensors of each."""
+    """What `leave_one_curve_out` returns: how well the other curves predict the tensors of each."""
 
     errors: list[Array]
     """For each curve, the distances from its tensors to their predictions."""
@@ -42,10 +42,14 @@ class HeldOut:
 def extrapolate_curves(
     curves: Sources, like: Field | None = None, metric: RiemannianMetric | None = None, **options: Any
 ) -> Field:
-    """Fill the mask of `like`, by default `grid_around(curves)`, with `imaging.extrapolate`, which gets the `options`.
+    """A tensor in every voxel, by diffusion from those along some curves.
 
-    `curves` is one fitted `MeanCurve`, or a list or dict.
-    Each curve in those is a fitted `MeanCurve`, or a pair of positions (n, 3) and tensors (n, 3, 3).
+    Args:
+        curves: One fitted `MeanCurve`, or a list or dict. Each curve in those is a fitted `MeanCurve`, or a pair of
+            positions (n, 3) and tensors (n, 3, 3).
+        like: The field whose mask is filled. By default `grid_around(curves)`.
+        metric: Affine-invariant by default.
+        **options: For `imaging.extrapolate`.
     """
     positions, tensors, _ = _gather(curves := _listed(curves))
     return extrapolate(positions, tensors, grid_around(curves) if like is None else like, metric, **options)

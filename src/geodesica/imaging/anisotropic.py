@@ -10,8 +10,8 @@ from geodesica import _progress
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.diffusion import HeatFlow, divide, flow_reach
-from geodesica.imaging.field import Field
-from geodesica.imaging.voxels import Voxels, not_negative, require_field
+from geodesica.imaging.field import Field, require_field
+from geodesica.imaging.voxels import Voxels, not_negative
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Anisotropic filter"

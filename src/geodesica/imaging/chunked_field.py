@@ -11,8 +11,14 @@ from numpy.typing import ArrayLike
 from geodesica._chunks import is_chunked, is_dask, persist, require
 from geodesica._progress import listening
 from geodesica._typing import Array
-from geodesica.imaging.field import Field, check_affine, check_grid_shape
-from geodesica.imaging.voxels import metric_for
+from geodesica.imaging.field import (
+    Field,
+    check_affine,
+    check_grid_shape,
+    metric_for,
+    require_field,
+    require_point_shape,
+)
 from geodesica.manifolds.arrays import flatten_items
 from geodesica.metrics import RiemannianMetric
 
@@ -39,7 +45,7 @@ class ChunkedField(Field):
 
     @property
     def n_invalid(self) -> int:  # type: ignore[override]
-        """It takes a pass over the field."""
+        """How many voxels left the mask. Counting them takes a pass over the field."""
         return int(self._each_block(_invalid_count, self._given, chunks=(1, 1, 1), dtype=int).sum())
 
     def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> Field:
@@ -49,6 +55,7 @@ class ChunkedField(Field):
         return Field(values, self.affine_of(region), *given, flagged=flagged)
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Any, RiemannianMetric]:
+        """As `Field.on`. This loads the field."""
         return self.compute().on(metric)
 
     def read_in_blocks(self, size: float) -> "ChunkedField":
@@ -83,11 +90,7 @@ class ChunkedField(Field):
         return ChunkedField(values, self.affine, self._usable_under(geometry), flagged=self.flagged)
 
     def _usable_under(self, metric: RiemannianMetric) -> Any:
-        if tuple(metric.manifold.point_shape) != (self.point_shape or (1,)):
-            raise ValueError(
-                f"The voxels have shape {self.point_shape}, but points of {metric.manifold!r} have shape "
-                f"{tuple(metric.manifold.point_shape)}. Pass a metric on the voxels' manifold."
-            )
+        require_point_shape(self.point_shape or (1,), metric)
         return self._each_block(partial(_belonging, metric), self.mask)
 
     def _volume(self, volume: Any, name: str) -> Any:
@@ -117,6 +120,17 @@ class ChunkedField(Field):
         return f"<ChunkedField of {'×'.join(map(str, self.shape))} voxels, point shape {self.point_shape}>"
 
 
+def in_memory(field: Field, name: str) -> Field:
+    """The argument called `name`, loaded if it is chunked."""
+    require_field(field, name)
+    return field.compute() if isinstance(field, ChunkedField) else field
+
+
+def not_gaps(gapped: Array, leading: int) -> Array:
+    """Which points along the `leading` axes are there, and not the NaN that `with_gaps` puts in their place."""
+    return ~np.isnan(flatten_items(gapped, gapped.shape[leading:])[..., 0])
+
+
 def _as_dask(array: Any, chunks: Any = None) -> Any:
     return array if is_dask(array) else require("dask.array").from_array(array, chunks or _BLOCK_BYTES, name=False)
 
@@ -135,6 +149,6 @@ def _belonging(metric: RiemannianMetric, values: Array, mask: Array) -> Array:
 
 def _filter_block(function: Callable[..., Field], affine: Array, metric: RiemannianMetric, gapped: Array) -> Array:
     """Filters do not depend on where the grid lies, so a block keeps the affine of the whole."""
-    usable = ~np.isnan(flatten_items(gapped, gapped.shape[3:])[..., 0])
+    usable = not_gaps(gapped, 3)
     with listening(lambda task, share: None):  # the progress of one block would pass for that of the whole
         return function(Field(gapped, affine, usable), metric=metric).values if usable.any() else np.zeros(gapped.shape)

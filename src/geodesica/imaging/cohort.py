@@ -13,10 +13,9 @@ from geodesica._chunks import persist, require
 from geodesica._kernels.threads import parallel_map, spans
 from geodesica._progress import report
 from geodesica._typing import Array
-from geodesica.imaging.chunked_field import ChunkedField
-from geodesica.imaging.field import Field
-from geodesica.imaging.voxels import metric_for
-from geodesica.manifolds.arrays import flatten_items, per_item, positive_number
+from geodesica.imaging.chunked_field import ChunkedField, not_gaps
+from geodesica.imaging.field import Field, metric_for
+from geodesica.manifolds.arrays import per_item, positive_number
 from geodesica.metrics import RiemannianMetric
 
 Result = TypeVar("Result")
@@ -161,19 +160,15 @@ def _block_spans(voxels: int, subjects: int, point_shape: tuple[int, ...]) -> li
     return spans(voxels, _BLOCK_ENTRIES // (subjects * math.prod(point_shape)))
 
 
-def _present(gapped: Array, leading: int) -> Array:
-    return ~np.isnan(flatten_items(gapped, gapped.shape[leading:])[..., 0])
-
-
 def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
-    present = _present(gapped, 2)
+    present = not_gaps(gapped, 2)
     first = gapped[present.argmax(axis=0), np.arange(present.shape[1])]
     return function(np.where(per_item(present, gapped.shape[2:]), gapped, first), present)
 
 
 def _apply_to_box(function: Callable[[Array, Array], Any], coverage: float, box: Array) -> tuple[Any, Array, list[Any]]:
     """For a box (subjects, X, Y, Z, *point_shape): who is in it, its counts, and each block's indices and result."""
-    present = _present(box, 4)
+    present = not_gaps(box, 4)
     count = present.sum(axis=0)
     voxels = np.array(np.nonzero(count / len(box) >= coverage))
     blocks = [voxels[:, span] for span in _block_spans(voxels.shape[1], len(box), box.shape[4:])]

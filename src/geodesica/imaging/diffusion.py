@@ -10,8 +10,8 @@ from geodesica import _progress
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
-from geodesica.imaging.stencil import laplacian
-from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
+from geodesica.imaging.stencil import Neighbourhood, laplacian
+from geodesica.imaging.voxels import Voxels, not_negative
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.neighbours import UNCHANGED
 

@@ -50,7 +50,7 @@ class DWI:
 
     @property
     def shape(self) -> Shape:
-        """That of the grid."""
+        """(X, Y, Z), that of the grid."""
         return self.signal.shape[:3]
 
     def __repr__(self) -> str:

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from geodesica import _progress
 from geodesica._typing import Array
-from geodesica.imaging.chunked_field import ChunkedField
+from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field, metric_for
 from geodesica.imaging.harmonic_map import Energy, Grid, Springs, minimise
 from geodesica.imaging.stencil import voxel_measure
-from geodesica.imaging.voxels import assemble, require_field
+from geodesica.imaging.voxels import scatter
 from geodesica.manifolds.arrays import as_finite, as_real, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.neighbours import UNCHANGED
@@ -52,7 +52,7 @@ def extrapolate(
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
-    like, init = _grid_to_fill(like), init and init.compute()
+    like, init = _grid_to_fill(like), None if init is None else in_memory(init, "init")
     places, sources, metric = _check(positions, values, like, metric)
     tol, grid = positive_number(tol, "tol"), Grid(like)
     centres = like.to_world(grid.cells)
@@ -72,7 +72,6 @@ def extrapolate(
     orphans = ~np.isin(parts, parts[anchors])
     points[orphans], free[orphans] = sources[closest[orphans]], False
     if init is not None:
-        require_field(init, "init")
         like.require_same_grid(init, "init")
         known = free & init.mask[like.mask]
         guesses = init.values[like.mask][known]
@@ -89,12 +88,11 @@ def extrapolate(
             start = min(start, rows[closest], key=lambda candidate: energy(candidate)[0])
         points[free] = mapping.back(minimise(energy, start, spread, goal)[free])
     _progress.report("Extrapolating", 1)
-    return assemble(points.reshape(-1, *np.shape(values)[1:]), like.mask, like.affine)
+    return Field(scatter(points.reshape(-1, *np.shape(values)[1:]), like.mask), like.affine, like.mask)
 
 
 def _grid_to_fill(like: Field) -> Field:
-    require_field(like, "like")
-    like = like.compute() if isinstance(like, ChunkedField) else like
+    like = in_memory(like, "like")
     # Zero tensors are background, so a blank template has no mask of its own.
     if len(like.point_shape) == 2 and not (like.mask.any() or like.n_invalid or like.values.any()):
         return Field(np.zeros(like.shape), like.affine)

@@ -47,22 +47,23 @@ class Field:
         self.mask = np.ones(self.shape, bool) if mask is None else self.check_volume(mask, "mask")
         self.flagged = np.zeros(self.shape, bool) if flagged is None else self.check_volume(flagged, "flagged")
         self.n_invalid = 0
-        entries = flatten_items(self.values, self.point_shape)
-        finite = np.all(np.isfinite(entries), axis=-1)
-        if self._holds_tensors(self.mask & finite):
-            if mask is None:
-                self.mask = np.any(entries, axis=-1)
-            self._keep(SPD(self.point_shape[0]).belongs(self.values))
-        else:
-            self._keep(finite)
+        if self._holds_tensors():
+            valid = SPD(self.point_shape[0]).belongs(self.values)
+            if mask is None and not valid.all():
+                self.mask = np.einsum("...ij->...", self.values != 0)
+            self._keep(valid)
+        elif not (finite := np.isfinite(self.values)).all():
+            self._keep(flatten_items(finite, self.point_shape).all(axis=-1))
+        self.flagged &= self.mask
 
     @property
     def shape(self) -> Shape:
-        """That of the grid."""
+        """(X, Y, Z), that of the grid."""
         return self.values.shape[:3]
 
     @property
     def point_shape(self) -> Shape:
+        """That of one voxel: (3, 3) for tensors, and () for numbers."""
         return self.values.shape[3:]
 
     @property
@@ -75,7 +76,7 @@ class Field:
         return as_finite(indices, "indices", (3,)) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     def to_voxel(self, positions: ArrayLike) -> Array:
-        """The inverse of `to_world`."""
+        """Fractional voxel indices (..., 3) of world positions."""
         return (as_finite(positions, "positions", (3,)) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
     def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> "Field":
@@ -83,6 +84,7 @@ class Field:
         return Field(self.values[region], self.affine_of(region), self.mask[region], flagged=self.flagged[region])
 
     def affine_of(self, region: tuple[slice, slice, slice]) -> Array:
+        """The affine of a box of this grid."""
         first, _, step = np.transpose([axis.indices(length) for axis, length in zip(region, self.shape, strict=True)])
         return self.affine @ np.block([[np.diag(step), first[:, None]], [np.zeros(3), 1]])
 
@@ -100,6 +102,8 @@ class Field:
         """Raise unless the voxels of both lie at the same places, to a hundredth of their size."""
         if other.shape != self.shape:
             cause = f"its shape is {other.shape}, not {self.shape}"
+        elif np.array_equal(other.affine, self.affine):
+            return
         else:
             corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * self.shape + (np.array(self.shape) - 1) / 2
             shift = np.linalg.norm(other.to_world(corners) - self.to_world(corners), axis=1).max()
@@ -112,11 +116,7 @@ class Field:
         """This field without the voxels that are no points for `metric`, and the metric: affine-invariant if None."""
         metric = metric_for(self.point_shape, metric)
         manifold = metric.manifold
-        if tuple(manifold.point_shape) != self.point_shape:
-            raise ValueError(
-                f"The voxels have shape {self.point_shape}, but points of {manifold!r} have shape "
-                f"{tuple(manifold.point_shape)}. Pass a metric on the voxels' manifold."
-            )
+        require_point_shape(self.point_shape, metric)
         if not self.mask.any():
             raise ValueError(
                 "The field has no usable voxel. Check its mask, and that its tensors are positive definite."
@@ -134,23 +134,42 @@ class Field:
         self.mask = self.mask & valid
         self.flagged = self.flagged & self.mask
 
-    def _holds_tensors(self, candidates: Array) -> bool:
+    def _holds_tensors(self) -> bool:
         """Square matrices, most of them symmetric, and not all rotations: half turns are symmetric too."""
         if len(self.point_shape) != 2 or self.point_shape[0] != self.point_shape[1]:
             return False
-        voxels = np.flatnonzero(candidates)
+        voxels = np.flatnonzero(self.mask & np.isfinite(self.values[..., 0, 0]))
         some = self.values[np.unravel_index(voxels[:: len(voxels) // 5000 + 1], self.shape)]
-        some = some[some.any(axis=(1, 2))]
-        if not len(some):
+        entries = np.moveaxis(some, 0, -1).copy()  # reductions are fast along long rows
+        sizes = abs(entries).max(axis=(0, 1))
+        usable = (sizes > 0) & (sizes < np.inf)
+        if not usable.any():
             return True
-        symmetric = abs(some - some.mT).max(axis=(1, 2)) <= 1e-4 * abs(some).max(axis=(1, 2))
-        return symmetric.mean() > 0.9 and not (self.point_shape == (3, 3) and SO3().belongs(some).all())
+        entries = entries[..., usable]
+        symmetric = abs(entries - entries.swapaxes(0, 1)).max(axis=(0, 1)) <= 1e-4 * sizes[usable]
+        return symmetric.mean() > 0.9 and not (self.point_shape == (3, 3) and SO3().belongs(some[usable]).all())
 
     def __repr__(self) -> str:
         sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
         return (
             f"<Field of {'×'.join(map(str, self.shape))} voxels of size {sizes}, point shape {self.point_shape}, "
             f"{np.count_nonzero(self.mask):,} usable>"
+        )
+
+
+def require_field(field: Field, name: str) -> None:
+    if not isinstance(field, Field):
+        raise ValueError(
+            f"{name} must be a Field, not {type(field).__name__}. Wrap an array as Field(values, affine), or read a "
+            "file with read_image or read_tensors."
+        )
+
+
+def require_point_shape(point_shape: Shape, metric: RiemannianMetric) -> None:
+    if tuple(metric.manifold.point_shape) != point_shape:
+        raise ValueError(
+            f"The voxels have shape {point_shape}, but points of {metric.manifold!r} have shape "
+            f"{tuple(metric.manifold.point_shape)}. Pass a metric on the voxels' manifold."
         )
 
 

@@ -54,6 +54,7 @@ def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool 
     `flagged`. Voxels with a value that is not finite, or with too few positive ones, leave the mask.
 
     Args:
+        dwi: The scan, as `read_dwi` gives it.
         mask: The voxels to fit. By default, all that hold any signal, background noise included.
         robust: Leave out spoilt volumes, slices and single measurements.
     """

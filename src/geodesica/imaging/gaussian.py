@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from geodesica import _progress
+from geodesica._kernels.blurring import blur
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
-from geodesica.imaging.stencil import gaussian_window, is_sheared, window_radii
-from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
+from geodesica.imaging.stencil import Neighbourhood, gaussian_window, is_sheared, window_radii
+from geodesica.imaging.voxels import Voxels, WeightedMeans, gather, not_negative, scatter
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -42,37 +43,35 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
 
 def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | None:
     """Averages in flat coordinates, one axis at a time: a start, or the answer if nothing is curved or sheared."""
-    from scipy import ndimage
-
     rows = voxels.points()
     straightening = voxels.model.straightening(rows)
     if straightening is None:
         return None
     rows = voxels.convert(straightening.there, rows)
-    radii, sigmas = window_radii(voxels.field, sigma * truncate), sigma / voxels.field.voxel_size
-    volume = np.empty(voxels.mask.shape)
+    field = voxels.field
+    axes = np.argsort(np.greater(field.shape, 1), kind="stable")  # rows of one voxel would be slow, so those go first
+    radii, sigmas = window_radii(field, sigma * truncate)[axes], sigma / field.voxel_size[axes]
+    mask = voxels.mask.transpose(axes)
 
-    def blur(values: Array | float) -> Array:
-        volume.fill(0)
-        volume[voxels.mask] = values
-        return ndimage.gaussian_filter(volume, sigmas, mode="constant", radius=radii, output=volume)[voxels.mask]
+    def summed(values: Array) -> Array:
+        return gather(blur(scatter(values, mask), sigmas, np.ones(3, int), 0, radii), mask)
 
-    totals = blur(1.0)
+    totals = summed(np.ones(voxels.count))
     for column in rows.T:
-        column[:] = blur(column) / totals
+        np.divide(summed(column), totals, out=column)
     return voxels.convert(straightening.back, rows)
 
 
 def _true_means(voxels: Voxels, sigma: float, truncate: float, starts: Array | None) -> Array:
     points, window = voxels.points(), gaussian_window(voxels.field, sigma, truncate)
     neighbourhood = Neighbourhood(voxels.mask, window.offsets)
-    means = np.empty_like(points) if starts is None else starts
+    means, means_of = np.empty_like(points) if starts is None else starts, WeightedMeans(voxels.metric, _TOLERANCE)
 
     def fill(run: slice) -> None:
         neighbours, present = neighbourhood.of(run)
         start = None if starts is None else starts[run]
-        means[run] = voxels.means(points, neighbours, window.weights[:, None] * present, start, _TOLERANCE)
+        means[run] = means_of(points.take(neighbours, axis=0), window.weights[:, None] * present, start)
 
     voxels.runs(voxels.count, len(window.weights), 2.5).each(fill, _TASK)
-    voxels.check_means()
+    means_of.check()
     return means

@@ -19,6 +19,8 @@ _MANY = 500  # from here on, one tie lost to single precision cannot matter
 
 
 class Atlas(NamedTuple):
+    """What `atlas` returns."""
+
     mean: Field
     """The Fréchet mean of the subjects that have each voxel."""
     variance: Array
@@ -28,6 +30,8 @@ class Atlas(NamedTuple):
 
 
 class GroupTest(NamedTuple):
+    """What `group_test` returns. All but `maxima` are volumes."""
+
     statistic: Array
     """Like that of `two_sample_test` by permutations. It grows with the gap between the groups' means."""
     pvalue: Array
@@ -47,7 +51,13 @@ class GroupTest(NamedTuple):
 
 
 def atlas(fields: Iterable[Field], *, coverage: float = 0.5, metric: RiemannianMetric | None = None) -> Atlas:
-    """The mean and variance in each voxel that is usable in at least the share `coverage` of the fields."""
+    """The Fréchet mean and variance of aligned fields, in each voxel.
+
+    Args:
+        fields: One for each subject, all on one grid. An iterator need not fit in memory.
+        coverage: The share of the subjects in which a voxel must be usable.
+        metric: Affine-invariant by default.
+    """
     cohort = Cohort({"fields": fields}, coverage, metric)
     mean, variance = np.zeros(cohort.grid.values.shape), np.zeros(cohort.mask.shape)
     for index, found in cohort.map(cohort.metric.fit_mean, "Averaging"):
@@ -68,7 +78,14 @@ def group_test(
 
     Each voxel's statistic is set against the largest in the field when the subjects are regrouped at random, or in
     every way if there are at most `n_permutations`. That needs no model of the noise or of its spatial correlation.
-    Voxels usable in the share `coverage` of the subjects are tested. There a missing subject favours neither group.
+
+    Args:
+        a: A field for each subject of one group, at least two.
+        b: Those of the other group, on the same grid.
+        n_permutations: How many regroupings are tried.
+        coverage: The share of the subjects in which a voxel must be usable. A missing subject favours neither group.
+        metric: Affine-invariant by default.
+        random_state: Draws the regroupings.
     """
     if positive_integer(n_permutations, "n_permutations") > MOST_PERMUTATIONS:
         raise ValueError(f"n_permutations is limited to {MOST_PERMUTATIONS:,}. A few thousand are enough.")

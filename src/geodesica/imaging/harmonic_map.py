@@ -11,8 +11,9 @@ from geodesica import _progress
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.multigrid import Multigrid
-from geodesica.imaging.stencil import laplacian
-from geodesica.imaging.voxels import Neighbourhood, Runs, warn_unconverged
+from geodesica.imaging.runs import Runs
+from geodesica.imaging.stencil import Neighbourhood, laplacian
+from geodesica.imaging.voxels import warn_unconverged
 from geodesica.metrics.neighbours import NeighbourModel
 
 _TASK = "Extrapolating"

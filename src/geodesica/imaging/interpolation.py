@@ -5,29 +5,34 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._kernels import trilinear
+from geodesica._kernels.trilinear import Places
 from geodesica._typing import Array
-from geodesica.imaging.field import Field
+from geodesica.imaging.chunked_field import in_memory
+from geodesica.imaging.field import Field, metric_for, require_field, require_point_shape
 from geodesica.imaging.reorientation import Action, action_on, check_transform
-from geodesica.imaging.stencil import NEGLIGIBLE
-from geodesica.imaging.voxels import Voxels, require_field
+from geodesica.imaging.voxels import Voxels, WeightedMeans, scatter
+from geodesica.manifolds.arrays import InvalidPointError, as_finite
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import TOLERANCE
 
-_ROUNDING = 1e-10  # a position this near a voxel's centre, in voxels, is at it
+_FEW = 1 / 16  # positions for each voxel, below which it is cheaper to check only the voxels round them
 
 
 def interpolate(field: Field, positions: ArrayLike, metric: RiemannianMetric | None = None) -> Array:
     """The points at world positions (..., 3): Fréchet means of the voxels round each, with trilinear weights.
 
     Voxels outside the mask are left out, and the others share their weight. The result is NaN where none is left, and
-    beyond the faces of the grid's outer voxels.
+    beyond the faces of the grid's outer voxels. `metric` is affine-invariant by default.
     """
-    voxels = Voxels(field, metric)
-    indices = field.to_voxel(positions)
-    rows = indices.reshape(-1, 3)
-    points = np.full((len(rows), *voxels.field.point_shape), np.nan)
-    _sample(voxels, lambda chosen: rows[chosen], points, np.asarray, "Interpolating")
-    return points.reshape(indices.shape[:-1] + field.point_shape)
+    field, given = in_memory(field, "field"), as_finite(positions, "positions", (3,))
+    places = Places.at(given, np.linalg.inv(field.affine))
+    if not field.point_shape and metric is None:
+        points, found = trilinear.averages(field.values[..., None], field.mask, places)
+    else:
+        points, found = _sample_few(field, metric, places) or _sample(Voxels(field, metric), places, "Interpolating")
+    points[~found] = np.nan
+    return points.reshape(given.shape[:-1] + field.point_shape)
 
 
 def resample(
@@ -48,18 +53,15 @@ def resample(
         reorient: Points turn with the rotation part R of `transform`: tensors to R·Σ·Rᵀ, 3-vectors to R·v, and
             rotations to R·Q. Pass False for points that have no direction in space, or a function of (points, R).
     """
-    voxels = Voxels(field, metric)
+    field, move = in_memory(field, "field"), check_transform(transform)
     require_field(like, "like")
-    move = check_transform(transform)
-    turn = action_on(voxels.field, voxels.metric.manifold, move, reorient)
-    to_source = np.linalg.solve(move @ field.affine, like.affine)
-
-    def indices(rows: Array) -> Array:
-        targets = np.column_stack(np.unravel_index(rows, like.shape))
-        return targets @ to_source[:3, :3].T + to_source[:3, 3]
-
-    points = np.zeros((like.mask.size, *voxels.field.point_shape))
-    found = _sample(voxels, indices, points, turn, "Resampling")
+    places = Places.of_grid(like.shape, np.linalg.solve(move @ field.affine, like.affine))
+    if not field.point_shape and metric is None and not callable(reorient):
+        points, found = trilinear.averages(field.values[..., None], field.mask, places)
+    else:
+        voxels = Voxels(field, metric)
+        turn = action_on(voxels.field, voxels.metric.manifold, move, reorient)
+        points, found = _sample(voxels, places, "Resampling", turn)
     if not found.any():
         raise ValueError(
             "No usable voxel of field lands on the grid of like. Check both affines, and that transform moves "
@@ -69,43 +71,55 @@ def resample(
 
 
 def _sample(
-    voxels: Voxels, indices: Callable[[Array], Array], out: Array, finish: Callable[[Array], Array], task: str
-) -> Array:
-    """Fill the rows of `out` that have usable neighbours, and say which those are."""
-    from scipy import ndimage
-
-    points, shape = voxels.points(), np.array(voxels.mask.shape)
-    numbers = np.full(shape + 2, -1, np.int32)
-    numbers[1:-1, 1:-1, 1:-1][voxels.mask] = np.arange(voxels.count)
-    occupied = ndimage.maximum_filter(numbers >= 0, 2, origin=-1)  # cells, by their lowest corner
-    strides = np.array(numbers.strides) // numbers.itemsize
-    corners = np.indices((2, 2, 2)).reshape(3, -1).T @ strides
-    found = np.zeros(len(out), bool)
-
-    def locate(run: slice) -> None:
-        padded = indices(np.arange(run.start, run.stop)) + 1
-        inside = (abs(padded - (shape + 1) / 2) <= shape / 2 + NEGLIGIBLE).all(axis=1)
-        found[run][inside] = occupied.take((padded[inside] + _ROUNDING).astype(np.intp) @ strides)
+    voxels: Voxels, places: Places, task: str, finish: Callable[[Array], Array] = np.asarray
+) -> tuple[Array, Array]:
+    """The points at the places, after `finish`, and which places have one. The others get zeros."""
+    points, means_of = voxels.points(), WeightedMeans(voxels.metric, TOLERANCE)
+    if straightening := voxels.model.flat and voxels.model.straightening(points):
+        points = voxels.convert(straightening.there, points)
+        averages, found = trilinear.averages(scatter(points, voxels.mask), voxels.mask, places)
+    else:
+        found, numbers = trilinear.reached(voxels.mask, places), voxels.mask.cumsum(dtype=np.int32) - 1
+    out, chosen = np.zeros((places.total, *voxels.field.point_shape)), np.flatnonzero(found)
 
     def fill(run: slice) -> None:
-        rows = candidates[run]
-        padded = indices(rows) + 1
-        cells = (padded + _ROUNDING).astype(np.intp)
-        x, y, z = (np.stack([1 - t, t]) for t in np.where(padded - cells > _ROUNDING, padded - cells, 0).T)
-        neighbours = numbers.take(cells @ strides + corners[:, None])
-        weights = (x[:, None, None] * y[:, None] * z).reshape(8, -1) * (neighbours >= 0)
-        heaviest = neighbours[weights.argmax(axis=0), np.arange(len(rows))]
-        found[rows] = usable = weights.sum(axis=0) > NEGLIGIBLE
-        means, mixed = points[heaviest], usable & (np.count_nonzero(weights, axis=0) > 1)
-        if mixed.any():
-            needed = np.ix_(weights.any(axis=1), mixed)
-            neighbours = np.where(weights > 0, neighbours, heaviest)
-            means[mixed] = voxels.means(points, neighbours[needed], weights[needed], None, TOLERANCE)
-        if usable.any():
-            out[rows[usable]] = finish(means[usable])
+        if straightening:
+            means = straightening.back(averages.take(chosen[run], axis=0))
+        else:
+            corners, weights = trilinear.corners(voxels.mask, places, chosen[run])
+            means = _blend(means_of, points.take(numbers.take(corners), axis=0), weights)
+        out[chosen[run]] = finish(means)
 
-    voxels.runs(len(out), 0, 1).each(locate)
-    candidates = np.flatnonzero(found)
-    voxels.runs(len(candidates), 16, 2.5).each(fill, task)
-    voxels.check_means()
-    return found
+    voxels.runs(len(chosen), 0 if straightening else 16, 2.5).each(fill, task)
+    means_of.check()
+    return out, found
+
+
+def _sample_few(field: Field, metric: RiemannianMetric | None, places: Places) -> tuple[Array, Array] | None:
+    """The same without a pass over the field. None if places are many, or a voxel round them is no point."""
+    if not field.point_shape or places.total > max(_FEW * field.mask.size, 8):
+        return None
+    metric, found = metric_for(field.point_shape, metric), trilinear.reached(field.mask, places)
+    require_point_shape(field.point_shape, metric)
+    out, means_of = np.zeros((places.total, *field.point_shape)), WeightedMeans(metric, TOLERANCE)
+    if found.any():
+        corners, weights = trilinear.corners(field.mask, places, np.flatnonzero(found))
+        try:
+            points = metric.manifold.validate(field.values[np.unravel_index(corners, field.shape)])
+        except InvalidPointError:
+            return None
+        out[found] = _blend(means_of, points, weights)
+        means_of.check()
+    return out, found
+
+
+def _blend(means_of: WeightedMeans, points: Array, weights: Array) -> Array:
+    """Means of the corners (8, B, *point_shape). Where only one counts, it is returned exactly."""
+    counting = weights > 0
+    mixed, needed = counting.sum(axis=0) > 1, counting.any(axis=1)
+    if mixed.all() and needed.all():
+        return means_of(points, weights)
+    means = points[0]
+    if mixed.any():
+        means[mixed] = means_of(points[np.ix_(needed, mixed)], weights[np.ix_(needed, mixed)])
+    return means

@@ -16,12 +16,12 @@ _BLOCK = 8192
 
 
 def mean_diffusivity(tensors: Field | ArrayLike) -> Array:
-    """The mean eigenvalue, in the tensors' unit."""
+    """The mean eigenvalue of each tensor (..., 3, 3), in their unit. A field gives a volume, zero outside its mask."""
     return _map(tensors, _mean_eigenvalue)
 
 
 def fractional_anisotropy(tensors: Field | ArrayLike) -> Array:
-    """From 0 for a ball to 1 for a needle."""
+    """The FA of each tensor (..., 3, 3) or voxel: from 0 for a ball to 1 for a needle."""
     return _map(tensors, _fractional_anisotropy)
 
 
@@ -31,7 +31,7 @@ def color_fa(tensors: Field | ArrayLike) -> Array:
 
 
 def geodesic_anisotropy(tensors: Field | ArrayLike) -> Array:
-    """The affine-invariant distance to the nearest multiple of the identity."""
+    """The affine-invariant distance from each tensor (..., 3, 3) or voxel to the nearest multiple of the identity."""
     return _map(tensors, _geodesic_anisotropy)
 
 

@@ -54,11 +54,13 @@ def segment(
     area is highest, until it rests. The result has every usable voxel of the seed, and only what is connected to one.
 
     Args:
+        field: Best unfiltered, since noise that is correlated in space can stop the surface early.
         seed: A boolean volume. A few voxels are enough.
         model: "gaussian" has a full covariance in the chart at each mean. "distance" is a normal law of the geodesic
             distance from it.
         smoothness: The log-likelihood that one voxel face of surface costs: by default 1.25 for "gaussian" and 1.5 for
             "distance". Raise it if the region leaks, and lower it if thin parts are lost.
+        metric: Affine-invariant by default.
     """
     if not isinstance(model, str) or model not in _MODELS:
         raise ValueError(f"model must be 'gaussian' or 'distance', not {model!r}.")

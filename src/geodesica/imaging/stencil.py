@@ -1,4 +1,4 @@
-"""Windows and Laplacians on grids whose axes may have any lengths and angles."""
+"""Windows, Laplacians and neighbours on grids whose axes may have any lengths and angles."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 
-NEGLIGIBLE = 1e-6  # the angles of an affine that was stored in single precision are off by less
+_NEGLIGIBLE = 1e-6  # the angles of an affine that was stored in single precision are off by less
 
 
 class Stencil(NamedTuple):
@@ -24,13 +24,13 @@ def grid_gram(field: Field) -> Array:
 
 
 def is_sheared(field: Field) -> bool:
-    return bool(abs(grid_gram(field) / np.outer(field.voxel_size, field.voxel_size) - np.eye(3)).max() > NEGLIGIBLE)
+    return bool(abs(grid_gram(field) / np.outer(field.voxel_size, field.voxel_size) - np.eye(3)).max() > _NEGLIGIBLE)
 
 
 def window_radii(field: Field, length: float) -> Array:
     """Half sides, in voxels, of the box round a ball of this radius. They are rounded as in SciPy."""
     extents = length * np.sqrt(np.linalg.inv(grid_gram(field)).diagonal())
-    return np.minimum(extents * (1 + NEGLIGIBLE) + 0.5, np.array(field.shape) - 1).astype(int)
+    return np.minimum(extents * (1 + _NEGLIGIBLE) + 0.5, np.array(field.shape) - 1).astype(int)
 
 
 def gaussian_window(field: Field, sigma: float, truncate: float) -> Stencil:
@@ -54,7 +54,7 @@ def laplacian(field: Field) -> Stencil:
         base[[k, m]] += base[i]
         base[i] *= -1
     weights = np.array([-base[i] @ inverse @ base[j] for i, j, _, _ in pairs])
-    offsets = np.array([np.cross(base[k], base[m]) for _, _, k, m in pairs])
+    offsets = np.cross(*base[np.transpose(pairs)[2:]])
     used = (weights > 3 * floor) & (abs(offsets) < field.shape).all(axis=1)
     return Stencil(np.concatenate([offsets[used], -offsets[used]]), np.tile(weights[used], 2))
 
@@ -63,3 +63,22 @@ def voxel_measure(field: Field) -> float:
     """The volume of a voxel; its area in a slice, and its length on a line."""
     extended = np.array(field.shape) > 1
     return math.sqrt(np.linalg.det(grid_gram(field)[extended][:, extended]))
+
+
+class Neighbourhood:
+    """Finds the voxels at given offsets (K, 3) from those of a mask. Voxels are numbered as in `values[mask]`."""
+
+    def __init__(self, mask: Array, offsets: Array) -> None:
+        # Padding one side is enough: an index that wraps round lands in the padding too.
+        padded = np.pad(mask, [(0, reach) for reach in abs(offsets).max(axis=0, initial=0)])
+        self._places = np.flatnonzero(padded).astype(np.int32)
+        self._numbers = np.full(padded.size, -1, np.int32)
+        self._numbers[self._places] = np.arange(len(self._places), dtype=np.int32)
+        self._shifts = (offsets @ [padded[0].size, padded.shape[2], 1]).astype(np.intp)[:, None]
+
+    def of(self, run: slice | Array) -> tuple[Array, Array]:
+        """Numbers (K, B) of the neighbours, and which are in the mask. A voxel stands in for those that are not."""
+        places = self._places[run]
+        found = self._numbers.take(places + self._shifts)
+        present = found >= 0
+        return np.where(present, found, self._numbers[places]), present

@@ -11,11 +11,12 @@ from geodesica._kernels.patches import HEIGHT
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import positive_number
-from geodesica.registration.cloud import Cloud, Matching, NoMatchError, NotUniqueError, moved, quantile, shift_origins
+from geodesica.registration.cloud import Cloud, quantile
 from geodesica.registration.contact import approach, settle, touch, uncertainty
+from geodesica.registration.motions import moved, shift_origins
 from geodesica.registration.partners import pair_coincident, pair_copy, pair_nearby, point_to_point
 from geodesica.registration.points import register_points
-from geodesica.registration.result import Registration
+from geodesica.registration.result import Matching, NoMatchError, NotUniqueError, Registration, starting_transform
 
 _SE3 = SE3()
 _FEW, _SOME = 200, 1024
@@ -31,20 +32,22 @@ def icp(
     method: str = "plane",
     max_distance: float | None = None,
 ) -> Matching:
-    """Register two clouds of points (N, 3) that overlap, from a pose `init` that is roughly right.
+    """Register two clouds of points that overlap, by iterative closest points from a pose that is roughly right.
 
-    `method` minimises distances to the target's surface ("plane") or to its nearest points ("point"). Sparse sets and
-    volumes have no surface, and are always fitted point to point. Pairs are at most `max_distance` apart; by default
-    the range starts at the radius of the clouds and shrinks. Clouds that end with no part in common raise
-    `NoMatchError`, a `ValueError`.
+    Args:
+        source: (N, 3).
+        target: (M, 3).
+        init: The 4×4 transform to start from, or a result such as that of `match`. By default the identity.
+        method: "plane" minimises distances to the target's surface, and "point" those to its nearest points. Sparse
+            sets and volumes have no surface, and are always fitted point to point.
+        max_distance: How far apart a pair may be. By default the range starts at the radius of the clouds and shrinks.
+
+    Raises:
+        NoMatchError: If the clouds end with no part in common.
     """
     if method not in ("plane", "point"):
         raise ValueError(f"method must be 'plane' or 'point', not {method!r}.")
-    start = (
-        np.eye(4) if init is None else _SE3.validate(init.transform if isinstance(init, Registration) else init, "init")
-    )
-    if start.shape != (4, 4):
-        raise ValueError(f"init must be one 4×4 transform or a Registration, but has shape {start.shape}.")
+    start = starting_transform(init)
     limit = None if max_distance is None else positive_number(max_distance, "max_distance")
     moving, fixed = Cloud(source, "source"), Cloud(target, "target")
     pose, reach = shift_origins(start, moving.origin, fixed.origin), limit or max(moving.size, fixed.size)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -12,33 +11,12 @@ from geodesica._kernels import patches
 from geodesica._kernels.kdtree import build_tree, neighbours
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
-from geodesica.registration.result import Registration
 
 _PROBES = 48
 SMALLEST_PATCH, _LARGEST_PATCH = 20, 640
 # A patch has a usable normal when its noise is below this share of its width.
 _FLAT = 0.25
 _NOISY = 0.5
-
-
-class NoMatchError(ValueError):
-    """The two sets have no part in common that could be found."""
-
-
-class NotUniqueError(ValueError):
-    """The common part does not fix all six degrees of freedom."""
-
-
-@dataclass(frozen=True, eq=False)
-class Matching(Registration):
-    """A registration whose pairs had to be found."""
-
-    pairs: Array | None = None
-    """(M, 2): the index in the source and in the target of each pair that the fit used."""
-
-    @classmethod
-    def of(cls, fit: Registration, pairs: Array) -> "Matching":
-        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)}, pairs=pairs)
 
 
 def quantile(values: Array, share: float = 0.5) -> float:
@@ -48,6 +26,7 @@ def quantile(values: Array, share: float = 0.5) -> float:
 
 
 def spread_indices(total: int, count: int) -> Array:
+    """At most `count` of range(total), evenly spaced."""
     return np.arange(total) if total <= count else (np.arange(count) * 2 + 1) * total // (2 * count)
 
 
@@ -162,15 +141,3 @@ class Cloud:
     def _check_count(count: int, name: str, fewest: int) -> None:
         if count < fewest:
             raise ValueError(f"The transform is not unique: {name} has {count} distinct points. Give {fewest} or more.")
-
-
-def shift_origins(pose: Array, source_origin: Array, target_origin: Array) -> Array:
-    """The same motion, between coordinates taken from these two points."""
-    shifted = pose.copy()
-    shifted[:3, 3] += pose[:3, :3] @ source_origin - target_origin
-    return shifted
-
-
-def moved(poses: Array, points: Array) -> Array:
-    """Points (..., N, 3) under poses (..., 4, 4) that are known to be valid."""
-    return points @ poses[..., :3, :3].mT + poses[..., None, :3, 3]

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from geodesica._kernels.patches import DISTANCE, HEIGHT, OUTWARD, PATCH_RADIUS, PATCH_ROUGHNESS, heights_above
-from geodesica._kernels.rotations import SCREW, move
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, NoMatchError, NotUniqueError, quantile, spread_indices
+from geodesica.registration.cloud import Cloud, quantile, spread_indices
+from geodesica.registration.motions import advance, motion_metric
+from geodesica.registration.result import NoMatchError, NotUniqueError
 
 _TUKEY = 4.685  # 95% efficient under Gaussian noise
 _MAD = 1.4826
@@ -51,20 +52,6 @@ def touch(points: Array, surface: Cloud, poses: Array, reach: float) -> Contact:
     over &= rows[OUTWARD] < _RIM
     over &= rows[PATCH_ROUGHNESS] < np.maximum(0.12 * rows[PATCH_RADIUS], 4 * surface.roughness)  # not among strays
     return Contact(partners, rows, np.sqrt(rows[PATCH_ROUGHNESS] ** 2 + surface.roughness**2), over)
-
-
-def advance(pose: Array, twists: Array) -> Array:
-    return move(twists, pose, SCREW)
-
-
-def motion_metric(points: Array) -> Array:
-    """The 6×6 matrix whose quadratic form is the mean squared distance that a twist moves the points by."""
-    second, (x, y, z) = points.T @ points / len(points), points.sum(axis=0) / len(points)
-    metric = np.eye(6)
-    metric[:3, :3] = second.trace() * (1 + 1e-12) * metric[:3, :3] - second
-    metric[:3, 3:] = [[0, -z, y], [z, 0, -x], [-y, x, 0]]
-    metric[3:, :3] = metric[:3, 3:].T
-    return metric
 
 
 def _step(rows: Array, weights: Array, damping: Array) -> tuple[Array, Array]:

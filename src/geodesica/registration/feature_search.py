@@ -10,7 +10,8 @@ from geodesica._kernels import patches, votes
 from geodesica._kernels.kdtree import nearest, neighbours
 from geodesica._kernels.rigid_fit import fit_rigid
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, moved, quantile, spread_indices
+from geodesica.registration.cloud import Cloud, quantile, spread_indices
+from geodesica.registration.motions import moved
 
 _LOCAL, _BASES, _LARGEST_TABLE = 24, 120, 4_000_000
 # The log of the expected number of fits as good by chance: below this it is a match, and below that the search ends.

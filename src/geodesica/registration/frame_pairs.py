@@ -9,7 +9,8 @@ from geodesica._kernels import rotations
 from geodesica._kernels.landmark_errors import ROUNDING
 from geodesica._typing import Array
 from geodesica.manifolds import SE3, SO3
-from geodesica.registration.least_squares import inverse_information, motion_jacobians, move, refine, uncentred
+from geodesica.registration.least_squares import inverse_information, refine, uncentred
+from geodesica.registration.motions import motion_jacobians, moved
 from geodesica.registration.result import Registration, pooled_dof
 
 ORIENTED = np.eye(3)[None]
@@ -37,11 +38,11 @@ class FramePairs:
 
     def residuals(self, transform: Array) -> Array:
         turns = rotations.relative_log(self.turns() @ transform[:3, :3].T, SO3.identity, rotations.STRAIGHT)
-        return np.hstack([turns, self.target[:, :3, 3] - move(transform, self.source[:, :3, 3])])
+        return np.hstack([turns, self.target[:, :3, 3] - moved(transform, self.source[:, :3, 3])])
 
     def squares(self, transforms: Array, group: Array = ORIENTED) -> Array:
         """Squared angles and distances (B, N, 2) under each transform."""
-        gaps = self.target[:, :3, 3] - move(transforms, self.source[:, :3, 3])
+        gaps = self.target[:, :3, 3] - moved(transforms, self.source[:, :3, 3])
         turns = (self.target[:, :3, :3] @ (self.source[:, :3, :3] @ symmetry).mT for symmetry in group)
         bases = transforms[:, None, :3, :3]
         angles = np.min([rotations.relative_log(turn, bases, rotations.SQUARED_NORM) for turn in turns], axis=0)
@@ -91,7 +92,7 @@ class FramePairs:
         return self.squares(self.closed_form(masks, variances))
 
     def linearise(self, transform: Array, whitening: Array) -> tuple[Array, Array]:
-        jacobians = whitening[..., 3:] @ motion_jacobians(move(transform, self.source[:, :3, 3]))
+        jacobians = whitening[..., 3:] @ motion_jacobians(moved(transform, self.source[:, :3, 3]))
         jacobians[..., :3] += whitening[..., :3]
         return np.einsum("...ij,...j->...i", whitening, self.residuals(transform)), jacobians
 

@@ -30,15 +30,18 @@ def register_frames(
     symmetries: str | ArrayLike = "oriented",
     random_state: Seed = 0,
 ) -> Registration:
-    """The rigid transform that takes frames (N, 4, 4) to their partners.
+    """The rigid transform that takes frames to their partners, by least squares.
 
-    `noise` describes the residuals, to which the errors of both sets add. It is two standard deviations per coordinate,
-    of the rotation in radians and of the position: (2,) or (N, 2). Or it is a covariance along the axes of the target
-    frames, rotation first: (6, 6) or (N, 6, 6). Without it, the two standard deviations are estimated.
-
-    `symmetries` is "oriented", "semi-oriented" (only the third axis has a sign), "non-oriented" (none has), or the
-    rotations (K, 3, 3) about its own axes that leave a frame the same. `robust` leaves out pairs that disagree with the
-    majority. `random_state` draws the first guesses.
+    Args:
+        source: Poses (N, 4, 4).
+        target: Their partners, row for row.
+        noise: That of the residuals, to which the errors of both sets add. It is two standard deviations per
+            coordinate, of the rotation in radians and of the position: (2,) or (N, 2). Or it is a covariance along the
+            axes of the target frames, rotation first: (6, 6) or (N, 6, 6). By default both deviations are estimated.
+        robust: Leave out pairs that disagree with the majority.
+        symmetries: "oriented", "semi-oriented" (only the third axis has a sign), "non-oriented" (none has), or the
+            rotations (K, 3, 3) about its own axes that leave a frame the same.
+        random_state: Draws the first guesses.
     """
     x, y = SE3().validate(source, "source"), SE3().validate(target, "target")
     if x.shape != y.shape or x.ndim > 3 or not x.size:
@@ -94,7 +97,7 @@ def _whitening(noise: ArrayLike, target: Array) -> Array:
     if values.shape in ((6, 6), (count, 6, 6)):
         to_own_axes = np.zeros((count, 6, 6))
         to_own_axes[:, :3, :3] = to_own_axes[:, 3:, 3:] = target[:, :3, :3].mT
-        return whiteners(values) @ to_own_axes
+        return whiteners(values, 6) @ to_own_axes
     raise ValueError(
         f"noise has shape {values.shape}. Give the standard deviations of rotation and position, of shape (2,) or "
         f"({count}, 2), or covariances of shape (6, 6) or ({count}, 6, 6)."

@@ -11,8 +11,9 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
+from geodesica.registration.motions import shift_origins
 from geodesica.registration.pyramid import Level, Pyramid
-from geodesica.registration.similarity import Similarity
+from geodesica.registration.similarity import Similarity, draw_samples
 
 _SE3 = SE3()
 _COARSEST, _FINEST = 1000, 1_000_000  # voxels in the smaller object
@@ -33,17 +34,24 @@ class ImagePair:
         self.last = len(self.spacings) - 1
 
     def levels(self, index: int, view: str) -> tuple[Level, Level]:
+        return self._level(self.source, index, view), self._level(self.target, index, view)
+
+    def _level(self, image: Pyramid, index: int, view: str) -> Level:
         finest = index == self.last
-        route = tuple(self.spacings[-1:] if finest else self.spacings[index:-1][::-1])
-        return self.source.level(route, view, finest=finest), self.target.level(route, view, finest=finest)
+        return image.level(tuple(self.spacings[-1:] if finest else self.spacings[index:-1][::-1]), view, finest=finest)
 
     def similarity(self, index: int, view: str, near: Array | None = None) -> Similarity:
-        guide = self.levels(min(index, 1), view)[1]
+        """Given poses `near`, the samples are drawn mostly where one of them overlaps the source."""
+        outline, guide = self.levels(min(index, 1), view)
+        centres, interest = guide.cells
+        if near is not None:
+            interest = interest * (np.max([outline.covers(centres, pose) for pose in near], axis=0) + 0.05)
         count = _SAMPLES[0 if index == 0 else 2 if index == self.last else 1]
         if index == 0:  # enough of them must fall on a small source
             count = int(count * np.clip(self.target.volume / self.source.volume, 1, 8))
-        source, target = self.levels(index, view)
-        return Similarity(source, target, guide, self.criterion, self.spacings[index], count, self.generator, near)
+        # One level at a time, since the finest take most of the memory.
+        samples = draw_samples(self._level(self.target, index, view), guide, interest, count, self.generator)
+        return Similarity(self._level(self.source, index, view), samples, self.criterion, self.spacings[index])
 
     def approach(self, start: Array, search: bool) -> dict[str, Array]:
         """The views in which to finish, each with its best pose at the finest level but one."""
@@ -79,7 +87,7 @@ class ImagePair:
         def turned(poses: Array) -> Array:
             turns = _SE3.group_exp(_TURN * np.concatenate([np.eye(6)[:3], -np.eye(6)[:3]]))
             centre = (target if in_source else source).moments[0]
-            turns = shift(centre) @ turns @ shift(-centre)
+            turns = shift_origins(turns, -centre, -centre)
             return (poses[:, None] @ turns if in_source else turns @ poses[:, None]).reshape(-1, 4, 4)
 
         others = np.concatenate([places[1:], turned(places)]) if thorough else places[1:]
@@ -126,9 +134,3 @@ def _spread(start: Array, source: Level, target: Level, in_source: bool, radius:
     poses = np.tile(start, (len(lattice), 1, 1))
     poses[:, :3, 3] = to - turn @ origin + 2.1 / radius * lattice * np.sqrt(abs(variances)) @ axes.T
     return poses
-
-
-def shift(offset: Array) -> Array:
-    transform = np.eye(4)
-    transform[:3, 3] = offset
-    return transform

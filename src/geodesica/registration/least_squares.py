@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rotations
 from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.manifolds import SE3, SPD, InvalidPointError
 from geodesica.manifolds.arrays import as_real, first_false
+from geodesica.registration.motions import advance, shift_origins
 from geodesica.registration.result import Registration
 
 _MAX_STEPS = 200
-# Row k is the derivative, by coordinate k of a point, of the 3×6 Jacobian of its motion.
-_LEVERS = np.concatenate([np.cross(np.eye(3)[:, None], np.eye(3)), np.zeros((3, 3, 3))], axis=-1).reshape(3, 18)
-_SHIFTS = np.eye(3, 6, 3)
+_FEW_MATRICES = 40
 
 
 def deviations(noise: ArrayLike) -> Array:
@@ -32,19 +30,17 @@ def deviations(noise: ArrayLike) -> Array:
     return values
 
 
-def whiteners(covariances: Array, name: str = "noise") -> Array:
-    """Matrices that turn errors of these covariances into standard normal ones."""
-    return np.linalg.inv(np.linalg.cholesky(SPD(covariances.shape[-1]).validate(covariances, name)))
-
-
-def move(transforms: Array, points: Array) -> Array:
-    """Points (N, 3) under each of the transforms (..., 4, 4), which may hold NaN."""
-    return points @ transforms[..., :3, :3].mT + transforms[..., None, :3, 3]
-
-
-def motion_jacobians(points: Array) -> Array:
-    """How a step moves points (N, 3): (N, 3, 6)."""
-    return (points @ _LEVERS).reshape(-1, 3, 6) + _SHIFTS
+def whiteners(covariances: ArrayLike, size: int, name: str = "noise") -> Array:
+    """Matrices (..., size, size) that turn errors of these covariances into standard normal ones."""
+    factors = np.linalg.cholesky(SPD(size).validate(covariances, name))
+    if factors.size <= _FEW_MATRICES * size**2:
+        return np.linalg.inv(factors)
+    roots = factors.reshape(-1, size, size).transpose(1, 2, 0).copy()
+    inverses = np.zeros(roots.shape)
+    for row in range(size):  # substitution in all matrices at once, many times faster than `inv`
+        inverses[row, row] = 1
+        inverses[row] = (inverses[row] - np.einsum("ke,kce->ce", roots[row, :row], inverses[:row])) / roots[row, row]
+    return np.ascontiguousarray(inverses.transpose(2, 0, 1)).reshape(factors.shape)
 
 
 def inverse_information(jacobians: Array) -> Array:
@@ -66,7 +62,7 @@ def refine(transform: Array, linearise: Callable[[Array], tuple[Array, Array]]) 
         if step @ gradient <= 1e-14 * cost:
             break
         for length in 0.25 ** np.arange(8):
-            trial = rotations.move(length * step, SE3.identity, rotations.SCREW) @ transform
+            trial = advance(SE3.identity, length * step) @ transform
             residuals, jacobians = linearise(trial)
             if np.vdot(residuals, residuals) < cost:
                 transform = trial
@@ -78,6 +74,5 @@ def refine(transform: Array, linearise: Callable[[Array], tuple[Array, Array]]) 
 
 def uncentred(centred: Array, covariance: Array, centre: Array, image: Array, **details: Any) -> Registration:
     """The result, from the transform between sets less `centre` and `image`, and the covariance of a step."""
-    back, transform = SE3().adjoint(SE3().inverse(centred)), centred.copy()
-    transform[:3, 3] += image - centred[:3, :3] @ centre
+    back, transform = SE3().adjoint(SE3().inverse(centred)), shift_origins(centred, -centre, -image)
     return Registration.about(centre, transform, symmetric_part(back @ covariance @ back.T), **details)

@@ -9,9 +9,10 @@ from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_real
 from geodesica.registration.closest_points import fit_pairs, fit_surfaces
-from geodesica.registration.cloud import Cloud, Matching, NoMatchError
+from geodesica.registration.cloud import Cloud
 from geodesica.registration.feature_search import Features, is_match
 from geodesica.registration.frames import register_frames
+from geodesica.registration.result import Matching, NoMatchError
 from geodesica.registration.surface_search import surface_poses
 
 # A surface of fewer points may be a set of landmarks that lie on one. A volume of more takes too long to search.
@@ -20,10 +21,18 @@ _NO_MATCH = "Nothing matches: at no pose do source and target have a part in com
 
 
 def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Matching:
-    """Register two sets of points (N, 3) or of frames (N, 4, 4), in any order and at any pose.
+    """Register two sets of points or of frames, in any order and at any pose.
 
     Points may sample a surface, or be features of which some have no partner. An object with symmetries gets one of
-    its poses. If the sets have no part in common, this raises `NoMatchError`, a `ValueError`.
+    its poses.
+
+    Args:
+        source: Points (N, 3) or frames (N, 4, 4).
+        target: Of the same kind, and any number.
+        random_state: Draws the features that are tried.
+
+    Raises:
+        NoMatchError: If the sets have no part in common.
     """
     first, second = as_real(source, "source"), as_real(target, "target")
     generator = np.random.default_rng(random_state)

@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._typing import Array
 from geodesica.registration.graph.agreement import Trust, trusted_pairs
-from geodesica.registration.graph.measurements import Measurements, twists_about, whiteners_of
+from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.result import MultipleRegistration
 from geodesica.registration.graph.search import Search
+from geodesica.registration.least_squares import whiteners
+from geodesica.registration.motions import twists_about
 
 TOLERANCE = 1e-10
 
@@ -17,16 +20,19 @@ TOLERANCE = 1e-10
 def register_multiple(
     pairs: ArrayLike, transforms: ArrayLike, covariances: ArrayLike | None = None, robust: bool = True
 ) -> MultipleRegistration:
-    """Find the poses T for which each pair (i, j) of `pairs` (E, 2) measures Tᵢ⁻¹Tⱼ as in `transforms` (E, 4, 4).
+    """The poses T that best explain many pairwise registrations. No starting poses are needed.
 
-    `covariances` is one 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. Without it, the pairs
-    share a covariance that their loops reveal. `robust` caps each pair's μ², so that failed registrations are found
-    and have no say. No starting poses are needed.
+    Args:
+        pairs: (E, 2), which number the poses from 0 and tie them all together.
+        transforms: (E, 4, 4). That of the pair (i, j) measures Tᵢ⁻¹Tⱼ.
+        covariances: One 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. By default the pairs
+            share a covariance that their loops reveal.
+        robust: Cap each pair's μ², so that failed registrations are found and have no say.
     """
     data = given = Measurements.checked(pairs, transforms)
-    whiteners = None if covariances is None else whiteners_of(covariances, len(data.pairs))
+    whitening = None if covariances is None else _whitening(covariances, len(data.pairs))
     distinct = np.arange(len(data.pairs))
-    if whiteners is None:
+    if whitening is None:
         kept, distinct = np.unique(data.originals(), return_inverse=True)
         data = replace(data, pairs=data.pairs[kept], transforms=data.transforms[kept])
     robust = robust and len(data.pairs) >= data.n_nodes
@@ -34,10 +40,10 @@ def register_multiple(
     data = data.centred(trust.used)
     if data.pivot.any():
         trust = trusted_pairs(data) if robust else trust
-        whiteners = None if whiteners is None else whiteners @ twists_about(-data.pivot)
+        whitening = None if whitening is None else whitening @ twists_about(-data.pivot)
 
-    search = Search(data, trust, whiteners)
-    if robust or whiteners is None:
+    search = Search(data, trust, whitening)
+    if robust or whitening is None:
         search.settle(robust)
         search.repair(trust)
     if not search.refine(TOLERANCE):
@@ -53,3 +59,10 @@ def register_multiple(
             stacklevel=2,
         )
     return result
+
+
+def _whitening(covariances: ArrayLike, count: int) -> Array:
+    matrices = whiteners(covariances, 6, "covariances")
+    if matrices.shape[:-2] not in ((), (1,), (count,)):
+        raise ValueError(f"covariances must have shape (6, 6) or ({count}, 6, 6), but has shape {matrices.shape}.")
+    return np.broadcast_to(matrices, (count, 6, 6))

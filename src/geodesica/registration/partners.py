@@ -8,8 +8,9 @@ import numpy as np
 from geodesica._kernels.kdtree import nearest
 from geodesica._kernels.rigid_fit import fit_rigid
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, moved, quantile
+from geodesica.registration.cloud import Cloud, quantile
 from geodesica.registration.feature_search import Features, is_match
+from geodesica.registration.motions import moved
 
 _MANY = 4096
 _HALF_TURNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])

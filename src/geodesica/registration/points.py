@@ -14,7 +14,8 @@ from geodesica._kernels.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, rec
 from geodesica._typing import Array, Seed
 from geodesica.manifolds.arrays import as_finite, as_real
 from geodesica.registration.consensus import likeliest_subset, searched, settle
-from geodesica.registration.least_squares import deviations, motion_jacobians, move, refine, uncentred, whiteners
+from geodesica.registration.least_squares import deviations, refine, uncentred, whiteners
+from geodesica.registration.motions import motion_jacobians, moved, shift_origins
 from geodesica.registration.result import Registration
 
 _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
@@ -23,16 +24,20 @@ _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
 def register_points(
     source: ArrayLike, target: ArrayLike, noise: ArrayLike | None = None, robust: bool = False, random_state: Seed = 0
 ) -> Registration:
-    """The rigid transform that takes landmarks (N, 3) to their partners, by least squares.
+    """The rigid transform that takes landmarks to their partners, by least squares.
 
-    `noise` describes the residuals, to which the errors of both sets add, along the target's axes. It is a standard
-    deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a covariance,
-    (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+    If the noise is estimated, the covariance is σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as the residuals
+    show that the noise differs between landmarks or directions.
 
-    Without it, the noise is estimated. The covariance is then σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as
-    the residuals show that the noise differs between landmarks or directions.
-
-    `robust` leaves out pairs that disagree with the majority. `random_state` draws its first guesses.
+    Args:
+        source: (N, 3), with at least three that are not on one line.
+        target: Their partners, row for row.
+        noise: That of the residuals, to which the errors of both sets add, along the target's axes. It is a standard
+            deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a
+            covariance, (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+            By default it is estimated.
+        robust: Leave out pairs that disagree with the majority.
+        random_state: Draws the first guesses of a robust fit.
     """
     x, y = as_real(source, "source", (3,)), as_real(target, "target", (3,))
     if x.ndim != 2 or x.shape != y.shape:
@@ -54,7 +59,7 @@ def _noise_model(noise: ArrayLike, count: int) -> Array:
     if values.shape in ((), (count,)):
         return deviations(values)
     if values.shape in ((3, 3), (count, 3, 3)):
-        return np.broadcast_to(whiteners(values), (count, 3, 3))
+        return np.broadcast_to(whiteners(values, 3), (count, 3, 3))
     if values.shape in ((3,), (count, 3)):
         return np.broadcast_to(np.eye(3) / deviations(values)[..., None], (count, 3, 3))
     raise ValueError(
@@ -96,15 +101,15 @@ def _refuse(x: Array, y: Array) -> NoReturn:
 def _fit_anisotropic(x: Array, y: Array, whitening: Array) -> Registration:
     start = _fit(x, y, None)
     centre = x.mean(axis=0)
-    image = move(start.transform, centre[None])[0]
+    image = moved(start.transform, centre[None])[0]
     x, y = x - centre, y - image
 
     def linearise(transform: Array) -> tuple[Array, Array]:
-        moved = move(transform, x)
-        return np.einsum("nij,nj->ni", whitening, y - moved), whitening @ motion_jacobians(moved)
+        places = moved(transform, x)
+        return np.einsum("nij,nj->ni", whitening, y - places), whitening @ motion_jacobians(places)
 
-    transform, covariance = refine(start._turn(), linearise)
-    return uncentred(transform, covariance, centre, image, residuals=y - move(transform, x), inliers=start.inliers)
+    transform, covariance = refine(shift_origins(start.transform, centre, image), linearise)
+    return uncentred(transform, covariance, centre, image, residuals=y - moved(transform, x), inliers=start.inliers)
 
 
 def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -> Registration:
@@ -120,7 +125,7 @@ def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -
     weights = noise[rows] ** -2.0 if noise is not None and isotropic else np.ones(len(rows))
 
     def squares(transforms: Array) -> Array:
-        residuals = target - move(transforms, source)
+        residuals = target - moved(transforms, source)
         return (weights * (np.einsum("bni,bni->bn", residuals, residuals) + floor))[..., None]
 
     def refit(masks: Array, _: Array) -> Array:
@@ -128,7 +133,7 @@ def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -
 
     def fit(inliers: Array) -> tuple[Registration, Array]:
         result = _fit(x[inliers], y[inliers], None if noise is None else noise[inliers])
-        residuals = y - move(result.transform, x)
+        residuals = y - moved(result.transform, x)
         return replace(result, residuals=residuals, inliers=inliers), _misfits(result, x, residuals, noise, floor)
 
     if math.comb(len(rows), 3) <= _TRIPLES:

@@ -4,9 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels.blurring import blur, rescale
+from geodesica._kernels import intensities
+from geodesica._kernels.blurring import blur
 from geodesica._kernels.similarity import look_up
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
@@ -30,15 +32,10 @@ class Level:
             probes = np.flatnonzero(cover)
         covered = cover.ravel()[probes]
         full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
-        cover += _TINY
-        self.intensity = np.divide(sums, cover, out=sums)
-        low, high = _limits(self.intensity.ravel()[probes[covered >= full / 2]])
-        self.intensity -= np.float32(low)
-        self.intensity /= np.float32(max(high - low, 1e-3))
-        self.trust = np.multiply(cover, np.float32(2 / full), out=cover)
-        self.trust -= 1
-        self.trust.clip(0, 1, out=self.trust)
-        self.trust *= self.trust
+        solid = probes[covered >= full / 2]
+        low, high = _limits(sums.ravel()[solid] / cover.ravel()[solid])
+        intensities.normalise(sums, cover, low, max(high - low, 1e-3 * intensities.LEVELS), full)
+        self.intensity, self.trust = sums, cover
 
     def covers(self, points: Array, pose: Array) -> Array:
         return look_up(self.trust, self.to_voxels @ pose, points) > 0.1
@@ -54,16 +51,12 @@ class Level:
             steps = np.rint(sizes / np.linalg.norm(finer.affine[:3, :3], axis=0)).astype(np.int64)
             sigmas = np.maximum(_BLUR * steps, 0.8)
             return blur(finer.edges * finer.trust, sigmas, steps) / (blur(finer.trust, sigmas, steps) + _TINY)
-        norm = np.zeros_like(self.intensity)
-        for axis, factor in enumerate((sizes.min() / sizes).astype(np.float32)):
-            along = self.intensity.swapaxes(0, axis)
-            difference = along[2:] - along[:-2]
-            difference *= factor
-            norm.swapaxes(0, axis)[1:-1] += np.square(difference, out=difference)
-        np.sqrt(norm, out=norm)
+        norm = intensities.gradient_norm(self.intensity, sizes.min() / sizes)
         probes = _probes(norm.size)
         some, trust = norm.ravel()[probes], self.trust.ravel()[probes]
-        norm /= norm + np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
+        typical = np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
+        for plane in norm:
+            plane /= plane + typical
         return norm
 
     @cached_property
@@ -93,8 +86,8 @@ class Pyramid:
     """
 
     def __init__(self, field: Field, name: str) -> None:
+        self.field = field = in_memory(field, name)
         _check(field, name)
-        self.field = field
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
@@ -115,32 +108,38 @@ class Pyramid:
         values = values.clip(low, high)
         bright = np.mean(values > values.mean())
         self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
-        self._values = rescale(field.values, field.mask, low, high, zero)
+        self._values = intensities.quantise(field.values, field.mask, low, high, zero)
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
         self._levels: dict[tuple[tuple[float, ...], str], Level] = {}
 
     def level(self, spacings: tuple[float, ...], view: str, *, finest: bool = False) -> Level:
-        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`."""
+        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`.
+
+        The `finest` one is large and serves once, so it is not kept.
+        """
         view = "whole" if view == "inner" and self.blank is None else view
-        if (spacings, view) not in self._levels:
-            sums, affine = self._blur(spacings, "values")
-            cover = self._blur(spacings, "mask" if view == "whole" or self.blank is None else "inner")[0]
-            if finest:  # no level is made from this one, so its large arrays need no copies
-                self._blurred = {key: value for key, value in self._blurred.items() if key[0] != spacings}
-            else:
-                sums, cover = sums.copy(), cover.copy()
-            if view == "detail":
-                wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
-                sums = sums - cover * (blur(sums, *wide) / (blur(cover, *wide) + _TINY))[1:-1, 1:-1, 1:-1]
-            finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
-            self._levels[spacings, view] = Level(sums, cover, affine, finer)
+        if (spacings, view) in self._levels:
+            return self._levels[spacings, view]
+        blurred = self._blur if finest else self._kept_blur
+        cover, affine = blurred(spacings, "mask" if view == "whole" or self.blank is None else "inner")
+        sums = blurred(spacings, "values")[0]
+        if finest:
+            return Level(sums, cover, affine)
+        if view == "detail":
+            wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
+            sums = sums - cover * (blur(sums, *wide, margin=0) / (blur(cover, *wide, margin=0) + _TINY))
+        finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
+        self._levels[spacings, view] = Level(sums.copy(), cover.copy(), affine, finer)
         return self._levels[spacings, view]
 
+    def _kept_blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
+        if (spacings, kind) not in self._blurred:
+            self._blurred[spacings, kind] = self._blur(spacings, kind)
+        return self._blurred[spacings, kind]
+
     def _blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
-        if (spacings, kind) in self._blurred:
-            return self._blurred[spacings, kind]
         if len(spacings) > 1:
-            (volume, affine), present = self._blur(spacings[:-1], kind), _BLUR * spacings[-2]
+            (volume, affine), present = self._kept_blur(spacings[:-1], kind), _BLUR * spacings[-2]
         else:
             volume = self._values if kind == "values" else self.field.mask
             if kind == "inner":
@@ -152,13 +151,10 @@ class Pyramid:
         steps = np.maximum(spacings[-1] / sizes + 0.13, 1).astype(np.int64)
         thinning = np.diag([*steps, 1.0])
         thinning[:3, 3] = -steps
-        self._blurred[spacings, kind] = blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
-        return self._blurred[spacings, kind]
+        return blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
 
 
 def _check(field: Field, name: str) -> None:
-    if not isinstance(field, Field):
-        raise ValueError(f"{name} must be a Field, not {type(field).__name__}. Use Field(array, affine) or read_image.")
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "

@@ -1,29 +1,42 @@
 """A rigid transform, and how wrong it may be."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
+from geodesica._kernels.packing import symmetric_part
 from geodesica._kernels.rigid_fit import recentre
 from geodesica._typing import Array
-from geodesica.learning.uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
+from geodesica.learning.propagation import check_covariance
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_finite
+from geodesica.registration.motions import motion_jacobians
 
 _SE3 = SE3()
 _EPS = float(np.finfo(float).eps)
 
 
+class NoMatchError(ValueError):
+    """Raised by `icp` and `match` when they find no part that the two sets have in common."""
+
+
+class NotUniqueError(ValueError):
+    """The common part does not fix all six degrees of freedom."""
+
+
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """A transform from source to target, with its uncertainty."""
+    """A rigid transform from source to target, with its uncertainty.
+
+    To test or chain a result from elsewhere, wrap it as `Registration(transform, covariance)`.
+    """
 
     transform: Array
-    """4×4."""
+    """4×4, from positions in the source to those in the target."""
     covariance: Array
     """6×6, of the twist ξ in `transform @ exp(ξ)`, rotation first."""
     dof: float = math.inf
@@ -63,7 +76,7 @@ class Registration:
         return recentre(covariance, as_finite(point, "point", (3,)).reshape(3) - centre)
 
     def squared_mahalanobis(self, transform: ArrayLike) -> Array:
-        """μ² of other transforms (..., 4, 4)."""
+        """The squared Mahalanobis distance μ² from this transform to others (..., 4, 4)."""
         centre, covariance = self._centred()
         others, own = _SE3.validate(transform, "transform"), _SE3.validate(self.transform)
         motions = np.zeros(others.shape) + _SE3.identity
@@ -78,15 +91,19 @@ class Registration:
 
     def pvalue(self, transform: ArrayLike) -> Array:
         """The chance of a larger μ², if `transform` were the truth."""
-        squares = self.squared_mahalanobis(transform)
-        return chdtrc(6, squares) if self.dof == math.inf else fdtrc(6, self.dof, squares / 6)
+        return chance_of_more(self.squared_mahalanobis(transform), self.dof)
 
     def target_covariance(self, points: ArrayLike) -> Array:
         """The covariance (..., 3, 3) of where points (..., 3) of the source are sent, along the target's axes."""
         centre, covariance = self._centred()
-        return apply_uncertain(
-            _SE3, (self.transform, covariance), as_finite(points, "points", (3,)) - centre
-        ).covariance
+        arms = as_finite(points, "points", (3,)) - centre
+        # It is quadratic in the arm, so one matrix product serves all points.
+        slopes = self._rotation() @ motion_jacobians(np.eye(4, 3))
+        slopes[:3] -= slopes[3]
+        terms = (slopes[:, None] @ covariance @ slopes.mT).reshape(16, 3, 3)
+        places = np.concatenate([arms, np.ones((*arms.shape[:-1], 1))], axis=-1)
+        products = (places[..., None] * places[..., None, :]).reshape(-1, 16)
+        return (products @ symmetric_part(terms).reshape(16, 9)).reshape(*arms.shape, 3)
 
     def target_error(self, points: ArrayLike) -> Array:
         """The RMS distance from where points (..., 3) of the source are sent to where they belong."""
@@ -97,37 +114,73 @@ class Registration:
         return np.sqrt(np.maximum(np.vecdot(arms, slopes) + covariance[3:, 3:].trace(), 0))
 
     def inverse(self) -> "Registration":
-        """From target to source."""
-        centre, covariance = self._centred()
-        turned = invert_uncertain(_SE3, (self._turn(), covariance)).covariance
-        return Registration.about(_SE3.act(self.transform, centre), _SE3.inverse(self.transform), turned, self.dof)
+        """The registration from target to source."""
+        (centre, covariance), back = self._centred(), _SE3.inverse(self.transform)
+        return Registration.about(
+            (centre - back[:3, 3]) @ back[:3, :3], back, _turned(covariance, back[:3, :3].T), self.dof
+        )
 
     def compose(self, first: "Registration") -> "Registration":
         """`first`, and then this one. Their errors must be independent."""
         centre, covariance = first._centred()
-        own = self.covariance_about(_SE3.act(first.transform, centre))
-        total = compose_uncertain(_SE3, (self._turn(), own), (first._turn(), covariance)).covariance
-        dof = pooled_dof(total, [(total - covariance, self.dof), (covariance, first.dof)])
-        return Registration.about(centre, _SE3.compose(self.transform, first.transform), total, dof)
+        before = _SE3.validate(first.transform, "first")
+        own = _turned(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
+        dof = pooled_dof(own + covariance, [(own, self.dof), (covariance, first.dof)])
+        return Registration.about(centre, _SE3.validate(self.transform, "transform") @ before, own + covariance, dof)
 
     def _centred(self) -> tuple[Array, Array]:
         if self.centre is None or self.centred_covariance is None:
-            return np.zeros(3), as_finite(self.covariance, "covariance", (6, 6))
+            return np.zeros(3), check_covariance(self.covariance, 6)
         return self.centre, self.centred_covariance
 
-    def _turn(self) -> Array:
-        """The transform between origins at the centre and at its image."""
-        turn = np.array(self.transform, float)
-        turn[:3, 3] = 0
-        return turn
+    def _rotation(self) -> Array:
+        return _SE3.validate(self.transform, "transform")[:3, :3]
+
+
+@dataclass(frozen=True, eq=False)
+class Matching(Registration):
+    """What `icp` and `match` return: a `Registration` whose pairs had to be found."""
+
+    pairs: Array | None = None
+    """(M, 2): the index in the source and in the target of each pair that the fit used."""
+
+    @classmethod
+    def of(cls, fit: Registration, pairs: Array) -> Self:
+        """`fit`, with the `pairs` that it was made from."""
+        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)}, pairs=pairs)
+
+
+def starting_transform(init: ArrayLike | Registration | None) -> Array:
+    """The 4×4 matrix that the argument `init` stands for."""
+    if init is None:
+        return np.eye(4)
+    transform = _SE3.validate(init.transform if isinstance(init, Registration) else init, "init")
+    if transform.ndim != 2:
+        raise ValueError(f"init must be one 4×4 transform or a Registration, but has shape {transform.shape}.")
+    return transform
+
+
+def chance_of_more(squares: Array, dof: float) -> Array:
+    """The p-values of μ², for a covariance whose size was estimated with `dof` degrees of freedom."""
+    return chdtrc(6, squares) if dof == math.inf else fdtrc(6, dof, squares / 6)
 
 
 def pooled_dof(total: Array, parts: list[tuple[Array, float]]) -> float:
     """Welch and Satterthwaite's degrees of freedom for a sum of covariances whose sizes were estimated apart."""
+    if all(dof == math.inf for _, dof in parts):
+        return math.inf
     scales = np.sqrt(np.maximum(total.diagonal(), 1e-300))
     units = scales * scales[:, None]
-    precision = np.linalg.pinv(total / units, hermitian=True)
+    values, axes = np.linalg.eigh(total / units)
+    precision = axes / np.where(values > 1e-15, values, np.inf) @ axes.T
     shares = [(precision @ (part / units), dof) for part, dof in parts]
     # To first order in 1/dof, this gives 6·F(6, dof) the mean of μ².
     spread = sum(float((share * share.T).sum()) / dof for share, dof in shares) / 6
     return 1 / spread if spread > 0 else math.inf
+
+
+def _turned(covariance: Array, rotation: Array) -> Array:
+    """The covariance of a twist whose two halves are multiplied by `rotation`."""
+    both = np.zeros((6, 6))
+    both[:3, :3] = both[3:, 3:] = rotation
+    return symmetric_part(both @ covariance @ both.T)

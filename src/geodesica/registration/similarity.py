@@ -9,12 +9,11 @@ import numpy as np
 
 from geodesica._kernels.similarity import compare, look_up
 from geodesica._typing import Array
-from geodesica.manifolds import SE3
+from geodesica.registration.motions import advance, motion_metric, twists_about
 from geodesica.registration.pyramid import Level
 
 CRITERIA = ("mi", "cr", "bcr")
 
-_SE3 = SE3()
 _CUTS = 4  # along each axis, so 64 blocks
 
 
@@ -27,46 +26,33 @@ class Peak(NamedTuple):
     """The expected squared displacement of the samples, in spacings."""
 
 
-class Similarity:
-    """How well the source explains `count` random samples of the target, drawn mostly where `guide` has edges.
+def draw_samples(
+    target: Level, guide: Level, interest: Array, count: int, generator: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Points, the target's intensities there, and weights. The cells of `guide` are drawn by their `interest`.
 
-    Samples lie between voxels, so that no pose is favoured for lining up the grids. Given `near`, they are drawn only
-    where one of those poses overlaps the source.
+    Points lie between voxels, so that no pose is favoured for lining up the grids.
     """
+    ends = np.cumsum(interest)
+    repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
+    jitter = generator.random((repeats.sum(), 3)) - 0.5
+    points = guide.cells[0].repeat(repeats, axis=0) + jitter @ guide.affine[:3, :3].T
+    weights = look_up(target.trust, target.to_voxels, points) / interest.repeat(repeats)
+    return points, look_up(target.intensity, target.to_voxels, points).clip(0, 1), weights / (weights.mean() or 1)
 
-    def __init__(
-        self,
-        source: Level,
-        target: Level,
-        guide: Level,
-        criterion: str,
-        spacing: float,
-        count: int,
-        generator: np.random.Generator,
-        near: Array | None = None,
-    ) -> None:
-        self.source, self.spacing = source, spacing
-        centres, interest = guide.cells
-        if near is not None:
-            overlap = np.max([source.covers(centres, pose) for pose in near], axis=0)
-            interest = interest * (overlap + 0.05)
-        ends = np.cumsum(interest)
-        repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
-        jitter = generator.random((repeats.sum(), 3)) - 0.5
-        self.points = centres.repeat(repeats, axis=0) + jitter @ guide.affine[:3, :3].T
-        self.weights = look_up(target.trust, target.to_voxels, self.points) / interest.repeat(repeats)
-        self.weights /= self.weights.mean() or 1
-        values = look_up(target.intensity, target.to_voxels, self.points).clip(0, 1)
-        self._samples = self.points, values, self.weights
+
+class Similarity:
+    """How well the source explains samples of the target."""
+
+    def __init__(self, source: Level, samples: tuple[Array, Array, Array], criterion: str, spacing: float) -> None:
+        self.source, self.spacing, self.points, self._samples = source, spacing, samples[0], samples
         self._channels = [source.trust, source.intensity, *([source.edges] if criterion == "bcr" else [])]
-        n = int(np.clip(1.2 * count ** (1 / 3), 10, 40))
+        n = int(np.clip(1.2 * len(self.points) ** (1 / 3), 10, 40))
         self._bins = {"mi": (n, 1, n), "cr": (n, 1, 0), "bcr": (n // 2 + 2, n // 4 + 3, 0)}[criterion]
-        spread = np.cov(self.points.T)
-        gram, to_centre = np.eye(6), np.eye(6)
-        gram[:3, :3] = spread.trace() * np.eye(3) - spread
-        to_centre[3:, :3] = np.cross(np.eye(3), self.points.mean(axis=0)).T
+        centre = self.points.mean(axis=0)
+        root = np.linalg.cholesky(motion_metric(self.points - centre))
         # Six orthogonal twists, each of which moves the samples by one spacing.
-        self._basis = spacing * np.linalg.solve(to_centre, np.linalg.inv(np.linalg.cholesky(gram)).T)
+        self._basis = spacing * twists_about(-centre) @ np.linalg.inv(root).T
 
     def merit(self, poses: Array) -> Array:
         """What poses are ranked by: the information beyond chance, discounted where the overlap is small."""
@@ -96,7 +82,7 @@ class Similarity:
             steps = np.linalg.solve(curvatures, gradients[..., None])[..., 0]
             lengths = np.linalg.norm(steps, axis=1)
             steps *= np.minimum(1, reach / (lengths + 1e-30))[:, None]
-            poses[active] = poses[active] @ _SE3.group_exp(steps @ self._basis.T)
+            poses[active] = advance(poses[active], steps @ self._basis.T)
             going = np.minimum(lengths, reach) > (tolerance if iteration else 1e-9)
             if not going.any():
                 break
@@ -110,7 +96,7 @@ class Similarity:
         """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over blocks of samples."""
         pose = self.climb(start[None], 0.003, 60)[0]
         step = 0.25
-        probes = pose @ _SE3.group_exp(step * np.concatenate([self._basis.T, -self._basis.T]))
+        probes = advance(pose, step * np.concatenate([self._basis.T, -self._basis.T]))
         gradients = self._compare(probes, 1)[2]
         hessian = (gradients[6:] - gradients[:6]) / (2 * step)
         hessian = (hessian + hessian.T) / 2

@@ -9,8 +9,9 @@ from geodesica._kernels.kdtree import build_tree, nearest
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
-from geodesica.registration.cloud import Cloud, moved, spread_indices
+from geodesica.registration.cloud import Cloud, spread_indices
 from geodesica.registration.contact import approach, touch
+from geodesica.registration.motions import moved
 
 _MODEL, _LARGEST_SCENE, _TRIED = 400, 6000, 8
 

@@ -11,12 +11,15 @@ from geodesica._typing import Array
 from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
 from geodesica.manifolds import SE3
 from geodesica.registration.least_squares import inverse_information, whiteners
-from geodesica.registration.result import Registration
+from geodesica.registration.motions import advance, shift_origins
+from geodesica.registration.result import Registration, chance_of_more
 
 _SE3 = SE3()
 
 
 class Comparison(NamedTuple):
+    """What `compare_registrations` returns."""
+
     squared_mahalanobis: float
     """μ² of the gap, against both covariances."""
     pvalue: float
@@ -29,6 +32,7 @@ class Bias(NamedTuple):
     registration: Registration
     """The bias, with its covariance."""
     squared_mahalanobis: float
+    """μ² of the bias, against that covariance."""
     pvalue: float
     """The chance of so large an estimate if there were no bias."""
 
@@ -38,7 +42,7 @@ class Bias(NamedTuple):
 
 
 def compare_registrations(first: Registration, second: Registration) -> Comparison:
-    """Whether two independent registrations agree."""
+    """Test whether two independent registrations measure the same motion, within their covariances."""
     return _against_identity(_gaps([first], [second])[0])
 
 
@@ -61,15 +65,13 @@ def estimate_bias(first: Sequence[Registration], second: Sequence[Registration])
     """
     gaps = _gaps(first, second)
     centre = np.mean([gap._centred()[0] for gap in gaps], axis=0)
-    shift = np.eye(4)
-    shift[:3, 3] = centre
-    motions = _SE3.inverse(shift) @ np.array([gap.transform for gap in gaps]) @ shift
-    whitening = whiteners(np.array([gap.covariance_about(centre) for gap in gaps]), "the covariances")
+    motions = shift_origins(np.array([gap.transform for gap in gaps]), centre, centre)
+    whitening = whiteners([gap.covariance_about(centre) for gap in gaps], 6, "the covariances")
     covariance, mean = inverse_information(whitening), motions[0]
     for _ in range(50):
         white = whitening @ _SE3.group_log(_SE3.inverse(mean) @ motions)[..., None]
         gradient: Array = white.ravel() @ whitening.reshape(-1, 6)
-        mean = mean @ _SE3.group_exp(covariance @ gradient)
+        mean = advance(mean, covariance @ gradient)
         if gradient @ covariance @ gradient < 1e-12:
             break
     scatter, dof = float(np.vdot(white, white)), 6.0 * (len(gaps) - 1)
@@ -77,7 +79,7 @@ def estimate_bias(first: Sequence[Registration], second: Sequence[Registration])
         covariance = covariance * scatter / dof
     else:
         dof = sum(gap.dof for gap in gaps)
-    bias = Registration.about(centre, shift @ mean @ _SE3.inverse(shift), covariance, dof)
+    bias = Registration.about(centre, shift_origins(mean, -centre, -centre), covariance, dof)
     return Bias(bias, *_against_identity(bias))
 
 
@@ -90,4 +92,5 @@ def _gaps(first: Sequence[Registration], second: Sequence[Registration]) -> list
 
 
 def _against_identity(gap: Registration) -> Comparison:
-    return Comparison(float(gap.squared_mahalanobis(_SE3.identity)), float(gap.pvalue(_SE3.identity)))
+    square = gap.squared_mahalanobis(_SE3.identity)
+    return Comparison(float(square), float(chance_of_more(square, gap.dof)))

@@ -7,6 +7,7 @@ from geodesica._kernels.pairing import flat
 from geodesica._typing import Array
 from geodesica.manifolds import SO3
 from geodesica.registration.graph.system import GraphSystem
+from geodesica.registration.motions import advance
 
 _MAX_STEPS = 200
 _MAX_HALVINGS = 12
@@ -66,13 +67,13 @@ class GraphFit:
                 self.system.factorise(jacobians)
                 step, gain = self.system.solve(jacobians, targets)
             if gain <= enough:
-                return _move(poses, step), True
+                return advance(poses, step), True
             for halving in range(_MAX_HALVINGS if fresh else 1):
-                trial = _move(poses, step / 2**halving)
+                trial = advance(poses, step / 2**halving)
                 outcome = evaluate(trial)
                 if fresh and not outcome[2] < cost:  # long levers bend the valley: step back into it
                     remaining = (1 - 0.5**halving) * np.einsum("esij,esj->ei", jacobians, step[self.pairs])
-                    trial = _move(trial, self.system.solve(jacobians, outcome[1] - remaining)[0])
+                    trial = advance(trial, self.system.solve(jacobians, outcome[1] - remaining)[0])
                     outcome = evaluate(trial)
                 if outcome[2] < cost:
                     poses, (residuals, targets, cost), last_gain = trial, outcome, gain
@@ -100,7 +101,3 @@ def differentiate(measured: Array, residuals: Array, whiteners: Array) -> Array:
     out = np.empty((len(residuals), 2, 6, 6))
     pose_graphs.differentiate(flat(measured), flat(residuals), flat(whiteners), out.reshape(-1))
     return out
-
-
-def _move(poses: Array, twists: Array) -> Array:
-    return rotations.move(twists, poses, rotations.SCREW)

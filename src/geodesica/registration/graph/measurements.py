@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import SE3, SO3, SPD
+from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import InvalidPointError, as_finite
 from geodesica.registration.graph.loops import spanning_forest
+from geodesica.registration.motions import shift_origins
 
 _RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
 
@@ -50,7 +51,7 @@ class Measurements:
         point = np.linalg.lstsq(levers, shifts, rcond=1e-6)[0]
         if not np.linalg.norm(levers @ point - shifts) < 0.1 * np.linalg.norm(shifts) > 1e-6 * np.linalg.norm(point):
             return self
-        return type(self)(self.pairs, move_origin(self.transforms, point), self.n_nodes, self.pivot + point)
+        return type(self)(self.pairs, shift_origins(self.transforms, point, point), self.n_nodes, self.pivot + point)
 
     def originals(self) -> Array:
         """For each pair, the first that says the very same, either way round. A copy is no second opinion."""
@@ -66,33 +67,6 @@ class Measurements:
             opens = np.append(True, ~alike)
             firsts[order] = np.minimum.reduceat(order, np.flatnonzero(opens))[opens.cumsum() - 1]
         return firsts
-
-
-def move_origin(transforms: Array, point: Array) -> Array:
-    """The same motions, in frames whose origin is at `point`."""
-    moved = transforms.copy()
-    moved[..., :3, 3] += (transforms[..., :3, :3] - np.eye(3)) @ point
-    return moved
-
-
-def twists_about(point: Array) -> Array:
-    """The 6×6 matrix that does the same to twists."""
-    matrix = np.eye(6)
-    matrix[3:, :3] = -SO3().hat(point)
-    return matrix
-
-
-def whiteners_of(covariances: ArrayLike, count: int) -> Array:
-    """Matrices W (count, 6, 6), such that WᵀW is the inverse of each covariance."""
-    matrices = SPD(6).validate(covariances, "covariances")
-    if matrices.shape[:-2] not in ((), (1,), (count,)):
-        raise ValueError(f"covariances must have shape (6, 6) or ({count}, 6, 6), but has shape {matrices.shape}.")
-    roots = np.linalg.cholesky(matrices.reshape(-1, 6, 6)).transpose(1, 2, 0).copy()
-    inverses = np.zeros(roots.shape)
-    for row in range(6):  # substitution in all matrices at once, many times faster than `inv`
-        inverses[row, row] = 1
-        inverses[row] = (inverses[row] - np.einsum("ke,kce->ce", roots[row, :row], inverses[:row])) / roots[row, row]
-    return inverses.transpose(2, 0, 1).repeat(count // roots.shape[2], axis=0)
 
 
 def _checked_pairs(pairs: ArrayLike) -> Array:

@@ -7,7 +7,8 @@ from scipy.special import chdtri
 
 from geodesica._typing import Array
 from geodesica.manifolds import SO3
-from geodesica.registration.graph.measurements import Measurements, twists_about
+from geodesica.registration.graph.measurements import Measurements
+from geodesica.registration.motions import twists_about
 
 _LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_AXES, _LOOPS_FOR_SHAPE = 4, 4, 6, 15
 _THINNEST = 1e-2  # share of the isotropic deviation that any direction keeps

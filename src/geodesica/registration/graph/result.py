@@ -9,9 +9,10 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.registration.graph.fit import residuals_of
 from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
-from geodesica.registration.graph.measurements import Measurements, move_origin, twists_about
+from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.noise import CommonNoise
 from geodesica.registration.graph.search import Examination, Search
+from geodesica.registration.motions import shift_origins, twists_about
 
 _UNIFORM_TURN = (math.pi**2 / 3 + 2) / 3  # the variance of a uniform rotation's vector, along one axis
 
@@ -47,7 +48,7 @@ class MultipleRegistration:
         """`distinct` holds, for each pair `given`, its place in the search."""
         search.fit()[1].system.release()
         self._given, self._search, self._distinct, data = given, search, distinct, search.data
-        self.poses = move_origin(search.poses, -data.pivot)
+        self.poses = shift_origins(search.poses, -data.pivot, -data.pivot)
         self.pairs = given.pairs
         self.dof = 6 * int(search.used.sum() - data.n_nodes + 1)
         inliers, self._groups = _uncontested(data.pairs, search.used, search.gross, data.n_nodes)
@@ -80,7 +81,7 @@ class MultipleRegistration:
 
     @property
     def sigma_trans(self) -> float:
-        """The same for its translation."""
+        """The RMS error of one measurement's translation, as the residuals show it."""
         return self._sigmas[1]
 
     @cached_property
@@ -100,8 +101,10 @@ class MultipleRegistration:
 
     @cached_property
     def loop_consistency(self) -> LoopConsistency:
+        """How well short loops of inliers close."""
         data, used = self._search.data, self._search.used
-        shortest = close_loops(data.pairs[used], move_origin(data.transforms[used], -data.pivot), data.floors).shortest
+        transforms = shift_origins(data.transforms[used], -data.pivot, -data.pivot)
+        shortest = close_loops(data.pairs[used], transforms, data.floors).shortest
         found = shortest[np.isfinite(shortest[:, 2])]
         if not len(found):
             return LoopConsistency(0, math.nan, math.nan, math.nan)
