@@ -6,9 +6,10 @@ threshold on residuals, that needs no estimate of the noise, and allows for how 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri, gammaln
+from scipy.special import chdtri, gammaln, zeta
 
 from geodesica._typing import Array
 from geodesica.registration.result import Registration
@@ -93,4 +94,18 @@ def settle(inliers: Array, fit: Callable[[Array], tuple[Registration, Array]], d
                 "Check that the rows correspond, or leave noise as None to estimate it."
             )
         inliers = chosen
-    return result
+    return _widened(result, misfits[~inliers] / limit, dim)
+
+
+def _widened(result: Registration, excesses: Array, dim: int) -> Registration:
+    """Allow for the choice of inliers, from the χ² of those left out, in units of the limit.
+
+    An error of the fit lets pairs cross the limit on one side and sends them out on the other, and both add to it. So
+    the slope of the estimating equation, as in Huber's variance, loses 2/dim of the density of log χ² at the limit.
+    """
+    kept = np.count_nonzero(np.asarray(result.inliers))
+    width = 1.06 * math.sqrt(zeta(2, dim / 2)) * (kept + len(excesses)) ** -0.2  # Silverman's rule, for log χ²
+    density = np.exp(-0.5 * (np.log(np.maximum(excesses, 1)) / width) ** 2).sum() * math.sqrt(2 / math.pi) / width
+    factor = max(1 - 2 / dim * density / kept, 0.5) ** -2
+    centred = np.asarray(result.centred_covariance)
+    return replace(result, covariance=factor * result.covariance, centred_covariance=factor * centred)
