@@ -70,9 +70,10 @@ class Mixture(NamedTuple):
     def widened(self, variance: float) -> "Mixture":
         return self._replace(covariances=self.covariances + variance * np.eye(self.chart.dim))
 
-    def log_likelihood(self, points: Array) -> Array:
+    def log_likelihood(self, points: Array, heard: Array | bool = True) -> Array:
+        """`heard` (parts, points) says which parts count for each point."""
         parts = _log_normal(self.chart.to_coords(points) - self.means[:, None], self.covariances)
-        return np.logaddexp.reduce(parts + np.log(self.shares)[:, None])
+        return np.logaddexp.reduce(np.where(heard, parts + np.log(self.shares)[:, None], -np.inf))
 
 
 class DriftingLaw:
@@ -96,6 +97,10 @@ class DriftingLaw:
             along, inside = np.moveaxis(means, axis, 0), np.moveaxis(region, axis, 0)
             if (pairs := inside[1:] & inside[:-1]).any():
                 self.drift += float(np.square(along[1:][pairs] - along[:-1][pairs]).sum(axis=1).mean())
+
+    def squared_gaps(self, coords: Array, where: Array) -> Array:
+        """(K, voxels): from K points to the local means of the voxels that `where` marks."""
+        return np.square(coords[:, None] - self._means[where]).sum(axis=-1)
 
     def log_likelihood(self, coords: Array, where: Array, margin: float) -> Array:
         """Of the voxels that the boolean volume `where` marks, with `margin` added to the variances."""

@@ -122,8 +122,8 @@ class _Evolution:
         A surface can rest halfway along a bundle that turns or forks, since the outside law has learnt the rest of it.
         In a textured field only voxels that stand apart from the bulk may be taken.
         """
-        voxels = self._background()
-        if len(voxels) < 10 * self.metric.manifold.dim or not self.floor:
+        voxels, fewest = self._background(), 10 * self.metric.manifold.dim
+        if len(voxels) < fewest or not self.floor:
             return
         chart = self._law(voxels).chart
         coords = self._local_means(chart, voxels)
@@ -141,6 +141,11 @@ class _Evolution:
         def stands_apart(some: Array) -> Array:
             return ~bulk.contains(self._local_means(chart, some))
 
+        if not self.textured and not background.all():
+            # The rim of a structure passes for background, and a law that learns it would explain the structure too.
+            sides = stands_apart(self._stars(voxels).reshape(-1, 3)).reshape(len(voxels), -1)
+            clear = background & (sides == sides[:, :1]).all(axis=1)
+            background = clear if clear.sum() >= fewest else background
         allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
         for margin in (self.spread, 0.0):
             self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness, least_share=_MINORITY)
@@ -158,7 +163,7 @@ class _Evolution:
     ) -> None:
         """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples.
 
-        With a `lag`, the inside law has a local mean.
+        With a `lag`, which needs a field without texture, the inside law has a local mean.
         """
         seen, sizes, fitted_to = set(), [], 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
@@ -188,15 +193,26 @@ class _Evolution:
             if surroundings:
                 shell = self._voxels(ndimage.maximum_filter(region, 2 * _SHELL + 1) & mask & ~region)
                 rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
-            slack = self.floor
-            if lag is None:
-                gains = inside.widened(slack + margin).log_likelihood(points)
+            if lag is not None and isinstance(rest, Mixture):
+                gains = self._local_gains(inside.chart, rest, points, free, lag)
             else:
-                drifting = self._drifting_law(inside.chart)
-                slack += lag * drifting.drift
-                gains = drifting.log_likelihood(inside.chart.to_coords(points), free, slack)
-            gains -= np.max([law.widened(slack).log_likelihood(points) for law in rivals], axis=0)
+                gains = inside.widened(self.floor + margin).log_likelihood(points)
+                gains -= np.max([law.widened(self.floor).log_likelihood(points) for law in rivals], axis=0)
             self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
+
+    def _local_gains(self, chart: Chart, rest: Mixture, points: Array, free: Array, lag: float) -> Array:
+        """Of the `free` voxels, under a local inside mean. Parts of `rest` that only continue the region have no say."""
+        drifting = self._drifting_law(chart)
+        slack = self.floor + lag * drifting.drift
+        gaps = drifting.squared_gaps(chart.to_coords(rest.chart.from_coords(rest.means)), free)
+        # Such a part is within the noise of the local mean, and nearer to it than to the mean of all the rest.
+        heard = gaps >= np.minimum(self._chance(len(_STAR)), np.square(rest.means).sum(axis=1))[:, None]
+        outside = rest.widened(slack).log_likelihood(points, heard | ~heard.any(axis=0))
+        return drifting.log_likelihood(chart.to_coords(points), free, slack) - outside
+
+    def _chance(self, count: int) -> float:
+        """The squared distance that noise can put between a part of a mixture and the mean of so many voxels."""
+        return self.noise * (_ALIKE + 2 * self.metric.manifold.dim / max(count, len(_STAR))) + self.floor
 
     def _keep_seeded(self, proposal: Array) -> None:
         labels, count = ndimage.label(proposal)
@@ -220,8 +236,7 @@ class _Evolution:
         else:
             centre = mixture.chart.to_coords(inside.chart.base_point)
         squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)
-        chance = self.noise * (_ALIKE + 2 * dim / max(len(voxels), len(_STAR))) + self.floor
-        return (squares > chance) & (mixture.shares >= least_share)
+        return (squares > self._chance(len(voxels))) & (mixture.shares >= least_share)
 
     def _inside_law(self) -> RegionLaw:
         region = self.region[self.box]
@@ -255,9 +270,12 @@ class _Evolution:
 
     def _local_means(self, chart: Chart, voxels: Array) -> Array:
         """Coordinates averaged over each voxel and its six neighbours. They show gaps that noise would hide."""
+        return chart.to_coords(_at(self.field.values, self._stars(voxels))).mean(axis=1)
+
+    def _stars(self, voxels: Array) -> Array:
+        """Each voxel and its six neighbours, (N, 7, 3). It stands in for those that are not usable."""
         stars = np.clip(voxels[:, None] + _STAR, 0, np.subtract(self.field.shape, 1))
-        stars = np.where(_at(self.field.mask, stars)[..., None], stars, voxels[:, None])
-        return chart.to_coords(_at(self.field.values, stars)).mean(axis=1)
+        return np.where(_at(self.field.mask, stars)[..., None], stars, voxels[:, None])
 
     def _background(self) -> Array:
         chosen = spread_sample(np.flatnonzero(self.field.mask & ~self.region))
