@@ -29,6 +29,15 @@ def test_atlas_uses_the_subjects_that_have_each_voxel():
     assert atlas(fields, coverage=0.3).mean.mask.sum() == 3
 
 
+def test_images_of_numbers(rng):
+    values = rng.normal(size=(16, 3, 2, 2))
+    values[8:, 1, 0, 1] += 9
+    mean, variance, _ = atlas(map(Field, values))
+    assert_allclose([mean.values, variance], [values.mean(axis=0), values.var(axis=0)])
+    result = group_test(map(Field, values[:8]), map(Field, values[8:]), random_state=0)
+    assert np.argwhere(result.significant(0.01)).tolist() == [[1, 0, 1]]
+
+
 def test_atlas_over_many_blocks(rng):
     values = SPD(3).random_point(4 * 24**3, rng).reshape(4, 24, 24, 24, 3, 3)
     assert_allclose(atlas(map(Field, values)).mean.values, METRIC.mean(values), atol=1e-9)

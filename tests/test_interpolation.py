@@ -37,6 +37,29 @@ def test_numbers_are_interpolated_as_in_scipy(rng):
     assert_allclose(interpolate(field, field.to_world(indices)), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("metric", METRICS, ids=repr)
+def test_few_positions_get_the_answers_that_they_get_among_many(metric, rng):
+    values = np.asfortranarray(scattered(metric, (4, 3, 3), rng))
+    field = Field(values, affine([1, -2, 3], 0.4), rng.random((4, 3, 3)) < 0.6)
+    positions = field.to_world(rng.uniform(-0.7, [3.7, 2.7, 2.7], (40, 3)))
+    few = np.concatenate([interpolate(field, some, metric) for some in np.split(positions, 5)])
+    assert_allclose(few, interpolate(field, positions, metric), atol=1e-8)
+
+
+def test_a_voxel_that_is_no_point_of_the_metric_is_left_out():
+    field = Field(np.reshape([[1.0, 0, 0], [0, 0, 0], [0, 1, 0]], (3, 1, 1, 3)))
+    assert_array_equal(interpolate(field, [0.5, 0, 0], Round(Sphere(2))), [1, 0, 0])
+
+
+def test_numbers_are_resampled_as_in_scipy(rng):
+    field, like = Field(rng.normal(size=(6, 7, 5))), Field(np.zeros((7, 3, 11)), affine([0.9, 1.3, 0.6]))
+    like.affine[:3, 3] = 0.3
+    found = resample(field, like)
+    expected = ndimage.affine_transform(field.values, like.affine, output_shape=like.shape, order=1, mode="nearest")
+    assert 50 < found.mask.sum() < found.mask.size
+    assert_allclose(found.values[found.mask], expected[found.mask], atol=1e-12)
+
+
 def test_background_is_left_out():
     field = Field(np.reshape([D0, 0 * D0], (2, 1, 1, 3, 3)))
     assert_allclose(interpolate(field, [0.5, 0, 0]), D0, rtol=1e-14)

@@ -106,6 +106,35 @@ def test_forty_percent_of_outliers(rng, count, clustered, noise):
     assert_uniform(results)
 
 
+def test_a_robust_fit_allows_for_its_choice_under_heavy_tails(rng):
+    squares = []
+    for _ in range(500):
+        x, y = landmarks(rng, 30, rng.chisquare(2, (30, 1)) ** -0.5)
+        robust = register_points(x, y, robust=True)
+        alone = register_points(x[robust.inliers], y[robust.inliers])
+        squares.append([robust.squared_mahalanobis(TRUTH), alone.squared_mahalanobis(TRUTH)])
+    allowing, ignoring = np.mean(squares, axis=0)
+    assert allowing == pytest.approx(6, abs=0.8)
+    assert ignoring > 7
+
+
+def test_target_covariance_is_that_of_the_moved_points(rng):
+    result, probes = register_points(*landmarks(rng, 9)), rng.normal(size=(2, 4, 3)) * 80 + 1000
+    slopes = G.act_jacobians(result.transform, probes)[0]
+    found = result.target_covariance(probes)
+    np.testing.assert_allclose(found, slopes @ result.covariance @ slopes.mT, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(np.linalg.trace(found), result.target_error(probes) ** 2)
+
+
+def test_inverse_and_composition_carry_the_covariance_by_the_adjoint(rng):
+    first, second = (register_points(*landmarks(rng, 9, 1, transform)) for transform in G.random_point(2, rng))
+    there, back = G.adjoint(first.transform), G.adjoint(G.inverse(first.transform))
+    np.testing.assert_allclose(first.inverse().covariance, there @ first.covariance @ there.T, rtol=1e-6)
+    both = second.compose(first)
+    np.testing.assert_allclose(both.transform, second.transform @ first.transform)
+    np.testing.assert_allclose(both.covariance, back @ second.covariance @ back.T + first.covariance, rtol=1e-6)
+
+
 @pytest.mark.parametrize("robust", [False, True])
 @pytest.mark.parametrize("scale", [1e-9, 1, 1000])
 def test_lines_are_refused_and_exact_fits_solved_at_any_scale(scale, robust):

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from phantoms import BUNDLES, add_noise, bundle, cylinders, dice, ventricles
+from phantoms import BUNDLES, add_noise, arc, bundle, cylinders, dice, ventricles
 from plain import PlainRound, PlainSphere
 
 from geodesica.imaging import Field, color_fa, segment
@@ -20,6 +20,24 @@ def test_bundles_are_found_from_a_small_seed(name):
     assert seed.sum() <= 7
     for model in MODELS if name in ("half ring", "Y") else MODELS[:1]:
         assert dice(segment(field, seed, model), truth) >= 0.97
+
+
+@pytest.mark.parametrize("noise_seed", [0, 1])
+def test_both_arms_of_a_fork_are_found(noise_seed):
+    field, truth, seed = bundle(*BUNDLES["Y"], seed=noise_seed)
+    assert dice(segment(field, seed), truth) >= 0.97
+
+
+@pytest.mark.parametrize("noise_seed", [1, 3])
+def test_a_faint_ring_in_one_slice_is_closed(noise_seed):
+    field, truth, seed = bundle(*BUNDLES["ring in one slice"], 0.9e-3 * np.eye(3), across=0.7e-3, seed=noise_seed)
+    assert dice(segment(field, seed), truth) >= 0.95
+
+
+def test_a_tight_ring_that_fills_the_field_is_no_texture():
+    field, truth, seed = bundle([arc(5, 2 * np.pi, (7.5, 7.5, 1.5))], 3.2, (16, 16, 4))
+    assert truth.mean() > 0.7
+    assert dice(segment(field, seed), truth) >= 0.97
 
 
 def test_a_faint_bundle_is_followed_round_its_turn():

@@ -60,6 +60,29 @@ def _cell(matrix: Array, listed: Array, grid: tuple, place: int, shape: tuple) -
     )
 
 
+@inline
+def _face(mask: Array, x: int, ys: tuple, zs: tuple, u: float, vs: tuple, ws: tuple) -> tuple:
+    """The weights of the four corners at one x."""
+    return (
+        u * vs[0] * ws[0] if mask[x, ys[0], zs[0]] else 0.0,
+        u * vs[0] * ws[1] if mask[x, ys[0], zs[1]] else 0.0,
+        u * vs[1] * ws[0] if mask[x, ys[1], zs[0]] else 0.0,
+        u * vs[1] * ws[1] if mask[x, ys[1], zs[1]] else 0.0,
+    )
+
+
+@inline
+def _times(weight: float, value: float) -> float:
+    return weight * value if weight else 0.0  # values outside the mask may be NaN
+
+
+@inline
+def _sum(volume: Array, x: int, ys: tuple, zs: tuple, channel: int, weights: tuple) -> float:
+    low = _times(weights[0], volume[x, ys[0], zs[0], channel]) + _times(weights[1], volume[x, ys[0], zs[1], channel])
+    high = _times(weights[2], volume[x, ys[1], zs[0], channel]) + _times(weights[3], volume[x, ys[1], zs[1], channel])
+    return low + high
+
+
 @kernel
 def _average(
     start: int,
@@ -74,20 +97,13 @@ def _average(
 ) -> None:
     for place in range(start, stop):
         (xs, us), (ys, vs), (zs, ws) = _cell(matrix, listed, grid, place, mask.shape)
-        for channel in range(max(out.shape[1], 1)):
-            total = value = 0.0
-            for i in range(2):
-                for j in range(2):
-                    for k in range(2):
-                        if mask[xs[i], ys[j], zs[k]]:
-                            weight = us[i] * vs[j] * ws[k]
-                            total += weight
-                            value += weight * volume[xs[i], ys[j], zs[k], np.uintp(channel)] if out.shape[1] else 0.0
-            if not total > _NEGLIGIBLE:
-                break
+        near, far = _face(mask, xs[0], ys, zs, us[0], vs, ws), _face(mask, xs[1], ys, zs, us[1], vs, ws)
+        total = (near[0] + near[1]) + (near[2] + near[3]) + ((far[0] + far[1]) + (far[2] + far[3]))
+        if total > _NEGLIGIBLE:
             found[np.uintp(place)] = True
-            if out.shape[1]:
-                out[np.uintp(place), np.uintp(channel)] = value / total
+            for channel in range(np.uintp(out.shape[1])):
+                value = _sum(volume, xs[0], ys, zs, channel, near) + _sum(volume, xs[1], ys, zs, channel, far)
+                out[np.uintp(place), channel] = value / total
 
 
 def averages(volume: Array, mask: Array, places: Places) -> tuple[Array, Array]:
@@ -111,11 +127,11 @@ def _weigh(
     _, rows, depth = mask.shape
     for b in range(len(chosen)):
         (xs, us), (ys, vs), (zs, ws) = _cell(matrix, listed, grid, chosen[b], mask.shape)
-        heaviest = 0
+        shares, heaviest = _face(mask, xs[0], ys, zs, us[0], vs, ws) + _face(mask, xs[1], ys, zs, us[1], vs, ws), 0
         for corner in range(8):
             i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
             voxels[corner, b] = (np.intp(xs[i]) * rows + np.intp(ys[j])) * depth + np.intp(zs[k])
-            weights[corner, b] = us[i] * vs[j] * ws[k] * mask[xs[i], ys[j], zs[k]]
+            weights[corner, b] = shares[corner]
             heaviest = corner if weights[corner, b] > weights[heaviest, b] else heaviest
         for corner in range(8):
             voxels[corner, b] = voxels[corner if weights[corner, b] > 0 else heaviest, b]

@@ -14,7 +14,7 @@ from geodesica._kernels.threads import parallel_map, spans
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField, not_gaps
-from geodesica.imaging.field import Field, metric_for
+from geodesica.imaging.field import Field, metric_for, with_point_axis
 from geodesica.manifolds.arrays import per_item, positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -31,7 +31,8 @@ class Cohort:
 
     Attributes:
         sizes: Those of the groups.
-        grid: The first subject.
+        grid: The first subject, with numbers as points of shape (1,).
+        point_shape: That of the subjects as they were given.
         count: In how many subjects each voxel is usable. For chunked fields it is known only after `map`.
     """
 
@@ -49,7 +50,8 @@ class Cohort:
                         f"{group} must hold one Field for each subject, but {group}[{k}] is {field!r:.60}."
                     )
                 if not self._subjects:
-                    self.grid, self.metric = field, metric_for(field.point_shape, metric)
+                    self.point_shape, self.metric = field.point_shape, metric_for(field.point_shape, metric)
+                    self.grid = with_point_axis(field)
                     self.count = np.zeros(field.shape, np.int32)
                 self._names.append(f"{group}[{k}]")
                 self._subjects.append(self._admit(field, self._names[-1], held=isinstance(fields, Sequence)))
@@ -82,8 +84,9 @@ class Cohort:
     def _admit(self, field: Field, name: str, held: bool) -> "Field | _Shelved":
         """`held` says that the caller keeps the field in memory anyway."""
         self.grid.require_same_grid(field, name)
-        if field.point_shape != self.grid.point_shape:
+        if field.point_shape != self.point_shape:
             raise ValueError(f"{name} has points of shape {field.point_shape}, unlike the first subject.")
+        field = with_point_axis(field)
         if isinstance(field, ChunkedField):
             return field
         try:

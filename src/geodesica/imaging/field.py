@@ -165,6 +165,15 @@ def require_field(field: Field, name: str) -> None:
         )
 
 
+def with_point_axis(field: Field) -> Field:
+    """An image of numbers as one of points of shape (1,). Any other field as it is."""
+    if field.point_shape:
+        return field
+    points = copy.copy(field)
+    points.values = field.values[..., None]
+    return points
+
+
 def require_point_shape(point_shape: Shape, metric: RiemannianMetric) -> None:
     if tuple(metric.manifold.point_shape) != point_shape:
         raise ValueError(

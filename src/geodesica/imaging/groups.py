@@ -62,6 +62,7 @@ def atlas(fields: Iterable[Field], *, coverage: float = 0.5, metric: RiemannianM
     mean, variance = np.zeros(cohort.grid.values.shape), np.zeros(cohort.mask.shape)
     for index, found in cohort.map(cohort.metric.fit_mean, "Averaging"):
         mean[index], variance[index] = found.mean, found.variance
+    mean = mean.reshape(cohort.grid.shape + cohort.point_shape)
     return Atlas(Field(mean, cohort.grid.affine, cohort.mask), variance, cohort.count)
 
 

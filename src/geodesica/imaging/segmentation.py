@@ -30,7 +30,7 @@ _REFIT, _REFIT_MIXTURE = 0.003, 0.02  # the outside law is fitted again when its
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
 _SHELL = 3  # how many voxels deep the surroundings are
-_TEXTURED = 1.5  # squared distances grow by more than this from one voxel apart to three; under white noise, by 1
+_TEXTURED = 1.5  # squared differences grow by more than this with their step; under white noise, by 1
 _EDGE = 15  # squared distances that grow by more than this cross an edge, which is no texture
 _SUPPLE, _STIFF = 0.6, 1.4  # without texture little leaks: smoothness is scaled to pass thin parts, then to tidy up
 _LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
@@ -95,10 +95,12 @@ class _Evolution:
         self.offsets, areas = area_weights(field.affine[:3, :3], field.shape)
         self.costs = model.smoothness * areas
         voxels = self._background()
-        near, far = (self._roughness(voxels, field.mask, lag) for lag in (1, 3))
-        self.textured = self._roughness(voxels, field.mask, 3, _EDGE * near) > _TEXTURED * near
-        self.field_noise = near
-        self.noise, self.spread, self.floor = near, far, 0.0
+        near, far = (self._differences(voxels, field.mask, step) for step in (1, 3))
+        # A bundle that turns makes first differences grow too, but second ones much less.
+        bends = (self._differences(voxels, field.mask, step, second=True) for step in (1, 2))
+        self.textured = _grows(near, far) and _grows(*bends)
+        self.field_noise = self.noise = float(np.median(near))
+        self.spread, self.floor = float(np.median(far)), 0.0
 
     def settle(self) -> None:
         """Evolve against all the rest of the field.
@@ -241,7 +243,7 @@ class _Evolution:
     def _inside_law(self) -> RegionLaw:
         region = self.region[self.box]
         voxels, weights = spread_sample(self._voxels(region)), spread_sample(self._core()[region])
-        self.noise = self._roughness(voxels, self.region, 1) or self.noise
+        self.noise = float(np.median(self._differences(voxels, self.region, 1))) or self.noise
         return RegionLaw.fit(self.metric, _at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
 
     def _drifting_law(self, chart: Chart) -> DriftingLaw:
@@ -255,18 +257,17 @@ class _Evolution:
         region, mask = self.region[self.box], self.field.mask[self.box]
         return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
-    def _roughness(self, voxels: Array, within: Array, lag: int, most: float = np.inf) -> float:
-        """The variance per coordinate that explains the median distance to voxels `lag` away, up to `most`."""
-        others = voxels[:, None] + lag * _AXES
-        on_grid = (others < within.shape).all(axis=-1)
-        rows, axes = np.nonzero(on_grid & _at(within, others * on_grid[..., None]))
+    def _differences(self, voxels: Array, within: Array, step: int, second: bool = False) -> Array:
+        """The variances per coordinate that would explain each first or `second` difference along the axes."""
+        others = voxels[:, None] + np.multiply.outer([step, -step] if second else [step], _AXES)[:, None]
+        on_grid = ((others >= 0) & (others < within.shape)).all(axis=-1)
+        rows, axes = np.nonzero((on_grid & _at(within, others * on_grid[..., None])).all(axis=0))
         if not len(rows):
-            return 0.0
-        squares = self.metric.squared_dist(
-            *(_at(self.field.values, ends) for ends in (voxels[rows], others[rows, axes]))
-        )
-        variances = squares / (2 * self.metric.manifold.dim)
-        return float(np.median(variances[variances <= most])) if variances.min() <= most else most
+            return np.zeros(1)
+        centres, ends = _at(self.field.values, voxels[rows]), _at(self.field.values, others[:, rows, axes])
+        if second:
+            return np.square(self.metric.chart(centres).to_coords(ends).sum(axis=0)).mean(axis=1) / 6
+        return self.metric.squared_dist(centres, ends[0]) / (2 * self.metric.manifold.dim)
 
     def _local_means(self, chart: Chart, voxels: Array) -> Array:
         """Coordinates averaged over each voxel and its six neighbours. They show gaps that noise would hide."""
@@ -283,6 +284,13 @@ class _Evolution:
 
     def _voxels(self, part: Array) -> Array:
         return np.argwhere(part) + np.array([side.start for side in self.box])
+
+
+def _grows(near: Array, far: Array) -> bool:
+    """Whether differences grow with the step, edges aside."""
+    typical = np.median(near)
+    within = far[far <= _EDGE * typical]
+    return bool(typical > 0 and (not len(within) or np.median(within) > _TEXTURED * typical))
 
 
 def _at(volume: Array, voxels: Array) -> Array:

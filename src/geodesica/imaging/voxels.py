@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.imaging.field import Field, metric_for, require_field
+from geodesica.imaging.field import Field, metric_for, require_field, with_point_axis
 from geodesica.imaging.runs import Runs
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER
@@ -51,9 +51,7 @@ class Voxels:
     def __init__(self, field: Field, metric: RiemannianMetric | None) -> None:
         require_field(field, "field")
         self.point_shape = field.point_shape
-        if not field.point_shape:
-            field = Field(field.values[..., None], field.affine, field.mask)
-        self.field, self.metric = field.on(metric_for(self.point_shape, metric))
+        self.field, self.metric = with_point_axis(field).on(metric_for(self.point_shape, metric))
         self.mask, self.model = self.field.mask, self.metric._neighbour_model()
         self.count = int(np.count_nonzero(self.mask))
         self.point_size = self.field.values[0, 0, 0].size
