@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._kernels.jit import frozen, inline, kernel
+from geodesica._kernels.pairing import flat
+from geodesica._kernels.rotations import Vector, _add, _apply, _read, _rotation, _translation
 from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array, Shape
 
@@ -23,95 +25,110 @@ class Places(NamedTuple):
 
     @classmethod
     def at(cls, positions: Array, matrix: Array) -> "Places":
-        return cls(frozen(matrix), frozen(positions.reshape(-1, 3)), (0, 0, 0), positions.size // 3)
+        return cls(flat(matrix), flat(positions), (1, 1, 1), positions.size // 3)
 
     @classmethod
     def of_grid(cls, shape: Shape, matrix: Array) -> "Places":
-        return cls(frozen(matrix), frozen(np.empty((0, 3))), shape, shape[0] * shape[1] * shape[2])
+        return cls(flat(matrix), flat(np.empty(0)), shape, shape[0] * shape[1] * shape[2])
 
 
 @inline
-def _along(matrix: Array, axis: int, position: tuple, length: int) -> tuple:
+def _unravel(place: int, grid: tuple) -> Vector:
+    """Floors of products are exact here, and much faster than integer division."""
+    line = np.floor((place + 0.5) * (1 / grid[2]))
+    plane = np.floor((line + 0.5) * (1 / grid[1]))
+    return plane, line - plane * grid[1], place - line * grid[2]
+
+
+@inline
+def _split(index: float) -> tuple[int, float]:
+    """The voxel below an index of at least −1, and the share of the way to the next."""
+    low = int(index + (1 + _ROUNDING)) - 1
+    return low, index - low if index - low > _ROUNDING else 0.0
+
+
+@inline
+def _along(index: float, length: int) -> tuple:
     """The voxels on either side along one axis, and their weights. Those off the grid have none."""
-    index = (
-        matrix[axis, 0] * position[0] + matrix[axis, 1] * position[1] + matrix[axis, 2] * position[2] + matrix[axis, 3]
-    )
     if not abs(index - (length - 1) / 2) <= length / 2 + _NEGLIGIBLE:
-        return (np.uintp(0), np.uintp(0)), (0.0, 0.0)
-    high = int(index + (1 + _ROUNDING))
-    share = index - (high - 1)
-    share = share if share > _ROUNDING else 0.0
-    weights = 1 - share if high > 0 else 0.0, share if high < length else 0.0
-    return (np.uintp(max(high - 1, 0)), np.uintp(min(high, length - 1))), weights
+        return 0, 0, 0.0, 0.0
+    low, share = _split(index)
+    return max(low, 0), min(low + 1, length - 1), 1 - share if low >= 0 else 0.0, share if low + 1 < length else 0.0
 
 
 @inline
-def _cell(matrix: Array, listed: Array, grid: tuple, place: int, shape: tuple) -> tuple:
-    if len(listed):
-        position = listed[np.uintp(place), 0], listed[np.uintp(place), 1], listed[np.uintp(place), 2]
-    else:  # floors of products are exact here, and much faster than integer division
-        line = int((place + 0.5) * (1 / grid[2]))
-        plane = int((line + 0.5) * (1 / grid[1]))
-        position = float(plane), float(line - plane * grid[1]), float(place - line * grid[2])
-    return (
-        _along(matrix, 0, position, shape[0]),
-        _along(matrix, 1, position, shape[1]),
-        _along(matrix, 2, position, shape[2]),
-    )
+def _corner(cell: tuple, corner: int, strides: tuple) -> int:
+    x, y, z = cell
+    offset = (x[1] if corner & 4 else x[0]) * strides[0] + (y[1] if corner & 2 else y[0]) * strides[1]
+    return np.uintp(offset + (z[1] if corner & 1 else z[0]) * strides[2])
 
 
 @inline
-def _face(mask: Array, x: int, ys: tuple, zs: tuple, u: float, vs: tuple, ws: tuple) -> tuple:
-    """The weights of the four corners at one x."""
-    return (
-        u * vs[0] * ws[0] if mask[x, ys[0], zs[0]] else 0.0,
-        u * vs[0] * ws[1] if mask[x, ys[0], zs[1]] else 0.0,
-        u * vs[1] * ws[0] if mask[x, ys[1], zs[0]] else 0.0,
-        u * vs[1] * ws[1] if mask[x, ys[1], zs[1]] else 0.0,
-    )
+def _weight(cell: tuple, corner: int) -> float:
+    x, y, z = cell
+    return (x[3] if corner & 4 else x[2]) * (y[3] if corner & 2 else y[2]) * (z[3] if corner & 1 else z[2])
 
 
 @inline
-def _times(weight: float, value: float) -> float:
-    return weight * value if weight else 0.0  # values outside the mask may be NaN
+def _cell(index: Vector, shape: tuple) -> tuple:
+    return _along(index[0], shape[0]), _along(index[1], shape[1]), _along(index[2], shape[2])
 
 
 @inline
-def _sum(volume: Array, x: int, ys: tuple, zs: tuple, channel: int, weights: tuple) -> float:
-    low = _times(weights[0], volume[x, ys[0], zs[0], channel]) + _times(weights[1], volume[x, ys[0], zs[1], channel])
-    high = _times(weights[2], volume[x, ys[1], zs[0], channel]) + _times(weights[3], volume[x, ys[1], zs[1], channel])
-    return low + high
+def _square(values: Array, at: int, strides: tuple) -> tuple:
+    y, z = strides[1], strides[2]
+    return values[np.uintp(at)], values[np.uintp(at + z)], values[np.uintp(at + y)], values[np.uintp(at + y + z)]
+
+
+@inline
+def _all_usable(mask: Array, at: int, rows: tuple) -> bool:
+    (a, b, c, d), (e, f, g, h) = _square(mask, at, rows), _square(mask, at + rows[0], rows)
+    return a & b & c & d & e & f & g & h
+
+
+@inline
+def _bilinear(values: Array, at: int, strides: tuple, v: float, w: float) -> float:
+    a, b, c, d = _square(values, at, strides)
+    low, high = a + w * (b - a), c + w * (d - c)
+    return low + v * (high - low)
 
 
 @kernel
-def _average(
-    start: int,
-    stop: int,
-    volume: Array,
-    mask: Array,
-    matrix: Array,
-    listed: Array,
-    grid: tuple,
-    out: Array,
-    found: Array,
-) -> None:
+def _average(start: int, stop: int, volume: tuple, mask: Array, places: tuple, out: Array, found: Array) -> None:
+    (values, shape, strides), (matrix, listed, grid), channels = volume, places, len(out) // max(len(found), 1)
+    linear, offset, rows = _rotation(matrix, 0, 4), _translation(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
+    ends = _add(shape, -1.0 - 2 * _NEGLIGIBLE, (1.0, 1.0, 1.0))
     for place in range(start, stop):
-        (xs, us), (ys, vs), (zs, ws) = _cell(matrix, listed, grid, place, mask.shape)
-        near, far = _face(mask, xs[0], ys, zs, us[0], vs, ws), _face(mask, xs[1], ys, zs, us[1], vs, ws)
-        total = (near[0] + near[1]) + (near[2] + near[3]) + ((far[0] + far[1]) + (far[2] + far[3]))
-        if total > _NEGLIGIBLE:
-            found[np.uintp(place)] = True
-            for channel in range(np.uintp(out.shape[1])):
-                value = _sum(volume, xs[0], ys, zs, channel, near) + _sum(volume, xs[1], ys, zs, channel, far)
-                out[np.uintp(place), channel] = value / total
+        position = _read(listed, 3 * place, 1) if len(listed) else _unravel(place, grid)
+        x, y, z = index = _add(_apply(linear, position), 1.0, offset)
+        if 0 <= x < ends[0] and 0 <= y < ends[1] and 0 <= z < ends[2]:
+            (i, u), (j, v), (k, w) = _split(x), _split(y), _split(z)
+            if _all_usable(mask, i * rows[0] + j * rows[1] + k, rows):  # as most cells are: this is three times faster
+                found[np.uintp(place)] = True
+                for channel in range(channels):
+                    at = i * strides[0] + j * strides[1] + k * strides[2] + channel * strides[3]
+                    near, far = _bilinear(values, at, strides, v, w), _bilinear(values, at + strides[0], strides, v, w)
+                    out[np.uintp(place * channels + channel)] = near + u * (far - near)
+                continue
+        cell, total = _cell(index, shape), 0.0
+        for corner in range(8):
+            total += _weight(cell, corner) * mask[_corner(cell, corner, rows)]
+        found[np.uintp(place)] = total > _NEGLIGIBLE
+        for channel in range(channels if total > _NEGLIGIBLE else 0):
+            value, shift = 0.0, np.uintp(channel * strides[3])
+            for corner in range(8):
+                if mask[_corner(cell, corner, rows)]:
+                    value += _weight(cell, corner) * values[_corner(cell, corner, strides) + shift]
+            out[np.uintp(place * channels + channel)] = value / total
 
 
 def averages(volume: Array, mask: Array, places: Places) -> tuple[Array, Array]:
     """The averages (N, C) of a volume (X, Y, Z, C), and which places have one. The others get zeros."""
     out, found = np.zeros((places.total, volume.shape[3])), np.zeros(places.total, bool)
-    view = volume.view()  # in any layout, since a few places must not cost a copy
-    view.setflags(write=False)
-    run_kernel(_average, places.total, _CHUNK, view, frozen(mask), *places[:3], out, found)
+    volume = volume if volume.flags.forc else volume.copy()  # in either order, a few places cost no copy
+    strides = tuple(stride // volume.itemsize for stride in volume.strides)
+    given = frozen(volume.ravel("K")), mask.shape, strides
+    run_kernel(_average, places.total, _CHUNK, given, flat(mask), places[:3], out.reshape(-1), found)
     return out, found
 
 
@@ -121,24 +138,21 @@ def reached(mask: Array, places: Places) -> Array:
 
 
 @kernel
-def _weigh(
-    mask: Array, matrix: Array, listed: Array, grid: tuple, chosen: Array, voxels: Array, weights: Array
-) -> None:
-    _, rows, depth = mask.shape
+def _weigh(mask: Array, shape: tuple, places: tuple, chosen: Array, voxels: Array, weights: Array) -> None:
+    matrix, listed, grid = places
+    linear, offset, rows = _rotation(matrix, 0, 4), _translation(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
     for b in range(len(chosen)):
-        (xs, us), (ys, vs), (zs, ws) = _cell(matrix, listed, grid, chosen[b], mask.shape)
-        shares, heaviest = _face(mask, xs[0], ys, zs, us[0], vs, ws) + _face(mask, xs[1], ys, zs, us[1], vs, ws), 0
+        position = _read(listed, 3 * chosen[b], 1) if len(listed) else _unravel(chosen[b], grid)
+        cell, heaviest = _cell(_add(_apply(linear, position), 1.0, offset), shape), 0
         for corner in range(8):
-            i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
-            voxels[corner, b] = (np.intp(xs[i]) * rows + np.intp(ys[j])) * depth + np.intp(zs[k])
-            weights[corner, b] = shares[corner]
+            weights[corner, b] = _weight(cell, corner) * mask[_corner(cell, corner, rows)]
             heaviest = corner if weights[corner, b] > weights[heaviest, b] else heaviest
         for corner in range(8):
-            voxels[corner, b] = voxels[corner if weights[corner, b] > 0 else heaviest, b]
+            voxels[corner, b] = _corner(cell, corner if weights[corner, b] > 0 else heaviest, rows)
 
 
 def corners(mask: Array, places: Places, chosen: Array) -> tuple[Array, Array]:
     """Flat indices and weights (8, B) of the voxels round `reached` places. The heaviest stands in for the absent."""
     voxels, weights = np.empty((8, len(chosen)), np.intp), np.empty((8, len(chosen)))
-    _weigh(frozen(mask), *places[:3], chosen, voxels, weights)
+    _weigh(flat(mask), mask.shape, places[:3], chosen, voxels, weights)
     return voxels, weights

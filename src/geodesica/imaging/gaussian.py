@@ -1,20 +1,23 @@
 """Gaussian filtering by weighted Fréchet means."""
 
-from functools import partial
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 
 from geodesica import _progress
-from geodesica._kernels.blurring import blur
+from geodesica._kernels.blurring import bells, convolve
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
-from geodesica.imaging.field import Field
+from geodesica.imaging.field import Field, require_field
 from geodesica.imaging.stencil import Neighbourhood, gaussian_window, is_sheared, window_radii
 from geodesica.imaging.voxels import Voxels, WeightedMeans, gather, not_negative, scatter
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Gaussian filter"
+_STEPS = np.ones(3, int)
 _TOLERANCE = 1e-7  # of the RMS distance within the window
 
 
@@ -31,6 +34,12 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
     if isinstance(field, ChunkedField):
         reach = window_radii(field, sigma * truncate)
         return field.filtered(partial(gaussian_filter, sigma=sigma, truncate=truncate), reach, metric)
+    require_field(field, "field")
+    if not field.point_shape and metric is None and sigma and field.mask.any() and not is_sheared(field):
+        average = _averager(field, sigma, truncate)
+        values = average(field.values if field.mask.all() else np.where(field.mask, field.values, 0))
+        _progress.report(_TASK, 1)
+        return Field(values, field.affine, field.mask, flagged=field.flagged)
     voxels = Voxels(field, metric)
     if not window_radii(voxels.field, sigma * truncate).any():
         return voxels.to_field(voxels.points())
@@ -48,18 +57,29 @@ def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | No
     if straightening is None:
         return None
     rows = voxels.convert(straightening.there, rows)
-    field = voxels.field
-    axes = np.argsort(np.greater(field.shape, 1), kind="stable")  # rows of one voxel would be slow, so those go first
-    radii, sigmas = window_radii(field, sigma * truncate)[axes], sigma / field.voxel_size[axes]
-    mask = voxels.mask.transpose(axes)
-
-    def summed(values: Array) -> Array:
-        return gather(blur(scatter(values, mask), sigmas, np.ones(3, int), 0, radii), mask)
-
-    totals = summed(np.ones(voxels.count))
+    average = _averager(voxels.field, sigma, truncate)
     for column in rows.T:
-        np.divide(summed(column), totals, out=column)
+        column[:] = gather(average(scatter(column, voxels.mask)), voxels.mask)
     return voxels.convert(straightening.back, rows)
+
+
+def _averager(field: Field, sigma: float, truncate: float) -> Callable[[Array], Array]:
+    """The function that takes Gaussian averages within the mask, of volumes that are zero outside it."""
+    taps = bells(sigma / field.voxel_size, window_radii(field, sigma * truncate), float)
+    axes = sorted(range(3), key=lambda axis: field.shape[axis] > 1)  # rows of one voxel would be slow
+
+    def summed(volume: Array) -> Array:
+        return convolve(volume.transpose(axes), tuple(taps[axis] for axis in axes), _STEPS, 0).reshape(field.shape)
+
+    if field.mask.all():  # the weights on the grid are then a product along the axes
+        x, y, z = (
+            1 / np.convolve(np.ones(n), bell)[len(bell) // 2 :][:n] for n, bell in zip(field.shape, taps, strict=True)
+        )
+        factors = [x[:, None, None], y[:, None] * z]
+    else:
+        totals = summed(field.mask)
+        factors = [np.divide(field.mask, totals, out=totals, where=totals > 0)]
+    return lambda volume: reduce(operator.imul, factors, summed(volume))
 
 
 def _true_means(voxels: Voxels, sigma: float, truncate: float, starts: Array | None) -> Array:

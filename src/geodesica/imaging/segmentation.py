@@ -203,7 +203,7 @@ class _Evolution:
             self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
 
     def _local_gains(self, chart: Chart, rest: Mixture, points: Array, free: Array, lag: float) -> Array:
-        """Of the `free` voxels, under a local inside mean. Parts of `rest` that only continue the region have no say."""
+        """Of the `free` voxels, under a local inside mean. Parts of `rest` that continue the region have no say."""
         drifting = self._drifting_law(chart)
         slack = self.floor + lag * drifting.drift
         gaps = drifting.squared_gaps(chart.to_coords(rest.chart.from_coords(rest.means)), free)
@@ -214,7 +214,7 @@ class _Evolution:
 
     def _chance(self, count: int) -> float:
         """The squared distance that noise can put between a part of a mixture and the mean of so many voxels."""
-        return self.noise * (_ALIKE + 2 * self.metric.manifold.dim / max(count, len(_STAR))) + self.floor
+        return self.noise * (_ALIKE + 2 * self.metric.manifold.dim / count) + self.floor
 
     def _keep_seeded(self, proposal: Array) -> None:
         labels, count = ndimage.label(proposal)
@@ -234,7 +234,8 @@ class _Evolution:
         """The parts that are not too small, and no mere remainder of a uniform structure."""
         voxels, dim = self._voxels(self.region[self.box]), inside.chart.dim
         if len(voxels) < len(_STAR):
-            centre = self._local_means(mixture.chart, voxels).mean(axis=0)
+            voxels = np.unique(self._stars(voxels).reshape(-1, 3), axis=0)
+            centre = mixture.chart.to_coords(_at(self.field.values, voxels)).mean(axis=0)
         else:
             centre = mixture.chart.to_coords(inside.chart.base_point)
         squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)

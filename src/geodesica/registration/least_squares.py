@@ -1,22 +1,18 @@
-"""Weighted least squares on rigid motions, for noise that leaves no closed form.
+"""Weighted least squares on rigid motions: models of noise, and the covariances that they give."""
 
-Both sets are centred first. A step is a turn about the origin and a shift, along the axes of the target.
-"""
-
-from collections.abc import Callable
-from typing import Any
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.landmark_errors import ROUNDING
+from geodesica._kernels.rigid_fit import recentre
 from geodesica._typing import Array
-from geodesica.manifolds import SE3, SPD, InvalidPointError
+from geodesica.manifolds import SPD, InvalidPointError
 from geodesica.manifolds.arrays import as_real, first_false
-from geodesica.registration.motions import advance, shift_origins
+from geodesica.registration.motions import shift_origins, turned_covariance
 from geodesica.registration.result import Registration
 
-_MAX_STEPS = 200
 _FEW_MATRICES = 40
 
 
@@ -43,36 +39,23 @@ def whiteners(covariances: ArrayLike, size: int, name: str = "noise") -> Array:
     return np.ascontiguousarray(inverses.transpose(2, 0, 1)).reshape(factors.shape)
 
 
-def inverse_information(jacobians: Array) -> Array:
-    """(JᵀJ)⁻¹, whatever the units of length."""
-    rows = jacobians.reshape(-1, 6)
-    information = rows.T @ rows
+def rounding_variance(source: Array, target: Array) -> float:
+    """What rounding alone leaves in the residuals of points (N, 3). Outliers do not change it."""
+    sizes = abs(source.T.copy()).max(axis=0) + abs(target.T.copy()).max(axis=0)
+    return (8 * ROUNDING * (np.partition(sizes, len(sizes) // 2)[len(sizes) // 2] or sizes.max())) ** 2
+
+
+def inverse_information(information: Array) -> Array:
+    """The inverse of a 6×6 matrix JᵀJ, whatever the units of length."""
     scales = np.sqrt(information.diagonal())
     values, axes = np.linalg.eigh(information / scales / scales[:, None])
     root = axes / np.sqrt(np.maximum(values, 1e-16)) / scales[:, None]
     return root @ root.T
 
 
-def refine(transform: Array, linearise: Callable[[Array], tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Gauss and Newton's minimum and its covariance. `linearise` gives whitened residuals (N, k) and Jacobians."""
-    residuals, jacobians = linearise(transform)
-    for _ in range(_MAX_STEPS):
-        covariance, gradient = inverse_information(jacobians), residuals.ravel() @ jacobians.reshape(-1, 6)
-        step, cost = covariance @ gradient, np.vdot(residuals, residuals)
-        if step @ gradient <= 1e-14 * cost:
-            break
-        for length in 0.25 ** np.arange(8):
-            trial = advance(SE3.identity, length * step) @ transform
-            residuals, jacobians = linearise(trial)
-            if np.vdot(residuals, residuals) < cost:
-                transform = trial
-                break
-        else:
-            break  # only rounding is left
-    return transform, covariance
-
-
-def uncentred(centred: Array, covariance: Array, centre: Array, image: Array, **details: Any) -> Registration:
-    """The result, from the transform between sets less `centre` and `image`, and the covariance of a step."""
-    back, transform = SE3().adjoint(SE3().inverse(centred)), shift_origins(centred, -centre, -image)
-    return Registration.about(centre, transform, symmetric_part(back @ covariance @ back.T), **details)
+def uncentred(fit: tuple[Array, ...], centre: Array, image: Array, dof: float = math.inf) -> Registration:
+    """The result, from what `rigid_steps.refine` gives for the sets less `centre` and `image`."""
+    transform, covariance, residuals = fit
+    covariance = turned_covariance(recentre(covariance, transform[:3, 3].copy()), transform[:3, :3].T)
+    details = {"residuals": residuals, "inliers": np.ones(len(residuals), bool)}
+    return Registration.about(centre, shift_origins(transform, -centre, -image), covariance, dof, **details)

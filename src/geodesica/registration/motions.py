@@ -3,6 +3,7 @@
 import numpy as np
 
 from geodesica._kernels import rotations
+from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 
 # Row k is the derivative, by coordinate k of a point, of the 3×6 Jacobian of its motion.
@@ -46,11 +47,21 @@ def twists_about(point: Array) -> Array:
     return matrix
 
 
-def motion_metric(points: Array) -> Array:
-    """The 6×6 matrix whose quadratic form is the mean squared distance that a twist moves points (N, 3) by."""
+def turned_covariance(covariance: Array, rotation: Array) -> Array:
+    """The covariance of a twist whose two halves are multiplied by `rotation`."""
+    both = np.zeros((6, 6))
+    both[:3, :3] = both[3:, 3:] = rotation
+    return symmetric_part(both @ covariance @ both.T)
+
+
+def motion_metric(points: Array, ridge: float = 1e-12) -> Array:
+    """The 6×6 matrix whose quadratic form is the mean squared distance that a twist moves points (N, 3) by.
+
+    The `ridge` keeps it regular for points on a line.
+    """
     second, (x, y, z) = points.T @ points / len(points), points.sum(axis=0) / len(points)
     metric = np.eye(6)
-    metric[:3, :3] = second.trace() * (1 + 1e-12) * metric[:3, :3] - second
+    metric[:3, :3] = second.trace() * (1 + ridge) * metric[:3, :3] - second
     metric[:3, 3:] = [[0, -z, y], [z, 0, -x], [-y, x, 0]]
     metric[3:, :3] = metric[:3, 3:].T
     return metric

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.jit import frozen
-from geodesica._kernels.landmark_errors import ROUNDING, landmark_errors
+from geodesica._kernels.landmark_errors import landmark_errors
 from geodesica._kernels.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, recentre
+from geodesica._kernels.rigid_steps import refine
 from geodesica._typing import Array, Seed
+from geodesica.manifolds import SO3
 from geodesica.manifolds.arrays import as_finite, as_real
 from geodesica.registration.consensus import likeliest_subset, searched, settle
-from geodesica.registration.least_squares import deviations, refine, uncentred, whiteners
-from geodesica.registration.motions import motion_jacobians, moved, shift_origins
+from geodesica.registration.least_squares import deviations, rounding_variance, uncentred, whiteners
+from geodesica.registration.motions import moved
 from geodesica.registration.result import Registration
 
 _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
@@ -54,14 +56,14 @@ def register_points(
 
 
 def _noise_model(noise: ArrayLike, count: int) -> Array:
-    """Standard deviations, () or (N,), or whiteners (N, 3, 3)."""
+    """Standard deviations, () or (N,), or whiteners, (3, 3) or (N, 3, 3)."""
     values = as_real(noise, "noise")
     if values.shape in ((), (count,)):
         return deviations(values)
     if values.shape in ((3, 3), (count, 3, 3)):
-        return np.broadcast_to(whiteners(values, 3), (count, 3, 3))
+        return whiteners(values, 3)
     if values.shape in ((3,), (count, 3)):
-        return np.broadcast_to(np.eye(3) / deviations(values)[..., None], (count, 3, 3))
+        return SO3.identity / deviations(values)[..., None]
     raise ValueError(
         f"noise has shape {values.shape}. Give standard deviations of shape (), ({count},), (3,) or ({count}, 3), "
         f"or covariances of shape (3, 3) or ({count}, 3, 3)."
@@ -69,20 +71,26 @@ def _noise_model(noise: ArrayLike, count: int) -> Array:
 
 
 def _fit(x: Array, y: Array, noise: Array | None) -> Registration:
-    if noise is not None and noise.ndim == 3:
+    if noise is not None and noise.ndim > 1:
         return _fit_anisotropic(x, y, noise)
     variance, weights = math.nan, NO_WEIGHTS
     if noise is not None:
         variance = float(noise.min() if noise.ndim else noise) ** 2
         weights = frozen(variance / noise**2) if noise.ndim else NO_WEIGHTS
-    source, target = frozen(x).reshape(-1), frozen(y).reshape(-1)
-    fit = fit_moments(source, target, weights)
-    if math.isnan(fit[0]):
-        _refuse(x, y)
+    fit, source, target = _closed_form(x, y, weights)
     residuals, covariance, centre = np.empty(x.shape), np.empty((6, 6)), fit[16:19]
     dof = landmark_errors(source, target, fit, variance, residuals.reshape(-1), covariance.reshape(-1))
     transform, inliers = fit[:16].reshape(4, 4), np.ones(len(x), bool)
     return Registration(transform, recentre(covariance, -centre), dof, residuals, inliers, centre, covariance)
+
+
+def _closed_form(x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """What `fit_moments` gives, and the flat sets that it took."""
+    source, target = frozen(x).reshape(-1), frozen(y).reshape(-1)
+    fit = fit_moments(source, target, weights)
+    if math.isnan(fit[0]):
+        _refuse(x, y)
+    return fit, source, target
 
 
 def _refuse(x: Array, y: Array) -> NoReturn:
@@ -99,29 +107,22 @@ def _refuse(x: Array, y: Array) -> NoReturn:
 
 
 def _fit_anisotropic(x: Array, y: Array, whitening: Array) -> Registration:
-    start = _fit(x, y, None)
-    centre = x.mean(axis=0)
-    image = moved(start.transform, centre[None])[0]
-    x, y = x - centre, y - image
-
-    def linearise(transform: Array) -> tuple[Array, Array]:
-        places = moved(transform, x)
-        return np.einsum("nij,nj->ni", whitening, y - places), whitening @ motion_jacobians(places)
-
-    transform, covariance = refine(shift_origins(start.transform, centre, image), linearise)
-    return uncentred(transform, covariance, centre, image, residuals=y - moved(transform, x), inliers=start.inliers)
+    fit = _closed_form(x, y, NO_WEIGHTS)[0]
+    start, centre, image = fit[:16].reshape(4, 4), fit[16:19], fit[19:22]
+    start[:3, 3] = 0
+    return uncentred(refine(x - centre, y - image, None, whitening, start), centre, image)
 
 
 def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -> Registration:
     generator = np.random.default_rng(random_state)
-    noise = np.broadcast_to(noise, len(x)) if noise is not None and noise.ndim == 0 else noise
+    if noise is not None and noise.ndim in (0, 2):
+        noise = np.broadcast_to(noise, (len(x), *noise.shape))
     isotropic = noise is not None and noise.ndim == 1
     rows = searched(len(x), generator)
     if np.isnan(fit_rigid(x[rows], y[rows])).any():  # only a few landmarks, if any, lie off a line
         rows = np.union1d(rows, np.argsort(_fit(x, y, np.ones(())).target_error(x))[-3:])  # those of most leverage
-    reach = np.median(abs(x[rows]).max(axis=1) + abs(y[rows]).max(axis=1))
-    floor = (8 * ROUNDING * (reach or abs(x).max())) ** 2
     source, target = x[rows], y[rows]
+    floor = rounding_variance(source, target)
     weights = noise[rows] ** -2.0 if noise is not None and isotropic else np.ones(len(rows))
 
     def squares(transforms: Array) -> Array:

@@ -14,7 +14,7 @@ from geodesica._typing import Array
 from geodesica.learning.propagation import check_covariance
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_finite
-from geodesica.registration.motions import motion_jacobians
+from geodesica.registration.motions import motion_jacobians, turned_covariance
 
 _SE3 = SE3()
 _EPS = float(np.finfo(float).eps)
@@ -117,14 +117,14 @@ class Registration:
         """The registration from target to source."""
         (centre, covariance), back = self._centred(), _SE3.inverse(self.transform)
         return Registration.about(
-            (centre - back[:3, 3]) @ back[:3, :3], back, _turned(covariance, back[:3, :3].T), self.dof
+            (centre - back[:3, 3]) @ back[:3, :3], back, turned_covariance(covariance, back[:3, :3].T), self.dof
         )
 
     def compose(self, first: "Registration") -> "Registration":
         """`first`, and then this one. Their errors must be independent."""
         centre, covariance = first._centred()
         before = _SE3.validate(first.transform, "first")
-        own = _turned(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
+        own = turned_covariance(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
         dof = pooled_dof(own + covariance, [(own, self.dof), (covariance, first.dof)])
         return Registration.about(centre, _SE3.validate(self.transform, "transform") @ before, own + covariance, dof)
 
@@ -177,10 +177,3 @@ def pooled_dof(total: Array, parts: list[tuple[Array, float]]) -> float:
     # To first order in 1/dof, this gives 6·F(6, dof) the mean of μ².
     spread = sum(float((share * share.T).sum()) / dof for share, dof in shares) / 6
     return 1 / spread if spread > 0 else math.inf
-
-
-def _turned(covariance: Array, rotation: Array) -> Array:
-    """The covariance of a twist whose two halves are multiplied by `rotation`."""
-    both = np.zeros((6, 6))
-    both[:3, :3] = both[3:, 3:] = rotation
-    return symmetric_part(both @ covariance @ both.T)

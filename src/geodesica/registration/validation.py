@@ -67,10 +67,11 @@ def estimate_bias(first: Sequence[Registration], second: Sequence[Registration])
     centre = np.mean([gap._centred()[0] for gap in gaps], axis=0)
     motions = shift_origins(np.array([gap.transform for gap in gaps]), centre, centre)
     whitening = whiteners([gap.covariance_about(centre) for gap in gaps], 6, "the covariances")
-    covariance, mean = inverse_information(whitening), motions[0]
+    rows = whitening.reshape(-1, 6)
+    covariance, mean = inverse_information(rows.T @ rows), motions[0]
     for _ in range(50):
         white = whitening @ _SE3.group_log(_SE3.inverse(mean) @ motions)[..., None]
-        gradient: Array = white.ravel() @ whitening.reshape(-1, 6)
+        gradient: Array = white.ravel() @ rows
         mean = advance(mean, covariance @ gradient)
         if gradient @ covariance @ gradient < 1e-12:
             break
