@@ -103,7 +103,7 @@ def _average(start: int, stop: int, volume: tuple, mask: Array, places: tuple, o
         x, y, z = index = _add(_apply(linear, position), 1.0, offset)
         if 0 <= x < ends[0] and 0 <= y < ends[1] and 0 <= z < ends[2]:
             (i, u), (j, v), (k, w) = _split(x), _split(y), _split(z)
-            if _all_usable(mask, i * rows[0] + j * rows[1] + k, rows):  # as most cells are: this is three times faster
+            if _all_usable(mask, i * rows[0] + j * rows[1] + k, rows):  # most cells are, and need no weights
                 found[np.uintp(place)] = True
                 for channel in range(channels):
                     at = i * strides[0] + j * strides[1] + k * strides[2] + channel * strides[3]

@@ -13,7 +13,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.registration.motions import shift_origins
 from geodesica.registration.pyramid import Level, Pyramid
-from geodesica.registration.similarity import Similarity, draw_samples
+from geodesica.registration.similarity import Peak, Similarity
 
 _SE3 = SE3()
 _COARSEST, _FINEST = 1000, 1_000_000  # voxels in the smaller object
@@ -41,7 +41,22 @@ class ImagePair:
         return image.level(tuple(self.spacings[-1:] if finest else self.spacings[index:-1][::-1]), view, finest=finest)
 
     def similarity(self, index: int, view: str, near: Array | None = None) -> Similarity:
-        """Given poses `near`, the samples are drawn mostly where one of them overlaps the source."""
+        return self._similarity(index, view, self._draw(index, view, near))
+
+    def peaks(self, poses: dict[str, Array]) -> list[Peak | None]:
+        """The maximum at the finest level, for each view and its pose from `approach`."""
+        draws = {view: self._draw(self.last, view, pose[None]) for view, pose in poses.items()}
+        self.source.forget()
+        self.target.forget()
+        return [self._similarity(self.last, view, draws[view]).peak(pose) for view, pose in poses.items()]
+
+    def _similarity(self, index: int, view: str, draw: tuple[Array, Array]) -> Similarity:
+        # One level at a time, since the finest take most of the memory.
+        samples = self._level(self.target, index, view).samples(*draw)
+        return Similarity(self._level(self.source, index, view), samples, self.criterion, self.spacings[index])
+
+    def _draw(self, index: int, view: str, near: Array | None) -> tuple[Array, Array]:
+        """Points of the target, mostly where it has edges and one of the poses `near` overlaps the source."""
         outline, guide = self.levels(min(index, 1), view)
         centres, interest = guide.cells
         if near is not None:
@@ -49,9 +64,7 @@ class ImagePair:
         count = _SAMPLES[0 if index == 0 else 2 if index == self.last else 1]
         if index == 0:  # enough of them must fall on a small source
             count = int(count * np.clip(self.target.volume / self.source.volume, 1, 8))
-        # One level at a time, since the finest take most of the memory.
-        samples = draw_samples(self._level(self.target, index, view), guide, interest, count, self.generator)
-        return Similarity(self._level(self.source, index, view), samples, self.criterion, self.spacings[index])
+        return guide.draw(interest, count, self.generator)
 
     def approach(self, start: Array, search: bool) -> dict[str, Array]:
         """The views in which to finish, each with its best pose at the finest level but one."""

@@ -55,7 +55,7 @@ def register_images(
         report(_TASK, 0.2)
         poses = pair.approach(start, search)
         report(_TASK, 0.6)
-        peaks = [pair.similarity(pair.last, view, pose[None]).peak(pose) for view, pose in poses.items()]
+        peaks = pair.peaks(poses)
     found = [peak for peak in peaks if peak is not None]
     if not found:
         raise ValueError(

@@ -40,6 +40,21 @@ class Level:
     def covers(self, points: Array, pose: Array) -> Array:
         return look_up(self.trust, self.to_voxels @ pose, points) > 0.1
 
+    def draw(self, interest: Array, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
+        """Points in `cells`, as dense as their `interest`, and that of each.
+
+        They lie between voxels, so that no pose is favoured for lining up the grids.
+        """
+        ends = np.cumsum(interest)
+        repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
+        jitter = generator.random((repeats.sum(), 3)) - 0.5
+        return self.cells[0].repeat(repeats, axis=0) + jitter @ self.affine[:3, :3].T, interest.repeat(repeats)
+
+    def samples(self, points: Array, densities: Array) -> tuple[Array, Array, Array]:
+        """The points, their intensities, and weights that make up for how densely they were drawn."""
+        weights = look_up(self.trust, self.to_voxels, points) / densities
+        return points, look_up(self.intensity, self.to_voxels, points).clip(0, 1), weights / (weights.mean() or 1)
+
     @cached_property
     def edges(self) -> Array:
         """The norm of the gradient, squeezed so that its typical value is ½ and its largest below 1.
@@ -131,6 +146,10 @@ class Pyramid:
         finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
         self._levels[spacings, view] = Level(sums.copy(), cover.copy(), affine, finer)
         return self._levels[spacings, view]
+
+    def forget(self) -> None:
+        """Free the levels made so far."""
+        self._blurred, self._levels = {}, {}
 
     def _kept_blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
         if (spacings, kind) not in self._blurred:

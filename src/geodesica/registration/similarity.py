@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.similarity import compare, look_up
+from geodesica._kernels.similarity import compare
 from geodesica._typing import Array
 from geodesica.registration.motions import advance, motion_metric, twists_about
 from geodesica.registration.pyramid import Level
@@ -24,21 +24,6 @@ class Peak(NamedTuple):
     dof: int
     error: float
     """The expected squared displacement of the samples, in spacings."""
-
-
-def draw_samples(
-    target: Level, guide: Level, interest: Array, count: int, generator: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    """Points, the target's intensities there, and weights. The cells of `guide` are drawn by their `interest`.
-
-    Points lie between voxels, so that no pose is favoured for lining up the grids.
-    """
-    ends = np.cumsum(interest)
-    repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
-    jitter = generator.random((repeats.sum(), 3)) - 0.5
-    points = guide.cells[0].repeat(repeats, axis=0) + jitter @ guide.affine[:3, :3].T
-    weights = look_up(target.trust, target.to_voxels, points) / interest.repeat(repeats)
-    return points, look_up(target.intensity, target.to_voxels, points).clip(0, 1), weights / (weights.mean() or 1)
 
 
 class Similarity:
