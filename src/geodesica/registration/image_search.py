@@ -60,7 +60,8 @@ class ImagePair:
         outline, guide = self.levels(min(index, 1), view)
         centres, interest = guide.cells
         if near is not None:
-            interest = interest * (np.max([outline.covers(centres, pose) for pose in near], axis=0) + 0.05)
+            least = 0.1 if index <= 1 else 0.0  # finer levels trust more of the border
+            interest = interest * (np.max([outline.covers(centres, pose, least) for pose in near], axis=0) + 0.05)
         count = _SAMPLES[0 if index == 0 else 2 if index == self.last else 1]
         if index == 0:  # enough of them must fall on a small source
             count = int(count * np.clip(self.target.volume / self.source.volume, 1, 8))

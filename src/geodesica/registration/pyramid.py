@@ -37,8 +37,8 @@ class Level:
         intensities.normalise(sums, cover, low, max(high - low, 1e-3 * intensities.LEVELS), full)
         self.intensity, self.trust = sums, cover
 
-    def covers(self, points: Array, pose: Array) -> Array:
-        return look_up(self.trust, self.to_voxels @ pose, points) > 0.1
+    def covers(self, points: Array, pose: Array, least_trust: float = 0.1) -> Array:
+        return look_up(self.trust, self.to_voxels @ pose, points) > least_trust
 
     def draw(self, interest: Array, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
         """Points in `cells`, as dense as their `interest`, and that of each.
