@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -34,6 +35,7 @@ def test_images_of_numbers(rng):
     values[8:, 1, 0, 1] += 9
     mean, variance, _ = atlas(map(Field, values))
     assert_allclose([mean.values, variance], [values.mean(axis=0), values.var(axis=0)])
+    assert_allclose(atlas(Field(da.from_array(each, 2)) for each in values).mean.values, mean.values)
     result = group_test(map(Field, values[:8]), map(Field, values[8:]), random_state=0)
     assert np.argwhere(result.significant(0.01)).tolist() == [[1, 0, 1]]
 

@@ -49,6 +49,16 @@ def test_numbers_are_filtered_as_in_scipy(rng):
     assert_allclose(found, blur(values) / blur(np.ones_like(values)), atol=1e-12)
 
 
+@pytest.mark.parametrize("sigma", [0.1, 0.7, 30])
+def test_numbers_in_a_mask_are_averaged_over_it(sigma, rng):
+    values, mask = np.asfortranarray(rng.normal(size=(7, 1, 9))), rng.random((7, 1, 9)) < 0.6
+    blur = partial(ndimage.gaussian_filter, sigma=sigma, truncate=3, mode="constant")
+    found = gaussian_filter(Field(np.where(mask, values, np.nan)), sigma)
+    assert_array_equal(found.mask, mask)
+    assert_allclose(found.values[mask], blur(values * mask)[mask] / blur(1.0 * mask)[mask], atol=1e-12)
+    assert not found.values[~mask].any()
+
+
 @pytest.mark.parametrize("shape", [(25, 21, 17), (25, 21, 1), (1, 21, 1)])
 @pytest.mark.parametrize("shear", [0, 0.6])
 def test_an_impulse_spreads_evenly_in_the_world(shape, shear):

@@ -186,6 +186,19 @@ def test_semi_oriented_frames_are_calibrated(rng, noise):
     assert_uniform(results)
 
 
+def test_frames_of_known_noise_reach_the_weighted_minimum(rng):
+    (x, y), sigmas = frames(rng, 5, 0.02), np.array([0.01, 0.02, 0.04, 0.01, 0.03, 0.02])
+    result = register_frames(x, y, np.diag(sigmas**2))
+
+    def white(twist):
+        left = G.inverse(y) @ result.transform @ G.group_exp(twist) @ x
+        return (np.hstack([Rotation.from_matrix(left[:, :3, :3]).as_rotvec(), left[:, :3, 3]]) / sigmas).ravel()
+
+    best = optimize.least_squares(white, np.zeros(6), jac="3-point", x_scale="jac")
+    assert best.cost == pytest.approx((white(np.zeros(6)) ** 2).sum() / 2, rel=1e-5)
+    np.testing.assert_allclose(result.covariance.diagonal(), np.linalg.inv(best.jac.T @ best.jac).diagonal(), rtol=1e-2)
+
+
 def test_frames_with_outliers_alone_and_exact(rng):
     x, y = frames(rng, 20)
     y[:8] = y[:8] @ G.group_exp(rng.normal(size=(8, 6)) * np.repeat([1, 30], 3))

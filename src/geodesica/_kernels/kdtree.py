@@ -134,7 +134,7 @@ def _leaf_range(points: Array, nodes: Array, leaf: int) -> tuple[int, int]:
 
 
 @helper
-def _nearest(points: Array, nodes: Array, query: Vector, bound: float, stack: Array) -> tuple[int, float]:
+def find_nearest(points: Array, nodes: Array, query: Vector, bound: float, stack: Array) -> tuple[int, float]:
     """The nearest point and its squared distance, or -1 and `bound` if none is nearer than that."""
     best, depth = -1, 0
     leaf = branch = _home(nodes, query)
@@ -149,7 +149,7 @@ def _nearest(points: Array, nodes: Array, query: Vector, bound: float, stack: Ar
 
 
 @helper
-def _neighbours(points: Array, nodes: Array, query: Vector, stack: Array, found: Array, squares: Array) -> None:
+def find_neighbours(points: Array, nodes: Array, query: Vector, stack: Array, found: Array, squares: Array) -> None:
     """Fill `found` and `squares` with the nearest points, in order."""
     last, filled, depth, bound = len(found) - 1, 0, 0, math.inf
     leaf = branch = _home(nodes, query)
@@ -177,9 +177,9 @@ def _query(
     stack = np.empty(DEEPEST, np.int64)
     for i in range(start, stop):
         if found.shape[1] == 1:
-            found[i, 0], squares[i, 0] = _nearest(points, nodes, _read(queries, 3 * i, 1), bound, stack)
+            found[i, 0], squares[i, 0] = find_nearest(points, nodes, _read(queries, 3 * i, 1), bound, stack)
         else:
-            _neighbours(points, nodes, _read(queries, 3 * i, 1), stack, found[i], squares[i])
+            find_neighbours(points, nodes, _read(queries, 3 * i, 1), stack, found[i], squares[i])
 
 
 def neighbours(tree: Tree, queries: Array, k: int, reach: float = math.inf) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from geodesica._kernels.lanes import (
     tile_of,
     where,
 )
-from geodesica._kernels.rigid_fit import _add_outer, _divided
+from geodesica._kernels.rigid_fit import add_outer, divided
 from geodesica._kernels.rotations import (
     Matrix,
     Vector,
@@ -127,12 +127,12 @@ def _sandwich(
         trace, square = aa + bb + cc, aa * aa + bb * bb + cc * cc + 2 * (ab * ab + ac * ac + bc * bc)
         error = _undo_shrinkage(error, slopes, 1 - share, trace, square)
         torque, size = _apply(slopes, error), _dot(error, error)
-        turns, mixes = _add_outer(turns, torque, torque), _add_outer(mixes, torque, error)
-        shifts = _add_outer(shifts, error, error)
+        turns, mixes = add_outer(turns, torque, torque), add_outer(mixes, torque, error)
+        shifts = add_outer(shifts, error, error)
         chances, seconds, fourths = chances + trace * trace + square, seconds + size, fourths + size * size
     chance = _total(chances, work) + 36 * share  # Σ (tr H)² + tr H², since the traces of K add up to 3
     second, fourth, turn = _total(seconds, work), _total(fourths, work), _totals(turns, work)
-    mixed, shift = _divided(_totals(mixes, work), math.sqrt(count)), _divided(_totals(shifts, work), float(count))
+    mixed, shift = divided(_totals(mixes, work), math.sqrt(count)), divided(_totals(shifts, work), float(count))
     keep_alive(scratch)
 
     # As in Ledoit and Wolf's shrinkage, the weight is the share of this squared distance that chance cannot explain.
@@ -163,7 +163,7 @@ def landmark_errors(source: Array, target: Array, fit: Array, variance: float, r
         _write(residuals, 3 * item, 1, residual)
         squares += _dot(residual, residual)
 
-    whitener, zero = _divided(_whitener(scatter), math.sqrt(total)), (0.0, 0.0, 0.0)
+    whitener, zero = divided(_whitener(scatter), math.sqrt(total)), (0.0, 0.0, 0.0)
     turn = shift = _mix(0.0, whitener, 1.0)
     mixed, dof = (zero, zero, zero), math.inf
     if math.isnan(variance):
@@ -171,11 +171,11 @@ def landmark_errors(source: Array, target: Array, fit: Array, variance: float, r
         dof = 3.0 * count - 6
         variance = max(squares / dof, ROUNDING**2 * reach)
         if variance == squares / dof:
-            back = _divided(_transpose(rotation), math.sqrt(variance))
+            back = divided(_transpose(rotation), math.sqrt(variance))
             turn, mixed, shift, dof = _sandwich(source, residuals, centre, back, whitener)
 
-    colour = _divided(_transpose(whitener), 1 / variance)
-    turn, mixed = _product(_product(colour, turn), whitener), _divided(_product(colour, mixed), math.sqrt(total))
+    colour = divided(_transpose(whitener), 1 / variance)
+    turn, mixed = _product(_product(colour, turn), whitener), divided(_product(colour, mixed), math.sqrt(total))
     for k in range(3):
         _write(out, 6 * k, 1, turn[k])
         _write(out, 6 * k + 3, 1, mixed[k])

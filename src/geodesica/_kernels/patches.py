@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._kernels.jit import helper, inline, kernel
-from geodesica._kernels.kdtree import DEEPEST, Tree, _nearest, _neighbours
-from geodesica._kernels.rigid_fit import _add_outer, _divided
+from geodesica._kernels.kdtree import DEEPEST, Tree, find_nearest, find_neighbours
+from geodesica._kernels.rigid_fit import add_outer, divided
 from geodesica._kernels.rotations import (
     Matrix,
     Vector,
@@ -33,6 +33,7 @@ LEVEL, FOOTPRINT, COLUMNS = 21, 22, 25
 # The rows that `heights_above` fills, after the six derivatives of the height by a twist of the moved point.
 # The last is the squared Mahalanobis distance along the patch from its centre.
 HEIGHT, DISTANCE, PATCH_RADIUS, PATCH_ROUGHNESS, OUTWARD, ROWS = 6, 7, 8, 9, 10, 11
+_SEARCHES_PER_TASK = 4096
 
 
 class Cover(NamedTuple):
@@ -42,27 +43,27 @@ class Cover(NamedTuple):
 
 
 @inline
-def _unit(a: Vector) -> Vector:
+def normalised(a: Vector) -> Vector:
     return _scale(1 / math.sqrt(_dot(a, a)), a)
 
 
 @inline
-def _axes_around(normal: Vector) -> Matrix:
-    first = _unit(_cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
+def axes_around(normal: Vector) -> Matrix:
+    first = normalised(_cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
     return first, _cross(normal, first), normal
 
 
 @helper
 def _thinnest(scatter: Matrix) -> Vector:
     """The last principal axis, which powers of the adjugate single out."""
-    x, y, z = _divided(scatter, scatter[0][0] + scatter[1][1] + scatter[2][2])
+    x, y, z = divided(scatter, scatter[0][0] + scatter[1][1] + scatter[2][2])
     x, y, z = _cross(y, z), _cross(z, x), _cross(x, y)
     if not x[0] + y[1] + z[2] > 1e-14:
         return 0.0, 0.0, 1.0
     for _ in range(4):
-        m = _divided((x, y, z), x[0] + y[1] + z[2])
+        m = divided((x, y, z), x[0] + y[1] + z[2])
         x, y, z = _apply(m, m[0]), _apply(m, m[1]), _apply(m, m[2])
-    return _unit(x if x[0] >= max(y[1], z[2]) else y if y[1] >= z[2] else z)
+    return normalised(x if x[0] >= max(y[1], z[2]) else y if y[1] >= z[2] else z)
 
 
 @helper
@@ -73,8 +74,8 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
         centre = _add(centre, 1 / count, _read(points, 3 * found[k], 1))
     for k in range(count):
         offset = _add(_read(points, 3 * found[k], 1), -1.0, centre)
-        scatter = _add_outer(scatter, offset, offset)
-    axes = _axes_around(_thinnest(scatter))
+        scatter = add_outer(scatter, offset, offset)
+    axes = axes_around(_thinnest(scatter))
 
     # The normal equations of 1, x, y, x², xy, y², bordered by the height.
     for k in range(49):
@@ -118,7 +119,7 @@ def _cover(
     for i in range(start, stop):
         if owners[i] >= 0:
             continue
-        _neighbours(points, nodes, _read(seeds, 3 * i, 1), stack, found, squares)
+        find_neighbours(points, nodes, _read(seeds, 3 * i, 1), stack, found, squares)
         _fit_patch(points, found, max(math.sqrt(squares[size - 1]), 1e-150), system, out, COLUMNS * patch)
         owners[i], claims[i - start] = patch, 0.0
         for k in range(shared):
@@ -183,7 +184,7 @@ def _heights(
         for pose in range(total // count):
             rotation, item = _rotation(poses, pose, 4), pose * count + i
             moved = _add(_apply(rotation, query), 1.0, _translation(poses, pose, 4))
-            j, square = _nearest(points, nodes, moved, reach * reach, stack)
+            j, square = find_nearest(points, nodes, moved, reach * reach, stack)
             found[item] = j
             at, partner = COLUMNS * owners[max(j, 0)], _read(points, 3 * max(j, 0), 1)
             axes = _read(patches, at + AXES, 1), _read(patches, at + AXES + 3, 1), _read(patches, at + NORMAL, 1)
@@ -219,5 +220,6 @@ def heights_above(
     found, out = np.empty(shape, np.int64), np.empty((ROWS, *shape))
     surface = tree.points.reshape(-1), tree.nodes, cover.patches.reshape(-1), cover.owners
     moved = queries.reshape(-1), poses.flatten(), float(reach), smooth
-    run_kernel(_heights, len(queries), 8192, *surface, *moved, found.reshape(-1), out.reshape(-1))
+    size = _SEARCHES_PER_TASK * 16 // poses.size + 1
+    run_kernel(_heights, len(queries), size, *surface, *moved, found.reshape(-1), out.reshape(-1))
     return found, out

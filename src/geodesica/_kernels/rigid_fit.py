@@ -16,7 +16,7 @@ _ROUNDING = 1e-15
 
 
 @inline
-def _add_outer(m: Matrix, a: Vector, b: Vector) -> Matrix:
+def add_outer(m: Matrix, a: Vector, b: Vector) -> Matrix:
     return _add(m[0], a[0], b), _add(m[1], a[1], b), _add(m[2], a[2], b)
 
 
@@ -54,7 +54,7 @@ def _nearest_rotation(m: Matrix) -> tuple[Matrix, bool]:
     first, second = math.sqrt(_dot(a, a)), math.sqrt(_dot(b, b))
     a, b = _scale(1 / first, a), _scale(1 / second, b)
     normal, across = _cross(a, b), _cross(u, v)
-    rotation = _add_outer(_add_outer((_scale(u[0], a), _scale(u[1], a), _scale(u[2], a)), v, b), across, normal)
+    rotation = add_outer(add_outer((_scale(u[0], a), _scale(u[1], a), _scale(u[2], a)), v, b), across, normal)
     return rotation, second + _dot(normal, c) * _dot(across, w) > _THIN**2 * first
 
 
@@ -69,7 +69,7 @@ def _spans_plane(scatter: Matrix, centre: Vector) -> bool:
 
 
 @inline
-def _divided(m: Matrix, divisor: float) -> Matrix:
+def divided(m: Matrix, divisor: float) -> Matrix:
     return _scale(1 / divisor, m[0]), _scale(1 / divisor, m[1]), _scale(1 / divisor, m[2])
 
 
@@ -96,14 +96,14 @@ def _fit(start: int, stop: int, count: int, source: Array, target: Array, weight
             weight = weights[item] if len(weights) else 1.0
             x = _add(_read(source, 3 * item, 1), -1.0, from_centre)
             y = _add(_read(target, 3 * item, 1), -1.0, to_centre)
-            cross = _add_outer(cross, _scale(weight, y), x)
-            from_scatter = _add_outer(from_scatter, _scale(weight, x), x)
-            to_scatter = _add_outer(to_scatter, _scale(weight, y), y)
-        from_scatter, to_scatter = _divided(from_scatter, total), _divided(to_scatter, total)
+            cross = add_outer(cross, _scale(weight, y), x)
+            from_scatter = add_outer(from_scatter, _scale(weight, x), x)
+            to_scatter = add_outer(to_scatter, _scale(weight, y), y)
+        from_scatter, to_scatter = divided(from_scatter, total), divided(to_scatter, total)
         size = max(max(abs(cross[0][0]), abs(cross[0][1])), abs(cross[0][2]))
         for row in (cross[1], cross[2]):
             size = max(size, abs(row[0]) + abs(row[1]) + abs(row[2]))
-        rotation, unique = _nearest_rotation(_divided(cross, size))
+        rotation, unique = _nearest_rotation(divided(cross, size))
         unique = unique and _spans_plane(from_scatter, from_centre) and _spans_plane(to_scatter, to_centre)
 
         result = out[32 * problem : 32 * problem + 32]

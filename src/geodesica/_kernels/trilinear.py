@@ -57,7 +57,7 @@ def _along(index: float, length: int) -> tuple:
 
 
 @inline
-def _corner(cell: tuple, corner: int, strides: tuple) -> int:
+def _corner(cell: tuple, corner: int, strides: tuple) -> np.uintp:
     x, y, z = cell
     offset = (x[1] if corner & 4 else x[0]) * strides[0] + (y[1] if corner & 2 else y[0]) * strides[1]
     return np.uintp(offset + (z[1] if corner & 1 else z[0]) * strides[2])

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from geodesica._kernels.jit import helper, inline, kernel
-from geodesica._kernels.kdtree import DEEPEST, _nearest
-from geodesica._kernels.patches import _axes_around, _unit
+from geodesica._kernels.kdtree import DEEPEST, find_nearest
+from geodesica._kernels.patches import axes_around, normalised
 from geodesica._kernels.rotations import (
     Matrix,
     Vector,
@@ -35,7 +35,7 @@ def _aligning(from_axes: Matrix, from_point: Vector, to_axes: Matrix, to_point: 
 
 @inline
 def _triangle_axes(first: Vector, second: Vector) -> Matrix:
-    along, normal = _unit(_add(first, 1.0, second)), _unit(_cross(first, second))
+    along, normal = normalised(_add(first, 1.0, second)), normalised(_cross(first, second))
     return along, _cross(normal, along), normal
 
 
@@ -77,7 +77,7 @@ def triangle_guesses(
                 score, bound = 1 - misfit / slack**2, (1.5 * slack) ** 2
                 for k in range(3, len(local) // 3):
                     query = _add(_apply(rotation, _read(local, 3 * k, 1)), 1.0, shift)
-                    score += 1 - _nearest(points, nodes, query, bound, stack)[1] / bound
+                    score += 1 - find_nearest(points, nodes, query, bound, stack)[1] / bound
                     if not score > 0.2 * (k - 6):
                         break
                 if score > scores[a]:
@@ -104,7 +104,7 @@ def frame_guesses(
         scores[a] = 0.0
         _store(poses, a, 4, rotation, shift, 1.0)
         for k in range(len(local) // 3):
-            j, square = _nearest(
+            j, square = find_nearest(
                 points, nodes, _add(_apply(rotation, _read(local, 3 * k, 1)), 1.0, shift), reach**2, stack
             )
             if j >= 0:
@@ -133,7 +133,7 @@ def _pair_key(axes: Matrix, offset: Vector, normal: Vector, step: float) -> tupl
 @kernel
 def hash_pairs(points: Array, normals: Array, step: float, keys: Array, bearings: Array) -> None:
     for i in range(len(keys)):
-        origin, axes = _read(points, 3 * i, 1), _axes_around(_read(normals, 3 * i, 1))
+        origin, axes = _read(points, 3 * i, 1), axes_around(_read(normals, 3 * i, 1))
         for j in range(len(keys)):
             offset = _add(_read(points, 3 * j, 1), -1.0, origin)
             keys[i, j], bearings[i, j] = _pair_key(axes, offset, _read(normals, 3 * j, 1), step)
@@ -160,7 +160,7 @@ def pair_votes(
     votes = np.empty(len(model) // 3 * TURNS)
     for item in range(start, stop):
         origin, sign = _read(points, 3 * anchors[item // 2], 1), 1.0 - 2 * (item % 2)
-        axes = _axes_around(_add((0.0, 0.0, 0.0), sign, _read(normals, 3 * anchors[item // 2], 1)))
+        axes = axes_around(_add((0.0, 0.0, 0.0), sign, _read(normals, 3 * anchors[item // 2], 1)))
         for cell in range(len(votes)):
             votes[cell] = 0.0
         for j in range(len(points) // 3):
@@ -178,6 +178,6 @@ def pair_votes(
                 bearing = (cell % TURNS + 0.5 + following / max(most, 1.0)) * (2 * math.pi / TURNS)
         cosine, sine = math.cos(bearing), math.sin(bearing)
         turned = _apply_transpose(axes, (cosine, sine, 0.0)), _apply_transpose(axes, (-sine, cosine, 0.0)), axes[2]
-        own = _axes_around(_read(model_normals, 3 * best, 1))
+        own = axes_around(_read(model_normals, 3 * best, 1))
         rotation, shift = _aligning(own, _read(model, 3 * best, 1), turned, origin)
         _store(poses, item, 4, rotation, shift, 1.0)

@@ -25,9 +25,11 @@ class Compression:
     error: float
     """The root mean square of all `errors`, which `compress` minimises."""
     max_error: float
+    """The largest of them."""
     exhaustive: bool
     """Whether every choice was examined, so that `error` is certainly the least."""
     metric: RiemannianMetric
+    """The one whose geodesics `reconstruct` follows."""
 
     def reconstruct(self) -> Any:
         """All tensors, by geodesic interpolation between those kept."""

@@ -1,6 +1,6 @@
 """Images whose voxels are points of a manifold, such as diffusion tensors."""
 
-from geodesica.imaging.anisotropic import anisotropic_filter, anisotropic_settings
+from geodesica.imaging.anisotropic import AnisotropicSettings, anisotropic_filter, anisotropic_settings
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.diffusion import harmonic_filter
 from geodesica.imaging.dwi import DWI
@@ -15,6 +15,7 @@ from geodesica.imaging.segmentation import segment
 
 __all__ = [
     "DWI",
+    "AnisotropicSettings",
     "Atlas",
     "ChunkedField",
     "Field",

@@ -32,7 +32,9 @@ class AnisotropicSettings(NamedTuple):
     """The arguments of `anisotropic_filter` that depend on the whole field."""
 
     time: float
+    """In squared world units."""
     edge_scale: float
+    """As a distance under the metric."""
 
 
 def anisotropic_filter(

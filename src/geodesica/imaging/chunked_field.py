@@ -63,7 +63,7 @@ class ChunkedField(Field):
 
         Rechunking would not do, since Dask then still reads the large blocks, and holds them.
         """
-        if not (stored_chunks := getattr(self._stored, "chunks", None)) or self._stored.ndim != self.values.ndim:
+        if not (stored_chunks := getattr(self._stored, "chunks", None)):
             return self
         sides = np.array(stored_chunks[:3])
         for axis in (2, 1, 0):

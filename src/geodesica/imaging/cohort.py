@@ -86,11 +86,10 @@ class Cohort:
         self.grid.require_same_grid(field, name)
         if field.point_shape != self.point_shape:
             raise ValueError(f"{name} has points of shape {field.point_shape}, unlike the first subject.")
-        field = with_point_axis(field)
         if isinstance(field, ChunkedField):
             return field
         try:
-            field, _ = field.on(self.metric)
+            field, _ = with_point_axis(field).on(self.metric)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         self.count += field.mask
@@ -114,7 +113,7 @@ class Cohort:
         dask, arrays = require("dask"), require("dask.array")
         everywhere, shape = np.arange(self.count.size), self.grid.values.shape
         gapped = [
-            subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric)
+            subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric).reshape(shape)
             if isinstance(subject, ChunkedField)
             else arrays.from_array(_gather(subject, everywhere).reshape(shape), name=False)
             for subject in self._subjects

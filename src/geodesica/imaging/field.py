@@ -53,7 +53,7 @@ class Field:
                 self.mask = np.einsum("...ij->...", self.values != 0)
             self._keep(valid)
         elif not (finite := np.isfinite(self.values)).all():
-            self._keep(flatten_items(finite, self.point_shape).all(axis=-1))
+            self._keep(np.all(flatten_items(finite, self.point_shape), axis=-1))
         self.flagged &= self.mask
 
     @property

@@ -12,7 +12,7 @@ from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field, require_field
 from geodesica.imaging.stencil import Neighbourhood, gaussian_window, is_sheared, window_radii
-from geodesica.imaging.voxels import Voxels, WeightedMeans, gather, not_negative, scatter
+from geodesica.imaging.voxels import Voxels, WeightedMeans, not_negative, scatter
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -59,7 +59,7 @@ def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | No
     rows = voxels.convert(straightening.there, rows)
     average = _averager(voxels.field, sigma, truncate)
     for column in rows.T:
-        column[:] = gather(average(scatter(column, voxels.mask)), voxels.mask)
+        column[:] = average(scatter(column, voxels.mask))[voxels.mask]
     return voxels.convert(straightening.back, rows)
 
 

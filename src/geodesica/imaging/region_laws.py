@@ -8,11 +8,11 @@ from scipy.cluster.vq import vq
 from scipy.special import chdtr, chdtri
 
 from geodesica._typing import Array
+from geodesica.imaging.voxels import sample_indices
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.chart import Chart
 
 _SAMPLES = 3000
-_GOLDEN = (5**0.5 - 1) / 2
 _CENTRAL_STEPS, _MOST_STEPS = 5, 40
 _APART = 1e-4  # the share of a normal law that lies beyond the gap
 _PRIOR = 8  # the noise between neighbours counts as this many voxels in a law, so that a small region has one
@@ -108,10 +108,8 @@ class DriftingLaw:
 
 
 def spread_sample(items: Array) -> Array:
-    """Enough of the items to fit a law. Irrational steps cannot fall in with the rows of a grid."""
-    if len(items) <= _SAMPLES:
-        return items
-    return items[np.sort(np.arange(_SAMPLES) * _GOLDEN % 1 * len(items)).astype(int)]
+    """Enough of the items to fit a law."""
+    return items[sample_indices(len(items), _SAMPLES)]
 
 
 class Bulk:

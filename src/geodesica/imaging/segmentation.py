@@ -11,6 +11,7 @@ from scipy import ndimage
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
+from geodesica.imaging.local_statistics import STAR, at, differences, grows, local_means, stars
 from geodesica.imaging.region_laws import Bulk, DriftingLaw, Mixture, RegionLaw, spread_sample
 from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of
 from geodesica.imaging.voxels import Voxels
@@ -30,14 +31,10 @@ _REFIT, _REFIT_MIXTURE = 0.003, 0.02  # the outside law is fitted again when its
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
 _SHELL = 3  # how many voxels deep the surroundings are
-_TEXTURED = 1.5  # squared differences grow by more than this with their step; under white noise, by 1
-_EDGE = 15  # squared distances that grow by more than this cross an edge, which is no texture
 _SUPPLE, _STIFF = 0.6, 1.4  # without texture little leaks: smoothness is scaled to pass thin parts, then to tidy up
 _LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
 _ALIKE = 2.0  # noise alone puts the parts of one tissue this many variances from its mean
 _TISSUE = 0.15  # the least share of the field that counts as a second background
-_AXES = np.eye(3, dtype=int)
-_STAR = np.concatenate([[[0, 0, 0]], _AXES, -_AXES])
 
 
 def segment(
@@ -95,10 +92,10 @@ class _Evolution:
         self.offsets, areas = area_weights(field.affine[:3, :3], field.shape)
         self.costs = model.smoothness * areas
         voxels = self._background()
-        near, far = (self._differences(voxels, field.mask, step) for step in (1, 3))
+        near, far = (differences(field, metric, voxels, field.mask, step) for step in (1, 3))
         # A bundle that turns makes first differences grow too, but second ones much less.
-        bends = (self._differences(voxels, field.mask, step, second=True) for step in (1, 2))
-        self.textured = _grows(near, far) and _grows(*bends)
+        bends = (differences(field, metric, voxels, field.mask, step, second=True) for step in (1, 2))
+        self.textured = grows(near, far) and grows(*bends)
         self.field_noise = self.noise = float(np.median(near))
         self.spread, self.floor = float(np.median(far)), 0.0
 
@@ -128,7 +125,7 @@ class _Evolution:
         if len(voxels) < fewest or not self.floor:
             return
         chart = self._law(voxels).chart
-        coords = self._local_means(chart, voxels)
+        coords = local_means(self.field, chart, voxels)
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
         centre = chart.to_coords(self._inside_law().chart.base_point[None])
@@ -141,11 +138,11 @@ class _Evolution:
                 background |= second.contains(coords)
 
         def stands_apart(some: Array) -> Array:
-            return ~bulk.contains(self._local_means(chart, some))
+            return ~bulk.contains(local_means(self.field, chart, some))
 
         if not self.textured and not background.all():
             # The rim of a structure passes for background, and a law that learns it would explain the structure too.
-            sides = stands_apart(self._stars(voxels).reshape(-1, 3)).reshape(len(voxels), -1)
+            sides = stands_apart(stars(self.field, voxels).reshape(-1, 3)).reshape(len(voxels), -1)
             clear = background & (sides == sides[:, :1]).all(axis=1)
             background = clear if clear.sum() >= fewest else background
         allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
@@ -174,7 +171,7 @@ class _Evolution:
             early, recent = sizes[:-_PATIENCE], sizes[-_PATIENCE:]
             if early and min(early) <= min(recent) and max(recent) <= max(early):
                 return
-            remaining = background[~_at(self.region, background)]
+            remaining = background[~at(self.region, background)]
             if not len(remaining):
                 return
             if abs(len(remaining) - fitted_to) > (_REFIT if self.textured else _REFIT_MIXTURE) * fitted_to:
@@ -191,7 +188,7 @@ class _Evolution:
             if not self.floor or not free.any():
                 return
             rest = outside if mixture is None else mixture.only(self._foreign(mixture, inside, least_share))
-            rivals, points = [rest], _at(self.field.values, self._voxels(free))
+            rivals, points = [rest], at(self.field.values, self._voxels(free))
             if surroundings:
                 shell = self._voxels(ndimage.maximum_filter(region, 2 * _SHELL + 1) & mask & ~region)
                 rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
@@ -208,7 +205,7 @@ class _Evolution:
         slack = self.floor + lag * drifting.drift
         gaps = drifting.squared_gaps(chart.to_coords(rest.chart.from_coords(rest.means)), free)
         # Such a part is within the noise of the local mean, and nearer to it than to the mean of all the rest.
-        heard = gaps >= np.minimum(self._chance(len(_STAR)), np.square(rest.means).sum(axis=1))[:, None]
+        heard = gaps >= np.minimum(self._chance(len(STAR)), np.square(rest.means).sum(axis=1))[:, None]
         outside = rest.widened(slack).log_likelihood(points, heard | ~heard.any(axis=0))
         return drifting.log_likelihood(chart.to_coords(points), free, slack) - outside
 
@@ -224,18 +221,18 @@ class _Evolution:
         self.box = box_around(self.region[self.box], self.box, _SHELL)
 
     def _law(self, voxels: Array) -> RegionLaw:
-        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
+        return RegionLaw.fit(self.metric, at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
 
     def _mixture(self, chart: Chart, voxels: Array) -> Mixture:
-        coords, smoothed = chart.to_coords(_at(self.field.values, voxels)), self._local_means(chart, voxels)
+        coords, smoothed = chart.to_coords(at(self.field.values, voxels)), local_means(self.field, chart, voxels)
         return Mixture.fit(chart, coords, smoothed, self.field_noise, self.model.isotropic)
 
     def _foreign(self, mixture: Mixture, inside: RegionLaw, least_share: float) -> Array:
         """The parts that are not too small, and no mere remainder of a uniform structure."""
         voxels, dim = self._voxels(self.region[self.box]), inside.chart.dim
-        if len(voxels) < len(_STAR):
-            voxels = np.unique(self._stars(voxels).reshape(-1, 3), axis=0)
-            centre = mixture.chart.to_coords(_at(self.field.values, voxels)).mean(axis=0)
+        if len(voxels) < len(STAR):
+            voxels = np.unique(stars(self.field, voxels).reshape(-1, 3), axis=0)
+            centre = mixture.chart.to_coords(at(self.field.values, voxels)).mean(axis=0)
         else:
             centre = mixture.chart.to_coords(inside.chart.base_point)
         squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)
@@ -244,8 +241,8 @@ class _Evolution:
     def _inside_law(self) -> RegionLaw:
         region = self.region[self.box]
         voxels, weights = spread_sample(self._voxels(region)), spread_sample(self._core()[region])
-        self.noise = float(np.median(self._differences(voxels, self.region, 1))) or self.noise
-        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
+        self.noise = float(np.median(differences(self.field, self.metric, voxels, self.region, 1))) or self.noise
+        return RegionLaw.fit(self.metric, at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
 
     def _drifting_law(self, chart: Chart) -> DriftingLaw:
         region = self.region[self.box]
@@ -258,41 +255,9 @@ class _Evolution:
         region, mask = self.region[self.box], self.field.mask[self.box]
         return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
-    def _differences(self, voxels: Array, within: Array, step: int, second: bool = False) -> Array:
-        """The variances per coordinate that would explain each first or `second` difference along the axes."""
-        others = voxels[:, None] + np.multiply.outer([step, -step] if second else [step], _AXES)[:, None]
-        on_grid = ((others >= 0) & (others < within.shape)).all(axis=-1)
-        rows, axes = np.nonzero((on_grid & _at(within, others * on_grid[..., None])).all(axis=0))
-        if not len(rows):
-            return np.zeros(1)
-        centres, ends = _at(self.field.values, voxels[rows]), _at(self.field.values, others[:, rows, axes])
-        if second:
-            return np.square(self.metric.chart(centres).to_coords(ends).sum(axis=0)).mean(axis=1) / 6
-        return self.metric.squared_dist(centres, ends[0]) / (2 * self.metric.manifold.dim)
-
-    def _local_means(self, chart: Chart, voxels: Array) -> Array:
-        """Coordinates averaged over each voxel and its six neighbours. They show gaps that noise would hide."""
-        return chart.to_coords(_at(self.field.values, self._stars(voxels))).mean(axis=1)
-
-    def _stars(self, voxels: Array) -> Array:
-        """Each voxel and its six neighbours, (N, 7, 3). It stands in for those that are not usable."""
-        stars = np.clip(voxels[:, None] + _STAR, 0, np.subtract(self.field.shape, 1))
-        return np.where(_at(self.field.mask, stars)[..., None], stars, voxels[:, None])
-
     def _background(self) -> Array:
         chosen = spread_sample(np.flatnonzero(self.field.mask & ~self.region))
         return np.column_stack(np.unravel_index(chosen, self.field.shape))
 
     def _voxels(self, part: Array) -> Array:
         return np.argwhere(part) + np.array([side.start for side in self.box])
-
-
-def _grows(near: Array, far: Array) -> bool:
-    """Whether differences grow with the step, edges aside."""
-    typical = np.median(near)
-    within = far[far <= _EDGE * typical]
-    return bool(typical > 0 and (not len(within) or np.median(within) > _TEXTURED * typical))
-
-
-def _at(volume: Array, voxels: Array) -> Array:
-    return volume[voxels[..., 0], voxels[..., 1], voxels[..., 2]]

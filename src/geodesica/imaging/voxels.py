@@ -63,8 +63,7 @@ class Voxels:
 
     def points(self) -> Array:
         """A new stack of the usable points."""
-        points = gather(self.field.values, self.mask)
-        points = points.copy() if np.may_share_memory(points, self.field.values) else points
+        points = self.field.values[self.mask]
         for run in self.runs(self.count, 0, 1).spans:
             points[run] = self.metric.manifold.validate(points[run])
         return points
@@ -85,12 +84,12 @@ class Voxels:
         return Field(values, self.field.affine, self.mask, flagged=self.field.flagged)
 
 
-def gather(volume: Array, mask: Array) -> Array:
-    """`volume[mask]`, but faster. It may be a view."""
-    if not volume.flags.c_contiguous:
-        return volume[mask]
-    items = volume.reshape(mask.size, *volume.shape[3:])
-    return items if mask.all() else items.compress(mask.ravel(), axis=0) if items.ndim > 1 else volume[mask]
+def sample_indices(total: int, count: int) -> Array:
+    """At most `count` of range(total), spread evenly. The golden ratio keeps them out of step with any row length."""
+    if total <= count:
+        return np.arange(total)
+    steps = np.arange(count)
+    return ((steps + steps * 0.6180339887498949 % 1) * (total / count)).astype(np.intp)
 
 
 def scatter(items: Array, mask: Array) -> Array:

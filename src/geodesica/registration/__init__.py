@@ -8,10 +8,17 @@ from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Matching, NoMatchError, Registration
-from geodesica.registration.validation import Bias, compare_registrations, estimate_bias, validate_registrations
+from geodesica.registration.validation import (
+    Bias,
+    Comparison,
+    compare_registrations,
+    estimate_bias,
+    validate_registrations,
+)
 
 __all__ = [
     "Bias",
+    "Comparison",
     "LoopConsistency",
     "Matching",
     "MultipleRegistration",

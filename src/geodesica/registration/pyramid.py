@@ -10,6 +10,7 @@ from geodesica._kernels.similarity import look_up
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
+from geodesica.imaging.voxels import sample_indices
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
 _BLUR = 0.5  # sigma, in spacings
@@ -27,11 +28,11 @@ class Level:
 
     def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
         self.affine, self.to_voxels, self._finer = affine, np.linalg.inv(affine), finer
-        probes = _probes(cover.size)
+        probes = sample_indices(cover.size, _PROBES)
         if np.count_nonzero(cover.ravel()[probes]) < 200:
             probes = np.flatnonzero(cover)
         covered = cover.ravel()[probes]
-        full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
+        full = float(np.quantile(covered[covered > 0], 0.9))  # less than 1 in a thin slab or a porous mask
         solid = probes[covered >= full / 2]
         low, high = _limits(sums.ravel()[solid] / cover.ravel()[solid])
         intensities.normalise(sums, cover, low, max(high - low, 1e-3 * intensities.LEVELS), full)
@@ -67,7 +68,7 @@ class Level:
             sigmas = np.maximum(_BLUR * steps, 0.8)
             return blur(finer.edges * finer.trust, sigmas, steps) / (blur(finer.trust, sigmas, steps) + _TINY)
         norm = intensities.gradient_norm(self.intensity, sizes.min() / sizes)
-        probes = _probes(norm.size)
+        probes = sample_indices(norm.size, _PROBES)
         some, trust = norm.ravel()[probes], self.trust.ravel()[probes]
         typical = np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
         for plane in norm:
@@ -106,7 +107,7 @@ class Pyramid:
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
-        probes = np.unravel_index(_probes(field.mask.size), field.shape)
+        probes = np.unravel_index(sample_indices(field.mask.size, _PROBES), field.shape)
         values = field.values[probes][field.mask[probes]]
         if np.count_nonzero(values != self.blank) < 200 or np.ptp(values) == 0:
             values = field.values[field.mask]
@@ -192,14 +193,6 @@ def _blank(field: Field) -> float | None:
     ]
     values, counts = np.unique(np.concatenate([field.values[f][field.mask[f]] for f in faces]), return_counts=True)
     return float(values[counts.argmax()]) if counts.max(initial=0) > max(counts.sum() / 4, 20) else None
-
-
-def _probes(count: int) -> Array:
-    """Indices spread evenly, by the golden ratio so that they fall in step with no row length."""
-    if count <= _PROBES:
-        return np.arange(count)
-    turns = np.arange(_PROBES) * 0.6180339887498949
-    return ((np.arange(_PROBES) + turns - np.floor(turns)) * (count / _PROBES)).astype(np.intp)
 
 
 def _limits(values: Array) -> tuple[float, float]:
