@@ -14,6 +14,7 @@ _CANDIDATES, _REACH = 5, 25  # for each knot, and how many of them a segment may
 _NEAR_REACH, _NEAR_BAND, _MOST_PASSES = 6, 16, 40
 _GOLDEN = (5**0.5 - 1) / 2
 _BATCH = 200_000  # numbers
+_THREADED = 500  # segments in a batch
 
 
 class Sequences:
@@ -68,7 +69,9 @@ class Sequences:
                 if not len(batch):
                     break
 
-        parallel_map(fill, batches)
+        # Small batches spend their time in Python, where threads only wait for each other.
+        tasks = [[batch] for batch in batches] if len(needed) >= _THREADED * len(batches) else [batches]
+        parallel_map(lambda task: list(map(fill, task)), tasks)
         if np.isnan(costs).any():
             k = np.argmax(np.isnan(costs))
             raise ValueError(

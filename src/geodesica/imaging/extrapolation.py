@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica import _progress
+from geodesica._kernels.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field, metric_for
@@ -83,10 +84,11 @@ def extrapolate(
     spread = math.sqrt(model.logs(rows, np.arange(len(rows))[:, None], rows[:1])[1].max())
     goal = max(tol * spread, 1e3 * float(metric.resolution(sources[:: len(sources) // 16 + 1]).max()))
     if free.any() and spread > goal:
-        energy, start = Energy(model, grid, free, rows, springs), mapping.there(points)
-        if len(springs.voxels):  # under weak springs the answer is nearly constant
-            start = min(start, rows[closest], key=lambda candidate: energy(candidate)[0])
-        points[free] = mapping.back(minimise(energy, start, spread, goal)[free])
+        with serial_blas():
+            energy, start = Energy(model, grid, free, rows, springs), mapping.there(points)
+            if len(springs.voxels):  # under weak springs the answer is nearly constant
+                start = min(start, rows[closest], key=lambda candidate: energy(candidate)[0])
+            points[free] = mapping.back(minimise(energy, start, spread, goal)[free])
     _progress.report("Extrapolating", 1)
     return Field(scatter(points.reshape(-1, *np.shape(values)[1:]), like.mask), like.affine, like.mask)
 

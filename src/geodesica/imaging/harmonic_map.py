@@ -66,7 +66,7 @@ class Energy:
         matrix = sparse.diags_array(diagonal * (1 + 1e-14)) - grid.adjacency()[self.free][:, self.free]
         self.precondition = Multigrid(matrix.tocsr(), grid.cells[free], grid.spacing)
         samples = len(self.weights) + 2 + len(used) // len(self.free)
-        self.runs = Runs(len(self.free), samples * sources[0].size * model.temporaries, _BUDGET)
+        self.runs = Runs(len(self.free), samples * sources[0].size * model.temporaries, _BUDGET, samples)
 
     def __call__(self, points: Array) -> tuple[float, Array]:
         """The energy, and minus its gradient."""

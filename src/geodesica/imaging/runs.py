@@ -7,16 +7,17 @@ from geodesica._kernels.lanes import LANES
 from geodesica._kernels.threads import parallel_map, spans
 
 _SMALLEST_RUN, _LARGEST_RUN = (40_000, 500_000), 1_500_000  # numbers that a run may hold
-_FEWEST_ITEMS = 64
+_FEWEST_ITEMS, _FEWEST_POINTS = 64, 6000
 _RUNS_PER_REPORT = 16
 
 
 class Runs:
     """Runs of items that take `cost` numbers each. Those in progress hold about `budget` numbers, on any machine."""
 
-    def __init__(self, count: int, cost: int, budget: float) -> None:
-        # Smaller runs would spend their time in Python.
-        worthwhile = min(max(_FEWEST_ITEMS * cost, _SMALLEST_RUN[0]), _SMALLEST_RUN[1])
+    def __init__(self, count: int, cost: int, budget: float, points: int) -> None:
+        """Each item handles about this many `points`."""
+        fewest = max(_FEWEST_ITEMS, _FEWEST_POINTS // points)  # smaller runs would spend their time in Python
+        worthwhile = min(max(fewest * cost, _SMALLEST_RUN[0]), _SMALLEST_RUN[1])
         run = max(int(min(max(budget / 2, worthwhile), _LARGEST_RUN)), cost)
         self.spans = spans(count, run // cost, LANES if run >= LANES * cost else 1)
         self.workers = max(int(budget // run), 1)

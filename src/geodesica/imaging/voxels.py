@@ -59,7 +59,7 @@ class Voxels:
     def runs(self, count: int, samples: int, copies: float) -> Runs:
         """For items that handle this many points each, within the memory of so many copies of the field."""
         cost = (samples + 2) * (self.point_size * self.model.temporaries + 3)
-        return Runs(count, cost, copies * max(self.field.values.size, count * self.point_size))
+        return Runs(count, cost, copies * max(self.field.values.size, count * self.point_size), samples + 2)
 
     def points(self) -> Array:
         """A new stack of the usable points."""

@@ -39,8 +39,8 @@ class GraphFit:
         matrices[0] = np.eye(3)
         matrices /= np.sqrt(np.einsum("nij,nij->n", matrices, matrices) / 3 + 1e-300)[:, None, None]
         poses = np.tile(np.eye(4), (self.n_nodes, 1, 1))
-        quaternions = rotations.relative_log(matrices, SO3.identity, rotations.QUATERNION)
-        poses[:, :3, :3] = rotations.move(quaternions, SO3.identity, rotations.QUATERNION)
+        # By way of a quaternion, the logarithm finds a rotation near any matrix.
+        poses[:, :3, :3] = advance(SO3.identity, rotations.relative_log(matrices, SO3.identity, rotations.SCREW))
 
         targets[:, :3], targets[:, 3:] = 0, np.einsum("eij,ej->ei", poses[self.pairs[:, 0], :3, :3], shifts)
         poses[:, :3, 3] = self.system.solve(jacobians, targets * weights[:, 1:])[0][:, 3:]
