@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,6 +28,16 @@ def test_atlas_uses_the_subjects_that_have_each_voxel():
     assert_allclose(variance.ravel(), np.array([2, 3, 0, 0]) * np.log(4) ** 2)
     assert_array_equal(mean.affine, fields[0].affine)
     assert atlas(fields, coverage=0.3).mean.mask.sum() == 3
+
+
+def test_images_of_numbers(rng):
+    values = rng.normal(size=(16, 3, 2, 2))
+    values[8:, 1, 0, 1] += 9
+    mean, variance, _ = atlas(map(Field, values))
+    assert_allclose([mean.values, variance], [values.mean(axis=0), values.var(axis=0)])
+    assert_allclose(atlas(Field(da.from_array(each, 2)) for each in values).mean.values, mean.values)
+    result = group_test(map(Field, values[:8]), map(Field, values[8:]), random_state=0)
+    assert np.argwhere(result.significant(0.01)).tolist() == [[1, 0, 1]]
 
 
 def test_atlas_over_many_blocks(rng):

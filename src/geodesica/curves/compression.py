@@ -7,7 +7,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.curves.knots import Sequences
-from geodesica.imaging.voxels import metric_for
+from geodesica.imaging.field import metric_for
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
 
@@ -25,9 +25,11 @@ class Compression:
     error: float
     """The root mean square of all `errors`, which `compress` minimises."""
     max_error: float
+    """The largest of them."""
     exhaustive: bool
     """Whether every choice was examined, so that `error` is certainly the least."""
     metric: RiemannianMetric
+    """The one whose geodesics `reconstruct` follows."""
 
     def reconstruct(self) -> Any:
         """All tensors, by geodesic interpolation between those kept."""

@@ -13,10 +13,9 @@ from geodesica._chunks import persist, require
 from geodesica._kernels.threads import parallel_map, spans
 from geodesica._progress import report
 from geodesica._typing import Array
-from geodesica.imaging.chunked_field import ChunkedField
-from geodesica.imaging.field import Field
-from geodesica.imaging.voxels import metric_for
-from geodesica.manifolds.arrays import flatten_items, per_item, positive_number
+from geodesica.imaging.chunked_field import ChunkedField, not_gaps
+from geodesica.imaging.field import Field, metric_for, with_point_axis
+from geodesica.manifolds.arrays import per_item, positive_number
 from geodesica.metrics import RiemannianMetric
 
 Result = TypeVar("Result")
@@ -32,7 +31,8 @@ class Cohort:
 
     Attributes:
         sizes: Those of the groups.
-        grid: The first subject.
+        grid: The first subject, with numbers as points of shape (1,).
+        point_shape: That of the subjects as they were given.
         count: In how many subjects each voxel is usable. For chunked fields it is known only after `map`.
     """
 
@@ -50,7 +50,8 @@ class Cohort:
                         f"{group} must hold one Field for each subject, but {group}[{k}] is {field!r:.60}."
                     )
                 if not self._subjects:
-                    self.grid, self.metric = field, metric_for(field.point_shape, metric)
+                    self.point_shape, self.metric = field.point_shape, metric_for(field.point_shape, metric)
+                    self.grid = with_point_axis(field)
                     self.count = np.zeros(field.shape, np.int32)
                 self._names.append(f"{group}[{k}]")
                 self._subjects.append(self._admit(field, self._names[-1], held=isinstance(fields, Sequence)))
@@ -83,12 +84,12 @@ class Cohort:
     def _admit(self, field: Field, name: str, held: bool) -> "Field | _Shelved":
         """`held` says that the caller keeps the field in memory anyway."""
         self.grid.require_same_grid(field, name)
-        if field.point_shape != self.grid.point_shape:
+        if field.point_shape != self.point_shape:
             raise ValueError(f"{name} has points of shape {field.point_shape}, unlike the first subject.")
         if isinstance(field, ChunkedField):
             return field
         try:
-            field, _ = field.on(self.metric)
+            field, _ = with_point_axis(field).on(self.metric)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         self.count += field.mask
@@ -112,7 +113,7 @@ class Cohort:
         dask, arrays = require("dask"), require("dask.array")
         everywhere, shape = np.arange(self.count.size), self.grid.values.shape
         gapped = [
-            subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric)
+            subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric).reshape(shape)
             if isinstance(subject, ChunkedField)
             else arrays.from_array(_gather(subject, everywhere).reshape(shape), name=False)
             for subject in self._subjects
@@ -161,19 +162,15 @@ def _block_spans(voxels: int, subjects: int, point_shape: tuple[int, ...]) -> li
     return spans(voxels, _BLOCK_ENTRIES // (subjects * math.prod(point_shape)))
 
 
-def _present(gapped: Array, leading: int) -> Array:
-    return ~np.isnan(flatten_items(gapped, gapped.shape[leading:])[..., 0])
-
-
 def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:
-    present = _present(gapped, 2)
+    present = not_gaps(gapped, 2)
     first = gapped[present.argmax(axis=0), np.arange(present.shape[1])]
     return function(np.where(per_item(present, gapped.shape[2:]), gapped, first), present)
 
 
 def _apply_to_box(function: Callable[[Array, Array], Any], coverage: float, box: Array) -> tuple[Any, Array, list[Any]]:
     """For a box (subjects, X, Y, Z, *point_shape): who is in it, its counts, and each block's indices and result."""
-    present = _present(box, 4)
+    present = not_gaps(box, 4)
     count = present.sum(axis=0)
     voxels = np.array(np.nonzero(count / len(box) >= coverage))
     blocks = [voxels[:, span] for span in _block_spans(voxels.shape[1], len(box), box.shape[4:])]

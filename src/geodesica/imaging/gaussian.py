@@ -1,19 +1,23 @@
 """Gaussian filtering by weighted Fréchet means."""
 
-from functools import partial
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 
 from geodesica import _progress
+from geodesica._kernels.blurring import bells, convolve
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
-from geodesica.imaging.field import Field
-from geodesica.imaging.stencil import gaussian_window, is_sheared, window_radii
-from geodesica.imaging.voxels import Neighbourhood, Voxels, not_negative
+from geodesica.imaging.field import Field, require_field
+from geodesica.imaging.stencil import Neighbourhood, gaussian_window, is_sheared, window_radii
+from geodesica.imaging.voxels import Voxels, WeightedMeans, not_negative, scatter
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Gaussian filter"
+_STEPS = np.ones(3, int)
 _TOLERANCE = 1e-7  # of the RMS distance within the window
 
 
@@ -30,6 +34,12 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
     if isinstance(field, ChunkedField):
         reach = window_radii(field, sigma * truncate)
         return field.filtered(partial(gaussian_filter, sigma=sigma, truncate=truncate), reach, metric)
+    require_field(field, "field")
+    if not field.point_shape and metric is None and sigma and field.mask.any() and not is_sheared(field):
+        average = _averager(field, sigma, truncate)
+        values = average(field.values if field.mask.all() else np.where(field.mask, field.values, 0))
+        _progress.report(_TASK, 1)
+        return Field(values, field.affine, field.mask, flagged=field.flagged)
     voxels = Voxels(field, metric)
     if not window_radii(voxels.field, sigma * truncate).any():
         return voxels.to_field(voxels.points())
@@ -42,37 +52,46 @@ def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: Rie
 
 def _straight_means(voxels: Voxels, sigma: float, truncate: float) -> Array | None:
     """Averages in flat coordinates, one axis at a time: a start, or the answer if nothing is curved or sheared."""
-    from scipy import ndimage
-
     rows = voxels.points()
     straightening = voxels.model.straightening(rows)
     if straightening is None:
         return None
     rows = voxels.convert(straightening.there, rows)
-    radii, sigmas = window_radii(voxels.field, sigma * truncate), sigma / voxels.field.voxel_size
-    volume = np.empty(voxels.mask.shape)
-
-    def blur(values: Array | float) -> Array:
-        volume.fill(0)
-        volume[voxels.mask] = values
-        return ndimage.gaussian_filter(volume, sigmas, mode="constant", radius=radii, output=volume)[voxels.mask]
-
-    totals = blur(1.0)
+    average = _averager(voxels.field, sigma, truncate)
     for column in rows.T:
-        column[:] = blur(column) / totals
+        column[:] = average(scatter(column, voxels.mask))[voxels.mask]
     return voxels.convert(straightening.back, rows)
+
+
+def _averager(field: Field, sigma: float, truncate: float) -> Callable[[Array], Array]:
+    """The function that takes Gaussian averages within the mask, of volumes that are zero outside it."""
+    taps = bells(sigma / field.voxel_size, window_radii(field, sigma * truncate), float)
+    axes = sorted(range(3), key=lambda axis: field.shape[axis] > 1)  # rows of one voxel would be slow
+
+    def summed(volume: Array) -> Array:
+        return convolve(volume.transpose(axes), tuple(taps[axis] for axis in axes), _STEPS, 0).reshape(field.shape)
+
+    if field.mask.all():  # the weights on the grid are then a product along the axes
+        x, y, z = (
+            1 / np.convolve(np.ones(n), bell)[len(bell) // 2 :][:n] for n, bell in zip(field.shape, taps, strict=True)
+        )
+        factors = [x[:, None, None], y[:, None] * z]
+    else:
+        totals = summed(field.mask)
+        factors = [np.divide(field.mask, totals, out=totals, where=totals > 0)]
+    return lambda volume: reduce(operator.imul, factors, summed(volume))
 
 
 def _true_means(voxels: Voxels, sigma: float, truncate: float, starts: Array | None) -> Array:
     points, window = voxels.points(), gaussian_window(voxels.field, sigma, truncate)
     neighbourhood = Neighbourhood(voxels.mask, window.offsets)
-    means = np.empty_like(points) if starts is None else starts
+    means, means_of = np.empty_like(points) if starts is None else starts, WeightedMeans(voxels.metric, _TOLERANCE)
 
     def fill(run: slice) -> None:
         neighbours, present = neighbourhood.of(run)
         start = None if starts is None else starts[run]
-        means[run] = voxels.means(points, neighbours, window.weights[:, None] * present, start, _TOLERANCE)
+        means[run] = means_of(points.take(neighbours, axis=0), window.weights[:, None] * present, start)
 
     voxels.runs(voxels.count, len(window.weights), 2.5).each(fill, _TASK)
-    voxels.check_means()
+    means_of.check()
     return means

@@ -8,11 +8,11 @@ from scipy.cluster.vq import vq
 from scipy.special import chdtr, chdtri
 
 from geodesica._typing import Array
+from geodesica.imaging.voxels import sample_indices
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.chart import Chart
 
 _SAMPLES = 3000
-_GOLDEN = (5**0.5 - 1) / 2
 _CENTRAL_STEPS, _MOST_STEPS = 5, 40
 _APART = 1e-4  # the share of a normal law that lies beyond the gap
 _PRIOR = 8  # the noise between neighbours counts as this many voxels in a law, so that a small region has one
@@ -70,9 +70,10 @@ class Mixture(NamedTuple):
     def widened(self, variance: float) -> "Mixture":
         return self._replace(covariances=self.covariances + variance * np.eye(self.chart.dim))
 
-    def log_likelihood(self, points: Array) -> Array:
+    def log_likelihood(self, points: Array, heard: Array | bool = True) -> Array:
+        """`heard` (parts, points) says which parts count for each point."""
         parts = _log_normal(self.chart.to_coords(points) - self.means[:, None], self.covariances)
-        return np.logaddexp.reduce(parts + np.log(self.shares)[:, None])
+        return np.logaddexp.reduce(np.where(heard, parts + np.log(self.shares)[:, None], -np.inf))
 
 
 class DriftingLaw:
@@ -97,16 +98,18 @@ class DriftingLaw:
             if (pairs := inside[1:] & inside[:-1]).any():
                 self.drift += float(np.square(along[1:][pairs] - along[:-1][pairs]).sum(axis=1).mean())
 
+    def squared_gaps(self, coords: Array, where: Array) -> Array:
+        """(K, voxels): from K points to the local means of the voxels that `where` marks."""
+        return np.square(coords[:, None] - self._means[where]).sum(axis=-1)
+
     def log_likelihood(self, coords: Array, where: Array, margin: float) -> Array:
         """Of the voxels that the boolean volume `where` marks, with `margin` added to the variances."""
         return _log_normal(coords - self._means[where], self._covariance + margin * np.eye(coords.shape[1]))
 
 
 def spread_sample(items: Array) -> Array:
-    """Enough of the items to fit a law. Irrational steps cannot fall in with the rows of a grid."""
-    if len(items) <= _SAMPLES:
-        return items
-    return items[np.sort(np.arange(_SAMPLES) * _GOLDEN % 1 * len(items)).astype(int)]
+    """Enough of the items to fit a law."""
+    return items[sample_indices(len(items), _SAMPLES)]
 
 
 class Bulk:

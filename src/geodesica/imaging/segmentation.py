@@ -11,6 +11,7 @@ from scipy import ndimage
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
+from geodesica.imaging.local_statistics import STAR, at, differences, grows, local_means, stars
 from geodesica.imaging.region_laws import Bulk, DriftingLaw, Mixture, RegionLaw, spread_sample
 from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of
 from geodesica.imaging.voxels import Voxels
@@ -30,14 +31,10 @@ _REFIT, _REFIT_MIXTURE = 0.003, 0.02  # the outside law is fitted again when its
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
 _SHELL = 3  # how many voxels deep the surroundings are
-_TEXTURED = 1.5  # squared distances grow by more than this from one voxel apart to three; under white noise, by 1
-_EDGE = 15  # squared distances that grow by more than this cross an edge, which is no texture
 _SUPPLE, _STIFF = 0.6, 1.4  # without texture little leaks: smoothness is scaled to pass thin parts, then to tidy up
 _LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
 _ALIKE = 2.0  # noise alone puts the parts of one tissue this many variances from its mean
 _TISSUE = 0.15  # the least share of the field that counts as a second background
-_AXES = np.eye(3, dtype=int)
-_STAR = np.concatenate([[[0, 0, 0]], _AXES, -_AXES])
 
 
 def segment(
@@ -54,11 +51,13 @@ def segment(
     area is highest, until it rests. The result has every usable voxel of the seed, and only what is connected to one.
 
     Args:
+        field: Best unfiltered, since noise that is correlated in space can stop the surface early.
         seed: A boolean volume. A few voxels are enough.
         model: "gaussian" has a full covariance in the chart at each mean. "distance" is a normal law of the geodesic
             distance from it.
         smoothness: The log-likelihood that one voxel face of surface costs: by default 1.25 for "gaussian" and 1.5 for
             "distance". Raise it if the region leaks, and lower it if thin parts are lost.
+        metric: Affine-invariant by default.
     """
     if not isinstance(model, str) or model not in _MODELS:
         raise ValueError(f"model must be 'gaussian' or 'distance', not {model!r}.")
@@ -93,10 +92,12 @@ class _Evolution:
         self.offsets, areas = area_weights(field.affine[:3, :3], field.shape)
         self.costs = model.smoothness * areas
         voxels = self._background()
-        near, far = (self._roughness(voxels, field.mask, lag) for lag in (1, 3))
-        self.textured = self._roughness(voxels, field.mask, 3, _EDGE * near) > _TEXTURED * near
-        self.field_noise = near
-        self.noise, self.spread, self.floor = near, far, 0.0
+        near, far = (differences(field, metric, voxels, field.mask, step) for step in (1, 3))
+        # A bundle that turns makes first differences grow too, but second ones much less.
+        bends = (differences(field, metric, voxels, field.mask, step, second=True) for step in (1, 2))
+        self.textured = grows(near, far) and grows(*bends)
+        self.field_noise = self.noise = float(np.median(near))
+        self.spread, self.floor = float(np.median(far)), 0.0
 
     def settle(self) -> None:
         """Evolve against all the rest of the field.
@@ -120,11 +121,11 @@ class _Evolution:
         A surface can rest halfway along a bundle that turns or forks, since the outside law has learnt the rest of it.
         In a textured field only voxels that stand apart from the bulk may be taken.
         """
-        voxels = self._background()
-        if len(voxels) < 10 * self.metric.manifold.dim or not self.floor:
+        voxels, fewest = self._background(), 10 * self.metric.manifold.dim
+        if len(voxels) < fewest or not self.floor:
             return
         chart = self._law(voxels).chart
-        coords = self._local_means(chart, voxels)
+        coords = local_means(self.field, chart, voxels)
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
         centre = chart.to_coords(self._inside_law().chart.base_point[None])
@@ -137,8 +138,13 @@ class _Evolution:
                 background |= second.contains(coords)
 
         def stands_apart(some: Array) -> Array:
-            return ~bulk.contains(self._local_means(chart, some))
+            return ~bulk.contains(local_means(self.field, chart, some))
 
+        if not self.textured and not background.all():
+            # The rim of a structure passes for background, and a law that learns it would explain the structure too.
+            sides = stands_apart(stars(self.field, voxels).reshape(-1, 3)).reshape(len(voxels), -1)
+            clear = background & (sides == sides[:, :1]).all(axis=1)
+            background = clear if clear.sum() >= fewest else background
         allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
         for margin in (self.spread, 0.0):
             self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness, least_share=_MINORITY)
@@ -156,7 +162,7 @@ class _Evolution:
     ) -> None:
         """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples.
 
-        With a `lag`, the inside law has a local mean.
+        With a `lag`, which needs a field without texture, the inside law has a local mean.
         """
         seen, sizes, fitted_to = set(), [], 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
@@ -165,7 +171,7 @@ class _Evolution:
             early, recent = sizes[:-_PATIENCE], sizes[-_PATIENCE:]
             if early and min(early) <= min(recent) and max(recent) <= max(early):
                 return
-            remaining = background[~_at(self.region, background)]
+            remaining = background[~at(self.region, background)]
             if not len(remaining):
                 return
             if abs(len(remaining) - fitted_to) > (_REFIT if self.textured else _REFIT_MIXTURE) * fitted_to:
@@ -182,19 +188,30 @@ class _Evolution:
             if not self.floor or not free.any():
                 return
             rest = outside if mixture is None else mixture.only(self._foreign(mixture, inside, least_share))
-            rivals, points = [rest], _at(self.field.values, self._voxels(free))
+            rivals, points = [rest], at(self.field.values, self._voxels(free))
             if surroundings:
                 shell = self._voxels(ndimage.maximum_filter(region, 2 * _SHELL + 1) & mask & ~region)
                 rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
-            slack = self.floor
-            if lag is None:
-                gains = inside.widened(slack + margin).log_likelihood(points)
+            if lag is not None and isinstance(rest, Mixture):
+                gains = self._local_gains(inside.chart, rest, points, free, lag)
             else:
-                drifting = self._drifting_law(inside.chart)
-                slack += lag * drifting.drift
-                gains = drifting.log_likelihood(inside.chart.to_coords(points), free, slack)
-            gains -= np.max([law.widened(slack).log_likelihood(points) for law in rivals], axis=0)
+                gains = inside.widened(self.floor + margin).log_likelihood(points)
+                gains -= np.max([law.widened(self.floor).log_likelihood(points) for law in rivals], axis=0)
             self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
+
+    def _local_gains(self, chart: Chart, rest: Mixture, points: Array, free: Array, lag: float) -> Array:
+        """Of the `free` voxels, under a local inside mean. Parts of `rest` that continue the region have no say."""
+        drifting = self._drifting_law(chart)
+        slack = self.floor + lag * drifting.drift
+        gaps = drifting.squared_gaps(chart.to_coords(rest.chart.from_coords(rest.means)), free)
+        # Such a part is within the noise of the local mean, and nearer to it than to the mean of all the rest.
+        heard = gaps >= np.minimum(self._chance(len(STAR)), np.square(rest.means).sum(axis=1))[:, None]
+        outside = rest.widened(slack).log_likelihood(points, heard | ~heard.any(axis=0))
+        return drifting.log_likelihood(chart.to_coords(points), free, slack) - outside
+
+    def _chance(self, count: int) -> float:
+        """The squared distance that noise can put between a part of a mixture and the mean of so many voxels."""
+        return self.noise * (_ALIKE + 2 * self.metric.manifold.dim / count) + self.floor
 
     def _keep_seeded(self, proposal: Array) -> None:
         labels, count = ndimage.label(proposal)
@@ -204,28 +221,28 @@ class _Evolution:
         self.box = box_around(self.region[self.box], self.box, _SHELL)
 
     def _law(self, voxels: Array) -> RegionLaw:
-        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
+        return RegionLaw.fit(self.metric, at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
 
     def _mixture(self, chart: Chart, voxels: Array) -> Mixture:
-        coords, smoothed = chart.to_coords(_at(self.field.values, voxels)), self._local_means(chart, voxels)
+        coords, smoothed = chart.to_coords(at(self.field.values, voxels)), local_means(self.field, chart, voxels)
         return Mixture.fit(chart, coords, smoothed, self.field_noise, self.model.isotropic)
 
     def _foreign(self, mixture: Mixture, inside: RegionLaw, least_share: float) -> Array:
         """The parts that are not too small, and no mere remainder of a uniform structure."""
         voxels, dim = self._voxels(self.region[self.box]), inside.chart.dim
-        if len(voxels) < len(_STAR):
-            centre = self._local_means(mixture.chart, voxels).mean(axis=0)
+        if len(voxels) < len(STAR):
+            voxels = np.unique(stars(self.field, voxels).reshape(-1, 3), axis=0)
+            centre = mixture.chart.to_coords(at(self.field.values, voxels)).mean(axis=0)
         else:
             centre = mixture.chart.to_coords(inside.chart.base_point)
         squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)
-        chance = self.noise * (_ALIKE + 2 * dim / max(len(voxels), len(_STAR))) + self.floor
-        return (squares > chance) & (mixture.shares >= least_share)
+        return (squares > self._chance(len(voxels))) & (mixture.shares >= least_share)
 
     def _inside_law(self) -> RegionLaw:
         region = self.region[self.box]
         voxels, weights = spread_sample(self._voxels(region)), spread_sample(self._core()[region])
-        self.noise = self._roughness(voxels, self.region, 1) or self.noise
-        return RegionLaw.fit(self.metric, _at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
+        self.noise = float(np.median(differences(self.field, self.metric, voxels, self.region, 1))) or self.noise
+        return RegionLaw.fit(self.metric, at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
 
     def _drifting_law(self, chart: Chart) -> DriftingLaw:
         region = self.region[self.box]
@@ -238,32 +255,9 @@ class _Evolution:
         region, mask = self.region[self.box], self.field.mask[self.box]
         return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
-    def _roughness(self, voxels: Array, within: Array, lag: int, most: float = np.inf) -> float:
-        """The variance per coordinate that explains the median distance to voxels `lag` away, up to `most`."""
-        others = voxels[:, None] + lag * _AXES
-        on_grid = (others < within.shape).all(axis=-1)
-        rows, axes = np.nonzero(on_grid & _at(within, others * on_grid[..., None]))
-        if not len(rows):
-            return 0.0
-        squares = self.metric.squared_dist(
-            *(_at(self.field.values, ends) for ends in (voxels[rows], others[rows, axes]))
-        )
-        variances = squares / (2 * self.metric.manifold.dim)
-        return float(np.median(variances[variances <= most])) if variances.min() <= most else most
-
-    def _local_means(self, chart: Chart, voxels: Array) -> Array:
-        """Coordinates averaged over each voxel and its six neighbours. They show gaps that noise would hide."""
-        stars = np.clip(voxels[:, None] + _STAR, 0, np.subtract(self.field.shape, 1))
-        stars = np.where(_at(self.field.mask, stars)[..., None], stars, voxels[:, None])
-        return chart.to_coords(_at(self.field.values, stars)).mean(axis=1)
-
     def _background(self) -> Array:
         chosen = spread_sample(np.flatnonzero(self.field.mask & ~self.region))
         return np.column_stack(np.unravel_index(chosen, self.field.shape))
 
     def _voxels(self, part: Array) -> Array:
         return np.argwhere(part) + np.array([side.start for side in self.box])
-
-
-def _at(volume: Array, voxels: Array) -> Array:
-    return volume[voxels[..., 0], voxels[..., 1], voxels[..., 2]]

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.jit import frozen
-from geodesica._kernels.landmark_errors import ROUNDING, landmark_errors
+from geodesica._kernels.landmark_errors import landmark_errors
 from geodesica._kernels.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, recentre
+from geodesica._kernels.rigid_steps import refine
 from geodesica._typing import Array, Seed
+from geodesica.manifolds import SO3
 from geodesica.manifolds.arrays import as_finite, as_real
 from geodesica.registration.consensus import likeliest_subset, searched, settle
-from geodesica.registration.least_squares import deviations, motion_jacobians, move, refine, uncentred, whiteners
+from geodesica.registration.least_squares import deviations, rounding_variance, uncentred, whiteners
+from geodesica.registration.motions import moved
 from geodesica.registration.result import Registration
 
 _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
@@ -23,16 +26,20 @@ _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
 def register_points(
     source: ArrayLike, target: ArrayLike, noise: ArrayLike | None = None, robust: bool = False, random_state: Seed = 0
 ) -> Registration:
-    """The rigid transform that takes landmarks (N, 3) to their partners, by least squares.
+    """The rigid transform that takes landmarks to their partners, by least squares.
 
-    `noise` describes the residuals, to which the errors of both sets add, along the target's axes. It is a standard
-    deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a covariance,
-    (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+    If the noise is estimated, the covariance is σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as the residuals
+    show that the noise differs between landmarks or directions.
 
-    Without it, the noise is estimated. The covariance is then σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as
-    the residuals show that the noise differs between landmarks or directions.
-
-    `robust` leaves out pairs that disagree with the majority. `random_state` draws its first guesses.
+    Args:
+        source: (N, 3), with at least three that are not on one line.
+        target: Their partners, row for row.
+        noise: That of the residuals, to which the errors of both sets add, along the target's axes. It is a standard
+            deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a
+            covariance, (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+            By default it is estimated.
+        robust: Leave out pairs that disagree with the majority.
+        random_state: Draws the first guesses of a robust fit.
     """
     x, y = as_real(source, "source", (3,)), as_real(target, "target", (3,))
     if x.ndim != 2 or x.shape != y.shape:
@@ -49,14 +56,14 @@ def register_points(
 
 
 def _noise_model(noise: ArrayLike, count: int) -> Array:
-    """Standard deviations, () or (N,), or whiteners (N, 3, 3)."""
+    """Standard deviations, () or (N,), or whiteners, (3, 3) or (N, 3, 3)."""
     values = as_real(noise, "noise")
     if values.shape in ((), (count,)):
         return deviations(values)
     if values.shape in ((3, 3), (count, 3, 3)):
-        return np.broadcast_to(whiteners(values), (count, 3, 3))
+        return whiteners(values, 3)
     if values.shape in ((3,), (count, 3)):
-        return np.broadcast_to(np.eye(3) / deviations(values)[..., None], (count, 3, 3))
+        return SO3.identity / deviations(values)[..., None]
     raise ValueError(
         f"noise has shape {values.shape}. Give standard deviations of shape (), ({count},), (3,) or ({count}, 3), "
         f"or covariances of shape (3, 3) or ({count}, 3, 3)."
@@ -64,20 +71,26 @@ def _noise_model(noise: ArrayLike, count: int) -> Array:
 
 
 def _fit(x: Array, y: Array, noise: Array | None) -> Registration:
-    if noise is not None and noise.ndim == 3:
+    if noise is not None and noise.ndim > 1:
         return _fit_anisotropic(x, y, noise)
     variance, weights = math.nan, NO_WEIGHTS
     if noise is not None:
         variance = float(noise.min() if noise.ndim else noise) ** 2
         weights = frozen(variance / noise**2) if noise.ndim else NO_WEIGHTS
-    source, target = frozen(x).reshape(-1), frozen(y).reshape(-1)
-    fit = fit_moments(source, target, weights)
-    if math.isnan(fit[0]):
-        _refuse(x, y)
+    fit, source, target = _closed_form(x, y, weights)
     residuals, covariance, centre = np.empty(x.shape), np.empty((6, 6)), fit[16:19]
     dof = landmark_errors(source, target, fit, variance, residuals.reshape(-1), covariance.reshape(-1))
     transform, inliers = fit[:16].reshape(4, 4), np.ones(len(x), bool)
     return Registration(transform, recentre(covariance, -centre), dof, residuals, inliers, centre, covariance)
+
+
+def _closed_form(x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """What `fit_moments` gives, and the flat sets that it took."""
+    source, target = frozen(x).reshape(-1), frozen(y).reshape(-1)
+    fit = fit_moments(source, target, weights)
+    if math.isnan(fit[0]):
+        _refuse(x, y)
+    return fit, source, target
 
 
 def _refuse(x: Array, y: Array) -> NoReturn:
@@ -94,33 +107,26 @@ def _refuse(x: Array, y: Array) -> NoReturn:
 
 
 def _fit_anisotropic(x: Array, y: Array, whitening: Array) -> Registration:
-    start = _fit(x, y, None)
-    centre = x.mean(axis=0)
-    image = move(start.transform, centre[None])[0]
-    x, y = x - centre, y - image
-
-    def linearise(transform: Array) -> tuple[Array, Array]:
-        moved = move(transform, x)
-        return np.einsum("nij,nj->ni", whitening, y - moved), whitening @ motion_jacobians(moved)
-
-    transform, covariance = refine(start._turn(), linearise)
-    return uncentred(transform, covariance, centre, image, residuals=y - move(transform, x), inliers=start.inliers)
+    fit = _closed_form(x, y, NO_WEIGHTS)[0]
+    start, centre, image = fit[:16].reshape(4, 4), fit[16:19], fit[19:22]
+    start[:3, 3] = 0
+    return uncentred(refine(x - centre, y - image, None, whitening, start), centre, image)
 
 
 def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -> Registration:
     generator = np.random.default_rng(random_state)
-    noise = np.broadcast_to(noise, len(x)) if noise is not None and noise.ndim == 0 else noise
+    if noise is not None and noise.ndim in (0, 2):
+        noise = np.broadcast_to(noise, (len(x), *noise.shape))
     isotropic = noise is not None and noise.ndim == 1
     rows = searched(len(x), generator)
     if np.isnan(fit_rigid(x[rows], y[rows])).any():  # only a few landmarks, if any, lie off a line
         rows = np.union1d(rows, np.argsort(_fit(x, y, np.ones(())).target_error(x))[-3:])  # those of most leverage
-    reach = np.median(abs(x[rows]).max(axis=1) + abs(y[rows]).max(axis=1))
-    floor = (8 * ROUNDING * (reach or abs(x).max())) ** 2
     source, target = x[rows], y[rows]
+    floor = rounding_variance(source, target)
     weights = noise[rows] ** -2.0 if noise is not None and isotropic else np.ones(len(rows))
 
     def squares(transforms: Array) -> Array:
-        residuals = target - move(transforms, source)
+        residuals = target - moved(transforms, source)
         return (weights * (np.einsum("bni,bni->bn", residuals, residuals) + floor))[..., None]
 
     def refit(masks: Array, _: Array) -> Array:
@@ -128,7 +134,7 @@ def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -
 
     def fit(inliers: Array) -> tuple[Registration, Array]:
         result = _fit(x[inliers], y[inliers], None if noise is None else noise[inliers])
-        residuals = y - move(result.transform, x)
+        residuals = y - moved(result.transform, x)
         return replace(result, residuals=residuals, inliers=inliers), _misfits(result, x, residuals, noise, floor)
 
     if math.comb(len(rows), 3) <= _TRIPLES:

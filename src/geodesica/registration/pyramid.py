@@ -4,10 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels.blurring import blur, rescale
+from geodesica._kernels import intensities
+from geodesica._kernels.blurring import blur
 from geodesica._kernels.similarity import look_up
 from geodesica._typing import Array
+from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
+from geodesica.imaging.voxels import sample_indices
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
 _BLUR = 0.5  # sigma, in spacings
@@ -25,23 +28,33 @@ class Level:
 
     def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
         self.affine, self.to_voxels, self._finer = affine, np.linalg.inv(affine), finer
-        probes = _probes(cover.size)
+        probes = sample_indices(cover.size, _PROBES)
         if np.count_nonzero(cover.ravel()[probes]) < 200:
             probes = np.flatnonzero(cover)
         covered = cover.ravel()[probes]
-        full = np.quantile(covered[covered > 0], 0.9)  # less than 1 in a thin slab or a porous mask
-        cover += _TINY
-        self.intensity = np.divide(sums, cover, out=sums)
-        low, high = _limits(self.intensity.ravel()[probes[covered >= full / 2]])
-        self.intensity -= np.float32(low)
-        self.intensity /= np.float32(max(high - low, 1e-3))
-        self.trust = np.multiply(cover, np.float32(2 / full), out=cover)
-        self.trust -= 1
-        self.trust.clip(0, 1, out=self.trust)
-        self.trust *= self.trust
+        full = float(np.quantile(covered[covered > 0], 0.9))  # less than 1 in a thin slab or a porous mask
+        solid = probes[covered >= full / 2]
+        low, high = _limits(sums.ravel()[solid] / cover.ravel()[solid])
+        intensities.normalise(sums, cover, low, max(high - low, 1e-3 * intensities.LEVELS), full)
+        self.intensity, self.trust = sums, cover
 
-    def covers(self, points: Array, pose: Array) -> Array:
-        return look_up(self.trust, self.to_voxels @ pose, points) > 0.1
+    def covers(self, points: Array, pose: Array, least_trust: float = 0.1) -> Array:
+        return look_up(self.trust, self.to_voxels @ pose, points) > least_trust
+
+    def draw(self, interest: Array, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
+        """Points in `cells`, as dense as their `interest`, and that of each.
+
+        They lie between voxels, so that no pose is favoured for lining up the grids.
+        """
+        ends = np.cumsum(interest)
+        repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
+        jitter = generator.random((repeats.sum(), 3)) - 0.5
+        return self.cells[0].repeat(repeats, axis=0) + jitter @ self.affine[:3, :3].T, interest.repeat(repeats)
+
+    def samples(self, points: Array, densities: Array) -> tuple[Array, Array, Array]:
+        """The points, their intensities, and weights that make up for how densely they were drawn."""
+        weights = look_up(self.trust, self.to_voxels, points) / densities
+        return points, look_up(self.intensity, self.to_voxels, points).clip(0, 1), weights / (weights.mean() or 1)
 
     @cached_property
     def edges(self) -> Array:
@@ -54,16 +67,12 @@ class Level:
             steps = np.rint(sizes / np.linalg.norm(finer.affine[:3, :3], axis=0)).astype(np.int64)
             sigmas = np.maximum(_BLUR * steps, 0.8)
             return blur(finer.edges * finer.trust, sigmas, steps) / (blur(finer.trust, sigmas, steps) + _TINY)
-        norm = np.zeros_like(self.intensity)
-        for axis, factor in enumerate((sizes.min() / sizes).astype(np.float32)):
-            along = self.intensity.swapaxes(0, axis)
-            difference = along[2:] - along[:-2]
-            difference *= factor
-            norm.swapaxes(0, axis)[1:-1] += np.square(difference, out=difference)
-        np.sqrt(norm, out=norm)
-        probes = _probes(norm.size)
+        norm = intensities.gradient_norm(self.intensity, sizes.min() / sizes)
+        probes = sample_indices(norm.size, _PROBES)
         some, trust = norm.ravel()[probes], self.trust.ravel()[probes]
-        norm /= norm + np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
+        typical = np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
+        for plane in norm:
+            plane /= plane + typical
         return norm
 
     @cached_property
@@ -93,12 +102,12 @@ class Pyramid:
     """
 
     def __init__(self, field: Field, name: str) -> None:
+        self.field = field = in_memory(field, name)
         _check(field, name)
-        self.field = field
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
-        probes = np.unravel_index(_probes(field.mask.size), field.shape)
+        probes = np.unravel_index(sample_indices(field.mask.size, _PROBES), field.shape)
         values = field.values[probes][field.mask[probes]]
         if np.count_nonzero(values != self.blank) < 200 or np.ptp(values) == 0:
             values = field.values[field.mask]
@@ -115,32 +124,42 @@ class Pyramid:
         values = values.clip(low, high)
         bright = np.mean(values > values.mean())
         self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
-        self._values = rescale(field.values, field.mask, low, high, zero)
+        self._values = intensities.quantise(field.values, field.mask, low, high, zero)
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
         self._levels: dict[tuple[tuple[float, ...], str], Level] = {}
 
     def level(self, spacings: tuple[float, ...], view: str, *, finest: bool = False) -> Level:
-        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`."""
+        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`.
+
+        The `finest` one is large and serves once, so it is not kept.
+        """
         view = "whole" if view == "inner" and self.blank is None else view
-        if (spacings, view) not in self._levels:
-            sums, affine = self._blur(spacings, "values")
-            cover = self._blur(spacings, "mask" if view == "whole" or self.blank is None else "inner")[0]
-            if finest:  # no level is made from this one, so its large arrays need no copies
-                self._blurred = {key: value for key, value in self._blurred.items() if key[0] != spacings}
-            else:
-                sums, cover = sums.copy(), cover.copy()
-            if view == "detail":
-                wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
-                sums = sums - cover * (blur(sums, *wide) / (blur(cover, *wide) + _TINY))[1:-1, 1:-1, 1:-1]
-            finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
-            self._levels[spacings, view] = Level(sums, cover, affine, finer)
+        if (spacings, view) in self._levels:
+            return self._levels[spacings, view]
+        blurred = self._blur if finest else self._kept_blur
+        cover, affine = blurred(spacings, "mask" if view == "whole" or self.blank is None else "inner")
+        sums = blurred(spacings, "values")[0]
+        if finest:
+            return Level(sums, cover, affine)
+        if view == "detail":
+            wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
+            sums = sums - cover * (blur(sums, *wide, margin=0) / (blur(cover, *wide, margin=0) + _TINY))
+        finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
+        self._levels[spacings, view] = Level(sums.copy(), cover.copy(), affine, finer)
         return self._levels[spacings, view]
 
+    def forget(self) -> None:
+        """Free the levels made so far."""
+        self._blurred, self._levels = {}, {}
+
+    def _kept_blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
+        if (spacings, kind) not in self._blurred:
+            self._blurred[spacings, kind] = self._blur(spacings, kind)
+        return self._blurred[spacings, kind]
+
     def _blur(self, spacings: tuple[float, ...], kind: str) -> tuple[Array, Array]:
-        if (spacings, kind) in self._blurred:
-            return self._blurred[spacings, kind]
         if len(spacings) > 1:
-            (volume, affine), present = self._blur(spacings[:-1], kind), _BLUR * spacings[-2]
+            (volume, affine), present = self._kept_blur(spacings[:-1], kind), _BLUR * spacings[-2]
         else:
             volume = self._values if kind == "values" else self.field.mask
             if kind == "inner":
@@ -152,13 +171,10 @@ class Pyramid:
         steps = np.maximum(spacings[-1] / sizes + 0.13, 1).astype(np.int64)
         thinning = np.diag([*steps, 1.0])
         thinning[:3, 3] = -steps
-        self._blurred[spacings, kind] = blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
-        return self._blurred[spacings, kind]
+        return blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
 
 
 def _check(field: Field, name: str) -> None:
-    if not isinstance(field, Field):
-        raise ValueError(f"{name} must be a Field, not {type(field).__name__}. Use Field(array, affine) or read_image.")
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "
@@ -177,14 +193,6 @@ def _blank(field: Field) -> float | None:
     ]
     values, counts = np.unique(np.concatenate([field.values[f][field.mask[f]] for f in faces]), return_counts=True)
     return float(values[counts.argmax()]) if counts.max(initial=0) > max(counts.sum() / 4, 20) else None
-
-
-def _probes(count: int) -> Array:
-    """Indices spread evenly, by the golden ratio so that they fall in step with no row length."""
-    if count <= _PROBES:
-        return np.arange(count)
-    turns = np.arange(_PROBES) * 0.6180339887498949
-    return ((np.arange(_PROBES) + turns - np.floor(turns)) * (count / _PROBES)).astype(np.intp)
 
 
 def _limits(values: Array) -> tuple[float, float]:
