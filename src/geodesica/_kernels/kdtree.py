@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._kernels.jit import helper, inline, kernel
-from geodesica._kernels.rotations import Vector, _add, _dot, _read, _write
 from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.triples import Vector, dot, plus, read, write
 from geodesica._typing import Array
 
 _LEAF = 16
@@ -28,9 +28,9 @@ class Tree(NamedTuple):
 
 @inline
 def _swap(points: Array, order: Array, i: int, j: int) -> None:
-    first, second = _read(points, 3 * i, 1), _read(points, 3 * j, 1)
-    _write(points, 3 * i, 1, second)
-    _write(points, 3 * j, 1, first)
+    first, second = read(points, 3 * i, 1), read(points, 3 * j, 1)
+    write(points, 3 * i, 1, second)
+    write(points, 3 * j, 1, first)
     order[np.uintp(i)], order[np.uintp(j)] = order[np.uintp(j)], order[np.uintp(i)]
 
 
@@ -62,15 +62,15 @@ def _build(points: Array, order: Array, nodes: Array) -> None:
     while width <= leaves:
         for place in range(width):
             low, high, at = place * count // width, (place + 1) * count // width, _NODE * (width + place)
-            least = most = _read(points, 3 * low, 1)
+            least = most = read(points, 3 * low, 1)
             for i in range(low, high):
-                x, y, z = _read(points, 3 * i, 1)
+                x, y, z = read(points, 3 * i, 1)
                 least = min(least[0], x), min(least[1], y), min(least[2], z)
                 most = max(most[0], x), max(most[1], y), max(most[2], z)
-            _write(nodes, at, 1, least)
-            _write(nodes, at + 3, 1, most)
+            write(nodes, at, 1, least)
+            write(nodes, at + 3, 1, most)
             if width < leaves:
-                x, y, z = _add(most, -1.0, least)
+                x, y, z = plus(most, -1.0, least)
                 axis, middle = 0 if x >= max(y, z) else 1 if y >= z else 2, (2 * place + 1) * count // (2 * width)
                 _select(points, order, low, high, middle, axis)
                 nodes[at + 6], nodes[at + 7] = axis, points[3 * middle + axis]
@@ -88,9 +88,9 @@ def build_tree(points: Array) -> Tree:
 @inline
 def _gap(nodes: Array, node: int, query: Vector) -> float:
     """The squared distance to the box of a node."""
-    low, high = _add(_read(nodes, _NODE * node, 1), -1.0, query), _add(query, -1.0, _read(nodes, _NODE * node + 3, 1))
+    low, high = plus(read(nodes, _NODE * node, 1), -1.0, query), plus(query, -1.0, read(nodes, _NODE * node + 3, 1))
     gap = max(max(low[0], high[0]), 0.0), max(max(low[1], high[1]), 0.0), max(max(low[2], high[2]), 0.0)
-    return _dot(gap, gap)
+    return dot(gap, gap)
 
 
 @inline
@@ -141,8 +141,8 @@ def find_nearest(points: Array, nodes: Array, query: Vector, bound: float, stack
     while leaf:
         low, high = _leaf_range(points, nodes, leaf)
         for i in range(low, high):
-            offset = _add(_read(points, 3 * i, 1), -1.0, query)
-            square = _dot(offset, offset)
+            offset = plus(read(points, 3 * i, 1), -1.0, query)
+            square = dot(offset, offset)
             best, bound = i if square < bound else best, min(square, bound)
         leaf, branch, depth = _next_leaf(nodes, query, bound, branch, stack, depth)
     return best, bound
@@ -156,8 +156,8 @@ def find_neighbours(points: Array, nodes: Array, query: Vector, stack: Array, fo
     while leaf:
         low, high = _leaf_range(points, nodes, leaf)
         for i in range(low, high):
-            offset = _add(_read(points, 3 * i, 1), -1.0, query)
-            square = _dot(offset, offset)
+            offset = plus(read(points, 3 * i, 1), -1.0, query)
+            square = dot(offset, offset)
             if square < bound:
                 place = min(filled, last)
                 while place and squares[np.uintp(place - 1)] > square:
@@ -177,9 +177,9 @@ def _query(
     stack = np.empty(DEEPEST, np.int64)
     for i in range(start, stop):
         if found.shape[1] == 1:
-            found[i, 0], squares[i, 0] = find_nearest(points, nodes, _read(queries, 3 * i, 1), bound, stack)
+            found[i, 0], squares[i, 0] = find_nearest(points, nodes, read(queries, 3 * i, 1), bound, stack)
         else:
-            find_neighbours(points, nodes, _read(queries, 3 * i, 1), stack, found[i], squares[i])
+            find_neighbours(points, nodes, read(queries, 3 * i, 1), stack, found[i], squares[i])
 
 
 def neighbours(tree: Tree, queries: Array, k: int, reach: float = math.inf) -> tuple[Array, Array]:

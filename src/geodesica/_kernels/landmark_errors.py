@@ -19,20 +19,20 @@ from geodesica._kernels.lanes import (
     where,
 )
 from geodesica._kernels.rigid_fit import add_outer, divided
-from geodesica._kernels.rotations import (
+from geodesica._kernels.triples import (
     Matrix,
     Vector,
-    _add,
-    _apply,
-    _apply_transpose,
-    _cross,
-    _dot,
-    _product,
-    _read,
-    _rotation,
-    _scale,
-    _transpose,
-    _write,
+    apply,
+    apply_transpose,
+    cross,
+    dot,
+    plus,
+    product,
+    read,
+    rotation_at,
+    scaled,
+    transpose,
+    write,
 )
 from geodesica._typing import Array
 
@@ -47,40 +47,40 @@ def _whitener(scatter: Matrix) -> Matrix:
     (xx, xy, xz), (_, yy, yz), (_, _, zz) = scatter
     first = (1 / math.sqrt(yy + zz), 0.0, 0.0)
     yx, zx = -xy * first[0], -xz * first[0]
-    second = _scale(1 / math.sqrt(xx + zz - yx * yx), _add((0.0, 1.0, 0.0), -yx, first))
+    second = scaled(1 / math.sqrt(xx + zz - yx * yx), plus((0.0, 1.0, 0.0), -yx, first))
     zy = (-yz - zx * yx) * second[1]
-    third = _add(_add((0.0, 0.0, 1.0), -zx, first), -zy, second)
-    return first, second, _scale(1 / math.sqrt(xx + yy - zx * zx - zy * zy), third)
+    third = plus(plus((0.0, 0.0, 1.0), -zx, first), -zy, second)
+    return first, second, scaled(1 / math.sqrt(xx + yy - zx * zx - zy * zy), third)
 
 
 @inline
 def _mix(a: float, m: Matrix, b: float) -> Matrix:
     """a·m + b·Id."""
     return (
-        _add(_scale(a, m[0]), b, (1.0, 0.0, 0.0)),
-        _add(_scale(a, m[1]), b, (0.0, 1.0, 0.0)),
-        _add(_scale(a, m[2]), b, (0.0, 0.0, 1.0)),
+        plus(scaled(a, m[0]), b, (1.0, 0.0, 0.0)),
+        plus(scaled(a, m[1]), b, (0.0, 1.0, 0.0)),
+        plus(scaled(a, m[2]), b, (0.0, 0.0, 1.0)),
     )
 
 
 @inline
 def _squared_norm(m: Matrix) -> float:
-    return _dot(m[0], m[0]) + _dot(m[1], m[1]) + _dot(m[2], m[2])
+    return dot(m[0], m[0]) + dot(m[1], m[1]) + dot(m[2], m[2])
 
 
 @inline
 def _undo_shrinkage(error: Vector, slopes: Matrix, free: float, trace: Pack, square: Pack) -> Vector:
     """(Id − H)^-½·error for the leverage H = (1 − free)·Id + K, with K = slopesᵀ·slopes. NaN where H reaches 1."""
-    once = _apply_transpose(slopes, _apply(slopes, error))
+    once = apply_transpose(slopes, apply(slopes, error))
     if not any_lane(trace >= 1e-3):
-        return _scale(1 / math.sqrt(free), _add(error, 0.5 / free, once))
+        return scaled(1 / math.sqrt(free), plus(error, 0.5 / free, once))
     # K has the eigenvalues 0, low and high, at which Newton's polynomial interpolates.
     radius = sqrt(maximum(2 * square - trace * trace, 0.0))
     low, high = 0.5 * (trace - radius), 0.5 * (trace + radius)
     p, q, r = math.sqrt(free), sqrt(free - low), sqrt(where(free - high > 1e-6, free - high, math.nan))
-    twice = _add(_apply_transpose(slopes, _apply(slopes, once)), -low, once)
+    twice = plus(apply_transpose(slopes, apply(slopes, once)), -low, once)
     linear = 1 / (p * q * (p + q))
-    return _add(_add(_scale(1 / p, error), linear, once), linear * (p + q + r) / (r * (p + r) * (q + r)), twice)
+    return plus(plus(scaled(1 / p, error), linear, once), linear * (p + q + r) / (r * (p + r) * (q + r)), twice)
 
 
 @inline
@@ -117,16 +117,16 @@ def _sandwich(
     for first in range(0, count, LANES):
         for lane in range(LANES):
             item, live = min(first + lane, count - 1), 1.0 if first + lane < count else 0.0
-            work[0, 0, lane], work[0, 1, lane], work[0, 2, lane] = _scale(
-                live, _add(_read(source, 3 * item, 1), -1.0, centre)
+            work[0, 0, lane], work[0, 1, lane], work[0, 2, lane] = scaled(
+                live, plus(read(source, 3 * item, 1), -1.0, centre)
             )
-            work[1, 0, lane], work[1, 1, lane], work[1, 2, lane] = _scale(live, _read(residuals, 3 * item, 1))
-        arm, error = (work[0, 0], work[0, 1], work[0, 2]), _apply(back, (work[1, 0], work[1, 1], work[1, 2]))
-        a, b, c = slopes = _cross(whitener[0], arm), _cross(whitener[1], arm), _cross(whitener[2], arm)
-        aa, bb, cc, ab, ac, bc = _dot(a, a), _dot(b, b), _dot(c, c), _dot(a, b), _dot(a, c), _dot(b, c)
+            work[1, 0, lane], work[1, 1, lane], work[1, 2, lane] = scaled(live, read(residuals, 3 * item, 1))
+        arm, error = (work[0, 0], work[0, 1], work[0, 2]), apply(back, (work[1, 0], work[1, 1], work[1, 2]))
+        a, b, c = slopes = cross(whitener[0], arm), cross(whitener[1], arm), cross(whitener[2], arm)
+        aa, bb, cc, ab, ac, bc = dot(a, a), dot(b, b), dot(c, c), dot(a, b), dot(a, c), dot(b, c)
         trace, square = aa + bb + cc, aa * aa + bb * bb + cc * cc + 2 * (ab * ab + ac * ac + bc * bc)
         error = _undo_shrinkage(error, slopes, 1 - share, trace, square)
-        torque, size = _apply(slopes, error), _dot(error, error)
+        torque, size = apply(slopes, error), dot(error, error)
         turns, mixes = add_outer(turns, torque, torque), add_outer(mixes, torque, error)
         shifts = add_outer(shifts, error, error)
         chances, seconds, fourths = chances + trace * trace + square, seconds + size, fourths + size * size
@@ -154,32 +154,32 @@ def landmark_errors(source: Array, target: Array, fit: Array, variance: float, r
 
     `variance` is that of a coordinate of weight 1. If it is NaN, it is estimated, and the fit must have no weights.
     """
-    count, rotation, total = len(source) // 3, _rotation(fit, 0, 4), fit[31]
-    centre, image, scatter = _read(fit, 16, 1), _read(fit, 19, 1), _rotation(fit[22:31], 0, 3)
+    count, rotation, total = len(source) // 3, rotation_at(fit, 0, 4), fit[31]
+    centre, image, scatter = read(fit, 16, 1), read(fit, 19, 1), rotation_at(fit[22:31], 0, 3)
     squares = 0.0
     for item in range(count):
-        moved = _apply(rotation, _add(_read(source, 3 * item, 1), -1.0, centre))
-        residual = _add(_add(_read(target, 3 * item, 1), -1.0, image), -1.0, moved)
-        _write(residuals, 3 * item, 1, residual)
-        squares += _dot(residual, residual)
+        moved = apply(rotation, plus(read(source, 3 * item, 1), -1.0, centre))
+        residual = plus(plus(read(target, 3 * item, 1), -1.0, image), -1.0, moved)
+        write(residuals, 3 * item, 1, residual)
+        squares += dot(residual, residual)
 
     whitener, zero = divided(_whitener(scatter), math.sqrt(total)), (0.0, 0.0, 0.0)
     turn = shift = _mix(0.0, whitener, 1.0)
     mixed, dof = (zero, zero, zero), math.inf
     if math.isnan(variance):
-        reach = _dot(centre, centre) + _dot(image, image) + scatter[0][0] + scatter[1][1] + scatter[2][2]
+        reach = dot(centre, centre) + dot(image, image) + scatter[0][0] + scatter[1][1] + scatter[2][2]
         dof = 3.0 * count - 6
         variance = max(squares / dof, ROUNDING**2 * reach)
         if variance == squares / dof:
-            back = divided(_transpose(rotation), math.sqrt(variance))
+            back = divided(transpose(rotation), math.sqrt(variance))
             turn, mixed, shift, dof = _sandwich(source, residuals, centre, back, whitener)
 
-    colour = divided(_transpose(whitener), 1 / variance)
-    turn, mixed = _product(_product(colour, turn), whitener), divided(_product(colour, mixed), math.sqrt(total))
+    colour = divided(transpose(whitener), 1 / variance)
+    turn, mixed = product(product(colour, turn), whitener), divided(product(colour, mixed), math.sqrt(total))
     for k in range(3):
-        _write(out, 6 * k, 1, turn[k])
-        _write(out, 6 * k + 3, 1, mixed[k])
-        _write(out, 6 * k + 21, 1, _scale(variance / total, shift[k]))
+        write(out, 6 * k, 1, turn[k])
+        write(out, 6 * k + 3, 1, mixed[k])
+        write(out, 6 * k + 21, 1, scaled(variance / total, shift[k]))
     for row in range(6):
         for column in range(row):
             out[6 * row + column] = out[6 * column + row]

@@ -8,21 +8,21 @@ import numpy as np
 from geodesica._kernels.jit import helper, inline, kernel
 from geodesica._kernels.kdtree import DEEPEST, Tree, find_nearest, find_neighbours
 from geodesica._kernels.rigid_fit import add_outer, divided
-from geodesica._kernels.rotations import (
+from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.triples import (
     Matrix,
     Vector,
-    _add,
-    _apply,
-    _apply_transpose,
-    _cross,
-    _dot,
-    _read,
-    _rotation,
-    _scale,
-    _translation,
-    _write,
+    apply,
+    apply_transpose,
+    cross,
+    dot,
+    plus,
+    read,
+    rotation_at,
+    scaled,
+    translation_at,
+    write,
 )
-from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 
 # The columns of a patch: its centre; its axes, the normal last; the coefficients of x, y, x², xy and y² in its height;
@@ -44,25 +44,25 @@ class Cover(NamedTuple):
 
 @inline
 def normalised(a: Vector) -> Vector:
-    return _scale(1 / math.sqrt(_dot(a, a)), a)
+    return scaled(1 / math.sqrt(dot(a, a)), a)
 
 
 @inline
 def axes_around(normal: Vector) -> Matrix:
-    first = normalised(_cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
-    return first, _cross(normal, first), normal
+    first = normalised(cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
+    return first, cross(normal, first), normal
 
 
 @helper
 def _thinnest(scatter: Matrix) -> Vector:
     """The last principal axis, which powers of the adjugate single out."""
     x, y, z = divided(scatter, scatter[0][0] + scatter[1][1] + scatter[2][2])
-    x, y, z = _cross(y, z), _cross(z, x), _cross(x, y)
+    x, y, z = cross(y, z), cross(z, x), cross(x, y)
     if not x[0] + y[1] + z[2] > 1e-14:
         return 0.0, 0.0, 1.0
     for _ in range(4):
         m = divided((x, y, z), x[0] + y[1] + z[2])
-        x, y, z = _apply(m, m[0]), _apply(m, m[1]), _apply(m, m[2])
+        x, y, z = apply(m, m[0]), apply(m, m[1]), apply(m, m[2])
     return normalised(x if x[0] >= max(y[1], z[2]) else y if y[1] >= z[2] else z)
 
 
@@ -71,9 +71,9 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
     count, zero = len(found), (0.0, 0.0, 0.0)
     centre, scatter = zero, (zero, zero, zero)
     for k in range(count):
-        centre = _add(centre, 1 / count, _read(points, 3 * found[k], 1))
+        centre = plus(centre, 1 / count, read(points, 3 * found[k], 1))
     for k in range(count):
-        offset = _add(_read(points, 3 * found[k], 1), -1.0, centre)
+        offset = plus(read(points, 3 * found[k], 1), -1.0, centre)
         scatter = add_outer(scatter, offset, offset)
     axes = axes_around(_thinnest(scatter))
 
@@ -81,14 +81,14 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
     for k in range(49):
         system[k] = 0.0
     for k in range(count):
-        x, y, z = _scale(1 / radius, _apply(axes, _add(_read(points, 3 * found[k], 1), -1.0, centre)))
+        x, y, z = scaled(1 / radius, apply(axes, plus(read(points, 3 * found[k], 1), -1.0, centre)))
         terms = (1.0, x, y, x * x, x * y, y * y, z)
         for row in range(7):
             for column in range(7):
                 system[7 * row + column] += terms[row] * terms[column]
     xx, xy, yy = system[8], system[9], system[16]
     out[at + WIDTH] = radius * math.sqrt(max((xx + yy) / 2 - math.sqrt((xx - yy) ** 2 / 4 + xy * xy), 0.0) / count)
-    _write(out, at + FOOTPRINT, 1, _scale(count / radius**2 / max(xx * yy - xy * xy, 1e-6), (yy, -xy, xx)))
+    write(out, at + FOOTPRINT, 1, scaled(count / radius**2 / max(xx * yy - xy * xy, 1e-6), (yy, -xy, xx)))
     out[at + THICKNESS] = radius * math.sqrt(system[48] / max(count - 3, 1))
     for pivot in range(6):
         system[8 * pivot] += 1e-5 * count  # keeps the quadric tame where the points lie on two lines
@@ -103,9 +103,9 @@ def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: A
         system[7 * row + 6] = value / system[8 * row]
         out[at + SHAPE + row - 1] = system[7 * row + 6] / (radius if row > 2 else 1.0)
     out[at + LEVEL] = 0.0
-    _write(out, at + CENTRE, 1, centre)
+    write(out, at + CENTRE, 1, centre)
     for k in range(3):
-        _write(out, at + AXES + 3 * k, 1, axes[k])
+        write(out, at + AXES + 3 * k, 1, axes[k])
     out[at + RADIUS], out[at + ROUGHNESS] = radius, radius * math.sqrt(max(system[48], 0.0) / max(count - 6, 1))
 
 
@@ -119,7 +119,7 @@ def _cover(
     for i in range(start, stop):
         if owners[i] >= 0:
             continue
-        find_neighbours(points, nodes, _read(seeds, 3 * i, 1), stack, found, squares)
+        find_neighbours(points, nodes, read(seeds, 3 * i, 1), stack, found, squares)
         _fit_patch(points, found, max(math.sqrt(squares[size - 1]), 1e-150), system, out, COLUMNS * patch)
         owners[i], claims[i - start] = patch, 0.0
         for k in range(shared):
@@ -157,8 +157,8 @@ def level_patches(tree: Tree, cover: Cover) -> None:
 @inline
 def _local(patches: Array, at: int, axes: Matrix, point: Vector) -> tuple[float, Vector]:
     """The height of a point above a patch, up to a constant, and its gradient along the patch's axes."""
-    x, y, z = _apply(axes, _add(point, -1.0, _read(patches, at + CENTRE, 1)))
-    (a, b, _), (xx, xy, yy) = _read(patches, at + SHAPE, 1), _read(patches, at + SHAPE + 2, 1)
+    x, y, z = apply(axes, plus(point, -1.0, read(patches, at + CENTRE, 1)))
+    (a, b, _), (xx, xy, yy) = read(patches, at + SHAPE, 1), read(patches, at + SHAPE + 2, 1)
     height = z - x * (a + xx * x + xy * y) - y * (b + yy * y)
     return height, (-a - 2 * xx * x - xy * y, -b - xy * x - 2 * yy * y, 1.0)
 
@@ -180,32 +180,32 @@ def _heights(
 ) -> None:
     stack, count, total = np.empty(DEEPEST, np.int64), len(queries) // 3, len(found)
     for i in range(start, stop):
-        query = _read(queries, 3 * i, 1)
+        query = read(queries, 3 * i, 1)
         for pose in range(total // count):
-            rotation, item = _rotation(poses, pose, 4), pose * count + i
-            moved = _add(_apply(rotation, query), 1.0, _translation(poses, pose, 4))
+            rotation, item = rotation_at(poses, pose, 4), pose * count + i
+            moved = plus(apply(rotation, query), 1.0, translation_at(poses, pose, 4))
             j, square = find_nearest(points, nodes, moved, reach * reach, stack)
             found[item] = j
-            at, partner = COLUMNS * owners[max(j, 0)], _read(points, 3 * max(j, 0), 1)
-            axes = _read(patches, at + AXES, 1), _read(patches, at + AXES + 3, 1), _read(patches, at + NORMAL, 1)
+            at, partner = COLUMNS * owners[max(j, 0)], read(points, 3 * max(j, 0), 1)
+            axes = read(patches, at + AXES, 1), read(patches, at + AXES + 3, 1), read(patches, at + NORMAL, 1)
             base, gradient = _local(patches, at, axes, partner)
-            height = _dot(gradient, _apply(axes, _add(moved, -1.0, partner)))
+            height = dot(gradient, apply(axes, plus(moved, -1.0, partner)))
             # Farther off, the quadric means nothing and the tangent plane serves.
             if square < patches[at + RADIUS] ** 2:
                 height, gradient = _local(patches, at, axes, moved)
                 height -= base
-            norm = 1 / math.sqrt(_dot(gradient, gradient))
+            norm = 1 / math.sqrt(dot(gradient, gradient))
             if smooth:
                 lift = base - patches[at + LEVEL]
                 square, height = max(square + lift * (2 * height + lift) * norm**2, 0.0), height + lift
-            normal = _apply_transpose(rotation, _apply_transpose(axes, _scale(norm, gradient)))
-            _write(out, item, total, _cross(query, normal))
-            _write(out, 3 * total + item, total, normal)
+            normal = apply_transpose(rotation, apply_transpose(axes, scaled(norm, gradient)))
+            write(out, item, total, cross(query, normal))
+            write(out, 3 * total + item, total, normal)
             distance = math.sqrt(square) if j >= 0 else math.inf
-            _write(out, HEIGHT * total + item, total, (height * norm, distance, patches[at + RADIUS]))
+            write(out, HEIGHT * total + item, total, (height * norm, distance, patches[at + RADIUS]))
             out[PATCH_ROUGHNESS * total + item] = patches[at + ROUGHNESS]
-            x, y, _ = _apply(axes, _add(moved, -1.0, _read(patches, at + CENTRE, 1)))
-            out[OUTWARD * total + item] = _dot(_read(patches, at + FOOTPRINT, 1), (x * x, 2 * x * y, y * y))
+            x, y, _ = apply(axes, plus(moved, -1.0, read(patches, at + CENTRE, 1)))
+            out[OUTWARD * total + item] = dot(read(patches, at + FOOTPRINT, 1), (x * x, 2 * x * y, y * y))
 
 
 def heights_above(

@@ -3,19 +3,19 @@
 import math
 
 from geodesica._kernels.jit import inline, kernel
-from geodesica._kernels.rotations import (
+from geodesica._kernels.triples import (
     Vector,
-    _add,
-    _apply,
-    _cross,
-    _dot,
-    _product,
-    _read,
-    _rotation,
-    _scale,
-    _store,
-    _translation,
-    _write,
+    apply,
+    cross,
+    dot,
+    plus,
+    product,
+    read,
+    rotation_at,
+    scaled,
+    store,
+    translation_at,
+    write,
 )
 from geodesica._typing import Array
 
@@ -24,21 +24,21 @@ _MOST_REPEATS = 16
 
 @inline
 def _times_ad(row: Vector, turn: Vector, shift: Vector) -> Vector:
-    return _add(_cross(row[0], turn), 1.0, _cross(row[1], shift)), _cross(row[1], turn)
+    return plus(cross(row[0], turn), 1.0, cross(row[1], shift)), cross(row[1], turn)
 
 
 @inline
 def _add_rows(a: Vector, factor: float, b: Vector) -> Vector:
-    return _add(a[0], factor, b[0]), _add(a[1], factor, b[1])
+    return plus(a[0], factor, b[0]), plus(a[1], factor, b[1])
 
 
 @kernel
 def differentiate(measured: Array, residuals: Array, whiteners: Array, out: Array) -> None:
     """The derivatives (E, 2, 6, 6) of W·log(Z⁻¹Tᵢ⁻¹Tⱼ) by body-frame twists of Tᵢ and Tⱼ. All arrays are flat."""
     for e in range(len(residuals) // 6):
-        turn, shift = _read(residuals, 6 * e, 1), _read(residuals, 6 * e + 3, 1)
+        turn, shift = read(residuals, 6 * e, 1), read(residuals, 6 * e + 3, 1)
         # The inverse right Jacobian is I + ad/2 + (β − θ²β′)·ad² − β′·ad⁴, where β = (1 − (θ/2)·cot(θ/2))/θ².
-        square = _dot(turn, turn)
+        square = dot(turn, turn)
         if square < 1e-2:
             beta = 1 / 12 + square * (1 / 720 + square * (1 / 30240 + square / 1209600))
             slope = 1 / 720 + square * (1 / 15120 + square / 403200)
@@ -47,19 +47,19 @@ def differentiate(measured: Array, residuals: Array, whiteners: Array, out: Arra
             stiffness = half / math.tan(half)
             beta = (1.0 - stiffness) / square
             slope = (0.125 - 0.5 * stiffness * beta - beta) / square
-        rotation, translation = _rotation(measured, e, 4), _translation(measured, e, 4)
+        rotation, translation = rotation_at(measured, e, 4), translation_at(measured, e, 4)
         for r in range(6):
-            row = _read(whiteners, 36 * e + 6 * r, 1), _read(whiteners, 36 * e + 6 * r + 3, 1)
+            row = read(whiteners, 36 * e + 6 * r, 1), read(whiteners, 36 * e + 6 * r + 3, 1)
             once = _times_ad(row, turn, shift)
             twice = _times_ad(once, turn, shift)
             fourth = _times_ad(_times_ad(twice, turn, shift), turn, shift)
             even = _add_rows(_add_rows(row, beta - square * slope, twice), -slope, fourth)
             left, right = _add_rows(even, -0.5, once), _add_rows(even, 0.5, once)
-            by_shift = _apply(rotation, left[1])
-            _write(out, 72 * e + 6 * r, 1, _add(_cross(by_shift, translation), -1.0, _apply(rotation, left[0])))
-            _write(out, 72 * e + 6 * r + 3, 1, _scale(-1.0, by_shift))
-            _write(out, 72 * e + 6 * r + 36, 1, right[0])
-            _write(out, 72 * e + 6 * r + 39, 1, right[1])
+            by_shift = apply(rotation, left[1])
+            write(out, 72 * e + 6 * r, 1, plus(cross(by_shift, translation), -1.0, apply(rotation, left[0])))
+            write(out, 72 * e + 6 * r + 3, 1, scaled(-1.0, by_shift))
+            write(out, 72 * e + 6 * r + 36, 1, right[0])
+            write(out, 72 * e + 6 * r + 39, 1, right[1])
 
 
 @kernel
@@ -104,14 +104,14 @@ def close_loops(
         tips[0], previous[0], lengths[0] = source, source, 0
         walk, count, budget = 0, 1, min(breadth * (starts[source + 1] - starts[source]), len(tips))
         while walk < count < budget:
-            rotation, translation = _rotation(reached, walk, 4), _translation(reached, walk, 4)
+            rotation, translation = rotation_at(reached, walk, 4), translation_at(reached, walk, 4)
             for arc in range(starts[tips[walk]], starts[tips[walk] + 1]):
                 head = heads[arc]
                 if head == source or head == previous[walk] or count == budget:
                     continue
-                turned = _product(rotation, _rotation(steps, arc, 4))
-                moved = _add(translation, 1.0, _apply(rotation, _translation(steps, arc, 4)))
-                _store(reached, count, 4, turned, moved, 1.0)
+                turned = product(rotation, rotation_at(steps, arc, 4))
+                moved = plus(translation, 1.0, apply(rotation, translation_at(steps, arc, 4)))
+                store(reached, count, 4, turned, moved, 1.0)
                 tips[count], previous[count], lengths[count] = head, tips[walk], lengths[walk] + 1
                 openers[count] = opener = openers[walk] if walk else arc
                 count += 1
@@ -119,12 +119,12 @@ def close_loops(
                     rival = first_arc[head] + (count + repeat) % repeats[head]
                     if rival == opener:
                         continue
-                    x, y, z = _rotation(steps, rival, 4)
-                    x, y, z = _add(x, -1.0, turned[0]), _add(y, -1.0, turned[1]), _add(z, -1.0, turned[2])
-                    gap = _add(_translation(steps, rival, 4), -1.0, moved)
-                    gap = _add(gap, 1.0, _apply((x, y, z), _read(probes, 3 * rival, 1)))
-                    chord = math.sqrt(0.5 * (_dot(x, x) + _dot(y, y) + _dot(z, z)))
-                    distance = math.sqrt(_dot(gap, gap))
+                    x, y, z = rotation_at(steps, rival, 4)
+                    x, y, z = plus(x, -1.0, turned[0]), plus(y, -1.0, turned[1]), plus(z, -1.0, turned[2])
+                    gap = plus(translation_at(steps, rival, 4), -1.0, moved)
+                    gap = plus(gap, 1.0, apply((x, y, z), read(probes, 3 * rival, 1)))
+                    chord = math.sqrt(0.5 * (dot(x, x) + dot(y, y) + dot(z, z)))
+                    distance = math.sqrt(dot(gap, gap))
                     kind = min(walk, 1)
                     out[rival, kind] = min(out[rival, kind], (chord + floors[0]) * (distance + floors[1]))
                     if lengths[walk] + 2 < out[rival, 4]:

@@ -9,24 +9,22 @@ import numpy as np
 
 from geodesica._kernels.jit import helper, kernel
 from geodesica._kernels.pairing import flat
-from geodesica._kernels.rotations import (
+from geodesica._kernels.rotations import _relative_quaternion, _rotation_vector, _turn
+from geodesica._kernels.triples import (
     Matrix,
     Vector,
-    _add,
-    _apply,
-    _cross,
-    _dot,
-    _product,
-    _read,
-    _relative_quaternion,
-    _rotation,
-    _rotation_vector,
-    _scale,
-    _store,
-    _translation,
-    _transpose,
-    _turn,
-    _write,
+    apply,
+    cross,
+    dot,
+    plus,
+    product,
+    read,
+    rotation_at,
+    scaled,
+    store,
+    translation_at,
+    transpose,
+    write,
 )
 from geodesica._typing import Array
 
@@ -45,17 +43,17 @@ def _linearise(
     for entry in range(49):
         system[entry] = 0.0
     for item in range(len(source) // 3):
-        place = _add(_apply(rotation, _read(source, 3 * item, 1)), 1.0, shift)
-        gap, angle = _add(_read(target, 3 * item, 1), -1.0, place), zero
+        place = plus(apply(rotation, read(source, 3 * item, 1)), 1.0, shift)
+        gap, angle = plus(read(target, 3 * item, 1), -1.0, place), zero
         if size == 6:
-            left_over = _product(_rotation(turns, item, 3), _transpose(rotation))
+            left_over = product(rotation_at(turns, item, 3), transpose(rotation))
             angle = _rotation_vector(*_relative_quaternion(left_over, _AXES))[0]
-            _write(residuals, 6 * item, 1, angle)
-        _write(residuals, size * item + size - 3, 1, gap)
+            write(residuals, 6 * item, 1, angle)
+        write(residuals, size * item + size - 3, 1, gap)
         for row in range(size):
             at = stride * item + size * row
-            by_angle, by_gap = _read(whitening, at, 1) if size == 6 else zero, _read(whitening, at + size - 3, 1)
-            terms = (*_add(by_angle, 1.0, _cross(place, by_gap)), *by_gap, _dot(by_angle, angle) + _dot(by_gap, gap))
+            by_angle, by_gap = read(whitening, at, 1) if size == 6 else zero, read(whitening, at + size - 3, 1)
+            terms = (*plus(by_angle, 1.0, cross(place, by_gap)), *by_gap, dot(by_angle, angle) + dot(by_gap, gap))
             for i in range(7):
                 for j in range(7):
                     system[7 * i + j] += terms[i] * terms[j]
@@ -79,7 +77,7 @@ def _sweep(system: Array) -> None:
 @kernel
 def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, system: Array) -> None:
     trial = np.empty(49)
-    rotation, shift = _rotation(pose, 0, 4), _translation(pose, 0, 4)
+    rotation, shift = rotation_at(pose, 0, 4), translation_at(pose, 0, 4)
     _linearise(pairs, whitening, rotation, shift, residuals, trial)
     for _ in range(_MAX_STEPS):
         cost = trial[48]
@@ -89,11 +87,11 @@ def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, syste
         if cost - system[48] <= 1e-14 * cost:
             break
         for cut in range(_MAX_CUTS):
-            half = _scale(0.5 * 0.25**cut, _read(system, 42, 1))
-            scalar = 1 / math.sqrt(1 + _dot(half, half))
-            half = _scale(scalar, half)
+            half = scaled(0.5 * 0.25**cut, read(system, 42, 1))
+            scalar = 1 / math.sqrt(1 + dot(half, half))
+            half = scaled(scalar, half)
             turn = _turn(half, scalar, _AXES[0]), _turn(half, scalar, _AXES[1]), _turn(half, scalar, _AXES[2])
-            turned, shifted = _product(turn, rotation), _add(_apply(turn, shift), 0.25**cut, _read(system, 45, 1))
+            turned, shifted = product(turn, rotation), plus(apply(turn, shift), 0.25**cut, read(system, 45, 1))
             _linearise(pairs, whitening, turned, shifted, residuals, trial)
             if trial[48] < cost:
                 rotation, shift = turned, shifted
@@ -101,7 +99,7 @@ def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, syste
         else:  # only rounding is left
             _linearise(pairs, whitening, rotation, shift, residuals, trial)
             break
-    _store(pose, 0, 4, rotation, shift, 1.0)
+    store(pose, 0, 4, rotation, shift, 1.0)
 
 
 def refine(source: Array, target: Array, turns: Array | None, whitening: Array, start: Array) -> tuple[Array, ...]:

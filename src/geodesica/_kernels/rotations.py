@@ -30,10 +30,6 @@ from geodesica._kernels.triples import (
 )
 from geodesica._typing import Array, Shape
 
-_add, _apply, _apply_transpose, _cross, _dot, _product = plus, apply, apply_transpose, cross, dot, product
-_read, _rotation, _scale, _store, _translation = read, rotation_at, scaled, store, translation_at
-_transpose, _write = transpose, write
-
 _CHUNK = 8192
 # What `relative_log` writes: rotation vector and body-frame translation; the same for the screw motion;
 # the squared length of the former; the tangent vector as a matrix; the quaternion, scalar last.

@@ -6,8 +6,8 @@ import numpy as np
 
 from geodesica._kernels.jit import frozen, inline, kernel
 from geodesica._kernels.pairing import flat
-from geodesica._kernels.rotations import Vector, _add, _apply, _read, _rotation, _translation
 from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.triples import Vector, apply, plus, read, rotation_at, translation_at
 from geodesica._typing import Array, Shape
 
 _ROUNDING = 1e-10  # a place this near a voxel's centre, in voxels, is at it
@@ -96,11 +96,11 @@ def _bilinear(values: Array, at: int, strides: tuple, v: float, w: float) -> flo
 @kernel
 def _average(start: int, stop: int, volume: tuple, mask: Array, places: tuple, out: Array, found: Array) -> None:
     (values, shape, strides), (matrix, listed, grid), channels = volume, places, len(out) // max(len(found), 1)
-    linear, offset, rows = _rotation(matrix, 0, 4), _translation(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
-    ends = _add(shape, -1.0 - 2 * _NEGLIGIBLE, (1.0, 1.0, 1.0))
+    linear, offset, rows = rotation_at(matrix, 0, 4), translation_at(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
+    ends = plus(shape, -1.0 - 2 * _NEGLIGIBLE, (1.0, 1.0, 1.0))
     for place in range(start, stop):
-        position = _read(listed, 3 * place, 1) if len(listed) else _unravel(place, grid)
-        x, y, z = index = _add(_apply(linear, position), 1.0, offset)
+        position = read(listed, 3 * place, 1) if len(listed) else _unravel(place, grid)
+        x, y, z = index = plus(apply(linear, position), 1.0, offset)
         if 0 <= x < ends[0] and 0 <= y < ends[1] and 0 <= z < ends[2]:
             (i, u), (j, v), (k, w) = _split(x), _split(y), _split(z)
             if _all_usable(mask, i * rows[0] + j * rows[1] + k, rows):  # most cells are, and need no weights
@@ -140,10 +140,10 @@ def reached(mask: Array, places: Places) -> Array:
 @kernel
 def _weigh(mask: Array, shape: tuple, places: tuple, chosen: Array, voxels: Array, weights: Array) -> None:
     matrix, listed, grid = places
-    linear, offset, rows = _rotation(matrix, 0, 4), _translation(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
+    linear, offset, rows = rotation_at(matrix, 0, 4), translation_at(matrix, 0, 4), (shape[1] * shape[2], shape[2], 1)
     for b in range(len(chosen)):
-        position = _read(listed, 3 * chosen[b], 1) if len(listed) else _unravel(chosen[b], grid)
-        cell, heaviest = _cell(_add(_apply(linear, position), 1.0, offset), shape), 0
+        position = read(listed, 3 * chosen[b], 1) if len(listed) else _unravel(chosen[b], grid)
+        cell, heaviest = _cell(plus(apply(linear, position), 1.0, offset), shape), 0
         for corner in range(8):
             weights[corner, b] = _weight(cell, corner) * mask[_corner(cell, corner, rows)]
             heaviest = corner if weights[corner, b] > weights[heaviest, b] else heaviest
