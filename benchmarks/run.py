@@ -10,6 +10,7 @@ from pathlib import Path
 
 import centres
 import cohorts
+import commands
 import curve_families
 import estimators
 import filters
@@ -27,6 +28,10 @@ import rigid
 import spaces
 import spd_metrics
 import surfaces
+import sweep_applications
+import sweep_files
+import sweep_geometry
+import sweep_learning
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -45,6 +50,7 @@ SECTIONS = {
     "affine-invariant": matrices.affine_invariant,
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
+    "first-mean": matrices.first_mean,
     "gaussians": matrices.gaussians,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
@@ -96,6 +102,15 @@ SECTIONS = {
     "cluster": cohorts.cluster,
     "chunk-overhead": cohorts.overhead,
     "cohort-images": cohorts.images,
+    "sweep-matrices": sweep_geometry.matrices,
+    "sweep-spaces": sweep_geometry.other_spaces,
+    "sweep-models": sweep_learning.fitted_models,
+    "sweep-fits": sweep_learning.fits_and_tests,
+    "sweep-images": sweep_applications.images,
+    "sweep-registrations": sweep_applications.registrations_and_curves,
+    "sweep-files": sweep_files.files,
+    "file-memory": sweep_files.file_memory,
+    "commands": commands.commands,
 }
 
 if __name__ == "__main__":

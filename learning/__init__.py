@@ -1,57 +1,6 @@
 """Estimators and probability laws. They see a metric only through its charts and its mean."""
 
-from geodesica.learning.alpha_centre import AlphaCentre, GeometricMedian
-from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
-from geodesica.learning.comparison import MetricComparison, MetricScore, compare_metrics
-from geodesica.learning.confidence import ConfidenceRegion
-from geodesica.learning.frechet_mean import FrechetMean
-from geodesica.learning.gaussian import RiemannianGaussian, SmallVarianceGaussian, WrappedGaussian
-from geodesica.learning.gaussian_classifier import GaussianClassifier
-from geodesica.learning.geodesic_regression import GeodesicRegression
-from geodesica.learning.group_mean import GroupMean
-from geodesica.learning.kmeans import KMeans
-from geodesica.learning.mean_tests import MeanTest, one_sample_test, two_sample_test
-from geodesica.learning.minimum_distance import MinimumDistanceClassifier
-from geodesica.learning.mixture import GaussianMixture
-from geodesica.learning.outliers import Outliers, find_outliers
-from geodesica.learning.propagation import Uncertain, propagate
-from geodesica.learning.robust_mean import RobustMean
-from geodesica.learning.tangent_pca import TangentPCA
-from geodesica.learning.tangent_space import TangentSpace
-from geodesica.learning.uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
-from geodesica.learning.uniform import Uniform
+import lazy_loader
 
-__all__ = [
-    "AlphaCentre",
-    "ChiSquaredTest",
-    "ConfidenceRegion",
-    "FrechetMean",
-    "GaussianClassifier",
-    "GaussianMixture",
-    "GeodesicRegression",
-    "GeometricMedian",
-    "GroupMean",
-    "KMeans",
-    "MeanTest",
-    "MetricComparison",
-    "MetricScore",
-    "MinimumDistanceClassifier",
-    "Outliers",
-    "RiemannianGaussian",
-    "RobustMean",
-    "SmallVarianceGaussian",
-    "TangentPCA",
-    "TangentSpace",
-    "Uncertain",
-    "Uniform",
-    "WrappedGaussian",
-    "apply_uncertain",
-    "chi_squared_test",
-    "compare_metrics",
-    "compose_uncertain",
-    "find_outliers",
-    "invert_uncertain",
-    "one_sample_test",
-    "propagate",
-    "two_sample_test",
-]
+# The names in __init__.pyi are imported on first use. Importing scikit-learn would double the time of most commands.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

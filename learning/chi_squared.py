@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtr, chdtrc
-from scipy.stats import ks_1samp
 
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real, first_false, positive_integer
@@ -35,6 +34,8 @@ def chi_squared_test(squared_mahalanobis: ArrayLike, dim: int) -> ChiSquaredTest
     The levels hold for a mean and covariance that are known, or fitted to many other samples. A fit to these very
     samples forces `mean` to be `dim`, and makes the tests lenient.
     """
+    from scipy.stats import ks_1samp
+
     squares = as_real(squared_mahalanobis, "squared_mahalanobis").ravel()
     dim = positive_integer(dim, "dim")
     if not squares.size:

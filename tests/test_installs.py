@@ -34,3 +34,8 @@ def test_an_install_that_cannot_be_written_to(tmp_path, has_home):
     printed = run_python(FIRST_MEAN, PYTHONPATH=str(package.parent), HOME=str(home), XDG_CACHE_HOME=str(home / "cache"))
     assert printed.split() == [str(package / "__init__.py"), "2.5"]
     assert any(tmp_path.rglob("*.nbc")) == has_home
+
+
+def test_images_and_registrations_do_not_wait_for_scikit_learn():
+    program = "import sys, geodesica.io, geodesica.imaging, geodesica.registration; print(*sys.modules)"
+    assert not {"sklearn", "scipy.stats", "matplotlib", "dask"} & set(run_python(program).split())

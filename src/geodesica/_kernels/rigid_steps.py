@@ -9,7 +9,7 @@ import numpy as np
 
 from geodesica._kernels.jit import helper, kernel
 from geodesica._kernels.pairing import flat
-from geodesica._kernels.rotations import _relative_quaternion, _rotation_vector, _turn
+from geodesica._kernels.rotations import relative_quaternion, rotation_vector, turn_row
 from geodesica._kernels.triples import (
     Matrix,
     Vector,
@@ -47,7 +47,7 @@ def _linearise(
         gap, angle = plus(read(target, 3 * item, 1), -1.0, place), zero
         if size == 6:
             left_over = product(rotation_at(turns, item, 3), transpose(rotation))
-            angle = _rotation_vector(*_relative_quaternion(left_over, _AXES))[0]
+            angle = rotation_vector(*relative_quaternion(left_over, _AXES))[0]
             write(residuals, 6 * item, 1, angle)
         write(residuals, size * item + size - 3, 1, gap)
         for row in range(size):
@@ -90,7 +90,7 @@ def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, syste
             half = scaled(0.5 * 0.25**cut, read(system, 42, 1))
             scalar = 1 / math.sqrt(1 + dot(half, half))
             half = scaled(scalar, half)
-            turn = _turn(half, scalar, _AXES[0]), _turn(half, scalar, _AXES[1]), _turn(half, scalar, _AXES[2])
+            turn = turn_row(half, scalar, _AXES[0]), turn_row(half, scalar, _AXES[1]), turn_row(half, scalar, _AXES[2])
             turned, shifted = product(turn, rotation), plus(apply(turn, shift), 0.25**cut, read(system, 45, 1))
             _linearise(pairs, whitening, turned, shifted, residuals, trial)
             if trial[48] < cost:

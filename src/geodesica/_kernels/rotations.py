@@ -43,7 +43,7 @@ _LARGEST_SQUARE = 10.0
 
 
 @inline
-def _relative_quaternion(rotation: Matrix, base: Matrix) -> tuple[Vector, float]:
+def relative_quaternion(rotation: Matrix, base: Matrix) -> tuple[Vector, float]:
     """A multiple of the quaternion of baseᵀ·rotation, from its largest pivot; the scalar part is not negative."""
     # The difference is exact for close rotations, so small angles keep their relative accuracy.
     difference = plus(rotation[0], -1.0, base[0]), plus(rotation[1], -1.0, base[1]), plus(rotation[2], -1.0, base[2])
@@ -61,7 +61,7 @@ def _relative_quaternion(rotation: Matrix, base: Matrix) -> tuple[Vector, float]
 
 
 @inline
-def _rotation_vector(vector: Vector, scalar: float) -> tuple[Vector, float]:
+def rotation_vector(vector: Vector, scalar: float) -> tuple[Vector, float]:
     """The rotation vector of a quaternion, and (θ/2)·cot(θ/2)."""
     sine = math.sqrt(dot(vector, vector))
     ratio = math.atan(sine / scalar) / sine if sine > 1e-100 else 1.0 / scalar
@@ -69,7 +69,7 @@ def _rotation_vector(vector: Vector, scalar: float) -> tuple[Vector, float]:
 
 
 @inline
-def _turn(vector: Vector, scalar: float, a: Vector) -> Vector:
+def turn_row(vector: Vector, scalar: float, a: Vector) -> Vector:
     """Rotate `a` by the inverse of a unit quaternion, which is how a row of R becomes a row of R·exp(ω)."""
     once = cross(a, vector)
     return plus(a, 2.0, plus(cross(once, vector), scalar, once))
@@ -123,13 +123,13 @@ def _log(
     for item in range(start, stop):
         index, base_index = paired_indices(item, repeats, n_bases)
         base = rotation_at(bases, base_index, k)
-        vector, scalar = _relative_quaternion(rotation_at(points, index, k), base)
+        vector, scalar = relative_quaternion(rotation_at(points, index, k), base)
         if layout == QUATERNION:
             shrink = 1.0 / math.sqrt(dot(vector, vector) + scalar * scalar)
             write(out, 4 * item, 1, scaled(shrink, vector))
             out[4 * item + 3] = shrink * scalar
             continue
-        turn, stiffness = _rotation_vector(vector, scalar)
+        turn, stiffness = rotation_vector(vector, scalar)
         shift = scaled(1.0 / unit, plus(translation_at(points, index, k), -1.0, translation_at(bases, base_index, k)))
         if layout == SQUARED_NORM:
             out[item] = dot(turn, turn) + dot(shift, shift)
@@ -167,7 +167,7 @@ def _exp(
             bend = series if square < 1e-2 else (1.0 - 2.0 * half_sinc * scalar) / square
             shift = plus(plus(shift, 2.0 * half_sinc * half_sinc, once), bend, cross(turn, once))
         base = rotation_at(bases, base_index, k)
-        turned = _turn(vector, scalar, base[0]), _turn(vector, scalar, base[1]), _turn(vector, scalar, base[2])
+        turned = turn_row(vector, scalar, base[0]), turn_row(vector, scalar, base[1]), turn_row(vector, scalar, base[2])
         store(out, item, k, turned, plus(translation_at(bases, base_index, k), 1.0, apply(base, shift)), 1.0)
 
 
@@ -180,7 +180,7 @@ def _sum_logs(samples: int, points: Array, point_sets: int, weights: Array, base
         for sample in range(samples):
             weight = weight_at(weights, sample, problem)
             rotation = rotation_at(points, sample * point_sets + min(problem, point_sets - 1), 3)
-            turn, stiffness = _rotation_vector(*_relative_quaternion(rotation, base))
+            turn, stiffness = rotation_vector(*relative_quaternion(rotation, base))
             square = dot(turn, turn)
             total = plus(total, weight, turn)
             variance += weight * square

@@ -12,7 +12,7 @@ from geodesica._kernels.threads import run_kernel
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real
 
-TOO_SHORT = "but a curve needs two different ones. Leave it out."
+_TOO_SHORT = "but a curve needs two different ones. Leave it out."
 
 
 class Polylines:
@@ -36,12 +36,12 @@ class Polylines:
                 remedy = "Pass a list of curves, even for one." if array.ndim < 2 else "A point is a row of x, y and z."
                 raise ValueError(f"Curve {k} of {name} must have shape (n, 3), but has shape {array.shape}. {remedy}")
             if array.size < 6:
-                raise ValueError(f"Curve {k} of {name} has {'one point' if array.size else 'no points'}, {TOO_SHORT}")
+                raise ValueError(f"Curve {k} of {name} has {'one point' if array.size else 'no points'}, {_TOO_SHORT}")
         lines = cls(np.concatenate(arrays), np.array([len(array) for array in arrays]))
         if not (finite := np.isfinite(lines.lengths)).all():
             raise ValueError(f"Curve {np.argmin(finite)} of {name} is not finite. Remove its NaN or infinite points.")
         if not lines.lengths.all():
-            raise ValueError(f"Curve {np.argmin(lines.lengths)} of {name} repeats one point, {TOO_SHORT}")
+            raise ValueError(f"Curve {np.argmin(lines.lengths)} of {name} repeats one point, {_TOO_SHORT}")
         return lines
 
     def __len__(self) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 
 from geodesica._files import FilePath
 from geodesica._typing import Array
-from geodesica.curves.polylines import TOO_SHORT
 from geodesica.io.curve_tables import Key, read_curve_table
 from geodesica.io.markups import read_markups
 from geodesica.io.streamlines import read_tck, read_trk
@@ -100,7 +99,8 @@ def _read(path: Path) -> _File:
         k = int(np.argmin(counts >= 2))
         name = " ".join(filter(None, keys[k]))
         raise ValueError(
-            f"{path}: curve {repr(name) if name else k} has {'one point' if counts[k] else 'no points'}, {TOO_SHORT}"
+            f"{path}: curve {repr(name) if name else k} has {'one point' if counts[k] else 'no points'}, "
+            "but a curve needs two different ones. Leave it out."
         )
     if not (finite := np.isfinite(points)).all():
         k = int(np.searchsorted(stops, np.argmin(finite) // 3, "right"))
