@@ -35,6 +35,14 @@ def test_landmarks_are_paired_by_label_and_simpleitk_moves_them_alike(run, rng):
     assert "occurs twice" in run(*arguments, status=1)
 
 
+def test_rows_numbered_from_0_and_from_1_are_paired_by_order(run, rng):
+    points = rng.normal(size=(6, 3))
+    save("a.csv", points, range(6))
+    save("b.csv", points + 1, range(1, 7))
+    results = run("register", "points", "a.csv", "b.csv", "--noise", "1", "--json")
+    assert (results["n"], results["paired_by"]) == (6, "order")
+
+
 def test_surfaces(run, rng):
     truth = SE3().random_point(1, rng)[0]
     source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 1500) for _ in "ab"), 0.002, truth)

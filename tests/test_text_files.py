@@ -110,6 +110,15 @@ def test_rarer_forms(saved, text):
         (read_curves, "x,y,z,error\n1,2,3,0.1\n1,2,0.1\n1,2,3,0.1\n", "line 3: it has 3 values"),
         (read_dataset, "ax,ay,az,aw,bx,by,bz,bw\n0,0,0,1,0,0,1,0\n", "several rotations"),
         (read_poses, "t,qx,qy,qz,qw\n0,0,0,0,1\n", "no position"),
+        (read_poses, "t,p[0],p[1],p[2],q[0],q[1],q[2],q[3]\n0,1,2,3,1,0,0,0\n", "where the quaternion's w is"),
+        (read_poses, "VERTEX_SE3:QUAT 0 0 0 0 0 0 0 1\nVERTEX_S", "line 2: .*cut short"),
+        (read_poses, "2024\n0,0,0,0,0,0,0,1\n", "line 1: .*title"),
+        (read_points, "0,1,2\n1.5,2.0,3.0\n", "line 1: it may number the columns"),
+        (read_points, '"","V1","V2"\n"1",1.5,2\n"2",4,5\n', "it has 2 numbers"),
+        (read_points, "1,5,2,25,-3,5\n", "commas may mark decimals"),
+        (read_points, 'x,y,z\n"1,234",2,3\n', "decimals or thousands"),
+        (read_points, "AC,1.5,2\nPC,4,5,6\n", "line 1 has 3"),
+        (read_curves, "Export: x, y, z in mm\n1,0,0,0\n1,1,0,0\n2,0,1,0\n2,1,1,0\n", "the header names 3"),
     ],
 )
 def test_what_is_ambiguous_is_refused(saved, read, text, message):
@@ -130,3 +139,65 @@ def test_lists_of_files(saved, tmp_path):
     assert expand_list(saved(text, ".TXT")) == paths
     with pytest.raises(ValueError, match=r"line 6: there is no file c\.npy"):
         expand_list(saved(text + "c.npy", ".txt"))
+
+
+def two_rows(template):
+    return "".join(template.format(k=k, n=k + 1) + "\n" for k in range(2))
+
+
+@pytest.mark.parametrize(
+    ("above", "row"),
+    [
+        (",Zeit,x,y,z,qx,qy,qz,qw", "{k},10.{k},1.5,2,3,0,0,.8,.6"),
+        ("2024\n,Unnamed: 0,t,x,y,z,qx,qy,qz,qw", "{k},{k},10.{k},1.5,2,3,0,0,.8,.6"),
+        ("2024\n#t,x,y,z,qw,qx,qy,qz", "10.{k},1.5,2,3,.6,0,0,.8"),
+        ("section,t,x,y,z,qx,qy,qz,qw", "7,10.{k},1.5,2,3,0,0,.8,.6"),
+        ("stamp.sec,stamp.nanosec,x,y,z,qx,qy,qz,qw", "10,{k}00000000,1.5,2,3,0,0,.8,.6"),
+        ("t,x,y,z,W_rot,X_rot,Y_rot,Z_rot", "10.{k},1.5,2,3,.6,0,0,.8"),
+        ("t,w_p_x,w_p_y,w_p_z,w_q_w,w_q_x,w_q_y,w_q_z", "10.{k},1.5,2,3,.6,0,0,.8"),
+        ("t,Pos (x),Pos (y),Pos (z),Rot (w),Rot (x),Rot (y),Rot (z)", "10.{k},1.5,2,3,.6,0,0,.8"),
+        ("t x y z qw[1] qx[1] qy [1] qz [1]", "10.{k} 1.5 2 3 .6 0 0 .8"),
+        ("t x y z qw qx qy qz\nTrial 2", "10.{k} 1.5 2 3 .6 0 0 .8"),
+        ("# t x y z qw qx qy qz\n# where qx qy qz qw is normalised", "10.{k} 1.5 2 3 .6 0 0 .8"),
+        ("Poses with qx qy qz qw", "10.{k} 1.5 2 3 0 0 .8 .6"),
+        ("Séance 12 03 2024;;;;;;;", "10,{k};1,5;2;3;0;0;0,8;0,6"),
+        (",0,1,2,3,4,5,6,7", "{k},10.{k},1.5,2,3,0,0,.8,.6"),
+        ("0,1,2,3,4,5,6,7", "10.{k},1.5,2,3,0,0,.8,.6"),
+        (" ".join(f'"V{k}"' for k in range(1, 9)), '"{n}" 10.{k} 1.5 2 3 0 0 .8 .6'),
+    ],
+)
+def test_poses_as_other_programs_name_and_number_them(saved, above, row):
+    times, poses = read_poses(saved(f"{above}\n{two_rows(row)}"))
+    assert_allclose(times, [10, 10.1])
+    assert_allclose(poses[:, :2], [[[-0.28, -0.96, 0, 1.5], [0.96, -0.28, 0, 2]]] * 2, atol=1e-12)
+
+
+def test_dates_give_way_to_row_numbers(saved):
+    with pytest.warns(UserWarning, match="dates"):
+        times, _ = read_poses(saved("time,x,y,z,qx,qy,qz,qw\n" + two_rows("2024-03-12 14:05:3{k},1,2,3,0,0,0,1")))
+    assert times.tolist() == [0, 1]
+
+
+def test_an_acceleration_is_no_position(saved):
+    data = read_dataset(saved("Hz,acc_x,acc_y,acc_z,qx,qy,qz,qw\n" + two_rows("50,.1,.2,9.8,0,0,0,1")))
+    assert_array_equal(data.points, [np.eye(3)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("Z-Koordinate;Y-Koordinate;X-Koordinate\n3;2;1,5\n6;5;4", None),
+        ("%time,field.z,field.y,field.x\n10,3,2,1.5\n11,6,5,4", None),
+        (",x,y,z\n0,1.5,2,3\n1,4,5,6", None),
+        (",Repère,x,y,z\n0,AC,1.5,2,3\n1,PC,4,5,6", ["AC", "PC"]),
+        ('"tooth 1 #2",1.5,2,3\n"a # b",4,5,6 # unsure', ["tooth 1 #2", "a # b"]),
+        (
+            "# Markups fiducial file version = 4.11;;;\n# CoordinateSystem = LPS;;;\n# columns = label;x;y;z\n"
+            "AC;-1,5;-2;3\nPC;-4;-5;6",
+            ["AC", "PC"],
+        ),
+    ],
+)
+def test_landmarks_as_other_programs_name_and_number_them(saved, text, labels):
+    found = read_landmarks(saved(text))
+    assert (found.points.tolist(), found.labels) == ([[1.5, 2, 3], [4, 5, 6]], labels)

@@ -66,6 +66,9 @@ def points(
 
 
 def _pair(first: "Landmarks", second: "Landmarks", by_order: bool) -> tuple[list[int], list[int], str]:
+    # Rows that one program numbers from 0 and another from 1 would be paired with their neighbours.
+    countings = [[str(start + row) for row in range(len(first.points))] for start in (0, 1)]
+    by_order |= [first.labels, second.labels] in (countings, countings[::-1])
     if not by_order and first.labels and second.labels:
         own, other = _rows_by_label(first.labels), _rows_by_label(second.labels)
         common = [label for label in own if label in other]

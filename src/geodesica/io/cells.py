@@ -12,7 +12,11 @@ _COMMENT_LINE = re.compile(rf'[\s"]*(?!{_ERROR_CELL})[#%]')
 _COMMENT = re.compile(rf"(?:(?<=\d)\s+(?!{_ERROR_CELL})#|\s#\s).*")
 _NUMERIC = re.compile(r"(?i)[-+(]?[.,]?\d|(n/?a|nan|-|\?)$|#")  # a number, a damaged one or a gap
 _ANY_SEPARATOR = re.compile(r"[\s,;|]+")
+_PADDED_TITLE = re.compile(r"\w+ [\w ]+[,;]{2,}")  # one cell, in a spreadsheet's row
 _BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)")
+_SUBSCRIPT = re.compile(r"(?: ?[(\[](?=[wxyz])|(?<![wxyz ])[(\[])([wxyz\d])[)\]]")  # "Position (x)", "q[0]"
+_IN_UNIT = re.compile(r" in (?:[mckµ]?m|(?:milli)?met(?:er|re)s)\b")
+_AXIS_FIRST = re.compile(r"([wxyz])(?:_|(?=q$|pos|rot|coord))(.+)")
 _LEAD_IN = re.compile(r'^[#%/ "]*(?:[\w ]{1,40}[:=] +)?')  # as in "# columns: x y z"
 _PUNCTUATION = re.compile(r"[\W_]+")
 _LENGTH_UNIT = re.compile(r"_[mckuµ]?m$")
@@ -59,7 +63,9 @@ def is_comment(text: str) -> bool:
 
 
 def without_comment(row: str) -> str:
-    return _COMMENT.sub("", row) if "#" in row else row
+    """Between quotation marks, # is text."""
+    found = _COMMENT.search(re.sub('"[^"]*"', lambda cell: "_" * len(cell[0]), row)) if "#" in row else None
+    return row[: found.start()] if found else row
 
 
 def _unquoted(text: str) -> str:
@@ -90,6 +96,8 @@ def looks_like_numbers(text: str) -> bool:
     """A damaged first row counts too, so that it is reported and not taken for a title."""
     row = without_comment(text)
     separator = separator_of(row)
+    if _PADDED_TITLE.fullmatch(row):
+        return False
     parts = (
         [cell] if is_number(cell) or is_label(cell) else _ANY_SEPARATOR.split(cell)
         for cell in split_row(row, separator)
@@ -105,8 +113,10 @@ def has_same_columns(text: str, row: str) -> bool:
     separator = separator_of(row)
     numeric = _NUMERIC.match if separator and not is_row_of_units(text) else is_number
     above, below = ([bool(numeric(cell)) for cell in split_row(line, separator)] for line in (text, row))
-    if is_comment(text) or sum(above) < 2 or len(above) < len(below):
+    if is_comment(text) or sum(above) < 2:
         return False
+    if len(above) < len(below):
+        return bool(separator) and above == below[: len(above)]
     if len(above) > len(below):  # a label of several words, between blanks
         return not all(below) and below in (above[: len(below)], above[-len(below) :])
     return sum(a != b for a, b in zip(above, below, strict=True)) < 2
@@ -114,12 +124,28 @@ def has_same_columns(text: str, row: str) -> bool:
 
 def names_in(text: str) -> list[list[str]]:
     """Each way to read a line as the names of columns: in lower case, without units, and with _ between words."""
-    bare = _LEAD_IN.sub("", _BRACKETS.sub("", text.lower()).replace('"', ""))
+    bare = _IN_UNIT.sub("", _BRACKETS.sub("", _SUBSCRIPT.sub(r"_\1", text.lower())))
+    bare = _LEAD_IN.sub("", bare.replace('"', ""))
     mark = likeliest_mark(bare)
     ways = [bare.rstrip(mark + " ").split(mark)] if mark else []
     if (words := [word for word in _ANY_SEPARATOR.split(bare) if word]) not in ways:
         ways.append(words)
-    return [[_LENGTH_UNIT.sub("", _PUNCTUATION.sub("_", name).strip("_")) for name in names] for names in ways]
+    return [_axes_last([_LENGTH_UNIT.sub("", _PUNCTUATION.sub("_", name).strip("_")) for name in way]) for way in ways]
+
+
+def _axes_last(names: list[str]) -> list[str]:
+    """x_world becomes world_x, if there is a z_world."""
+    found = list(map(_AXIS_FIRST.fullmatch, names))
+    stems = {match[2] for match in found if match and match[1] == "z"}
+    return [f"{m[2]}_{m[1]}" if m and m[2] in stems else name for name, m in zip(names, found, strict=True)]
+
+
+def is_subtitle(text: str) -> bool:
+    """Whether a line below a header holds only words, so that it is no row, however damaged."""
+    row = split_row(text, mark := likeliest_mark(text))
+    if mark is None and len(row) > 1 and row[-1].isdecimal():  # as "Trial 2"
+        row.pop()
+    return all(is_label(cell) and not _NUMERIC.match(cell) and not GAP.fullmatch(cell) for cell in row)
 
 
 def is_row_of_units(text: str) -> bool:

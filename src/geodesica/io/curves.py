@@ -11,7 +11,7 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.curves.polylines import TOO_SHORT
 from geodesica.io.curve_tables import Key, read_curve_table
-from geodesica.io.markups import read_markups
+from geodesica.io.markups import is_markups, read_markups
 from geodesica.io.streamlines import read_tck, read_trk
 
 SUFFIXES = (".trk", ".tck", ".mrk.json", ".fcsv", ".csv", ".tsv")
@@ -90,7 +90,7 @@ def _read(path: Path) -> _File:
         points, counts = read_trk(path) if suffix == ".trk" else read_tck(path)
         keys: list[Key] = [_NO_KEY] * len(counts)
     else:
-        named = _slicer_curves(path) if suffix in (".json", ".fcsv") else list(read_curve_table(path).items())
+        named = _slicer_curves(path) if is_markups(path) else list(read_curve_table(path).items())
         points = np.concatenate([np.empty((0, 3)), *(curve for _, curve in named)])
         keys, counts = [key for key, _ in named], np.array([len(curve) for _, curve in named], int)
     if not len(counts):

@@ -18,6 +18,7 @@ from geodesica.manifolds.arrays import as_finite
 _FRAMES = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_TO_RAS, "1": LPS_TO_RAS}
 _MILLIMETRES = {"mm": 1.0, "um": 1e-3}
 _SETTING = re.compile(r'(?i)[\s"]*#[\s"]*(markups fiducial file version|coordinatesystem|columns)\s*=(.*)')
+_SLICER = re.compile(r'(?i)"?# Markups fiducial file version')
 _STATUS = re.compile(r",\d,\d")
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _OLD_COLUMNS = "label,x,y,z,sel,vis"
@@ -31,9 +32,17 @@ class Markup(NamedTuple):
     labels: list[str]
 
 
+def is_markups(path: Path) -> bool:
+    """A spreadsheet saves an .fcsv file as .csv, and it still names its coordinate system."""
+    if path.suffix.lower() in (".fcsv", ".json"):
+        return True
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return any(_SLICER.match(line) for line in file.read(4096).split("\n"))
+
+
 def read_markups(path: Path) -> list[Markup]:
     """Every markup of a file. An .fcsv file holds one."""
-    return [_read_fcsv(path)] if path.suffix.lower() == ".fcsv" else _read_json(path)
+    return _read_json(path) if path.suffix.lower() == ".json" else [_read_fcsv(path)]
 
 
 def _read_json(path: Path) -> list[Markup]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.cells import is_comment, names_in
+from geodesica.io.pose_columns import find_positions
 from geodesica.io.table import Table, parse_table
 from geodesica.io.text import PADDING, read_lines
 
 LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 _AXES = ("xyz", "ras", "lps")
-_LABELS = ("label", "name", "landmark", "id", "point", "index", "")
+_LABELS = ("label", "name", "landmark", "id", "point", "index")
 _FILLER = re.compile(r"(?:^|_)(?:mm|cm|um|pos|position|coord|coordinate)(?=$|_)|_")
 
 
@@ -32,7 +34,8 @@ def bare_names(names: list[str]) -> list[str]:
 
 def coordinate_columns(names: list[str]) -> list[int]:
     bare = bare_names(names)
-    return next(([bare.index(axis) for axis in axes] for axes in _AXES if all(axis in bare for axis in axes)), [])
+    found = [[bare.index(axis) for axis in axes] for axes in _AXES if all(axis in bare for axis in axes)]
+    return list(next(iter(found or find_positions(names)), []))
 
 
 def read_point_table(path: Path) -> Table:
@@ -67,14 +70,16 @@ def named_points(table: Table) -> Array:
 def parse_landmarks(table: Table) -> Landmarks:
     """A header decides what the columns mean. Without one, a row is x y z, perhaps after a label or its number."""
     if table.names:
-        names = bare_names(table.names)
-        points, column = named_points(table), next((names.index(name) for name in _LABELS if name in names), None)
+        points, column = named_points(table), _label_column(table)
     else:
         numeric = [k for k in range(table.width) if k not in table.text_columns]
         values = table.finite(numeric or [0], "the point")
         column = next((k for k in table.text_columns if any(any(row[k : k + 1]) for row in table.samples)), None)
         if len(numeric) in (4, 7) and len(values) > 1 and (np.diff(values[:, 0]) == 1).all():
-            column, values = numeric.pop(0), values[:, 1:]
+            column, values = numeric[0] if column is None else column, values[:, 1:]
+            del numeric[0]
+        if table.separator == "," and len(numeric) == 6 and not (values % 1).any() and (values[:, 1::2] >= 0).all():
+            raise table.error(0, "its commas may mark decimals too. If not, name the six columns in a header.")
         is_cloud = len(numeric) > 3 and table.path.suffix.lower() in (".xyz", ".pts", ".asc")
         if len(numeric) not in (3, 6) and not is_cloud:
             raise table.error(
@@ -85,3 +90,12 @@ def parse_landmarks(table: Table) -> Landmarks:
         points = np.ascontiguousarray(values[:, :3])
     labels = [] if column is None else table.texts(column)
     return Landmarks(points, labels if any(labels) else None)
+
+
+def _label_column(table: Table) -> int | None:
+    """By its name, or else one whose texts all differ. Row numbers are no labels: R starts at 1 and pandas at 0."""
+    names = bare_names(table.names)
+    named = (names.index(name) for name in _LABELS if name in names)
+    texts = (k for k in table.text_columns if len(set(table.texts(k))) == len(table))
+    unnamed = (k for k, name in enumerate(names) if not name and not table.counts_rows(k))
+    return next(chain(named, texts, unnamed), None)

@@ -7,7 +7,7 @@ import numpy as np
 from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io import proteins
-from geodesica.io.markups import read_markups
+from geodesica.io.markups import is_markups, read_markups
 from geodesica.io.ply import read_ply
 from geodesica.io.point_tables import Landmarks, parse_landmarks, read_point_table
 
@@ -28,7 +28,7 @@ def read_landmarks(path: FilePath) -> Landmarks:
         return Landmarks(read_ply(file), None)
     if suffix in proteins.SUFFIXES:
         return proteins.read_alpha_carbons(file)
-    if suffix not in (".fcsv", ".json"):
+    if not is_markups(file):
         return parse_landmarks(read_point_table(file))
     markups = read_markups(file)
     labels = [label for markup in markups for label in markup.labels]

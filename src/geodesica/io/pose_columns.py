@@ -19,9 +19,14 @@ _ROTATIONS: dict[str, list[Sequence[str]]] = {
     "matrices": [[i + j for i in digits for j in digits] for digits in ("123", "012")],
     "matrices, taken to be column by column": ["147258369"],
 }
-_TIME = re.compile(r"t|ts|sec\w*|.*time.*|.*stamp.*")
+_TIME = re.compile(r"t|ts|sec(ond)?s?(_.*)?|.*time.*|.*stamp.*")
+_ROW_NUMBERS = re.compile(r"|unnamed_\d+")
+# Vectors that sensors and meshes record beside a position, or without one.
+_OTHER_VECTOR = re.compile(
+    r"([nv]|(.*_)?(normal|acc(el.*)?|gyr.*|mag(netic_field|netometer)?|vel(ocity)?|euler|std|sigma|err(or)?))_?[xyz]"
+)
 _POSITION = re.compile(r"(t|p|p_.*|(.*_)?(pos|position|trans|translation))?_?")
-_HEIGHT = re.compile(r".*z|(.*_)?z_.*|zpos.*")
+_HEIGHT = re.compile(r".*(?<!h)z|.*_z_.*")
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE].*)?")
 
 Group = tuple[int, ...]
@@ -50,6 +55,11 @@ def find_groups(names: list[str], endings: Sequence[str]) -> list[Group]:
     return groups
 
 
+def find_positions(names: list[str]) -> list[Group]:
+    """The groups x y z, but for those of velocities, normals and the like."""
+    return [group for group in find_groups(names, "xyz") if not _OTHER_VECTOR.fullmatch(names[group[0]])]
+
+
 def pose_header(names: list[str]) -> list[int]:
     """The columns that may hold a time, a position and a rotation, if any hold a rotation."""
     rotations = _rotation_groups(names)[0]
@@ -74,8 +84,8 @@ def find_rotation(table: Table) -> tuple[Group, str]:
 
 def has_position(table: Table, rotation: Group) -> bool:
     """Whether a column speaks of z, or there are just three more with fractions, under whatever names."""
-    others = [k for k, name in enumerate(table.names) if k not in rotation and not _TIME.fullmatch(name)]
-    fractions = [k for k in others if _FRACTION.fullmatch("".join(table.samples[-1][k : k + 1]))]
+    others = [k for k in _unexplained(table.names) if k not in rotation and not _TIME.fullmatch(table.names[k])]
+    fractions = [k for k in others if _FRACTION.fullmatch(table.cell(-1, k))]
     return len(others) == len(fractions) == 3 or any(_HEIGHT.fullmatch(table.names[k]) for k in others)
 
 
@@ -83,9 +93,9 @@ def find_pose_columns(table: Table) -> Columns:
     """Those of a table with a header."""
     names, (rotation, _) = table.names, find_rotation(table)
     time = next((k for k, name in enumerate(names) if _TIME.fullmatch(name)), None)
-    triples = [group for group in find_groups(names, "xyz") if not set(group) & set(rotation)]
+    triples = [group for group in find_positions(names) if not set(group) & set(rotation)]
     named = [group for group in triples + find_groups(names, "123") if _POSITION.fullmatch(names[group[0]][:-1])]
-    others = tuple(k for k in range(len(names)) if k != time and k not in rotation)
+    others = tuple(k for k in _unexplained(names) if k != time and k not in rotation)
     if named or len(triples) == 1:
         position = (named or triples)[0]
     elif len(others) == 3 and all(names[k] not in {*"xyz"} - {axis} for k, axis in zip(others, "xyz", strict=True)):
@@ -94,8 +104,13 @@ def find_pose_columns(table: Table) -> Columns:
         raise ValueError(
             f"{table.path} has a header that names a rotation, but no position. Name its columns x, y and z."
         )
-    unnamed_time = time is None and 0 not in position + rotation and is_number(table.samples[0][0])
-    return Columns(0 if unnamed_time else time, position, rotation)
+    first = _unexplained(names)[0]
+    unnamed_time = time is None and first not in position + rotation and is_number(table.cell(0, first))
+    return Columns(first if unnamed_time else time, position, rotation)
+
+
+def _unexplained(names: list[str]) -> list[int]:
+    return [k for k, name in enumerate(names) if not _ROW_NUMBERS.fullmatch(name) and not _OTHER_VECTOR.fullmatch(name)]
 
 
 def has_unit_length(quaternions: Array) -> Array:

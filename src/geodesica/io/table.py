@@ -22,10 +22,9 @@ _MOST_TITLES = 1000
 _MOST_METADATA = 20  # lines between one that looks like a row and a header
 _LONGEST_HEADER = 10_000
 _FEW_CELLS = 40  # below this, loadtxt takes longer to start than Python takes to finish
-_NUMBER = re.compile(r"(?<![\w.])\d")
 _DECIMAL_MARK = re.compile(r"[.,](?=\d)")
 _NO_THOUSANDS = re.compile(r"(?<!\d)0,\d|\d{4},\d|,(?!\d{3}(?![\deE]))\d")
-_SUMMARY = re.compile(r'(?i)[ "]*(total|sum|mean|average):?"?(?= *[\t,;|]| +[-\d])')
+_SUMMARY = re.compile(r'(?i)[ "]*(total|sum|mean|average|summe|mittelwert|somme|moyenne):?"?(?= *[\t,;|]| +[-\d])')
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,8 @@ class Table:
         if values is None:
             values = np.fromiter(self._each_number(columns, comma, gaps), float).reshape(len(self), len(columns))
         doubtful = comma and self.separator != ";" and (values == np.floor(values)).any()
-        if doubtful and not any(map(_NO_THOUSANDS.search, self.rows.texts)):
+        each_cell = (cell for text in self.rows.texts for cell in split_row(text, self.separator))
+        if doubtful and not any(map(_NO_THOUSANDS.search, each_cell)):
             row = next(k for k, text in enumerate(self.rows.texts) if "," in text)
             raise self.error(row, "its commas may mark decimals or thousands. Use decimal points, and no other mark.")
         return values
@@ -83,13 +83,16 @@ class Table:
         self.require(np.isfinite(values), f"{item} is not finite. Correct or remove the line.")
         return values
 
+    def cell(self, row: int, column: int) -> str:
+        return "".join(split_row(self.rows.texts[row], self.separator)[column : column + 1])
+
     def texts(self, column: int) -> list[str]:
         """Empty where a row has no such cell."""
         if len(self) > _FEW_CELLS and '"' not in self._marks:
             with suppress(ValueError):
                 found = np.loadtxt(self.rows.texts, object, None, self.separator, usecols=column)
                 return list(map(str.strip, found.tolist()))
-        return ["".join(split_row(row, self.separator)[column : column + 1]) for row in self.rows.texts]
+        return [self.cell(row, column) for row in range(len(self))]
 
     def exact_integers(self, column: int) -> Array | None:
         """A column as int64 if it is written so, since float64 cannot hold nanosecond stamps."""
@@ -97,6 +100,13 @@ class Table:
             return np.array(self.texts(column), np.int64)
         except (ValueError, OverflowError):
             return None
+
+    def counts_rows(self, column: int) -> bool:
+        """Whether a column runs 0, 1, 2… or 1, 2, 3…"""
+        found = self.texts(column)
+        return any(
+            found == list(map(str, range(first, first + len(self)))) for first in (0, 1) if found[0] == str(first)
+        )
 
     def require(self, valid: Array | np.bool_, cause: str) -> None:
         """Raise at the first row that is not all valid."""
@@ -165,6 +175,8 @@ class Table:
             remedy = "If the file was cut short there, remove the line."
         else:
             return
+        if k == 1 and not self.names:
+            remedy += f" If line {self.rows.numbers[0]} is a title, start it with #."
         norm = "the header names" if self.names else f"line {self.rows.numbers[0]} has"
         raise self.error(k, f"it has {len(row)} values, but {norm} {self.width}. {remedy}")
 
@@ -175,15 +187,16 @@ def read_table(path: Path, wanted: Wanted = lambda _: (), items: str = "numbers"
 
 def parse_table(lines: Lines, path: Path, wanted: Wanted = lambda _: (), items: str = "numbers") -> Table:
     """The rows below the last header that `wanted` knows or, without one, from the first that looks like numbers."""
-    header, start = _locate(lines.texts[:_MOST_TITLES], wanted)
+    headers, start = _locate(lines.texts[:_MOST_TITLES], wanted)
     if start is None:
-        if header is not None:
+        if headers:
             raise ValueError(f"{path} has a header, but no {items} below it. Save it again with its rows.")
         raise ValueError(f"{path} holds no table of numbers. Check that it is the right file, and its suffix.")
     rows = _without_comments(lines[start:])
-    if header is None:
-        return Table(path, rows, cells.separator_of(rows.texts[0]), titles=lines.texts[:start])
-    return _with_header(lines.texts[header], rows, path, wanted) or parse_table(lines, path)
+    if not headers:
+        return _without_header(lines.texts[:start], rows, path)
+    tables = (_with_header(lines.texts[header], rows, path, wanted) for header in reversed(headers))
+    return next(filter(None, tables), None) or parse_table(lines, path)
 
 
 def parse_records(lines: Lines, path: Path) -> Table:
@@ -201,26 +214,28 @@ def _without_comments(lines: Lines) -> Lines:
     return Lines(list(map(cells.without_comment, kept.texts)), kept.numbers)
 
 
-def _locate(texts: list[str], wanted: Wanted) -> tuple[int | None, int | None]:
-    """The places of the header and of the first row."""
-    header = None
+def _locate(texts: list[str], wanted: Wanted) -> tuple[list[int], int | None]:
+    """The places of the lines that may be the header, and of the first row."""
+    headers: list[int] = []
     for k, text in enumerate(texts):
-        if header is None and not is_comment(text) and cells.looks_like_numbers(text):
+        if not headers and not is_comment(text) and cells.looks_like_numbers(text):
             break
         if _readings(text, wanted):
-            header = k
-        elif header is not None and not is_comment(text) and not cells.is_row_of_units(text):
-            return header, k
+            headers.append(k)
+        elif headers and not (is_comment(text) or cells.is_row_of_units(text) or cells.is_subtitle(text)):
+            return headers, k
     else:
-        return header, None
+        return headers, None
     for later in range(k + 1, min(k + _MOST_METADATA, len(texts) - 1)):  # as below "Spacing,1,1,2"
         text = texts[later]
-        is_header = not _NUMBER.search(text) and not is_comment(text) and _readings(text, wanted)
-        if is_header and not cells.has_same_columns(texts[later - 1], texts[later + 1]):
+        if not _readings(text, wanted) or cells.looks_like_numbers(text) or is_comment(texts[later + 1]):
+            continue
+        above = texts[k:later] if is_comment(text) else [texts[later - 1]]
+        if not any(cells.has_same_columns(line, texts[later + 1]) for line in above):
             return _locate(["#"] * later + texts[later:], wanted)
     while k and cells.has_same_columns(texts[k - 1], texts[k]):
         k -= 1
-    return None, k
+    return [], k
 
 
 def _readings(text: str, wanted: Wanted) -> list[list[str]]:
@@ -228,14 +243,14 @@ def _readings(text: str, wanted: Wanted) -> list[list[str]]:
 
 
 def _with_header(header: str, rows: Lines, path: Path, wanted: Wanted) -> Table | None:
-    """Match names to cells. None for a comment that only mentions some columns, in their usual order."""
+    """Match names to cells. None for a remark that only mentions some columns, in their usual order."""
     first, mark = rows.texts[0], cells.likeliest_mark(header)
     marks = [mark, cells.separator_of(first)][:: 1 if mark else -1]  # the first wins a tie
     names, separator = min(
         product(_readings(header, wanted), marks), key=lambda way: abs(len(way[0]) - len(split_row(first, way[1])))
     )
     samples = Table(path, rows, separator).samples
-    count, columns = max(map(_filled, samples)), list(wanted(names))
+    count, columns = max(map(_filled, samples)), list(dict.fromkeys(wanted(names)))
     if count < len(names) and (mark is None or separator != mark):  # words beside the names
         runs = [names[k : k + count] for k in range(len(names) - count + 1)]
         found = [len(wanted(run)) for run in runs]
@@ -248,13 +263,38 @@ def _with_header(header: str, rows: Lines, path: Path, wanted: Wanted) -> Table 
     elif _filled(samples[0]) > len(names):
         if is_comment(header) and columns == sorted(columns):
             return None
-        row_names = {row[0] for row in samples if row[0].isdecimal() or not is_number(row[0])}
-        if _filled(samples[0]) == len(names) + 1 and len(row_names) == len(samples):  # R gives them no name
+        firsts = [split_row(text, separator)[0] for text in rows.texts[:_FEW_CELLS]]
+        row_names = {cell for cell in firsts if cell.isdecimal() or not is_number(cell)}
+        if _filled(samples[0]) == len(names) + 1 and len(row_names) == len(firsts):  # R gives them no name
             names = ["", *names]
+        elif mark is None and columns == sorted(columns) and all(map(is_number, samples[0])):
+            return None
     columns = list(wanted(names))
     if twice := {names[k] for k in columns} & {name for k, name in enumerate(names) if k not in columns}:
         raise ValueError(f"{path} has several columns named {min(twice)!r}. Rename or remove those that are not meant.")
     return Table(path, rows, separator, names)
+
+
+def _without_header(titles: list[str], rows: Lines, path: Path) -> Table:
+    """Less the numbers that pandas and R give to the rows and columns of a matrix."""
+    table = Table(path, rows, separator := cells.separator_of(rows.texts[0]), titles=titles)
+    first, second = table.samples[0], split_row(rows.texts[min(1, len(rows) - 1)], separator)
+    if table.width == 1 and len(re.findall(r"[\s,;|]-?\d", rows.texts[:2][-1].strip())) > 1:
+        raise table.error(0, "it has one value, and the next line more. If it is a title or a count, start it with #.")
+    numbered = first[not first[0] :]
+    if len(rows) > 1 and numbered == list(map(str, range(len(numbered)))):
+        if not first[0] or len(first) > 4:
+            titles, rows = [*titles, rows.texts[0]], rows[1:]
+        elif len(first) > 2 and all(map(_DECIMAL_MARK.search, second[-3:])):
+            raise table.error(0, "it may number the columns. If so, remove it. If not, write decimal points in it.")
+    title, row = titles[-1] if titles else "-", rows.texts[0]
+    head = split_row(title, cells.likeliest_mark(title))
+    has_corner = (
+        len(head) == len(first) > 1 and not head[0] and all(head[1:]) and split_row(row, separator)[0].isdecimal()
+    )
+    if has_corner or (row.startswith('"1"') and len(first) > 1 and not row.endswith('"') and table.counts_rows(0)):
+        rows = Lines([text.split(separator, 1)[-1] for text in rows.texts], rows.numbers)
+    return Table(path, rows, separator, titles=titles)
 
 
 def _fill_gaps(row: str, mark: str) -> str:

@@ -1,6 +1,7 @@
 """Trajectories in the TUM, KITTI and EuRoC formats, and the vertices of g2o pose graphs."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _FORMATS = {
 _TUM, _EUROC, _KITTI = _FORMATS
 _G2O = Columns(1, (2, 3, 4), (5, 6, 7, 8))
 _QUATERNION_NAME = re.compile(r"(q|quat[a-z]*)_?\d|(q|.*_)?w")
+_DATE = re.compile(r"\d+([-/.]\d+[-/.]|:\d+:)\d.*:.*|\d+[-/:]\d+[-/:][\d.,]+")
 _NANOSECONDS = 1e15  # no stamp in seconds is as large
 
 
@@ -47,7 +49,10 @@ def read_pose_table(path: Path) -> Table:
     """A table of poses or of rotations."""
     lines = read_lines(path)
     is_graph = "_SE3:QUAT" in "".join(lines.texts[:50] + lines.texts[-1:]).upper()
-    if is_graph and (vertices := lines.where([tag == VERTEX for tag in tags_of(lines)])):
+    tags = tags_of(lines) if is_graph else []
+    if VERTEX in tags:
+        # A line that is cut within its tag is kept, to be reported.
+        vertices = lines.where([bool(tag) and VERTEX.startswith(tag) for tag in tags])
         return parse_records(vertices, path)
     return parse_table(lines, path, pose_header, "rotations")
 
@@ -55,9 +60,16 @@ def read_pose_table(path: Path) -> Table:
 def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory, str]:
     """Unchecked poses, and their format. With `keep_invalid`, a gap or a bad quaternion gives NaN and no error."""
     (time, position, rotation), description = _layout(table)
+    if table.names and time is not None and _DATE.fullmatch(table.cell(0, time)):
+        warnings.warn(f"{table.path} gives its times as dates, so row numbers stand for them.", stacklevel=3)
+        time = None
     values = table.numbers([*position, *rotation, *([] if time is None else [time])], gaps=keep_invalid)
     rotations = values[:, 3 : 3 + len(rotation)]
     times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
+    if time is not None and re.search(
+        "(^|_)(nano|n)secs?$", "".join(table.names[time + 1 : time + 2])
+    ):  # as ROS splits it
+        times += table.numbers([time + 1], gaps=keep_invalid)[:, 0] / 1e9
     if time is not None and not table.names and table.width == 8 and times[0] > _NANOSECONDS:
         raise _unclear_order(table)
     poses = np.zeros((len(values), 4, 4))
@@ -70,7 +82,7 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
         if len(rotation) == 4 and not (usable := has_unit_length(rotations)).all():
             length = np.hypot.reduce(rotations[np.argmin(usable)])
             raise table.error(np.argmin(usable), f"the quaternion has length {length:.3g}, not 1. {remedy}")
-    if time is not None and (table.width == 17 or times[0] > _NANOSECONDS):
+    if time is not None and (table.width == 17 or times[0] > _NANOSECONDS) and not (times > np.floor(times)).any():
         times = times if (exact := table.exact_integers(time)) is None else exact
     return Trajectory(times, poses), description
 
