@@ -1,9 +1,11 @@
 """What holds for every command."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +150,25 @@ def test_an_overflow_is_no_traceback(run, inputs, monkeypatch):
 def test_json_is_strict(capsys):
     print_json({"values": np.array([1, np.nan, -np.inf]), "label": "NaN"})
     assert json.loads(capsys.readouterr().out) == {"values": [1, None, None], "label": "NaN"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8(run, inputs):
+    name = os.fsdecode(b"=$\\x \xe9$.csv")
+    Path(name).write_bytes((inputs / "curves.csv").read_bytes())
+    run("curves", name, "--points", "6", "-o", "means.csv", "--plot", "means.png")
+    assert Path("means.csv").read_text().splitlines()[1].startswith("'=$")
+
+
+def test_several_tables_of_orientations_have_their_gaps_skipped(run, rng):
+    for name in "ab":
+        quaternions = rng.normal([0, 0, 0, 1], 0.01, (5, 4))
+        quaternions[2] = np.nan
+        np.savetxt(name, quaternions, header="qx qy qz qw")
+    results = run("stats", "a", "b", "--json")
+    assert (results["n"], results["skipped"]) == (8, 2)
+
+
+def test_a_workbook_is_to_be_saved_as_csv(run):
+    zipfile.ZipFile("poses.xlsx", "w").close()
+    assert "CSV" in run("stats", "poses.xlsx", status=1)

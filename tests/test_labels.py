@@ -32,10 +32,18 @@ def read(tmp_path):
         [" ".join(LABELS)],
         [f'"{label}";;' for label in LABELS],
         [",hand", *(f"{k},{label}" for k, label in enumerate(LABELS))],
+        ['"hand"', *(f'"{k + 1}" "{label}"' for k, label in enumerate(LABELS))],
+        ["    hand", *(f"{k}  {label:>5}" for k, label in enumerate(LABELS))],
     ],
 )
 def test_labels_as_people_save_them(read, lines):
     assert read(lines) == LABELS
+
+
+def test_labels_that_are_not_utf8_stay_apart(tmp_path):
+    np.save(tmp_path / "points.npy", np.zeros((4, 3, 3)))
+    (tmp_path / "labels.csv").write_text("é\nè\né\nè\n", "cp1252")
+    assert len(set(read_labels(str(tmp_path / "labels.csv"), tmp_path / "points.npy", 4))) == 2
 
 
 def test_a_column_by_name(read):

@@ -95,11 +95,11 @@ def describe_held_out(fits: Fits, held_out: HeldOut | None) -> dict[str, Any]:
 
 def save_table(results: dict[str, Any], path: Path) -> None:
     rows, columns = np.triu_indices(3)
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for name, family in results["families"].items():
-            text = f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name  # not a formula, to a spreadsheet
+            text = f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name  # not a formula, to a spreadsheet
             numbers = np.column_stack([family["mean"], family["covariances"][:, rows, columns], family["spread"]])
             writer.writerows([text, *row, int(k in family["kept"])] for k, row in enumerate(numbers.tolist()))
 

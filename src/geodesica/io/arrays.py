@@ -41,6 +41,8 @@ def _signature(path: Path) -> bytes:
 
 
 def is_array_file(path: Path) -> bool:
+    if path.suffix.lower() in (".xlsx", ".ods"):  # zip archives too
+        return False
     return path.suffix.lower() in (".npy", ".npz") or _signature(path).startswith((_NPY, _ZIP))
 
 

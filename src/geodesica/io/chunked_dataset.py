@@ -9,10 +9,10 @@ import numpy as np
 
 from geodesica._chunks import PIECE_BYTES, by_rows, require
 from geodesica._typing import Array
-from geodesica.io.arrays import MAX_ORDER, Entry, list_arrays
+from geodesica.io.arrays import MAX_ORDER, Entry, is_array_file, list_arrays
 from geodesica.io.dataset import Dataset, read_dataset, recognise
 from geodesica.io.zarr_fields import SharedArray, is_zarr, open_zarr
-from geodesica.manifolds import SPD, shrink
+from geodesica.manifolds import SO3, SPD, shrink
 from geodesica.manifolds.rank_deficiency import is_covariance
 
 _CHUNK_BYTES = 2 * PIECE_BYTES
@@ -38,7 +38,8 @@ def open_dataset(
             raise ValueError(f"{paths[0]} holds points of {manifold!r}, and only covariances can be rank deficient.")
         points = points.map_blocks(_shrink_covariances, amount, meta=_shrink_covariances(np.eye(3)[None], amount))
     source, count = f"{len(paths)} files" if len(paths) > 1 else "in chunks", len(points)
-    if not skip_invalid:
+    orientations = isinstance(manifold, SO3) and not any(is_zarr(path) or is_array_file(path) for path in paths)
+    if not skip_invalid and not orientations:
         return Dataset(points, manifold, source, np.arange(count), None, 0)
     valid = points.map_blocks(manifold.belongs, drop_axis=(1, 2), meta=np.empty(0, bool)).compute()
     if not valid.any():

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from geodesica.io.text import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
 _MOST_HEADER_ROWS = 3
+_ROW_NUMBER = re.compile(r'^ *"?(\d+)"? +(?=[^\s,;])')
 _MISSING = ("", "nan", "na", "n/a", "#n/a")
 
 
@@ -52,7 +54,13 @@ def read_labels(source: str, data: Path, count: int) -> Array:
 def _read_text(path: Path, column: str | None, count: int) -> Array:
     """One label a row, perhaps below a title and a header, or all in one row. A missing one is None."""
     lines = [text for text in read_lines(path).texts if not is_comment(text)]
-    separator = next((mark for mark in "\t;," if lines and mark in lines[-1]), "," if len(lines) > 1 else None)
+    separator: str | None = next((mark for mark in "\t;," if lines and mark in lines[-1]), ",")
+    # R and pandas may put row numbers before a blank, where they would make every label a class of its own.
+    numbers = {match[1] for text in lines[-count:] if (match := _ROW_NUMBER.match(text))}
+    if len(numbers) == count:
+        lines, separator = [_ROW_NUMBER.sub("", text) for text in lines], None if '"' in lines[-1] else separator
+    elif len(lines) == 1 and separator == "," and "," not in lines[0]:
+        separator = None
     rows = [split_row(text, separator) for text in lines]
     if len(rows) == 1:
         rows = [[cell] for cell in rows[0] if cell]

@@ -38,9 +38,9 @@ class Lines:
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")  # labels that differ must stay different
     if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as UTF-8.")
+        raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as text or CSV in UTF-8.")
     return text
 
 

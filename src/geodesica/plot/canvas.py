@@ -3,6 +3,7 @@
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
@@ -26,5 +27,7 @@ def square_panels(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
 
 def save_figure(figure: Figure, path: FilePath) -> None:
     """Write the file whole or not at all, in the format that its suffix names."""
+    for text in figure.findobj(Text):  # a file name that is not UTF-8 holds characters that no font takes
+        text.set_text(text.get_text().encode(errors="replace").decode())
     with whole_file(path) as draft:
         figure.savefig(draft, dpi=130, format=draft.suffix[1:].lower())
