@@ -172,3 +172,11 @@ def test_several_tables_of_orientations_have_their_gaps_skipped(run, rng):
 def test_a_workbook_is_to_be_saved_as_csv(run):
     zipfile.ZipFile("poses.xlsx", "w").close()
     assert "CSV" in run("stats", "poses.xlsx", status=1)
+
+
+def test_a_bad_sample_among_small_files_names_its_file(run, rng):
+    points = SPD(2).random_point(10, rng)
+    np.save("a.npy", points)
+    points[7] = np.nan
+    np.save("b.npy", points)
+    assert "sample 7 of b.npy" in run("stats", "a.npy", "b.npy", status=1)

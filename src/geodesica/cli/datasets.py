@@ -65,7 +65,7 @@ def naming_files(paths: list[Path], key: str | None) -> Iterator[None]:
     try:
         yield
     except InvalidPointError as error:
-        if error.name != "points" or not error.index:
+        if error.name not in ("X", "points") or not error.index:
             raise
         place = str(paths[0])
         if len(paths) > 1:

@@ -22,6 +22,7 @@ _MOST_TITLES = 1000
 _MOST_METADATA = 20  # lines between one that looks like a row and a header
 _LONGEST_HEADER = 10_000
 _FEW_CELLS = 40  # below this, loadtxt takes longer to start than Python takes to finish
+_NUMBER = re.compile(r'(?<![^\s,;|"])-?\d')
 _DECIMAL_MARK = re.compile(r"[.,](?=\d)")
 _NO_THOUSANDS = re.compile(r"(?<!\d)0,\d|\d{4},\d|,(?!\d{3}(?![\deE]))\d")
 _SUMMARY = re.compile(r'(?i)[ "]*(total|sum|mean|average|summe|mittelwert|somme|moyenne):?"?(?= *[\t,;|]| +[-\d])')
@@ -228,7 +229,7 @@ def _locate(texts: list[str], wanted: Wanted) -> tuple[list[int], int | None]:
         return headers, None
     for later in range(k + 1, min(k + _MOST_METADATA, len(texts) - 1)):  # as below "Spacing,1,1,2"
         text = texts[later]
-        if not _readings(text, wanted) or cells.looks_like_numbers(text) or is_comment(texts[later + 1]):
+        if len(_NUMBER.findall(text)) > 1 or not _readings(text, wanted) or is_comment(texts[later + 1]):
             continue
         above = texts[k:later] if is_comment(text) else [texts[later - 1]]
         if not any(cells.has_same_columns(line, texts[later + 1]) for line in above):
@@ -279,7 +280,7 @@ def _without_header(titles: list[str], rows: Lines, path: Path) -> Table:
     """Less the numbers that pandas and R give to the rows and columns of a matrix."""
     table = Table(path, rows, separator := cells.separator_of(rows.texts[0]), titles=titles)
     first, second = table.samples[0], split_row(rows.texts[min(1, len(rows) - 1)], separator)
-    if table.width == 1 and len(re.findall(r"[\s,;|]-?\d", rows.texts[:2][-1].strip())) > 1:
+    if table.width == 1 and len(_NUMBER.findall(rows.texts[:2][-1])) > 2:
         raise table.error(0, "it has one value, and the next line more. If it is a title or a count, start it with #.")
     numbered = first[not first[0] :]
     if len(rows) > 1 and numbered == list(map(str, range(len(numbered)))):
