@@ -66,7 +66,8 @@ class Manifold(Value, ABC):
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
         vectors = as_finite(tangent_vec, name, self.point_shape)
-        self._require_tangent(self._tangent_defect(vectors, base_point), name)
+        bases = as_real(base_point, "base_point", tuple(self.point_shape))
+        self._require_tangent(self._tangent_defect(vectors, bases), name)
         return vectors
 
     def to_tangent(self, array: ArrayLike, base_point: ArrayLike) -> Array:
@@ -76,6 +77,11 @@ class Manifold(Value, ABC):
     def random_point(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Points of shape (n_samples, *point_shape), for tests and examples."""
         return self._draw(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
+
+    @property
+    def _may_have_holes(self) -> bool:
+        """Whether a geodesic may leave the manifold and come back. Only a user's own rule can allow that."""
+        return not type(self).__module__.startswith("geodesica.")
 
     def _draw(self, count: int, generator: np.random.Generator) -> Array:
         return self.projection(generator.normal(size=(count, *self.point_shape)))

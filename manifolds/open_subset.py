@@ -22,6 +22,10 @@ class OpenSubset(EuclideanSpace):
         """The points themselves. Nothing outside an open set has a nearest point in it, so that raises."""
         return self.validate(array, "array").copy()
 
+    @property
+    def _may_have_holes(self) -> bool:
+        return self.contains is not None or super()._may_have_holes
+
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array, defect = super()._inspect(points, name)
         if self.contains is None:

@@ -112,13 +112,18 @@ class Product(Manifold):
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """As in each factor."""
         vectors = as_real(tangent_vec, name, self.point_shape)
-        self._each(lambda factor, v, base: factor.validate_tangent(v, base, name), vectors, base_point)
+        bases = as_real(base_point, "base_point", self.point_shape)
+        self._each(lambda factor, v, base: factor.validate_tangent(v, base, name), vectors, bases)
         return vectors
 
     def _as_given(self, points: ArrayLike, name: str) -> Array:
         """A float32 array keeps its type, because a factor may judge by its precision."""
         array = as_real(points, name, self.point_shape)
         return points if type(points) is np.ndarray and points.dtype == np.float32 else array
+
+    @property
+    def _may_have_holes(self) -> bool:
+        return any(factor._may_have_holes for factor in self.factors) or super()._may_have_holes
 
     @cached_property
     def _columns(self) -> list[tuple[Any, slice]]:

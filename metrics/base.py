@@ -187,7 +187,8 @@ class RiemannianMetric(Value, ABC):
 
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
-        shape, points = tuple(self.manifold.point_shape), np.asarray(points)
+        shape = tuple(self.manifold.point_shape)
+        points = as_real(points, "points", shape)
         errors = _rounding_errors(shape).reshape(-1, *(1,) * (points.ndim - len(shape)), *shape)
         squares = 0.0
         for some in spans(len(errors), 100_000 // max(points.size, 1)):

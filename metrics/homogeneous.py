@@ -41,12 +41,12 @@ class OrientedPointChart:
 
     def to_coords(self, points: Array) -> Array:
         """The position over `length_scale`, then the direction's normal coordinates at the pole."""
-        positions, directions = _PARTS._split(points)
+        positions, directions = _PARTS._split(as_real(points, "points", (6,)))
         return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)[0]])
 
     def from_coords(self, coords: Array) -> Array:
         """The inverse of `to_coords`."""
-        shifts, turns = _COORDS._split(coords)
+        shifts, turns = _COORDS._split(as_real(coords, "coords", (5,)))
         return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)[0]])
 
 
@@ -122,6 +122,7 @@ class HomogeneousMetric(RiemannianMetric):
         coords = chart.to_coords(points)
         squares = np.vecdot(coords, coords)
         turned = chart.to_coords(space.action(space.random_isotropy(len(points), 2), points))
+        near, far = chart.from_coords(0.25 * coords), chart.from_coords(0.75 * coords)
         laws = {
             "from_coords must undo to_coords": (chart.to_coords(chart.from_coords(coords)), coords),
             "the origin must have the coordinates 0": (coords + chart.to_coords(space.origin), coords),
@@ -134,7 +135,7 @@ class HomogeneousMetric(RiemannianMetric):
                 squares,
             ),
             "straight lines through 0 must be geodesics": (
-                self._squared_dist(chart.from_coords(0.75 * coords), chart.from_coords(0.25 * coords)),
+                np.square(self._seen_from(space.placement(near), far)).sum(axis=-1),
                 squares / 4,
             ),
         }

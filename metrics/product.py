@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
 from geodesica.manifolds import Product
+from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.product import gather_factors, side_by_side
 from geodesica.metrics.base import RiemannianMetric, is_built_in
 from geodesica.metrics.chart import Chart
@@ -56,7 +57,8 @@ class ProductMetric(RiemannianMetric):
 
     def resolution(self, points: Array) -> Array:
         """Those of the factors, added in quadrature."""
-        return np.sqrt(sum(self._each(lambda factor, part: factor.resolution(part) ** 2, points)))
+        array = as_real(points, "points", self.manifold.point_shape)
+        return np.sqrt(sum(self._each(lambda factor, part: factor.resolution(part) ** 2, array)))
 
     def _each(self, function: Callable[..., Any], *arrays: Array) -> list[Any]:
         return self.manifold._each(function, *arrays, owners=self.factors)

@@ -7,9 +7,17 @@ from plain import HalfLine, PlainAffine, PlainAngle, PlainRotations, PlainRound,
 from scipy import stats
 from scipy.integrate import lebedev_rule
 
-from geodesica.learning import RiemannianGaussian
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, from_rotvec
-from geodesica.metrics import AffineInvariant, BiInvariant, BuresWasserstein, Euclidean, LeftInvariant, LogEuclidean
+from geodesica.learning import RiemannianGaussian, WrappedGaussian
+from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, OpenSubset, from_rotvec
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    BuresWasserstein,
+    Euclidean,
+    LeftInvariant,
+    LogEuclidean,
+    ProductMetric,
+)
 
 
 def covariance_with(variances):
@@ -172,3 +180,27 @@ def test_bures_wasserstein_reports_the_share_that_crosses_the_edge(rng):
     a, b, c = rng.normal(scale=0.1**0.5, size=(3, 200_000))
     assert_allclose(law.outside_share_, np.mean((a + c) / 2 - np.hypot((a - c) / 2, b / 2**0.5) < -1), atol=0.002)
     assert law.outside_share_ > 0
+
+
+def outside_a_ball(x):
+    return np.linalg.norm(x - [1.2, 0, 0], axis=-1) > 1
+
+
+class Holed(EuclideanSpace):
+    def belongs(self, points):
+        return outside_a_ball(points)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        Euclidean(OpenSubset(3, outside_a_ball)),
+        Euclidean(Holed(3)),
+        ProductMetric(Euclidean(OpenSubset(3, outside_a_ball)), Euclidean(EuclideanSpace(1))),
+    ],
+)
+def test_a_hole_near_the_mean_takes_its_mass(metric):
+    dim, lost = metric.manifold.dim, stats.ncx2.cdf(1, 3, 1.2**2)
+    law = WrappedGaussian.from_moments(metric, np.zeros(dim), np.eye(dim))
+    assert law.outside_share_ == pytest.approx(lost, abs=5e-3)
+    assert law.log_normalizer_ == pytest.approx(-dim / 2 * np.log(2 * np.pi) - np.log1p(-lost), abs=5e-3)

@@ -149,3 +149,20 @@ def test_values():
     copy = pickle.loads(pickle.dumps(ORIENTED))
     assert (copy, hash(copy)) == (ORIENTED, hash(ORIENTED))
     assert HomogeneousMetric(OrientedPoints(), OrientedPointChart(2)) != ORIENTED
+
+
+@pytest.mark.parametrize(("kind", "argument"), [(OrientedPointMetric, 2.0), (HomogeneousMetric, OrientedPoints())])
+def test_a_subclass_can_rescale_the_metric(kind, argument):
+    class Doubled(kind):
+        def inner_product(self, u, v, base_point):
+            return 4 * super().inner_product(u, v, base_point)
+
+    points = OrientedPoints().random_point(4, 0)
+    assert_allclose(Doubled(argument).pairwise_dist(points), 2 * kind(argument).pairwise_dist(points))
+
+
+def test_the_principal_chart_refuses_other_shapes():
+    with pytest.raises(ValueError, match=r"points must have shape \(\.\.\., 6\)"):
+        OrientedPointChart().to_coords(np.ones((4, 5)))
+    with pytest.raises(ValueError, match=r"coords must have shape \(\.\.\., 5\)"):
+        OrientedPointChart().from_coords(np.ones((4, 4)))

@@ -9,8 +9,8 @@ from scipy.spatial.transform import RigidTransform, Rotation
 
 from geodesica import manifolds
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, LieGroup, Manifold
-from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean
+from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, LieGroup, Manifold, Sphere
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean, ProductMetric, Round
 
 A = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
 CENTRING = np.eye(3) - 1 / 3
@@ -275,3 +275,19 @@ def test_single_precision_counts_in_a_list_too():
 def test_exp_does_not_overflow_in_silence(kind):
     with pytest.raises(ValueError, match="overflows"):
         kind(SPD(3)).exp(1e4 * np.eye(3), np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "metric", [Round(Sphere(2)), LeftInvariant(SE3()), ProductMetric(Round(Sphere(2)), BiInvariant(SO3()))]
+)
+def test_tangent_checks_and_resolution_convert_their_points(metric):
+    manifold = metric.manifold
+    point = manifold.random_point(1, 0)[0]
+    vector = manifold.tangent_basis(point)[0]
+    for given in (point.tolist(), point.astype(">f8")):
+        assert_array_equal(manifold.validate_tangent(vector, given), vector)
+        assert metric.resolution(given) == metric.resolution(point)
+    with pytest.raises(ValueError, match="base_point must have shape"):
+        manifold.validate_tangent(vector, np.ones(9))
+    with pytest.raises(ValueError, match="points must have shape"):
+        metric.resolution(np.ones(1))
