@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 
 from geodesica._typing import Array
@@ -52,8 +53,7 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         check_fitted(self, "means_")
-        scores = self._scores(X)
-        return scores - bayes(scores)[1][..., None]
+        return log_softmax(self._scores(X), axis=-1)
 
     @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:

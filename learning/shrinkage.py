@@ -71,10 +71,16 @@ def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
     if weights.all() and np.diff(np.sort(keys)).all():
         return slice(None), weights
     order = keys.argsort()  # copies become neighbours, far sooner than by sorting whole rows
-    ordered = rows.take(order, axis=0)
-    firsts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
+    firsts = _run_starts(rows.take(order, axis=0))
+    if not np.diff(keys[order[firsts]]).all():  # a huge entry has drowned those that tell some rows apart
+        order = np.lexsort(rows.T)
+        firsts = _run_starts(rows.take(order, axis=0))
     totals = np.add.reduceat(weights[order], firsts)
     return order[firsts[totals > 0]], totals[totals > 0]
+
+
+def _run_starts(rows: Array) -> Array:
+    return np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
 
 
 def check_shrinkage(shrinkage: Shrinkage) -> float | None:

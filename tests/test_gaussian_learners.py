@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.mixture import GaussianMixture as FlatMixture
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 
-from geodesica.learning import GaussianClassifier, GaussianMixture, WrappedGaussian
+from geodesica.learning import GaussianClassifier, GaussianMixture, MinimumDistanceClassifier, WrappedGaussian
 from geodesica.manifolds import SPD, EuclideanSpace, Sphere
 from geodesica.metrics import AffineInvariant, BuresWasserstein, Euclidean, Round
 
@@ -125,3 +125,15 @@ def test_a_point_gets_the_same_density_alone_as_among_many(rng, metric):
     expected = special.logsumexp([law.score_samples(X) for law in model.laws_], axis=0, b=model.weights_[:, None])
     assert_allclose(model.score_samples(X), expected, atol=1e-6)
     assert_allclose([model.score_samples(point) for point in X[::10]], expected[::10], atol=1e-6)
+
+
+def test_a_far_point_midway_between_two_classes_has_even_odds():
+    X = [[-1, 0, 0], [1, 0, 0], [-1.001, 0, 0], [1.001, 0, 0]]
+    model = MinimumDistanceClassifier(FLAT).fit(X, [0, 1, 0, 1])
+    assert_allclose(model.predict_log_proba([[0, 1e6, 0]]), np.log([[0.5, 0.5]]))
+
+
+def test_repeats_count_as_weights_beside_a_huge_entry(rng):
+    X = np.c_[np.full(8, 1e18), rng.normal(size=(8, 2))]
+    with pytest.raises(ValueError, match="the 8 distinct samples"):
+        GaussianMixture(FLAT, 9).fit(np.tile(X, (5, 1)))
