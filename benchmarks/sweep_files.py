@@ -213,7 +213,8 @@ def _cases(folder: str) -> Iterator[Case]:
         ("pose_graph`, edges", 3000, _graph, "a.g2o"),
         ("transform`, .tfm", 10, _transforms, "a.tfm"),
         ("tensor_table`", 1000, _tensor_table, "a.csv"),
-        *((f"image`, {suffix}", 200_000, _image, "a" + suffix) for suffix in (".nii", ".nii.gz", ".nrrd", ".mif")),
+        # Asked for a.nii.gz, SimpleITK would take the data from an a.nii beside it.
+        *((f"image`, {name[1:]}", 200_000, _image, name) for name in ("a.nii", "b.nii.gz", "a.nrrd", "a.mif")),
         ("tensors`, .nii", 50_000, _tensors, "a.nii"),
     ]
     for name, usual, prepare, file in readers:

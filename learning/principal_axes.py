@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf
 
+from geodesica._kernels.threads import serial_blas_from
 from geodesica._typing import Array
 
 _WEAKEST = 1e-6  # the least ratio of variances at which products still give ten digits of each
@@ -15,7 +16,8 @@ def shortened(rows: Array) -> Array:
     products = rows.T @ rows
     if (units := np.sqrt(products.diagonal())).all():
         correlations = products / units / units[:, None]
-        root, failed = dpotrf(correlations)
+        with serial_blas_from(len(units)):  # SciPy's BLAS and NumPy's would each keep threads spinning
+            root, failed = dpotrf(correlations)
         if not failed and dpocon(root, 1.0)[0] > _WEAKEST:
             return root * units
     return np.asarray(np.linalg.qr(rows, mode="r"))

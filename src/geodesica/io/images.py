@@ -6,8 +6,10 @@ import re
 import zlib
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import DTypeLike
 
 from geodesica._files import FilePath, whole_file
@@ -20,6 +22,7 @@ from geodesica.manifolds.arrays import per_item
 _WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
 _READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
 _DATA_FILE = re.compile(r"^(?:data ?)?file:(.*)", re.MULTILINE)
+_DAMAGE: Any = ValueError, LookupError, TypeError, OverflowError, EOFError, OSError, zlib.error, isal_zlib.error
 
 
 def read_image(path: FilePath) -> Field:
@@ -84,7 +87,7 @@ def read_volume(path: FilePath, scaled_type: DTypeLike = np.float64) -> Volume:
             raise ValueError(f"it holds {volume.data.dtype} values, not real numbers")
     except PermissionError:
         raise
-    except (ValueError, LookupError, TypeError, OverflowError, EOFError, OSError, zlib.error) as error:
+    except _DAMAGE as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(
             f"Cannot read {path}: {cause}. If it is damaged or cut short, copy or export it again."

@@ -1,6 +1,5 @@
 """MRtrix images."""
 
-import gzip
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from geodesica._typing import Array
-from geodesica.io.volume import Volume, check_size, is_gzipped, open_bytes, read_block, rescale
+from geodesica.io.volume import Volume, check_size, open_bytes, read_block, rescale
 
 _MAX_HEADER = 2**22
 _DATA_TYPE = re.compile(r"(u?int(?:8|16|32|64)|float(?:32|64))(le|be|)")
@@ -87,6 +86,6 @@ def write(volume: Volume, path: Path) -> None:
     ]
     text = "mrtrix image\n" + "".join(f"{key}: {','.join(map(str, values))}\n" for key, values in entries)
     offset = (len(text) // 16 + 3) * 16  # room for the last two lines
-    with gzip.open(path, "wb", compresslevel=1) if is_gzipped(path) else path.open("wb") as stream:
+    with open_bytes(path, "wb") as stream:
         stream.write(f"{text}file: . {offset}\nEND\n".encode().ljust(offset, b"\0"))
         stream.write(data.ravel("F").data)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib import recfunctions
 from numpy.typing import DTypeLike
 
-from geodesica.io.volume import Volume, read_block, rescale
+from geodesica.io.volume import Volume, open_bytes, read_block, rescale
 
 SYMMETRIC_MATRIX = "symmetric matrix"
 _SYMMETRIC_MATRIX_CODE = 1005
@@ -55,4 +55,5 @@ def write(volume: Volume, path: Path) -> None:
     image.header["descrip"] = volume.keys.get("descrip", "")
     if volume.kind == SYMMETRIC_MATRIX:
         image.header.set_intent(SYMMETRIC_MATRIX, (3,))
-    image.to_filename(path)
+    with open_bytes(path, "wb") as stream:
+        image.to_stream(stream)

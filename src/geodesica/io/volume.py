@@ -1,6 +1,5 @@
 """What the image formats have in common."""
 
-import gzip
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import igzip
 from numpy.typing import DTypeLike
 
 from geodesica._typing import Array, Shape
@@ -66,8 +66,9 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def open_bytes(path: Path) -> Any:
-    return gzip.open(path) if is_gzipped(path) else path.open("rb")
+def open_bytes(path: Path, mode: str = "rb") -> Any:
+    """ISA-L reads gzip three times as fast as zlib does, and writes it four times as fast."""
+    return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if is_gzipped(path) else path.open(mode)
 
 
 def read_block(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Array:
