@@ -72,7 +72,7 @@ def test_sparse_inverse_is_the_dense_one(rng):
     dense = np.zeros((len(pairs), 40, 6, 6))
     dense[np.arange(len(pairs))[:, None], pairs] = jacobians
     dense[:, 0] = 0
-    pseudo_inverse = np.linalg.pinv(dense.transpose(0, 2, 1, 3).reshape(-1, 240))
+    pseudo_inverse = np.linalg.pinv(dense.transpose(0, 2, 1, 3).reshape(-1, 240), rtol=1e-10)
     inverse = (pseudo_inverse @ pseudo_inverse.T).reshape(40, 6, 40, 6)
     solver = system.GraphSystem(pairs, 40)
     solver.factorise(jacobians)

@@ -52,7 +52,7 @@ def _streams(path: Path) -> Iterator[dict[str, IO[bytes]]]:
     zipped = _signature(path).startswith(_ZIP)
     try:
         if zipped:
-            with zipfile.ZipFile(path) as archive:
+            with path.open("rb") as file, zipfile.ZipFile(file) as archive:
                 yield {name[:-4]: archive.open(name) for name in archive.namelist() if name.endswith(".npy")}
         else:
             with path.open("rb") as file:
