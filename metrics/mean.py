@@ -22,7 +22,7 @@ from geodesica._kernels.descent import (
 from geodesica._kernels.sums import select
 from geodesica._kernels.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import all_true, per_item
 from geodesica.metrics.rivals import MOST_CANDIDATES, rival_starts
 from geodesica.metrics.variance import Departure, VarianceModel
 
@@ -68,7 +68,7 @@ def find_means(
 
 
 def warn_unless_converged(result: MeanResult, several: bool) -> None:
-    if _all(result.converged):
+    if all_true(result.converged):
         return
     from sklearn.exceptions import ConvergenceWarning
 
@@ -97,7 +97,7 @@ def descend(
         better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
         may_stride = model.may_stride and passes > _PATIENCE
         failures = judge(ledger, float(tol), model.least_slope, may_stride, better, converged)
-        if passes == 1 and not _all(better):
+        if passes == 1 and not all_true(better):
             model.metric.log(points, trial)  # it may have a more telling error
             raise ValueError(
                 f"The distances between the points are not finite under {model.metric!r}. "
@@ -119,12 +119,12 @@ def descend(
                 converged, going = converged | landed, going & ~landed
             if passes > _PATIENCE:
                 fresh = fresh * per_item(ledger[STRIDE], fresh.shape[1:])
-            steps = fresh if _all(better) else _pick(better, fresh, 0.5 * steps)
+            steps = fresh if all_true(better) else _pick(better, fresh, 0.5 * steps)
         else:
             steps = 0.5 * steps
         del there  # it may hold half as much memory as the samples
 
-        if not _all(going):
+        if not all_true(going):
             place = slice(None) if len(active) == count else active
             means[place], final[:, place], n_iter[place], reached[place] = base, ledger, passes, converged
             kept = going.nonzero()[0]
@@ -138,13 +138,8 @@ def descend(
     return MeanResult(means, final[VARIANCE], final[SLOPE], n_iter, reached), final[REACH]
 
 
-def _all(flags: Array) -> bool:
-    """Five times quicker than `all` on a few."""
-    return np.count_nonzero(flags) == flags.size
-
-
 def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
-    return if_true if _all(condition) else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
+    return if_true if all_true(condition) else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
 
 
 def _try_rivals(

@@ -8,9 +8,9 @@ from scipy.cluster.vq import vq
 from scipy.special import chdtr, chdtri
 
 from geodesica._typing import Array
-from geodesica.imaging.voxels import sample_indices
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.chart import Chart
+from geodesica.metrics.variance import spread_evenly
 
 _SAMPLES = 3000
 _CENTRAL_STEPS, _MOST_STEPS = 5, 40
@@ -109,7 +109,7 @@ class DriftingLaw:
 
 def spread_sample(items: Array) -> Array:
     """Enough of the items to fit a law."""
-    return items[sample_indices(len(items), _SAMPLES)]
+    return items[spread_evenly(len(items), _SAMPLES)]
 
 
 class Bulk:

@@ -84,14 +84,6 @@ class Voxels:
         return Field(values, self.field.affine, self.mask, flagged=self.field.flagged)
 
 
-def sample_indices(total: int, count: int) -> Array:
-    """At most `count` of range(total), spread evenly. The golden ratio keeps them out of step with any row length."""
-    if total <= count:
-        return np.arange(total)
-    steps = np.arange(count)
-    return ((steps + steps * 0.6180339887498949 % 1) * (total / count)).astype(np.intp)
-
-
 def scatter(items: Array, mask: Array) -> Array:
     """The volume with these items in its mask, and zeros elsewhere."""
     if len(items) == mask.size:

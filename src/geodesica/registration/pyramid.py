@@ -10,7 +10,7 @@ from geodesica._kernels.similarity import look_up
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
-from geodesica.imaging.voxels import sample_indices
+from geodesica.metrics.variance import spread_evenly
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
 _BLUR = 0.5  # sigma, in spacings
@@ -28,7 +28,7 @@ class Level:
 
     def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
         self.affine, self.to_voxels, self._finer = affine, np.linalg.inv(affine), finer
-        probes = sample_indices(cover.size, _PROBES)
+        probes = spread_evenly(cover.size, _PROBES)
         if np.count_nonzero(cover.ravel()[probes]) < 200:
             probes = np.flatnonzero(cover)
         covered = cover.ravel()[probes]
@@ -68,7 +68,7 @@ class Level:
             sigmas = np.maximum(_BLUR * steps, 0.8)
             return blur(finer.edges * finer.trust, sigmas, steps) / (blur(finer.trust, sigmas, steps) + _TINY)
         norm = intensities.gradient_norm(self.intensity, sizes.min() / sizes)
-        probes = sample_indices(norm.size, _PROBES)
+        probes = spread_evenly(norm.size, _PROBES)
         some, trust = norm.ravel()[probes], self.trust.ravel()[probes]
         typical = np.float32(trust @ some**2 / (trust @ some + 1e-9) + 1e-3)
         for plane in norm:
@@ -107,7 +107,7 @@ class Pyramid:
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
-        probes = np.unravel_index(sample_indices(field.mask.size, _PROBES), field.shape)
+        probes = np.unravel_index(spread_evenly(field.mask.size, _PROBES), field.shape)
         values = field.values[probes][field.mask[probes]]
         if np.count_nonzero(values != self.blank) < 200 or np.ptp(values) == 0:
             values = field.values[field.mask]
