@@ -5,8 +5,8 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from geodesica._chunks import by_rows
 from geodesica.learning.base import MetricEstimator
+from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.confidence import ConfidenceRegion, noise_level
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.mean import MAX_ITER, TOLERANCE
@@ -50,7 +50,7 @@ class FrechetMean(MetricEstimator):
         self.converged_ = bool(result.converged)
         self.n_passes_ = samples.n_passes
         self._samples = (samples.points, samples.weights) if samples.complete else None
-        self._chunks = None if samples.complete else (by_rows(X), sample_weight)
+        self._chunks = (samples.array, sample_weight) if isinstance(samples, ChunkedSet) else None
         return self
 
     def __getstate__(self) -> dict[str, Any]:

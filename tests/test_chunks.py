@@ -285,3 +285,15 @@ def test_mixtures_predict_lazily(rng):
     model = GaussianMixture(TENSORS, 2, random_state=0).fit(points[:300])
     assert_allclose(model.predict_proba(lazy(points)).compute(), model.predict_proba(points), atol=1e-12)
     assert model.bic(lazy(points)) == pytest.approx(model.bic(points))
+
+
+def test_chunks_of_unknown_length_are_measured_once(rng):
+    reads = []
+
+    def positive(block):
+        reads.append(len(block))
+        return block[:, 0, 0] > 0
+
+    stored = lazy(drifting(TENSORS, rng))
+    kept = stored[stored.map_blocks(positive, drop_axis=(1, 2), meta=np.empty(0, bool))]
+    assert FrechetMean(TENSORS).fit(kept).n_passes_ + 1 == sum(reads) / COUNT
