@@ -115,6 +115,11 @@ class AffineInvariant(RiemannianMetric):
             return find_means(_NewtonModel(self), points, weights, start, tol, max_iter)
 
 
+def _symmetry(scale: float) -> Symmetry:
+    """Sectional curvatures lie between −1/(2·scale) and 0."""
+    return Symmetry(0.5 / scale)
+
+
 def _whiten(base: Array, *vectors: Array) -> list[Array]:
     whitener = np.linalg.inv(np.linalg.cholesky(base))
     return [congruence(whitener, vector) for vector in vectors]
@@ -129,7 +134,7 @@ class _WhitenedChart(Chart):
 
     def __init__(self, metric: AffineInvariant, base_point: ArrayLike) -> None:
         super().__init__(metric, base_point)
-        self._symmetry = Symmetry(0.5 / metric.scale)
+        self._symmetry = _symmetry(metric.scale)
 
     @cached_property
     def _polar(self) -> tuple[Array, Array]:
@@ -225,7 +230,7 @@ class _NewtonModel(VarianceModel):
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
         variance, mean_log, hessian = spd_moments.moments(points, weights, bases)
         scale = self.metric.scale
-        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, symmetry=Symmetry(0.5 / scale))
+        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, symmetry=_symmetry(scale))
 
     def advance(self, steps: Array, bases: Array) -> Array:
         return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)

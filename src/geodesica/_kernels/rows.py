@@ -1,6 +1,7 @@
 """Arithmetic on paired rows. NumPy is slow on short ones, and would need another pass to see that they are finite."""
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -10,7 +11,7 @@ from geodesica._kernels.lane_matrices import size_of
 from geodesica._kernels.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.spd import order_of
 from geodesica._kernels.threads import run_kernel
-from geodesica._typing import Array
+from geodesica._typing import Array, Shape
 
 _ENTRIES = 400_000
 SUM, DIFFERENCE, DOT, SQUARED_GAP = range(4)
@@ -57,12 +58,20 @@ def _combine(
         doubt[0] = 1
 
 
+def run_on_rows(
+    kernel: Any, entries: int, rows: Array, bases: Array, result: Shape, *options: Any
+) -> tuple[Array, bool]:
+    """A `result` for each row and its base, in tasks of about so many `entries`, and whether the input was clean."""
+    n = bases.shape[-1]
+    shape, rows, repeats, bases = pair_up(rows, 1, bases, 1)
+    out, doubt, count = np.empty(shape + result), np.zeros(1), math.prod(shape)
+    arguments = order_of(n), flat(rows), repeats, flat(bases), *options, out.ravel(), doubt
+    run_kernel(kernel, count, entries // n + 1, *arguments)
+    return out, count > 0 and not doubt[0]
+
+
 def combine(a: Array, b: Array, task: int) -> tuple[Array, bool]:
     """The result along the last axis, and whether it shows that the rows were finite. The other axes broadcast."""
-    n = a.shape[-1]
     if task != DIFFERENCE and b.size > a.size:
         a, b = b, a
-    shape, a, repeats, b = pair_up(a, 1, b, 1)
-    out, doubt, count = np.empty(shape if task >= DOT else (*shape, n)), np.zeros(1), math.prod(shape)
-    run_kernel(_combine, count, _ENTRIES // n + 1, order_of(n), flat(a), repeats, flat(b), task, out.ravel(), doubt)
-    return out, count > 0 and not doubt[0]
+    return run_on_rows(_combine, _ENTRIES, a, b, () if task >= DOT else a.shape[-1:], task)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from geodesica._kernels import spd
-from geodesica._kernels.jit import helper, inline, kernel
+from geodesica._kernels.jit import inline, kernel
 from geodesica._kernels.lane_matrices import (
     BASE,
     FRAME,
@@ -25,8 +25,9 @@ from geodesica._kernels.lane_matrices import (
     set_identity,
     squared_norm,
 )
-from geodesica._kernels.lanes import LANES, Pack, Tile, any_lane, dot, keep_alive, new_scratch, splat, tile_of, where
+from geodesica._kernels.lanes import LANES, Pack, Tile, any_lane, keep_alive, new_scratch, splat, tile_of, where
 from geodesica._kernels.packing import pack, unpack
+from geodesica._kernels.products import transform
 from geodesica._kernels.sums import select, sum_over_samples, weight_at
 from geodesica._kernels.threads import parallel_map, spans
 from geodesica._typing import Array
@@ -146,14 +147,17 @@ def _excess_in_lanes(rows: Array, logs: Array, weights: Array, matrices: Array, 
                 matrix[n, 0, lane] = weights[item] if first + lane < count else 0.0
                 for i in range(n):
                     vectors[n, i, lane] = logs[item, i]
-            _congruence(vectors, matrix, work, entries, n)
+            for i in range(n):
+                for j in range(n):
+                    entries[i, j] = matrix[i, j]
+            transform(vectors, entries, work, n)
             for i in range(n):
                 for j in range(n):
                     columns[j, i] = vectors[i, j]
                 for j in range(i + 1):
                     stiffness = matrix[n, 0] * _excess(vectors[n, i] - vectors[n, j])
                     entries[i, j] = entries[j, i] = stiffness * entries[i, j]
-            _congruence(columns, entries, work, entries, n)
+            transform(columns, entries, work, n)
             for i in range(n):
                 for j in range(i + 1):
                     total[i, j] += entries[i, j]
@@ -162,17 +166,6 @@ def _excess_in_lanes(rows: Array, logs: Array, weights: Array, matrices: Array, 
                 for lane in range(LANES):
                     out[problem, i, j] += total[max(i, j), min(i, j), lane]
     keep_alive(scratch)
-
-
-@helper
-def _congruence(frame: Tile, symmetric: Tile, work: Tile, out: Tile, n: int) -> None:
-    """The lower triangle of frame·symmetric·frameᵀ."""
-    for i in range(n):
-        for j in range(n):
-            work[i, j] = dot(frame, i, symmetric, j, 0, n)
-    for i in range(n):
-        for j in range(i + 1):
-            out[i, j] = dot(work, i, frame, j, 0, n)
 
 
 @kernel

@@ -12,12 +12,12 @@ import numpy as np
 from geodesica._kernels.distances import all_gaps
 from geodesica._kernels.jit import inline, kernel
 from geodesica._kernels.lane_matrices import size_of
-from geodesica._kernels.pairing import flat, pair_up, paired_indices
-from geodesica._kernels.rows import dot, plus
+from geodesica._kernels.pairing import flat, paired_indices
+from geodesica._kernels.rows import dot, plus, run_on_rows
 from geodesica._kernels.spd import order_of
 from geodesica._kernels.sums import sum_over_samples, weight_at
 from geodesica._kernels.threads import parallel_map, run_kernel, spans
-from geodesica._typing import Array, Shape
+from geodesica._typing import Array
 
 _ENTRIES = 80_000
 _ROUNDING = 2e-14  # of a squared length
@@ -324,26 +324,16 @@ def _sum_logs(samples: int, points: Array, point_sets: int, weights: Array, base
         _add_logs(n, samples, points, point_sets, weights, bases, out)
 
 
-def _paired(kernel: Any, items: Array, bases: Array, result: Shape, *options: Any, size: int = 1) -> tuple[Array, bool]:
-    """The result, and whether the input was seen to be valid and to need no rounding."""
-    n = bases.shape[-1]
-    shape, items, repeats, bases = pair_up(items, 1, bases, 1)
-    out, doubt, count = np.empty(shape + result), np.zeros(1), math.prod(shape)
-    arguments = order_of(n), flat(items), repeats, flat(bases), *options, out.ravel(), doubt
-    run_kernel(kernel, count, size * _ENTRIES // n + 1, *arguments)
-    return out, count > 0 and not doubt[0]
-
-
 def log(points: Array, bases: Array, layout: int = TANGENT) -> tuple[Array, bool]:
-    return _paired(_log, points, bases, (bases.shape[-1] - (layout == COORDS),), layout)
+    return run_on_rows(_log, _ENTRIES, points, bases, (bases.shape[-1] - (layout == COORDS),), layout)
 
 
 def exp(vectors: Array, bases: Array, layout: int = TANGENT) -> tuple[Array, bool]:
-    return _paired(_exp, vectors, bases, bases.shape[-1:], layout)
+    return run_on_rows(_exp, _ENTRIES, vectors, bases, bases.shape[-1:], layout)
 
 
 def squared_angles(points: Array, bases: Array) -> tuple[Array, bool]:
-    out, clean = _paired(_half_tangents, points, bases, (), size=2)
+    out, clean = run_on_rows(_half_tangents, 2 * _ENTRIES, points, bases, ())
     np.arctan(out, out=out)  # NumPy's is vectorised, and numba's is not
     out += out
     return np.square(out, out=out), clean
@@ -372,25 +362,25 @@ def all_angles(X: Array, Y: Array | None = None) -> Array:
 
 
 def tangent_parts(vectors: Array, bases: Array) -> tuple[Array, bool]:
-    return _paired(_tangent_parts, vectors, bases, bases.shape[-1:], size=4)
+    return run_on_rows(_tangent_parts, 4 * _ENTRIES, vectors, bases, bases.shape[-1:])
 
 
 def tangent_defects(vectors: Array, bases: Array) -> Array:
     """The relative size of the part along the base."""
-    return _paired(_tangent_defects, vectors, bases, (), size=4)[0]
+    return run_on_rows(_tangent_defects, 4 * _ENTRIES, vectors, bases, ())[0]
 
 
 def inner_products(u: Array, v: Array, bases: Array) -> tuple[Array, bool]:
     """Not clean unless `u` and `v` have one shape, and `bases` has it too or is one point."""
     if u.shape != v.shape or (bases.ndim > 1 and bases.shape != u.shape):
         return u, False
-    return _paired(_inner_products, u, bases, (), flat(v), size=4)
+    return run_on_rows(_inner_products, 4 * _ENTRIES, u, bases, (), flat(v))
 
 
 def transport(vectors: Array, bases: Array, ends: Array) -> tuple[Array, bool]:
     if ends.ndim > 1 and not (ends.shape == vectors.shape and bases.shape in (ends.shape, ends.shape[-1:])):
         vectors, bases, ends = np.broadcast_arrays(vectors, bases, ends)
-    return _paired(_transport, vectors, bases, bases.shape[-1:], flat(ends), size=2)
+    return run_on_rows(_transport, 2 * _ENTRIES, vectors, bases, bases.shape[-1:], flat(ends))
 
 
 def length_errors(vectors: Array) -> Array:
@@ -408,7 +398,7 @@ def normalise(vectors: Array) -> tuple[Array, bool]:
 
 def lift(coords: Array, bases: Array) -> Array:
     """The tangent vectors with these coordinates."""
-    return _paired(_lift_all, coords, bases, bases.shape[-1:])[0]
+    return run_on_rows(_lift_all, _ENTRIES, coords, bases, bases.shape[-1:])[0]
 
 
 def lower(vectors: Array, bases: Array) -> Array:
