@@ -11,25 +11,39 @@ from typing import Any
 import numba
 import numpy as np
 
+from geodesica import _kernels
 from geodesica._typing import Array
 
-_FOLDER = Path(__file__).parent
-_IMPORT = re.compile(rb"^from geodesica\._kernels(?:\.(\w+) import| import (\([^)]*\)|.*))", re.MULTILINE)
+_PACKAGE = "geodesica._kernels"
+_FOLDER = Path(_kernels.__file__).parent
+_IMPORT = re.compile(rf"^from ({re.escape(_PACKAGE)}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 @cache
 def _digest(module: str) -> int:
-    """A checksum of a module of this package, and of those that it imports."""
-    source = (_FOLDER / f"{module}.py").read_bytes()
-    names = [name.decode() for match in _IMPORT.findall(source) for name in re.findall(rb"\w+", b" ".join(match))]
-    return zlib.crc32(source + str([_digest(name) for name in names if (_FOLDER / f"{name}.py").exists()]).encode())
+    """A checksum of a module of this package, and of those that it imports. Any other name gives 0."""
+    path = _FOLDER.joinpath(*module.removeprefix(_PACKAGE).split("."))
+    if module.rpartition(".")[2] not in _modules_in(path.parent):
+        return 0
+    source = path.with_suffix(".py").read_text("utf-8")
+    imported = [
+        _digest(name)
+        for parent, names in _IMPORT.findall(source)
+        for name in (parent, *(f"{parent}.{child}" for child in re.findall(r"\w+", names)))
+    ]
+    return zlib.crc32(f"{source}{imported}".encode())
+
+
+@cache
+def _modules_in(folder: Path) -> set[str]:
+    return {path.stem for path in folder.glob("*.py")}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on its first call, and cache it on disk."""
     # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
-    function.__qualname__ += f"_{_digest(function.__module__.rpartition('.')[2]):08x}"
+    function.__qualname__ += f"_{_digest(function.__module__):08x}"
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # where no folder can be written to, each process compiles for itself
         compiled.enable_caching()
