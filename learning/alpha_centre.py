@@ -13,7 +13,7 @@ from geodesica.learning.centre_search import CentreSearch
 from geodesica.learning.checks import one_point, with_weight
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER
+from geodesica.metrics.core.means.search import MAX_ITER
 
 TOLERANCE = 5e-9
 

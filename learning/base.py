@@ -15,7 +15,7 @@ from geodesica.learning.sample_sets import SampleSet, WholeSet
 from geodesica.learning.stand_ins import stand_in_count
 from geodesica.manifolds.arrays import as_real
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.samples import normalise_weights
+from geodesica.metrics.core.means.samples import normalise_weights
 
 
 class MetricEstimator(BaseEstimator):

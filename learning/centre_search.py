@@ -9,9 +9,9 @@ from geodesica._typing import Array
 from geodesica.learning.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.chart import Chart
-from geodesica.metrics.rivals import rival_starts, spreads
-from geodesica.metrics.variance import VarianceModel, spread_evenly
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.restarts import rival_starts, spreads
+from geodesica.metrics.core.means.variance import VarianceModel, spread_evenly
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up
 _MEMORY, _PROBES, _SAMPLE_PAIRS = 8, 4, 4_000_000

@@ -8,7 +8,7 @@ from geodesica._typing import Array
 from geodesica.learning.normal import squared_lengths
 from geodesica.learning.seeds import draw_seeds
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.variance import spread_evenly
+from geodesica.metrics.core.means.variance import spread_evenly
 
 _PROBES, _MOST_DISTORTION, _MOST_STARTS = 16, 0.05, 3
 _CORESET_PER_CLUSTER = 2000

@@ -16,8 +16,8 @@ from geodesica.learning.stand_ins import StandIns
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import as_real, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult
-from geodesica.metrics.summed_mean import Statistic, find_summed_means
+from geodesica.metrics.core.means.chunked import Statistic, find_summed_means
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult
 
 
 class _Survey(NamedTuple):

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.metrics.rivals import power_mean
-from geodesica.metrics.variance import conjugate_gradients
+from geodesica.metrics.core.means.restarts import power_mean
+from geodesica.metrics.core.means.variance import conjugate_gradients
 
 _LARGEST_HESSIAN = 40  # in higher dimensions, products by the Hessian cost less than forming it
 _TINY = 1e-150

@@ -9,7 +9,7 @@ from geodesica.learning.base import MetricEstimator
 from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.confidence import ConfidenceRegion, noise_level
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER, TOLERANCE
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE
 
 
 class FrechetMean(MetricEstimator):

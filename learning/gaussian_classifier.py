@@ -14,7 +14,7 @@ from geodesica.learning.label_means import means_by_label
 from geodesica.learning.law import check_dim
 from geodesica.learning.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.samples import normalise_weights
+from geodesica.metrics.core.means.samples import normalise_weights
 
 
 class GaussianClassifier(MetricClassifier):

@@ -16,8 +16,8 @@ from geodesica._kernels.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item, zero_where_equal
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.chart import Chart, gram_matrix
-from geodesica.metrics.variance import spread_evenly
+from geodesica.metrics.core.chart import Chart, gram_matrix
+from geodesica.metrics.core.means.variance import spread_evenly
 
 _SIGNS = np.array([1.0, -1.0])
 

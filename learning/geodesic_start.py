@@ -9,8 +9,8 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.learning.geodesic_descent import Line, Series, descend, line_between, mean_square, squared_residuals
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.chart import Chart
-from geodesica.metrics.variance import spread_evenly
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.variance import spread_evenly
 
 _TICK = 0.03  # in standard deviations of time
 _WINDOW_SAMPLES = 200

@@ -15,8 +15,8 @@ from geodesica.manifolds import LieGroup
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics import LeftInvariant, RiemannianMetric
-from geodesica.metrics.mean import TOLERANCE
-from geodesica.metrics.variance import stand_ins
+from geodesica.metrics.core.means.search import TOLERANCE
+from geodesica.metrics.core.means.variance import stand_ins
 
 _STARTS, _JACOBIAN_SAMPLES, _STALLED = 32, 256, 3
 

@@ -21,7 +21,7 @@ from geodesica.learning.partitions import ChunkedPartition
 from geodesica.learning.seeds import seed_points
 from geodesica.manifolds.arrays import as_real, positive_integer
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import TOLERANCE
+from geodesica.metrics.core.means.search import TOLERANCE
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):

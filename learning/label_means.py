@@ -6,7 +6,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
 
 _CALL_COST = 10_000  # a call costs about as much as this many entries of samples do
 

@@ -9,7 +9,7 @@ from geodesica._typing import Array
 from geodesica.learning.chunked_set import ChunkedSet
 from geodesica.learning.label_means import means_by_label
 from geodesica.metrics import Chart, RiemannianMetric
-from geodesica.metrics.mean import TOLERANCE
+from geodesica.metrics.core.means.search import TOLERANCE
 
 _MOST_FLAT_CLUSTERS = 32  # with more, a weight for each cluster and sample costs more than it saves
 

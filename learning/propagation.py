@@ -11,7 +11,7 @@ from geodesica._kernels.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.chart import Chart
+from geodesica.metrics.core.chart import Chart
 
 _RUNGS, _PRECISE = 24, 1e-8
 _RATIO = 61**0.5  # were it a whole number, the quotients of a function that rounds could agree exactly, by chance

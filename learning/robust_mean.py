@@ -13,7 +13,7 @@ from geodesica.learning.centre_search import CentreSearch
 from geodesica.learning.checks import check_fitted, check_level
 from geodesica.learning.confidence import noise_level
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.variance import stand_ins
+from geodesica.metrics.core.means.variance import stand_ins
 
 _START_SAMPLES, _MOST_MEANS = 1000, 10
 

@@ -12,8 +12,8 @@ from geodesica._chunks import add
 from geodesica._typing import Array
 from geodesica.learning.label_means import means_by_label
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER, TOLERANCE, MeanResult
-from geodesica.metrics.variance import spread_evenly
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult
+from geodesica.metrics.core.means.variance import spread_evenly
 
 PROBES = 256
 

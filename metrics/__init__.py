@@ -1,25 +1,25 @@
 """Geometries: exponential and logarithm maps, distances, charts and means. No estimator is known here."""
 
-from geodesica.metrics.affine_invariant import AffineInvariant
-from geodesica.metrics.alpha_connection import AlphaConnection
-from geodesica.metrics.base import RiemannianMetric
-from geodesica.metrics.bi_invariant import BiInvariant
-from geodesica.metrics.bures_wasserstein import BuresWasserstein
-from geodesica.metrics.chart import Chart
-from geodesica.metrics.coordinate import CoordinateMetric
-from geodesica.metrics.euclidean import Euclidean
-from geodesica.metrics.fisher_rao import FisherRao
-from geodesica.metrics.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
-from geodesica.metrics.left_invariant import LeftInvariant
-from geodesica.metrics.log_cholesky import LogCholesky
-from geodesica.metrics.log_euclidean import LogEuclidean
-from geodesica.metrics.mean import MeanResult
-from geodesica.metrics.oriented_points import OrientedPointMetric
-from geodesica.metrics.phi_entropy import PhiEntropy
-from geodesica.metrics.product import ProductMetric
-from geodesica.metrics.quotient import QuotientMetric
-from geodesica.metrics.right_invariant import RightInvariant
-from geodesica.metrics.round import Round
+from geodesica.metrics.constant_curvature.euclidean import Euclidean
+from geodesica.metrics.constant_curvature.round import Round
+from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
+from geodesica.metrics.constructions.oriented_points import OrientedPointMetric
+from geodesica.metrics.constructions.product import ProductMetric
+from geodesica.metrics.constructions.quotient import QuotientMetric
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.search import MeanResult
+from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.information.alpha_connection import AlphaConnection
+from geodesica.metrics.information.fisher_rao import FisherRao
+from geodesica.metrics.information.phi_entropy import PhiEntropy
+from geodesica.metrics.lie.bi_invariant import BiInvariant
+from geodesica.metrics.lie.left_invariant import LeftInvariant
+from geodesica.metrics.lie.right_invariant import RightInvariant
+from geodesica.metrics.numerical.coordinate import CoordinateMetric
+from geodesica.metrics.spd.affine_invariant import AffineInvariant
+from geodesica.metrics.spd.bures_wasserstein import BuresWasserstein
+from geodesica.metrics.spd.log_cholesky import LogCholesky
+from geodesica.metrics.spd.log_euclidean import LogEuclidean
 
 __all__ = [
     "AffineInvariant",

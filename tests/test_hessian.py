@@ -4,7 +4,7 @@ from test_metric_laws import BUILT_IN, PLAIN
 
 from geodesica.manifolds import SO3, SPD, Sphere
 from geodesica.metrics import BiInvariant, Euclidean, ProductMetric, QuotientMetric, Round
-from geodesica.metrics.hessian import hessian_by_differences
+from geodesica.metrics.core.hessian import hessian_by_differences
 
 OTHERS = [
     Round(Sphere(3)),

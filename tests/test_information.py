@@ -11,7 +11,7 @@ from scipy import special, stats
 from geodesica.learning import FrechetMean
 from geodesica.manifolds import SPD, OpenSubset
 from geodesica.metrics import AffineInvariant, AlphaConnection, Euclidean, FisherRao, PhiEntropy
-from geodesica.metrics.coordinate import CoordinateMetric, curvature_tensor
+from geodesica.metrics.numerical.coordinate import CoordinateMetric, curvature_tensor
 from geodesica.testing import check_metric
 
 LINE, RAY = (-np.inf, np.inf), (0, np.inf)

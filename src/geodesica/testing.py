@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.curvature import clean_log
+from geodesica.metrics.core.curvature import clean_log
 
 _MOST_PAIRS = 12
 

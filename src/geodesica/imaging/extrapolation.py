@@ -16,7 +16,7 @@ from geodesica.imaging.stencil import voxel_measure
 from geodesica.imaging.voxels import scatter
 from geodesica.manifolds.arrays import as_finite, as_real, positive_number
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.neighbours import UNCHANGED
+from geodesica.metrics.core.neighbours import UNCHANGED
 
 _TRUNCATE = 4
 _MOST_SPRINGS = 50_000_000

@@ -14,7 +14,7 @@ from geodesica.imaging.multigrid import Multigrid
 from geodesica.imaging.runs import Runs
 from geodesica.imaging.stencil import Neighbourhood, laplacian
 from geodesica.imaging.voxels import warn_unconverged
-from geodesica.metrics.neighbours import NeighbourModel
+from geodesica.metrics.core.neighbours import NeighbourModel
 
 _TASK = "Extrapolating"
 _MEMORY, _MOST_PASSES, _PATIENCE, _HALVINGS = 5, 1000, 20, 30

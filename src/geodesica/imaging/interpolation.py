@@ -14,7 +14,7 @@ from geodesica.imaging.reorientation import Action, action_on, check_transform
 from geodesica.imaging.voxels import Voxels, WeightedMeans, scatter
 from geodesica.manifolds.arrays import InvalidPointError, as_finite
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import TOLERANCE
+from geodesica.metrics.core.means.search import TOLERANCE
 
 _FEW = 1 / 16  # positions for each voxel, below which it is cheaper to check only the voxels round them
 

@@ -10,7 +10,7 @@ from geodesica._typing import Array
 from geodesica.imaging.field import Field, metric_for, require_field, with_point_axis
 from geodesica.imaging.runs import Runs
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.mean import MAX_ITER
+from geodesica.metrics.core.means.search import MAX_ITER
 
 
 def not_negative(value: float, name: str) -> float:

@@ -1,0 +1,1 @@
+"""Flat space and the sphere."""

@@ -1,0 +1,1 @@
+"""The interface of a metric, and the algorithms that every geometry shares."""

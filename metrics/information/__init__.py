@@ -1,0 +1,1 @@
+"""Metrics and connections on families of probability distributions."""

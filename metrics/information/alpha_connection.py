@@ -1,0 +1,65 @@
+"""Amari's α-connections on a family of probability laws."""
+
+import math
+import numbers
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.packing import symmetric_part
+from geodesica._typing import Array
+from geodesica.manifolds.value import Value
+from geodesica.metrics.information.fisher_rao import FisherRao
+from geodesica.metrics.numerical.rows import row_by_row
+from geodesica.metrics.spd.affine_invariant import AffineInvariant
+
+
+class AlphaConnection(Value):
+    """The Levi-Civita connection minus α/2 times the skewness tensor: exponential at α = 1, and mixture at α = −1.
+
+    `metric` is a `FisherRao`, or an `AffineInvariant`, whose points are the covariances of zero-mean normal laws.
+    In an exponential family, the curvature is (1 − α²) times that of the metric.
+    """
+
+    _fixed = ("metric", "alpha")
+    metric: FisherRao | AffineInvariant
+    alpha: float
+
+    def __init__(self, metric: FisherRao | AffineInvariant, alpha: float) -> None:
+        if not isinstance(metric, FisherRao | AffineInvariant):
+            raise ValueError(f"AlphaConnection needs a FisherRao or an AffineInvariant metric, not {metric!r}.")
+        if not isinstance(alpha, numbers.Real) or not math.isfinite(alpha):
+            raise ValueError(f"alpha must be a finite number, not {alpha!r}.")
+        self.metric, self.alpha = metric, float(alpha)
+
+    def christoffels(self, base_point: ArrayLike) -> Array:
+        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A matrix's coordinates are its upper triangle, row by row."""
+        if isinstance(self.metric, FisherRao):
+            base, _ = self.metric._checked(base_point, "base_point")
+            return row_by_row(partial(self.metric._connection, alpha=self.alpha, strict=True), base)
+        base = self.metric.manifold.validate(base_point, "base_point")
+        rows, columns = np.triu_indices(base.shape[-1])
+        axes = np.zeros((len(rows), *base.shape[-2:]))
+        axes[range(len(rows)), rows, columns] = axes[range(len(rows)), columns, rows] = 1
+        symbols = self._on_matrices(axes[:, None], axes, base[..., None, None, :, :])
+        return np.moveaxis(symbols[..., rows, columns], -1, -3)
+
+    def covariant_derivative(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+        """∇ᵤv for a field v of constant entries, which is Γᵏᵢⱼuⁱvʲ. For any other field, add its derivative along u."""
+        base, first, second = self.metric._tangents(base_point, u=u, v=v)
+        if isinstance(self.metric, FisherRao):
+            return np.einsum("...kij,...i,...j->...k", self.christoffels(base), first, second)
+        return self._on_matrices(first, second, base)
+
+    def curvature(self, u: ArrayLike, v: ArrayLike, w: ArrayLike, base_point: ArrayLike) -> Array:
+        """The tangent vector R(u, v)w, with the sign of `RiemannianMetric.curvature`."""
+        if not isinstance(self.metric, FisherRao):
+            return (1 - self.alpha**2) * self.metric.curvature(u, v, w, base_point)
+        base, *vectors = self.metric._tangents(self.metric._checked(base_point, "base_point")[0], u=u, v=v, w=w)
+        tensor = row_by_row(partial(self.metric._gauss_tensor, alpha=self.alpha), base)
+        return np.einsum("...lijk,...i,...j,...k->...l", tensor, *vectors)
+
+    def _on_matrices(self, u: Array, v: Array, base: Array) -> Array:
+        """−½(1 + α)(UΣ⁻¹V + VΣ⁻¹U)."""
+        return -(1 + self.alpha) * symmetric_part(u @ np.linalg.solve(base, v))

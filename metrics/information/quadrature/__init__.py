@@ -1,0 +1,1 @@
+"""Rules that integrate over the support of a distribution."""

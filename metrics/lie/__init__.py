@@ -1,0 +1,1 @@
+"""Invariant metrics on Lie groups."""

@@ -1,0 +1,1 @@
+"""Metrics whose geodesics are found numerically, and the solvers that find them."""
