@@ -1,23 +1,23 @@
-from .alpha_centre import AlphaCentre, GeometricMedian
-from .chi_squared import ChiSquaredTest, chi_squared_test
-from .comparison import MetricComparison, MetricScore, compare_metrics
-from .confidence import ConfidenceRegion
-from .frechet_mean import FrechetMean
-from .gaussian import RiemannianGaussian, SmallVarianceGaussian, WrappedGaussian
-from .gaussian_classifier import GaussianClassifier
-from .geodesic_regression import GeodesicRegression
-from .group_mean import GroupMean
-from .kmeans import KMeans
-from .mean_tests import MeanTest, one_sample_test, two_sample_test
-from .minimum_distance import MinimumDistanceClassifier
-from .mixture import GaussianMixture
-from .outliers import Outliers, find_outliers
-from .propagation import Uncertain, propagate
-from .robust_mean import RobustMean
-from .tangent_pca import TangentPCA
-from .tangent_space import TangentSpace
-from .uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
-from .uniform import Uniform
+from .classification.gaussian_classifier import GaussianClassifier
+from .classification.minimum_distance import MinimumDistanceClassifier
+from .cluster.kmeans import KMeans
+from .cluster.mixture import GaussianMixture
+from .decomposition.tangent_pca import TangentPCA
+from .decomposition.tangent_space import TangentSpace
+from .distributions.gaussian import RiemannianGaussian, SmallVarianceGaussian, WrappedGaussian
+from .distributions.uniform import Uniform
+from .inference.chi_squared import ChiSquaredTest, chi_squared_test
+from .inference.confidence import ConfidenceRegion
+from .inference.mean_tests import MeanTest, one_sample_test, two_sample_test
+from .inference.outliers import Outliers, find_outliers
+from .inference.propagation import Uncertain, propagate
+from .inference.uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
+from .means.alpha_centre import AlphaCentre, GeometricMedian
+from .means.frechet_mean import FrechetMean
+from .means.group_mean import GroupMean
+from .means.robust_mean import RobustMean
+from .model_selection.comparison import MetricComparison, MetricScore, compare_metrics
+from .regression.geodesic_regression import GeodesicRegression
 
 __all__ = [
     "AlphaCentre",

@@ -9,7 +9,7 @@ from scipy.integrate import lebedev_rule, quad
 from test_gaussian import covariance_with, legendre
 
 from geodesica.learning import RiemannianGaussian, SmallVarianceGaussian, Uniform, WrappedGaussian
-from geodesica.learning.nodes import NORMALIZER_GOAL
+from geodesica.learning.distributions.quadrature import NORMALIZER_GOAL
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, OpenSubset, Sphere, from_rotvec
 from geodesica.metrics import (
     AffineInvariant,

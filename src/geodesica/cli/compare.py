@@ -41,7 +41,7 @@ def compare(
     from geodesica.cli.metric_names import METRICS, choose_metric, manifold_name
     from geodesica.io.labels import label_names
     from geodesica.learning import compare_metrics
-    from geodesica.learning.comparison import N_SIGMAS
+    from geodesica.learning.model_selection.comparison import N_SIGMAS
 
     with progress_bars():
         data = load(file, key, skip_invalid, shrink, common_range)
@@ -77,7 +77,7 @@ def compare(
 
 def _read_column(source: str, file: Path, data: "Dataset") -> "Array":
     from geodesica.io.labels import read_labels
-    from geodesica.learning.labels import is_missing
+    from geodesica.learning._base.labels import is_missing
 
     values = read_labels(source, file, len(data.points) + data.skipped)[data.indices]
     if (missing := is_missing(values)).any():

@@ -9,7 +9,7 @@ from geodesica._kernels.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.imaging.cohort import Cohort
 from geodesica.imaging.field import Field
-from geodesica.learning import hotelling
+from geodesica.learning.inference import hotelling
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 

@@ -45,7 +45,7 @@ def comparison_figure(comparison: "MetricComparison", title: str = "") -> Figure
 
 
 def _draw_modes(axes: Axes, scores: Sequence["MetricScore"]) -> None:
-    from geodesica.learning.comparison import N_SIGMAS
+    from geodesica.learning.model_selection.comparison import N_SIGMAS
 
     points = np.stack([score.first_mode for score in scores])
     valid = np.stack([score.metric.manifold.belongs(score.first_mode) for score in scores])

@@ -11,7 +11,7 @@ from scipy.special import chdtrc, fdtrc
 from geodesica._kernels.packing import symmetric_part
 from geodesica._kernels.rigid_fit import recentre
 from geodesica._typing import Array
-from geodesica.learning.propagation import check_covariance
+from geodesica.learning.inference.propagation import check_covariance
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_finite
 from geodesica.registration.motions import motion_jacobians, turned_covariance

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from geodesica._typing import Array
-from geodesica.learning.chi_squared import ChiSquaredTest, chi_squared_test
+from geodesica.learning.inference.chi_squared import ChiSquaredTest, chi_squared_test
 from geodesica.manifolds import SE3
 from geodesica.registration.least_squares import inverse_information, whiteners
 from geodesica.registration.motions import advance, shift_origins

@@ -1,0 +1,1 @@
+"""What estimators share: checks, and samples in memory or in chunks."""

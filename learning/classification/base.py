@@ -1,0 +1,62 @@
+"""What classifiers on a manifold share."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted, with_weight
+from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.labels import check_labels
+from geodesica.learning._base.posteriors import bayes
+from geodesica.learning._base.sample_sets import SampleSet, WholeSet
+
+
+class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
+    """A classifier that gives each class a score, which is its log posterior up to a term that all classes share."""
+
+    @abstractmethod
+    def _scores(self, X: ArrayLike) -> Array:
+        """Shape (n_samples, n_classes)."""
+
+    def _check_labelled(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Array, Array, Array]:
+        """Set `classes_`, and return valid points, their indices into it, and positive weights that sum to 1.
+
+        Samples of weight 0 are left out, and so is a class that has no others.
+        """
+        points, weights = self._valid_fit_input(X, sample_weight)
+        weights, points, labels = with_weight(weights, points, check_labels(y, len(points)))
+        self.classes_ = np.unique(labels)
+        return points, self.classes_.searchsorted(labels), weights
+
+    def _labelled_set(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> SampleSet:
+        """`_check_labelled`, for an estimator that can work in chunks."""
+        if y is None or (samples := self._chunked_set(X, sample_weight, y)) is None:
+            points, codes, weights = self._check_labelled(X, y, sample_weight)
+            return WholeSet(self.metric, points, weights, self.classes_, codes)
+        self.classes_ = samples.classes
+        return samples
+
+    @chunkwise
+    def predict(self, X: ArrayLike) -> Array:
+        """The most probable class of each point."""
+        check_fitted(self, "means_")
+        return self.classes_[self._scores(X).argmax(axis=-1)]
+
+    @chunkwise
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """The logarithm of `predict_proba`, which stays finite where that underflows."""
+        check_fitted(self, "means_")
+        return log_softmax(self._scores(X), axis=-1)
+
+    @chunkwise
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Probabilities (n_samples, n_classes), in the order of `classes_`."""
+        check_fitted(self, "means_")
+        return bayes(self._scores(X))[0]

@@ -1,0 +1,74 @@
+"""Classification by Bayes' rule, with one Gaussian law for each class."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.threads import serial_blas
+from geodesica._typing import Array
+from geodesica.learning._base.label_means import means_by_label
+from geodesica.learning.classification.base import MetricClassifier
+from geodesica.learning.distributions.base import check_dim
+from geodesica.learning.distributions.components import Components, Groups, wrapped_law
+from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.core.means.samples import normalise_weights
+
+
+class GaussianClassifier(MetricClassifier):
+    """Bayes' rule with a normalised `WrappedGaussian` for each class: in flat space, quadratic discriminant analysis.
+
+    Args:
+        shrinkage: With "auto", a class with 5 samples a dimension keeps its plain covariance. That of a smaller class
+            is shrunk, and averaged with the covariance within all classes, so even one sample will do. A number from 0
+            or None to 1 shrinks each class by that amount, as in `RiemannianGaussian`.
+        priors: The probabilities of `classes_`. By default, their shares of the samples' weight.
+
+    Attributes:
+        classes_: The labels.
+        priors_: Their probabilities.
+        laws_: Their laws.
+        means_: The Fréchet mean of each class.
+        covariances_: (n_classes, dim, dim), each in the chart at its mean.
+    """
+
+    def __init__(
+        self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None
+    ) -> None:
+        self.metric = metric
+        self.shrinkage = shrinkage
+        self.priors = priors
+
+    @serial_blas()
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
+        points, codes, weights = self._check_labelled(X, y, sample_weight)
+        amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
+        check_dim(self.metric)
+        self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
+        self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
+        members, masses = [], []
+        for code in classes:
+            rows = np.flatnonzero(codes == code)
+            kept, merged = merge_repeats(points.take(rows, axis=0), weights[rows])
+            members.append(rows[kept])
+            masses.append(merged)
+        groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
+        self.laws_ = [self._fit_law(points, groups, code) for code in classes]
+        self._components = Components(self.laws_)
+        self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
+        return self
+
+    def _fit_law(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
+        chart = self.metric.chart(self.means_[code])
+        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0))))
+
+    def _given_priors(self, priors: ArrayLike) -> Array:
+        if np.shape(priors) != self.classes_.shape:
+            raise ValueError(f"priors must give one probability for each of the {len(self.classes_)} classes.")
+        return normalise_weights(priors, len(self.classes_), "priors")
+
+    def _scores(self, X: ArrayLike) -> Array:
+        return self._components.log_joint_densities(self.priors_, X)

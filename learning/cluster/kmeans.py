@@ -1,0 +1,135 @@
+"""Clustering by nearest Fréchet means."""
+
+import operator
+import warnings
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from geodesica._chunks import is_dask
+from geodesica._typing import Array, Seed
+from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each, with_weight
+from geodesica.learning._base.chunked_set import ChunkedSet
+from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning.cluster.chart_clusters import starts_from_chart
+from geodesica.learning.cluster.lloyd import best_run, lloyd
+from geodesica.learning.cluster.partitions import ChunkedPartition
+from geodesica.learning.cluster.seeds import seed_points
+from geodesica.manifolds.arrays import as_real, positive_integer
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.core.means.search import TOLERANCE
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):
+    """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
+
+    `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
+    given centres need only one. The runs compete in a chart if that keeps distances well, or else on a part of the
+    samples if they are many, and the best goes on. A run ends when no label changes, or when the squared moves of the
+    centres add up to at most `tol` times the variance per dimension within clusters.
+
+    Attributes:
+        cluster_centers_: Points (n_clusters, *point_shape).
+        labels_: The nearest centre of each sample.
+        inertia_: The sum of the squared distances to those, times the weights.
+        n_iter_: Iterations of the run that was kept.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
+    """
+
+    def __init__(
+        self,
+        metric: RiemannianMetric,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike = "k-means++",
+        n_init: int | Literal["auto"] = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Seed = None,
+    ) -> None:
+        self.metric = metric
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        chunked = self._chunked_set(X, sample_weight)
+        everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
+        weights, points = with_weight(weights, everything)
+        count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
+        if count > (size := chunked.count if chunked else len(everything)):
+            raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
+        tol, generator = check_tolerance(self.tol), np.random.default_rng(self.random_state)
+        if chunked and isinstance(self.init, str):
+            points, weights = chunked.with_farthest(seed_points(self.metric, points, weights, (1, count), generator)[0])
+        starts = self._starts(points, weights, generator)
+        if not chunked or isinstance(self.init, str):
+            run = best_run(self.metric, points, weights, starts, tol, max_iter, generator)
+            starts = [run.centres]
+        if chunked:
+            run = lloyd(ChunkedPartition(chunked), starts[0], tol, max_iter)
+        self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
+        self.n_iter_, self._n_features_out = run.n_iter, count
+        if chunked:
+            self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
+        else:
+            distances = self.metric._pairwise_dist(everything, self.cluster_centers_)
+            self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
+        self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
+        if (used := np.count_nonzero(run.partition.shares)) < count:
+            warnings.warn(
+                f"Only {used} of the {count} clusters have samples, because there are too few distinct points.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:
+        if not isinstance(self.init, str):
+            return [one_point_each(self.metric.manifold, self.init, "init", self.n_clusters, "cluster")]
+        if self.init not in ("k-means++", "random"):
+            raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
+        runs = 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
+        task = self.metric, points, weights, (runs, self.n_clusters), generator, self.init
+        return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
+
+    def _distances(self, X: ArrayLike) -> Array:
+        check_fitted(self, "cluster_centers_")
+        return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.cluster_centers_)
+
+    @chunkwise
+    def transform(self, X: ArrayLike) -> Array:
+        """Distances (n_samples, n_clusters) to the centres."""
+        return self._distances(X)
+
+    @chunkwise
+    def predict(self, X: ArrayLike) -> Array:
+        """The index of each point's nearest centre."""
+        return self._distances(X).argmin(axis=1)
+
+    def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the inertia of these points."""
+        check_fitted(self, "cluster_centers_")
+        if chunked := self._chunked_set(X, sample_weight):
+            return -self._summed_inertia(chunked)
+        points, _ = self._check_fit_input(X, sample_weight)
+        return -_inertia(self._distances(points), sample_weight)
+
+    def _summed_inertia(self, samples: ChunkedSet) -> float:
+        metric, centres = self.metric, self.cluster_centers_
+        return samples.total_weight * samples.total(
+            lambda points, weights, _: _inertia(metric._pairwise_dist(points, centres), weights), operator.add
+        )
+
+
+def _inertia(distances: Array, sample_weight: ArrayLike | None) -> float:
+    squares = np.asfortranarray(distances).min(axis=1) ** 2  # NumPy is slow to reduce along a short last axis
+    return float(squares.sum() if sample_weight is None else as_real(sample_weight, "sample_weight") @ squares)

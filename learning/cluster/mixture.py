@@ -1,0 +1,158 @@
+"""Mixtures of Gaussian laws, fitted by expectation and maximisation."""
+
+import math
+import warnings
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from geodesica._kernels.threads import serial_blas
+from geodesica._typing import Array, Seed
+from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each
+from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.posteriors import bayes
+from geodesica.learning.cluster.expectation_maximisation import expect_and_maximise
+from geodesica.learning.cluster.seeds import seed_points
+from geodesica.learning.distributions.base import Law, check_dim
+from geodesica.learning.distributions.components import Components, wrapped_law
+from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
+from geodesica.manifolds.arrays import positive_integer
+from geodesica.metrics import RiemannianMetric
+
+
+class GaussianMixture(Law, DensityMixin, MetricEstimator):
+    """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
+
+    Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
+    log likelihood gains less than `tol`.
+
+    Args:
+        shrinkage: With "auto", a component with under 5 samples a dimension is shrunk, and averaged with the covariance
+            within all components. So none can collapse, whatever the units. A number from 0 or None to 1 shrinks each
+            by that amount, as in `RiemannianGaussian`.
+        means_init: Points from which k-means starts, once.
+
+    Attributes:
+        weights_: The probability of each component.
+        means_: Their weighted Fréchet means.
+        covariances_: (n_components, dim, dim), each in the chart at its mean.
+        laws_: The components.
+        converged_: Whether the run that was kept ended before `max_iter`.
+        n_iter_: Its iterations.
+        lower_bound_: Its mean log likelihood, against the metric's volume.
+    """
+
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    laws_: list[WrappedGaussian]
+
+    def __init__(
+        self,
+        metric: RiemannianMetric,
+        n_components: int = 1,
+        *,
+        shrinkage: Shrinkage = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 100,
+        n_init: int = 1,
+        means_init: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.metric = metric
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.means_init = means_init
+        self.random_state = random_state
+
+    @serial_blas()
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture to the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        points, weights = self._valid_fit_input(X, sample_weight)
+        check_dim(self.metric)
+        kept, weights = merge_repeats(points, weights)
+        points, count = points[kept], positive_integer(self.n_components, "n_components")
+        if count > len(points):
+            raise ValueError(f"n_components={count} is more than the {len(points)} distinct samples. Ask for fewer.")
+        amount, tol = check_shrinkage(self.shrinkage), check_tolerance(self.tol)
+        max_iter, starts = positive_integer(self.max_iter, "max_iter"), self._starts(points, weights)
+        runs = (expect_and_maximise(self.metric, points, weights, start, amount, tol, max_iter) for start in starts)
+        best = max(runs, key=lambda run: run.likelihood)
+        self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
+        self.means_ = np.stack([chart.base_point for chart in charts])
+        self.laws_ = [wrapped_law(*pair) for pair in zip(charts, self.covariances_, strict=True)]
+        self._components = Components(self.laws_)
+        if not self.converged_:
+            warnings.warn(
+                f"The mixture did not converge in {max_iter} iterations. Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _starts(self, points: Array, weights: Array) -> Array:
+        metric, count = self.metric, self.n_components
+        if self.means_init is not None:
+            return one_point_each(metric.manifold, self.means_init, "means_init", count, "component")[None]
+        runs, generator = positive_integer(self.n_init, "n_init"), np.random.default_rng(self.random_state)
+        return seed_points(metric, points, weights, (runs, count), generator)
+
+    def _bayes(self, X: ArrayLike) -> tuple[Array, Array]:
+        check_fitted(self, "laws_")
+        return bayes(self._components.log_joint_densities(self.weights_, X))
+
+    @chunkwise
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each point, against the metric's volume."""
+        return self._bayes(X)[1]
+
+    @chunkwise
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The probability (n_samples, n_components) that each point came from each component."""
+        return self._bayes(X)[0]
+
+    @chunkwise
+    def predict(self, X: ArrayLike) -> Array:
+        """The most probable component of each point."""
+        return self.predict_proba(X).argmax(axis=-1)
+
+    def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
+        """`fit`, then `predict`."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
+        """Independent draws, and the component of each. Without `random_state`, the estimator's is used."""
+        check_fitted(self, "laws_")
+        generator = np.random.default_rng(self.random_state if random_state is None else random_state)
+        labels = generator.choice(len(self.laws_), positive_integer(n_samples, "n_samples", 0), p=self.weights_)
+        points = np.empty((len(labels), *self.means_.shape[1:]))
+        for label in np.unique(labels):
+            points[labels == label] = self.laws_[label].sample(np.count_nonzero(labels == label), generator)
+        return points, labels
+
+    def entropy(self, n_samples: int = 20_000, random_state: Seed = 0) -> float:
+        """Minus the expected log density, against the metric's volume. Only the overlap is estimated from draws."""
+        points, labels = self.sample(n_samples, random_state)
+        overlap = np.log(self.predict_proba(points)[np.arange(len(labels)), labels]).mean()
+        return float(self.weights_ @ ([law.entropy() for law in self.laws_] - np.log(self.weights_)) + overlap)
+
+    def bic(self, X: ArrayLike) -> float:
+        """The Bayesian information criterion, on the measure of `score`. Lower is better."""
+        count = np.shape(X)[0]
+        return -2 * count * self.score(X) + self._n_parameters() * math.log(count)
+
+    def aic(self, X: ArrayLike) -> float:
+        """Akaike's information criterion, on the measure of `score`. Lower is better."""
+        return -2 * np.shape(X)[0] * self.score(X) + 2 * self._n_parameters()
+
+    def _n_parameters(self) -> int:
+        count, dim, _ = self.covariances_.shape
+        return count * (1 + dim + dim * (dim + 1) // 2) - 1

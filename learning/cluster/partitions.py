@@ -1,0 +1,135 @@
+"""Which centre each sample belongs to, during k-means. Points are valid, and weights positive with sum 1."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from geodesica._typing import Array
+from geodesica.learning._base.chunked_set import ChunkedSet
+from geodesica.learning._base.label_means import means_by_label
+from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics.core.means.search import TOLERANCE
+
+_MOST_FLAT_CLUSTERS = 32  # with more, a weight for each cluster and sample costs more than it saves
+
+
+class Partition(ABC):
+    metric: RiemannianMetric
+    shares: Array
+    """The weight of each cluster, as of the last `means`."""
+
+    @abstractmethod
+    def assign(self, centres: Array) -> None:
+        """Put each sample with its nearest centre."""
+
+    def reassign(self, centres: Array, shifts: Array) -> bool:
+        """The same, after the centres have moved this far. False if no sample has changed sides."""
+        self.assign(centres)
+        return True
+
+    @abstractmethod
+    def means(self, centres: Array, tol: float) -> tuple[Array, float]:
+        """The clusters' means, sought from their centres, and the variance within them.
+
+        An empty cluster moves to a sample that is far from its centre.
+        """
+
+
+class StoredPartition(Partition):
+    """A label for each sample in memory.
+
+    By the triangle inequality, a sample keeps its label until the centres have moved by the gap between its two
+    nearest, so most distances are never taken again (Hamerly's bound).
+    """
+
+    def __init__(self, metric: RiemannianMetric, points: Array, weights: Array) -> None:
+        self.metric, self.points, self.weights = metric, points, weights
+
+    def assign(self, centres: Array) -> None:
+        self.labels, self._gaps = _two_nearest(self.metric._pairwise_dist(self.points, centres))
+        self._variances, self._tolerances = np.zeros(len(centres)), np.full(len(centres), np.inf)
+
+    def reassign(self, centres: Array, shifts: Array) -> bool:
+        others = np.where(np.eye(len(centres), dtype=bool), 0.0, shifts).max(axis=1)
+        self._gaps -= (shifts + others)[self.labels]
+        doubtful = np.flatnonzero(self._gaps <= 0)
+        distances = self.metric._pairwise_dist(self.points.take(doubtful, axis=0), centres)
+        nearest, self._gaps[doubtful] = _two_nearest(distances)
+        changed = nearest != self.labels[doubtful]
+        self._tolerances[nearest[changed]] = self._tolerances[self.labels[doubtful[changed]]] = np.inf
+        self.labels[doubtful] = nearest
+        return bool(changed.any())
+
+    def means(self, centres: Array, tol: float) -> tuple[Array, float]:
+        centres = centres.copy()
+        self.shares = np.bincount(self.labels, self.weights, len(centres))
+        if not self.shares.all():
+            _fill_empty(self.metric, self.points, centres, self.labels, np.flatnonzero(self.shares == 0))
+            self._gaps[:], self._tolerances[:] = 0.0, np.inf
+            self.shares = np.bincount(self.labels, self.weights, len(centres))
+        stale = np.flatnonzero((self._tolerances > tol) & (self.shares > 0))
+        centres[stale], self._variances[stale] = self._means_of(stale, centres[stale], tol)
+        self._tolerances[stale] = tol
+        return centres, float(self.shares @ self._variances)
+
+    def _means_of(self, clusters: Array, starts: Array, tol: float) -> tuple[Array, Array]:
+        if tol > TOLERANCE and self._flat is not None:
+            chart, coords, squares = self._flat
+            shares = (self.labels == clusters[:, None]) * (self.weights / self.shares[self.labels])
+            means, moments = shares @ coords, shares @ squares
+            variances = moments - np.vecdot(means, means)
+            if (variances > 1e-6 * moments).all():  # or else the clusters are too far out for their size
+                return chart._from_coords(means), variances
+        return means_by_label(self.metric, self.points, self.weights, self.labels, clusters, starts, tol)
+
+    @cached_property
+    def _flat(self) -> tuple[Chart, Array, Array] | None:
+        """A flat chart, the coordinates in it and their squared lengths. There, rough means are one matrix product."""
+        chart = self.metric.chart(self.points[0])
+        if not chart.is_flat or len(self.shares) > _MOST_FLAT_CLUSTERS:
+            return None
+        coords = chart._to_coords(self.points)
+        return chart, coords, np.vecdot(coords, coords)
+
+
+class ChunkedPartition(Partition):
+    """No label is kept: each pass finds the nearest centres again."""
+
+    def __init__(self, samples: ChunkedSet) -> None:
+        self.metric, self.samples = samples.metric, samples
+
+    def assign(self, centres: Array) -> None:
+        self._centres = centres.copy()
+
+    def means(self, centres: Array, tol: float) -> tuple[Array, float]:
+        means, variances, self.shares = self.samples.cluster_means(self._centres, centres, tol)
+        if not self.shares.all():
+            labels = self.metric._pairwise_dist(self.samples.points, self._centres).argmin(axis=1)
+            _fill_empty(self.metric, self.samples.points, means, labels, np.flatnonzero(self.shares == 0))
+        return means, float(self.shares @ variances)
+
+
+def _two_nearest(distances: Array) -> tuple[Array, Array]:
+    """The nearest centre, and how much farther the next one is."""
+    labels = np.zeros(len(distances), np.intp)
+    first, second = np.full((2, len(distances)), np.inf)
+    for label, column in enumerate(distances.T):  # NumPy is slow to reduce along a short axis
+        np.putmask(labels, column < first, label)
+        second = np.minimum(second, np.maximum(first, column))
+        first = np.minimum(first, column)
+    return labels, second - first
+
+
+def _fill_empty(metric: RiemannianMetric, points: Array, centres: Array, labels: Array, empties: Array) -> None:
+    """Move each empty cluster to the sample that is farthest from its centre, as long as one is off its centre."""
+    squares = metric._squared_dist(points, centres[labels])
+    sizes = np.bincount(labels, minlength=len(centres))
+    for empty in empties:
+        farthest = np.where(sizes[labels] > 1, squares, 0.0).argmax()
+        fellows = points[labels == labels[farthest]]
+        if (fellows == points[farthest]).all():
+            return
+        sizes[labels[farthest]] -= 1
+        centres[empty], labels[farthest] = points[farthest], empty
+        squares = np.minimum(squares, metric._squared_dist(points, centres[empty]))

@@ -1,0 +1,1 @@
+"""Tangent coordinates and principal modes."""

@@ -1,0 +1,94 @@
+"""Principal modes of variation."""
+
+import numbers
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted
+from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
+from geodesica.manifolds.arrays import as_finite
+from geodesica.metrics import Chart, RiemannianMetric
+
+
+def _chunk_root(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
+    return shortened(chart.to_coords(points) * np.sqrt(weights)[:, None])
+
+
+def _join_roots(first: Array, second: Array) -> Array:
+    return shortened(np.concatenate([first, second]))
+
+
+class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
+    """Principal components in orthonormal coordinates at the Fréchet mean.
+
+    `n_components` is a number of modes, or a share of the variance between 0 and 1. By default all are kept.
+
+    Attributes:
+        mean_: The Fréchet mean.
+        chart_: The chart there.
+        components_: Unit vectors (n_components_, dim) in that chart.
+        explained_variance_: With divisor N, so that those of all modes add up to the Fréchet variance.
+        explained_variance_ratio_: The same, as shares of the Fréchet variance.
+        n_components_: The number of modes kept.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
+    """
+
+    def __init__(self, metric: RiemannianMetric, n_components: int | float | None = None) -> None:
+        self.metric = metric
+        self.n_components = n_components
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        samples = self._sample_set(X, sample_weight)
+        self.mean_ = samples.fit_mean().mean
+        self.chart_ = self.metric.chart(self.mean_)
+        singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
+        self.n_passes_ = samples.n_passes
+        variances = singular**2
+        ratios = variances / (variances.sum() or 1.0)
+        self.n_components_ = self._n_features_out = kept = self._count(ratios)
+        axes = axes[:kept]
+        self.components_ = axes * np.sign(axes[np.arange(kept), abs(axes).argmax(axis=1), None])
+        self.explained_variance_, self.explained_variance_ratio_ = variances[:kept], ratios[:kept]
+        return self
+
+    def _count(self, ratios: Array) -> int:
+        wanted = len(ratios) if self.n_components is None else self.n_components
+        if isinstance(wanted, numbers.Integral) and 1 <= int(wanted) <= len(ratios):
+            return int(wanted)
+        if isinstance(wanted, float) and 0 < wanted < 1:
+            return min(int(np.searchsorted(ratios.cumsum(), wanted)) + 1, len(ratios))
+        raise ValueError(
+            f"n_components must be an integer from 1 to {len(ratios)} (the number of samples or the dimension, "
+            f"whichever is less), or a share between 0 and 1, not {wanted!r}."
+        )
+
+    @chunkwise
+    def transform(self, X: ArrayLike) -> Array:
+        """The coordinates of points along the modes."""
+        check_fitted(self, "components_")
+        return self.chart_.to_coords(X) @ self.components_.T
+
+    @chunkwise
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The points with these coordinates along the modes."""
+        check_fitted(self, "components_")
+        return self.chart_.from_coords(as_finite(X, "X", (self.n_components_,)) @ self.components_)
+
+    def mode(self, k: int, n_sigmas: ArrayLike = 1.0) -> Array:
+        """The point `n_sigmas` standard deviations from the mean along mode `k`, counted from 0.
+
+        An array of `n_sigmas` gives an array of points. Under an incomplete metric they may be off the manifold.
+        """
+        check_fitted(self, "components_")
+        if not isinstance(k, numbers.Integral) or not 0 <= k < self.n_components_:
+            raise ValueError(f"k must be an integer from 0 to {self.n_components_ - 1}, not {k!r}.")
+        lengths = as_finite(n_sigmas, "n_sigmas") * np.sqrt(self.explained_variance_[k])
+        return self.chart_.from_coords(lengths[..., None] * self.components_[k])

@@ -1,0 +1,50 @@
+"""Points as feature vectors."""
+
+from typing import Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted, one_point
+from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.metrics import RiemannianMetric
+
+
+class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
+    """Orthonormal coordinates at the mean, or at `base_point` if one is given, for any estimator of vectors.
+
+    Attributes:
+        base_point_: The point whose coordinates are zero.
+        chart_: The chart there.
+        n_passes_: How often the samples were read, as in `FrechetMean`.
+    """
+
+    def __init__(self, metric: RiemannianMetric, base_point: ArrayLike | None = None) -> None:
+        self.metric = metric
+        self.base_point = base_point
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the chart at the mean of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        samples = self._sample_set(X, sample_weight)
+        if self.base_point is None:
+            chart = self.metric.chart(samples.fit_mean().mean)
+        else:
+            self.metric.manifold.validate(samples.points, "X")
+            chart = self.metric.chart(one_point(self.metric.manifold, self.base_point, "base_point"))
+        self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
+        self.n_passes_ = samples.n_passes
+        return self
+
+    @chunkwise
+    def transform(self, X: ArrayLike) -> Array:
+        """Coordinates (n_samples, dim). The length of a row is the distance from `base_point_`."""
+        check_fitted(self, "chart_")
+        return self.chart_.to_coords(X)
+
+    @chunkwise
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The points with these coordinates."""
+        check_fitted(self, "chart_")
+        return self.chart_.from_coords(X)

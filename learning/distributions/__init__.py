@@ -1,0 +1,1 @@
+"""Probability distributions, and the integrals that normalise them."""

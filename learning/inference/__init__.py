@@ -1,0 +1,1 @@
+"""Confidence regions, tests, outliers and the propagation of uncertainty."""

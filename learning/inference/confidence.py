@@ -1,0 +1,195 @@
+"""Where the true mean may be."""
+
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+
+from geodesica._chunks import is_chunked
+from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.threads import spans
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_level, with_weight
+from geodesica.learning._base.chunked_set import ChunkedSet
+from geodesica.learning._base.sample_sets import SampleSet, WholeSet
+from geodesica.learning.distributions.normal import squared_lengths
+from geodesica.learning.inference.hotelling import t_squared_pvalue, t_squared_quantile, varying_axes
+from geodesica.metrics import Chart
+
+_LEAST_BEND = 0.02
+_ENTRIES = 1_000_000  # held at once
+
+
+def noise_level(chart: Chart) -> float:
+    """A length in this chart that rounding could explain."""
+    return 100 * float(chart.metric.resolution(chart.base_point))
+
+
+def influences(coords: Array, hessian: Array) -> Array:
+    """How far each sample pulls the mean: its coordinates, over the Hessian of half the variance.
+
+    Negative curvature stiffens the mean and positive curvature loosens it, without bound as the variance flattens.
+    """
+    bends, axes = np.linalg.eigh(hessian)
+    return (coords @ axes / np.maximum(bends, _LEAST_BEND)) @ axes.T
+
+
+class ConfidenceRegion:
+    """The points that could be the true mean: those in whose chart the samples' coordinates could average zero.
+
+    `FrechetMean.confidence_region` makes one. Hotelling's law judges each point, so the level holds for few samples,
+    and for spread ones up to the cut locus. Near the sample mean the region is the ellipsoid that `covariance`, `radii`
+    and `axes` describe. Samples in chunks are read once for that ellipsoid, and once in each call of a method.
+
+    Attributes:
+        centre: The sample mean.
+        chart: The chart there.
+        level: The probability that such a region holds the true mean.
+        variance: The samples' mean squared distance from `centre`.
+        dof: The degrees of freedom of the samples' covariance: N − 1 for equal weights.
+        threshold: The largest `t_squared` inside.
+    """
+
+    def __init__(self, chart: Chart, samples: Any, weights: Any, level: float) -> None:
+        self.chart, self.centre, self.level = chart, chart.base_point, check_level(level)
+        kind = ChunkedSet if is_chunked(samples) else WholeSet
+        self._samples: SampleSet = kind(chart.metric, samples, weights)
+        self.dof = _effective_count(self._samples.count, weights, chart.dim) - 1
+        sums, self._noise = self._samples.total(partial(_sums_at_centre, chart), _Sums.join), noise_level(chart)
+        self.variance, self._errors = float(sums.means[-1]), sums.root[:, 1:-1]
+        self._rank = int(np.count_nonzero(sums.error_axes(self._noise)[0])) or 1
+        self.threshold = t_squared_quantile(level, self._rank, self.dof)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """That of the sample mean, (dim, dim) in `chart`: H⁻¹·C·H⁻¹/N, for the Hessian H of half the variance."""
+        rows = influences(self._errors, self._samples.total(partial(_hessian, self.chart), np.add))
+        return symmetric_part(rows.T @ rows)
+
+    @property
+    def radii(self) -> Array:
+        """The half-lengths of the ellipsoid's axes, longest first."""
+        return np.sqrt(self.threshold * np.linalg.svdvals(self.covariance))
+
+    @property
+    def axes(self) -> Array:
+        """Their directions, as unit rows in `chart`."""
+        return np.linalg.svd(self.covariance).Vh
+
+    def contains(self, points: ArrayLike) -> Array:
+        """Whether each point is in the region."""
+        return self.t_squared(points) <= self.threshold
+
+    def pvalue(self, points: ArrayLike) -> Array:
+        """The chance of a larger `t_squared`, if the point were the true mean."""
+        return self._pvalue(self.t_squared(points))
+
+    def _pvalue(self, t_squared: Array) -> Array:
+        return t_squared_pvalue(t_squared, self._rank, self.dof)
+
+    def t_squared(self, points: ArrayLike) -> Array:
+        """Hotelling's statistic at each point. It is huge off the directions in which the samples vary."""
+        array, shape = self.chart.manifold.validate(points), self.centre.shape
+        flat = array.reshape(-1, *shape)
+        parts = [self._t_squared(flat[run]) for run in spans(len(flat), _ENTRIES // (self.chart.dim + 2) ** 2)]
+        return np.concatenate([np.empty(0), *parts]).reshape(array.shape[: array.ndim - len(shape)])[()]
+
+    def _t_squared(self, points: Array) -> Array:
+        sums = self._samples.total(partial(_sums_at, points, self.chart), _Sums.join)
+        deviations, axes = sums.error_axes(self._noise)
+        along, tiny = (axes @ sums.means[:, 1:-1, None])[..., 0], np.finfo(float).tiny
+        floor = np.maximum(1e-9 * deviations[:, :1], self._noise + tiny)
+        # Coordinates cancel at a maximum of the variance too, such as the antipode. Its rise tells those apart, and
+        # near the mean it is at most a quarter of the score.
+        error = np.maximum(np.linalg.norm(sums.centred()[..., -1], axis=1), floor[:, 0] * sums.reach + tiny)
+        with np.errstate(over="ignore"):
+            score = np.square(along / np.where(deviations > 0, deviations, 10 * floor)).sum(axis=1)
+            return np.maximum(score, np.square(np.maximum(sums.means[:, -1], 0) / error))
+
+    def __repr__(self) -> str:
+        return f"<{100 * self.level:g}% ConfidenceRegion, within about {self.radii[0]:.3g} of the mean>"
+
+
+class _Sums(NamedTuple):
+    """What samples tell about a point, in the columns: 1, their coordinates, the rise of their squared distance."""
+
+    means: Array
+    root: Array
+    """Few rows whose outer products sum to those of the samples' contributions to the error of `means`."""
+    reach: Array
+    """The distance of the farthest."""
+
+    @classmethod
+    def of(cls, coords: Array, shares: Array, earlier_squares: Array | float) -> "_Sums":
+        squares = squared_lengths(coords)
+        columns = np.empty((*squares.shape, coords.shape[-1] + 2))
+        columns[..., 0], columns[..., 1:-1], columns[..., -1] = 1.0, coords, squares - earlier_squares
+        means = shares @ columns
+        columns *= (shares / np.sqrt(1 - shares))[:, None]
+        return cls(means, np.asarray(np.linalg.qr(columns, mode="r")), np.sqrt(squares.max(axis=-1, initial=0)))
+
+    def join(self, other: "_Sums") -> "_Sums":
+        root = np.linalg.qr(np.concatenate([self.root, other.root], axis=-2), mode="r")
+        return _Sums(self.means + other.means, np.asarray(root), np.maximum(self.reach, other.reach))
+
+    def centred(self) -> Array:
+        """`root`, as if `means` had been taken off each sample."""
+        return self.root - self.root[..., :1] * (self.means / self.means[..., :1])[..., None, :]
+
+    def error_axes(self, noise: float) -> tuple[Array, Array]:
+        """Standard errors of the average of coordinates, and their directions."""
+        in_each_row = noise * abs(self.root[..., 0, 0]) / self.root.shape[-2] ** 0.5
+        return varying_axes(self.centred()[..., 1:-1], in_each_row)[1:]
+
+
+def _sums_at_centre(chart: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
+    shares, points = with_weight(shares, points)
+    return _Sums.of(chart.to_coords(points), shares, 0.0)
+
+
+def _sums_at(bases: Array, centre: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
+    shares, points = with_weight(shares, points)
+    squares, parts = squared_lengths(centre.to_coords(points)), []
+    for run in spans(len(bases), _ENTRIES // max(points.size, 1)):
+        coords = centre.metric.chart(bases[run]).to_coords(points[:, None]).swapaxes(0, 1)
+        parts.append(_Sums.of(coords, shares, squares))
+    return _Sums(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _hessian(chart: Chart, points: Array, shares: Array, codes: Array | None) -> Array:
+    shares, points = with_weight(shares, points)
+    return chart.hessian(chart.to_coords(points), shares) if len(points) else np.zeros((chart.dim, chart.dim))
+
+
+def _effective_count(count: int, weights: ArrayLike | None, dim: int) -> float:
+    """How many samples of equal weight would tell as much. It must exceed the dimension."""
+    worth = float(count)
+    if weights is not None:
+        (positive,) = with_weight(np.asarray(weights, float))
+        count, worth = len(positive), _worth(positive / positive.sum(), dim)
+    if worth < dim + 1 - 1e-6:
+        weighted = "" if worth > count - 0.01 else f", whose weights make them worth {worth:.1f}"
+        raise ValueError(
+            f"A confidence region in dimension {dim} needs at least {dim + 1} samples, but there are "
+            f"{count}{weighted}. Add samples, or try single points with one_sample_test."
+        )
+    return worth
+
+
+def _worth(shares: Array, dim: int) -> float:
+    """Kish's count, or fewer if some samples dominate the covariance.
+
+    That depends on their leverages, which sum to `dim`. A heavy sample can take over only its own direction.
+    """
+    squares = np.square(shares)
+    kish = float(1 / squares.sum())
+    if kish <= dim + 0.5 or shares.min() == shares.max():
+        return kish
+
+    def leverages(log_rest: float) -> Array:
+        return squares / (squares + np.exp(log_rest))
+
+    found = leverages(brentq(lambda log_rest: leverages(log_rest).sum() - dim, -700, 1))
+    return min(kish, dim**2 / float(found @ found))

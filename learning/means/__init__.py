@@ -1,0 +1,1 @@
+"""Means, medians and other central points."""

@@ -1,0 +1,1 @@
+"""Choosing a metric by cross-validation."""

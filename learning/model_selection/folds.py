@@ -1,0 +1,65 @@
+"""Cross-validation folds, and the standard error of a score that is averaged over them."""
+
+import math
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array, Seed
+from geodesica.learning._base.labels import is_missing
+from geodesica.manifolds.arrays import positive_integer
+
+
+class Folds:
+    """Shuffled folds that keep groups whole and classes in proportion. Iterate for training and test indices."""
+
+    def __init__(self, count: int, y: ArrayLike | None, groups: ArrayLike | None, cv: int, random_state: Seed) -> None:
+        # Importing these takes a tenth of the time to a program's first mean.
+        from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
+        self.labels = None if y is None else _codes(y, count, "y")
+        self._groups = np.arange(count) if groups is None else _codes(groups, count, "groups")
+        self.n_groups = int(self._groups.max(initial=-1)) + 1
+        if count < 4 or self.n_groups < 2:
+            raise ValueError(
+                f"Cross-validation needs at least 4 samples in 2 groups, but there are {count} in {self.n_groups}."
+            )
+        n_splits = min(positive_integer(cv, "cv", 2), self.n_groups)
+        kind = KFold if groups is None else GroupKFold
+        if self.labels is not None:
+            sizes = np.bincount(self.labels)
+            if len(sizes) < 2 or sizes.max() < n_splits:
+                raise ValueError(
+                    f"The labels must name at least two classes, one with {n_splits} samples or more, but they name "
+                    f"{len(sizes)} for {count} samples. Give the samples' classes, or no labels."
+                )
+            if len(np.unique(self.labels * self.n_groups + self._groups)) == len(sizes):
+                raise ValueError(
+                    "Each class lies within one group, so holding it out leaves nothing to learn it from. "
+                    "Give groups that split the classes, such as runs, or no labels."
+                )
+            kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        splitter = kind(n_splits, shuffle=True, random_state=int(np.random.default_rng(random_state).integers(2**31)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")  # it is still scored, and fairly
+            splits = list(splitter.split(self._groups, self.labels, None if groups is None else self._groups))
+        self._splits = [(train, test) for train, test in splits if len(test)]
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        return iter(self._splits)
+
+    def standard_error(self, values: Array) -> float:
+        """Of the mean of one value per sample, where only different groups are independent."""
+        sums = np.bincount(self._groups, values - values.mean())
+        return math.sqrt(sums @ sums * self.n_groups / (self.n_groups - 1)) / len(values)
+
+
+def _codes(values: ArrayLike, count: int, name: str) -> Array:
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise ValueError(f"{name} must give one value for each of the {count} samples, but has shape {array.shape}.")
+    if (missing := is_missing(array)).any():
+        raise ValueError(f"{name}[{np.argmax(missing)}] is missing. Leave that sample out, or give it a value.")
+    return np.unique(array.astype(str) if array.dtype == object else array, return_inverse=True)[1]
