@@ -11,7 +11,7 @@ from scipy import ndimage
 from timing import duration, table
 from ultrasound import simulate_ultrasound
 
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rotations
+from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false
 from geodesica.manifolds.rigid import SE3, SO3

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rigid_groups, spheres
+from geodesica._kernels.rigid import rigid_groups
+from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_real
 from geodesica.manifolds.euclidean_space import EuclideanSpace

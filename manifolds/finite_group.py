@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rigid_groups
+from geodesica._kernels.rigid import rigid_groups
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
 from geodesica.manifolds.base import Manifold

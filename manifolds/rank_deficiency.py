@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, as_real
 from geodesica.manifolds.spd import SPD, correlation_eigenvalues, rank_margin

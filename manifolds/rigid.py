@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rigid_groups, rotations
-from geodesica._kernels.spd import identity
+from geodesica._kernels.rigid import rigid_groups, rotations
+from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_finite, as_real
 from geodesica.manifolds.base import TANGENT_TOLERANCE

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd
-from geodesica._kernels.packing import symmetric_part, unpack
+from geodesica._kernels.linalg.packing import symmetric_part, unpack
+from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
 from geodesica.manifolds.base import Manifold
@@ -48,7 +48,7 @@ class SPD(Manifold):
     def projection(self, array: ArrayLike) -> Array:
         """Symmetrise. In a matrix that is still not positive definite, raise eigenvalues to 1e-10 of the largest."""
         matrices = symmetric_part(as_finite(array, "array", self.point_shape))
-        outside = np.isinf(spd.asymmetry(matrices, rank_margin(matrices, self.n)))
+        outside = np.isinf(spectral.asymmetry(matrices, rank_margin(matrices, self.n)))
         values, vectors = np.linalg.eigh(matrices[outside])
         floor = np.maximum(1e-10 * abs(values).max(axis=-1, keepdims=True), 1e-150)
         matrices[outside] = symmetric_part((vectors * np.maximum(values, floor)[..., None, :]) @ vectors.mT)
@@ -60,11 +60,11 @@ class SPD(Manifold):
         return np.broadcast_to(unpack(np.eye(self.dim)), (*leading, self.dim, *self.point_shape))
 
     def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        return spd.white_exp(unpack(generator.normal(scale=self.n**-0.5, size=(count, self.dim))))
+        return spectral.white_exp(unpack(generator.normal(scale=self.n**-0.5, size=(count, self.dim))))
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array = as_real(points, name, self.point_shape)
-        return array, spd.asymmetry(array, rank_margin(points, self.n))
+        return array, spectral.asymmetry(array, rank_margin(points, self.n))
 
     def _tidy(self, points: Array, rounded: Array) -> Array:
         tidy = np.add(points, points.mT, order="C")

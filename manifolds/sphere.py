@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spheres
+from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false, positive_integer
 from geodesica.manifolds.base import Manifold

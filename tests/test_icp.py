@@ -4,7 +4,7 @@ import shapes
 from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 
-from geodesica._kernels.kdtree import build_tree, nearest, neighbours
+from geodesica._kernels.registration.kdtree import build_tree, nearest, neighbours
 from geodesica.manifolds import SE3
 from geodesica.registration import NoMatchError, Registration, icp
 

@@ -4,7 +4,7 @@ import SimpleITK as sitk
 from dipy.data import get_fnames
 from scipy import ndimage
 
-from geodesica._kernels.blurring import blur
+from geodesica._kernels.imaging.blurring import blur
 from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3

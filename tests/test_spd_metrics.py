@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from geodesica._kernels.packing import pack
+from geodesica._kernels.linalg.packing import pack
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SO3, SPD
 from geodesica.metrics import BuresWasserstein, Chart, LogCholesky, RiemannianMetric

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from geodesica._kernels.threads import parallel_map
+from geodesica._kernels.runtime.threads import parallel_map
 from geodesica.curves import MeanCurve
 from geodesica.imaging import Field, anisotropic_filter, gaussian_filter
 from geodesica.learning import KMeans, RiemannianGaussian, TangentPCA

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning.classification.base import MetricClassifier

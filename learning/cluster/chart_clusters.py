@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from geodesica._kernels.nearest_sums import sums_by_nearest
+from geodesica._kernels.linalg.nearest_sums import sums_by_nearest
 from geodesica._typing import Array
 from geodesica.learning.cluster.seeds import draw_seeds
 from geodesica.learning.distributions.normal import squared_lengths

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each
 from geodesica.learning._base.chunkwise import chunkwise

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
 

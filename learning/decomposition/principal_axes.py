@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf
 
-from geodesica._kernels.threads import serial_blas_from
+from geodesica._kernels.runtime.threads import serial_blas_from
 from geodesica._typing import Array
 
 _WEAKEST = 1e-6  # the least ratio of variances at which products still give ten digits of each

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
-from geodesica._kernels.packing import symmetric_part
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise

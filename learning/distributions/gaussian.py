@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning.distributions.base import Gaussian
 from geodesica.learning.distributions.cut_locus import reach

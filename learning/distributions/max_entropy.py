@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from geodesica._kernels.threads import parallel_map, serial_blas, spans
+from geodesica._kernels.runtime.threads import parallel_map, serial_blas, spans
 from geodesica._typing import Array
 from geodesica.learning.distributions.normal import Normal, serial_product, squared_lengths
 from geodesica.learning.distributions.quadrature import (

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from geodesica._kernels.threads import serial_blas, serial_blas_from
+from geodesica._kernels.runtime.threads import serial_blas, serial_blas_from
 from geodesica._typing import Array
 
 _SMALL_PRODUCT = 2**16  # multiplications, for which BLAS starts no threads

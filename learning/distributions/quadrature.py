@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.metrics import Chart
 

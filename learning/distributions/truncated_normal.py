@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.quadrature import (

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln, logsumexp
 
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import one_point
 from geodesica.learning._base.chunkwise import chunkwise

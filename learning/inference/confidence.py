@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from geodesica._chunks import is_chunked
-from geodesica._kernels.packing import symmetric_part
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_level, with_weight
 from geodesica.learning._base.chunked_set import ChunkedSet

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import one_point
 from geodesica.learning.inference import hotelling

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false
 from geodesica.metrics import RiemannianMetric

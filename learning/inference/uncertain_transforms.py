@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning.inference.propagation import Uncertain, check_covariance
 from geodesica.manifolds import EuclideanSpace, LieGroup, Manifold

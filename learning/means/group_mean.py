@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning._base.checks import with_weight
 from geodesica.learning._base.estimator import MetricEstimator

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, check_level
 from geodesica.learning._base.estimator import MetricEstimator

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item, zero_where_equal
 from geodesica.metrics import RiemannianMetric

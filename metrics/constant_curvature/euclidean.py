@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import pack, symmetric_part, unpack
-from geodesica._kernels.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
+from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
+from geodesica._kernels.linalg.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, EuclideanSpace, Manifold
 from geodesica.manifolds.arrays import as_real, flatten_items

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spheres
-from geodesica._kernels.rows import DOT, combine
-from geodesica._kernels.spd import identity
-from geodesica._kernels.sums import weighted_sum
+from geodesica._kernels.linalg.rows import DOT, combine
+from geodesica._kernels.linalg.sums import weighted_sum
+from geodesica._kernels.spd.spectral import identity
+from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds import Sphere
 from geodesica.manifolds.arrays import as_real

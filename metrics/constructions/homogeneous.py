@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spheres
+from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product
 from geodesica.manifolds.arrays import as_real, flatten_items, positive_number

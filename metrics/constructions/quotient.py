@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import orbits
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg import orbits
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import LieGroup
 from geodesica.manifolds.arrays import flatten_items, per_item

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.sums import residual_sums
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg.sums import residual_sums
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
 from geodesica.metrics.core.hessian import hessian_by_differences

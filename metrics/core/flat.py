@@ -4,9 +4,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from geodesica._kernels.distances import all_gaps
-from geodesica._kernels.rows import SQUARED_GAP, combine
-from geodesica._kernels.sums import residual_sums, weighted_sum
+from geodesica._kernels.linalg.distances import all_gaps
+from geodesica._kernels.linalg.rows import SQUARED_GAP, combine
+from geodesica._kernels.linalg.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import (

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from geodesica._kernels import spd, spd_neighbours
-from geodesica._kernels.packing import unpack
+from geodesica._kernels.linalg.packing import unpack
+from geodesica._kernels.spd import neighbours as spd_neighbours
+from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items, per_item, zero_where_equal
 from geodesica.metrics.core.chart import row_times
@@ -78,7 +79,7 @@ class NeighbourModel:
         """
         chart, dim = self.metric.chart(bases), self.metric.manifold.dim
         frames = flatten_items(chart.to_tangent(np.eye(dim)[:, None]), self.point_shape).swapaxes(0, 1)
-        values, rows = spd.eigh(frames @ frames.mT)
+        values, rows = spectral.eigh(frames @ frames.mT)
         scales = np.maximum(values, 1e-14 * values.max(axis=-1, keepdims=True)) ** -0.5
         axes = rows.mT @ (per_item(scales, (1,)) * rows) @ frames
         return Mapping(
@@ -132,13 +133,15 @@ class WhitenedNeighbours(_OrthonormalModel):
         """The log-Euclidean map once the points are whitened, so that it commutes with Σ ↦ AΣAᵀ."""
         some = points[:: len(points) // 256 + 1]
         centre = self.metric._find_means(some[:, None], np.full((1, 1), 1 / len(some)), None, 1e-3, 20).mean[0]
-        return Mapping(lambda points: spd.packed_log(points, centre), lambda rows: spd.white_exp(unpack(rows), centre))
+        return Mapping(
+            lambda points: spectral.packed_log(points, centre), lambda rows: spectral.white_exp(unpack(rows), centre)
+        )
 
     def logs(self, points: Array, neighbours: Array, bases: Array) -> tuple[Array, Array]:
         if self.point_shape == (3, 3):
             logs, squares = spd_neighbours.packed_logs(points, neighbours, bases)
         else:
-            logs = spd.packed_log(points.take(neighbours, axis=0), bases)
+            logs = spectral.packed_log(points.take(neighbours, axis=0), bases)
             squares = self.squared_norm(logs, bases)
         if self.scale != 1:
             logs *= self.scale**0.5
@@ -146,7 +149,7 @@ class WhitenedNeighbours(_OrthonormalModel):
         return logs, squares
 
     def advance(self, vectors: Array, bases: Array) -> Array:
-        return spd.white_exp(unpack(vectors / self.scale**0.5), bases)
+        return spectral.white_exp(unpack(vectors / self.scale**0.5), bases)
 
     def stiffness(self, squares: Array) -> Array:
         """δ·coth δ ≤ √(1 + δ²), where δ² is at most half the squared distance."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 
 SquaredDist = Callable[[Array, Array], Array]

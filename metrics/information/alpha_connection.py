@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.manifolds.value import Value
 from geodesica.metrics.information.fisher_rao import FisherRao

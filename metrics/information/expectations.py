@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import Manifold
 from geodesica.manifolds.arrays import as_real

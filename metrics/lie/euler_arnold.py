@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from geodesica._kernels.rows import DOT, combine
+from geodesica._kernels.linalg.rows import DOT, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, LieGroup
 from geodesica.manifolds.arrays import flatten_items

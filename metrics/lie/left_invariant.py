@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import rigid_groups, rotations
+from geodesica._kernels.rigid import rigid_groups, rotations
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, SPD, LieGroup
 from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number, require_finite

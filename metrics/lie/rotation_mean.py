@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from geodesica._kernels import rotations
-from geodesica._kernels.sums import select, weighted_sum
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg.sums import select, weighted_sum
+from geodesica._kernels.rigid import rotations
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.metrics.core.means.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.metrics.core.means.variance import VarianceModel, stand_ins
 

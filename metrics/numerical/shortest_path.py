@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.threads import serial_blas, spans
+from geodesica._kernels.runtime.threads import serial_blas, spans
 from geodesica._typing import Array
 from geodesica.metrics.numerical.differences import metric_jet, second_partials_along
 

@@ -7,11 +7,12 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd, spd_moments
-from geodesica._kernels.packing import pack, symmetric_part, unpack
-from geodesica._kernels.products import congruence
-from geodesica._kernels.sums import weighted_sum
-from geodesica._kernels.threads import serial_blas_from, spans
+from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
+from geodesica._kernels.linalg.products import congruence
+from geodesica._kernels.linalg.sums import weighted_sum
+from geodesica._kernels.runtime.threads import serial_blas_from, spans
+from geodesica._kernels.spd import moments as spd_moments
+from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import positive_number, require_finite
@@ -56,18 +57,20 @@ class AffineInvariant(RiemannianMetric):
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """Σ^½·exp(Σ^-½·tangent_vec·Σ^-½)·Σ^½."""
         base = self.manifold.validate(base_point, "base_point")
-        points = spd.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
+        points = spectral.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
         return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
 
     def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
         """Σ^½·log(Σ^-½·point·Σ^-½)·Σ^½."""
-        return spd.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
+        return spectral.log_map(
+            self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
+        )
 
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """scale·Σ log²λ over the eigenvalues of a⁻¹b."""
         manifold = self.manifold
         if type(manifold) is SPD and _is_one_matrix(a, manifold) and _is_one_matrix(b, manifold):
-            square = spd.checked_squared_distance(a, b, rank_margin(a, manifold.n), manifold.tolerance)
+            square = spectral.checked_squared_distance(a, b, rank_margin(a, manifold.n), manifold.tolerance)
             if not math.isnan(square):
                 return np.float64(self.scale * square)  # type: ignore[return-value]
         return super().squared_dist(a, b)
@@ -82,16 +85,16 @@ class AffineInvariant(RiemannianMetric):
         return 0.5 * (self.manifold.dim * math.log(self.scale) - (self.manifold.point_shape[0] + 1) * log_determinants)
 
     def _try_exp(self, vectors: Array, bases: Array) -> Array:
-        return spd.exp_map(vectors, bases)
+        return spectral.exp_map(vectors, bases)
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
-        return self.scale * spd.squared_distance(a, b)
+        return self.scale * spectral.squared_distance(a, b)
 
     def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
         return pairwise_by_rows(self._squared_dist, X, Y)
 
     def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        logs, rows = spd.log_spectrum(b, a, ambient=True)
+        logs, rows = spectral.log_spectrum(b, a, ambient=True)
         return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
 
     def _neighbour_model(self) -> NeighbourModel:
@@ -99,7 +102,7 @@ class AffineInvariant(RiemannianMetric):
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         """E·v·Eᵀ with E = (end·base⁻¹)^½."""
-        logs, rows = spd.log_spectrum(end, base)
+        logs, rows = spectral.log_spectrum(end, base)
         carry = np.linalg.cholesky(base) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
         return congruence(carry, _whiten(base, v)[0])
 
@@ -156,10 +159,10 @@ class _WhitenedChart(Chart):
         return unpack(coords if self.metric.scale == 1 else coords / math.sqrt(self.metric.scale))
 
     def _to_coords(self, points: Array) -> Array:
-        return spd.packed_log(points, self.base_point, self.metric.scale**0.25 * self._polar[1])
+        return spectral.packed_log(points, self.base_point, self.metric.scale**0.25 * self._polar[1])
 
     def _from_coords(self, coords: Array) -> Array:
-        return spd.white_exp(self._white(coords), self.base_point, self._polar[0])
+        return spectral.white_exp(self._white(coords), self.base_point, self._polar[0])
 
     def _to_tangent(self, coords: Array) -> Array:
         return congruence(self._polar[0], self._white(coords))
@@ -172,7 +175,7 @@ class _WhitenedChart(Chart):
 
     def _log_volume_density(self, coords: Array) -> Array:
         """Σ log(sinh δ / δ) over the half differences δ of the eigenvalues."""
-        values = spd.eigenvalues(self._white(coords))
+        values = spectral.eigenvalues(self._white(coords))
         total = self._constant(0.0, coords)
         if values.size <= 128:  # for so few, the loop costs more than taking each pair twice
             return total + 0.5 * log_sinhc(0.5 * (values[..., None] - values[..., None, :])).sum(axis=(-2, -1))
@@ -240,7 +243,7 @@ class _NewtonModel(VarianceModel):
         return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, symmetry=_symmetry(scale))
 
     def advance(self, steps: Array, bases: Array) -> Array:
-        return spd.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)
+        return spectral.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)
 
     def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         return np.zeros(len(bases), bool)

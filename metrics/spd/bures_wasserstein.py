@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import bures, bures_transport, spd
-from geodesica._kernels.bures import Eigenframe, eigenframe
-from geodesica._kernels.packing import pack, symmetric_part, unpack
-from geodesica._kernels.sums import residual_sums, select, weighted_sum
-from geodesica._kernels.threads import serial_blas_from, spans
+from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
+from geodesica._kernels.linalg.sums import residual_sums, select, weighted_sum
+from geodesica._kernels.runtime.threads import serial_blas_from, spans
+from geodesica._kernels.spd import bures, bures_transport, spectral
+from geodesica._kernels.spd.bures import Eigenframe, eigenframe
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import require_finite
@@ -104,7 +104,7 @@ def _commutator(a: Array, b: Array) -> Array:
 def _twist_weights(frame: Eigenframe) -> Array:
     """λi·λj / (λi + λj), off the diagonal: how much entry (i, j) of the commutator of two maps counts as curvature."""
     values = frame.values
-    return values[..., :, None] / frame.sums * values[..., None, :] * (1 - spd.identity(values.shape[-1]))
+    return values[..., :, None] / frame.sums * values[..., None, :] * (1 - spectral.identity(values.shape[-1]))
 
 
 def _ricci_weights(frame: Eigenframe) -> Array:
@@ -151,10 +151,10 @@ class _LyapunovChart(Chart):
 
     def _transport_map(self, coords: Array) -> Array:
         """I + L, in the eigenbasis."""
-        return self._generator(coords) + spd.identity(self.base_point.shape[-1])
+        return self._generator(coords) + spectral.identity(self.base_point.shape[-1])
 
     def _contains(self, coords: Array) -> Array:
-        return np.isfinite(spd.asymmetry(self._transport_map(coords), 0.0))
+        return np.isfinite(spectral.asymmetry(self._transport_map(coords), 0.0))
 
     def _leaves_manifold(self, coords: Array) -> Array:
         """There is no cut locus: a geodesic that leaves the domain has crossed the edge of the cone."""

@@ -6,8 +6,8 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd
-from geodesica._kernels.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
+from geodesica._kernels.spd import spectral
+from geodesica._kernels.spd.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import all_true, require_finite
@@ -67,10 +67,10 @@ class LogCholesky(FlatMetric):
         return -(log_diagonals @ np.arange(n + 1.0, 1, -1)) - n * (n + 3) / 4 * math.log(2)
 
     def _embed(self, points: Array) -> Array:
-        return convert(points, POINT, COORDS, spd.identity(self.manifold.point_shape[0]))
+        return convert(points, POINT, COORDS, spectral.identity(self.manifold.point_shape[0]))
 
     def _restore(self, vectors: Array) -> Array:
-        return convert(vectors, COORDS, POINT, spd.identity(self.manifold.point_shape[0]))
+        return convert(vectors, COORDS, POINT, spectral.identity(self.manifold.point_shape[0]))
 
     def _squared_dist(self, a: Array, b: Array) -> Array:
         points, bases = (b, a) if b.size > a.size else (a, b)

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd
-from geodesica._kernels.packing import pack, unpack
-from geodesica._kernels.products import congruence
+from geodesica._kernels.linalg.packing import pack, unpack
+from geodesica._kernels.linalg.products import congruence
+from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import require_finite
@@ -47,17 +47,17 @@ class LogEuclidean(FlatMetric):
 
     def log_volume_element(self, points: ArrayLike) -> Array:
         """The log determinant of the differential of the matrix logarithm."""
-        return -np.triu(_log_gains(spd.log_spectrum(self.manifold.validate(points))[0])).sum(axis=(-2, -1))
+        return -np.triu(_log_gains(spectral.log_spectrum(self.manifold.validate(points))[0])).sum(axis=(-2, -1))
 
     def _transport(self, v: Array, base: Array, end: Array) -> Array:
         (rows, gains), (end_rows, end_gains) = _differential(base), _differential(end)
         return congruence(end_rows.mT, end_gains * congruence(end_rows @ rows.mT, congruence(rows, v) / gains))
 
     def _embed(self, points: Array) -> Array:
-        return spd.packed_log(points)
+        return spectral.packed_log(points)
 
     def _restore(self, vectors: Array) -> Array:
-        return spd.white_exp(unpack(vectors))
+        return spectral.white_exp(unpack(vectors))
 
 
 def _log_gains(logs: Array) -> Array:
@@ -68,24 +68,24 @@ def _log_gains(logs: Array) -> Array:
 
 def _differential(points: Array) -> tuple[Array, Array]:
     """The eigenvectors as rows, and the gains of the matrix exponential in their basis."""
-    logs, rows = spd.log_spectrum(points)
+    logs, rows = spectral.log_spectrum(points)
     return rows, np.exp(_log_gains(logs))
 
 
 class _LogChart(FlatChart):
     @cached_property
     def _origin(self) -> Array:
-        return spd.packed_log(self.base_point)
+        return spectral.packed_log(self.base_point)
 
     @cached_property
     def _differential(self) -> tuple[Array, Array]:
         return _differential(self.base_point)
 
     def _to_coords(self, points: Array) -> Array:
-        return spd.packed_log(points) - self._origin
+        return spectral.packed_log(points) - self._origin
 
     def _from_coords(self, coords: Array) -> Array:
-        return spd.white_exp(unpack(coords + self._origin))
+        return spectral.white_exp(unpack(coords + self._origin))
 
     def _to_tangent(self, coords: Array) -> Array:
         rows, gains = self._differential

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart

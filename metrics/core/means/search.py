@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.descent import (
+from geodesica._kernels.linalg.descent import (
     FAILURES,
     GOAL,
     NEW_REACH,
@@ -19,8 +19,8 @@ from geodesica._kernels.descent import (
     judge,
     new_ledger,
 )
-from geodesica._kernels.sums import select
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg.sums import select
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, per_item
 from geodesica.metrics.core.means.restarts import MOST_CANDIDATES, rival_starts

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.descent import conjugate_step, land
-from geodesica._kernels.jit import frozen
-from geodesica._kernels.sums import select, weighted_sum
-from geodesica._kernels.threads import spans
+from geodesica._kernels.linalg.descent import conjugate_step, land
+from geodesica._kernels.linalg.sums import select, weighted_sum
+from geodesica._kernels.runtime.jit import frozen
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items, per_item, zero_where_equal
 

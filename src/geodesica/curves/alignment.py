@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica import _progress
-from geodesica._kernels.rigid_fit import fit_rigid
+from geodesica._kernels.registration.rigid_fit import fit_rigid
 from geodesica._typing import Array
 from geodesica.curves.matching import match_family
 from geodesica.curves.polylines import Polylines

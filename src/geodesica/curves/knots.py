@@ -3,8 +3,8 @@
 import numpy as np
 
 from geodesica import _progress
-from geodesica._kernels.knots import cheapest_path
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.curves.knots import cheapest_path
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
 

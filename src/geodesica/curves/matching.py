@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels import curve_matching
-from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.curves import curve_matching
+from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._typing import Array
 from geodesica.curves.polylines import Polylines, between, even_indices
 

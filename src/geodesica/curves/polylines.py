@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import curve_matching
-from geodesica._kernels.jit import frozen
-from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.curves import curve_matching
+from geodesica._kernels.runtime.jit import frozen
+from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real
 

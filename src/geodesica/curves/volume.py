@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from geodesica import _progress
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.curves.mean_curve import MeanCurve
 from geodesica.curves.polylines import Polylines

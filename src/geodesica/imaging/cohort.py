@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from geodesica._chunks import persist, require
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField, not_gaps

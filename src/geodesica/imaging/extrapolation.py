@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica import _progress
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field, metric_for

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd
-from geodesica._kernels.packing import pack, symmetric_part, unpack
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
+from geodesica._kernels.runtime.threads import parallel_map, spans
+from geodesica._kernels.spd import spectral
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.dwi import DWI
@@ -138,7 +138,7 @@ def _positive(model: SignalModel, solution: Solution) -> tuple[Array, Array, Arr
     """Tensors, ln S0, and where an eigenvalue had to be raised."""
     parameters = model.to_parameters @ solution.coefficients
     tensors = unpack(parameters[:6].T)
-    values = spd.eigenvalues(tensors).T
+    values = spectral.eigenvalues(tensors).T
     least = np.minimum(np.minimum(values[0], values[1]), values[2])
     size = np.maximum(sum(abs(values)) / 3, _LEAST_SIZE)
     flagged = (least < _HIGHEST_FLOOR * size) & (solution.spare >= 0)
@@ -148,7 +148,7 @@ def _positive(model: SignalModel, solution: Solution) -> tuple[Array, Array, Arr
 
     # The least eigenvalue is vᵀ·D·v, a linear function of the coefficients with a known standard error.
     least, size = least[suspects], size[suspects]
-    values, vectors = spd.eigh(tensors[suspects])
+    values, vectors = spectral.eigh(tensors[suspects])
     axis = vectors[np.arange(len(suspects)), values.argmin(axis=1)]
     gradient = model.to_parameters[:6].T @ pack(axis[:, :, None] * axis[:, None, :]).T
     response = times(solution.inverse[:, suspects], gradient)
@@ -159,6 +159,6 @@ def _positive(model: SignalModel, solution: Solution) -> tuple[Array, Array, Arr
     if low.any():
         # The best fit with that eigenvalue at its floor. The other two may still need raising.
         parameters[:, flagged] += model.to_parameters @ (response * (floor - least) / spread)[:, low]
-        values, vectors = spd.eigh(unpack(parameters[:6, flagged].T))
+        values, vectors = spectral.eigh(unpack(parameters[:6, flagged].T))
         tensors[flagged] = symmetric_part(vectors.mT * np.maximum(values, floor[low, None])[:, None, :] @ vectors)
     return tensors, parameters[6], flagged

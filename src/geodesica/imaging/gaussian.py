@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from geodesica import _progress
-from geodesica._kernels.blurring import bells, convolve
+from geodesica._kernels.imaging.blurring import bells, convolve
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field, require_field

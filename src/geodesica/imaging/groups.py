@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.threads import spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.imaging.cohort import Cohort
 from geodesica.imaging.field import Field

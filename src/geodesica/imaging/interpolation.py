@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import trilinear
-from geodesica._kernels.trilinear import Places
+from geodesica._kernels.imaging import trilinear
+from geodesica._kernels.imaging.trilinear import Places
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field, metric_for, require_field, require_point_shape

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import spd
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
+from geodesica._kernels.spd import spectral
 from geodesica._typing import Array, Shape
 from geodesica.imaging.field import Field
 from geodesica.manifolds import SPD
@@ -47,12 +47,12 @@ def _fractional_anisotropy(block: Array) -> Array:
 
 
 def _color_fa(block: Array) -> Array:
-    values, directions = spd.eigh(block)
+    values, directions = spectral.eigh(block)
     return abs(directions[np.arange(len(block)), values.argmax(axis=1)]) * _fractional_anisotropy(block)[:, None]
 
 
 def _geodesic_anisotropy(block: Array) -> Array:
-    a, b, c = spd.log_spectrum(block)[0].T
+    a, b, c = spectral.log_spectrum(block)[0].T
     return np.sqrt(((a - b) ** 2 + (b - c) ** 2 + (c - a) ** 2) / 3)
 
 

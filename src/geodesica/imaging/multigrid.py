@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from geodesica._kernels.relaxation import gauss_seidel
+from geodesica._kernels.linalg.relaxation import gauss_seidel
 from geodesica._typing import Array
 
 _DIRECT = 1500  # unknowns that a factorisation handles faster than another level

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from geodesica import _progress
-from geodesica._kernels.lanes import LANES
-from geodesica._kernels.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
+from geodesica._kernels.simd.lanes import LANES
 
 _SMALLEST_RUN, _LARGEST_RUN = (40_000, 500_000), 1_500_000  # numbers that a run may hold
 _FEWEST_ITEMS, _FEWEST_POINTS = 64, 6000

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.normal_equations import invert_packed
-from geodesica._kernels.packing import pack
+from geodesica._kernels.linalg.normal_equations import invert_packed
+from geodesica._kernels.linalg.packing import pack
 from geodesica._typing import Array
 
 UNKNOWNS = 7

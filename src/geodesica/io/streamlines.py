@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from geodesica._kernels import tracks
-from geodesica._kernels.jit import frozen
+from geodesica._kernels.curves import tracks
+from geodesica._kernels.runtime.jit import frozen
 from geodesica._typing import Array
 
 MAX_BYTES = 2**32

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.kdtree import nearest
-from geodesica._kernels.patches import HEIGHT
+from geodesica._kernels.registration.kdtree import nearest
+from geodesica._kernels.registration.patches import HEIGHT
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import positive_number

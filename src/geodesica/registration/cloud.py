@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels import patches
-from geodesica._kernels.kdtree import build_tree, neighbours
+from geodesica._kernels.registration import patches
+from geodesica._kernels.registration.kdtree import build_tree, neighbours
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
 

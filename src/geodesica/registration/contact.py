@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from geodesica._kernels.patches import DISTANCE, HEIGHT, OUTWARD, PATCH_RADIUS, PATCH_ROUGHNESS, heights_above
+from geodesica._kernels.registration.patches import (
+    DISTANCE,
+    HEIGHT,
+    OUTWARD,
+    PATCH_RADIUS,
+    PATCH_ROUGHNESS,
+    heights_above,
+)
 from geodesica._typing import Array
 from geodesica.registration.cloud import Cloud, quantile, spread_indices
 from geodesica.registration.motions import advance, motion_metric

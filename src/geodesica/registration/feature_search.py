@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from geodesica._kernels import patches, votes
-from geodesica._kernels.kdtree import nearest, neighbours
-from geodesica._kernels.rigid_fit import fit_rigid
+from geodesica._kernels.registration import patches, votes
+from geodesica._kernels.registration.kdtree import nearest, neighbours
+from geodesica._kernels.registration.rigid_fit import fit_rigid
 from geodesica._typing import Array
 from geodesica.registration.cloud import Cloud, quantile, spread_indices
 from geodesica.registration.motions import moved

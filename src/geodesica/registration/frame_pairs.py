@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels import rotations
-from geodesica._kernels.landmark_errors import ROUNDING
-from geodesica._kernels.rigid_steps import refine
+from geodesica._kernels.registration.landmark_errors import ROUNDING
+from geodesica._kernels.registration.rigid_steps import refine
+from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
 from geodesica.manifolds import SE3, SO3
 from geodesica.registration.least_squares import inverse_information, rounding_variance, uncentred

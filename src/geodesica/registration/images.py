@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.packing import symmetric_part
-from geodesica._kernels.threads import serial_blas
+from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._progress import report
 from geodesica._typing import Array, Seed
 from geodesica.imaging.field import Field

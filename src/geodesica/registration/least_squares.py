@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.landmark_errors import ROUNDING
-from geodesica._kernels.rigid_fit import recentre
+from geodesica._kernels.registration.landmark_errors import ROUNDING
+from geodesica._kernels.registration.rigid_fit import recentre
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, InvalidPointError
 from geodesica.manifolds.arrays import as_real, first_false

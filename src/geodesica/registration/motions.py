@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from geodesica._kernels import rotations
-from geodesica._kernels.packing import symmetric_part
+from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
 
 # Row k is the derivative, by coordinate k of a point, of the 3×6 Jacobian of its motion.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from geodesica._kernels.kdtree import nearest
-from geodesica._kernels.rigid_fit import fit_rigid
+from geodesica._kernels.registration.kdtree import nearest
+from geodesica._kernels.registration.rigid_fit import fit_rigid
 from geodesica._typing import Array
 from geodesica.registration.cloud import Cloud, quantile
 from geodesica.registration.feature_search import Features, is_match

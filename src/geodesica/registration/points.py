@@ -8,10 +8,10 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.jit import frozen
-from geodesica._kernels.landmark_errors import landmark_errors
-from geodesica._kernels.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, recentre
-from geodesica._kernels.rigid_steps import refine
+from geodesica._kernels.registration.landmark_errors import landmark_errors
+from geodesica._kernels.registration.rigid_fit import NO_WEIGHTS, fit_moments, fit_rigid, recentre
+from geodesica._kernels.registration.rigid_steps import refine
+from geodesica._kernels.runtime.jit import frozen
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SO3
 from geodesica.manifolds.arrays import as_finite, as_real

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels import intensities
-from geodesica._kernels.blurring import blur
-from geodesica._kernels.similarity import look_up
+from geodesica._kernels.imaging import intensities
+from geodesica._kernels.imaging.blurring import blur
+from geodesica._kernels.registration.similarity import look_up
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field

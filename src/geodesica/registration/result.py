@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
-from geodesica._kernels.packing import symmetric_part
-from geodesica._kernels.rigid_fit import recentre
+from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._kernels.registration.rigid_fit import recentre
 from geodesica._typing import Array
 from geodesica.learning.inference.propagation import check_covariance
 from geodesica.manifolds import SE3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.similarity import compare
+from geodesica._kernels.registration.similarity import compare
 from geodesica._typing import Array
 from geodesica.registration.motions import advance, motion_metric, twists_about
 from geodesica.registration.pyramid import Level

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from geodesica._kernels import patches, votes
-from geodesica._kernels.kdtree import build_tree, nearest
-from geodesica._kernels.threads import run_kernel
+from geodesica._kernels.registration import patches, votes
+from geodesica._kernels.registration.kdtree import build_tree, nearest
+from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.registration.cloud import Cloud, spread_indices

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from geodesica._kernels import pose_graphs, rotations
-from geodesica._kernels.pairing import flat
+from geodesica._kernels.registration import pose_graphs
+from geodesica._kernels.rigid import rotations
+from geodesica._kernels.runtime.pairing import flat
 from geodesica._typing import Array
 from geodesica.manifolds import SO3
 from geodesica.registration.graph.system import GraphSystem

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, depth_first_order
 
-from geodesica._kernels import pose_graphs
-from geodesica._kernels.pairing import flat
+from geodesica._kernels.registration import pose_graphs
+from geodesica._kernels.runtime.pairing import flat
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 

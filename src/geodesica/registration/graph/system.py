@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import spilu
 
-from geodesica._kernels import block_cholesky
-from geodesica._kernels.block_cholesky import as_matrices, new_blocks
+from geodesica._kernels.linalg import block_cholesky
+from geodesica._kernels.linalg.block_cholesky import as_matrices, new_blocks
 from geodesica._typing import Array
 
 MAX_BLOCKS = 2**23  # 3 GiB

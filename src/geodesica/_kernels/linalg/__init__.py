@@ -1,0 +1,1 @@
+"""Sums, products and solvers that know no geometry."""

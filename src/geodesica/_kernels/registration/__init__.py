@@ -1,0 +1,1 @@
+"""Kernels for rigid fits, clouds and pose graphs."""

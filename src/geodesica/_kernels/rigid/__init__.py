@@ -1,0 +1,1 @@
+"""Kernels for rotations and rigid transforms."""

@@ -1,0 +1,1 @@
+"""Compilation, caching, threads and broadcasting."""

@@ -1,0 +1,1 @@
+"""One matrix to a SIMD lane."""
