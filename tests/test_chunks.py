@@ -41,7 +41,7 @@ COUNT = 3000
 @pytest.fixture(autouse=True)
 def small_memory(monkeypatch):
     """So that a few thousand samples are too many to keep."""
-    monkeypatch.setattr(stand_ins, "_FEWEST", 300)
+    monkeypatch.setattr(subsample, "_FEWEST", 300)
     monkeypatch.setattr(_chunks, "PIECE_BYTES", 2**16)
 
 
