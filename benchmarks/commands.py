@@ -17,7 +17,7 @@ from geodesica.imaging import Field
 from geodesica.io import PoseGraph, write_image, write_pose_graph, write_tensors
 from geodesica.manifolds import SE3, SPD, to_quaternion
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import curve_shapes
 import graphs
 import phantoms

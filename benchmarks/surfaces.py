@@ -16,7 +16,7 @@ from geodesica.io import read_frames, read_points
 from geodesica.manifolds import SE3
 from geodesica.registration import icp, match
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import shapes
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "points"

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from geometries import every_metric
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine, scattered_spd
 from sklearn.base import clone
@@ -9,7 +10,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from test_metric_laws import every_metric
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace, find_outliers
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from geometries import Derived, assert_same_geometry
 from geomstats.geometry.invariant_metric import InvariantMetric
 from geomstats.geometry.special_euclidean import SpecialEuclidean
 from numpy.testing import assert_allclose
 from plain import PlainRotations
-from test_curvature import Derived, assert_same_geometry
 
 from geodesica.learning import RiemannianGaussian, TangentPCA
 from geodesica.manifolds import SE3, SO3, SPD, LieGroup, from_rotvec, make_pose

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from geometries import BUILT_IN, PLAIN
 from models import HalfSpace, Klein, above_the_floor
 from plain import PlainAffine, PlainRound, PlainSphere
-from test_metric_laws import BUILT_IN, PLAIN
 
 from geodesica import metrics
 from geodesica.manifolds import SO3, SPD, EuclideanSpace, OpenSubset, OrientedPoints, Sphere, crystal_symmetries

@@ -2,41 +2,17 @@
 
 import numpy as np
 import pytest
+from geometries import Derived, assert_same_geometry, built_in
 from geomstats.geometry.spd_matrices import SPDMatrices
 from geomstats.geometry.special_orthogonal import SpecialOrthogonal
 from models import Paraboloid
 from numpy.testing import assert_allclose
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere
-from test_metric_laws import built_in
 
 from geodesica.learning import RiemannianGaussian, SmallVarianceGaussian
 from geodesica.manifolds import SO3, SPD, OpenSubset
-from geodesica.metrics import AffineInvariant, BiInvariant, RiemannianMetric
+from geodesica.metrics import AffineInvariant, BiInvariant
 from geodesica.testing import check_metric
-
-
-class Derived(RiemannianMetric):
-    """Another metric, stripped to its three required methods, with lengths in another unit."""
-
-    def __init__(self, metric, unit=1.0):
-        super().__init__(metric.manifold)
-        self.metric, self.unit = metric, unit
-
-    def inner_product(self, u, v, base_point):
-        return self.unit**2 * self.metric.inner_product(u, v, base_point)
-
-    def exp(self, tangent_vec, base_point):
-        return self.metric.exp(tangent_vec, base_point)
-
-    def log(self, point, base_point):
-        return self.metric.log(point, base_point)
-
-
-def assert_same_geometry(metric, derived, points, tolerance):
-    base, end = points[0], points[1]
-    u, v, w = metric.log(points[2:], base)
-    for name, arguments in [("curvature", (u, v, w, base)), ("parallel_transport", (u, base, end))]:
-        assert_allclose(getattr(derived, name)(*arguments), getattr(metric, name)(*arguments), atol=tolerance)
 
 
 @built_in

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from test_metric_laws import BUILT_IN, PLAIN
+from geometries import BUILT_IN, PLAIN
 
 from geodesica.manifolds import SO3, SPD, Sphere
 from geodesica.metrics import BiInvariant, Euclidean, ProductMetric, QuotientMetric, Round

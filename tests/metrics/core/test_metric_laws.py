@@ -4,41 +4,17 @@ import pickle
 
 import numpy as np
 import pytest
+from geometries import BUILT_IN, LARGE, PLAIN, built_in, every_metric
 from numpy.testing import assert_allclose, assert_array_equal
-from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere
+from plain import PlainAffine
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace
+from geodesica.manifolds import SPD
 from geodesica.metrics import (
     AffineInvariant,
-    BiInvariant,
     Chart,
-    Euclidean,
-    LeftInvariant,
-    LogEuclidean,
     RiemannianMetric,
     RightInvariant,
 )
-
-BUILT_IN = [
-    AffineInvariant(SPD(1)),
-    AffineInvariant(SPD(2)),
-    AffineInvariant(SPD(3)),
-    AffineInvariant(SPD(3), scale=0.5),
-    AffineInvariant(SPD(5), scale=3),
-    LogEuclidean(SPD(3)),
-    LogEuclidean(SPD(4)),
-    Euclidean(SPD(3)),
-    Euclidean(EuclideanSpace(4)),
-    BiInvariant(SO3()),
-    LeftInvariant(SE3()),
-    LeftInvariant(SE3(), length_scale=0.3),
-    RightInvariant(SE3(), length_scale=2),
-]
-PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
-LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]
-
-every_metric = pytest.mark.parametrize("metric", BUILT_IN + PLAIN + LARGE, ids=repr)
-built_in = pytest.mark.parametrize("metric", BUILT_IN, ids=repr)
 
 
 def close(actual, expected, tolerance=1e-11):

@@ -2,10 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from geometries import BUILT_IN, PLAIN, every_metric
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere, conditioned_spd, scattered_spd
 from sklearn.exceptions import ConvergenceWarning
-from test_metric_laws import BUILT_IN, PLAIN, every_metric
 
 from geodesica.learning import FrechetMean
 from geodesica.manifolds import (
