@@ -12,7 +12,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning._base.labels import check_labels
 from geodesica.learning._base.sample_sets import SampleSet
-from geodesica.learning._base.subsample import StandIns
+from geodesica.learning._base.subsample import Subsample
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import as_real, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
@@ -41,16 +41,16 @@ class ChunkedSet(SampleSet):
         self.metric, self.array, self.n_passes = metric, by_rows(X), 0
         self.count = self.array.shape[0]
         self._columns = [self._column(weights, "sample_weight"), self._column(labels, "y")]
-        stand_ins = StandIns(self.array.shape, self._columns[0])
-        survey = self._fold(partial(_survey, metric.manifold, stand_ins.rows), _join_surveys)
+        subsample = Subsample(self.array.shape, self._columns[0])
+        survey = self._fold(partial(_survey, metric.manifold, subsample.rows), _join_surveys)
         if isinstance(survey, ValueError):
             raise survey
-        self.total_weight, self._as_stored = stand_ins.total_weight, survey.as_stored
+        self.total_weight, self._as_stored = subsample.total_weight, survey.as_stored
         rows, self.points, weights, labels = (column.compress(survey.weights > 0, axis=0) for column in survey[:4])
-        self.weights = stand_ins.shares(weights)
+        self.weights = subsample.shares(weights)
         self.classes = np.unique(labels)
         self.codes = self.classes.searchsorted(labels)
-        some = np.isin(rows, stand_ins.probes, assume_unique=True)
+        some = np.isin(rows, subsample.probes, assume_unique=True)
         self._probes = self.points[some], weights[some] / self.total_weight, self.codes[some]
 
     @property
@@ -84,7 +84,7 @@ class ChunkedSet(SampleSet):
         return result.mean, result.variance, shares
 
     def with_farthest(self, centres: Array) -> tuple[Array, Array]:
-        """The stand-ins and the samples that `centres` serve worst, with weights. It finds small, far clusters."""
+        """The subsample and the samples that `centres` serve worst, with weights. It finds small, far clusters."""
         most = len(self.points) // 8 + 1
         statistic = partial(_farthest, self.metric, centres, most)
         _, points, weights = self.total(statistic, partial(_join_costliest, most))
@@ -94,8 +94,8 @@ class ChunkedSet(SampleSet):
     def _search(
         self, total: Callable[[Statistic], Any], codes: Array, starts: Array, tol: float, max_iter: int
     ) -> tuple[MeanResult, Array]:
-        stand_ins = self.points, self.weights, codes
-        return find_summed_means(self.metric, total, stand_ins, np.arange(len(starts)), starts, tol, max_iter)
+        subsample = self.points, self.weights, codes
+        return find_summed_means(self.metric, total, subsample, np.arange(len(starts)), starts, tol, max_iter)
 
     def _column(self, values: Any, name: str) -> Any:
         if values is None:

@@ -12,7 +12,7 @@ from geodesica._chunks import by_rows, is_chunked
 from geodesica._typing import Array, Shape
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.sample_sets import SampleSet, WholeSet
-from geodesica.learning._base.subsample import stand_in_count
+from geodesica.learning._base.subsample import subsample_size
 from geodesica.manifolds.arrays import as_real
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.samples import normalise_weights
@@ -58,7 +58,7 @@ class MetricEstimator(BaseEstimator):
 
     def _chunked_set(self, X: Any, sample_weight: Any, y: Any = None) -> ChunkedSet | None:
         """None if the samples are in memory, or so few that they might as well be."""
-        if not is_chunked(X) or (array := by_rows(X)).shape[0] <= stand_in_count(array.shape):
+        if not is_chunked(X) or (array := by_rows(X)).shape[0] <= subsample_size(array.shape):
             return None
         self._check_shape(array.shape, "X")
         return ChunkedSet(self.metric, array, sample_weight, y)

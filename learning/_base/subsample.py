@@ -16,12 +16,12 @@ from geodesica.metrics.core.means.variance import spread_evenly
 _FEWEST, _MOST, _MOST_BYTES = 5000, 2**16, 2**26
 
 
-def stand_in_count(shape: Shape) -> int:
+def subsample_size(shape: Shape) -> int:
     affordable = max(_MOST_BYTES // (8 * math.prod(shape[1:])), 16)
     return min(max(min(shape[0] // 64, _MOST), _FEWEST), affordable)
 
 
-class StandIns:
+class Subsample:
     """Rows spread evenly over the samples that have weight, and as many again over the weight. No point is read.
 
     Attributes:
@@ -30,7 +30,7 @@ class StandIns:
     """
 
     def __init__(self, shape: Shape, weights: Any) -> None:
-        self._size = stand_in_count(shape)
+        self._size = subsample_size(shape)
         pieces = [(0, shape[0], shape[0])] if weights is None else fold(_tally, operator.add, [weights], "Weights")
         offsets, counts, sums = zip(*pieces, strict=True)
         self._count, self.total_weight = sum(counts), float(sum(sums))

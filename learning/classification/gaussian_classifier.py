@@ -10,7 +10,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning.classification.base import MetricClassifier
 from geodesica.learning.distributions.base import check_dim
-from geodesica.learning.distributions.components import Components, Groups, wrapped_law
+from geodesica.learning.distributions.components import Components, Groups, wrapped_gaussian
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.metrics import RiemannianMetric
@@ -56,14 +56,16 @@ class GaussianClassifier(MetricClassifier):
             members.append(rows[kept])
             masses.append(merged)
         groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
-        self.laws_ = [self._fit_law(points, groups, code) for code in classes]
+        self.laws_ = [self._fit_distribution(points, groups, code) for code in classes]
         self._components = Components(self.laws_)
         self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
         return self
 
-    def _fit_law(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
+    def _fit_distribution(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
-        return wrapped_law(chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0))))
+        return wrapped_gaussian(
+            chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0)))
+        )
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:

@@ -17,15 +17,15 @@ from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.posteriors import bayes
 from geodesica.learning.cluster.expectation_maximisation import expect_and_maximise
 from geodesica.learning.cluster.seeds import seed_points
-from geodesica.learning.distributions.base import Law, check_dim
-from geodesica.learning.distributions.components import Components, wrapped_law
+from geodesica.learning.distributions.base import Distribution, check_dim
+from geodesica.learning.distributions.components import Components, wrapped_gaussian
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import RiemannianMetric
 
 
-class GaussianMixture(Law, DensityMixin, MetricEstimator):
+class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
     """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
 
     Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
@@ -88,7 +88,7 @@ class GaussianMixture(Law, DensityMixin, MetricEstimator):
         best = max(runs, key=lambda run: run.likelihood)
         self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.means_ = np.stack([chart.base_point for chart in charts])
-        self.laws_ = [wrapped_law(*pair) for pair in zip(charts, self.covariances_, strict=True)]
+        self.laws_ = [wrapped_gaussian(*pair) for pair in zip(charts, self.covariances_, strict=True)]
         self._components = Components(self.laws_)
         if not self.converged_:
             warnings.warn(

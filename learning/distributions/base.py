@@ -15,7 +15,7 @@ from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.sample_sets import SampleSet
-from geodesica.learning.distributions.max_entropy import MaxEntropyLaw
+from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import (
     Scatter,
@@ -24,7 +24,7 @@ from geodesica.learning.distributions.shrinkage import (
     choose_shrinkage,
     merge_repeats,
 )
-from geodesica.learning.distributions.truncated_normal import CutNormal
+from geodesica.learning.distributions.truncated_normal import TruncatedNormal
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
@@ -32,7 +32,7 @@ from geodesica.metrics import Chart, RiemannianMetric
 MAX_DIM = 1000
 
 
-class Law(ABC):
+class Distribution(ABC):
     """A law with a normalised density."""
 
     metric: RiemannianMetric
@@ -50,7 +50,7 @@ class Law(ABC):
         return self.score_samples(X) + self.metric.log_volume_element(X)
 
 
-class Gaussian(Law, DensityMixin, MetricEstimator):
+class Gaussian(Distribution, DensityMixin, MetricEstimator):
     """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
 
     def __init__(self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto") -> None:
@@ -79,7 +79,7 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
         coords = self.chart_.to_coords(samples.points)
         kept, weights = merge_repeats(coords, samples.weights)
         scatter = Scatter(coords[kept], weights, float(self.metric.resolution(self.mean_)))
-        if not samples.complete:  # the stand-ins then serve only to choose the shrinkage
+        if not samples.complete:  # the subsample then serves only to choose the shrinkage
             scatter.covariance = symmetric_part(samples.total(partial(_second_moment, self.chart_), np.add))
         self.n_passes_ = samples.n_passes
         if amount is None:
@@ -105,21 +105,23 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
         check_fitted(self, "covariance_")
-        return self._law.log_density(self.chart_.to_coords(X))
+        return self._distribution.log_density(self.chart_.to_coords(X))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Independent draws from the law, of shape (n_samples, *point_shape)."""
         check_fitted(self, "covariance_")
-        coords = self._law.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
+        coords = self._distribution.sample(
+            positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state)
+        )
         return self.chart_.from_coords(coords)
 
     def entropy(self) -> float:
         """Minus the expected log density, against the metric's volume."""
         check_fitted(self, "covariance_")
-        return self._law.entropy
+        return self._distribution.entropy
 
     @abstractmethod
-    def _find_law(self, factor: Array) -> MaxEntropyLaw | CutNormal:
+    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution | TruncatedNormal:
         """The law in `chart_` for the covariance `factor @ factor.T`."""
 
     def _place(self, mean: ArrayLike, matrix: ArrayLike, name: str) -> Array:
@@ -131,12 +133,15 @@ class Gaussian(Law, DensityMixin, MetricEstimator):
             raise ValueError(f"{name} must be one matrix, but has shape {array.shape}.")
         return array
 
-    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyLaw | None = None) -> Self:
+    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyDistribution | None = None) -> Self:
         self._normal = Normal(np.linalg.cholesky(covariance))  # the law's own may be wider
-        self._law = law or self._find_law(self._normal.factor)
+        self._distribution = law or self._find_distribution(self._normal.factor)
         self.covariance_, self.shrinkage_ = covariance, shrinkage
-        self.log_normalizer_, self.log_normalizer_error_ = self._law.log_normalizer, self._law.log_mass_error
-        self.outside_share_ = self._law.off_manifold
+        self.log_normalizer_, self.log_normalizer_error_ = (
+            self._distribution.log_normalizer,
+            self._distribution.log_mass_error,
+        )
+        self.outside_share_ = self._distribution.off_manifold
         return self
 
 

@@ -15,7 +15,7 @@ from geodesica.metrics import Chart
 _FEW_POINTS = 32
 
 
-def wrapped_law(chart: Chart, covariance: Array) -> WrappedGaussian:
+def wrapped_gaussian(chart: Chart, covariance: Array) -> WrappedGaussian:
     law = WrappedGaussian(chart.metric, shrinkage=None)
     law.chart_, law.mean_ = chart, chart.base_point
     return law._adopt(covariance, 0.0)
@@ -36,13 +36,13 @@ class Components:
             if len(rows) <= _FEW_POINTS:
                 densities = self._few_densities(rows)
             else:
-                densities = np.array([law._law.log_density(law.chart_._to_coords(rows)) for law in self.laws])
+                densities = np.array([law._distribution.log_density(law.chart_._to_coords(rows)) for law in self.laws])
             return (densities.T + np.log(priors)).reshape(*points.shape[: points.ndim - len(shape)], len(priors))
 
     def _few_densities(self, points: Array) -> Array:
         coords = self._charts._to_coords(points[:, None])
         flat = [
-            law.log_normalizer_ - 0.5 * law._law.normal.squared_mahalanobis(coords[:, k])
+            law.log_normalizer_ - 0.5 * law._distribution.normal.squared_mahalanobis(coords[:, k])
             for k, law in enumerate(self.laws)
         ]
         return np.array(flat) - self._charts.log_volume_density(coords).T

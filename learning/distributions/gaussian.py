@@ -11,8 +11,8 @@ from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
 from geodesica.learning.distributions.base import Gaussian
 from geodesica.learning.distributions.cut_locus import reach
-from geodesica.learning.distributions.max_entropy import MaxEntropyLaw, NoSuchLawError, Tilt
-from geodesica.learning.distributions.truncated_normal import CutNormal
+from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution, NoSuchDistributionError, Tilt
+from geodesica.learning.distributions.truncated_normal import TruncatedNormal
 from geodesica.metrics import RiemannianMetric
 
 
@@ -65,28 +65,32 @@ class RiemannianGaussian(Gaussian):
         factor = np.linalg.cholesky((axes * lengths**2 / (len(axes) + 2)) @ axes.T)
         tilt = Tilt(symmetric_part(factor.T @ matrix @ factor) - identity, np.zeros(len(axes)))
         try:
-            found = MaxEntropyLaw(law.chart_, factor, tilt)
-        except NoSuchLawError:
+            found = MaxEntropyDistribution(law.chart_, factor, tilt)
+        except NoSuchDistributionError:
             raise ValueError(f"This concentration is too low to be normalised under {metric!r}. Raise it.") from None
         return law._adopt(symmetric_part(factor @ found.moment @ factor.T), 0.0, found)
 
-    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyLaw | None = None) -> Self:
+    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyDistribution | None = None) -> Self:
         super()._adopt(covariance, shrinkage, law)
         identity = np.eye(len(covariance))
-        tilt = self._law.tilt if isinstance(self._law, MaxEntropyLaw) else Tilt.none(len(covariance))
-        inverse = self._law.normal.whitener
+        tilt = (
+            self._distribution.tilt
+            if isinstance(self._distribution, MaxEntropyDistribution)
+            else Tilt.none(len(covariance))
+        )
+        inverse = self._distribution.normal.whitener
         self.concentration_ = symmetric_part(inverse @ (identity + tilt.quadratic) @ inverse.T)
         self.linear_term_ = inverse @ tilt.linear
         return self
 
-    def _find_law(self, factor: Array) -> MaxEntropyLaw | CutNormal:
-        with suppress(NoSuchLawError):
-            return MaxEntropyLaw(self.chart_, factor)
-        law: MaxEntropyLaw | CutNormal
+    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution | TruncatedNormal:
+        with suppress(NoSuchDistributionError):
+            return MaxEntropyDistribution(self.chart_, factor)
+        law: MaxEntropyDistribution | TruncatedNormal
         try:
-            law = MaxEntropyLaw(self.chart_, factor, Tilt.none(len(factor)))
-        except NoSuchLawError:  # so little is left in the domain that the nodes miss it
-            law = CutNormal(self.chart_, factor)
+            law = MaxEntropyDistribution(self.chart_, factor, Tilt.none(len(factor)))
+        except NoSuchDistributionError:  # so little is left in the domain that the nodes miss it
+            law = TruncatedNormal(self.chart_, factor)
         failure = f"No Gaussian under {self.metric!r} was found with this covariance."
         if not law.off_manifold:
             raise ValueError(
@@ -107,11 +111,11 @@ class SmallVarianceGaussian(RiemannianGaussian):
     Arguments and attributes are those of `RiemannianGaussian`.
     """
 
-    def _find_law(self, factor: Array) -> MaxEntropyLaw:
+    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution:
         correction = symmetric_part(factor.T @ self.chart_.ricci_matrix() @ factor) / -3
         if np.linalg.eigvalsh(correction)[0] > -1:
-            with suppress(NoSuchLawError):
-                return MaxEntropyLaw(self.chart_, factor, Tilt(correction, np.zeros(len(factor))))
+            with suppress(NoSuchDistributionError):
+                return MaxEntropyDistribution(self.chart_, factor, Tilt(correction, np.zeros(len(factor))))
         raise ValueError("This covariance is too large for the small-variance law. Use RiemannianGaussian.")
 
 
@@ -137,5 +141,5 @@ class WrappedGaussian(Gaussian):
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    def _find_law(self, factor: Array) -> CutNormal:
-        return CutNormal.keeping_covariance(self.chart_, factor)
+    def _find_distribution(self, factor: Array) -> TruncatedNormal:
+        return TruncatedNormal.keeping_covariance(self.chart_, factor)

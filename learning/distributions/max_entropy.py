@@ -34,7 +34,7 @@ from geodesica.metrics import Chart
 _MOMENT_GOAL, _MOMENT_LIMIT = 4e-3, 2e-2
 
 
-class NoSuchLawError(ValueError):
+class NoSuchDistributionError(ValueError):
     """No law of this form was found with the given moments."""
 
 
@@ -62,7 +62,7 @@ class _Quadrature(NamedTuple):
         return (1 + self.halved) * len(self.nodes.z) < 20 * len(self.flat_moment) ** 2
 
 
-class MaxEntropyLaw:
+class MaxEntropyDistribution:
     """The law in `chart` with covariance `factor @ factor.T`, or the law with the given `tilt`, normalised.
 
     `moment` is its second moment in z.
@@ -81,7 +81,7 @@ class MaxEntropyLaw:
             if not matched or (len(probe.nodes.z) == fewest and not probe.log_volume.any()):
                 size = fewest
             elif probe.off_manifold > 0.2:  # so large a tilt is not found from one node a parameter
-                raise NoSuchLawError
+                raise NoSuchDistributionError
             else:
                 even = len(probe.nodes.z) == fewest and _is_even(probe.log_volume)
         while True:
@@ -106,7 +106,7 @@ class MaxEntropyLaw:
         # On a circle it passes the uniform law, and peaks at the antipode of its mean.
         least = 1 + np.linalg.eigvalsh(self.tilt.quadratic)[0]
         if not moment_error <= _MOMENT_LIMIT or (least <= 0 < self.off_manifold) or (dim == 1 and least < -1e-4):
-            raise NoSuchLawError
+            raise NoSuchDistributionError
         self.moment = np.eye(dim) if matched else np.eye(dim) + gaps
         energy = 0.5 * (self.moment.trace() + np.vdot(self.tilt.quadratic, self.moment))
         self.entropy = float(energy - self.log_normalizer)  # the linear term is zero, or else the mean is
@@ -166,7 +166,7 @@ class MaxEntropyLaw:
         inside, log_volume = self._log_volume(nodes.z)
         weights = np.exp(nodes.log_weights)
         if weights @ inside < RARE or not np.isfinite(log_volume).any():
-            raise NoSuchLawError
+            raise NoSuchDistributionError
         kept = nodes.where(inside)
         return _Quadrature(
             kept._replace(log_weights=kept.log_weights + log_volume),

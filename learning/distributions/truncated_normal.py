@@ -27,7 +27,7 @@ _SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
 _LEAST_KEPT = 0.1  # a law that is widened further hardly changes in the domain
 
 
-class CutNormal:
+class TruncatedNormal:
     """The law for the covariance `factor @ factor.T`. `log_mass` is that of the flat law in the domain."""
 
     @serial_blas()

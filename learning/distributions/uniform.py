@@ -12,7 +12,7 @@ from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import one_point
 from geodesica.learning._base.chunkwise import chunkwise
-from geodesica.learning.distributions.base import Law
+from geodesica.learning.distributions.base import Distribution
 from geodesica.learning.distributions.cut_locus import reach
 from geodesica.learning.distributions.quadrature import draw_by_rejection, in_runs, most_nodes, normalise, sobol_nodes
 from geodesica.manifolds.arrays import InvalidPointError, positive_integer, positive_number
@@ -21,7 +21,7 @@ from geodesica.metrics import RiemannianMetric
 _VOLUME_GOAL = 5e-4
 
 
-class Uniform(Law):
+class Uniform(Distribution):
     """The law whose density against the metric's volume is constant: on the manifold, or within `radius` of `centre`.
 
     The volume is integrated along geodesics from the centre, up to the radius, the cut locus or the manifold's edge.

@@ -33,7 +33,7 @@ class _CentreEstimator(MetricEstimator):
         if not centre.converged:
             warnings.warn(
                 f"{type(self).__name__} did not converge: after {centre.n_iter} passes its relative gradient is "
-                f"{centre.view.slope / centre.view.spread:.2g}. Raise max_iter, or check that exp, log and "
+                f"{centre.view.gradient_norm / centre.view.spread:.2g}. Raise max_iter, or check that exp, log and "
                 "inner_product are accurate and agree with each other.",
                 ConvergenceWarning,
                 stacklevel=3,

@@ -10,7 +10,7 @@ from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.restarts import rival_starts, spreads
+from geodesica.metrics.core.means.restarts import restart_points, spreads
 from geodesica.metrics.core.means.variance import VarianceModel, spread_evenly
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up
@@ -46,7 +46,7 @@ class CentreSearch:
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
             best = self._descend(VarianceModel(self.metric).start(*self._samples)[0] if start is None else start)
             if best.view.spread and (self.alpha < 1 or self._may_be_local(best)):
-                best = self._try_starts(best, self._rivals(best))
+                best = self._try_starts(best, self._restart_points(best))
                 if self.alpha < 1.5:
                     best = self._try_starts(best, self._lowest_samples(best))
         return best
@@ -54,17 +54,17 @@ class CentreSearch:
     def _try_starts(self, best: Centre, starts: Array) -> Centre:
         minima = [best]
         for start in starts:
-            rival = self._descend(start, minima)
-            minima.append(rival)
-            if rival.converged and (rival.view.spread < (1 - 1e-12) * best.view.spread or not best.converged):
-                best = rival._replace(n_iter=best.n_iter + rival.n_iter)
+            restarted = self._descend(start, minima)
+            minima.append(restarted)
+            if restarted.converged and (restarted.view.spread < (1 - 1e-12) * best.view.spread or not best.converged):
+                best = restarted._replace(n_iter=best.n_iter + restarted.n_iter)
         return best
 
-    def _rivals(self, centre: Centre) -> Array:
+    def _restart_points(self, centre: Centre) -> Array:
         if centre.chart.quadrature_nodes < Chart.quadrature_nodes:  # numerical geodesics are too dear
             return self.points[:0]
         base, spread = centre.chart.base_point[None], np.array([centre.view.spread])
-        return rival_starts(self.metric, *self._samples, base, spread, self.alpha)[:, 0]
+        return restart_points(self.metric, *self._samples, base, spread, self.alpha)[:, 0]
 
     def _lowest_samples(self, centre: Centre) -> Array:
         """Of all samples or, if they are very many, of the nearest, the heaviest and some others."""
@@ -127,13 +127,13 @@ class CentreSearch:
                 "Check its log and inner_product on these points."
             )
         history: list[tuple[Array, Array]] = []
-        tried, step, failures, record = set(), None, 0, view.slope
+        tried, step, failures, record = set(), None, 0, view.gradient_norm
         for passes in range(1, self.max_iter + 1):
             captured = view.is_captured() and view.nearest not in tried
             goal = self.tol * view.spread
             if failures >= _STALLED:
                 goal = max(goal, 1e-8 * view.spread, 100 * self._rounding(chart.base_point) * view.stiffness)
-            if view.slope <= goal:
+            if view.gradient_norm <= goal:
                 return Centre(chart, view, passes, True)
             if failures >= _HOPELESS or passes == self.max_iter or (known and self._has_joined(view, known)):
                 break
@@ -141,7 +141,7 @@ class CentreSearch:
                 tried.add(view.nearest)
                 there = self._look(self.points[view.nearest])
                 if there[1].spread <= view.spread * (1 + 1e-13):
-                    (chart, view), history, step, record = there, [], None, there[1].slope
+                    (chart, view), history, step, record = there, [], None, there[1].gradient_norm
                 continue
             step = _quasi_newton(view, history) if step is None else step / 4
             failures += 1
@@ -158,8 +158,8 @@ class CentreSearch:
                 back = -step if parallel else new_chart._to_coords(chart.base_point)
                 better = new.pull @ back < 0.9 * view.pull @ step
             if better:
-                if lower or new.slope < 0.9 * record:
-                    failures, record = 0, new.slope
+                if lower or new.gradient_norm < 0.9 * record:
+                    failures, record = 0, new.gradient_norm
                 if not parallel or view.on_sample or not 0.5 < new.stiffness / view.stiffness < 2:
                     history.clear()
                 elif step @ (view.pull - new.pull) > 0:
@@ -181,7 +181,7 @@ class CentreSearch:
 def _quasi_newton(view: FlatSpread, history: list[tuple[Array, Array]]) -> Array:
     """The two loops of L-BFGS about the flat Hessian. `history` holds steps, and how much each lessened the pull."""
     if view.on_sample:
-        step = view.pull * (view.slope / np.linalg.norm(view.pull) / view.stiffness)
+        step = view.pull * (view.gradient_norm / np.linalg.norm(view.pull) / view.stiffness)
         return step * view.stride(step)
     pull, factors = view.pull, []
     for moved, change in reversed(history):

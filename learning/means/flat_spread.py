@@ -18,7 +18,7 @@ class FlatSpread:
     Attributes:
         spread: S.
         pull: Minus the gradient of ½S² for the other samples. With α = 1, S times the mean of their unit vectors.
-        slope: What is left of its length, after the samples at the origin have resisted as much as they can.
+        gradient_norm: What is left of its length, after the samples at the origin have resisted as much as they can.
     """
 
     def __init__(self, coords: Array, weights: Array, alpha: float, floor: float = 0.0) -> None:
@@ -33,10 +33,10 @@ class FlatSpread:
         self.shares = self._shares(self.distances, self.spread)
         self.shares[resting] = 0.0
         self.stiffness, self.pull = float(self.shares.sum()), self.shares @ coords
-        self.slope = float(np.sqrt(self.pull @ self.pull))
+        self.gradient_norm = float(np.sqrt(self.pull @ self.pull))
         if self.on_sample and self.spread:
             hold = weights[resting].sum() * self.spread * min(max(floor / self.spread, _TINY), 1) ** (alpha - 1)
-            self.slope = max(self.slope - hold, 0.0)
+            self.gradient_norm = max(self.gradient_norm - hold, 0.0)
 
     def _shares(self, distances: Array, spread: float) -> Array:
         """The weights with which the mean has the same gradient."""
@@ -80,7 +80,7 @@ class FlatSpread:
         # Whatever shortened the step, beyond the flat Hessian, is the curvature of the manifold.
         curving = 0.0 if self.on_sample else descent - self.stiffness * square - self._radial @ along**2
         low, high, t = 0.0, np.inf, min(1.0, self.spread / square**0.5)
-        enough = 0.25 * descent * (self.slope / np.linalg.norm(self.pull))
+        enough = 0.25 * descent * (self.gradient_norm / np.linalg.norm(self.pull))
         for _ in range(60):
             distances = np.sqrt(abs(self.squares + t * (t * square - 2 * along)))
             spread = float(power_mean(distances, self.weights, self.alpha))

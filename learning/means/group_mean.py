@@ -16,7 +16,7 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics import LeftInvariant, RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
-from geodesica.metrics.core.means.variance import stand_ins
+from geodesica.metrics.core.means.variance import subsample
 
 _STARTS, _JACOBIAN_SAMPLES, _STALLED = 32, 256, 3
 
@@ -80,8 +80,8 @@ class GroupMean(MetricEstimator):
         """Spread samples have several Cartan means. Begin where the turning, by Killing's invariant form, is least."""
         if isinstance(group, RigidGroup):
             return self.metric.mean(points, weights)
-        few, shares = stand_ins(points[:, None], weights[:, None], _JACOBIAN_SAMPLES)
-        candidates = stand_ins(few, shares, _STARTS)[0][:, 0]
+        few, shares = subsample(points[:, None], weights[:, None], _JACOBIAN_SAMPLES)
+        candidates = subsample(few, shares, _STARTS)[0][:, 0]
         brackets = group.ad(np.eye(group.dim))
         twists = group.group_log(group.compose(group.inverse(candidates), few))
         turning = abs(np.vecdot(twists @ np.einsum("aij,bji->ab", brackets, brackets), twists))
@@ -90,7 +90,7 @@ class GroupMean(MetricEstimator):
 
 def _newton_step(group: LieGroup, twists: Array, weights: Array, pull: Array, sizes: Array) -> Array:
     """Only the even part of the derivative of `group_log` is kept: the odd part averages to zero at the mean."""
-    few, shares = stand_ins(twists[:, None], weights[:, None], _JACOBIAN_SAMPLES)
+    few, shares = subsample(twists[:, None], weights[:, None], _JACOBIAN_SAMPLES)
     even = np.linalg.inv(group.right_jacobian(few[:, 0])) - 0.5 * group.ad(few[:, 0])
     derivative = (shares[..., None] * even).sum(axis=0) + 1e-12 * np.eye(group.dim)
     units = np.where(sizes > 0, sizes, 1.0)

@@ -13,7 +13,7 @@ from geodesica.learning.inference.confidence import noise_level
 from geodesica.learning.means.capped_fit import CappedFit, robust_fit, settle
 from geodesica.learning.means.centre_search import CentreSearch
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.means.variance import stand_ins
+from geodesica.metrics.core.means.variance import subsample
 
 _START_SAMPLES, _MOST_MEANS = 1000, 10
 
@@ -66,7 +66,7 @@ class RobustMean(MetricEstimator):
 
     def _first_inliers(self, points: Array, weights: Array, shrink: bool) -> Array:
         most = max(_START_SAMPLES, 10 * self.metric.manifold.dim)
-        few, shares = (part[:, 0] for part in stand_ins(points[:, None], weights[:, None], most))
+        few, shares = (part[:, 0] for part in subsample(points[:, None], weights[:, None], most))
         shares = shares + np.zeros(len(few))
         median = CentreSearch(self.metric, few, shares, 1.0, 1e-3, 100).run()
         coords, floor = median.view.coords, noise_level(median.chart)

@@ -144,7 +144,7 @@ class _SphereModel(VarianceModel):
     The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn.
     """
 
-    least_slope = 1e-15
+    least_gradient_norm = 1e-15
 
     def start(self, points: Array, weights: Array) -> Array:
         sums = weighted_sum(points, weights)

@@ -242,9 +242,9 @@ class _AlignedModel(VarianceModel):
         aligned = self.metric._undo(nearest, points)
         if departure is not None:
             # Scaling a step by the last one fails across a change of images: it amplifies rounding until equivalent
-            # samples end in different minima. An unknown slope gives the unit step.
+            # samples end in different minima. An unknown gradient_norm gives the unit step.
             changed = ((nearest != self.metric._nearest(points, departure.base)) & (weights > 0)).any(axis=0)
-            departure = departure._replace(slope=np.where(changed, np.nan, departure.slope))
+            departure = departure._replace(gradient_norm=np.where(changed, np.nan, departure.gradient_norm))
         reach = np.sqrt(np.where(weights > 0, self.metric.metric._squared_dist(aligned, bases), 0.0).max(axis=0))
         return self.whole.expand(aligned, weights, bases, departure)._replace(reach=reach)
 

@@ -14,7 +14,7 @@ from geodesica.metrics.core.means.variance import Departure, Expansion, Symmetry
 class RotationModel(VarianceModel):
     """Newton steps with the exact Hessian, from the chordal mean."""
 
-    may_stride, least_slope = True, 1e-15
+    may_stride, least_gradient_norm = True, 1e-15
 
     def start(self, points: Array, weights: Array) -> Array:
         return self.metric.manifold.projection(weighted_sum(points, weights))

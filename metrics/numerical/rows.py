@@ -6,7 +6,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.metrics.core.means.variance import VarianceModel, stand_ins
+from geodesica.metrics.core.means.variance import VarianceModel, subsample
 
 NUMERICAL_NODES = (2**8, 2**11)
 OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
@@ -36,5 +36,5 @@ class LocalModel(VarianceModel):
 
     def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         """The logs are only as exact as the differences behind them."""
-        farthest = np.sqrt(self._logs(stand_ins(points, weights, 16)[0], bases)[1].max(axis=0))
+        farthest = np.sqrt(self._logs(subsample(points, weights, 16)[0], bases)[1].max(axis=0))
         return super().rounding_floor(points, weights, bases) + 1e-8 * farthest

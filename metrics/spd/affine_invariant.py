@@ -25,7 +25,7 @@ from geodesica.metrics.core.means.variance import (
     Symmetry,
     VarianceModel,
     newton_expansion,
-    stand_ins,
+    subsample,
 )
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.neighbours import NeighbourModel, WhitenedNeighbours
@@ -223,18 +223,18 @@ class _NewtonModel(VarianceModel):
 
     def __init__(self, metric: AffineInvariant) -> None:
         super().__init__(metric)
-        self.least_slope = 1e-15 * math.sqrt(metric.scale)
+        self.least_gradient_norm = 1e-15 * math.sqrt(metric.scale)
 
     def start(self, points: Array, weights: Array) -> Array:
         """The average or, among many samples, one step on from that of a sixteenth of them."""
         many = len(points) >= _MANY
         if many:
-            points, weights = stand_ins(points, weights, min(len(points) // 16, 2**16))
+            points, weights = subsample(points, weights, min(len(points) // 16, 2**16))
         average = symmetric_part(weighted_sum(points, weights))
         if not many:
             return average
         there = self.expand(points, weights, average, None)
-        closer = self.advance(there.step(1e-3 * there.slope), average)
+        closer = self.advance(there.step(1e-3 * there.gradient_norm), average)
         return closer if self.metric.manifold.belongs(closer).all() else average
 
     def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:

@@ -186,7 +186,9 @@ class _BarycentreModel(VarianceModel):
             if departure is None:
                 return mean_lift
             back = bures.lifts(departure.base, frame)
-            bend = secant_curvature(departure.slope, (back**2).sum(axis=(1, 2)), (mean_lift * back).sum(axis=(1, 2)))
+            bend = secant_curvature(
+                departure.gradient_norm, (back**2).sum(axis=(1, 2)), (mean_lift * back).sum(axis=(1, 2))
+            )
             return mean_lift / np.clip(bend, 0.01, 1)[:, None, None]
 
         return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), step)

@@ -171,7 +171,7 @@ def test_kmeans_from_its_own_starts_and_from_a_useless_one(rng):
 
 def test_kmeans_finds_a_far_sample_that_is_no_stand_in(rng):
     points = drifting(TENSORS, rng, 0.02)
-    points[np.setdiff1d(np.arange(1, COUNT), subsample.StandIns(points.shape, None).rows)[1000]] *= 1e6
+    points[np.setdiff1d(np.arange(1, COUNT), subsample.Subsample(points.shape, None).rows)[1000]] *= 1e6
     whole, chunked = (KMeans(TENSORS, 2, random_state=0).fit(x) for x in (points, lazy(points)))
     assert chunked.inertia_ == pytest.approx(whole.inertia_)
 
@@ -201,7 +201,7 @@ def test_stand_ins_follow_uneven_weights(rng):
     errors = []
     for logs in 4 * rng.normal(size=(40, 20_000)):
         weights = np.exp(logs)
-        chosen = subsample.StandIns((len(weights), 3, 3), weights)
+        chosen = subsample.Subsample((len(weights), 3, 3), weights)
         assert weights.argmax() in chosen.rows
         errors.append(chosen.shares(weights[chosen.rows]) @ logs[chosen.rows] - np.average(logs, weights=weights))
     assert np.std(errors) < 0.2

@@ -36,7 +36,7 @@ Statistic = Callable[[Array, Array, Array | None], tuple[Array, ...]]
 def find_summed_means(
     metric: RiemannianMetric,
     total: Callable[[Statistic], tuple[Array, ...]],
-    stand_ins: tuple[Array, Array, Array],
+    subsample: tuple[Array, Array, Array],
     groups: Array,
     starts: Array,
     tol: float,
@@ -44,9 +44,9 @@ def find_summed_means(
 ) -> tuple[MeanResult, Array]:
     """The mean of each of `groups`, and its total weight. A group without weight keeps its start.
 
-    `total` sums a statistic over all chunks. `stand_ins` are a few of the points, with their weights and groups.
+    `total` sums a statistic over all chunks. `subsample` are a few of the points, with their weights and groups.
     """
-    model = _SummedModel(metric, total, stand_ins)
+    model = _SummedModel(metric, total, subsample)
     with np.errstate(all="ignore"):
         result, _ = descend(model, groups[None], np.ones((1, 1)), starts, tol, max_iter)
     warn_unless_converged(result, len(groups) > 1)
@@ -73,10 +73,10 @@ class _SummedModel(VarianceModel):
     may_stride = True
 
     def __init__(
-        self, metric: RiemannianMetric, total: Callable[[Statistic], tuple[Array, ...]], stand_ins: tuple[Array, ...]
+        self, metric: RiemannianMetric, total: Callable[[Statistic], tuple[Array, ...]], subsample: tuple[Array, ...]
     ) -> None:
         super().__init__(metric)
-        self.total, self.stand_ins = total, stand_ins
+        self.total, self.subsample = total, subsample
         self.weights: dict[int, float] = {}
         self.least_variances: dict[int, float] = {}
 
@@ -88,18 +88,18 @@ class _SummedModel(VarianceModel):
         sums = Moments(*self.total(partial(_chunk_moments, self.metric, groups, bases)))
         totals = np.where(sums.weight > 0, sums.weight, 1.0)
         variance, mean = sums.squares / totals, sums.coords / totals[:, None] + np.zeros(charts[0].dim)
-        slope = np.linalg.norm(mean, axis=1)
+        gradient_norm = np.linalg.norm(mean, axis=1)
         if departure is None and not np.isfinite(variance).all():
             raise ValueError(f"The distances between the points are not finite under {self.metric!r}. Check its log.")
         self.weights.update(zip(groups, sums.weight, strict=True))
-        self.least_variances.update(zip(groups, np.maximum(variance - slope**2, 0), strict=True))
+        self.least_variances.update(zip(groups, np.maximum(variance - gradient_norm**2, 0), strict=True))
         exact = np.trace(sums.hessian, axis1=1, axis2=2) > 0
         if exact.all():
             return newton_expansion(variance, mean, sums.hessian / totals[:, None, None], 0.0, charts[0]._symmetry)
 
         def step(goal: Array) -> Array:
             steps = np.zeros(mean.shape)
-            for k in np.flatnonzero(slope > goal):
+            for k in np.flatnonzero(gradient_norm > goal):
                 hessian = sums.hessian[k] / totals[k] if exact[k] else self._hessian(charts[k], groups[k])
                 if hessian is not None:
                     stack = hessian if callable(hessian) else hessian[None]
@@ -109,15 +109,15 @@ class _SummedModel(VarianceModel):
                     if departure is not None:
                         back = charts[k].to_coords(departure.base[k])
                         steps[k] /= np.clip(
-                            secant_curvature(departure.slope[k], back @ back, back @ mean[k]), 0.05, 1e3
+                            secant_curvature(departure.gradient_norm[k], back @ back, back @ mean[k]), 0.05, 1e3
                         )
             return steps
 
-        return Expansion(variance, slope, step)
+        return Expansion(variance, gradient_norm, step)
 
     def _hessian(self, chart: Chart, group: int) -> Array | Callable[[Array], Array] | None:
-        """That of the stand-ins. Its error only slows the search, by a pass or so."""
-        points, weights, codes = self.stand_ins
+        """That of the subsample. Its error only slows the search, by a pass or so."""
+        points, weights, codes = self.subsample
         rows = np.flatnonzero((codes == group) & (weights > 0))
         if chart.is_flat or not len(rows):
             return None
@@ -127,5 +127,5 @@ class _SummedModel(VarianceModel):
         return super().advance(self.metric.chart(bases).to_tangent(np.nan_to_num(steps)), bases)
 
     def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
-        some = self.stand_ins[0]
+        some = self.subsample[0]
         return super().rounding_floor(some[:, None], np.full((1, 1), 1 / len(some)), bases)

@@ -12,7 +12,7 @@ from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.variance import draw, stand_ins
+from geodesica.metrics.core.means.variance import draw, subsample
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -45,7 +45,7 @@ def spreads(metric: "RiemannianMetric", points: Array, weights: Array, candidate
     return np.where(np.isnan(result), np.inf, result)
 
 
-def rival_starts(
+def restart_points(
     metric: "RiemannianMetric", points: Array, weights: Array, centres: Array, spread: Array, alpha: float = 2
 ) -> Array:
     """Starts (K, B, *point_shape), from one of which a descent reaches the lowest minimum. K may be 0."""
@@ -54,7 +54,7 @@ def rival_starts(
     if metric.manifold.dim <= _LARGEST_GRID:
         return _subdivide(metric.chart(centres), points, weights, spread, alpha)
     candidates = _scatter(metric, points, weights, centres)
-    costs = spreads(metric, *stand_ins(points, weights, _MANY_SAMPLES), candidates, alpha)
+    costs = spreads(metric, *subsample(points, weights, _MANY_SAMPLES), candidates, alpha)
     return _lowest(costs, _STARTS, candidates)[0]
 
 
@@ -73,7 +73,7 @@ def _scatter(metric: "RiemannianMetric", points: Array, weights: Array, centres:
 
 def _rises_all_round(metric: "RiemannianMetric", points: Array, weights: Array, centres: Array, alpha: float) -> bool:
     """Whether a part of the samples shows one clear basin. Minima within it differ by about a squared weight."""
-    few = stand_ins(points, weights, _GLANCE)
+    few = subsample(points, weights, _GLANCE)
     candidates = np.concatenate([centres[None], _scatter(metric, points, weights, centres)])
     squares, away = spreads(metric, *few, candidates, alpha) ** 2, metric._squared_dist(candidates, centres)
     return bool(((squares - squares[0] >= 0.1 * away) | (away < 0.25 * squares[0])).all())

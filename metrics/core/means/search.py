@@ -9,21 +9,21 @@ import numpy as np
 from geodesica._kernels.linalg.descent import (
     FAILURES,
     GOAL,
+    GRADIENT_NORM,
+    NEW_GRADIENT_NORM,
     NEW_REACH,
-    NEW_SLOPE,
     NEW_VARIANCE,
     REACH,
-    SLOPE,
     STRIDE,
     VARIANCE,
     judge,
-    new_ledger,
+    new_state,
 )
 from geodesica._kernels.linalg.sums import select
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, per_item
-from geodesica.metrics.core.means.restarts import MOST_CANDIDATES, rival_starts
+from geodesica.metrics.core.means.restarts import MOST_CANDIDATES, restart_points
 from geodesica.metrics.core.means.variance import Departure, VarianceModel
 
 TOLERANCE = 1e-10
@@ -62,7 +62,7 @@ def find_means(
             result, reach = descend(model, some_points, some_weights, first, tol, max_iter)
             doubtful = model.may_be_local(some_points, some_weights, result.mean, result.variance, reach)
             if np.count_nonzero(doubtful) and (doubtful := doubtful & result.converged & (result.variance > 0)).any():
-                _try_rivals(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
+                _restart(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
             results.append(result)
     return results[0] if len(results) == 1 else MeanResult(*map(np.concatenate, zip(*results, strict=True)))
 
@@ -88,15 +88,21 @@ def descend(
 ) -> tuple[MeanResult, Array]:
     """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
     count = len(start)
-    means, final = np.empty(start.shape), new_ledger(count)
+    means, final = np.empty(start.shape), new_state(count)
     n_iter, reached, active = np.empty(count, int), np.empty(count, bool), np.arange(count)
-    base, trial, ledger, steps = start, start, new_ledger(count), np.zeros(())
+    base, trial, state, steps = start, start, new_state(count), np.zeros(())
     for passes in range(1, max_iter + 1):
-        there = model.expand(points, weights, trial, Departure(base, ledger[SLOPE].copy()) if passes > 1 else None)
-        ledger[NEW_VARIANCE], ledger[NEW_SLOPE], ledger[NEW_REACH] = there.variance, there.slope, there.reach
+        there = model.expand(
+            points, weights, trial, Departure(base, state[GRADIENT_NORM].copy()) if passes > 1 else None
+        )
+        state[NEW_VARIANCE], state[NEW_GRADIENT_NORM], state[NEW_REACH] = (
+            there.variance,
+            there.gradient_norm,
+            there.reach,
+        )
         better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
         may_stride = model.may_stride and passes > _PATIENCE
-        failures = judge(ledger, float(tol), model.least_slope, may_stride, better, converged)
+        failures = judge(state, float(tol), model.least_gradient_norm, may_stride, better, converged)
         if passes == 1 and not all_true(better):
             model.metric.log(points, trial)  # it may have a more telling error
             raise ValueError(
@@ -106,19 +112,19 @@ def descend(
         base = _pick(better, trial, base)
         if failures >= _STALLED:
             floor = model.rounding_floor(points, weights, base)
-            converged |= (ledger[FAILURES] >= _STALLED) & (ledger[SLOPE] <= floor)
+            converged |= (state[FAILURES] >= _STALLED) & (state[GRADIENT_NORM] <= floor)
         going = ~converged if passes < max_iter else np.zeros(len(active), bool)
         if failures >= _HOPELESS:
-            going &= ledger[FAILURES] < _HOPELESS
+            going &= state[FAILURES] < _HOPELESS
 
         moving = going & better
         if np.count_nonzero(moving):
-            fresh = there.step(ledger[GOAL])
-            if there.lands is not None and np.count_nonzero(landed := there.lands(ledger, fresh, moving)):
+            fresh = there.step(state[GOAL])
+            if there.lands is not None and np.count_nonzero(landed := there.lands(state, fresh, moving)):
                 base = _pick(landed, model.advance(fresh, base), base)
                 converged, going = converged | landed, going & ~landed
             if passes > _PATIENCE:
-                fresh = fresh * per_item(ledger[STRIDE], fresh.shape[1:])
+                fresh = fresh * per_item(state[STRIDE], fresh.shape[1:])
             steps = fresh if all_true(better) else _pick(better, fresh, 0.5 * steps)
         else:
             steps = 0.5 * steps
@@ -126,30 +132,30 @@ def descend(
 
         if not all_true(going):
             place = slice(None) if len(active) == count else active
-            means[place], final[:, place], n_iter[place], reached[place] = base, ledger, passes, converged
+            means[place], final[:, place], n_iter[place], reached[place] = base, state, passes, converged
             kept = going.nonzero()[0]
             if not len(kept):
                 break
             # Indexing would leave the samples strided, to be copied again in every pass.
             points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
-            active, base, steps, ledger = active[kept], base[kept], steps[kept], ledger.take(kept, 1)
+            active, base, steps, state = active[kept], base[kept], steps[kept], state.take(kept, 1)
         trial = model.advance(steps, base)
         trial = _pick(model.metric.manifold.belongs(trial), trial, base)
-    return MeanResult(means, final[VARIANCE], final[SLOPE], n_iter, reached), final[REACH]
+    return MeanResult(means, final[VARIANCE], final[GRADIENT_NORM], n_iter, reached), final[REACH]
 
 
 def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
     return if_true if all_true(condition) else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
 
 
-def _try_rivals(
+def _restart(
     model: VarianceModel, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float, max_iter: int
 ) -> None:
     """Descend from other starts too, and take over a minimum that is lower."""
     for group in spans(len(doubtful), 4 * _GROUP_ENTRIES // (points[:, 0].size * MOST_CANDIDATES)):
         problems = doubtful[group]
         samples = select(points, problems=problems), select(weights, problems=problems)
-        starts = rival_starts(model.metric, *samples, result.mean[problems], np.sqrt(result.variance[problems]))
+        starts = restart_points(model.metric, *samples, result.mean[problems], np.sqrt(result.variance[problems]))
         if not len(starts):
             continue
         owners = np.tile(problems, len(starts))
@@ -160,9 +166,9 @@ def _try_rivals(
         if promising.any():
             best, problems = best[promising], problems[promising]
             samples = select(points, problems=problems), select(weights, problems=problems)
-            rival, _ = descend(model, *samples, found.mean[best], tol, max_iter)
-            wins = rival.converged & (rival.variance < result.variance[problems])
-            passes = result.n_iter[problems] + rival.n_iter
-            for column, values in zip(result, rival, strict=True):
+            restarted, _ = descend(model, *samples, found.mean[best], tol, max_iter)
+            wins = restarted.converged & (restarted.variance < result.variance[problems])
+            passes = result.n_iter[problems] + restarted.n_iter
+            for column, values in zip(result, restarted, strict=True):
                 column[problems[wins]] = values[wins]
             result.n_iter[problems] = passes

@@ -26,7 +26,7 @@ class Departure(NamedTuple):
     """Where the last step began, and the gradient's norm there."""
 
     base: Array
-    slope: Array
+    gradient_norm: Array
 
 
 class Symmetry(NamedTuple):
@@ -37,13 +37,13 @@ class Symmetry(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    """The variance about each base. `slope` is the norm of the mean log, which is the gradient of half the variance."""
+    """The variance about each base, and the norm of the mean log, which is the gradient of half the variance."""
 
     variance: Array
-    slope: Array
+    gradient_norm: Array
     step: Callable[[Array], Array]  # towards the mean; its argument is the gradient that would be small enough
     reach: Array | float = np.inf  # the distance to the farthest sample, if known
-    lands: Callable[[Array, Array, Array], Array] | None = None  # `descent.land` on a ledger, steps and candidates
+    lands: Callable[[Array, Array, Array], Array] | None = None  # `descent.land` on a state, steps and candidates
 
 
 def draw(points: Array, weights: Array, quantiles: Array) -> Array:
@@ -65,7 +65,7 @@ def spread_evenly(count: int, most: int) -> Array:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def stand_ins(points: Array, weights: Array, most: int) -> tuple[Array, Array]:
+def subsample(points: Array, weights: Array, most: int) -> tuple[Array, Array]:
     """At most `most` samples, spread evenly over the weights, and the weights with which they stand for all."""
     if len(points) <= most:
         return points, weights
@@ -77,12 +77,12 @@ def _quantiles(count: int) -> Array:
     return frozen((spread_evenly(2**32, count) + 0.5) / 2**32)
 
 
-def secant_curvature(old_slope: Array, square: Array, overlap: Array) -> Array:
+def secant_curvature(old_gradient_norm: Array, square: Array, overlap: Array) -> Array:
     """Half the variance's second derivative along the last step, or 1 where it does not seem positive.
 
     `square` is the squared length of the way back, and `overlap` its inner product with the new mean log.
     """
-    bend = (old_slope * np.sqrt(square) + overlap) / square
+    bend = (old_gradient_norm * np.sqrt(square) + overlap) / square
     return np.where(bend > 0, bend, 1.0)
 
 
@@ -91,7 +91,7 @@ class VarianceModel:
 
     may_stride = False
     """Whether to lengthen steps that gain little: samples that cross a cut locus flatten the variance unseen."""
-    least_slope = 0.0
+    least_gradient_norm = 0.0
     """A gradient that is rounding wherever the points lie. It spares equal samples a search for `rounding_floor`."""
 
     def __init__(self, metric: "RiemannianMetric") -> None:
@@ -120,7 +120,7 @@ class VarianceModel:
             back = self.metric.log(departure.base, bases)
             square, overlap = (self.metric.inner_product(x, back, bases) for x in (back, np.nan_to_num(mean_log)))
             return mean_log / per_item(
-                np.clip(secant_curvature(departure.slope, square, overlap), 0.05, 1e3), self.point_shape
+                np.clip(secant_curvature(departure.gradient_norm, square, overlap), 0.05, 1e3), self.point_shape
             )
 
         return Expansion(variance, np.sqrt(abs(self._squares(mean_log, bases))), step)
@@ -150,7 +150,7 @@ class VarianceModel:
 
     def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
         """Whether a better minimum may exist. It would lie within twice the RMS distance, so look for a cut locus."""
-        logs, squares = self._logs(stand_ins(points, weights, 64)[0], bases)
+        logs, squares = self._logs(subsample(points, weights, 64)[0], bases)
         lengths = np.sqrt(squares)
         stretched = lengths + 2 * np.sqrt(variance)
         ends = self.metric.exp(logs * per_item(stretched / np.where(lengths > 0, lengths, 1), self.point_shape), bases)
@@ -160,7 +160,7 @@ class VarianceModel:
 
     def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         """A gradient that rounding alone can explain."""
-        of_samples = self.metric.resolution(stand_ins(points, weights, 16)[0]).mean(axis=0)
+        of_samples = self.metric.resolution(subsample(points, weights, 16)[0]).mean(axis=0)
         return 100 * (self.metric.resolution(bases) + of_samples)
 
 
@@ -175,24 +175,24 @@ def newton_expansion(
 
     Given `symmetry` and the exact Hessian, the last step needs no pass to check it.
     """
-    slope = np.sqrt(np.vecdot(mean_log, mean_log))
+    gradient_norm = np.sqrt(np.vecdot(mean_log, mean_log))
 
     def step(goal: Array) -> Array:
         if not callable(hessian):
             return np.linalg.solve(hessian, mean_log[..., None])[..., 0]
-        # Newton's own error is about 1e-3·slope²/RMS distance, and solving more closely than that gains nothing.
+        # Newton's own error is about 1e-3·gradient²/RMS distance, and solving more closely than that gains nothing.
         rms = np.sqrt(variance)
-        useful = np.minimum(1e-3 * slope / rms, 1e-4) * slope
+        useful = np.minimum(1e-3 * gradient_norm / rms, 1e-4) * gradient_norm
         if symmetry is not None:
-            useful[symmetry.curvature * rms * slope**2 < 1e3 * goal] = 0
+            useful[symmetry.curvature * rms * gradient_norm**2 < 1e3 * goal] = 0
         return conjugate_gradients(hessian, mean_log, np.maximum(useful, _SLACK * goal), _SLACK * goal)
 
-    def lands(ledger: Array, steps: Array, candidates: Array) -> Array:
+    def lands(state: Array, steps: Array, candidates: Array) -> Array:
         assert symmetry is not None
-        land(ledger, frozen(mean_log), frozen(steps), *symmetry, _SLACK if callable(hessian) else 0.0, candidates)
+        land(state, frozen(mean_log), frozen(steps), *symmetry, _SLACK if callable(hessian) else 0.0, candidates)
         return candidates
 
-    return Expansion(variance, slope, step, reach, None if symmetry is None else lands)
+    return Expansion(variance, gradient_norm, step, reach, None if symmetry is None else lands)
 
 
 def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array, goal: Array) -> Array:

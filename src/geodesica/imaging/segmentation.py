@@ -12,7 +12,13 @@ from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.local_statistics import STAR, at, differences, grows, local_means, stars
-from geodesica.imaging.region_laws import Bulk, DriftingLaw, Mixture, RegionLaw, spread_sample
+from geodesica.imaging.region_distributions import (
+    Bulk,
+    DriftingDistribution,
+    Mixture,
+    RegionDistribution,
+    spread_sample,
+)
 from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of
 from geodesica.imaging.voxels import Voxels
 from geodesica.manifolds.arrays import positive_number
@@ -128,7 +134,7 @@ class _Evolution:
         coords = local_means(self.field, chart, voxels)
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
-        centre = chart.to_coords(self._inside_law().chart.base_point[None])
+        centre = chart.to_coords(self._inside_distribution().chart.base_point[None])
         if not self.textured and bulk.contains(centre).all():
             # Either the structure fills most of the field, or no gap parts it from the rest.
             background = ~background if background.mean() < 1 - _MINORITY else np.ones_like(background)
@@ -177,7 +183,7 @@ class _Evolution:
             if abs(len(remaining) - fitted_to) > (_REFIT if self.textured else _REFIT_MIXTURE) * fitted_to:
                 outside, fitted_to = self._law(remaining), len(remaining)
                 mixture = None if self.textured else self._mixture(outside.chart, remaining)
-            inside = self._inside_law()
+            inside = self._inside_distribution()
             contrast = self.metric.squared_dist(inside.chart.base_point, outside.chart.base_point)
             self.floor = _FLOOR**2 * float(contrast) + 1e-9 * float(np.trace(outside.covariance))
 
@@ -201,7 +207,7 @@ class _Evolution:
 
     def _local_gains(self, chart: Chart, rest: Mixture, points: Array, free: Array, lag: float) -> Array:
         """Of the `free` voxels, under a local inside mean. Parts of `rest` that continue the region have no say."""
-        drifting = self._drifting_law(chart)
+        drifting = self._drifting_distribution(chart)
         slack = self.floor + lag * drifting.drift
         gaps = drifting.squared_gaps(chart.to_coords(rest.chart.from_coords(rest.means)), free)
         # Such a part is within the noise of the local mean, and nearer to it than to the mean of all the rest.
@@ -220,14 +226,16 @@ class _Evolution:
         self.region[self.box] = seeded[labels]
         self.box = box_around(self.region[self.box], self.box, _SHELL)
 
-    def _law(self, voxels: Array) -> RegionLaw:
-        return RegionLaw.fit(self.metric, at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic)
+    def _law(self, voxels: Array) -> RegionDistribution:
+        return RegionDistribution.fit(
+            self.metric, at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic
+        )
 
     def _mixture(self, chart: Chart, voxels: Array) -> Mixture:
         coords, smoothed = chart.to_coords(at(self.field.values, voxels)), local_means(self.field, chart, voxels)
         return Mixture.fit(chart, coords, smoothed, self.field_noise, self.model.isotropic)
 
-    def _foreign(self, mixture: Mixture, inside: RegionLaw, least_share: float) -> Array:
+    def _foreign(self, mixture: Mixture, inside: RegionDistribution, least_share: float) -> Array:
         """The parts that are not too small, and no mere remainder of a uniform structure."""
         voxels, dim = self._voxels(self.region[self.box]), inside.chart.dim
         if len(voxels) < len(STAR):
@@ -238,17 +246,19 @@ class _Evolution:
         squares = np.square(mixture.means - centre).sum(axis=1) + max(np.trace(inside.covariance) - dim * self.noise, 0)
         return (squares > self._chance(len(voxels))) & (mixture.shares >= least_share)
 
-    def _inside_law(self) -> RegionLaw:
+    def _inside_distribution(self) -> RegionDistribution:
         region = self.region[self.box]
         voxels, weights = spread_sample(self._voxels(region)), spread_sample(self._core()[region])
         self.noise = float(np.median(differences(self.field, self.metric, voxels, self.region, 1))) or self.noise
-        return RegionLaw.fit(self.metric, at(self.field.values, voxels), weights, self.model.isotropic, self.noise)
+        return RegionDistribution.fit(
+            self.metric, at(self.field.values, voxels), weights, self.model.isotropic, self.noise
+        )
 
-    def _drifting_law(self, chart: Chart) -> DriftingLaw:
+    def _drifting_distribution(self, chart: Chart) -> DriftingDistribution:
         region = self.region[self.box]
         coords = np.zeros((*region.shape, chart.dim))
         coords[region] = chart.to_coords(self.field.values[self.box][region])
-        return DriftingLaw(coords, self._core(), self.noise, self.model.isotropic)
+        return DriftingDistribution(coords, self._core(), self.noise, self.model.isotropic)
 
     def _core(self) -> Array:
         """Voxels at the surface weigh little. They mix tissues, and a law that learns them leaks through them."""

@@ -1,6 +1,6 @@
 """The bookkeeping of a descent on a variance, which in NumPy would cost more than the passes of a small mean.
 
-A ledger has one column for each problem. Its first rows describe the point on trial, and the next the best so far.
+A state has one column for each problem. Its first rows describe the point on trial, and the next the best so far.
 """
 
 import math
@@ -10,49 +10,53 @@ import numpy as np
 from geodesica._kernels.runtime.jit import kernel
 from geodesica._typing import Array
 
-NEW_VARIANCE, NEW_SLOPE, NEW_REACH, VARIANCE, SLOPE, REACH, GOAL, FAILURES, STRIDE, _RECORD = range(10)
+NEW_VARIANCE, NEW_GRADIENT_NORM, NEW_REACH, VARIANCE, GRADIENT_NORM, REACH, GOAL, FAILURES, STRIDE, _RECORD = range(10)
 
 _FRESH = np.array([np.inf] * 7 + [0, 1, np.inf])[:, None]
 _NOISE = 1e-9  # a relative change of variance that rounding might cause
 
 
-def new_ledger(count: int) -> Array:
+def new_state(count: int) -> Array:
     return _FRESH.repeat(count, axis=1)
 
 
 @kernel
-def judge(ledger: Array, tol: float, least: float, may_stride: bool, better: Array, converged: Array) -> int:
+def judge(state: Array, tol: float, least: float, may_stride: bool, better: Array, converged: Array) -> int:
     """Keep the trials that are `better`, and return the longest run of steps that made no progress."""
     most_failures = 0.0
     for k in range(len(better)):
-        new_variance, new_slope = ledger[NEW_VARIANCE, k], ledger[NEW_SLOPE, k]
-        variance, slope, record = ledger[VARIANCE, k], ledger[SLOPE, k], ledger[_RECORD, k]
+        new_variance, new_gradient_norm = state[NEW_VARIANCE, k], state[NEW_GRADIENT_NORM, k]
+        variance, gradient_norm, record = state[VARIANCE, k], state[GRADIENT_NORM, k], state[_RECORD, k]
         # Near the mean, changes of variance drown in rounding long before the gradient does. There the gradient
         # judges, leniently: gradient steps converge much faster if it may rise now and then.
         lower = new_variance < variance * (1 - _NOISE)
-        near = slope * slope < 100 * _NOISE * variance
-        level = near and new_variance <= variance * (1 + _NOISE) and new_slope < 10 * record
-        better[k] = lower or level or (new_slope < slope and new_variance <= variance * 1.001)
-        if (lower and not near) or (better[k] and new_slope < 0.9 * record):
-            ledger[FAILURES, k], ledger[_RECORD, k] = 0.0, new_slope
+        near = gradient_norm * gradient_norm < 100 * _NOISE * variance
+        level = near and new_variance <= variance * (1 + _NOISE) and new_gradient_norm < 10 * record
+        better[k] = lower or level or (new_gradient_norm < gradient_norm and new_variance <= variance * 1.001)
+        if (lower and not near) or (better[k] and new_gradient_norm < 0.9 * record):
+            state[FAILURES, k], state[_RECORD, k] = 0.0, new_gradient_norm
         else:
-            ledger[FAILURES, k] += 1
+            state[FAILURES, k] += 1
         if may_stride:
-            stride = ledger[STRIDE, k] * (2.5 if new_slope > 0.6 * slope else 0.4)
-            ledger[STRIDE, k] = stride if (lower or level) and stride > 1 else 1.0
+            stride = state[STRIDE, k] * (2.5 if new_gradient_norm > 0.6 * gradient_norm else 0.4)
+            state[STRIDE, k] = stride if (lower or level) and stride > 1 else 1.0
         if better[k]:
-            ledger[VARIANCE, k], ledger[SLOPE, k], ledger[REACH, k] = new_variance, new_slope, ledger[NEW_REACH, k]
-        goal = tol * math.sqrt(ledger[VARIANCE, k])
-        ledger[GOAL, k] = goal if goal > least else least
-        converged[k] = ledger[SLOPE, k] <= ledger[GOAL, k]
-        if ledger[FAILURES, k] > most_failures:
-            most_failures = ledger[FAILURES, k]
+            state[VARIANCE, k], state[GRADIENT_NORM, k], state[REACH, k] = (
+                new_variance,
+                new_gradient_norm,
+                state[NEW_REACH, k],
+            )
+        goal = tol * math.sqrt(state[VARIANCE, k])
+        state[GOAL, k] = goal if goal > least else least
+        converged[k] = state[GRADIENT_NORM, k] <= state[GOAL, k]
+        if state[FAILURES, k] > most_failures:
+            most_failures = state[FAILURES, k]
     return int(most_failures)
 
 
 @kernel
 def land(
-    ledger: Array, gradients: Array, steps: Array, curvature: float, horizon: float, slack: float, landed: Array
+    state: Array, gradients: Array, steps: Array, curvature: float, horizon: float, slack: float, landed: Array
 ) -> None:
     """Leave `landed` true only where a Newton step surely reaches the goal, and enter the state after it.
 
@@ -64,13 +68,15 @@ def land(
         for i in range(steps.shape[1]):
             square += steps[k, i] * steps[k, i]
             gain += steps[k, i] * gradients[k, i]
-        variance, length, goal = ledger[VARIANCE, k] - gain, math.sqrt(square), ledger[GOAL, k]
+        variance, length, goal = state[VARIANCE, k] - gain, math.sqrt(square), state[GOAL, k]
         hessian_error = 1e-9 + 2e-6 * curvature * variance  # some are summed in single precision
-        slope = curvature * math.sqrt(variance) * square + hessian_error * length + slack * goal
-        reach = ledger[REACH, k] + length
-        landed[k] = landed[k] and max(gain, square) < 0.01 * variance and slope < 0.99 * goal and reach <= horizon
+        gradient_norm = curvature * math.sqrt(variance) * square + hessian_error * length + slack * goal
+        reach = state[REACH, k] + length
+        landed[k] = (
+            landed[k] and max(gain, square) < 0.01 * variance and gradient_norm < 0.99 * goal and reach <= horizon
+        )
         if landed[k]:
-            ledger[VARIANCE, k], ledger[SLOPE, k], ledger[REACH, k] = variance, slope, reach
+            state[VARIANCE, k], state[GRADIENT_NORM, k], state[REACH, k] = variance, gradient_norm, reach
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Weighted sums of vectors by their nearest centre, for several rival sets of centres at once."""
+"""Weighted sums of vectors by their nearest centre, for the centres of several runs at once."""
 
 import numpy as np
 
@@ -20,12 +20,12 @@ def _add_to_nearest(vectors: Array, weights: Array, centres: Array, out: Array) 
         for item in range(size):
             for axis in range(dim):
                 block[axis, item] = vectors[np.uintp(first + item), axis]
-        for rival in range(sets):
+        for run in range(sets):
             least[:] = np.inf
             for centre in range(count):
                 squares[:] = 0.0
                 for axis in range(dim):
-                    entry = centres[rival, centre, axis]
+                    entry = centres[run, centre, axis]
                     for item in range(_BLOCK):
                         squares[item] += (block[axis, item] - entry) ** 2
                 for item in range(_BLOCK):
@@ -35,10 +35,10 @@ def _add_to_nearest(vectors: Array, weights: Array, centres: Array, out: Array) 
             for item in range(size):
                 row, owner = np.uintp(first + item), nearest[item]
                 weight = weights[row]
-                out[rival, owner, 0] += weight
-                out[rival, owner, 1] += weight * least[item]
+                out[run, owner, 0] += weight
+                out[run, owner, 1] += weight * least[item]
                 for axis in range(dim):
-                    out[rival, owner, np.uintp(axis + 2)] += weight * vectors[row, axis]
+                    out[run, owner, np.uintp(axis + 2)] += weight * vectors[row, axis]
 
 
 def sums_by_nearest(vectors: Array, weights: Array, centres: Array) -> tuple[Array, Array, Array]:

@@ -20,7 +20,7 @@ _MOST_PARTS, _LEAST_PART = 8, 40
 _WINDOW = 5  # voxels across the neighbourhood of a local mean
 
 
-class RegionLaw(NamedTuple):
+class RegionDistribution(NamedTuple):
     """A normal law in the chart at a Fréchet mean: Lenglet's law for concentrated data."""
 
     chart: Chart
@@ -29,14 +29,14 @@ class RegionLaw(NamedTuple):
     @classmethod
     def fit(
         cls, metric: RiemannianMetric, points: Array, weights: Array, isotropic: bool, noise: float | None = None
-    ) -> "RegionLaw":
+    ) -> "RegionDistribution":
         """If `isotropic`, the density depends on the geodesic distance from the mean alone."""
         chart = metric.chart(metric.fit_mean(points, weights, tol=1e-3).mean)
         coords = chart.to_coords(points)
         return cls(chart, _covariance(coords, weights, isotropic, noise))
 
-    def widened(self, variance: float) -> "RegionLaw":
-        return RegionLaw(self.chart, self.covariance + variance * np.eye(self.chart.dim))
+    def widened(self, variance: float) -> "RegionDistribution":
+        return RegionDistribution(self.chart, self.covariance + variance * np.eye(self.chart.dim))
 
     def log_likelihood(self, points: Array) -> Array:
         """Up to a constant that all laws on the manifold share."""
@@ -76,7 +76,7 @@ class Mixture(NamedTuple):
         return np.logaddexp.reduce(np.where(heard, parts + np.log(self.shares)[:, None], -np.inf))
 
 
-class DriftingLaw:
+class DriftingDistribution:
     """A normal law whose mean is that of the region's voxels nearby, for a bundle that turns.
 
     `coords` (X, Y, Z, dim) and `weights` cover a box, and the weights are zero outside the region.
