@@ -63,6 +63,14 @@ class Manifold(Value, ABC):
                 raise InvalidPointError(name, index, cause)
         return array if worst <= _ROUNDING else self._tidy(array, (defect > _ROUNDING) & (defect <= self.tolerance))
 
+    def validate_samples(self, points: ArrayLike, name: str = "X") -> Array:
+        """`validate`, for exactly one leading axis."""
+        array = self.validate(points, name)
+        if array.ndim != len(self.point_shape) + 1:
+            expected = ", ".join(["n_samples", *map(str, self.point_shape)])
+            raise ValueError(f"{name} must have shape ({expected}), but has shape {array.shape}.")
+        return array
+
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
         vectors = as_finite(tangent_vec, name, self.point_shape)
@@ -79,7 +87,7 @@ class Manifold(Value, ABC):
         return self._draw(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
 
     @property
-    def _may_have_holes(self) -> bool:
+    def may_have_holes(self) -> bool:
         """Whether a geodesic may leave the manifold and come back. Only a user's own rule can allow that."""
         return not type(self).__module__.startswith("geodesica.")
 

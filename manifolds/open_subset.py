@@ -23,8 +23,8 @@ class OpenSubset(EuclideanSpace):
         return self.validate(array, "array").copy()
 
     @property
-    def _may_have_holes(self) -> bool:
-        return self.contains is not None or super()._may_have_holes
+    def may_have_holes(self) -> bool:
+        return self.contains is not None or super().may_have_holes
 
     def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         array, defect = super()._inspect(points, name)

@@ -122,8 +122,8 @@ class Product(Manifold):
         return points if type(points) is np.ndarray and points.dtype == np.float32 else array
 
     @property
-    def _may_have_holes(self) -> bool:
-        return any(factor._may_have_holes for factor in self.factors) or super()._may_have_holes
+    def may_have_holes(self) -> bool:
+        return any(factor.may_have_holes for factor in self.factors) or super()._may_have_holes
 
     @cached_property
     def _columns(self) -> list[tuple[Any, slice]]:

@@ -75,7 +75,7 @@ class ChunkedSet(SampleSet):
 
     def cluster_means(self, centres: Array, starts: Array, tol: float) -> tuple[Array, Array, Array]:
         """`class_means`, where each sample belongs to the nearest of `centres`."""
-        codes = self.metric._pairwise_dist(self.points, centres).argmin(axis=1)
+        codes = self.metric.unchecked.pairwise_dist(self.points, centres).argmin(axis=1)
 
         def total(statistic: Statistic) -> tuple[Array, ...]:
             return self.total(partial(_by_nearest, statistic, self.metric, centres))
@@ -173,7 +173,7 @@ def _on_valid(
 def _farthest(
     metric: RiemannianMetric, centres: Array, most: int, points: Array, weights: Array, codes: Array | None
 ) -> tuple[Array, ...]:
-    return _costliest(most, weights * metric._pairwise_dist(points, centres).min(axis=1) ** 2, points, weights)
+    return _costliest(most, weights * metric.unchecked.pairwise_dist(points, centres).min(axis=1) ** 2, points, weights)
 
 
 def _join_costliest(most: int, first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -188,4 +188,4 @@ def _costliest(most: int, costs: Array, points: Array, weights: Array) -> tuple[
 def _by_nearest(
     statistic: Statistic, metric: RiemannianMetric, centres: Array, points: Array, weights: Array, codes: Array | None
 ) -> tuple[Array, ...]:
-    return statistic(points, weights, metric._pairwise_dist(points, centres).argmin(axis=1))
+    return statistic(points, weights, metric.unchecked.pairwise_dist(points, centres).argmin(axis=1))

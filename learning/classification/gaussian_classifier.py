@@ -64,7 +64,7 @@ class GaussianClassifier(MetricClassifier):
     def _fit_distribution(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
         return wrapped_gaussian(
-            chart, groups.covariance(code, lambda rows: chart._to_coords(points.take(rows, axis=0)))
+            chart, groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
         )
 
     def _given_priors(self, priors: ArrayLike) -> Array:

@@ -39,7 +39,9 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         self.means_, variances, shares = samples.class_means()
         isotropic = 2 * float(shares @ variances) / self.metric.manifold.dim
         points, weights, codes = samples.probes
-        self._calibration = _Calibration(self.metric._pairwise_dist(points, self.means_), codes, weights, isotropic)
+        self._calibration = _Calibration(
+            self.metric.unchecked.pairwise_dist(points, self.means_), codes, weights, isotropic
+        )
         self.n_passes_ = samples.n_passes
         return self
 
@@ -62,7 +64,7 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
 
     def _distances(self, X: ArrayLike) -> Array:
         check_fitted(self, "means_")
-        return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.means_)
+        return self.metric.unchecked.pairwise_dist(self.metric.manifold.validate_samples(X, "X"), self.means_)
 
     def _scores(self, X: ArrayLike) -> Array:
         return self._distances(X) ** 2 / -self.temperature_

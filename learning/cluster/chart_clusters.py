@@ -29,14 +29,14 @@ def starts_from_chart(
     """
     probes = spread_evenly(len(points), 2 * _PROBES)
     chart = metric.chart(metric.fit_mean(points[probes], tol=1e-2).mean)
-    coords = chart._to_coords(points)
+    coords = chart.unchecked.to_coords(points)
     lengths = squared_lengths(coords)
     if not 0 < lengths.max() < np.inf:
         return []
     distortion = 0.0
     if not chart.is_flat:
         rows, columns = np.append(probes[::2], lengths.argmax()), probes[1::2]
-        true = metric._pairwise_dist(points[rows], points[columns])
+        true = metric.unchecked.pairwise_dist(points[rows], points[columns])
         error, extent = np.linalg.norm(cdist(coords[rows], coords[columns]) - true), np.linalg.norm(true)
         if not error < _MOST_DISTORTION * extent:
             return []
@@ -54,7 +54,7 @@ def starts_from_chart(
     for run in order[1:]:
         if 1.001 * variances[kept[-1]] < variances[run] < (1 + distortion) * variances[kept[0]]:
             kept.append(run)
-    starts = chart._from_coords(centres[kept[:_MOST_STARTS]])
+    starts = chart.unchecked.from_coords(centres[kept[:_MOST_STARTS]])
     return list(starts[metric.manifold.belongs(starts).all(axis=1)])
 
 

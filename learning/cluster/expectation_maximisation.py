@@ -42,7 +42,7 @@ class _View(NamedTuple):
     @classmethod
     def at(cls, metric: RiemannianMetric, origin: Array, points: Array) -> "_View":
         chart = metric.chart(origin)
-        coords = chart._to_coords(points)
+        coords = chart.unchecked.to_coords(points)
         with np.errstate(divide="ignore"):
             return cls(chart, coords, chart.log_volume_density(coords))
 

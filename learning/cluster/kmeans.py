@@ -81,7 +81,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         if chunked:
             self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
         else:
-            distances = self.metric._pairwise_dist(everything, self.cluster_centers_)
+            distances = self.metric.unchecked.pairwise_dist(everything, self.cluster_centers_)
             self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
         self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
         if (used := np.count_nonzero(run.partition.shares)) < count:
@@ -103,7 +103,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
     def _distances(self, X: ArrayLike) -> Array:
         check_fitted(self, "cluster_centers_")
-        return self.metric._pairwise_dist(self.metric._stack(X, "X"), self.cluster_centers_)
+        return self.metric.unchecked.pairwise_dist(self.metric.manifold.validate_samples(X, "X"), self.cluster_centers_)
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
@@ -126,7 +126,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
     def _summed_inertia(self, samples: ChunkedSet) -> float:
         metric, centres = self.metric, self.cluster_centers_
         return samples.total_weight * samples.total(
-            lambda points, weights, _: _inertia(metric._pairwise_dist(points, centres), weights), operator.add
+            lambda points, weights, _: _inertia(metric.unchecked.pairwise_dist(points, centres), weights), operator.add
         )
 
 

@@ -37,7 +37,9 @@ def best_run(
         # The seeds join the part, which might miss a small, far cluster.
         parts = [StoredPartition(metric, np.concatenate([part, start]), shares) for start in starts]
         found = [lloyd(*pair, tol, max_iter).centres for pair in zip(parts, starts, strict=True)]
-        starts = [min(found, key=lambda centres: weights @ metric._pairwise_dist(centres, points).min(axis=0) ** 2)]
+        starts = [
+            min(found, key=lambda centres: weights @ metric.unchecked.pairwise_dist(centres, points).min(axis=0) ** 2)
+        ]
     runs = (lloyd(StoredPartition(metric, points, weights), start, tol, max_iter) for start in starts)
     return min(runs, key=lambda run: run.variance)
 
@@ -49,7 +51,7 @@ def lloyd(partition: Partition, start: Array, tol: float, max_iter: int) -> Clus
     while True:
         n_iter += 1
         means, variance = partition.means(centres, _ROUGH)
-        shifts, centres = np.sqrt(metric._squared_dist(means, centres)), means
+        shifts, centres = np.sqrt(metric.unchecked.squared_dist(means, centres)), means
         if n_iter == max_iter or shifts @ shifts <= tol * variance / metric.manifold.dim:
             return Clustering(centres, partition, variance, n_iter)
         if not partition.reassign(centres, shifts):

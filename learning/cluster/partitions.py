@@ -47,14 +47,14 @@ class StoredPartition(Partition):
         self.metric, self.points, self.weights = metric, points, weights
 
     def assign(self, centres: Array) -> None:
-        self.labels, self._gaps = _two_nearest(self.metric._pairwise_dist(self.points, centres))
+        self.labels, self._gaps = _two_nearest(self.metric.unchecked.pairwise_dist(self.points, centres))
         self._variances, self._tolerances = np.zeros(len(centres)), np.full(len(centres), np.inf)
 
     def reassign(self, centres: Array, shifts: Array) -> bool:
         others = np.where(np.eye(len(centres), dtype=bool), 0.0, shifts).max(axis=1)
         self._gaps -= (shifts + others)[self.labels]
         doubtful = np.flatnonzero(self._gaps <= 0)
-        distances = self.metric._pairwise_dist(self.points.take(doubtful, axis=0), centres)
+        distances = self.metric.unchecked.pairwise_dist(self.points.take(doubtful, axis=0), centres)
         nearest, self._gaps[doubtful] = _two_nearest(distances)
         changed = nearest != self.labels[doubtful]
         self._tolerances[nearest[changed]] = self._tolerances[self.labels[doubtful[changed]]] = np.inf
@@ -80,7 +80,7 @@ class StoredPartition(Partition):
             means, moments = shares @ coords, shares @ squares
             variances = moments - np.vecdot(means, means)
             if (variances > 1e-6 * moments).all():  # or else the clusters are too far out for their size
-                return chart._from_coords(means), variances
+                return chart.unchecked.from_coords(means), variances
         return means_by_label(self.metric, self.points, self.weights, self.labels, clusters, starts, tol)
 
     @cached_property
@@ -89,7 +89,7 @@ class StoredPartition(Partition):
         chart = self.metric.chart(self.points[0])
         if not chart.is_flat or len(self.shares) > _MOST_FLAT_CLUSTERS:
             return None
-        coords = chart._to_coords(self.points)
+        coords = chart.unchecked.to_coords(self.points)
         return chart, coords, np.vecdot(coords, coords)
 
 
@@ -105,7 +105,7 @@ class ChunkedPartition(Partition):
     def means(self, centres: Array, tol: float) -> tuple[Array, float]:
         means, variances, self.shares = self.samples.cluster_means(self._centres, centres, tol)
         if not self.shares.all():
-            labels = self.metric._pairwise_dist(self.samples.points, self._centres).argmin(axis=1)
+            labels = self.metric.unchecked.pairwise_dist(self.samples.points, self._centres).argmin(axis=1)
             _fill_empty(self.metric, self.samples.points, means, labels, np.flatnonzero(self.shares == 0))
         return means, float(self.shares @ variances)
 
@@ -123,7 +123,7 @@ def _two_nearest(distances: Array) -> tuple[Array, Array]:
 
 def _fill_empty(metric: RiemannianMetric, points: Array, centres: Array, labels: Array, empties: Array) -> None:
     """Move each empty cluster to the sample that is farthest from its centre, as long as one is off its centre."""
-    squares = metric._squared_dist(points, centres[labels])
+    squares = metric.unchecked.squared_dist(points, centres[labels])
     sizes = np.bincount(labels, minlength=len(centres))
     for empty in empties:
         farthest = np.where(sizes[labels] > 1, squares, 0.0).argmax()
@@ -132,4 +132,4 @@ def _fill_empty(metric: RiemannianMetric, points: Array, centres: Array, labels:
             return
         sizes[labels[farthest]] -= 1
         centres[empty], labels[farthest] = points[farthest], empty
-        squares = np.minimum(squares, metric._squared_dist(points, centres[empty]))
+        squares = np.minimum(squares, metric.unchecked.squared_dist(points, centres[empty]))

@@ -37,7 +37,7 @@ def seed_points(
     """The points that `draw_seeds` picks by their distances on the manifold."""
 
     def squares_from(rows: Array) -> Array:
-        return np.square(metric._pairwise_dist(points, points[rows]).T, order="C")
+        return np.square(metric.unchecked.pairwise_dist(points, points[rows]).T, order="C")
 
     return points[draw_seeds(squares_from, weights, shape, generator, init)]
 

@@ -36,11 +36,13 @@ class Components:
             if len(rows) <= _FEW_POINTS:
                 densities = self._few_densities(rows)
             else:
-                densities = np.array([law._distribution.log_density(law.chart_._to_coords(rows)) for law in self.laws])
+                densities = np.array(
+                    [law._distribution.log_density(law.chart_.unchecked.to_coords(rows)) for law in self.laws]
+                )
             return (densities.T + np.log(priors)).reshape(*points.shape[: points.ndim - len(shape)], len(priors))
 
     def _few_densities(self, points: Array) -> Array:
-        coords = self._charts._to_coords(points[:, None])
+        coords = self._charts.unchecked.to_coords(points[:, None])
         flat = [
             law.log_normalizer_ - 0.5 * law._distribution.normal.squared_mahalanobis(coords[:, k])
             for k, law in enumerate(self.laws)

@@ -55,7 +55,7 @@ def is_well_inside(chart: Chart, factor: Array) -> bool:
     """Whether a few draws stay in the domain when stretched far. The edge is then beyond what quadrature would see."""
     if chart.dim == 1 or chart.quadrature_nodes < Chart.quadrature_nodes:  # exact nodes, or dear geodesics
         return False
-    if chart.manifold._may_have_holes:  # far draws would leap over them
+    if chart.manifold.may_have_holes:  # far draws would leap over them
         return False
     return bool(chart.contains(_far_draws(chart.dim) @ factor.T).all())
 

@@ -69,7 +69,7 @@ class Uniform(Distribution):
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume: −inf outside the ball."""
-        distances = np.sqrt(self.metric._squared_dist(self.metric.manifold.validate(X, "X"), self.centre))
+        distances = np.sqrt(self.metric.unchecked.squared_dist(self.metric.manifold.validate(X, "X"), self.centre))
         return np.where(distances <= self._rim, -self.log_volume, -np.inf)[()]
 
     @serial_blas()

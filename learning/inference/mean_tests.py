@@ -50,7 +50,7 @@ def two_sample_test(
     "permutation" serves fewer: it is exact if the two laws are the same, and tries all groupings if there are at
     most `n_permutations`. With `paired`, a[i] and b[i] belong together, and the differences are tested.
     """
-    sets = [metric._stack(a, "a"), metric._stack(b, "b")]
+    sets = [metric.manifold.validate_samples(a, "a"), metric.manifold.validate_samples(b, "b")]
     sizes = [len(points) for points in sets]
     if paired and sizes[0] != sizes[1]:
         raise ValueError(f"Paired sets must have the same length, but a has {sizes[0]} samples and b {sizes[1]}.")
@@ -86,7 +86,7 @@ def one_sample_test(
 
     "permutation" flips the signs of the coordinates, and is exact for laws that are symmetric about the mean.
     """
-    points = metric._stack(X, "X")
+    points = metric.manifold.validate_samples(X, "X")
     chart = metric.chart(one_point(metric.manifold, mean, "mean"))
     method = _choose(method, n_permutations, len(points), chart.dim)
     found = metric.fit_mean(points)

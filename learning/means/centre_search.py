@@ -93,12 +93,12 @@ class CentreSearch:
         coords = view.coords[chosen] * (lengths / view.distances[chosen])[:, None]
         sideways = np.cos(np.arange(1, chart.dim + 1)) * 0.1 * view.spread / chart.dim**0.5
         usable, ends = chart._usable_points(np.concatenate([[0 * sideways, sideways, -sideways], coords]))
-        reached, left, right = np.sqrt(self.metric._squared_dist(ends[3:, None], ends[:3])).T
+        reached, left, right = np.sqrt(self.metric.unchecked.squared_dist(ends[3:, None], ends[:3])).T
         doubtful = reached < 0.995 * lengths
         if self.alpha < 2 and usable[:3].all():  # distance stops being convex half way to a conjugate point
             doubtful |= left + right - 2 * reached < -1e-5 * view.spread
         doubtful &= usable[3:]
-        return bool(doubtful.any() and not chart._leaves_manifold(coords[doubtful]).all())
+        return bool(doubtful.any() and not chart.unchecked.leaves_manifold(coords[doubtful]).all())
 
     @cached_property
     def _rounding_of_samples(self) -> float:
@@ -109,7 +109,7 @@ class CentreSearch:
 
     def _look(self, base: Array) -> tuple[Chart, FlatSpread]:
         chart = self.metric.chart(base)
-        coords = chart._to_coords(self.points)
+        coords = chart.unchecked.to_coords(self.points)
         view = FlatSpread(coords, self.weights, self.alpha)
         if view.distances[view.nearest] > 1e-6 * view.spread:
             return chart, view
@@ -146,7 +146,7 @@ class CentreSearch:
             step = _quasi_newton(view, history) if step is None else step / 4
             failures += 1
             try:
-                new_chart, new = self._look(chart._from_coords(step))
+                new_chart, new = self._look(chart.unchecked.from_coords(step))
             except InvalidPointError:  # the step has left the manifold
                 history.clear()
                 continue
@@ -155,7 +155,7 @@ class CentreSearch:
             better = lower = change < -1e-11
             if not lower and (change < 1e-11 or change < 100 * self._rounding(chart.base_point) / view.spread):
                 # Changes of cost drown in rounding long before the gradient does, which must then show the way down.
-                back = -step if parallel else new_chart._to_coords(chart.base_point)
+                back = -step if parallel else new_chart.unchecked.to_coords(chart.base_point)
                 better = new.pull @ back < 0.9 * view.pull @ step
             if better:
                 if lower or new.gradient_norm < 0.9 * record:

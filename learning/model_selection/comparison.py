@@ -134,7 +134,7 @@ def compare_metrics(
         random_state: Shuffles the folds.
     """
     named = _named(metrics)
-    points = next(iter(named.values()))._stack(X, "X")
+    points = next(iter(named.values())).manifold.validate_samples(X, "X")
     folds = Folds(len(points), y, groups, cv, random_state)
     scores: list[MetricScore] = []
     likelihoods = {}

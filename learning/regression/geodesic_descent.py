@@ -48,7 +48,7 @@ class Line(NamedTuple):
 
     def at(self, metric: RiemannianMetric, times: Array | float) -> Array:
         """Off the manifold, or NaN, where the geodesic has left it."""
-        return metric._try_exp(per_item(times - self.time, self.point.shape) * self.velocity, self.point)
+        return metric.unchecked.exp(per_item(times - self.time, self.point.shape) * self.velocity, self.point)
 
     def through(self, metric: RiemannianMetric, time: float) -> "Line":
         """The same geodesic, described at another time."""
@@ -77,7 +77,7 @@ def mean_square(metric: RiemannianMetric, series: Series, line: Line | None) -> 
 
 
 def squared_residuals(metric: RiemannianMetric, points: Array, fitted: Array) -> Array:
-    squares = metric._squared_dist(points, fitted)
+    squares = metric.unchecked.squared_dist(points, fitted)
     if np.isnan(squares).any():  # many a `log` divides zero by zero at its base point
         shape = metric.manifold.point_shape
         return zero_where_equal(per_item(squares, shape), points, fitted, shape).reshape(squares.shape)
@@ -101,7 +101,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             return line, cost, n_iter
         if chart is None:
             chart, moves, changes = metric.chart(line.point), [], []
-            unknowns = np.stack([np.zeros(chart.dim), deviation * chart._from_tangent(line.velocity)])
+            unknowns = np.stack([np.zeros(chart.dim), deviation * chart.unchecked.from_tangent(line.velocity)])
             stretch = _velocity_stretch(chart, series, line, deviation)
         rms = math.sqrt(cost)
         field = _jacobi_sum(chart, series, line, min(1.0, 2 * (resolution / rms) ** 0.25) or 1e-4)
@@ -120,7 +120,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             return line, cost, n_iter
         while np.linalg.norm(step) > least:
             point, velocity = unknowns[0] + step[: chart.dim], unknowns[1] + stretch(step[chart.dim :])
-            ends = chart._from_coords(np.stack([point, point + line.tick / deviation * velocity]))
+            ends = chart.unchecked.from_coords(np.stack([point, point + line.tick / deviation * velocity]))
             trial = _at_speed(metric, line_between(metric, ends, middle, line.tick), math.hypot(*velocity) / deviation)
             if trial is not None and (trial_cost := mean_square(metric, series, trial)) <= cost + noise:
                 break
@@ -142,14 +142,14 @@ def _velocity_stretch(chart: Chart, series: Series, line: Line, deviation: float
 
     Geodesics that wind meet again and again, so a sideways change does far less than in flat space.
     """
-    metric, velocity = chart.metric, deviation * chart._from_tangent(line.velocity)
+    metric, velocity = chart.metric, deviation * chart.unchecked.from_tangent(line.velocity)
     if chart.contains(velocity) or chart.leaves_manifold(velocity):
         return np.positive
     times, nudge = series.times[spread_evenly(len(series.times), 32)], 1e-6 * np.linalg.norm(velocity)
-    turned = chart._to_tangent(velocity + nudge * np.eye(chart.dim))
+    turned = chart.unchecked.to_tangent(velocity + nudge * np.eye(chart.dim))
     durations = per_item((times[:, None] - line.time) / deviation, line.point.shape)
     fitted = line.at(metric, times)
-    fields = _logs(metric, metric._try_exp(durations * turned, line.point), fitted[:, None]) / nudge
+    fields = _logs(metric, metric.unchecked.exp(durations * turned, line.point), fitted[:, None]) / nudge
     squares, axes = np.linalg.eigh(gram_matrix(metric, fields, fitted).mean(axis=0))
     return ((axes / np.sqrt(np.maximum(squares, 1e-8))) @ axes.T).dot
 
@@ -173,8 +173,8 @@ def _jacobi_sum(chart: Chart, series: Series, line: Line, nudge: float) -> Array
         residuals, chords = _logs(metric, np.stack([series.points[run], neighbours]), fitted)
         turned = chords / per_item(inwards, shape) + np.multiply.outer(nudge * _SIGNS, residuals)
         durations = (line.time + line.tick * _SIGNS)[:, None, None] - times
-        ends = metric._try_exp(per_item(durations, shape) * turned, fitted)
-        coords = chart._to_coords(ends)
+        ends = metric.unchecked.exp(per_item(durations, shape) * turned, fitted)
+        coords = chart.unchecked.to_coords(ends)
         sums += series.weights[run] @ (coords[:, 0] - coords[:, 1])
     return np.stack([sums[0] + sums[1], (sums[0] - sums[1]) / line.tick]) / (4 * nudge)
 
@@ -184,5 +184,5 @@ def _runs(series: Series) -> list[slice]:
 
 
 def _logs(metric: RiemannianMetric, points: Array, bases: Array) -> Array:
-    logs = metric._try_log(points, bases)
+    logs = metric.unchecked.log(points, bases)
     return zero_where_equal(logs, points, bases, metric.manifold.point_shape) if np.isnan(logs).any() else logs

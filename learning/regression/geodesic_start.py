@@ -40,15 +40,17 @@ class ChartFit(NamedTuple):
         time, deviation = series.moments()
         middle = int(np.searchsorted(series.times, time))
         near = series.points[max(middle - 4, 0) : middle + 4]
-        chart = metric.chart(near[np.nansum(metric._pairwise_dist(near, None), axis=1).argmin()])  # not an outlier
-        coords = np.nan_to_num(chart._to_coords(series.points))
+        chart = metric.chart(
+            near[np.nansum(metric.unchecked.pairwise_dist(near, None), axis=1).argmin()]
+        )  # not an outlier
+        coords = np.nan_to_num(chart.unchecked.to_coords(series.points))
         centre = series.weights @ coords
         slope = (series.weights * (series.times - time)) @ (coords - centre) / deviation**2
         return cls(chart, coords - centre - np.outer(series.times - time, slope), time, deviation, centre, slope)
 
     def line(self, tick: float | None = None) -> Line | None:
         tick = tick or _TICK * self.deviation
-        ends = self.chart._from_coords(np.stack([self.centre, self.centre + tick * self.slope]))
+        ends = self.chart.unchecked.from_coords(np.stack([self.centre, self.centre + tick * self.slope]))
         return line_between(self.chart.metric, ends, self.time, tick)
 
     def is_exact(self, series: Series) -> bool:
@@ -56,7 +58,7 @@ class ChartFit(NamedTuple):
         rows = spread_evenly(len(series.times), _WINDOW_SAMPLES)
         fitted, metric = self.centre + np.outer(series.times[rows] - self.time, self.slope), self.chart.metric
         try:
-            true = np.sqrt(squared_residuals(metric, series.points[rows], self.chart._from_coords(fitted)))
+            true = np.sqrt(squared_residuals(metric, series.points[rows], self.chart.unchecked.from_coords(fitted)))
         except ValueError:  # the metric does not measure off its manifold
             return False
         error = abs(true - np.linalg.norm(self.residuals[rows], axis=1)).max()
@@ -120,7 +122,7 @@ def _follow_outwards(metric: RiemannianMetric, series: Series, anchor: int) -> L
 def _handicap(metric: RiemannianMetric, window: Series, line: Line) -> float:
     """A geodesic that winds unseen between samples can come near to any points, so it has to do clearly better."""
     chart = metric.chart(line.point)
-    if chart.contains(np.diff(window.times).max() * chart._from_tangent(line.velocity)):
+    if chart.contains(np.diff(window.times).max() * chart.unchecked.from_tangent(line.velocity)):
         return 1.0
     return math.exp(-2 * _EVIDENCE / (max(len(window.times) - 2, 1) * chart.dim))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,16 @@ def row_times(rows: Array, matrix: Array) -> Array:
     return rows @ matrix if matrix.ndim == 2 else (rows[..., None, :] @ matrix)[..., 0, :]
 
 
+class Unchecked:
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.owner, f"_try_{name}" if name in ("exp", "log") else f"_{name}", None) or getattr(
+            self.owner, name
+        )
+
+
 class _Frame(NamedTuple):
     vectors: Array  # (..., dim, entries): orthonormal, flattened
     dual: Array  # (..., entries, dim): takes a flattened tangent vector to its coordinates
@@ -65,6 +75,16 @@ class Chart:
         self.manifold = metric.manifold
         self.dim = self.manifold.dim
         self.base_point = self.manifold.validate(base_point, "base_point").copy()
+
+    @property
+    def unchecked(self) -> Any:
+        """The same methods, for arguments that are known to be valid."""
+        return Unchecked(self)
+
+    @property
+    def needs_basis(self) -> bool:
+        """Whether coordinates come from an explicit basis, at a cost of dim × entries numbers and dim² products."""
+        return type(self) is Chart
 
     def to_coords(self, points: ArrayLike) -> Array:
         """Coordinates (..., dim) of points."""

@@ -22,7 +22,7 @@ from geodesica.manifolds.arrays import (
 )
 from geodesica.manifolds.value import Value
 from geodesica.metrics.core import curvature
-from geodesica.metrics.core.chart import Chart, gram_matrix
+from geodesica.metrics.core.chart import Chart, Unchecked, gram_matrix
 from geodesica.metrics.core.means.samples import Samples
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, find_means, warn_unless_converged
 from geodesica.metrics.core.means.variance import VarianceModel
@@ -125,7 +125,9 @@ class RiemannianMetric(Value, ABC):
 
     def pairwise_dist(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
         """Distances of shape (len(X), len(Y)). Without `Y`, those within `X`: symmetric, with a zero diagonal."""
-        return self._pairwise_dist(self._stack(X, "X"), None if Y is None else self._stack(Y, "Y"))
+        return self._pairwise_dist(
+            self.manifold.validate_samples(X), None if Y is None else self.manifold.validate_samples(Y, "Y")
+        )
 
     def geodesic(self, a: ArrayLike, b: ArrayLike, t: ArrayLike) -> Array:
         """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
@@ -240,12 +242,10 @@ class RiemannianMetric(Value, ABC):
         warn_unless_converged(result, bool(samples.batch))
         return MeanResult(*(part.reshape(samples.batch + part.shape[1:])[()] for part in result))
 
-    def _stack(self, points: ArrayLike, name: str) -> Array:
-        array = self.manifold.validate(points, name)
-        if array.ndim != len(self.manifold.point_shape) + 1:
-            expected = ", ".join(["n_samples", *map(str, self.manifold.point_shape)])
-            raise ValueError(f"{name} must have shape ({expected}), but has shape {array.shape}.")
-        return array
+    @property
+    def unchecked(self) -> Any:
+        """The same methods, for arguments that are known to be valid."""
+        return Unchecked(self)
 
     def _tangents(self, base_point: ArrayLike, **vectors: ArrayLike) -> list[Array]:
         """The checked base point, then the checked vectors."""

@@ -19,7 +19,7 @@ def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e
 
     Errors are relative, and laws that need differences get 100·`tol`. Give at least two points, typical of your data.
     """
-    samples = metric._stack(points, "points")
+    samples = metric.manifold.validate_samples(points, "points")
     if len(samples) < 2 or (samples == samples[0]).all():
         raise ValueError("check_metric needs at least two different points.")
     laws = _Laws(metric, samples)

@@ -53,7 +53,7 @@ def compress(tensors: Any, n_keep: int, metric: RiemannianMetric | None = None) 
     metric = metric_for(first.shape[-2:], metric)
     several = first.ndim > len(metric.manifold.point_shape)
     named = {f"sequence {k}": part for k, part in enumerate(tensors)} if several else {"tensors": tensors}
-    parts = [metric._stack(part, name) for name, part in named.items()]
+    parts = [metric.manifold.validate_samples(part, name) for name, part in named.items()]
     counts = np.array([len(part) for part in parts])
     if not counts.all():
         raise ValueError(f"Sequence {np.argmin(counts)} of tensors is empty. Leave it out.")
@@ -64,7 +64,9 @@ def compress(tensors: Any, n_keep: int, metric: RiemannianMetric | None = None) 
             f"of tensors. It is {n_keep}."
         )
     knots, exhaustive = sequences.best_knots(int(n_keep))
-    errors = np.sqrt(abs(metric._squared_dist(sequences.points, _rebuild(metric, knots, sequences.points[knots]))))
+    errors = np.sqrt(
+        abs(metric.unchecked.squared_dist(sequences.points, _rebuild(metric, knots, sequences.points[knots])))
+    )
     errors[knots] = 0
     starts = np.cumsum(counts) - counts
     indices = [
@@ -81,7 +83,7 @@ def along_geodesics(metric: RiemannianMetric, points: Array, indices: Array) -> 
     below = indices.astype(int)
     result, inside = points[below], indices > below
     if inside.any():
-        result[inside] = metric._geodesic(result[inside], points[below[inside] + 1], (indices - below)[inside])
+        result[inside] = metric.unchecked.geodesic(result[inside], points[below[inside] + 1], (indices - below)[inside])
     return result
 
 

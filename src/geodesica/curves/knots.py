@@ -62,8 +62,10 @@ class Sequences:
                 stages = np.split(steps[np.argsort(steps * _GOLDEN % 1)], [cut for cut in (2, 8, 32) if 2 * cut < gap])
             for stage in stages:
                 a, b = first[batch, None], last[batch, None]
-                rebuilt = self.metric._geodesic(self.points[a], self.points[b], stage[None] / gap)
-                costs[batch] += self.metric._squared_dist(self.points.take(a + stage, axis=0), rebuilt).sum(axis=1)
+                rebuilt = self.metric.unchecked.geodesic(self.points[a], self.points[b], stage[None] / gap)
+                costs[batch] += self.metric.unchecked.squared_dist(self.points.take(a + stage, axis=0), rebuilt).sum(
+                    axis=1
+                )
                 hopeless = costs[batch] > bound
                 costs[batch[hopeless]], batch = np.inf, batch[~hopeless]
                 if not len(batch):

@@ -76,7 +76,7 @@ def extrapolate(
         like.require_same_grid(init, "init")
         known = free & init.mask[like.mask]
         guesses = init.values[like.mask][known]
-        points[known] = metric._stack(guesses[:, None] if guesses.ndim == 1 else guesses, "init")
+        points[known] = metric.manifold.validate_samples(guesses[:, None] if guesses.ndim == 1 else guesses, "init")
 
     model = metric._neighbour_model()
     mapping = (model.flat and model.straightening(sources)) or UNCHANGED
@@ -115,7 +115,11 @@ def _check(
     if not (abs(like.to_voxel(places) - (np.array(like.shape) - 1) / 2) <= np.array(like.shape)).all(axis=1).any():
         raise ValueError("All positions lie far outside the grid of like. They must be in its world, not in voxels.")
     metric = metric_for(sources.shape[1:], metric)
-    return places, metric._stack(sources[:, None] if sources.ndim == 1 else sources, "values"), metric
+    return (
+        places,
+        metric.manifold.validate_samples(sources[:, None] if sources.ndim == 1 else sources, "values"),
+        metric,
+    )
 
 
 def _fix_voxels(tree: Any, places: Array, sources: Array, like: Field, metric: RiemannianMetric) -> tuple[Array, Array]:
