@@ -1,5 +1,6 @@
 """Sets of points: what belongs to them, their tangent spaces and their group operations. No metric is known here."""
 
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.arrays import InvalidPointError
 from geodesica.manifolds.base import Manifold
 from geodesica.manifolds.conversions import (
@@ -44,6 +45,7 @@ __all__ = [
     "Product",
     "Sphere",
     "axis_symmetries",
+    "checked",
     "common_range",
     "crystal_symmetries",
     "from_quaternion",

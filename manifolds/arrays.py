@@ -72,15 +72,15 @@ def flatten_items(array: Array, item_shape: Shape) -> Array:
     return array.reshape(*array.shape[: array.ndim - len(item_shape)], math.prod(item_shape))
 
 
+def largest_entry(array: Array, item_shape: Shape) -> Array:
+    return abs(flatten_items(array, item_shape)).max(axis=-1)
+
+
 def per_item(values: ArrayLike, item_shape: Shape) -> Array:
     """Give one number per item the trailing axes that let it multiply the items."""
     return np.reshape(values, np.shape(values) + (1,) * len(item_shape))
 
 
-def zero_where_equal(logs: Array, points: Array, bases: Array, point_shape: Shape) -> Array:
-    """`logs`, with exact zeros where a point is its base up to rounding."""
-    same = flatten_items(np.isclose(points, bases, rtol=1e-14, atol=0), point_shape).all(axis=-1)
-    return np.where(per_item(same, point_shape), 0.0, logs)
 
 
 def positive_integer(value: int, name: str, smallest: int = 1) -> int:

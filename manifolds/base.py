@@ -1,12 +1,13 @@
 """The interface of a manifold."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._typing import Array, Seed, Shape
+from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import (
     NOT_FINITE,
     InvalidPointError,
@@ -15,53 +16,88 @@ from geodesica.manifolds.arrays import (
     as_real,
     first_false,
     flatten_items,
+    largest_entry,
     per_item,
-    positive_integer,
 )
+from geodesica.manifolds.checking import bare_form, checked
+from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
 
 _ROUNDING = 1e-14
 TANGENT_TOLERANCE = 1e-2
+_LARGEST_BASIS = 2**27  # numbers, which take 1 GB
 
 
-class Manifold(Value, ABC):
+class Manifold(Value, Interface):
     """A set of points, each an array of shape `point_shape`.
 
-    A subclass sets `dim` and `point_shape`, and writes `projection` and `tangent_basis`. Leading axes broadcast.
+    A subclass sets `dim` and `point_shape`, and writes `projection` and one of `to_tangent` and `tangent_basis`.
+    Leading axes broadcast.
     """
 
     dim: int
     point_shape: Shape
     tolerance: ClassVar[float] = 1e-6
     """How far off the manifold, relative to its size, an array may be and still count as a rounded point."""
+    may_have_holes: bool = True
+    """Whether a geodesic may leave the manifold and come back. If not, Gaussians are normalised sooner."""
+
+    _depends_on: ClassVar = {"may_have_holes": ("belongs", "projection", "defect")}
+
+    def _finish(self) -> None:
+        if type(self).to_tangent is Manifold.to_tangent and type(self).tangent_basis is Manifold.tangent_basis:
+            raise TypeError(f"{type(self).__name__} is abstract: it must define to_tangent or tangent_basis.")
+        super()._finish()
+
+    @property
+    def _space(self) -> "Manifold":
+        return self
 
     @abstractmethod
     def projection(self, array: Array) -> Array:
         """The point nearest to each array of shape `point_shape`."""
 
-    @abstractmethod
+    @checked
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
+        """The tangent vector nearest to each array. An override may be any linear map that leaves only those alone."""
+        basis = flatten_items(self.unchecked.tangent_basis(base_point), self.point_shape)
+        normal_basis = np.linalg.qr(basis.mT).Q
+        projected = flatten_items(array, self.point_shape)[..., None, :] @ normal_basis @ normal_basis.mT
+        return projected.reshape(projected.shape[:-2] + tuple(self.point_shape))
+
+    @checked
     def tangent_basis(self, base_point: Array) -> Array:
-        """Any basis of the tangent space, of shape (..., dim, *point_shape)."""
+        """Any basis of the tangent space, of shape (..., dim, *point_shape). Only coordinates need one."""
+        require_room_for_basis(self)
+        shape, size = tuple(self.point_shape), math.prod(self.point_shape)
+        bases = np.expand_dims(base_point, -1 - len(shape))
+        # The projections of vectors in general position are independent, and vary smoothly with the base point.
+        rows = np.eye(size) if size == self.dim else np.random.default_rng(0).normal(size=(self.dim, size))
+        rows = flatten_items(self.unchecked.to_tangent(rows.reshape(-1, *shape), bases) + 0 * bases, shape)
+        rows = np.linalg.qr(rows.mT).Q.mT
+        return self.unchecked.to_tangent(rows.reshape(rows.shape[:-1] + shape), bases)
 
     def belongs(self, points: ArrayLike) -> Array:
         """Whether each array is a point, up to `tolerance`."""
-        return self._inspect(points, "points")[1] <= self.tolerance
+        array = as_real(points, "points", tuple(self.point_shape))
+        return self.defect(array, array.dtype if array is points else np.asarray(points).dtype) <= self.tolerance
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
         """Return the points in float64, with rounded ones projected, or raise `InvalidPointError` at the first bad one.
 
         The input is never written to, and is returned itself when it needs no change.
         """
-        array, defect = self._inspect(points, name)
+        array = as_real(points, name, tuple(self.point_shape))
+        defect = self.defect(array, array.dtype if array is points else np.asarray(points).dtype)
         worst = np.maximum.reduce(defect, None, initial=0.0) if defect.ndim else float(defect)
         own_rule = type(self).belongs is not Manifold.belongs
         if own_rule or not worst <= self.tolerance:
             valid = np.asarray(self.belongs(array)) & ~np.isnan(defect) if own_rule else defect <= self.tolerance
             if not valid.all():
                 index = first_false(valid)
-                cause = self._diagnose(array[index]) if np.isfinite(array[index]).all() else NOT_FINITE
+                cause = self.diagnose(array[index]) if np.isfinite(array[index]).all() else NOT_FINITE
                 raise InvalidPointError(name, index, cause)
-        return array if worst <= _ROUNDING else self._tidy(array, (defect > _ROUNDING) & (defect <= self.tolerance))
+        return array if worst <= _ROUNDING else self.snap(array, (defect > _ROUNDING) & (defect <= self.tolerance))
 
     def validate_samples(self, points: ArrayLike, name: str = "X") -> Array:
         """`validate`, for exactly one leading axis."""
@@ -73,70 +109,72 @@ class Manifold(Value, ABC):
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
-        vectors = as_finite(tangent_vec, name, self.point_shape)
+        vectors = as_finite(tangent_vec, name, tuple(self.point_shape))
         bases = as_real(base_point, "base_point", tuple(self.point_shape))
-        self._require_tangent(self._tangent_defect(vectors, bases), name)
+        tangent = self.tangent_defect(vectors, bases) <= TANGENT_TOLERANCE
+        if not all_true(tangent):
+            cause = f"is not tangent to {self!r} at base_point. Use manifold.to_tangent(vector, base_point)."
+            raise InvalidPointError(name, first_false(tangent), cause)
         return vectors
 
-    def to_tangent(self, array: ArrayLike, base_point: ArrayLike) -> Array:
-        """The tangent vector nearest to each array, entry by entry."""
-        return self._to_tangent(as_finite(array, "array", self.point_shape), self.validate(base_point, "base_point"))
-
-    def random_point(self, n_samples: int = 1, random_state: Seed = None) -> Array:
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Points of shape (n_samples, *point_shape), for tests and examples."""
-        return self._draw(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
+        points = np.array(self.projection(random_state.normal(size=(n_samples, *self.point_shape))), float)
+        outside = np.flatnonzero(~self.belongs(points))
+        # A projection may stop at an edge, or leave an array outside an open set. Averages of such lie farther in.
+        for scale in np.tile(0.5 ** np.arange(10), 20):
+            if not len(outside):
+                return points
+            others = self.projection(random_state.normal(scale=scale, size=points[outside].shape))
+            points[outside] = self.projection(0.5 * (points[outside] + others))
+            outside = outside[~self.belongs(points[outside])]
+        raise ValueError(f"No random point of {self!r} was found near the origin. Override its random_point.")
 
-    @property
-    def may_have_holes(self) -> bool:
-        """Whether a geodesic may leave the manifold and come back. Only a user's own rule can allow that."""
-        return not type(self).__module__.startswith("geodesica.")
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        """How far each array is from the manifold, relative to its size: NaN or infinity if it is unusable.
 
-    def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        return self.projection(generator.normal(size=(count, *self.point_shape)))
-
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        """The points as an array, and how far each is from the manifold (NaN or infinity if unusable)."""
-        array = as_real(points, name, tuple(self.point_shape))
-        size = self._largest_entry(array)
+        `belongs` and `validate` compare it with `tolerance`. `dtype` is the type in which the caller gave the array.
+        By default it is how far `projection` moves the array, so a cheaper test speeds up all validation.
+        """
+        size = largest_entry(array, self.point_shape)
         finite = np.isfinite(size)
         usable = array if finite.all() else np.where(per_item(finite, self.point_shape), array, 1.0)
         with np.errstate(all="ignore"):
             projected = np.asarray(self.projection(usable))
-            gap = self._largest_entry(projected - usable)
+            gap = largest_entry(projected - usable, self.point_shape)
             defect = np.where(finite, np.where(gap == 0, 0.0, gap / size), np.nan)
         moved = (gap > 1e-13 * np.maximum(size, 1)) & (defect <= self.tolerance)
         if moved.any():
             defect[moved] = np.where(
                 self._clipped((projected - usable)[moved], projected[moved]), np.inf, defect[moved]
             )
-        return array, defect
+        return defect
 
     def _clipped(self, moves: Array, points: Array) -> Array:
         """A projection that moves an array along the manifold has pulled it in over an edge: that is no rounding."""
-        return self._largest_entry(moves - self._to_tangent(moves, points)) < 1e-2 * self._largest_entry(moves)
+        across = largest_entry(moves - self.unchecked.to_tangent(moves, points), self.point_shape)
+        return across < 1e-2 * largest_entry(moves, self.point_shape)
 
-    def _tidy(self, points: Array, rounded: Array) -> Array:
+    def snap(self, points: Array, rounded: Array) -> Array:
+        """A copy in which the `rounded` points, which are within `tolerance` of the manifold, lie on it."""
         return np.where(per_item(rounded, self.point_shape), self.projection(points), points)
 
-    def _diagnose(self, point: Array) -> str:
+    def diagnose(self, point: Array) -> str:
         """The rest of the sentence "Sample 3 of X …", for a finite array that does not belong."""
         return f"does not belong to {self!r}. Leave it out, or replace it by manifold.projection(point)."
 
-    def _largest_entry(self, array: Array) -> Array:
-        return abs(flatten_items(array, self.point_shape)).max(axis=-1)
-
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        normal_basis = np.linalg.qr(flatten_items(self.tangent_basis(base_point), self.point_shape).mT).Q
-        projected = flatten_items(array, self.point_shape)[..., None, :] @ normal_basis @ normal_basis.mT
-        return projected.reshape(projected.shape[:-2] + tuple(self.point_shape))
-
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         """The relative size of the part that is not tangent. Noise far below the size of the base point is let be."""
-        size = self._largest_entry(vectors) + 1e-9 * self._largest_entry(base_point) + np.finfo(float).tiny
-        return self._largest_entry(vectors - self._to_tangent(vectors, base_point)) / size
+        shape = self.point_shape
+        size = largest_entry(vectors, shape) + 1e-9 * largest_entry(base_point, shape) + np.finfo(float).tiny
+        return largest_entry(vectors - self.unchecked.to_tangent(vectors, base_point), shape) / size
 
-    def _require_tangent(self, defect: Array, name: str) -> None:
-        tangent = defect <= TANGENT_TOLERANCE
-        if not all_true(tangent):
-            cause = f"is not tangent to {self!r} at base_point. Use manifold.to_tangent(vector, base_point)."
-            raise InvalidPointError(name, first_false(tangent), cause)
+
+def require_room_for_basis(manifold: Manifold) -> None:
+    if (size := manifold.dim * math.prod(manifold.point_shape)) > _LARGEST_BASIS:
+        raise ValueError(
+            f"A basis for the {manifold.dim} dimensions of {manifold!r} would take {size / 2**27:.0f} GB, and this "
+            "call needs coordinates. Reduce the data with TangentPCA, or let the metric's chart return a subclass of "
+            "Chart with closed forms."
+        )

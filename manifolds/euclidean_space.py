@@ -1,5 +1,7 @@
 """Ordinary vectors."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +15,8 @@ from geodesica.manifolds.base import Manifold
 class EuclideanSpace(Manifold):
     """Vectors of `d` real numbers."""
 
-    _fixed: ClassVar[tuple[str, ...]] = ("dim", "point_shape")
+    may_have_holes = False
+
 
     def __init__(self, d: int) -> None:
         self.dim = positive_integer(d, "d")
@@ -26,21 +29,22 @@ class EuclideanSpace(Manifold):
         """A copy of the vectors."""
         return as_finite(array, "array", self.point_shape).copy()
 
-    def tangent_basis(self, base_point: ArrayLike) -> Array:
+    @checked
+    def tangent_basis(self, base_point: Array) -> Array:
         """The unit vectors along the axes."""
-        return np.broadcast_to(np.eye(self.dim), (*self.validate(base_point, "base_point").shape, self.dim))
+        return np.broadcast_to(np.eye(self.dim), (*base_point.shape, self.dim))
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Every finite vector is tangent."""
         return as_finite(tangent_vec, name, self.point_shape)
 
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        array = as_real(points, name, self.point_shape)
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
         finite = np.isfinite(array)
-        return array, np.zeros(array.shape[:-1]) if all_true(finite) else np.where(finite.all(axis=-1), 0.0, np.nan)
+        return np.zeros(array.shape[:-1]) if all_true(finite) else np.where(finite.all(axis=-1), 0.0, np.nan)
 
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+    @checked
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
         return array + np.zeros(base_point.shape)
 
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return np.zeros(())

@@ -1,5 +1,7 @@
 """Geometric features of three-dimensional space, which rigid transforms move."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,7 +11,8 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_real
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.homogeneous import HomogeneousSpace
-from geodesica.manifolds.product import Product, side_by_side
+from geodesica.manifolds.product import Product
+from geodesica.manifolds.layout import side_by_side
 from geodesica.manifolds.rigid import SE3
 from geodesica.manifolds.sphere import Sphere
 
@@ -27,32 +30,31 @@ def _move_line(poses: Array, features: Array) -> Array:
 
 
 def _slide_to_foot(features: Array) -> Array:
-    position, direction = _PARTS._split(features)
-    return side_by_side([_SPHERE._to_tangent(position, direction), direction])
+    position, direction = _PARTS.layout.split(features)
+    return side_by_side([_SPHERE.unchecked.to_tangent(position, direction), direction])
 
 
 def _place(features: ArrayLike) -> Array:
     """A pose at the feature's position, whose third axis is its direction."""
-    position, direction = _PARTS._split(as_real(features, "points", (6,)))
+    position, direction = _PARTS.layout.split(as_real(features, "points", (6,)))
     return rigid_groups.place(position, _SPHERE.projection(direction))
 
 
 class _Directed(HomogeneousSpace):
     """A position, then a unit vector. They are checked apart, so that the unit of length has no say."""
 
-    tolerance = Sphere.tolerance
+    tolerance, may_have_holes = Sphere.tolerance, False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        array = as_real(points, name, (6,))
-        defect = spheres.length_errors(_PARTS._split(array)[1])
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        defect = spheres.length_errors(_PARTS.layout.split(array)[1])
         finite = np.isfinite(array)
-        return array, defect if all_true(finite) else np.where(finite.all(axis=-1), defect, np.nan)
+        return defect if all_true(finite) else np.where(finite.all(axis=-1), defect, np.nan)
 
-    def _diagnose(self, point: Array) -> str:
-        return f"has a direction (its last three entries) that {_SPHERE._diagnose(point[3:])}"
+    def diagnose(self, point: Array) -> str:
+        return f"has a direction (its last three entries) that {_SPHERE.diagnose(point[3:])}"
 
 
 class OrientedPoints(_Directed):
@@ -60,19 +62,20 @@ class OrientedPoints(_Directed):
 
     def __init__(self) -> None:
         super().__init__(SE3(), _move_oriented_point, _ORIGIN, _place)
-        self._origin_basis = super()._placed_basis(np.eye(4))
+        self._origin_basis = super().placed_basis(np.eye(4))
 
-    def _placed_basis(self, placements: Array) -> Array:
+    def placed_basis(self, placements: Array) -> Array:
         return rigid_groups.act_on_oriented_points(placements[..., None, :, :], self._origin_basis, translate=False)
 
-    def _tidy(self, points: Array, rounded: Array) -> Array:
-        return _PARTS._tidy(points, rounded)
+    def snap(self, points: Array, rounded: Array) -> Array:
+        return _PARTS.snap(points, rounded)
 
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return _PARTS._to_tangent(array, base_point)
+    @checked
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
+        return _PARTS.unchecked.to_tangent(array, base_point)
 
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        return _SPHERE._tangent_defect(vectors[..., 3:], base_point[..., 3:])
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        return _SPHERE.tangent_defect(vectors[..., 3:], base_point[..., 3:])
 
 
 class Lines(_Directed):

@@ -1,5 +1,7 @@
 """Spaces on which a group takes any point to any other."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 from collections.abc import Callable
 
 import numpy as np
@@ -27,7 +29,8 @@ class HomogeneousSpace(Manifold):
     broadcast. `placement` also gets arrays that are off the space: `projection` is `action(placement(x), origin)`.
     """
 
-    _fixed = ("group", "action", "placement", "dim", "point_shape")
+
+    may_have_holes = False
 
     def __init__(
         self,
@@ -60,9 +63,14 @@ class HomogeneousSpace(Manifold):
         """Where the placement of each array takes the origin."""
         return self.action(self.placement(as_finite(array, "array", self.point_shape)), self.origin)
 
-    def tangent_basis(self, base_point: ArrayLike) -> Array:
+    @checked
+    def tangent_basis(self, base_point: Array) -> Array:
         """One basis at the origin, carried along by the placement."""
-        return self._placed_basis(self.placement(self.validate(base_point, "base_point")))
+        return self.placed_basis(self.placement(base_point))
+
+    def differentiate(self, function: Callable[[Array], Array]) -> Array:
+        """The derivatives (..., dim, entries) of a function from points to vectors, along the basis at the origin."""
+        return self._derivative(np.asarray(function(self._neighbours)))
 
     def act(self, element: ArrayLike, points: ArrayLike) -> Array:
         """`action`, on checked arguments."""
@@ -108,14 +116,16 @@ class HomogeneousSpace(Manifold):
         """The velocities of the curves, from values of shape (..., time, twist, entries) along them."""
         return np.einsum("t,...tij->...ij", _WEIGHTS, values - values[..., :1, :, :])
 
-    def _placed_basis(self, placements: Array) -> Array:
+    def placed_basis(self, placements: Array) -> Array:
+        """The basis at the origin, as these elements of the group carry it."""
         axis = -1 - len(self.group.point_shape)
-        moved = self.action(np.expand_dims(placements, (axis - 1, axis)), self._neighbours)
-        vectors = self._derivative(flatten_items(moved, self.point_shape))
+        elements = np.expand_dims(placements, (axis - 1, axis))
+        vectors = self.differentiate(lambda points: flatten_items(self.action(elements, points), self.point_shape))
         return vectors.reshape(vectors.shape[:-1] + self.point_shape)
 
-    def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        return self.action(self.group.random_point(count, generator), self.origin)
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        return self.action(self.group.random_point(n_samples, random_state), self.origin)
 
     def _require_laws(self) -> None:
         a, b = self.group.random_point(7, 0), self.group.random_point(7, 1)

@@ -1,5 +1,7 @@
 """The interface of a Lie group."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 import math
 from abc import abstractmethod
 from collections.abc import Callable
@@ -52,15 +54,24 @@ class LieGroup(Manifold):
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """The velocities of `base_point ∘ group_exp(t·e)` for the unit twists e."""
         bases = as_finite(base_point, "base_point", tuple(self.point_shape))
-        return self._velocity(np.eye(self.dim), np.expand_dims(bases, -1 - len(self.point_shape)))
+        return self.velocity(np.eye(self.dim), np.expand_dims(bases, -1 - len(self.point_shape)))
 
-    def body_twist(self, tangent_vec: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
+    @checked(skip=("tangent_vec", "name"))
+    def body_twist(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """The twist ξ for which `tangent_vec` is the velocity of `base_point ∘ group_exp(t·ξ)`."""
-        base = self.validate(base_point, "base_point")
-        vectors = flatten_items(self.validate_tangent(tangent_vec, base, name), self.point_shape)
-        return (vectors[..., None, :] @ np.linalg.pinv(flatten_items(self.tangent_basis(base), self.point_shape)))[
-            ..., 0, :
-        ]
+        vectors = flatten_items(self.validate_tangent(tangent_vec, base_point, name), self.point_shape)
+        basis = flatten_items(self.unchecked.tangent_basis(base_point), self.point_shape)
+        return (vectors[..., None, :] @ np.linalg.pinv(basis))[..., 0, :]
+
+    def velocity(self, twists: Array, bases: Array) -> Array:
+        """The inverse of `body_twist`, for valid arrays."""
+        size = np.maximum(abs(twists).max(axis=-1), 1e-300)
+        rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
+        return per_item(size, self.point_shape) * rate
+
+    def conjugate(self, twists: Array, points: Array) -> Array:
+        """`adjoint(points)` times the twists, for valid arrays."""
+        return (self.adjoint(points) @ twists[..., None])[..., 0]
 
     def adjoint(self, point: ArrayLike) -> Array:
         """The (..., dim, dim) matrix A for which `point ∘ group_exp(ξ) = group_exp(A·ξ) ∘ point`."""
@@ -103,28 +114,9 @@ class LieGroup(Manifold):
         """`ad` of each unit twist."""
         return _derivative(lambda t: self.adjoint(self.group_exp(t * np.eye(self.dim))))
 
-    # Built-in groups override the five methods below for speed. They take points that are known to be valid.
-
-    def _compose(self, a: Array, b: Array) -> Array:
-        return self.compose(a, b)
-
-    def _inverse(self, points: Array) -> Array:
-        return self.inverse(points)
-
-    def _conjugate(self, twists: Array, points: Array) -> Array:
-        """`adjoint(points)` times the twists."""
-        return (self.adjoint(points) @ twists[..., None])[..., 0]
-
-    def _body_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
-        return self.body_twist(vectors, bases, name)
-
-    def _velocity(self, twists: Array, bases: Array) -> Array:
-        size = np.maximum(abs(twists).max(axis=-1), 1e-300)
-        rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
-        return per_item(size, self.point_shape) * rate
-
-    def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        return self.group_exp(generator.normal(size=(count, self.dim)))
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        return self.group_exp(random_state.normal(size=(n_samples, self.dim)))
 
     def _clipped(self, moves: Array, points: Array) -> Array:
         if type(self).projection is LieGroup.projection:  # its error, where `group_log` is ill conditioned, is tangent

@@ -1,5 +1,7 @@
 """Rotations and rigid transforms of three-dimensional space."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 from functools import cached_property
 
 import numpy as np
@@ -16,8 +18,8 @@ from geodesica.manifolds.lie_group import LieGroup
 class RigidGroup(LieGroup):
     """What SO3 and SE3 share: square matrices whose upper left 3×3 block is a rotation."""
 
-    _fixed = ("dim", "point_shape", "identity", "tolerance")
     tolerance = 1e-3
+    may_have_holes = False
 
     def projection(self, array: ArrayLike) -> Array:
         """Replace the 3×3 block by the rotation nearest to it. A translation is kept."""
@@ -29,25 +31,32 @@ class RigidGroup(LieGroup):
             points[~unique, :3, :3] = left @ right
         return points
 
-    def compose(self, a: ArrayLike, b: ArrayLike) -> Array:
+    @checked
+    def compose(self, a: Array, b: Array) -> Array:
         """`a @ b`, which applies `b`, then `a`."""
-        return rigid_groups.compose(self.validate(a, "a"), self.validate(b, "b"))
+        return rigid_groups.compose(a, b)
 
-    def inverse(self, point: ArrayLike) -> Array:
+    @checked
+    def inverse(self, point: Array) -> Array:
         """The inverse matrix."""
-        return rigid_groups.invert(self.validate(point, "point"))
+        return rigid_groups.invert(point)
 
     def hat(self, twist: ArrayLike) -> Array:
         """The cross-product matrix of the rotation vector, with any translation in the last column."""
-        return self._velocity(as_finite(twist, "twist", (self.dim,)), self.identity)
+        return self.velocity(as_finite(twist, "twist", (self.dim,)), self.identity)
 
     def vee(self, tangent_vec: ArrayLike) -> Array:
         """The inverse of `hat`."""
-        return self._body_twist(tangent_vec, self.identity)
+        return self.unchecked.body_twist(tangent_vec, self.identity)
 
-    def body_twist(self, tangent_vec: ArrayLike, base_point: ArrayLike, name: str = "tangent_vec") -> Array:
+    @checked(skip=("tangent_vec", "name"))
+    def body_twist(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """The twist ξ for which `tangent_vec = base_point @ hat(ξ)`."""
-        return self._body_twist(tangent_vec, self.validate(base_point, "base_point"), name)
+        vectors = as_real(tangent_vec, name, self.point_shape)
+        twists, clean = rigid_groups.body_twists(vectors, base_point, TANGENT_TOLERANCE)
+        if not clean:
+            self.validate_tangent(vectors, base_point, name)
+        return twists
 
     def group_exp(self, twist: ArrayLike) -> Array:
         """The matrix exponential of `hat(twist)`: a screw motion."""
@@ -62,7 +71,7 @@ class RigidGroup(LieGroup):
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """`base_point @ hat(e)` for the unit twists e."""
-        return self._velocity(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
+        return self.velocity(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
 
     def right_jacobian(self, twist: ArrayLike) -> Array:
         """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) @ group_exp(J·δ)`."""
@@ -84,40 +93,31 @@ class RigidGroup(LieGroup):
         units = self.hat(np.eye(self.dim))
         return self.vee(units[:, None] @ units - units @ units[:, None]).mT
 
-    def _compose(self, a: Array, b: Array) -> Array:
-        return rigid_groups.compose(a, b)
 
-    def _inverse(self, points: Array) -> Array:
-        return rigid_groups.invert(points)
 
-    def _conjugate(self, twists: Array, points: Array) -> Array:
+    def conjugate(self, twists: Array, points: Array) -> Array:
         return rigid_groups.conjugate(twists, points)
 
-    def _body_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
-        twists, clean = rigid_groups.body_twists(as_real(vectors, name, self.point_shape), bases, TANGENT_TOLERANCE)
-        if not clean:
-            self.validate_tangent(vectors, bases, name)
-        return twists
 
-    def _velocity(self, twists: Array, bases: Array) -> Array:
+    def velocity(self, twists: Array, bases: Array) -> Array:
         return rigid_groups.velocity(twists, bases)
 
-    def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        turns = rotations.from_quaternions(generator.normal(size=(count, 4)))[0]
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        turns = rotations.from_quaternions(random_state.normal(size=(n_samples, 4)))[0]
         if self.dim == 3:
             return turns
-        poses = np.zeros((count, 4, 4))
-        poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = turns, generator.normal(size=(count, 3)), 1.0
+        poses = np.zeros((n_samples, 4, 4))
+        poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = turns, random_state.normal(size=(n_samples, 3)), 1.0
         return poses
 
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        array = as_real(points, name, self.point_shape)
-        return array, rigid_groups.defect(array)
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        return rigid_groups.defect(array)
 
-    def _tidy(self, points: Array, rounded: Array) -> Array:
+    def snap(self, points: Array, rounded: Array) -> Array:
         return rigid_groups.orthonormalise(points, np.asarray(rounded))
 
-    def _diagnose(self, point: Array) -> str:
+    def diagnose(self, point: Array) -> str:
         if abs(point[3:] - self.identity[3:]).max(initial=0) > self.tolerance:
             return (
                 f"is not a rigid transform: its last row is {point[3].tolist()}, not [0, 0, 0, 1]. "
@@ -133,13 +133,14 @@ class RigidGroup(LieGroup):
             )
         if np.linalg.det(block) < 0:
             return "is a reflection (determinant −1), not a rotation. Negate one axis to make the frame right-handed."
-        return super()._diagnose(point)
+        return super().diagnose(point)
 
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+    @checked
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
         twists, _ = rigid_groups.body_twists(as_real(array, "array", self.point_shape), base_point)
-        return self._velocity(twists, base_point)
+        return self.velocity(twists, base_point)
 
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rigid_groups.tangent_defect(vectors, base_point)
 
 
@@ -164,4 +165,4 @@ class SE3(RigidGroup):
 
     def adjoint(self, point: ArrayLike) -> Array:
         """The 6×6 matrix [[R, 0], [hat(t)·R, R]]."""
-        return np.ascontiguousarray(self._conjugate(identity(6), self._with_twist_axis(point, "point")).mT)
+        return np.ascontiguousarray(self.conjugate(identity(6), self._with_twist_axis(point, "point")).mT)

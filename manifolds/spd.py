@@ -1,5 +1,7 @@
 """Symmetric positive-definite matrices."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,14 +9,13 @@ from geodesica._kernels.linalg.packing import symmetric_part, unpack
 from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
-from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.base import Manifold, require_room_for_basis
 
 _EPS = float(np.finfo(float).eps)
 
 
-def rank_margin(matrices: ArrayLike, n: int) -> float:
+def rank_margin(dtype: np.dtype[Any], n: int) -> float:
     """The eigenvalue of a correlation matrix below which it cannot be told from zero, at the input's precision."""
-    dtype = np.asarray(matrices).dtype
     if dtype.itemsize < 8 and dtype.kind == "f":
         return 2 * float(np.finfo(dtype).eps)
     return max(1e-13, 16 * n * _EPS)
@@ -34,8 +35,8 @@ class SPD(Manifold):
     not depend on the unit of any row.
     """
 
-    _fixed = ("n", "dim", "point_shape", "tolerance")
     tolerance = 1e-5
+    may_have_holes = False
 
     def __init__(self, n: int) -> None:
         self.n = positive_integer(n, "n")
@@ -48,30 +49,31 @@ class SPD(Manifold):
     def projection(self, array: ArrayLike) -> Array:
         """Symmetrise. In a matrix that is still not positive definite, raise eigenvalues to 1e-10 of the largest."""
         matrices = symmetric_part(as_finite(array, "array", self.point_shape))
-        outside = np.isinf(spectral.asymmetry(matrices, rank_margin(matrices, self.n)))
+        outside = np.isinf(spectral.asymmetry(matrices, rank_margin(matrices.dtype, self.n)))
         values, vectors = np.linalg.eigh(matrices[outside])
         floor = np.maximum(1e-10 * abs(values).max(axis=-1, keepdims=True), 1e-150)
         matrices[outside] = symmetric_part((vectors * np.maximum(values, floor)[..., None, :]) @ vectors.mT)
         return matrices
 
-    def tangent_basis(self, base_point: ArrayLike) -> Array:
+    @checked
+    def tangent_basis(self, base_point: Array) -> Array:
         """The upper triangle row by row, orthonormal for the Frobenius product."""
-        leading = self.validate(base_point, "base_point").shape[:-2]
-        return np.broadcast_to(unpack(np.eye(self.dim)), (*leading, self.dim, *self.point_shape))
+        require_room_for_basis(self)
+        return np.broadcast_to(unpack(np.eye(self.dim)), (*base_point.shape[:-2], self.dim, *self.point_shape))
 
-    def _draw(self, count: int, generator: np.random.Generator) -> Array:
-        return spectral.white_exp(unpack(generator.normal(scale=self.n**-0.5, size=(count, self.dim))))
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        return spectral.white_exp(unpack(random_state.normal(scale=self.n**-0.5, size=(n_samples, self.dim))))
 
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        array = as_real(points, name, self.point_shape)
-        return array, spectral.asymmetry(array, rank_margin(points, self.n))
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        return spectral.asymmetry(array, rank_margin(dtype, self.n))
 
-    def _tidy(self, points: Array, rounded: Array) -> Array:
+    def snap(self, points: Array, rounded: Array) -> Array:
         tidy = np.add(points, points.mT, order="C")
         tidy *= 0.5
         return tidy
 
-    def _diagnose(self, point: Array) -> str:
+    def diagnose(self, point: Array) -> str:
         scale = np.sqrt(abs(point.diagonal()))
         skew = abs(point - point.T) - self.tolerance * np.outer(scale, scale)
         if skew.max() > 0:
@@ -87,8 +89,8 @@ class SPD(Manifold):
                 "Leave it out, or replace it by manifold.projection(point)."
             )
         if values[0] > 1e-5:
-            return super()._diagnose(point)
-        rank = int((values > 4 * max(abs(values[0]), rank_margin(point, self.n))).sum())
+            return super().diagnose(point)
+        rank = int((values > 4 * max(abs(values[0]), rank_margin(point.dtype, self.n))).sum())
         if rank == 0:
             return "is not positive definite: it is zero (rank 0). Leave it out."
         return (
@@ -97,8 +99,9 @@ class SPD(Manifold):
             "project them onto their common range with geodesica.manifolds.project_onto_range."
         )
 
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
+    @checked
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
         return symmetric_part(array) if base_point.ndim == 2 else symmetric_part(array) + np.zeros(base_point.shape)
 
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        return np.zeros(()) if np.array_equal(vectors, vectors.mT) else super()._tangent_defect(vectors, base_point)
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+        return np.zeros(()) if np.array_equal(vectors, vectors.mT) else super().tangent_defect(vectors, base_point)

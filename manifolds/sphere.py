@@ -1,5 +1,7 @@
 """Unit vectors."""
 
+from typing import Any
+from geodesica.manifolds.checking import checked
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,8 +14,8 @@ from geodesica.manifolds.base import Manifold
 class Sphere(Manifold):
     """Unit vectors of d + 1 entries. `Sphere(1)` is the circle, of points (cos θ, sin θ). `random_point` is uniform."""
 
-    _fixed = ("dim", "point_shape")
     tolerance = 1e-3
+    may_have_holes = False
 
     def __init__(self, d: int) -> None:
         self.dim = positive_integer(d, "d")
@@ -28,36 +30,42 @@ class Sphere(Manifold):
         if clean:
             return directions
         vectors = as_finite(array, "array", self.point_shape)
-        largest = self._largest_entry(vectors)
+        largest = abs(vectors).max(axis=-1)
         if not largest.all():
             raise InvalidPointError("array", first_false(largest > 0), "is zero, so it has no direction. Leave it out.")
         return spheres.normalise(vectors / largest[..., None])[0]  # the squares of the entries as given may overflow
 
-    def tangent_basis(self, base_point: ArrayLike) -> Array:
+    @checked
+    def tangent_basis(self, base_point: Array) -> Array:
         """An orthonormal basis. On the circle it points anticlockwise."""
-        return spheres.lift(np.eye(self.dim), self.validate(base_point, "base_point")[..., None, :])
+        return spheres.lift(np.eye(self.dim), base_point[..., None, :])
 
-    def to_tangent(self, array: ArrayLike, base_point: ArrayLike) -> Array:
-        """The part of each vector across the base point."""
+    def _tangent_parts_if_clean(self, array: ArrayLike, base_point: ArrayLike) -> Array | None:
         shape = self.point_shape
         parts, clean = spheres.tangent_parts(as_real(array, "array", shape), as_real(base_point, "base_point", shape))
-        return parts if clean and type(self) is Sphere else super().to_tangent(array, base_point)
+        return parts if clean and type(self) is Sphere else None
 
-    def _inspect(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
-        array = as_real(points, name, self.point_shape)
-        return array, spheres.length_errors(array)
+    @checked(fused=_tangent_parts_if_clean)
+    def to_tangent(self, array: Array, base_point: Array) -> Array:
+        """The part of each vector across the base point."""
+        return spheres.tangent_parts(as_real(array, "array", self.point_shape), base_point)[0]
 
-    def _tidy(self, points: Array, rounded: Array) -> Array:
+    @checked
+    def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Uniform ones."""
+        return self.projection(random_state.normal(size=(n_samples, self.dim + 1)))
+
+    def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        return spheres.length_errors(array)
+
+    def snap(self, points: Array, rounded: Array) -> Array:
         return np.where(np.asarray(rounded)[..., None], spheres.normalise(points)[0], points)
 
-    def _diagnose(self, point: Array) -> str:
+    def diagnose(self, point: Array) -> str:
         return (
             f"is not a unit vector: its length is {np.hypot.reduce(point):.6g}, and rounding explains an error of "
             f"{self.tolerance:g} at most. Leave it out, or take its direction with manifold.projection(point)."
         )
 
-    def _to_tangent(self, array: Array, base_point: Array) -> Array:
-        return spheres.tangent_parts(as_real(array, "array", self.point_shape), base_point)[0]
-
-    def _tangent_defect(self, vectors: Array, base_point: Array) -> Array:
+    def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return spheres.tangent_defects(vectors, base_point)

@@ -1,22 +1,42 @@
 """What makes manifolds and metrics values."""
 
-from functools import cached_property
-from typing import Any, ClassVar
+import inspect
+from abc import ABCMeta
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
+_ALWAYS_FIXED = ("manifold", "factors", "dim", "point_shape", "identity", "tolerance")
 
-class Value:
-    """Equal when type and attributes are. The attributes named in `_fixed` can be set only once."""
 
-    _fixed: ClassVar[tuple[str, ...]] = ()
+class _Freezing(ABCMeta):
+    def __call__(cls, *given: Any, **named: Any) -> Any:
+        value = super().__call__(*given, **named)
+        value._finish()
+        return value
+
+
+@cache
+def _fixed(cls: type) -> tuple[str, ...]:
+    constructors = (vars(base).get("__init__") for base in cls.__mro__)
+    arguments = (name for init in constructors if inspect.isfunction(init) for name in inspect.signature(init).parameters)
+    return tuple(dict.fromkeys([*_ALWAYS_FIXED, *arguments]))
+
+
+class Value(metaclass=_Freezing):
+    """Equal when type and attributes are. Once it is built, attributes named as its arguments cannot be changed."""
+
+    def _finish(self) -> None:
+        """Called when the outermost `__init__` has returned."""
+        self._frozen = True
 
     def _state(self) -> dict[str, Any]:
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._fixed and getattr(self, name, value) is not value:
+        if "_frozen" in vars(self) and name in _fixed(type(self)) and getattr(self, name, value) is not value:
             raise AttributeError(f"{type(self).__name__} is immutable: make a new one instead of changing {name}.")
         super().__setattr__(name, value)
 
@@ -27,7 +47,7 @@ class Value:
         return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
 
     def __hash__(self) -> int:
-        fixed = (vars(self).get(name) for name in self._fixed)
+        fixed = (vars(self).get(name) for name in _fixed(type(self)))
         return hash((type(self), *(value for value in fixed if isinstance(value, int | float | Value))))
 
     def __repr__(self) -> str:

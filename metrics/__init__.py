@@ -1,5 +1,9 @@
 """Geometries: exponential and logarithm maps, distances, charts and means. No estimator is known here."""
 
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
+from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.manifolds import checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
@@ -44,4 +48,9 @@ __all__ = [
     "RiemannianMetric",
     "RightInvariant",
     "Round",
+    "Moments",
+    "WorkingChart",
+    "FlatMetric",
+    "checked",
+    "checked_mean",
 ]

@@ -1,6 +1,7 @@
 """The Euclidean metric on the entries of points."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +9,26 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
 from geodesica._kernels.linalg.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
 from geodesica._typing import Array
-from geodesica.manifolds import SPD, EuclideanSpace, Manifold
+from geodesica.manifolds import SPD, EuclideanSpace, Manifold, checked
 from geodesica.manifolds.arrays import as_real, flatten_items
-from geodesica.metrics.core.chart import Chart, FlatChart
+from geodesica.manifolds.checking import Method
+from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
+
+
+def _if_finite(task: int, first: str, second: str) -> Method:
+    """Among plain vectors, a finite result vouches for the input."""
+
+    def fused(metric: "Euclidean", a: ArrayLike, b: ArrayLike) -> Array | None:
+        if type(manifold := metric.manifold) is not EuclideanSpace:
+            return None
+        result, finite = combine(as_real(a, first, manifold.point_shape), as_real(b, second, manifold.point_shape), task)
+        return result if finite else None
+
+    return fused
+
+
+_dot_if_finite = _if_finite(DOT, "u", "v")
 
 
 class Euclidean(FlatMetric):
@@ -20,109 +37,127 @@ class Euclidean(FlatMetric):
     On SPD it is incomplete: `exp`, principal modes and extrapolated geodesics can leave the cone.
     """
 
+    keeps_geometry = True
+
     def __init__(self, manifold: Manifold) -> None:
         super().__init__(manifold)
-        if not isinstance(manifold, SPD) and manifold.dim != math.prod(manifold.point_shape):
-            points = manifold.random_point(8, random_state=0)
-            points = points[manifold.belongs(points)]
-            chords = points[1:] - points[:-1]
-            if (abs(manifold.to_tangent(chords, points[1:]) - chords) > 1e-6 * abs(chords).max(initial=0)).any():
-                raise ValueError(
-                    f"Straight lines leave {manifold!r}, so Euclidean is no metric on it. "
-                    "Use one that follows the manifold, such as BiInvariant on SO3 or LeftInvariant on SE3."
-                )
+        if not isinstance(manifold, SPD) and manifold.dim != math.prod(manifold.point_shape) and _is_bent(manifold):
+            raise ValueError(
+                f"Straight lines leave {manifold!r}, so Euclidean is no metric on it. "
+                "Use one that follows the manifold, such as BiInvariant on SO3 or LeftInvariant on SE3."
+            )
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @property
+    def injectivity_radius(self) -> float:  # type: ignore[override]
+        """Infinite among plain vectors. Elsewhere there may be an edge."""
+        return math.inf if type(self.manifold) is EuclideanSpace else 0.0
+
+    def _finite_products(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array | None:
+        products = _dot_if_finite(self, u, v)
+        return None if products is None else self._at_each(products, self.manifold.validate(base_point, "base_point"))
+
+    @checked(fused=_finite_products)
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The sum of the products of the entries."""
-        base, products = self.manifold.validate(base_point, "base_point"), self._if_finite(DOT, u=u, v=v)
-        if products is None:
-            first = self.manifold.validate_tangent(u, base, "u")
-            second = first if v is u else self.manifold.validate_tangent(v, base, "v")
-            products = combine(self._embed(first), self._embed(second), DOT)[0]
-        leading = self._embed(base).shape[:-1]
-        return products + np.zeros(leading) if leading else products[()]
+        return self._at_each(combine(self.embed(u), self.embed(v), DOT)[0], base_point)
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_if_finite(SUM, "tangent_vec", "base_point"))
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """`base_point + tangent_vec`."""
-        points = self._if_finite(SUM, tangent_vec=tangent_vec, base_point=base_point)
-        if points is None:
-            base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-            return self._restore(combine(self._embed(vectors), self._embed(base), SUM)[0])
-        return points
+        return self.restore(combine(self.embed(tangent_vec), self.embed(base_point), SUM)[0])
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_if_finite(DIFFERENCE, "point", "base_point"))
+    def log(self, point: Array, base_point: Array) -> Array:
         """`point - base_point`."""
-        vectors = self._if_finite(DIFFERENCE, point=point, base_point=base_point)
-        if vectors is None:
-            return self.manifold.validate(point, "point") - self.manifold.validate(base_point, "base_point")
-        return vectors
+        return point - base_point
 
-    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+    @checked(fused=_if_finite(SQUARED_GAP, "a", "b"))
+    def squared_dist(self, a: Array, b: Array) -> Array:
         """The sum of the squared differences of the entries."""
-        squares = self._if_finite(SQUARED_GAP, a=a, b=b)
-        return super().squared_dist(a, b) if squares is None else squares[()]
+        return combine(self.embed(a), self.embed(b), SQUARED_GAP)[0]
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """Coordinates are the differences from the base point, packed on SPD."""
-        if isinstance(self.manifold, SPD):
-            return _PackedChart(self, base_point)
-        return (_VectorChart if isinstance(self.manifold, EuclideanSpace) else _StraightChart)(self, base_point)
+        kind = _VectorChart if isinstance(self.manifold, EuclideanSpace) else _StraightChart
+        return (_PackedChart if isinstance(self.manifold, SPD) else kind)(self, base_point, validate=False)
 
-    def log_volume_element(self, points: ArrayLike) -> Array:
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
         """Zero: this is the volume that the others are measured against."""
-        return np.zeros(self._embed(self.manifold.validate(points)).shape[:-1])
+        return np.zeros(self.embed(points).shape[:-1])
 
-    def _if_finite(self, task: int, **arguments: ArrayLike) -> Array | None:
-        """Among plain vectors, a finite result vouches for the input. Otherwise None."""
-        if type(self.manifold) is not EuclideanSpace:
-            return None
-        a, b = [as_real(array, name, self.manifold.point_shape) for name, array in arguments.items()]
-        result, finite = combine(a, b, task)
-        return result if finite else None
-
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        carried = np.empty(np.broadcast(v, base, end).shape)
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """The vector itself."""
+        carried = np.empty(np.broadcast(v, base_point, end_point).shape)
         carried[...] = v
         return carried
 
-    def _embed(self, points: Array) -> Array:
+    def embed(self, points: Array) -> Array:
+        """The entries."""
         return flatten_items(points, self.manifold.point_shape)
 
-    def _restore(self, vectors: Array) -> Array:
+    def restore(self, vectors: Array) -> Array:
+        """The points with these entries."""
         points = vectors.reshape(vectors.shape[:-1] + tuple(self.manifold.point_shape))
         return symmetric_part(points) if isinstance(self.manifold, SPD) else points
 
+    def _at_each(self, values: Array, bases: Array) -> Array:
+        leading = self.embed(bases).shape[:-1]
+        return values + np.zeros(leading) if leading else values
 
-class _StraightChart(FlatChart):
-    def _to_coords(self, points: Array) -> Array:
-        return self._from_tangent(points - self.base_point)
 
-    def _contains(self, coords: Array) -> Array:
-        return self.manifold.belongs(self._from_coords(coords))
+def _is_bent(manifold: Manifold) -> bool:
+    with suppress(ValueError):  # with no random points, nothing speaks against it
+        points = manifold.random_point(8, random_state=0)
+        chords = points[1:] - points[:-1]
+        return bool((abs(manifold.to_tangent(chords, points[1:]) - chords) > 1e-6 * abs(chords).max()).any())
+    return False
+
+
+class _StraightChart(Chart):
+    is_flat = True
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return self.unchecked.from_tangent(points - self.base_point)
+
+    @checked
+    def contains(self, coords: Array) -> Array:
+        return self.manifold.belongs(self.unchecked.from_coords(coords))
 
 
 class _VectorChart(_StraightChart):
-    def _to_coords(self, points: Array) -> Array:
+    @checked
+    def to_coords(self, points: Array) -> Array:
         return combine(points, self.base_point, DIFFERENCE)[0]
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return combine(coords, self.base_point, SUM)[0]
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         return coords.copy() if self.base_point.ndim == 1 else coords + np.zeros_like(self.base_point)
 
-    _from_tangent = _to_tangent  # type: ignore[assignment]
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return self.unchecked.to_tangent(tangent_vec)
 
 
 class _PackedChart(_StraightChart):
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return unpack(coords) + symmetric_part(self.base_point)
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         return unpack(self._spread(coords))
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return self._spread(pack(vectors))
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return self._spread(pack(tangent_vec))
 
     def _spread(self, coords: Array) -> Array:
-        return coords if self.base_point.ndim == 2 else coords + self._constant(0.0, coords)[..., None]
+        return coords if self.base_point.ndim == 2 else coords + self.constant(0.0, coords)[..., None]

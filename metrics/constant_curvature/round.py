@@ -11,17 +11,28 @@ from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.spd.spectral import identity
 from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
-from geodesica.manifolds import Sphere
+from geodesica.manifolds import Sphere, checked
 from geodesica.manifolds.arrays import as_real
+from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.hessian import constant_curvature_hessian
-from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.means.variance import Departure, Expansion, Symmetry, VarianceModel, newton_expansion
+from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.working_chart import Moments
 
 _LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
 _LEAST_BEND = 1e-3
-_SYMMETRY = Symmetry(1.0, 2.0)  # nearer to the antipode, the Hessian changes ever faster
+
+
+def _if_clean(kernel: Callable[..., tuple[Array, bool]], *names: str) -> Method:
+    """The kernel's result, unless it saw input that needs `validate`, which costs more than the work itself."""
+
+    def fused(metric: "Round", *arrays: ArrayLike) -> Array | None:
+        shape = metric.manifold.point_shape
+        result, clean = kernel(*[as_real(array, names[k], shape) for k, array in enumerate(arrays)])
+        return result if clean and type(metric.manifold) is Sphere else None
+
+    return fused
 
 
 class Round(RiemannianMetric):
@@ -31,122 +42,80 @@ class Round(RiemannianMetric):
     """
 
     manifold: Sphere
+    curvature_bounds, injectivity_radius, is_symmetric_space = (1.0, 1.0), math.pi, True
 
     def __init__(self, sphere: Sphere) -> None:
-        super().__init__(self._require(sphere, Sphere, "a sphere, such as Sphere(2)"))
+        super().__init__(self.require(sphere, Sphere, "a sphere, such as Sphere(2)"))
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_if_clean(spheres.inner_products, "u", "v", "base_point"))
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The dot product."""
-        products = self._if_clean(spheres.inner_products, u=u, v=v, base_point=base_point)
-        if products is None:
-            base, first, second = self._tangents(base_point, u=u, v=v)
-            return np.einsum("...i,...i", first, second) + np.zeros(base.shape[:-1])
-        return products[()]
+        return np.einsum("...i,...i", u, v) + np.zeros(base_point.shape[:-1])
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_if_clean(spheres.exp, "tangent_vec", "base_point"))
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Follow a great circle for the length of the vector."""
-        points = self._if_clean(spheres.exp, tangent_vec=tangent_vec, base_point=base_point)
-        if points is None:
-            base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-            return spheres.exp(vectors, base)[0]
-        return points
+        return spheres.exp(tangent_vec, base_point)[0]
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_if_clean(spheres.log, "point", "base_point"))
+    def log(self, point: Array, base_point: Array) -> Array:
         """The direction of the shorter arc to `point`, times its angle."""
-        return self._between(spheres.log, point=point, base_point=base_point)
+        return spheres.log(point, base_point)[0]
 
-    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+    @checked(fused=_if_clean(spheres.squared_angles, "a", "b"))
+    def squared_dist(self, a: Array, b: Array) -> Array:
         """The squared angle."""
-        return self._between(spheres.squared_angles, a=a, b=b)[()]
-
-    def parallel_transport(self, v: ArrayLike, base_point: ArrayLike, end_point: ArrayLike) -> Array:
-        """Turn a vector with the great circle from `base_point` to `end_point`."""
-        carried = self._if_clean(spheres.transport, v=v, base_point=base_point, end_point=end_point)
-        return super().parallel_transport(v, base_point, end_point) if carried is None else carried
-
-    def chart(self, base_point: ArrayLike) -> Chart:
-        """Coordinates along `tangent_basis`. On the circle, that is the anticlockwise angle from the base point."""
-        return _ReflectionChart(self, base_point)
-
-    def log_volume_element(self, points: ArrayLike) -> Array:
-        """Zero: volumes are those of the surrounding space."""
-        return np.zeros(self.manifold.validate(points).shape[:-1])
-
-    def _if_clean(self, kernel: Callable[..., tuple[Array, bool]], **arguments: ArrayLike) -> Array | None:
-        """The kernel's result, unless it saw input that needs `validate`, which costs more than the work itself."""
-        shape = self.manifold.point_shape
-        result, clean = kernel(*[as_real(array, name, shape) for name, array in arguments.items()])
-        return result if clean and type(self.manifold) is Sphere else None
-
-    def _between(self, kernel: Callable[..., tuple[Array, bool]], **points: ArrayLike) -> Array:
-        result = self._if_clean(kernel, **points)
-        if result is None:
-            return kernel(*(self.manifold.validate(array, name) for name, array in points.items()))[0]
-        return result
-
-    def _squared_dist(self, a: Array, b: Array) -> Array:
         return spheres.squared_angles(a, b)[0]
 
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """All angles."""
         return spheres.all_angles(X, Y)
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """The shorter arc."""
         return spheres.exp(t[..., None] * spheres.log(b, a)[0], a)[0]
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return spheres.transport(v, base, end)[0]
+    @checked(fused=_if_clean(spheres.transport, "v", "base_point", "end_point"))
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """Turn a vector with the great circle from `base_point` to `end_point`."""
+        return spheres.transport(v, base_point, end_point)[0]
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
+        """Coordinates along `tangent_basis`. On the circle, that is the anticlockwise angle from the base point."""
+        return _ReflectionChart(self, base_point, validate=False)
+
+    def working_chart(self, base_point: Array) -> Chart:
+        """`chart`."""
+        return _ReflectionChart(self, base_point, validate=False)
+
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """Zero: volumes are those of the surrounding space."""
+        return np.zeros(points.shape[:-1])
+
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """⟨v, w⟩u − ⟨u, w⟩v."""
         tensor = combine(v, w, DOT)[0][..., None] * u - combine(u, w, DOT)[0][..., None] * v
-        return tensor + np.zeros(base.shape) if base.ndim > 1 else tensor
+        return tensor + np.zeros(base_point.shape) if base_point.ndim > 1 else tensor
 
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        return (self.manifold.dim - 1) * np.vecdot(u, v) + np.zeros(base.shape[:-1])
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """(dim − 1)·⟨u, v⟩."""
+        return (self.manifold.dim - 1) * np.vecdot(u, v) + np.zeros(base_point.shape[:-1])
 
-    def _scalar_curvature(self, base: Array) -> Array:
-        return np.full(base.shape[:-1], self.manifold.dim * (self.manifold.dim - 1.0))
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """dim·(dim − 1)."""
+        return np.full(base_point.shape[:-1], self.manifold.dim * (self.manifold.dim - 1.0))
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        model = _CircleModel if self.manifold.dim == 1 and start is None else _SphereModel
-        return find_means(model(self), points, weights, start, tol, max_iter)
-
-
-class _ReflectionChart(Chart):
-    def _to_coords(self, points: Array) -> Array:
-        return spheres.log(points, self.base_point, spheres.COORDS)[0]
-
-    def _from_coords(self, coords: Array) -> Array:
-        return spheres.exp(coords, self.base_point, spheres.COORDS)[0]
-
-    def _to_tangent(self, coords: Array) -> Array:
-        return spheres.lift(coords, self.base_point)
-
-    def _from_tangent(self, vectors: Array) -> Array:
-        return spheres.lower(vectors, self.base_point)
-
-    def _angles(self, coords: Array) -> Array:
-        return np.sqrt(np.einsum("...i,...i", coords, coords)) + self._constant(0.0, coords)
-
-    def _contains(self, coords: Array) -> Array:
-        return self._angles(coords) <= math.pi * (1 + 1e-14)
-
-    def _log_volume_density(self, coords: Array) -> Array:
-        """(dim − 1)·log(sin θ / θ)."""
-        return (self.dim - 1) * np.log(abs(np.sinc(self._angles(coords) / math.pi)))
-
-    def _hessian(self, coords: Array, weights: Array) -> Array:
-        return constant_curvature_hessian(coords, weights, 1.0)
-
-
-class _SphereModel(VarianceModel):
-    """Newton steps from the direction of the Euclidean mean.
-
-    The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn.
-    """
-
-    least_gradient_norm = 1e-15
-
-    def start(self, points: Array, weights: Array) -> Array:
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The direction of the average. On the circle, the global minimum itself."""
+        if self.manifold.dim == 1:
+            return _circular_mean(points, weights)
         sums = weighted_sum(points, weights)
         lengths = np.sqrt(np.vecdot(sums, sums))[:, None]
         # Among samples on one great circle, every step would stay on it, where the best point may be a saddle.
@@ -154,64 +123,96 @@ class _SphereModel(VarianceModel):
         starts = np.where(lengths > 1e-8, sums / lengths, points[0]) + nudges
         return starts / np.sqrt(np.vecdot(starts, starts))[:, None]
 
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        dim = bases.shape[-1] - 1
-        if dim > _LARGEST_HESSIAN:
-            return self._expand_without_matrix(points, weights, bases)
-        variance, mean_log, isotropic, rest, reach = spheres.moments(points, weights, bases)
-        hessian = rest + isotropic[:, None, None] * identity(dim)
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """Wherever the mean of θ·cot θ is positive. Only there do the chart's moments give a reach.
+
+        θ² is a convex function of cos θ. So the variance at any y exceeds that at a critical point m by at least
+        2·(1 − m·y) times that mean.
+        """
+        sure = reach < np.inf
+        if self.manifold.dim == 1 and not sure.all():
+            sure |= spheres.squared_angles(found.mean, _circular_mean(points, weights))[0] < 1e-20
+        return sure
+
+
+def _circular_mean(points: Array, weights: Array) -> Array:
+    """The plain mean of the angles, after the best of the N ways to cut the circle open."""
+    angles, weights = np.broadcast_arrays(np.arctan2(points[..., 1], points[..., 0]), weights)
+    order = angles.argsort(axis=0)
+    angles, weights = np.take_along_axis(angles, order, 0), np.take_along_axis(weights, order, 0)
+    means = (weights * angles).sum(axis=0) + 2 * math.pi * weights.cumsum(axis=0)
+    variances = 4 * math.pi * (weights * (angles + math.pi)).cumsum(axis=0) - means**2  # up to a constant
+    best = means[variances.argmin(axis=0), np.arange(means.shape[1])]
+    return np.stack([np.cos(best), np.sin(best)], axis=-1)
+
+
+class _ReflectionChart(Chart):
+    rounding = 1e-15
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return spheres.log(points, self.base_point, spheres.COORDS)[0]
+
+    @checked
+    def from_coords(self, coords: Array) -> Array:
+        return spheres.exp(coords, self.base_point, spheres.COORDS)[0]
+
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
+        return spheres.lift(coords, self.base_point)
+
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return spheres.lower(tangent_vec, self.base_point)
+
+    def step(self, coords: Array) -> Array:
+        points = spheres.exp(coords, self.base_point, spheres.COORDS)[0]
+        return points / np.sqrt(np.vecdot(points, points))[..., None]
+
+    def _angles(self, coords: Array) -> Array:
+        return np.sqrt(np.einsum("...i,...i", coords, coords)) + self.constant(0.0, coords)
+
+    @checked
+    def contains(self, coords: Array) -> Array:
+        return self._angles(coords) <= math.pi * (1 + 1e-14)
+
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
+        """(dim − 1)·log(sin θ / θ)."""
+        return (self.dim - 1) * np.log(abs(np.sinc(self._angles(coords) / math.pi)))
+
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        return constant_curvature_hessian(*self.weighted_coords(coords, weights), 1.0)
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        """The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn."""
+        bases = self.base_point.reshape(-1, self.dim + 1)
+        if self.dim > _LARGEST_HESSIAN:
+            return _moments_without_matrix(points, weights, bases)
+        variance, mean, isotropic, rest, reach = spheres.moments(points, weights, bases)
+        hessian = rest + isotropic[:, None, None] * identity(self.dim)
         if isotropic.min() >= _LEAST_BEND:
-            return newton_expansion(variance, mean_log, hessian, reach, _SYMMETRY)
+            return Moments(variance, mean, hessian, reach)
         indefinite = isotropic < _LEAST_BEND  # where the variance bends down, Newton's step would climb
         values, axes = np.linalg.eigh(hessian[indefinite])
         hessian[indefinite] = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT
-        return newton_expansion(variance, mean_log, hessian, _certified(reach, isotropic))
-
-    def _expand_without_matrix(self, points: Array, weights: Array, bases: Array) -> Expansion:
-        logs = spheres.log(points, bases, spheres.COORDS)[0].swapaxes(0, 1)
-        squares, shares = np.vecdot(logs, logs), weights.T
-        angles = np.sqrt(squares)
-        stiffness = np.maximum(np.cos(angles) / np.sinc(angles / math.pi), spheres.LEAST_STIFFNESS)
-        isotropic = (shares * stiffness).sum(axis=1)
-        along = shares * (1 - np.maximum(stiffness, -10)) / (squares + 1e-12)
-
-        def combine(factors: Array) -> Array:
-            return (factors[:, None] @ logs)[:, 0]
-
-        def times(x: Array) -> Array:
-            return np.maximum(isotropic, _LEAST_BEND)[:, None] * x + combine(along * (logs @ x[..., None])[..., 0])
-
-        mean_log, reach = combine(shares + np.zeros_like(angles)), np.where(shares > 0, angles, 0).max(axis=1)
-        variance, symmetry = (shares * squares).sum(axis=1), _SYMMETRY if isotropic.min() > 0.5 else None
-        return newton_expansion(variance, mean_log, times, _certified(reach, isotropic), symmetry)
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        points = spheres.exp(steps, bases, spheres.COORDS)[0]
-        return points / np.sqrt(np.vecdot(points, points))[:, None]
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        return reach == np.inf
+        return Moments(variance, mean, hessian, np.where(isotropic > 1e-9, reach, np.inf), is_exact=False)
 
 
-def _certified(reach: Array, isotropic: Array) -> Array:
-    """The reach where a critical point is surely the global minimum, and elsewhere infinity.
+def _moments_without_matrix(points: Array, weights: Array, bases: Array) -> Moments:
+    logs = spheres.log(points, bases, spheres.COORDS)[0].swapaxes(0, 1)
+    squares, shares = np.vecdot(logs, logs), weights.T
+    angles = np.sqrt(squares)
+    stiffness = np.maximum(np.cos(angles) / np.sinc(angles / math.pi), spheres.LEAST_STIFFNESS)
+    isotropic = (shares * stiffness).sum(axis=1)
+    along = shares * (1 - np.maximum(stiffness, -10)) / (squares + 1e-12)
 
-    θ² is a convex function of cos θ. So the variance at any y exceeds that at a critical point m by at least
-    2·(1 − m·y) times the mean of θ·cot θ.
-    """
-    return np.where(isotropic > 1e-9, reach, np.inf)
+    def mixed(factors: Array) -> Array:
+        return (factors[:, None] @ logs)[:, 0]
 
+    def times(x: Array) -> Array:
+        return np.maximum(isotropic, _LEAST_BEND)[:, None] * x + mixed(along * (logs @ x[..., None])[..., 0])
 
-class _CircleModel(_SphereModel):
-    def start(self, points: Array, weights: Array) -> Array:
-        """The global minimum: the plain mean of the angles, after the best of the N ways to cut the circle open."""
-        angles, weights = np.broadcast_arrays(np.arctan2(points[..., 1], points[..., 0]), weights)
-        order = angles.argsort(axis=0)
-        angles, weights = np.take_along_axis(angles, order, 0), np.take_along_axis(weights, order, 0)
-        means = (weights * angles).sum(axis=0) + 2 * math.pi * weights.cumsum(axis=0)
-        variances = 4 * math.pi * (weights * (angles + math.pi)).cumsum(axis=0) - means**2  # up to a constant
-        best = means[variances.argmin(axis=0), np.arange(means.shape[1])]
-        return np.stack([np.cos(best), np.sin(best)], axis=-1)
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        return np.zeros(len(bases), bool)
+    reach = np.where(isotropic > 1e-9, np.where(shares > 0, angles, 0).max(axis=1), np.inf)
+    variance, is_exact = (shares * squares).sum(axis=1), bool(isotropic.min() > 0.5)
+    return Moments(variance, mixed(shares + np.zeros_like(angles)), times, reach, is_exact)

@@ -1,5 +1,10 @@
 """The invariant metric of a homogeneous space, from one chart at its origin."""
 
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +17,10 @@ from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product
 from geodesica.manifolds.arrays import as_real, flatten_items, positive_number
-from geodesica.manifolds.product import side_by_side
-from geodesica.metrics.core.chart import Chart, row_times
+from geodesica.manifolds.layout import side_by_side
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.basis import row_times
 from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.means.variance import VarianceModel
 from geodesica.metrics.core.metric import RiemannianMetric
 
 _PARTS, _COORDS = Product(EuclideanSpace(3), EuclideanSpace(3)), Product(EuclideanSpace(3), EuclideanSpace(2))
@@ -41,12 +46,12 @@ class OrientedPointChart:
 
     def to_coords(self, points: Array) -> Array:
         """The position over `length_scale`, then the direction's normal coordinates at the pole."""
-        positions, directions = _PARTS._split(as_real(points, "points", (6,)))
+        positions, directions = _PARTS.layout.split(as_real(points, "points", (6,)))
         return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)[0]])
 
     def from_coords(self, coords: Array) -> Array:
         """The inverse of `to_coords`."""
-        shifts, turns = _COORDS._split(as_real(coords, "coords", (5,)))
+        shifts, turns = _COORDS.layout.split(as_real(coords, "coords", (5,)))
         return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)[0]])
 
 
@@ -57,11 +62,10 @@ class HomogeneousMetric(RiemannianMetric):
     needs none. `NoInvariantMetricError` is raised if the space has no invariant metric at all.
     """
 
-    _fixed = ("manifold", "principal_chart")
     manifold: HomogeneousSpace
 
     def __init__(self, space: HomogeneousSpace, principal_chart: Any = None) -> None:
-        super().__init__(self._require(space, HomogeneousSpace, "a homogeneous space, such as OrientedPoints()"))
+        super().__init__(self.require(space, HomogeneousSpace, "a homogeneous space, such as OrientedPoints()"))
         space.check_invariant_metric()
         if principal_chart is None and isinstance(space, OrientedPoints):
             principal_chart = OrientedPointChart()
@@ -71,51 +75,54 @@ class HomogeneousMetric(RiemannianMetric):
                 "principal_chart=PrincipalChart(to_coords, from_coords)."
             )
         self.principal_chart = principal_chart
-        coords = np.asarray(principal_chart.to_coords(space._neighbours))
-        if coords.shape[2:] != (space.dim,):
-            raise ValueError(f"to_coords must give {space.dim} coordinates a point, not the shape {coords.shape[2:]}.")
-        self._require_principal(space.random_point(12, 1))
-        self._jacobian = space._derivative(coords)  # row k: the coordinates of vector k of `tangent_basis`
-        self._inverse_jacobian = np.linalg.inv(self._jacobian)
+        points = space.random_point(12, 1)
+        if (shape := np.shape(principal_chart.to_coords(points))[1:]) != (space.dim,):
+            raise ValueError(f"to_coords must give {space.dim} coordinates a point, not the shape {shape}.")
+        self._require_principal(points)
+        jacobian = space.differentiate(principal_chart.to_coords)  # row k: the coordinates of vector k of the basis
+        self._jacobians = np.stack([jacobian, np.linalg.inv(jacobian)])
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """That of the coordinates of the vectors."""
-        chart = _PlacedChart(self, base_point)
-        first = chart._from_tangent(self.manifold.validate_tangent(u, chart.base_point, "u"))
-        second = first if v is u else chart._from_tangent(self.manifold.validate_tangent(v, chart.base_point, "v"))
-        return np.einsum("...i,...i", first, second)
+        chart = self._chart(base_point).unchecked
+        first = chart.from_tangent(u)
+        return np.einsum("...i,...i", first, first if v is u else chart.from_tangent(v))
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The point that has the coordinates of the vector."""
-        chart = _PlacedChart(self, base_point)
-        return chart._from_coords(chart.from_tangent(tangent_vec))
+        chart = self._chart(base_point).unchecked
+        return chart.from_coords(chart.from_tangent(tangent_vec))
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """The vector that has the coordinates of the point."""
-        chart = _PlacedChart(self, base_point)
-        return chart._to_tangent(chart._to_coords(self.manifold.validate(point, "point")))
+        chart = self._chart(base_point).unchecked
+        return chart.to_tangent(chart.to_coords(point))
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """The principal chart, carried to `base_point` by its placement."""
-        return _PlacedChart(self, base_point)
+        return self._chart(base_point)
 
-    def _seen_from(self, placements: Array, points: Array) -> Array:
-        group = self.manifold.group
-        inverses = group._inverse(as_real(placements, "placement(x)", tuple(group.point_shape)))
-        return self.principal_chart.to_coords(self.manifold.action(inverses, points))
+    def _chart(self, base_point: Array) -> Chart:
+        return _PlacedChart(self, base_point, self._jacobians)
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """The squared length of the coordinates."""
         if a.size < b.size:  # placements cost more than actions
             a, b = b, a
-        coords = self._seen_from(self.manifold.placement(b), a)
+        coords = _seen_from(self, self.manifold.placement(b), a)
         return np.asarray(np.einsum("...i,...i", coords, coords))
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        chart = _PlacedChart(self, a)
-        return chart._from_coords(t[..., None] * chart._to_coords(b))
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """A straight line in the chart at `a`."""
+        chart = self._chart(a)
+        return chart.unchecked.from_coords(t[..., None] * chart.unchecked.to_coords(b))
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        return find_means(_ChartModel(self), points, weights, start, tol, max_iter)
 
     def _require_principal(self, points: Array) -> None:
         space, chart = self.manifold, self.principal_chart
@@ -131,11 +138,11 @@ class HomogeneousMetric(RiemannianMetric):
                 squares,
             ),
             "dist(x, origin) must be dist(origin, x)": (
-                np.square(self._seen_from(space.placement(points), space.origin)).sum(axis=-1),
+                np.square(_seen_from(self, space.placement(points), space.origin)).sum(axis=-1),
                 squares,
             ),
             "straight lines through 0 must be geodesics": (
-                np.square(self._seen_from(space.placement(near), far)).sum(axis=-1),
+                np.square(_seen_from(self, space.placement(near), far)).sum(axis=-1),
                 squares / 4,
             ),
         }
@@ -144,50 +151,48 @@ class HomogeneousMetric(RiemannianMetric):
                 raise ValueError(f"principal_chart is not that of an invariant metric on {space!r}: {law}.")
 
 
+def _seen_from(metric: HomogeneousMetric, placements: Array, points: Array) -> Array:
+    group = metric.manifold.group
+    inverses = group.unchecked.inverse(as_real(placements, "placement(x)", tuple(group.point_shape)))
+    return metric.principal_chart.to_coords(metric.manifold.action(inverses, points))
+
+
 class _PlacedChart(Chart):
     metric: HomogeneousMetric
     manifold: HomogeneousSpace
 
-    def __init__(self, metric: HomogeneousMetric, base_point: ArrayLike) -> None:
-        super().__init__(metric, base_point)
+    def __init__(self, metric: HomogeneousMetric, base_point: Array, jacobians: Array) -> None:
+        super().__init__(metric, base_point, validate=False)
+        self._jacobians = jacobians
         self._placements = self.manifold.placement(self.base_point)
 
     @cached_property
-    def _basis(self) -> Array:
-        return flatten_items(self.manifold._placed_basis(self._placements), self.manifold.point_shape)
+    def _placed(self) -> Array:
+        return flatten_items(self.manifold.placed_basis(self._placements), self.manifold.point_shape)
 
-    def _to_coords(self, points: Array) -> Array:
-        return self.metric._seen_from(self._placements, points)
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return _seen_from(self.metric, self._placements, points)
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return self.manifold.action(self._placements, self.metric.principal_chart.from_coords(coords))
 
     @cached_property
     def _axes(self) -> Array:
-        return self.metric._inverse_jacobian @ self._basis
+        return self._jacobians[1] @ self._placed
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         entries = row_times(coords, self._axes)
         return entries.reshape(entries.shape[:-1] + self.manifold.point_shape)
 
     @cached_property
     def _dual(self) -> Array:
-        return np.linalg.solve(self._basis @ self._basis.mT, self._basis).mT @ self.metric._jacobian
+        return np.linalg.solve(self._placed @ self._placed.mT, self._placed).mT @ self._jacobians[0]
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return row_times(flatten_items(vectors, self.manifold.point_shape), self._dual)
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return row_times(flatten_items(tangent_vec, self.manifold.point_shape), self._dual)
 
 
-class _ChartModel(VarianceModel):
-    """The general steps, without checking every sample again in every pass."""
-
-    def _logs(self, points: Array, bases: Array) -> tuple[Array, Array]:
-        if len(bases) > 1:
-            return self._measure(points, bases)
-        logs, squares = self._measure(points[:, 0], bases[0])
-        return logs[:, None], squares[:, None]
-
-    def _measure(self, points: Array, bases: Array) -> tuple[Array, Array]:
-        chart = self.metric.chart(bases)
-        coords = chart._to_coords(points)
-        return chart._to_tangent(coords), np.einsum("...i,...i", coords, coords)

@@ -1,5 +1,11 @@
 """The invariant metric of oriented points, in closed form."""
 
+from geodesica.metrics.core.means.search import MeanResult
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,6 +26,8 @@ class OrientedPointMetric(HomogeneousMetric):
     Position and direction move apart, so geodesics, transport and curvature are those of the product at any scale.
     """
 
+    keeps_geometry = True
+
     def __init__(self, length_scale: float = 1) -> None:
         super().__init__(OrientedPoints(), OrientedPointChart(length_scale))
 
@@ -35,10 +43,10 @@ class OrientedPointMetric(HomogeneousMetric):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(length_scale={self.length_scale})"
 
+    @checked(skip=("u", "v", "base_point"))
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         """That of the positions over length_scale², plus that of the directions."""
-        shifts, turns = _PARTS._checked("inner_product", u=u, v=v, base_point=base_point)
-        return shifts / self.length_scale**2 + turns
+        return self._weighted("inner_product", u=u, v=v, base_point=base_point)
 
     def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """Move the position along a line, and the direction along a great circle."""
@@ -48,27 +56,40 @@ class OrientedPointMetric(HomogeneousMetric):
         """The change of position, then the sphere's `log` of the direction."""
         return _PARTS.log(point, base_point)
 
+    @checked(skip=("a", "b"))
     def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """|Δposition|²/length_scale² + angle²."""
-        shifts, turns = _PARTS._checked("squared_dist", a=a, b=b)
-        return shifts / self.length_scale**2 + turns
+        return self._weighted("squared_dist", a=a, b=b)
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
-        return np.asarray(OrientedPointMetric.squared_dist(self, a, b))
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Those of the product, with positions in units of `length_scale`."""
+        return _PARTS.unchecked.pairwise_dist(X / self._units, None if Y is None else Y / self._units)
 
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        return _PARTS._pairwise_dist(X / self._units, None if Y is None else Y / self._units)
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """That of the product."""
+        return _PARTS.unchecked.geodesic(a, b, t)
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return _PARTS._geodesic(a, b, t)
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """That of the product."""
+        return _PARTS.unchecked.parallel_transport(v, base_point, end_point)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return _PARTS._transport(v, base, end)
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """That of the product."""
+        return _PARTS.unchecked.curvature(u, v, w, base_point)
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return _PARTS._curvature(u, v, w, base)
-
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+        """That of the product."""
         units = self._units
-        result = _PARTS._find_means(points / units, weights, None if start is None else start / units, tol, max_iter)
+        result = _PARTS.unchecked.fit_mean(points / units, weights, init=None if init is None else init / units, **search)
         return result._replace(mean=result.mean * units)
+
+    def _weighted(self, method: str, **arguments: ArrayLike) -> Array:
+        layout = _PARTS.manifold.layout
+        arrays = map(layout.as_given, arguments.values(), arguments)
+        shifts, turns = layout.each(lambda factor, *own: getattr(factor, method)(*own), *arrays, owners=_PARTS.factors)
+        return shifts / self.length_scale**2 + turns

@@ -1,5 +1,13 @@
 """The metric on points that are known only up to a finite group of symmetries."""
 
+from functools import cached_property
+from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
+from geodesica.metrics.core.means.samples import heaviest
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import math
 
 import numpy as np
@@ -14,7 +22,6 @@ from geodesica.manifolds.finite_group import FiniteGroup, Symmetries, probe_poin
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.means.variance import Departure, Expansion, VarianceModel
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.lie.bi_invariant import BiInvariant
 from geodesica.metrics.lie.left_invariant import LeftInvariant
@@ -30,7 +37,6 @@ class QuotientMetric(RiemannianMetric):
     x @ g (a 3×3 g will do for poses), and on SPD matrices as g @ x @ g.T. The identity may be left out.
     """
 
-    _fixed = ("manifold", "metric")
 
     def __init__(self, metric: RiemannianMetric, symmetries: Symmetries) -> None:
         if not isinstance(metric, RiemannianMetric):
@@ -65,24 +71,29 @@ class QuotientMetric(RiemannianMetric):
         base = self._home if base_point is None else self.manifold.validate(base_point, "base_point")
         return self._align(self.manifold.validate(points), base)
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """That of `metric`."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        return self.metric.inner_product(first, second, base)
+        return self.metric.unchecked.inner_product(u, v, base_point)
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(failure=LEFT_DOMAIN)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """That of `metric`."""
-        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-        return self.metric.exp(vectors, base)
+        return self.metric.unchecked.exp(tangent_vec, base_point)
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """That of `metric`, to the image of `point` that is nearest to `base_point`."""
-        points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
-        return self.metric.log(self._align(points, base), base)
+        return self.metric.log(self._align(point, base_point), base_point)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """The chart of `metric`, cut to the points that are nearer to `base_point` than to its other images."""
-        return _CellChart(self, base_point)
+        return _CellChart(self, base_point, validate=False)
+
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """That of `metric`, for the nearest images."""
+        return _AlignedChart(self, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
         """A class shares its volume among its images, so a density on the common measure still integrates to 1."""
@@ -94,7 +105,7 @@ class QuotientMetric(RiemannianMetric):
 
     def _require_isometries(self, probes: Array) -> None:
         images = self._group.orbit(probes)
-        lengths = np.sqrt(self.metric._squared_dist(images[:, 1:], images[:, :-1]))
+        lengths = np.sqrt(self.metric.unchecked.squared_dist(images[:, 1:], images[:, :-1]))
         change = abs(lengths / lengths[0] - 1).max(axis=1)
         if not change.max() <= 1e-5:
             raise ValueError(
@@ -107,7 +118,7 @@ class QuotientMetric(RiemannianMetric):
         entries = np.arange(probes[0].size).reshape(probes[0].shape)
         if type(self.metric) in (Round, BiInvariant):
             return entries.ravel()
-        isotropic = type(self.metric) is LeftInvariant and self.metric._closed_form
+        isotropic = type(self.metric) is LeftInvariant and not self.metric.has_numerical_geodesics
         if isotropic and np.allclose(self._group.orbit(probes)[..., 3:], probes[..., 3:], 1e-12, 0):
             return entries[:3, :3].ravel()
         return None
@@ -120,7 +131,7 @@ class QuotientMetric(RiemannianMetric):
         for run in spans(self.order, _ENTRIES // max(math.prod(full) if compared is None else bases.size, 1)):
             images = np.moveaxis(self._group.orbit(bases, run), 0, -1 - len(shape))
             if compared is None:
-                squares = self.metric._squared_dist(np.expand_dims(points, -1 - len(shape)), images)
+                squares = self.metric.unchecked.squared_dist(np.expand_dims(points, -1 - len(shape)), images)
                 found, square = squares.argmin(axis=-1), squares.min(axis=-1)
             else:
                 rows, columns = flatten_items(points, shape), flatten_items(images, shape)
@@ -140,30 +151,33 @@ class QuotientMetric(RiemannianMetric):
         """The distances (order − 1, ...) from points to their other images."""
         if self.order == 1:
             return np.empty((0, *points.shape[: points.ndim - len(self.manifold.point_shape)]))
-        return np.sqrt(self.metric._squared_dist(self._group.orbit(points, slice(1, None)), points))
+        return np.sqrt(self.metric.unchecked.squared_dist(self._group.orbit(points, slice(1, None)), points))
 
-    def _try_exp(self, vectors: Array, bases: Array) -> Array:
-        return self.metric._try_exp(vectors, bases)
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """That of `metric`, to the nearest image."""
         if a.size < b.size:  # the orbits of the smaller array cost less
             a, b = b, a
-        return self.metric._squared_dist(self._align(a, b), b)
+        return self.metric.unchecked.squared_dist(self._align(a, b), b)
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return self.metric._geodesic(a, self._align(b, a), t)
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """That of `metric`, to the nearest image of `b`."""
+        return self.metric.unchecked.geodesic(a, self._align(b, a), t)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """The geodesic ends at an image of `end`, so its own image is followed, which ends at `end` itself."""
-        index = self._nearest(end, base)
-        start = self._group.apply(index, base)
-        moved = self._group.apply(index, v) if self._group.is_linear else self._push_forward(index, v, base, start)
-        return self.metric.parallel_transport(moved, start, end)
+        index = self._nearest(end_point, base_point)
+        start = self._group.apply(index, base_point)
+        moved = self._group.apply(index, v) if self._group.is_linear else self._push_forward(index, v, base_point, start)
+        return self.metric.unchecked.parallel_transport(moved, start, end_point)
 
     def _push_forward(self, index: Array, v: Array, base: Array, image: Array) -> Array:
         """An isometry maps geodesics to geodesics, so a finite step is exact if it stays short of the cut locus."""
         chart = self.metric.chart(base)
-        coords = chart._from_tangent(v)
+        coords = chart.unchecked.from_tangent(v)
         length, step = np.linalg.norm(coords, axis=-1), 1e13 * (self.resolution(base) + self.resolution(image))
         scale = np.where((length > 0) & (step > 0), step / np.where(length > 0, length, 1.0), 1.0)
         for _ in range(64):
@@ -174,86 +188,110 @@ class QuotientMetric(RiemannianMetric):
         ends = self._group.apply(index, chart.from_coords(scale[..., None] * coords))
         return self.metric.log(ends, image) / per_item(scale, self.manifold.point_shape)
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return self.metric.curvature(u, v, w, base)
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """That of `metric`."""
+        return self.metric.unchecked.curvature(u, v, w, base_point)
 
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        return np.asarray(self.metric.ricci(u, v, base))
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """That of `metric`."""
+        return np.asarray(self.metric.unchecked.ricci(u, v, base_point))
 
-    def _scalar_curvature(self, base: Array) -> Array:
-        return np.asarray(self.metric.scalar_curvature(base))
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """That of `metric`."""
+        return np.asarray(self.metric.unchecked.scalar_curvature(base_point))
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        result = find_means(_AlignedModel(self), points, weights, start, tol, max_iter)
-        return result._replace(mean=self._align(result.mean, self._home if start is None else start))
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+        """Each pass picks the nearest images anew. The result is the image nearest to `init`, or as `align` gives it."""
+        result = find_means(self, points, weights, init, **search)
+        return result._replace(mean=self._align(result.mean, self._home if init is None else init))
+
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The heaviest sample. An average of entries would depend on the images that were given."""
+        return heaviest(points, weights)
+
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """A better minimum lies within twice the RMS distance. Could another image of a sample be nearer there?"""
+        apart = 2 * (reach + 2 * np.sqrt(found.variance)) < self._gaps(found.mean).min(axis=0, initial=np.inf)
+        if not apart.any():
+            return apart
+        aligned = self._align(points, found.mean)
+        whole_reach = self.metric.working_chart(found.mean).moments(aligned, weights).reach + np.zeros(len(apart))
+        return apart & self.metric.is_global_mean(aligned, weights, found, whole_reach)
 
 
 class _CellChart(Chart):
     metric: QuotientMetric
 
-    def __init__(self, metric: QuotientMetric, base_point: ArrayLike) -> None:
-        super().__init__(metric, base_point)
-        self._whole = metric.metric.chart(self.base_point)
+    @cached_property
+    def _whole(self) -> Chart:
+        return self.metric.metric.unchecked.chart(self.base_point)
 
-    def _to_coords(self, points: Array) -> Array:
-        return self._whole._to_coords(self.metric._align(points, self.base_point))
+    @property
+    def needs_basis(self) -> bool:
+        return self._whole.needs_basis
 
-    def _from_coords(self, coords: Array) -> Array:
-        return self._whole._from_coords(coords)
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return self._whole.unchecked.to_coords(self.metric._align(points, self.base_point))
 
-    def _to_tangent(self, coords: Array) -> Array:
-        return self._whole._to_tangent(coords)
+    @checked
+    def from_coords(self, coords: Array) -> Array:
+        return self._whole.unchecked.from_coords(coords)
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return self._whole._from_tangent(vectors)
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
+        return self._whole.unchecked.to_tangent(coords)
 
-    def _contains(self, coords: Array) -> Array:
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return self._whole.unchecked.from_tangent(tangent_vec)
+
+    @checked
+    def contains(self, coords: Array) -> Array:
         with np.errstate(all="ignore"):
-            points = self._whole._usable_points(coords)[1]
-        direct = np.sqrt(self.metric.metric._squared_dist(points, self.base_point))
-        shortest = np.sqrt(self.metric._squared_dist(points, self.base_point))
+            points = self.usable(self._whole.unchecked.from_coords(coords))[1]
+        direct = np.sqrt(self.metric.metric.unchecked.squared_dist(points, self.base_point))
+        shortest = np.sqrt(self.metric.unchecked.squared_dist(points, self.base_point))
         slack = 1e-12 * direct + 100 * self.metric.resolution(self.base_point)
-        return self._whole._contains(coords) & (direct <= shortest + slack)
+        return self._whole.unchecked.contains(coords) & (direct <= shortest + slack)
 
-    def _log_volume_density(self, coords: Array) -> Array:
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
         """Where k symmetries fix the base point, the cell holds each class k times."""
         fixing = self.metric._gaps(self.base_point) <= 100 * self.metric.resolution(self.base_point)
-        return self._whole._log_volume_density(coords) - np.log1p(fixing.sum(axis=0))
+        return self._whole.unchecked.log_volume_density(coords) - np.log1p(fixing.sum(axis=0))
 
-    def _hessian(self, coords: Array, weights: Array) -> Array:
-        return self._whole._hessian(coords, weights)
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        return self._whole.hessian(*self.weighted_coords(coords, weights))
 
 
-class _AlignedModel(VarianceModel):
-    """Each pass picks the nearest images anew, and takes a step for them under the original metric."""
-
+class _AlignedChart(WorkingChart):
     metric: QuotientMetric
 
-    def __init__(self, metric: QuotientMetric) -> None:
-        super().__init__(metric)
-        self.whole = VarianceModel(metric.metric)
+    def __init__(self, metric: QuotientMetric, base_point: Array) -> None:
+        super().__init__(metric, base_point)
+        self._whole = metric.metric.working_chart(base_point)
+        self.is_orthonormal, self.rounding = self._whole.is_orthonormal, self._whole.rounding
 
-    def start(self, points: Array, weights: Array) -> Array:
-        """The heaviest sample. An average of entries would depend on the images that were given."""
-        return points[weights.argmax(axis=0), np.arange(points.shape[1])]
+    def to_coords(self, points: Array) -> Array:
+        return self._whole.unchecked.to_coords(self.metric._align(points, self.base_point))
 
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        nearest = self.metric._nearest(points, bases)
+    def from_coords(self, coords: Array) -> Array:
+        return self._whole.unchecked.from_coords(coords)
+
+    def inner_product(self, a: Array, b: Array) -> Array:
+        return self._whole.inner_product(a, b)
+
+    def step(self, coords: Array) -> Array:
+        return self._whole.step(coords)
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        nearest = self.metric._nearest(points, self.base_point)
         aligned = self.metric._undo(nearest, points)
-        if departure is not None:
-            # Scaling a step by the last one fails across a change of images: it amplifies rounding until equivalent
-            # samples end in different minima. An unknown gradient_norm gives the unit step.
-            changed = ((nearest != self.metric._nearest(points, departure.base)) & (weights > 0)).any(axis=0)
-            departure = departure._replace(gradient_norm=np.where(changed, np.nan, departure.gradient_norm))
-        reach = np.sqrt(np.where(weights > 0, self.metric.metric._squared_dist(aligned, bases), 0.0).max(axis=0))
-        return self.whole.expand(aligned, weights, bases, departure)._replace(reach=reach)
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        return self.whole.advance(steps, bases)
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        """A better minimum lies within twice the RMS distance. Could another image of a sample be nearer there?"""
-        crossing = 2 * (reach + 2 * np.sqrt(variance)) >= self.metric._gaps(bases).min(axis=0, initial=np.inf)
-        if crossing.all():
-            return crossing
-        return crossing | self.whole.may_be_local(self.metric._align(points, bases), weights, bases, variance, reach)
+        squares = np.where(weights > 0, self.metric.metric.unchecked.squared_dist(aligned, self.base_point), 0.0)
+        branch = np.cos(np.arange(len(points))) @ (nearest * (weights > 0))
+        return self._whole.moments(aligned, weights)._replace(reach=np.sqrt(squares.max(axis=0)), branch=branch)

@@ -3,21 +3,27 @@
 In the chart at a point, the geodesic from x − a to x + a has its midpoint at x + R(x, a)a/3, to third order.
 """
 
+from geodesica.manifolds.base import require_room_for_basis
+from geodesica.metrics.core.logs import sure_log
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item, zero_where_equal
+from geodesica.manifolds.arrays import per_item
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
+
+_LARGEST_BASIS = 200
 
 
 def orthonormal_frame(metric: "RiemannianMetric", base: Array, *vectors: Array) -> Array:
     """A basis along a new axis 0, placed so that it broadcasts against the base points and the vectors."""
     leading = max(array.ndim for array in (base, *vectors)) - len(metric.manifold.point_shape)
     dim = metric.manifold.dim
+    require_room_for_basis(metric.manifold)
     return metric.chart(base).to_tangent(np.eye(dim).reshape(dim, *(1,) * leading, dim))
 
 
@@ -29,9 +35,7 @@ def unit_vectors(metric: "RiemannianMetric", vectors: Array, base: Array) -> tup
 
 def clean_log(metric: "RiemannianMetric", points: Array, base: Array) -> Array:
     """`log`, without the noise or the 0/0 that many a formula gives between points that are equal or nearly so."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        logs = zero_where_equal(metric.log(points, base), points, base, metric.manifold.point_shape)
-        return metric.manifold._to_tangent(logs, base)
+    return metric.manifold.unchecked.to_tangent(sure_log(metric, points, base, always=True), base)
 
 
 def _bulge(metric: "RiemannianMetric", ends: Array, centre: Array, base: Array) -> Array:
@@ -39,23 +43,30 @@ def _bulge(metric: "RiemannianMetric", ends: Array, centre: Array, base: Array) 
     return clean_log(metric, middle, base) - centre
 
 
+def _pairs_of_directions(metric: "RiemannianMetric", base: Array) -> Array:
+    """Unit vectors (2, count, *base.shape). In many dimensions a basis is dear, and random planes are all alike."""
+    shape, dim, generator = tuple(metric.manifold.point_shape), metric.manifold.dim, np.random.default_rng(0)
+    leading = (1,) * (base.ndim - len(shape))
+    if dim > _LARGEST_BASIS:
+        vectors = metric.manifold.unchecked.to_tangent(generator.normal(size=(2, 1, *leading, *shape)) + 0 * base, base)
+        return unit_vectors(metric, vectors, base)[0]
+    axes = np.eye(dim).reshape(dim, *leading, dim)[:12]
+    coords = np.concatenate([generator.normal(size=(2, 4, *leading, dim)), [axes, np.roll(axes, 1, axis=0)]], axis=1)
+    return metric.chart(base).to_tangent(coords / np.linalg.norm(coords, axis=-1, keepdims=True))
+
+
 def tame_radius(metric: "RiemannianMetric", base: Array) -> Array:
     """A length within which the manifold has no edge and no cut locus, and is nearly flat."""
-    shape, dim = metric.manifold.point_shape, metric.manifold.dim
-    leading = base.ndim - len(shape)
-    coords = np.random.default_rng(0).normal(size=(2, 4, *(1,) * leading, dim))
-    axes = np.eye(dim).reshape(dim, *(1,) * leading, dim)[:12]
-    coords = np.concatenate([coords, [axes, np.roll(axes, 1, axis=0)]], axis=1)
-    directions = metric.chart(base).to_tangent(coords / np.linalg.norm(coords, axis=-1, keepdims=True))
+    shape, directions = metric.manifold.point_shape, _pairs_of_directions(metric, base)
     directions = np.concatenate([directions, -directions], axis=1)
 
     def is_tame(radius: Array) -> Array:
         vectors = 4 * per_item(radius, shape) * directions
-        ends = metric._try_exp(vectors, base)
+        ends = metric.unchecked.exp(vectors, base)
         usable = metric.manifold.belongs(ends).all(axis=(0, 1))
         ends = np.where(per_item(usable, shape), ends, base)
         errors = np.stack([*(metric.log(ends, base) - vectors), _bulge(metric, ends, vectors.mean(axis=0), base)])
-        errors = metric.manifold._to_tangent(errors, base)
+        errors = metric.manifold.unchecked.to_tangent(errors, base)
         return np.asarray(usable & (metric.inner_product(errors, errors, base) < (0.1 * radius) ** 2).all(axis=(0, 1)))
 
     radius = np.maximum(0.1, 1e8 * metric.resolution(base))
@@ -76,14 +87,14 @@ def tame_radius(metric: "RiemannianMetric", base: Array) -> Array:
     )
 
 
-def from_geodesics(metric: "RiemannianMetric", u: Array, v: Array, w: Array, base: Array) -> Array:
+def curvature_from_geodesics(metric: "RiemannianMetric", u: Array, v: Array, w: Array, base: Array) -> Array:
     """R(u, v)w, from four values of R(x, a)a by polarisation and Bianchi's identity."""
     radius = per_item(tame_radius(metric, base), metric.manifold.point_shape)
     (u, u_length), (v, v_length), (w, w_length) = (unit_vectors(metric, vector, base) for vector in (u, v, w))
     u, v, w = np.broadcast_arrays(u, v, w)
     centres, halves = np.stack([u, u, v, v]), np.stack([v + w, v - w, u + w, u - w])
     # R(x, a)a is quadratic in a, so every a can be given a length at which `log` is accurate.
-    halves, lengths = unit_vectors(metric, metric.manifold._to_tangent(halves, base), base)
+    halves, lengths = unit_vectors(metric, metric.manifold.unchecked.to_tangent(halves, base), base)
     halves = np.where(lengths > 1e-8, 0.7 * halves, 0.7 * centres)
     total = np.zeros(())
     # Opposite signs cancel the even orders, and three sizes cancel the fifth and the seventh.
@@ -92,5 +103,5 @@ def from_geodesics(metric: "RiemannianMetric", u: Array, v: Array, w: Array, bas
             ends = metric.exp(step * np.stack([centres - halves, centres + halves]), base)
             total = total + weight / step**3 * _bulge(metric, ends, step * centres, base)
     total = total * (lengths / 1.4) ** 2
-    tensor = metric.manifold._to_tangent(total[0] - total[1] - total[2] + total[3], base)
+    tensor = metric.manifold.unchecked.to_tangent(total[0] - total[1] - total[2] + total[3], base)
     return u_length * v_length * w_length * tensor

@@ -1,6 +1,7 @@
 """What metrics share when they are a Euclidean space in disguise."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -8,13 +9,15 @@ from geodesica._kernels.linalg.distances import all_gaps
 from geodesica._kernels.linalg.rows import SQUARED_GAP, combine
 from geodesica._kernels.linalg.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
-from geodesica.metrics.core.means.search import MeanResult
+from geodesica.manifolds import checked
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.means.search import MeanResult, or_equal
 from geodesica.metrics.core.metric import RiemannianMetric
-from geodesica.metrics.core.neighbours import FlatNeighbours, Mapping, NeighbourModel
 
 
-def average(vectors: Array, weights: Array) -> MeanResult:
+def average(vectors: Array, weights: Array | None) -> MeanResult:
     """Weighted means of vectors (N, B, d). A second pass removes the rounding that a far origin causes."""
+    weights = or_equal(weights, vectors)
     mean = weighted_sum(vectors, weights)
     drift, squares = residual_sums(vectors, weights, mean)
     variance = np.maximum(squares - drift**2, 0).sum(axis=1)
@@ -22,40 +25,54 @@ def average(vectors: Array, weights: Array) -> MeanResult:
 
 
 class FlatMetric(RiemannianMetric):
-    """A metric whose distances are those between the vectors that `_embed` gives."""
+    """A metric whose distances are those between the vectors that `embed` gives, which fill a convex set.
+
+    Distances, geodesics, means and image filters then take no iteration.
+    """
+
+    curvature_bounds = (0.0, 0.0)
 
     @abstractmethod
-    def _embed(self, points: Array) -> Array: ...
+    def embed(self, points: Array) -> Array:
+        """A vector for each valid point."""
 
     @abstractmethod
-    def _restore(self, vectors: Array) -> Array: ...
+    def restore(self, vectors: Array) -> Array:
+        """The inverse of `embed`."""
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
-        return combine(self._embed(a), self._embed(b), SQUARED_GAP)[0]
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """That between the vectors."""
+        return combine(self.embed(a), self.embed(b), SQUARED_GAP)[0]
 
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        return all_gaps(self._embed(X), None if Y is None else self._embed(Y))
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Each point is embedded once."""
+        return all_gaps(self.embed(X), None if Y is None else self.embed(Y))
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return self._restore((1 - t[..., None]) * self._embed(a) + t[..., None] * self._embed(b))
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """The straight line between the vectors."""
+        return self.restore((1 - t[..., None]) * self.embed(a) + t[..., None] * self.embed(b))
 
-    def _neighbour_model(self) -> NeighbourModel:
-        return FlatNeighbours(self, Mapping(self._embed, self._restore))
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """Zero."""
+        return np.zeros(np.broadcast_shapes(u.shape, v.shape, w.shape, base_point.shape))
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        """The charts of a flat metric are all parallel."""
-        return self.chart(end)._to_tangent(self.chart(base)._from_tangent(v))
-
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return np.zeros(np.broadcast_shapes(u.shape, v.shape, w.shape, base.shape))
-
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        shape = np.broadcast_shapes(u.shape, v.shape, base.shape)
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """Zero."""
+        shape = np.broadcast_shapes(u.shape, v.shape, base_point.shape)
         return np.zeros(shape[: len(shape) - len(self.manifold.point_shape)])
 
-    def _scalar_curvature(self, base: Array) -> Array:
-        return self._ricci(base, base, base)
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """Zero."""
+        return np.zeros(base_point.shape[: base_point.ndim - len(self.manifold.point_shape)])
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        result = average(self._embed(points), weights)
-        return result._replace(mean=self._restore(result.mean))
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
+        """The average of the vectors."""
+        result = average(self.embed(points), weights)
+        return result._replace(mean=self.restore(result.mean))

@@ -1,5 +1,6 @@
 """Weighted sums of the Hessians of ½dist² to samples, at a chart's base point. Samples are coordinates (N, dim)."""
 
+from geodesica.manifolds.base import require_room_for_basis
 import math
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ def constant_curvature_hessian(coords: Array, weights: Array, curvature: float) 
 
 def hessian_by_differences(chart: "Chart", coords: Array, weights: Array) -> Array:
     """Central differences of the mean log, read against the chart's axes at the displaced base points."""
+    require_room_for_basis(chart.manifold)
     metric, points = chart.metric, chart.from_coords(coords)
     lengths = np.linalg.norm(coords, axis=1)
     step = max(1e-4 * float(np.median(lengths)), 1e6 * float(metric.resolution(chart.base_point))) or 1.0

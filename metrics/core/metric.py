@@ -1,57 +1,43 @@
 """The interface of a Riemannian metric, and all that follows from its three required methods."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
-from geodesica.manifolds import InvalidPointError, Manifold
-from geodesica.manifolds.arrays import (
-    as_finite,
-    as_real,
-    first_false,
-    flatten_items,
-    per_item,
-    positive_integer,
-    positive_number,
-)
+from geodesica.manifolds import InvalidPointError, Manifold, checked
+from geodesica.manifolds.arrays import all_true, as_finite, as_real, first_false, flatten_items, per_item
+from geodesica.manifolds.base import require_room_for_basis
+from geodesica.manifolds.checking import Method, bare_form, is_checked
+from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
-from geodesica.metrics.core import curvature
-from geodesica.metrics.core.chart import Chart, Unchecked, gram_matrix
-from geodesica.metrics.core.means.samples import Samples
-from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, find_means, warn_unless_converged
-from geodesica.metrics.core.means.variance import VarianceModel
-from geodesica.metrics.core.neighbours import NeighbourModel
+from geodesica.metrics.core.basis import gram_matrix
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.curvature import curvature_from_geodesics, orthonormal_frame
+from geodesica.metrics.core.logs import sure_log
+from geodesica.metrics.core.means.restarts import is_convex_around, sees_cut_locus
+from geodesica.metrics.core.means.samples import checked_mean, heaviest
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, find_means
 from geodesica.metrics.core.pairwise import pairwise_by_blocks
 from geodesica.metrics.core.transport import ladder_transport
+from geodesica.metrics.core.working_chart import AmbientChart, WorkingChart
+from geodesica.manifolds.value import Value
 
-_SHORTCUTS = (
-    "chart",
-    "squared_dist",
-    "parallel_transport",
-    "log_volume_element",
-    "_squared_dist",
-    "_pairwise_dist",
-    "_geodesic",
-    "_find_means",
-    "_try_exp",
-    "_try_log",
-    "_neighbour_model",
-    "_transport",
-    "_curvature",
-    "_ricci",
-    "_scalar_curvature",
+Kind = TypeVar("Kind")
+
+OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
+
+_REQUIRED = ("inner_product", "exp", "log")
+_DERIVED = (
+    *("curvature_bounds", "injectivity_radius", "is_symmetric_space", "has_numerical_geodesics", "resolution"),
+    *("norm", "dist", "squared_dist", "geodesic", "chart", "volume_density", "log_volume_element"),
+    *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean"),
 )
-
-
-def is_built_in(method: Any) -> bool:
-    """Whether a method is one of ours, which check their own arguments."""
-    return getattr(method, "__module__", "").startswith("geodesica.")
 
 
 @lru_cache(16)
@@ -59,35 +45,72 @@ def _rounding_errors(shape: Shape) -> Array:
     return np.finfo(float).eps * np.random.default_rng(0).normal(size=(4, *shape))
 
 
-class RiemannianMetric(Value, ABC):
+def _squaring_dist(inherited: Method) -> Method:
+    @checked
+    def squared_dist(self: "RiemannianMetric", a: Array, b: Array) -> Array:
+        """The square of `dist`."""
+        return np.square(self.unchecked.dist(a, b))
+
+    return squared_dist
+
+
+def _confirming_mean(inherited: Method) -> Method:
+    @checked_mean
+    def fit_mean(self: Any, points: Array, weights: Array | None = None, *, init: Any = None, **limits: Any) -> Any:
+        """The search starts from the answer of `mean`, and only has to confirm it."""
+        if init is None and points.shape[1] == 1 and (weights is None or weights.shape[1] == 1):
+            init = self.manifold.validate(self.mean(points[:, 0], None if weights is None else weights[:, 0]), "mean")
+            init = init[None]
+        elif init is None:
+            init = self.manifold.validate(self.mean(points, weights), "mean")
+        return bare_form(inherited)(self, points, weights, init=init, **limits)
+
+    return fit_mean
+
+
+class RiemannianMetric(Value, Interface):
     """A way to measure on a manifold. A subclass writes `inner_product`, `exp` and `log`, and gets the rest.
 
-    Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast.
+    Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast. Whatever else a
+    subclass overrides is what all algorithms use. One that redefines its parent's geometry loses the parent's closed
+    forms, unless it sets `keeps_geometry`.
     """
 
-    _fixed: ClassVar[tuple[str, ...]] = ("manifold",)
+    curvature_bounds: tuple[float, float] = (-np.inf, np.inf)
+    """Bounds below and above on the sectional curvature."""
+    injectivity_radius: float = 0.0
+    """A length up to which every geodesic stays on the manifold and is the shortest."""
+    is_symmetric_space: bool = False
+    """Whether curvature is parallel. With `curvature_bounds`, a mean's last Newton step then needs no checking pass."""
+    has_numerical_geodesics: bool = False
+    """Whether `exp` and `log` are dear and only as exact as a solver. Searches then try no other starts."""
+
+    _depends_on: ClassVar = dict.fromkeys(_DERIVED, _REQUIRED) | {
+        "pairwise_dist": (*_REQUIRED, "squared_dist", "dist"),
+        "working_chart": (*_REQUIRED, "chart"),
+        **dict.fromkeys(("sectional_curvature", "ricci"), (*_REQUIRED, "curvature")),
+        "scalar_curvature": (*_REQUIRED, "curvature", "ricci"),
+    }
+    _follows: ClassVar = {"squared_dist": ("dist", _squaring_dist), "fit_mean": ("mean", _confirming_mean)}
 
     def __init__(self, manifold: Manifold) -> None:
-        self.manifold = self._require(manifold, Manifold, "a manifold, such as SPD(3)")
+        self.manifold = self.require(manifold, Manifold, "a manifold, such as SPD(3)")
         missing = [name for name in ("dim", "point_shape") if not hasattr(manifold, name)]
         if missing:
             raise ValueError(f"{type(manifold).__name__} must set {' and '.join(missing)}.")
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass that changes a built-in geometry must not inherit closed forms that describe the old one."""
-        super().__init_subclass__(**options)
-        if not all(map(is_built_in, (cls.inner_product, cls.exp, cls.log))):
-            for name in _SHORTCUTS:
-                if is_built_in(getattr(cls, name)):
-                    setattr(cls, name, getattr(RiemannianMetric, name))
-
     def __repr__(self) -> str:
         return super().__repr__().replace("(manifold=", "(", 1)
 
-    def _require(self, manifold: Manifold, kind: type, description: str) -> Manifold:
-        if not isinstance(manifold, kind):
-            raise ValueError(f"{type(self).__name__} needs {description}, not {manifold!r}.")
-        return manifold
+    @property
+    def _space(self) -> Manifold:
+        return self.manifold
+
+    def require(self, argument: Kind, kind: type, description: str) -> Kind:
+        """An argument of the constructor, unless it is of the wrong kind."""
+        if not isinstance(argument, kind):
+            raise ValueError(f"{type(self).__name__} needs {description}, not {argument!r}.")
+        return argument
 
     @abstractmethod
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
@@ -105,7 +128,7 @@ class RiemannianMetric(Value, ABC):
         """The length of a tangent vector."""
         vectors = as_real(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
         base: Any = base_point
-        if not is_built_in(self.inner_product):
+        if not is_checked(self, "inner_product"):
             vectors = as_finite(vectors, "tangent_vec", tuple(self.manifold.point_shape))
             base = self.manifold.validate(base_point, "base_point")
         try:
@@ -117,75 +140,91 @@ class RiemannianMetric(Value, ABC):
 
     def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The length of a shortest geodesic."""
-        return np.sqrt(self.squared_dist(a, b))
+        if is_checked(self, "squared_dist"):
+            return np.sqrt(self.squared_dist(a, b))
+        return np.sqrt(self.squared_dist(self.manifold.validate(a, "a"), self.manifold.validate(b, "b")))
 
-    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
         """The square of `dist`."""
-        return self._squared_dist(self.manifold.validate(a, "a"), self.manifold.validate(b, "b"))[()]
+        vectors = sure_log(self, a, b)
+        return np.asarray(self.unchecked.inner_product(vectors, vectors, b))
 
-    def pairwise_dist(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
         """Distances of shape (len(X), len(Y)). Without `Y`, those within `X`: symmetric, with a zero diagonal."""
-        return self._pairwise_dist(
-            self.manifold.validate_samples(X), None if Y is None else self.manifold.validate_samples(Y, "Y")
-        )
+        return pairwise_by_blocks(self.unchecked.squared_dist, X, Y)
 
-    def geodesic(self, a: ArrayLike, b: ArrayLike, t: ArrayLike) -> Array:
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
-        return self._geodesic(self.manifold.validate(a, "a"), self.manifold.validate(b, "b"), as_finite(t, "t"))
+        return self.exp(per_item(t, self.manifold.point_shape) * sure_log(self, b, a), a)
 
     def chart(self, base_point: ArrayLike) -> Chart:
         """Normal coordinates: `log` at `base_point`, written in an orthonormal basis."""
         return Chart(self, base_point)
+
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """What iterations use in place of `chart`, at valid points: that itself, if it has closed forms."""
+        shape = tuple(self.manifold.point_shape)
+        base = base_point[0] if base_point.shape == (1, *shape) else base_point  # which suits simple subclasses
+        if type(self).chart is RiemannianMetric.chart or (chart := self.unchecked.chart(base)).needs_basis:
+            return AmbientChart(self, base)
+        return chart
 
     def volume_density(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """The factor by which `exp` changes volumes at this vector: 1 in flat space, less under positive curvature."""
         chart = self.chart(base_point)
         return chart.volume_density(chart.from_tangent(tangent_vec))
 
-    def log_volume_element(self, points: ArrayLike) -> Array:
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
         """The logarithm of this metric's volume per unit of plain Euclidean volume of the points' entries.
 
         Adding it to a log density puts that on a scale which all metrics on the manifold share.
         """
-        array = self.manifold.validate(points)
-        basis = self.manifold.tangent_basis(array)
+        require_room_for_basis(self.manifold)
+        basis = self.manifold.unchecked.tangent_basis(points)
         entries = flatten_items(basis, self.manifold.point_shape)
-        own, plain = np.linalg.slogdet(gram_matrix(self, basis, array)), np.linalg.slogdet(entries @ entries.mT)
+        own, plain = np.linalg.slogdet(gram_matrix(self, basis, points)), np.linalg.slogdet(entries @ entries.mT)
         return 0.5 * (own.logabsdet - plain.logabsdet)
 
-    def parallel_transport(self, v: ArrayLike, base_point: ArrayLike, end_point: ArrayLike) -> Array:
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """Carry a tangent vector along the shortest geodesic from `base_point` to `end_point`."""
-        base, vector = self._tangents(base_point, v=v)
-        return self._transport(vector, base, self.manifold.validate(end_point, "end_point"))
+        return ladder_transport(self, v, base_point, end_point)
 
-    def curvature(self, u: ArrayLike, v: ArrayLike, w: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """The tangent vector R(u, v)w. On the unit sphere it is ⟨v, w⟩u − ⟨u, w⟩v."""
-        base, *vectors = self._tangents(base_point, u=u, v=v, w=w)
-        return self._curvature(vectors[0], vectors[1], vectors[2], base)
+        return curvature_from_geodesics(self, u, v, w, base_point)
 
-    def sectional_curvature(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def sectional_curvature(self, u: Array, v: Array, base_point: Array) -> Array:
         """The curvature of the plane that two tangent vectors span: 1 on the unit sphere."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        shape, uu = self.manifold.point_shape, self.inner_product(first, first, base)
+        inner, shape = self.unchecked.inner_product, self.manifold.point_shape
+        uu = inner(u, u, base_point)
         with np.errstate(all="ignore"):
-            across = second - per_item(self.inner_product(first, second, base) / uu, shape) * first
-        across = np.nan_to_num(across, posinf=0, neginf=0)
-        across = self.manifold._to_tangent(across, base)
-        height = self.inner_product(across, across, base)
-        spanning = np.asarray(height > 1e-20 * self.inner_product(second, second, base))
+            across = v - per_item(inner(u, v, base_point) / uu, shape) * u
+        across = self.manifold.unchecked.to_tangent(np.nan_to_num(across, posinf=0, neginf=0), base_point)
+        height = inner(across, across, base_point)
+        spanning = np.asarray(height > 1e-20 * inner(v, v, base_point))
         if not spanning.all():
             cause = "is parallel to u, or one of them is zero, so they span no plane. Pass two independent vectors."
             raise InvalidPointError("v", first_false(spanning), cause)
-        return self.inner_product(self._curvature(first, across, across, base), first, base) / (uu * height)
+        return inner(self.unchecked.curvature(u, across, across, base_point), u, base_point) / (uu * height)
 
-    def ricci(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
         """The trace of w ↦ R(w, u)v."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        return self._ricci(first, second, base)[()]
+        frame, bare = orthonormal_frame(self, base_point, u, v), self.unchecked
+        return bare.inner_product(bare.curvature(frame, u, v, base_point), frame, base_point).sum(axis=0)
 
-    def scalar_curvature(self, base_point: ArrayLike) -> Array:
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
         """The trace of the Ricci curvature."""
-        return self._scalar_curvature(self.manifold.validate(base_point, "base_point"))[()]
+        frame = orthonormal_frame(self, base_point)
+        return self.unchecked.ricci(frame, frame, base_point).sum(axis=0)
 
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
@@ -194,7 +233,7 @@ class RiemannianMetric(Value, ABC):
         errors = _rounding_errors(shape).reshape(-1, *(1,) * (points.ndim - len(shape)), *shape)
         squares = 0.0
         for some in spans(len(errors), 100_000 // max(points.size, 1)):
-            moves = self.manifold._to_tangent(points * errors[some], points)
+            moves = self.manifold.unchecked.to_tangent(points * errors[some], points)
             squares += abs(self.inner_product(moves, moves, points)).sum(axis=0)
         return np.sqrt(squares / len(errors))
 
@@ -204,14 +243,15 @@ class RiemannianMetric(Value, ABC):
         Points of shape (N, ..., *point_shape) and weights of shape (N, ...) give many means at once.
         A `ConvergenceWarning` says if one was not reached.
         """
-        return self._solve(points, weights, None, TOLERANCE, MAX_ITER).mean
+        return self.fit_mean(points, weights).mean
 
+    @checked_mean
     def fit_mean(
         self,
-        points: ArrayLike,
-        weights: ArrayLike | None = None,
+        points: Array,
+        weights: Array | None = None,
         *,
-        init: ArrayLike | None = None,
+        init: Array | None = None,
         tol: float = TOLERANCE,
         max_iter: int = MAX_ITER,
     ) -> MeanResult:
@@ -220,78 +260,25 @@ class RiemannianMetric(Value, ABC):
         It ends when the gradient is at most `tol` times the RMS distance from the mean, or is down to rounding.
         If a subclass has a `mean` of its own, the search starts from that answer and only has to confirm it.
         """
-        if init is None and type(self).mean is not RiemannianMetric.mean:
-            samples = Samples.check(self.manifold, points, weights)
-            init = self.mean(self.manifold.validate(points), samples.given_weights)
-        return self._solve(points, weights, init, positive_number(tol, "tol"), positive_integer(max_iter, "max_iter"))
+        return find_means(self, points, weights, init, tol, max_iter)
 
-    def _solve(
-        self, points: ArrayLike, weights: ArrayLike | None, init: ArrayLike | None, tol: float, max_iter: int
-    ) -> MeanResult:
-        samples = Samples.check(self.manifold, points, weights)
-        shape, start = tuple(self.manifold.point_shape), None
-        if init is not None:
-            start = self.manifold.validate(init, "init")
-            if start.shape not in (shape, samples.batch + shape):
-                raise ValueError(f"init must have the shape {samples.batch + shape} of the mean, not {start.shape}.")
-            start = np.broadcast_to(start, samples.batch + shape).reshape(-1, *shape)
-        if not math.prod(samples.batch):
-            nothing = (np.empty(samples.batch, kind) for kind in (float, float, int, bool))
-            return MeanResult(np.empty(samples.batch + shape), *nothing)
-        result = self._find_means(samples.points, samples.weights, start, tol, max_iter)
-        warn_unless_converged(result, bool(samples.batch))
-        return MeanResult(*(part.reshape(samples.batch + part.shape[1:])[()] for part in result))
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """Where the search for B means starts, for the arguments of `WorkingChart.moments`.
 
-    @property
-    def unchecked(self) -> Any:
-        """The same methods, for arguments that are known to be valid."""
-        return Unchecked(self)
+        By default it is the projected average of the entries or, where that is no point, the heaviest sample.
+        """
+        try:
+            averages = self.manifold.projection(weighted_sum(points, weights))
+        except ValueError:
+            return heaviest(points, weights)
+        if all_true(usable := self.manifold.belongs(averages)):
+            return averages
+        return np.where(per_item(usable, self.manifold.point_shape), averages, heaviest(points, weights))
 
-    def _tangents(self, base_point: ArrayLike, **vectors: ArrayLike) -> list[Array]:
-        """The checked base point, then the checked vectors."""
-        base = self.manifold.validate(base_point, "base_point")
-        checked, last = [base], None
-        for name, vector in vectors.items():
-            again = vector is last and last is not None
-            checked.append(checked[-1] if again else self.manifold.validate_tangent(vector, base, name))
-            last = vector
-        return checked
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """Whether each of B local minima of the variance is the lowest. Where it may not be, other starts are tried.
 
-    # Built-in metrics override the methods below for speed. They take arrays that are known to be valid.
-
-    def _try_exp(self, vectors: Array, bases: Array) -> Array:
-        """NaN where `exp` would raise."""
-        return self.exp(vectors, bases)
-
-    def _try_log(self, points: Array, bases: Array) -> Array:
-        return self.log(points, bases)
-
-    def _squared_dist(self, a: Array, b: Array) -> Array:
-        vectors = self.log(a, b)
-        return np.asarray(self.inner_product(vectors, vectors, b))
-
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        return pairwise_by_blocks(self._squared_dist, X, Y)
-
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        return self.exp(per_item(t, self.manifold.point_shape) * self.log(b, a), a)
-
-    def _neighbour_model(self) -> NeighbourModel:
-        return NeighbourModel(self)
-
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return ladder_transport(self, v, base, end)
-
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return curvature.from_geodesics(self, u, v, w, base)
-
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        frame = curvature.orthonormal_frame(self, base, u, v)
-        return self.inner_product(self._curvature(frame, u, v, base), frame, base).sum(axis=0)
-
-    def _scalar_curvature(self, base: Array) -> Array:
-        frame = curvature.orthonormal_frame(self, base)
-        return self._ricci(frame, frame, base).sum(axis=0)
-
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        return find_means(VarianceModel(self), points, weights, start, tol, max_iter)
+        `reach` is that of `Moments`. By default the declared bounds decide or, failing that, a look for a cut locus.
+        """
+        sure = is_convex_around(self, found.variance, reach) | self.has_numerical_geodesics
+        return sure if all_true(sure) else sure | ~sees_cut_locus(self, points, weights, found.mean, found.variance)

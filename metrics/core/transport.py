@@ -33,7 +33,7 @@ def ladder_transport(metric: "RiemannianMetric", v: Array, base: Array, end: Arr
         for order, coarser in enumerate(previous, 1):
             row.append(row[-1] + (row[-1] - coarser) / (4**order - 1))
         if previous:
-            change = unit_vectors(metric, manifold._to_tangent(row[-1] - previous[-1], end), end)[1]
+            change = unit_vectors(metric, manifold.unchecked.to_tangent(row[-1] - previous[-1], end), end)[1]
             noise = 1e3 * per_item(metric.resolution(base) + metric.resolution(end), manifold.point_shape) / size
             if (change <= (1e-8 if rungs < 32 else 1e-6) + noise).all():
                 return length * row[-1]

@@ -1,5 +1,7 @@
 """Amari's α-connections on a family of probability laws."""
 
+from geodesica.manifolds import checked
+from geodesica.manifolds import Manifold
 import math
 import numbers
 from functools import partial
@@ -22,7 +24,6 @@ class AlphaConnection(Value):
     In an exponential family, the curvature is (1 − α²) times that of the metric.
     """
 
-    _fixed = ("metric", "alpha")
     metric: FisherRao | AffineInvariant
     alpha: float
 
@@ -32,6 +33,10 @@ class AlphaConnection(Value):
         if not isinstance(alpha, numbers.Real) or not math.isfinite(alpha):
             raise ValueError(f"alpha must be a finite number, not {alpha!r}.")
         self.metric, self.alpha = metric, float(alpha)
+
+    @property
+    def _space(self) -> Manifold:
+        return self.metric.manifold
 
     def christoffels(self, base_point: ArrayLike) -> Array:
         """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A matrix's coordinates are its upper triangle, row by row."""
@@ -45,20 +50,21 @@ class AlphaConnection(Value):
         symbols = self._on_matrices(axes[:, None], axes, base[..., None, None, :, :])
         return np.moveaxis(symbols[..., rows, columns], -1, -3)
 
-    def covariant_derivative(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def covariant_derivative(self, u: Array, v: Array, base_point: Array) -> Array:
         """∇ᵤv for a field v of constant entries, which is Γᵏᵢⱼuⁱvʲ. For any other field, add its derivative along u."""
-        base, first, second = self.metric._tangents(base_point, u=u, v=v)
         if isinstance(self.metric, FisherRao):
-            return np.einsum("...kij,...i,...j->...k", self.christoffels(base), first, second)
-        return self._on_matrices(first, second, base)
+            return np.einsum("...kij,...i,...j->...k", self.christoffels(base_point), u, v)
+        return self._on_matrices(u, v, base_point)
 
-    def curvature(self, u: ArrayLike, v: ArrayLike, w: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """The tangent vector R(u, v)w, with the sign of `RiemannianMetric.curvature`."""
         if not isinstance(self.metric, FisherRao):
-            return (1 - self.alpha**2) * self.metric.curvature(u, v, w, base_point)
-        base, *vectors = self.metric._tangents(self.metric._checked(base_point, "base_point")[0], u=u, v=v, w=w)
+            return (1 - self.alpha**2) * self.metric.unchecked.curvature(u, v, w, base_point)
+        base, _ = self.metric._checked(base_point, "base_point")
         tensor = row_by_row(partial(self.metric._gauss_tensor, alpha=self.alpha), base)
-        return np.einsum("...lijk,...i,...j,...k->...l", tensor, *vectors)
+        return np.einsum("...lijk,...i,...j,...k->...l", tensor, u, v, w)
 
     def _on_matrices(self, u: Array, v: Array, base: Array) -> Array:
         """−½(1 + α)(UΣ⁻¹V + VΣ⁻¹U)."""

@@ -129,7 +129,7 @@ class Family:
                     result.values[rows[some[good]]] = reduce(kept)
             todo = todo[~done[todo]]
         for index in todo:
-            result.failures[int(rows[index])] = _diagnose(mass[index], error[index])
+            result.failures[int(rows[index])] = diagnose(mass[index], error[index])
 
     def _steps(self, points: Array, bulk: Bulk, log_weight: LogWeight, order: int) -> Array:
         probes = self.support.probes(bulk)
@@ -176,7 +176,7 @@ def _scores(
     return scores, total if logs is centre else _weights(centre, rule).sum(axis=1), np.max(errors, axis=0)
 
 
-def _diagnose(mass: float, error: float) -> str:
+def diagnose(mass: float, error: float) -> str:
     doubt = 0.01 if np.isnan(error) else min(error, 0.01)  # how wrong the rule itself may be about the mass
     if abs(mass - 1) > max(_MASS_TOLERANCE, doubt):
         return (

@@ -23,7 +23,6 @@ class PhiEntropy(CoordinateMetric):
     φ″(p) = p^(order − 2). Order 1 is Fisher's metric, and order 2 the L² metric of densities.
     """
 
-    _fixed = ("manifold", "log_density", "support", "discrete", "order", "phi_second_derivative")
 
     def __init__(
         self,
@@ -119,7 +118,7 @@ class PhiEntropy(CoordinateMetric):
     def _field(self, points: Array) -> Array:
         return self._inside(partial(self._tensor, _gram, "__"), points, 2)
 
-    def _christoffels(self, points: Array) -> Array:
+    def _symbols(self, points: Array) -> Array:
         return self._connection(points)
 
     def _riemann(self, base: Array) -> Array:

@@ -9,7 +9,7 @@ class BiInvariant(LeftInvariant):
 
     def __init__(self, group: SO3) -> None:
         hint = "SO3() (rigid transforms have no bi-invariant metric: use LeftInvariant)"
-        self._require(group, SO3, hint)
+        self.require(group, SO3, hint)
         super().__init__(group)
 
     def __repr__(self) -> str:

@@ -1,5 +1,7 @@
 """A left-invariant geometry seen from the identity, in twists: any group, any inertia."""
 
+from geodesica.manifolds.arrays import require_finite
+from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
 import math
 from functools import cached_property, partial
 
@@ -51,7 +53,25 @@ class EulerArnold:
     def squared_norm(self, twists: Array) -> Array:
         return self.inner_product(twists, twists)
 
-    def follow(self, *twists: Array) -> tuple[Array, Array]:
+    def move(self, twists: Array, bases: Array) -> Array:
+        """Where the geodesics with these body-frame twists end."""
+        ends = require_finite(self._follow(twists)[0], self.group.point_shape, "tangent_vec", LEFT_DOMAIN)
+        return self.group.unchecked.compose(bases, self.group.projection(ends))
+
+    def between(self, points: Array, bases: Array) -> Array:
+        """The inverse of `move`, or NaN if no geodesic is found."""
+        group = self.group.unchecked
+        same = flatten_items(points == bases, group.point_shape).all(axis=-1)
+        return np.where(same[..., None], 0.0, self.log(group.compose(group.inverse(bases), points)))
+
+    def sure_between(self, points: Array, bases: Array) -> Array:
+        return require_finite(self.between(points, bases), (self.group.dim,), "point", NO_GEODESIC)
+
+    def carry(self, twists: Array, routes: Array) -> Array:
+        """What body-frame twists become along the geodesics with the twists `routes`."""
+        return self._follow(routes, twists)[1]
+
+    def _follow(self, *twists: Array) -> tuple[Array, Array]:
         """Where the first twist's geodesic ends, and what the last twist has become, carried along it."""
         group, shape = self.group, tuple(self.group.point_shape)
         width = len(twists) * group.dim
@@ -59,7 +79,7 @@ class EulerArnold:
         def rate(states: Array) -> Array:
             carried = states[:, :width].reshape(len(states), len(twists), group.dim)
             change = -carried @ self._along(carried[:, 0]).mT
-            velocity = group._velocity(carried[:, 0], states[:, width:].reshape(-1, *shape))
+            velocity = group.velocity(carried[:, 0], states[:, width:].reshape(-1, *shape))
             return np.concatenate([change.reshape(-1, width), flatten_items(velocity, shape)], axis=1)
 
         def error_size(states: Array, errors: Array) -> Array:
@@ -91,15 +111,15 @@ class EulerArnold:
         twists, angles = self._relax(screws), np.linalg.norm(screws[:, :3], axis=1)
         lightest = 1 / np.linalg.eigvalsh(np.linalg.inv(self.inertia)[:3, :3])[-1]
         squares = self.squared_norm(twists)
-        rivals = np.flatnonzero((lightest * (2 * math.pi - angles) ** 2 < squares) & (angles > 1e-2))
-        others = screws[rivals]
-        others[:, :3] *= (1 - 2 * math.pi / angles[rivals])[:, None]
+        doubtful = np.flatnonzero((lightest * (2 * math.pi - angles) ** 2 < squares) & (angles > 1e-2))
+        others = screws[doubtful]
+        others[:, :3] *= (1 - 2 * math.pi / angles[doubtful])[:, None]
         if self.group.dim == 6:
-            shifts = self.group.group_exp(screws[rivals])[:, :3, 3:]
+            shifts = self.group.group_exp(screws[doubtful])[:, :3, 3:]
             others[:, 3:] = np.linalg.solve(SO3().right_jacobian(-others[:, :3]), shifts)[..., 0]
         others = self._relax(others)
-        shorter = self.squared_norm(others) < squares[rivals]
-        twists[rivals[shorter]] = others[shorter]
+        shorter = self.squared_norm(others) < squares[doubtful]
+        twists[doubtful[shorter]] = others[shorter]
         return twists
 
     def _relax(self, screws: Array) -> Array:

@@ -1,5 +1,10 @@
 """Right-invariant metrics on Lie groups: inversion carries them to the left-invariant ones."""
 
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,97 +22,125 @@ class RightInvariant(RiemannianMetric):
     Distances do not change with the frame attached to the body.
     """
 
-    _fixed = ("manifold", "length_scale", "inertia")
     manifold: LieGroup
 
     def __init__(self, group: LieGroup, length_scale: float = 1, inertia: ArrayLike | None = None) -> None:
-        super().__init__(self._require(group, LieGroup, "a Lie group, such as SE3()"))
+        super().__init__(self.require(group, LieGroup, "a Lie group, such as SE3()"))
         self._left = LeftInvariant(group, length_scale, inertia)
         self.length_scale, self.inertia = self._left.length_scale, self._left.inertia
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @property
+    def has_numerical_geodesics(self) -> bool:  # type: ignore[override]
+        """As for `LeftInvariant`."""
+        return self._left.has_numerical_geodesics
+
+    @checked(skip=("u", "v"))
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """ξᵀ·inertia·η for the world-frame twists of the two vectors."""
-        base = self.manifold.validate(base_point, "base_point")
-        first = self._world_twist(u, base, "u")
-        return self._left._twists.inner_product(first, first if v is u else self._world_twist(v, base, "v"))
+        first = _world_twist(self.manifold, u, base_point, "u")
+        second = first if v is u else _world_twist(self.manifold, v, base_point, "v")
+        return self._left.twists.inner_product(first, second)
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(skip=("tangent_vec",))
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The inverse of the left-invariant geodesic from the inverse of `base_point`."""
-        base, inverse = self.manifold.validate(base_point, "base_point"), self.manifold._inverse
-        return inverse(self._left._move(-self._world_twist(tangent_vec, base), inverse(base)))
+        inverse = self.manifold.unchecked.inverse
+        return inverse(self._left.twists.move(-_world_twist(self.manifold, tangent_vec, base_point), inverse(base_point)))
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
-        points, base = self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
-        inverse = self.manifold._inverse
-        return self._velocity(-self._left._twist_to(inverse(points), inverse(base)), base)
+        return _velocity(self.manifold, -self._route(point, base_point), base_point)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """That of `LeftInvariant` between the inverses."""
+        inverse = self.manifold.unchecked.inverse
+        return self._left.unchecked.squared_dist(inverse(a), inverse(b))
+
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """The inverse of the left-invariant geodesic between the inverses."""
+        inverse = self.manifold.unchecked.inverse
+        return inverse(self._left.unchecked.geodesic(inverse(a), inverse(b), t))
+
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """Coordinates are world-frame twists times the square root of their metric."""
-        return _MirroredChart(self, base_point)
+        return _MirroredChart(self, base_point, self._left)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
         """That of `LeftInvariant`, plus the log determinant of the adjoint."""
-        stretch = np.linalg.slogdet(self.manifold.adjoint(points)).logabsdet
-        return self._left.log_volume_element(points) + stretch
+        return self._left.log_volume_element(points) + np.linalg.slogdet(self.manifold.adjoint(points)).logabsdet
 
-    def _world_twist(self, vectors: ArrayLike, bases: Array, name: str = "tangent_vec") -> Array:
-        """Minus the body-frame twist of the vector's image under inversion."""
-        return self.manifold._conjugate(self.manifold._body_twist(vectors, bases, name), bases)
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """That of `LeftInvariant`, on world-frame twists."""
+        carried = self._left.twists.carry(_world_twist(self.manifold, v, base_point), self._route(end_point, base_point))
+        return _velocity(self.manifold, carried, end_point)
 
-    def _velocity(self, twists: Array, bases: Array) -> Array:
-        """The inverse of `_world_twist`."""
-        return self.manifold._velocity(self.manifold._conjugate(twists, self.manifold._inverse(bases)), bases)
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """That of `LeftInvariant`, on world-frame twists."""
+        twists = (_world_twist(self.manifold, vector, base_point) for vector in (u, v, w))
+        return _velocity(self.manifold, self._left.twists.curvature(*twists), base_point)
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
-        return self._left._squared_dist(self.manifold._inverse(a), self.manifold._inverse(b))
-
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        inverse = self.manifold._inverse
-        return inverse(self._left._geodesic(inverse(a), inverse(b), t))
-
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        routes = self._left._twist_to(self.manifold._inverse(end), self.manifold._inverse(base))
-        return self._velocity(self._left._carry(self._world_twist(v, base), routes), end)
-
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        twists = (self._world_twist(vector, base) for vector in (u, v, w))
-        return self._velocity(self._left._twists.curvature(*twists), base)
-
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
-        inverse = self.manifold._inverse
-        result = self._left._find_means(
-            inverse(points), weights, None if start is None else inverse(start), tol, max_iter
-        )
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+        """The inverse of the left-invariant mean of the inverses."""
+        inverse = self.manifold.unchecked.inverse
+        start = None if init is None else inverse(init)
+        result = self._left.unchecked.fit_mean(inverse(points), weights, init=start, **search)
         return result._replace(mean=inverse(result.mean))
+
+    def _route(self, points: Array, bases: Array) -> Array:
+        inverse = self.manifold.unchecked.inverse
+        return self._left.twists.sure_between(inverse(points), inverse(bases))
+
+
+def _world_twist(group: LieGroup, vectors: Array, bases: Array, name: str = "tangent_vec") -> Array:
+    """Minus the body-frame twist of the vector's image under inversion."""
+    return group.conjugate(group.unchecked.body_twist(vectors, bases, name), bases)
+
+
+def _velocity(group: LieGroup, twists: Array, bases: Array) -> Array:
+    """The inverse of `_world_twist`."""
+    return group.velocity(group.conjugate(twists, group.unchecked.inverse(bases)), bases)
 
 
 class _MirroredChart(Chart):
     metric: RightInvariant
     manifold: LieGroup
 
-    def __init__(self, metric: RightInvariant, base_point: ArrayLike) -> None:
-        super().__init__(metric, base_point)
-        self._left = metric._left.chart(self.manifold._inverse(self.base_point))
-        self.quadrature_nodes, self._roots = self._left.quadrature_nodes, metric._left._twists.roots
+    def __init__(self, metric: RightInvariant, base_point: Array, left: LeftInvariant) -> None:
+        super().__init__(metric, base_point, validate=False)
+        self._left = left.unchecked.chart(self.manifold.unchecked.inverse(base_point))
+        self.quadrature_nodes, self._roots = self._left.quadrature_nodes, left.twists.roots
 
-    def _to_coords(self, points: Array) -> Array:
-        return -self._left._to_coords(self.manifold._inverse(points))
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return -self._left.unchecked.to_coords(self.manifold.unchecked.inverse(points))
 
-    def _from_coords(self, coords: Array) -> Array:
-        return self.manifold._inverse(self._left._from_coords(-coords))
+    @checked
+    def from_coords(self, coords: Array) -> Array:
+        return self.manifold.unchecked.inverse(self._left.unchecked.from_coords(-coords))
 
-    def _to_tangent(self, coords: Array) -> Array:
-        return self.metric._velocity(coords @ self._roots[1], self.base_point)
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
+        return _velocity(self.manifold, coords @ self._roots[1], self.base_point)
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return self.metric._world_twist(vectors, self.base_point) @ self._roots[0]
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return _world_twist(self.manifold, tangent_vec, self.base_point) @ self._roots[0]
 
-    def _contains(self, coords: Array) -> Array:
-        return self._left._contains(-coords)
+    @checked
+    def contains(self, coords: Array) -> Array:
+        return self._left.unchecked.contains(-coords)
 
-    def _log_volume_density(self, coords: Array) -> Array:
-        return self._left._log_volume_density(-coords)
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
+        return self._left.unchecked.log_volume_density(-coords)
 
-    def _hessian(self, coords: Array, weights: Array) -> Array:
-        return self._left._hessian(-coords, weights)
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        rows, shares = self.weighted_coords(coords, weights)
+        return self._left.hessian(-rows, shares)

@@ -1,5 +1,13 @@
 """A whole geometry from its metric matrix in coordinates."""
 
+from geodesica.metrics.core.working_chart import AmbientChart
+from geodesica.metrics.core.volume import log_density_by_differences
+from geodesica.metrics.core.logs import safe_log
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
@@ -10,7 +18,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import first_false, require_finite
-from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.numerical.differences import metric_jet, partials
@@ -18,8 +26,6 @@ from geodesica.metrics.numerical.ode import flow
 from geodesica.metrics.numerical.rows import (
     LEFT_DOMAIN,
     NO_GEODESIC,
-    NUMERICAL_NODES,
-    LocalModel,
     row_by_row,
 )
 from geodesica.metrics.numerical.shortest_path import Geodesics, Variation, find_geodesics, vary_by_differences
@@ -39,6 +45,8 @@ class CoordinateMetric(RiemannianMetric):
     relaxes to, and raises if it does not converge.
     """
 
+    has_numerical_geodesics = True
+
     _earlier: dict[bytes, Geodesics] | None = None
     """The last geodesics to each set of ends. Only the copy of the metric that serves one mean keeps them."""
 
@@ -51,30 +59,43 @@ class CoordinateMetric(RiemannianMetric):
     def metric_matrix(self, base_point: Array) -> Array:
         """The positive-definite matrices (..., dim, dim) of the inner product, at points (..., dim)."""
 
-    def christoffels(self, base_point: ArrayLike) -> Array:
-        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j)."""
-        return row_by_row(self._christoffels, self._checked(base_point, "base_point")[0])
+    def _check_base(self, *arguments: ArrayLike) -> None:
+        self._checked(arguments[-1], "base_point")
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    def _check_ends(self, point: ArrayLike, base_point: ArrayLike) -> None:
+        self._checked(point, "point")
+        self._checked(base_point, "base_point")
+
+    @checked(fused=_check_base)
+    def christoffels(self, base_point: Array) -> Array:
+        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A closed form spares `exp`, transport and curvature differences."""
+        return row_by_row(self._symbols, base_point)
+
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """uᵀ·metric_matrix·v."""
-        base, matrices = self._checked(base_point, "base_point")
-        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
-        return np.einsum("...i,...ij,...j", u, matrices, v)
+        return np.einsum("...i,...ij,...j", u, self._checked(base_point, "base_point")[1], v)
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_check_base, failure=LEFT_DOMAIN)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Integrate the geodesic equation."""
-        base, _ = self._checked(base_point, "base_point")
-        points = self._try_exp(self.manifold.validate_tangent(tangent_vec, base), base)
-        return require_finite(points, self.manifold.point_shape, "tangent_vec", LEFT_DOMAIN)
+        return self._shoot(tangent_vec, base_point)
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(fused=_check_ends, failure=NO_GEODESIC)
+    def log(self, point: Array, base_point: Array) -> Array:
         """Find the geodesic by minimising the energy of paths."""
-        vectors = self._try_log(self._checked(point, "point")[0], self._checked(base_point, "base_point")[0])
-        return require_finite(vectors, self.manifold.point_shape, "point", NO_GEODESIC)
+        
+        def solve(starts: Array, ends: Array) -> Array:
+            earlier, key = {} if self._earlier is None else self._earlier, ends.tobytes()
+            earlier[key] = find_geodesics(self._field, self._vary, starts, ends, self._shoot, earlier.get(key))
+            return earlier[key].velocities.copy()
+        
+        return row_by_row(solve, base_point, point)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked(fused=_check_base)
+    def chart(self, base_point: Array) -> Chart:
         """Coordinates are `log` times the square root of the metric matrix."""
-        return _CoordinateChart(self, self._checked(base_point, "base_point")[0])
+        return _CoordinateChart(self, base_point, validate=False)
 
     def _checked(self, points: ArrayLike, name: str) -> tuple[Array, Array]:
         """Valid points, and their metric matrices, which must be valid too."""
@@ -117,7 +138,8 @@ class CoordinateMetric(RiemannianMetric):
         with np.errstate(all="ignore"):
             return metric_jet(self._field, points).steps
 
-    def _christoffels(self, points: Array) -> Array:
+
+    def _symbols(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
             jet = metric_jet(self._field, points)
         slopes, dim = jet.slopes, self.manifold.dim
@@ -132,7 +154,7 @@ class CoordinateMetric(RiemannianMetric):
 
         def rate(states: Array) -> Array:
             velocities, carried = states[:, dim : 2 * dim], states[:, dim:].reshape(len(states), len(vectors), dim)
-            connection = np.einsum("mkij,mi->mjk", self._inside(self._christoffels, states[:, :dim], 3), velocities)
+            connection = np.einsum("mkij,mi->mjk", self._inside(self.unchecked.christoffels, states[:, :dim], 3), velocities)
             return np.concatenate(
                 [velocities, -(carried @ connection).reshape(len(states), len(vectors) * dim)], axis=1
             )
@@ -145,67 +167,80 @@ class CoordinateMetric(RiemannianMetric):
 
         return flow(rate, np.concatenate([bases, *vectors], axis=1), error_size)
 
-    def _try_exp(self, vectors: Array, bases: Array) -> Array:
+
+
+    def _shoot(self, vectors: Array, bases: Array) -> Array:
         return row_by_row(self._follow, bases, vectors)[..., : self.manifold.dim].copy()
-
-    def _try_log(self, points: Array, bases: Array) -> Array:
-        def solve(starts: Array, ends: Array) -> Array:
-            earlier, key = {} if self._earlier is None else self._earlier, ends.tobytes()
-            earlier[key] = find_geodesics(self._field, self._vary, starts, ends, self._try_exp, earlier.get(key))
-            return earlier[key].velocities.copy()
-
-        return row_by_row(solve, bases, points)
 
     def _vary(self, positions: Array, velocities: Array) -> Variation:
         return vary_by_differences(self._field, positions, velocities)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        carried = row_by_row(self._follow, base, self.log(end, base), v)[..., -self.manifold.dim :]
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """Integrate the equation of transport."""
+        carried = row_by_row(self._follow, base_point, self.log(end_point, base_point), v)[..., -self.manifold.dim :]
         return require_finite(carried, self.manifold.point_shape, "end_point", NO_GEODESIC)
 
     def _riemann(self, base: Array) -> Array:
-        return row_by_row(lambda rows: curvature_tensor(self._christoffels, rows, self._steps(rows)), base)
+        return row_by_row(lambda rows: curvature_tensor(self.unchecked.christoffels, rows, self._steps(rows)), base)
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
-        return np.einsum("...lijk,...i,...j,...k->...l", self._riemann(self._checked(base, "base_point")[0]), u, v, w)
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """From differences of the Christoffel symbols."""
+        return np.einsum("...lijk,...i,...j,...k->...l", self._riemann(self._checked(base_point, "base_point")[0]), u, v, w)
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
+        """Each pass finds its geodesics from those of the last."""
         remembering = copy.copy(self)
         remembering._earlier = {}
-        return find_means(_CoordinateModel(remembering), points, weights, start, tol, max_iter)
+        return find_means(remembering, points, weights, **search)
 
-
-class _CoordinateModel(LocalModel):
-    metric: CoordinateMetric
-
-    def start(self, points: Array, weights: Array) -> Array:
+    def initial_mean(self, points: Array, weights: Array) -> Array:
         """The sample nearest to the median of the coordinates, which keeps the first geodesics short."""
         ranks = points.argsort(axis=0).argsort(axis=0) - (len(points) - 1) / 2
         remoteness = np.where(weights > 0, np.square(ranks).sum(axis=-1), np.inf)
         return points[remoteness.argmin(axis=0), np.arange(points.shape[1])]
 
-    def advance(self, steps: Array, bases: Array) -> Array:
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """Rows are the tangent vectors themselves."""
+        return _ParabolaChart(self, base_point)
+
+
+class _ParabolaChart(AmbientChart):
+    metric: CoordinateMetric
+
+    def step(self, coords: Array) -> Array:
         """Short steps follow the geodesic's parabola, which takes one look at the metric and not dozens."""
-        bends = 0.5 * np.einsum("mkij,mi,mj->mk", row_by_row(self.metric._christoffels, bases), steps, steps)
-        both = np.stack([bends, steps])
-        squares = np.einsum("smi,mij,smj->sm", both, self.metric._field(bases), both)
-        return bases + steps - bends if (squares[0] <= 0.01 * squares[1]).all() else super().advance(steps, bases)
+        bends = 0.5 * np.einsum("mkij,mi,mj->mk", self.metric.unchecked.christoffels(self.base_point), coords, coords)
+        both = np.stack([bends, coords])
+        squares = np.einsum("smi,mij,smj->sm", both, self.metric._field(self.base_point), both)
+        if (squares[0] <= 0.01 * squares[1]).all():
+            return self.usable(self.base_point + coords - bends)[1]
+        return super().step(coords)
 
 
 class _CoordinateChart(Chart):
     metric: CoordinateMetric
     quadrature_nodes = NUMERICAL_NODES
 
-    def _try_coords(self, points: Array) -> Array:
-        return self._from_tangent(self.metric._try_log(points, self.base_point))
+    @checked
+    def contains(self, coords: Array) -> Array:
+        with np.errstate(all="ignore"):  # where no geodesic is found, `to_coords` would raise
+            usable, points = self.usable(self.unchecked.from_coords(coords))
+            returned = self.unchecked.from_tangent(self.metric.unchecked.log(points, self.base_point))
+            return usable & self.comes_back(coords, returned)
 
-    def _log_determinant(self, coords: Array) -> Array:
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
+        return log_density_by_differences(self, coords, self._log_determinant)
+
+    def _log_determinant(self, coords: Array, offsets: Array, step: Array) -> Array:
         """Differences of coordinates are tangent vectors already, so no `log` is needed."""
-        length, offsets, step = self._difference_steps(coords)
-        ahead, behind = self._from_coords(np.stack([coords + offsets, coords - offsets]))
-        usable, points = self._usable_points(coords)
+        ahead, behind = self.unchecked.from_coords(np.stack([coords + offsets, coords - offsets]))
+        usable, points = self.usable(self.unchecked.from_coords(coords))
         widths = step[..., None] * (np.isfinite(ahead).astype(int) + np.isfinite(behind))  # one side, beside the edge
         chords = np.where(np.isfinite(ahead), ahead, points) - np.where(np.isfinite(behind), behind, points)
         stretch = np.linalg.slogdet(np.moveaxis(chords / np.where(widths > 0, widths, 1.0), 0, -1)).logabsdet
         volume = stretch + 0.5 * np.linalg.slogdet(row_by_row(self.metric._matrices, points)).logabsdet
-        return np.where(length > 0, np.where(usable, volume, -np.inf), 0.0)
+        return np.where(usable, volume, -np.inf)

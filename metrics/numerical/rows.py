@@ -6,10 +6,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.metrics.core.means.variance import VarianceModel, subsample
 
-NUMERICAL_NODES = (2**8, 2**11)
-OVERFLOW = "is so long that its end point overflows. Check that it is in the units of the base point."
 LEFT_DOMAIN = "leads along a geodesic that leaves the domain, or cannot be followed, before time 1. Shorten it."
 NO_GEODESIC = (
     "was not reached: the search for a geodesic from base_point did not converge. The shortest path may leave the "
@@ -28,13 +25,3 @@ def row_by_row(function: Callable[..., Array], *arrays: Array) -> Array:
     return result.reshape((*leading, *result.shape[1:]))
 
 
-class LocalModel(VarianceModel):
-    """No other starts are tried: each would cost a boundary-value problem per sample and step."""
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        return np.zeros(len(bases), bool)
-
-    def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
-        """The logs are only as exact as the differences behind them."""
-        farthest = np.sqrt(self._logs(subsample(points, weights, 16)[0], bases)[1].max(axis=0))
-        return super().rounding_floor(points, weights, bases) + 1e-8 * farthest

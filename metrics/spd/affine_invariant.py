@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,27 +11,21 @@ from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
 from geodesica._kernels.linalg.products import congruence
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import serial_blas_from, spans
-from geodesica._kernels.spd import moments as spd_moments
 from geodesica._kernels.spd import spectral
+from geodesica._kernels.spd.moments import moments
+from geodesica._kernels.spd.neighbours import packed_logs
 from geodesica._typing import Array
-from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import positive_number, require_finite
+from geodesica.manifolds import SPD, checked
+from geodesica.manifolds.arrays import positive_number
 from geodesica.manifolds.spd import rank_margin
-from geodesica.metrics.core.chart import Chart, Hessian
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.means.variance import (
-    Departure,
-    Expansion,
-    Symmetry,
-    VarianceModel,
-    newton_expansion,
-    subsample,
-)
-from geodesica.metrics.core.metric import RiemannianMetric
-from geodesica.metrics.core.neighbours import NeighbourModel, WhitenedNeighbours
+from geodesica.metrics.core.means.subsample import subsample
+from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
 from geodesica.metrics.core.special import log_sinhc
-from geodesica.metrics.numerical.rows import OVERFLOW
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
 _MANY = 2**14
 
@@ -42,92 +36,109 @@ class AffineInvariant(RiemannianMetric):
     `scale=0.5` gives the Fisher metric of zero-mean normal laws. Geodesics and means do not depend on the scale.
     """
 
-    _fixed = ("manifold", "scale")
+    injectivity_radius, is_symmetric_space = math.inf, True
 
     def __init__(self, spd: SPD, scale: float = 1) -> None:
-        super().__init__(self._require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n)"))
         self.scale = positive_number(scale, "scale")
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @property
+    def curvature_bounds(self) -> tuple[float, float]:  # type: ignore[override]
+        """From −1/(2·scale) to 0."""
+        return -0.5 / self.scale, 0.0
+
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """scale·tr(Σ⁻¹uΣ⁻¹v)."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        white = _whiten(base, first) if second is first else _whiten(base, first, second)
+        white = _whiten(base_point, u) if v is u else _whiten(base_point, u, v)
         return self.scale * np.einsum("...ij,...ij", white[0], white[-1])
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(failure=OVERFLOW)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Σ^½·exp(Σ^-½·tangent_vec·Σ^-½)·Σ^½."""
-        base = self.manifold.validate(base_point, "base_point")
-        points = spectral.exp_map(self.manifold.validate_tangent(tangent_vec, base), base)
-        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
+        return spectral.exp_map(tangent_vec, base_point)
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """Σ^½·log(Σ^-½·point·Σ^-½)·Σ^½."""
-        return spectral.log_map(
-            self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point")
-        )
+        return spectral.log_map(point, base_point)
 
-    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """scale·Σ log²λ over the eigenvalues of a⁻¹b."""
+    def _one_pair(self, a: ArrayLike, b: ArrayLike) -> np.float64 | None:
         manifold = self.manifold
-        if type(manifold) is SPD and _is_one_matrix(a, manifold) and _is_one_matrix(b, manifold):
-            square = spectral.checked_squared_distance(a, b, rank_margin(a, manifold.n), manifold.tolerance)
-            if not math.isnan(square):
-                return np.float64(self.scale * square)  # type: ignore[return-value]
-        return super().squared_dist(a, b)
+        if type(manifold) is not SPD or not (_is_one_matrix(a, manifold) and _is_one_matrix(b, manifold)):
+            return None
+        square = spectral.checked_squared_distance(a, b, rank_margin(a.dtype, manifold.n), manifold.tolerance)
+        return None if math.isnan(square) else np.float64(self.scale * square)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
-        """Coordinates are the upper triangle of √scale·log(Σ^-½·X·Σ^-½), row by row, off-diagonal entries times √2."""
-        return _WhitenedChart(self, base_point)
-
-    def log_volume_element(self, points: ArrayLike) -> Array:
-        """−½(n + 1)·log det, plus a constant for the scale."""
-        log_determinants = np.linalg.slogdet(self.manifold.validate(points)).logabsdet
-        return 0.5 * (self.manifold.dim * math.log(self.scale) - (self.manifold.point_shape[0] + 1) * log_determinants)
-
-    def _try_exp(self, vectors: Array, bases: Array) -> Array:
-        return spectral.exp_map(vectors, bases)
-
-    def _squared_dist(self, a: Array, b: Array) -> Array:
+    @checked(fused=_one_pair)
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """scale·Σ log²λ over the eigenvalues of a⁻¹b."""
         return self.scale * spectral.squared_distance(a, b)
 
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        return pairwise_by_rows(self._squared_dist, X, Y)
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Each row factors its matrix once."""
+        return pairwise_by_rows(self.unchecked.squared_dist, X, Y)
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """a^½·(a^-½·b·a^-½)^t·a^½."""
         logs, rows = spectral.log_spectrum(b, a, ambient=True)
         return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
 
-    def _neighbour_model(self) -> NeighbourModel:
-        return WhitenedNeighbours(self, self.scale)
+    @checked
+    def chart(self, base_point: Array) -> Chart:
+        """Coordinates are the upper triangle of √scale·log(Σ^-½·X·Σ^-½), row by row, off-diagonal entries times √2."""
+        return _SymmetricRootChart(self, base_point, validate=False)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        """E·v·Eᵀ with E = (end·base⁻¹)^½."""
-        logs, rows = spectral.log_spectrum(end, base)
-        carry = np.linalg.cholesky(base) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
-        return congruence(carry, _whiten(base, v)[0])
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """The same with the Cholesky factor in place of Σ^½."""
+        return _CholeskyChart(self, base_point)
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """−½(n + 1)·log det, plus a constant for the scale."""
+        log_determinants = np.linalg.slogdet(points).logabsdet
+        return 0.5 * (self.manifold.dim * math.log(self.scale) - (points.shape[-1] + 1) * log_determinants)
+
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """E·v·Eᵀ with E = (end_point·base_point⁻¹)^½."""
+        logs, rows = spectral.log_spectrum(end_point, base_point)
+        carry = np.linalg.cholesky(base_point) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
+        return congruence(carry, _whiten(base_point, v)[0])
+
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """−¼[[u, v], w], once whitened."""
-        (u, v, w), factor = _whiten(base, u, v, w), np.linalg.cholesky(base)
+        (u, v, w), factor = _whiten(base_point, u, v, w), np.linalg.cholesky(base_point)
         return -0.5 * symmetric_part(factor @ (u @ v - v @ u) @ w @ factor.mT)
 
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        u, v = _whiten(base, u, v)
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """−¼(n·tr uv − tr u·tr v), once whitened."""
+        u, v = _whiten(base_point, u, v)
         traces = np.einsum("...ii", u) * np.einsum("...ii", v)
-        return np.asarray(-0.25 * (base.shape[-1] * np.einsum("...ij,...ij", u, v) - traces))
+        return -0.25 * (base_point.shape[-1] * np.einsum("...ij,...ij", u, v) - traces)
 
-    def _scalar_curvature(self, base: Array) -> Array:
-        n = base.shape[-1]
-        return np.full(base.shape[:-2], -n * (n - 1) * (n + 2) / (8 * self.scale))
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """−n(n − 1)(n + 2)/(8·scale)."""
+        n = base_point.shape[-1]
+        return np.full(base_point.shape[:-2], -n * (n - 1) * (n + 2) / (8 * self.scale))
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
+        """The general search, with BLAS kept off the cores that the kernels use."""
         with serial_blas_from(points.shape[-1]):
-            return find_means(_NewtonModel(self), points, weights, start, tol, max_iter)
+            return find_means(self, points, weights, **search)
 
-
-def _symmetry(scale: float) -> Symmetry:
-    """Sectional curvatures lie between −1/(2·scale) and 0."""
-    return Symmetry(0.5 / scale)
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The average or, among many samples, the rough mean of a sixteenth of them."""
+        if len(points) < _MANY:
+            return symmetric_part(weighted_sum(points, weights))
+        few, shares = subsample(points, weights, min(len(points) // 16, 2**16))
+        return find_means(self, few, shares, init=symmetric_part(weighted_sum(few, shares)), tol=1e-3).mean
 
 
 def _whiten(base: Array, *vectors: Array) -> list[Array]:
@@ -139,12 +150,38 @@ def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
     return type(array) is np.ndarray and array.shape == manifold.point_shape and array.dtype == np.float64
 
 
-class _WhitenedChart(Chart):
-    metric: AffineInvariant
+def _scaled(array: Array, factor: float) -> Array:
+    return array if factor == 1 else factor * array
 
-    def __init__(self, metric: AffineInvariant, base_point: ArrayLike) -> None:
+
+class _CholeskyChart(WorkingChart):
+    metric: AffineInvariant
+    has_smooth_axes = True
+
+    def __init__(self, metric: AffineInvariant, base_point: Array) -> None:
         super().__init__(metric, base_point)
-        self._symmetry = _symmetry(metric.scale)
+        self._unit = math.sqrt(metric.scale)
+        self.rounding, self.temporaries = 1e-15 * self._unit, 3 if base_point.shape[-1] == 3 else 6
+
+    def to_coords(self, points: Array) -> Array:
+        return _scaled(spectral.packed_log(points, self.base_point), self._unit)
+
+    def from_coords(self, coords: Array) -> Array:
+        return spectral.white_exp(unpack(_scaled(coords, 1 / self._unit)), self.base_point)
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        variance, mean, hessian = moments(points, weights, self.base_point)
+        return Moments(_scaled(variance, self.metric.scale), _scaled(mean, self._unit), hessian)
+
+    def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:
+        if points.shape[-1] != 3:
+            return super().neighbour_coords(points, neighbours)
+        logs, squares = packed_logs(points, neighbours, self.base_point)
+        return _scaled(logs, self._unit), _scaled(squares, self.metric.scale)
+
+
+class _SymmetricRootChart(Chart):
+    metric: AffineInvariant
 
     @cached_property
     def _polar(self) -> tuple[Array, Array]:
@@ -156,94 +193,45 @@ class _WhitenedChart(Chart):
             return factor @ turn.mT, turn
 
     def _white(self, coords: Array) -> Array:
-        return unpack(coords if self.metric.scale == 1 else coords / math.sqrt(self.metric.scale))
+        return unpack(_scaled(coords, self.metric.scale**-0.5))
 
-    def _to_coords(self, points: Array) -> Array:
+    @checked
+    def to_coords(self, points: Array) -> Array:
         return spectral.packed_log(points, self.base_point, self.metric.scale**0.25 * self._polar[1])
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return spectral.white_exp(self._white(coords), self.base_point, self._polar[0])
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         return congruence(self._polar[0], self._white(coords))
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return math.sqrt(self.metric.scale) * pack(congruence(self._polar[1], _whiten(self.base_point, vectors)[0]))
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return self.metric.scale**0.5 * pack(congruence(self._polar[1], _whiten(self.base_point, tangent_vec)[0]))
 
-    def _contains(self, coords: Array) -> Array:
-        return self._constant(True, coords)
-
-    def _log_volume_density(self, coords: Array) -> Array:
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
         """Σ log(sinh δ / δ) over the half differences δ of the eigenvalues."""
         values = spectral.eigenvalues(self._white(coords))
-        total = self._constant(0.0, coords)
+        total = self.constant(0.0, coords)
         if values.size <= 128:  # for so few, the loop costs more than taking each pair twice
             return total + 0.5 * log_sinhc(0.5 * (values[..., None] - values[..., None, :])).sum(axis=(-2, -1))
         for i in range(1, values.shape[-1]):
             total += log_sinhc(0.5 * (values[..., :i] - values[..., i, None])).sum(axis=-1)
         return total
 
-    def _hessian(self, coords: Array, weights: Array) -> Array:
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
         """In the eigenbasis of a sample's logarithm, entry (i, j) is scaled by δ·coth δ."""
-        hessian = weights.sum() * np.eye(self.dim)
+        rows, shares = self.weighted_coords(coords, weights)
+        hessian = shares.sum() * np.eye(self.dim)
         i, j = np.triu_indices(self.base_point.shape[-1], 1)
-        for run in spans(len(coords), 1_000_000 // self.dim**2):
-            values, vectors = np.linalg.eigh(self._white(coords[run]))
+        for run in spans(len(rows), 1_000_000 // self.dim**2):
+            values, vectors = np.linalg.eigh(self._white(rows[run]))
             halves = np.maximum(0.5 * (values[:, j] - values[:, i]), 1e-100)
-            excess = weights[run, None] * (halves / np.tanh(halves) - 1)
+            excess = shares[run, None] * (halves / np.tanh(halves) - 1)
             outer = vectors.mT[:, i, :, None] * vectors.mT[:, j, None, :]
             shears = pack(outer + outer.mT).reshape(-1, self.dim)
             hessian += (shears.T * (0.5 * excess.ravel())) @ shears
         return hessian
-
-    def _moments(
-        self, points: Array, weights: Array, with_hessian: bool = False
-    ) -> tuple[float, Array, Hessian | None]:
-        """From the mean's own kernel, whose frame is this chart's but for a turn."""
-        if len(self.base_point) != 3 and not with_hessian:
-            return super()._moments(points, weights)
-        total, turn = weights.sum(), self._polar[1]
-        squares, logs, found = spd_moments.moments(points[:, None], weights[:, None], self.base_point[None])
-
-        def turned(rows: Array, by: Array) -> Array:
-            return pack(by @ unpack(rows) @ by.T)
-
-        def times(rows: Array) -> Array:
-            own = turned(rows, turn.T)
-            return turned(found(own) if callable(found) else own @ found[0], turn) + (total - 1) * rows
-
-        hessian = times if callable(found) else times(np.eye(self.dim))
-        return self.metric.scale * squares[0], math.sqrt(self.metric.scale) * turned(logs[0], turn), hessian
-
-
-class _NewtonModel(VarianceModel):
-    """Newton steps with the exact Hessian, in the frame whitened by the base's Cholesky factor."""
-
-    metric: AffineInvariant
-
-    def __init__(self, metric: AffineInvariant) -> None:
-        super().__init__(metric)
-        self.least_gradient_norm = 1e-15 * math.sqrt(metric.scale)
-
-    def start(self, points: Array, weights: Array) -> Array:
-        """The average or, among many samples, one step on from that of a sixteenth of them."""
-        many = len(points) >= _MANY
-        if many:
-            points, weights = subsample(points, weights, min(len(points) // 16, 2**16))
-        average = symmetric_part(weighted_sum(points, weights))
-        if not many:
-            return average
-        there = self.expand(points, weights, average, None)
-        closer = self.advance(there.step(1e-3 * there.gradient_norm), average)
-        return closer if self.metric.manifold.belongs(closer).all() else average
-
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        variance, mean_log, hessian = spd_moments.moments(points, weights, bases)
-        scale = self.metric.scale
-        return newton_expansion(scale * variance, math.sqrt(scale) * mean_log, hessian, symmetry=_symmetry(scale))
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        return spectral.white_exp(unpack(steps / math.sqrt(self.metric.scale)), bases)
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        return np.zeros(len(bases), bool)

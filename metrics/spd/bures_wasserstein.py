@@ -1,5 +1,11 @@
 """The Bures–Wasserstein metric on positive-definite matrices."""
 
+from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from functools import cached_property
 
 import numpy as np
@@ -15,10 +21,9 @@ from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import require_finite
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.means.variance import Departure, Expansion, VarianceModel, secant_curvature
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
-from geodesica.metrics.numerical.rows import OVERFLOW
+from geodesica.metrics.core.metric import OVERFLOW
 
 
 class BuresWasserstein(RiemannianMetric):
@@ -29,54 +34,82 @@ class BuresWasserstein(RiemannianMetric):
     cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides apart.
     """
 
+    curvature_bounds = (0.0, math.inf)
+
     def __init__(self, spd: SPD) -> None:
-        super().__init__(self._require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n)"))
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """½·tr(L·u), where L·Σ + Σ·L = v."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        frame = eigenframe(base)
-        left = frame.enter(first)
-        return np.einsum("...ij,...ij", left * (0.5 / frame.sums), left if second is first else frame.enter(second))
+        frame = eigenframe(base_point)
+        left = frame.enter(u)
+        return np.einsum("...ij,...ij", left * (0.5 / frame.sums), left if v is u else frame.enter(v))
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(failure=OVERFLOW)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """(I + L)·Σ·(I + L), where L·Σ + Σ·L = tangent_vec."""
-        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-        return require_finite(bures.exp_map(vectors, base), self.manifold.point_shape, "tangent_vec", OVERFLOW)
+        return bures.exp_map(tangent_vec, base_point)
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """The vector for which I + L is the optimal map between the two normal laws."""
-        return bures.log_map(self.manifold.validate(point, "point"), self.manifold.validate(base_point, "base_point"))
+        return bures.log_map(point, base_point)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """Coordinates are the packed `log`, with entry (i, j) in Σ's eigenbasis divided by √(2λi + 2λj)."""
-        return _LyapunovChart(self, base_point)
+        return _LyapunovChart(self, base_point, validate=False)
 
-    def log_volume_element(self, points: ArrayLike) -> Array:
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
         """−½·Σ log(4λi) − ½·Σ log(2λi + 2λj) over i < j."""
-        values = eigenframe(self.manifold.validate(points)).values
+        values = eigenframe(points).values
         return -0.5 * (np.log(4 * values).sum(axis=-1) + _log_pair_sums(2 * values))
 
-    def _squared_dist(self, a: Array, b: Array) -> Array:
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """tr(a + b − 2(a^½·b·a^½)^½), without the cancellation."""
         return bures.squared_distance(a, b)
 
-    def _geodesic(self, a: Array, b: Array, t: Array) -> Array:
+    @checked
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """The optimal map, applied in part."""
         frame = eigenframe(a)
         return bures.displace(t[..., None, None] * bures.lifts(b, frame), frame)
 
-    def _pairwise_dist(self, X: Array, Y: Array | None) -> Array:
-        return pairwise_by_rows(self._squared_dist, X, Y)
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Each row factors its matrix once."""
+        return pairwise_by_rows(self.unchecked.squared_dist, X, Y)
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        return bures_transport.transport(v, base, end)
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """By Taylor series along the geodesic."""
+        return bures_transport.transport(v, base_point, end_point)
 
-    def _find_means(self, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int) -> MeanResult:
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """Rows are the displacements of a square root of the base point, which spares two changes of basis."""
+        return _LiftChart(self, base_point)
+
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
+        """The general search, with BLAS kept off the cores that the kernels use."""
         with serial_blas_from(points.shape[-1]):
-            return find_means(_BarycentreModel(self), points, weights, start, tol, max_iter)
+            return find_means(self, points, weights, **search)
 
-    def _curvature(self, u: Array, v: Array, w: Array, base: Array) -> Array:
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The average."""
+        return symmetric_part(weighted_sum(points, weights))
+
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """Always: the variance is strictly convex along straight lines."""
+        return np.ones(len(reach), bool)
+
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """O'Neill's formula, for the flat space of square roots divided by the orthogonal group."""
-        frame = eigenframe(base)
+        frame = eigenframe(base_point)
         x, y, z = (frame.enter(vector) / frame.sums for vector in (u, v, w))
         weights = _twist_weights(frame)
 
@@ -85,14 +118,18 @@ class BuresWasserstein(RiemannianMetric):
 
         return frame.leave(term(x, y, z) + term(y, z, x) - 2 * term(z, x, y))
 
-    def _ricci(self, u: Array, v: Array, base: Array) -> Array:
-        frame = eigenframe(base)
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """In closed form."""
+        frame = eigenframe(base_point)
         x, y = frame.enter(u) / frame.sums, frame.enter(v) / frame.sums
         diagonals = np.einsum("...ii,...ij,...jj->...", x, _twist_weights(frame) / frame.sums, y)
         return 3 * ((x * y * _ricci_weights(frame)).sum(axis=(-2, -1)) - diagonals)
 
-    def _scalar_curvature(self, base: Array) -> Array:
-        frame = eigenframe(base)
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """In closed form."""
+        frame = eigenframe(base_point)
         terms = _ricci_weights(frame) / frame.sums
         return 3 * (terms.sum(axis=(-2, -1)) + np.einsum("...ii", terms))
 
@@ -137,65 +174,50 @@ class _LyapunovChart(Chart):
         """L, in the eigenbasis."""
         return self._eigen.enter(unpack(coords)) * (2 / self._gains)
 
-    def _to_coords(self, points: Array) -> Array:
+    @checked
+    def to_coords(self, points: Array) -> Array:
         return pack(self._eigen.leave(bures.lifts(points, self._eigen) * (2 * self._roots / self._gains)))
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return bures.displace(self._roots * self._generator(coords), self._eigen)
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         return self._eigen.leave(self._eigen.enter(unpack(coords)) * self._gains)
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return pack(self._eigen.leave(self._eigen.enter(vectors) / self._gains))
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return pack(self._eigen.leave(self._eigen.enter(tangent_vec) / self._gains))
 
     def _transport_map(self, coords: Array) -> Array:
         """I + L, in the eigenbasis."""
         return self._generator(coords) + spectral.identity(self.base_point.shape[-1])
 
-    def _contains(self, coords: Array) -> Array:
+    @checked
+    def contains(self, coords: Array) -> Array:
         return np.isfinite(spectral.asymmetry(self._transport_map(coords), 0.0))
 
-    def _leaves_manifold(self, coords: Array) -> Array:
+    @checked
+    def leaves_manifold(self, coords: Array) -> Array:
         """There is no cut locus: a geodesic that leaves the domain has crossed the edge of the cone."""
-        return ~self._contains(coords)
+        return ~self.unchecked.contains(coords)
 
-    def _log_volume_density(self, coords: Array) -> Array:
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
         """Π (σi + σj) / √((λi + λj)(βi + βj)) over i < j, for the eigenvalues σ of (I + L)·Σ and β of the point."""
         lifted = self._roots * self._transport_map(coords)
         sigma, beta = (abs(eigenframe(matrix).values) for matrix in (lifted * self._roots.mT, lifted.mT @ lifted))
         return _log_pair_sums(sigma) - 0.5 * (_log_pair_sums(self._eigen.values) + _log_pair_sums(beta))
 
 
-class _BarycentreModel(VarianceModel):
-    """Steps are lifts. The unit step, which applies the mean of the optimal maps, is never too long but often short.
+class _LiftChart(WorkingChart):
+    def __init__(self, metric: BuresWasserstein, base_point: Array) -> None:
+        super().__init__(metric, base_point)
+        self._eigen = eigenframe(base_point)
 
-    It is lengthened by the curvature seen along the last step, as in the general model.
-    """
+    def to_coords(self, points: Array) -> Array:
+        return flatten_items(bures.lifts(points, self._eigen), self.manifold.point_shape)
 
-    def start(self, points: Array, weights: Array) -> Array:
-        return symmetric_part(weighted_sum(points, weights))
-
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        frame = eigenframe(bases)
-        mean_lift, squares = totals = np.zeros((2, *bases.shape))
-        for run in spans(len(points), 1_000_000 // bases.size):
-            totals += residual_sums(bures.lifts(points[run], frame), select(weights, run), np.zeros(bases.shape))
-
-        def step(_: Array) -> Array:
-            if departure is None:
-                return mean_lift
-            back = bures.lifts(departure.base, frame)
-            bend = secant_curvature(
-                departure.gradient_norm, (back**2).sum(axis=(1, 2)), (mean_lift * back).sum(axis=(1, 2))
-            )
-            return mean_lift / np.clip(bend, 0.01, 1)[:, None, None]
-
-        return Expansion(squares.sum(axis=(1, 2)), np.linalg.norm(mean_lift, axis=(1, 2)), step)
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        return bures.displace(steps, eigenframe(bases))
-
-    def may_be_local(self, points: Array, weights: Array, bases: Array, variance: Array, reach: Array) -> Array:
-        """The variance is strictly convex along straight lines."""
-        return np.zeros(len(bases), bool)
+    def from_coords(self, coords: Array) -> Array:
+        return bures.displace(coords.reshape(coords.shape[:-1] + self.manifold.point_shape), self._eigen)

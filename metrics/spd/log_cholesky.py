@@ -1,5 +1,11 @@
 """The log-Cholesky metric on positive-definite matrices."""
 
+from geodesica.manifolds.checking import bare_form
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import math
 from typing import TypeGuard
 
@@ -12,11 +18,11 @@ from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import all_true, require_finite
 from geodesica.manifolds.spd import rank_margin
-from geodesica.metrics.core.chart import Chart, FlatChart
+from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.means.samples import normalise_weights
 from geodesica.metrics.core.means.search import MeanResult
-from geodesica.metrics.numerical.rows import OVERFLOW
+from geodesica.metrics.core.metric import OVERFLOW
 
 
 class LogCholesky(FlatMetric):
@@ -26,68 +32,84 @@ class LogCholesky(FlatMetric):
     It depends on the order of the rows and on their units.
     """
 
+    keeps_geometry, injectivity_radius = True, math.inf
+
     def __init__(self, spd: SPD) -> None:
-        super().__init__(self._require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n)"))
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """That of the changes to the Cholesky factor, relative ones on its diagonal."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        if second is first:
-            return convert(first, TANGENT, SQUARED_NORM, base)[()]
-        return np.einsum("...i,...i", convert(first, TANGENT, COORDS, base), convert(second, TANGENT, COORDS, base))
+        if v is u:
+            return convert(u, TANGENT, SQUARED_NORM, base_point)
+        return np.einsum("...i,...i", convert(u, TANGENT, COORDS, base_point), convert(v, TANGENT, COORDS, base_point))
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(failure=OVERFLOW)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Move the Cholesky factor along a straight line, with logarithms on its diagonal."""
-        base, vectors = self._tangents(base_point, tangent_vec=tangent_vec)
-        points = convert(vectors, TANGENT, POINT, base)
-        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
+        return convert(tangent_vec, TANGENT, POINT, base_point)
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    def _logs_if_valid(self, point: ArrayLike, base_point: ArrayLike) -> Array | None:
+        return self._if_valid(point, TANGENT, base_point, "base_point")
+
+    @checked(fused=_logs_if_valid)
+    def log(self, point: Array, base_point: Array) -> Array:
         """The vector that `exp` takes to `point`."""
-        vectors = self._if_valid(point, TANGENT, base_point, "base_point")
-        if vectors is None:
-            points = self.manifold.validate(point, "point")
-            return convert(points, POINT, TANGENT, self.manifold.validate(base_point, "base_point"))
-        return vectors
+        return convert(point, POINT, TANGENT, base_point)
 
-    def squared_dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """The squared distance between the Cholesky factors, with logarithms on their diagonals."""
+    def _squares_if_valid(self, a: ArrayLike, b: ArrayLike) -> Array | None:
         points, base, name = (a, b, "b") if np.ndim(b) <= np.ndim(a) else (b, a, "a")
-        squares = self._if_valid(points, SQUARED_NORM, base, name)
-        return super().squared_dist(a, b) if squares is None else squares[()]
+        return self._if_valid(points, SQUARED_NORM, base, name)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
-        """Coordinates are the change in the Cholesky factor, column by column, with logarithms on the diagonal."""
-        return _FactorChart(self, base_point)
-
-    def log_volume_element(self, points: ArrayLike) -> Array:
-        """The log determinant of the map to coordinates."""
-        n = self.manifold.point_shape[0]
-        log_diagonals = self._embed(self.manifold.validate(points))[..., np.equal(*np.triu_indices(n))]
-        return -(log_diagonals @ np.arange(n + 1.0, 1, -1)) - n * (n + 3) / 4 * math.log(2)
-
-    def _embed(self, points: Array) -> Array:
-        return convert(points, POINT, COORDS, spectral.identity(self.manifold.point_shape[0]))
-
-    def _restore(self, vectors: Array) -> Array:
-        return convert(vectors, COORDS, POINT, spectral.identity(self.manifold.point_shape[0]))
-
-    def _squared_dist(self, a: Array, b: Array) -> Array:
+    @checked(fused=_squares_if_valid)
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """The squared distance between the Cholesky factors, with logarithms on their diagonals."""
         points, bases = (b, a) if b.size > a.size else (a, b)
         return convert(points, POINT, SQUARED_NORM, bases)
 
-    def _solve(
-        self, points: ArrayLike, weights: ArrayLike | None, init: ArrayLike | None, tol: float, max_iter: int
-    ) -> MeanResult:
-        if self._is_plain(points) and points.ndim == 3 and init is None and (weights is None or np.ndim(weights) == 1):
-            count = len(points)
-            shares = np.full(count, 1 / count) if weights is None else normalise_weights(weights, count)
-            base = points[shares.argmax()]  # near enough to the mean for one pass to give the variance too
-            coords, square = moments(points, shares, base, self._limits(points))
-            if math.isfinite(square):
-                fields = convert(coords, COORDS, POINT, base), max(square - coords @ coords, 0.0), 0.0, 1, True
-                return MeanResult(*(np.asarray(field)[()] for field in fields))
-        return super()._solve(points, weights, init, tol, max_iter)
+    @checked
+    def chart(self, base_point: Array) -> Chart:
+        """Coordinates are the change in the Cholesky factor, column by column, with logarithms on the diagonal."""
+        return _FactorChart(self, base_point, validate=False)
+
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """The log determinant of the map to coordinates."""
+        n = self.manifold.point_shape[0]
+        log_diagonals = self.embed(points)[..., np.equal(*np.triu_indices(n))]
+        return -(log_diagonals @ np.arange(n + 1.0, 1, -1)) - n * (n + 3) / 4 * math.log(2)
+
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """The change that the vector makes to the coordinates is kept."""
+        return convert(convert(v, TANGENT, COORDS, base_point), COORDS, TANGENT, end_point)
+
+    def _mean_if_valid(self, points: ArrayLike, weights: ArrayLike | None) -> MeanResult | None:
+        if not self._is_plain(points) or points.ndim != 3 or (weights is not None and np.ndim(weights) != 1):
+            return None
+        shares = np.full(len(points), 1 / len(points)) if weights is None else normalise_weights(weights, len(points))
+        base = points[shares.argmax()]  # near enough to the mean for one pass to give the variance too
+        coords, square = moments(points, shares, base, self._limits(points))
+        if not math.isfinite(square):
+            return None
+        fields = convert(coords, COORDS, POINT, base), max(square - coords @ coords, 0.0), 0.0, 1, True
+        return MeanResult(*(np.asarray(field)[()] for field in fields))
+
+    fit_mean = checked_mean(fused=_mean_if_valid)(bare_form(FlatMetric.fit_mean))
+
+    def embed(self, points: Array) -> Array:
+        """The Cholesky factors, column by column, with logarithms on their diagonals."""
+        return convert(points, POINT, COORDS, spectral.identity(self.manifold.point_shape[0]))
+
+    def restore(self, vectors: Array) -> Array:
+        """The products of such factors with their transposes."""
+        return convert(vectors, COORDS, POINT, spectral.identity(self.manifold.point_shape[0]))
+
+
+
+
+
+
 
     def _if_valid(self, points: ArrayLike, target: int, base: ArrayLike, name: str) -> Array | None:
         """Convert points about one base point, and validate them on the way. None if that fails."""
@@ -107,21 +129,25 @@ class LogCholesky(FlatMetric):
         )
 
     def _limits(self, points: Array) -> Limits:
-        return rank_margin(points, points.shape[-1]), self.manifold.tolerance
+        return rank_margin(points.dtype, points.shape[-1]), self.manifold.tolerance
 
 
-class _FactorChart(FlatChart):
-    def _to_coords(self, points: Array) -> Array:
+class _FactorChart(Chart):
+    is_flat = True
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
         return convert(points, POINT, COORDS, self.base_point)
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return convert(coords, COORDS, POINT, self.base_point)
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         return convert(coords, COORDS, TANGENT, self.base_point)
 
-    def _from_tangent(self, vectors: Array) -> Array:
-        return convert(vectors, TANGENT, COORDS, self.base_point)
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return convert(tangent_vec, TANGENT, COORDS, self.base_point)
 
-    def _contains(self, coords: Array) -> Array:
-        return self._constant(True, coords)

@@ -1,5 +1,10 @@
 """The log-Euclidean metric on positive-definite matrices."""
 
+from geodesica.manifolds import checked
+from typing import Any
+import math
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from functools import cached_property
 
 import numpy as np
@@ -11,52 +16,61 @@ from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
 from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import require_finite
-from geodesica.metrics.core.chart import Chart, FlatChart
+from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.special import log_sinhc
-from geodesica.metrics.numerical.rows import OVERFLOW
+from geodesica.metrics.core.metric import OVERFLOW
 
 
 class LogEuclidean(FlatMetric):
     """dist(A, B) = ‖log A − log B‖. It is flat and complete, and unchanged by rotating, scaling or inverting."""
 
+    injectivity_radius = math.inf
+
     def __init__(self, spd: SPD) -> None:
-        super().__init__(self._require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n)"))
 
-    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The Frobenius product of the changes that the vectors make to the matrix logarithm."""
-        base, first, second = self._tangents(base_point, u=u, v=v)
-        rows, gains = _differential(base)
-        left = congruence(rows, first) / gains
-        return np.einsum("...ij,...ij", left, left if second is first else congruence(rows, second) / gains)
+        rows, gains = _differential(base_point)
+        left = congruence(rows, u) / gains
+        return np.einsum("...ij,...ij", left, left if v is u else congruence(rows, v) / gains)
 
-    def exp(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked(failure=OVERFLOW)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Follow a straight line in the space of matrix logarithms."""
-        chart = _LogChart(self, base_point)
-        points = chart._from_coords(chart.from_tangent(tangent_vec))
-        return require_finite(points, self.manifold.point_shape, "tangent_vec", OVERFLOW)
+        chart = _LogChart(self, base_point, validate=False).unchecked
+        return chart.from_coords(chart.from_tangent(tangent_vec))
 
-    def log(self, point: ArrayLike, base_point: ArrayLike) -> Array:
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
         """The vector that changes the logarithm of `base_point` by the difference of the two logarithms."""
-        chart = _LogChart(self, base_point)
-        return chart._to_tangent(chart._to_coords(self.manifold.validate(point, "point")))
+        chart = _LogChart(self, base_point, validate=False).unchecked
+        return chart.to_tangent(chart.to_coords(point))
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """Coordinates are the upper triangle of log X − log Σ, row by row, off-diagonal entries times √2."""
-        return _LogChart(self, base_point)
+        return _LogChart(self, base_point, validate=False)
 
-    def log_volume_element(self, points: ArrayLike) -> Array:
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
         """The log determinant of the differential of the matrix logarithm."""
-        return -np.triu(_log_gains(spectral.log_spectrum(self.manifold.validate(points))[0])).sum(axis=(-2, -1))
+        return -np.triu(_log_gains(spectral.log_spectrum(points)[0])).sum(axis=(-2, -1))
 
-    def _transport(self, v: Array, base: Array, end: Array) -> Array:
-        (rows, gains), (end_rows, end_gains) = _differential(base), _differential(end)
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """The change that the vector makes to the matrix logarithm is kept."""
+        (rows, gains), (end_rows, end_gains) = _differential(base_point), _differential(end_point)
         return congruence(end_rows.mT, end_gains * congruence(end_rows @ rows.mT, congruence(rows, v) / gains))
 
-    def _embed(self, points: Array) -> Array:
+    def embed(self, points: Array) -> Array:
+        """The packed matrix logarithms."""
         return spectral.packed_log(points)
 
-    def _restore(self, vectors: Array) -> Array:
+    def restore(self, vectors: Array) -> Array:
+        """The matrix exponentials."""
         return spectral.white_exp(unpack(vectors))
 
 
@@ -72,7 +86,9 @@ def _differential(points: Array) -> tuple[Array, Array]:
     return rows, np.exp(_log_gains(logs))
 
 
-class _LogChart(FlatChart):
+class _LogChart(Chart):
+    is_flat = True
+
     @cached_property
     def _origin(self) -> Array:
         return spectral.packed_log(self.base_point)
@@ -81,19 +97,21 @@ class _LogChart(FlatChart):
     def _differential(self) -> tuple[Array, Array]:
         return _differential(self.base_point)
 
-    def _to_coords(self, points: Array) -> Array:
+    @checked
+    def to_coords(self, points: Array) -> Array:
         return spectral.packed_log(points) - self._origin
 
-    def _from_coords(self, coords: Array) -> Array:
+    @checked
+    def from_coords(self, coords: Array) -> Array:
         return spectral.white_exp(unpack(coords + self._origin))
 
-    def _to_tangent(self, coords: Array) -> Array:
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
         rows, gains = self._differential
         return congruence(rows.mT, congruence(rows, unpack(coords)) * gains)
 
-    def _from_tangent(self, vectors: Array) -> Array:
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
         rows, gains = self._differential
-        return pack(congruence(rows.mT, congruence(rows, vectors) / gains))
+        return pack(congruence(rows.mT, congruence(rows, tangent_vec) / gains))
 
-    def _contains(self, coords: Array) -> Array:
-        return self._constant(True, coords)

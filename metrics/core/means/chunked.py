@@ -1,4 +1,4 @@
-"""The search for means when the samples come in chunks: each pass is a sum of their `Moments`."""
+"""The search for means when the samples come in chunks: each pass is a sum of their moments."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,124 +8,146 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.search import MeanResult, descend, warn_unless_converged
-from geodesica.metrics.core.means.variance import (
-    Departure,
-    Expansion,
-    VarianceModel,
-    newton_expansion,
-    secant_curvature,
-)
+from geodesica.metrics.core.means.search import MeanResult, Search, warn_unless_converged
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.working_chart import Hessian, Moments, WorkingChart
+
+_LARGEST_HESSIAN = 100
+
+Statistic = Callable[[Array, Array, Array | None], tuple[Array, ...]]
+"""Of a chunk's valid points, its weights, and its group numbers or None if there is one group."""
+Total = Callable[[Statistic, Callable[..., tuple[Array, ...]]], tuple[Array, ...]]
+"""Combines a statistic over all chunks."""
 
 
-class Moments(NamedTuple):
-    """Weighted sums over the samples of each group, in the chart at its base point."""
+class _Sums(NamedTuple):
+    """Weighted sums over the samples of each group."""
 
     weight: Array
     squares: Array
     coords: Array
     hessian: Array
-    """Zero unless the chart gets it at little cost, and NaN if it cannot vouch for it."""
+    """Zero unless the chart gives it as a matrix, and NaN if that is not exact."""
+    reach: Array
+
+    def join(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(np.add, self[:-1], other[:-1]), np.maximum(self.reach, other.reach))
 
 
-Statistic = Callable[[Array, Array, Array | None], tuple[Array, ...]]
-"""Of a chunk's valid points, its weights, and its group numbers or None if there is one group."""
-
-
-def find_summed_means(
+def find_chunked_means(
     metric: RiemannianMetric,
-    total: Callable[[Statistic], tuple[Array, ...]],
+    total: Total,
     subsample: tuple[Array, Array, Array],
-    groups: Array,
     starts: Array,
     tol: float,
     max_iter: int,
 ) -> tuple[MeanResult, Array]:
-    """The mean of each of `groups`, and its total weight. A group without weight keeps its start.
+    """The mean of each group, and its total weight. A group without weight keeps its start.
 
-    `total` sums a statistic over all chunks. `subsample` are a few of the points, with their weights and groups.
+    `subsample` holds a few of the points, with their weights and groups.
     """
-    model = _SummedModel(metric, total, subsample)
+    search = _ChunkedSearch(metric, max_iter, total, subsample, len(starts))
     with np.errstate(all="ignore"):
-        result, _ = descend(model, groups[None], np.ones((1, 1)), starts, tol, max_iter)
-    warn_unless_converged(result, len(groups) > 1)
-    return result, np.array([model.weights[group] for group in groups])
+        result, _ = search.descend(np.arange(len(starts))[None], np.ones((1, 1)), starts, tol)
+    warn_unless_converged(result, len(starts) > 1)
+    return result, search.weights
 
 
-def _chunk_moments(
+def _chart(metric: RiemannianMetric, base: Array) -> WorkingChart:
+    """Where a basis is cheap it is worth having, for the sake of a Hessian."""
+    chart = metric.working_chart(base[None])
+    return chart if chart.is_orthonormal or metric.manifold.dim > _LARGEST_HESSIAN else metric.chart(base)
+
+
+def _chunk_sums(
     metric: RiemannianMetric, groups: Array, bases: Array, points: Array, weights: Array, codes: Array | None
-) -> Moments:
+) -> _Sums:
     parts = []
     for group, base in zip(groups, bases, strict=True):
         own, shares = points, weights
         if codes is not None:
             rows = np.flatnonzero(codes == group)
             own, shares = points.take(rows, axis=0), weights.take(rows)
-        squares, coords, hessian = metric.chart(base)._moments(own, shares) if len(shares) else (0.0, np.zeros(1), None)
-        parts.append((shares.sum(), squares, coords, hessian if isinstance(hessian, np.ndarray) else np.zeros((1, 1))))
-    return Moments(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
+        found = Moments(np.zeros(1), np.zeros((1, 1)), reach=0.0)
+        if weight := shares.sum():
+            found = _chart(metric, base).moments(own[:, None], shares[:, None] / weight)
+        hessian = found.hessian if isinstance(found.hessian, np.ndarray) else np.zeros((1, 1, 1))
+        sums = (weight * part[0] for part in (found.variance, found.mean, hessian if found.is_exact else hessian * np.nan))
+        parts.append((weight, *sums, np.max(found.reach)))
+    return _Sums(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
 
 
-class _SummedModel(VarianceModel):
-    """Newton steps in charts. Where the search passes points, it has the (1, B) numbers of the groups instead."""
-
-    may_stride = True
+class _ChunkedSearch(Search):
+    """Where a search passes points, this one has the (1, B) numbers of the groups instead."""
 
     def __init__(
-        self, metric: RiemannianMetric, total: Callable[[Statistic], tuple[Array, ...]], subsample: tuple[Array, ...]
+        self, metric: RiemannianMetric, max_iter: int, total: Total, subsample: tuple[Array, ...], count: int
     ) -> None:
-        super().__init__(metric)
-        self.total, self.subsample = total, subsample
-        self.weights: dict[int, float] = {}
-        self.least_variances: dict[int, float] = {}
+        super().__init__(metric, max_iter)
+        self.total, self.subsample, self.chart_at, self.may_stride = total, subsample, partial(_Charts, self), True
+        self.weights, self.least_variances = np.zeros(count), np.full(count, np.nan)
 
-    def expand(self, points: Array, weights: Array, bases: Array, departure: Departure | None) -> Expansion:
-        groups, charts = points[0], [self.metric.chart(base) for base in bases]
-        if departure is not None and charts[0].is_flat:  # the first step was exact, and needs no pass to confirm it
-            least = np.array([self.least_variances[group] for group in groups])
-            return Expansion(least, np.zeros(len(groups)), np.zeros_like)
-        sums = Moments(*self.total(partial(_chunk_moments, self.metric, groups, bases)))
-        totals = np.where(sums.weight > 0, sums.weight, 1.0)
-        variance, mean = sums.squares / totals, sums.coords / totals[:, None] + np.zeros(charts[0].dim)
-        gradient_norm = np.linalg.norm(mean, axis=1)
-        if departure is None and not np.isfinite(variance).all():
-            raise ValueError(f"The distances between the points are not finite under {self.metric!r}. Check its log.")
-        self.weights.update(zip(groups, sums.weight, strict=True))
-        self.least_variances.update(zip(groups, np.maximum(variance - gradient_norm**2, 0), strict=True))
-        exact = np.trace(sums.hessian, axis1=1, axis2=2) > 0
-        if exact.all():
-            return newton_expansion(variance, mean, sums.hessian / totals[:, None, None], 0.0, charts[0]._symmetry)
-
-        def step(goal: Array) -> Array:
-            steps = np.zeros(mean.shape)
-            for k in np.flatnonzero(gradient_norm > goal):
-                hessian = sums.hessian[k] / totals[k] if exact[k] else self._hessian(charts[k], groups[k])
-                if hessian is not None:
-                    stack = hessian if callable(hessian) else hessian[None]
-                    steps[k] = newton_expansion(variance[k, None], mean[k, None], stack).step(goal[k, None])[0]
-                if not steps[k] @ mean[k] > 0:  # there is no Hessian, or it is not positive
-                    steps[k] = mean[k]
-                    if departure is not None:
-                        back = charts[k].to_coords(departure.base[k])
-                        steps[k] /= np.clip(
-                            secant_curvature(departure.gradient_norm[k], back @ back, back @ mean[k]), 0.05, 1e3
-                        )
-            return steps
-
-        return Expansion(variance, gradient_norm, step)
-
-    def _hessian(self, chart: Chart, group: int) -> Array | Callable[[Array], Array] | None:
-        """That of the subsample. Its error only slows the search, by a pass or so."""
-        points, weights, codes = self.subsample
-        rows = np.flatnonzero((codes == group) & (weights > 0))
-        if chart.is_flat or not len(rows):
-            return None
-        return chart._moments(points[rows], weights[rows] / weights[rows].sum(), with_hessian=True)[2]
-
-    def advance(self, steps: Array, bases: Array) -> Array:
-        return super().advance(self.metric.chart(bases).to_tangent(np.nan_to_num(steps)), bases)
+    def refuse(self, points: Array, bases: Array) -> None:
+        super().refuse(self.subsample[0][:, None], bases)
 
     def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         some = self.subsample[0]
         return super().rounding_floor(some[:, None], np.full((1, 1), 1 / len(some)), bases)
+
+
+class _Charts(WorkingChart):
+    """One chart for each group, built as the chunks build theirs, so that the axes agree."""
+
+    def __init__(self, search: _ChunkedSearch, bases: Array) -> None:
+        super().__init__(search.metric, bases)
+        self.search, self.charts = search, [_chart(search.metric, base) for base in bases]
+
+    def to_coords(self, points: Array) -> Array:
+        return np.concatenate([chart.unchecked.to_coords(points[k, None]) for k, chart in enumerate(self.charts)])
+
+    def from_coords(self, coords: Array) -> Array:
+        return np.concatenate([chart.step(np.nan_to_num(coords[k, None])) for k, chart in enumerate(self.charts)])
+
+    def inner_product(self, a: Array, b: Array) -> Array:
+        products = [chart.inner_product(a[..., k, None, :], b[k, None]) for k, chart in enumerate(self.charts)]
+        return np.concatenate(products, axis=-1)
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        search, groups = self.search, points[0]
+        origin = np.zeros(self.charts[0].unchecked.to_coords(search.subsample[0][:1]).shape)
+        if self.charts[0].is_flat and np.isfinite(search.least_variances[groups]).all():  # the first step was exact
+            return Moments(search.least_variances[groups], origin.repeat(len(groups), axis=0))
+        sums = _Sums(*search.total(partial(_chunk_sums, self.metric, groups, self.base_point), _Sums.join))
+        totals = np.where(sums.weight > 0, sums.weight, 1.0)
+        variance, mean = sums.squares / totals, sums.coords / totals[:, None] + origin
+        search.weights[groups] = sums.weight
+        search.least_variances[groups] = np.maximum(variance - self.inner_product(mean, mean), 0)
+        if (np.trace(sums.hessian, axis1=1, axis2=2) > 0).all():
+            return Moments(variance, mean, sums.hessian / totals[:, None, None], sums.reach)
+        estimates = [self._estimate(chart, group) for chart, group in zip(self.charts, groups, strict=True)]
+        if all(estimate is None for estimate in estimates):
+            return Moments(variance, mean)
+
+        def times(rows: Array) -> Array:
+            return np.concatenate([_times(estimate, rows[k, None]) for k, estimate in enumerate(estimates)])
+
+        return Moments(variance, mean, times, is_exact=False)
+
+    def _estimate(self, chart: WorkingChart, group: int) -> Hessian | None:
+        """The Hessian of the subsample, if it is positive. Its error only slows the search, by a pass or so."""
+        points, weights, codes = self.search.subsample
+        rows = np.flatnonzero((codes == group) & (weights > 0))
+        if chart.is_flat or not len(rows):
+            return None
+        points, weights = points[rows], weights[rows] / weights[rows].sum()
+        if type(chart).moments is not WorkingChart.moments:
+            return chart.moments(points[:, None], weights[:, None]).hessian
+        if not isinstance(chart, Chart) or chart.dim > _LARGEST_HESSIAN:
+            return None
+        some = slice(None, None, len(points) * chart.dim // 50_000 + 1)
+        hessian = chart.hessian(chart.unchecked.to_coords(points[some]), weights[some] / weights[some].sum())
+        return hessian[None] if np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0 else None
+
+
+def _times(hessian: Hessian | None, row: Array) -> Array:
+    return row if hessian is None else hessian(row) if callable(hessian) else row @ hessian[0]

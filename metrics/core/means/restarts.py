@@ -1,8 +1,10 @@
-"""Where else to look, when a centre may be only a local minimum. Shapes are those of `variance`.
+"""Where else to look, when a centre may be only a local minimum. Shapes are those of `search`.
 
 The cost of a point is its *spread*: the weighted mean of dist^α to the samples, to the power 1/α.
 """
 
+import math
+from geodesica.metrics.core.working_chart import AmbientChart
 import itertools
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.variance import draw, subsample
+from geodesica.metrics.core.means.subsample import draw, subsample
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -21,8 +23,33 @@ MOST_CANDIDATES = 512  # that are usually held at once for each problem
 
 _LARGEST_GRID = 3  # in more dimensions, cells are too many and too wide to rule out
 _FEWEST_CELLS, _MOST_CELLS, _CELL_BUDGET = 4, 256, 400_000  # cells kept at each scale, and cells × samples
-_SCATTERED, _STARTS = 192, 16
+_PROBES, _SCATTERED, _STARTS = 64, 192, 16
 _MANY_SAMPLES, _GLANCE = 8192, 512
+
+
+def convexity_radius(metric: "RiemannianMetric") -> float:
+    """Within this distance of a sample, the distance from it is convex."""
+    high = metric.curvature_bounds[1]
+    return min(metric.injectivity_radius, 0.5 * math.pi / math.sqrt(high) if high > 0 else math.inf)
+
+
+def is_convex_around(metric: "RiemannianMetric", variance: Array, reach: Array) -> Array:
+    """Whether the variance is convex wherever a lower minimum could lie, which is within twice the RMS distance."""
+    radius = convexity_radius(metric)
+    return np.ones(len(variance), bool) if radius == math.inf else reach + 2 * np.sqrt(variance) < radius
+
+
+def sees_cut_locus(metric: "RiemannianMetric", points: Array, weights: Array, bases: Array, variance: Array) -> Array:
+    """Whether geodesics towards some samples stop being shortest within twice the RMS distance beyond them."""
+    chart = AmbientChart(metric, bases[0] if len(bases) == 1 else bases)
+    few = subsample(points, weights, _PROBES)[0]
+    coords = chart.to_coords(few[:, 0] if len(bases) == 1 else few)
+    lengths = np.sqrt(chart.inner_product(coords, coords))
+    stretched = lengths + 2 * np.sqrt(variance)
+    usable, ends = chart.usable(chart.from_coords(coords * (stretched / np.where(lengths > 0, lengths, 1))[..., None]))
+    coords = chart.to_coords(ends)
+    shortened = usable & (lengths > 0) & (chart.inner_product(coords, coords) < 0.99 * stretched**2)
+    return shortened.any(axis=0).reshape(-1)
 
 
 def power_mean(distances: Array, weights: Array, alpha: float) -> Array:
@@ -37,7 +64,7 @@ def spreads(metric: "RiemannianMetric", points: Array, weights: Array, candidate
     """The spread (K, B) about each of the candidates (K, B, *point_shape). Infinite where it cannot be measured."""
     result = np.empty(candidates.shape[:2])
     for run in spans(len(candidates), 1_000_000 // (len(points) * candidates[0].size)):
-        squares = metric._squared_dist(points[:, None], candidates[run])
+        squares = metric.unchecked.squared_dist(points[:, None], candidates[run])
         if alpha == 2:
             result[run] = np.sqrt(np.einsum("nkb,nb->kb", squares, weights))
         else:
@@ -67,7 +94,7 @@ def _scatter(metric: "RiemannianMetric", points: Array, weights: Array, centres:
     """Points on and beyond the geodesics between samples."""
     generator = np.random.default_rng(0)
     a, b = (draw(points, weights, generator.random(_SCATTERED)) for _ in range(2))
-    candidates = metric._geodesic(a, b, generator.uniform(-0.5, 1.5, (_SCATTERED, 1)))
+    candidates = metric.unchecked.geodesic(a, b, generator.uniform(-0.5, 1.5, (_SCATTERED, 1)))
     return np.where(per_item(metric.manifold.belongs(candidates), centres.shape[1:]), candidates, centres)
 
 
@@ -75,7 +102,7 @@ def _rises_all_round(metric: "RiemannianMetric", points: Array, weights: Array, 
     """Whether a part of the samples shows one clear basin. Minima within it differ by about a squared weight."""
     few = subsample(points, weights, _GLANCE)
     candidates = np.concatenate([centres[None], _scatter(metric, points, weights, centres)])
-    squares, away = spreads(metric, *few, candidates, alpha) ** 2, metric._squared_dist(candidates, centres)
+    squares, away = spreads(metric, *few, candidates, alpha) ** 2, metric.unchecked.squared_dist(candidates, centres)
     return bool(((squares - squares[0] >= 0.1 * away) | (away < 0.25 * squares[0])).all())
 
 
@@ -101,10 +128,10 @@ def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha
         if level < 3:
             continue
         slack, lengths = half * dim**0.5, np.sqrt(np.vecdot(cells, cells))
-        usable, centres = chart._usable_points(cells)
+        usable, centres = chart.usable(chart.from_coords(cells))
         # Past the cut locus, the chart only repeats itself.
         usable &= lengths - slack <= np.minimum(
-            radius, np.sqrt(metric._squared_dist(centres, chart.base_point)) + slack
+            radius, np.sqrt(metric.unchecked.squared_dist(centres, chart.base_point)) + slack
         )
         cells, centres, usable = _lowest(~usable, max(usable.sum(axis=0).max(), 1), cells, centres, usable)
         squares = np.where(usable, spreads(metric, points, weights, centres, alpha) ** 2, np.inf)

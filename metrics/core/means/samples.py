@@ -1,5 +1,11 @@
-"""Checked samples and weights, laid out for many means at once."""
+"""The checks of a mean's arguments, which also lay them out for many means at once."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any, overload
+from geodesica.manifolds.checking import Method, pair
+from geodesica.manifolds.arrays import positive_integer, positive_number
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
 import math
 from typing import NamedTuple
 
@@ -9,6 +15,8 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import Manifold
 from geodesica.manifolds.arrays import as_real, first_false
+
+Fit = Callable[..., MeanResult]
 
 
 def check_weights(weights: ArrayLike, name: str, offset: int = 0) -> Array:
@@ -39,27 +47,68 @@ def normalise_weights(weights: ArrayLike, count: int, name: str = "weights") -> 
     return scaled
 
 
-class Samples(NamedTuple):
-    """Points (N, B, *point_shape) and weights (N, B) for the B = prod(batch) means. Axes of length 1 broadcast."""
+@overload
+def checked_mean(method: Fit, /) -> Fit: ...
+@overload
+def checked_mean(*, fused: Method) -> Callable[[Fit], Fit]: ...
+def checked_mean(method: Fit | None = None, /, *, fused: Method | None = None) -> Method:
+    """What `checked` is to other methods, for `fit_mean`.
 
-    points: Array
-    weights: Array
-    batch: Shape
-    given_weights: Array | None
+    The method is asked for B means. It gets valid points (N, B, *point_shape), weights (N, B) whose columns sum to 1 or
+    None for equal ones, and `init` (B, *point_shape) or None. Axes of length 1 broadcast. Each field of its result has
+    B entries. `fused` is tried first, on the points and weights as they were given, unless there is an `init`.
+    """
+    if method is None:
+        return partial(checked_mean, fused=fused)
 
-    @classmethod
-    def check(cls, manifold: Manifold, points: ArrayLike, weights: ArrayLike | None) -> "Samples":
-        array, point_shape = manifold.validate(points), tuple(manifold.point_shape)
-        leading = array.shape[: array.ndim - len(point_shape)]
-        if not leading or not leading[0]:
-            raise ValueError(f"A mean needs at least one sample along axis 0, but points has shape {array.shape}.")
-        given = None if weights is None else normalise_weights(weights, leading[0])
-        shares = np.full(1, 1 / leading[0]) if given is None else given
-        try:
-            batch = np.broadcast_shapes(leading[1:], shares.shape[1:]) if shares.ndim > 1 else leading[1:]
-        except ValueError:
-            raise ValueError(f"weights of shape {shares.shape} do not match points of shape {array.shape}.") from None
-        return cls(_by_problem(array, batch, point_shape), _by_problem(shares, batch, ()), batch, given)
+    def checking(
+        self: Any,
+        points: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        init: ArrayLike | None = None,
+        tol: float = TOLERANCE,
+        max_iter: int = MAX_ITER,
+    ) -> MeanResult:
+        if tol is not TOLERANCE or max_iter is not MAX_ITER:
+            tol, max_iter = positive_number(tol, "tol"), positive_integer(max_iter, "max_iter")
+        if fused and init is None and (result := fused(self, points, weights)):
+            return result
+        samples, shares, batch = _laid_out(self.manifold, points, weights)
+        shape, start = tuple(self.manifold.point_shape), None
+        if init is not None:
+            start = self.manifold.validate(init, "init")
+            if start.shape not in (shape, batch + shape):
+                raise ValueError(f"init must have the shape {batch + shape} of the mean, not {start.shape}.")
+            start = np.broadcast_to(start, batch + shape).reshape(-1, *shape)
+        if not math.prod(batch):
+            return MeanResult(np.empty(batch + shape), *(np.empty(batch, kind) for kind in (float, float, int, bool)))
+        result = method(self, samples, shares, init=start, tol=tol, max_iter=max_iter)
+        warn_unless_converged(result, bool(batch))
+        return MeanResult(*[part.reshape(batch + part.shape[1:])[()] for part in result])
+
+    return pair(checking, method)
+
+
+def heaviest(points: Array, weights: Array) -> Array:
+    """For each mean, the sample with most weight."""
+    return points[weights.argmax(axis=0), np.arange(points.shape[1])]
+
+
+def _laid_out(manifold: Manifold, points: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array | None, Shape]:
+    """The points, the weights, and the shape over which the means are asked for."""
+    array, point_shape = manifold.validate(points), tuple(manifold.point_shape)
+    leading = array.shape[: array.ndim - len(point_shape)]
+    if not leading or not leading[0]:
+        raise ValueError(f"A mean needs at least one sample along axis 0, but points has shape {array.shape}.")
+    if weights is None:
+        return _by_problem(array, leading[1:], point_shape), None, leading[1:]
+    shares = normalise_weights(weights, leading[0])
+    try:
+        batch = np.broadcast_shapes(leading[1:], shares.shape[1:]) if shares.ndim > 1 else leading[1:]
+    except ValueError:
+        raise ValueError(f"weights of shape {shares.shape} do not match points of shape {array.shape}.") from None
+    return _by_problem(array, batch, point_shape), _by_problem(shares, batch, ()), batch
 
 
 def _by_problem(array: Array, batch: Shape, item_shape: Shape) -> Array:

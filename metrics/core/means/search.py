@@ -1,30 +1,29 @@
-"""The search for Fréchet means, written once for every metric. Shapes are those of `variance`."""
+"""The search for Fréchet means, written once for every metric.
+
+Points are (N, B, *point_shape), weights (N, B) and bases (B, *point_shape), for B means. Axes of length 1 broadcast.
+"""
 
 import math
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.linalg.descent import (
-    FAILURES,
-    GOAL,
-    GRADIENT_NORM,
-    NEW_GRADIENT_NORM,
-    NEW_REACH,
-    NEW_VARIANCE,
-    REACH,
-    STRIDE,
-    VARIANCE,
-    judge,
-    new_state,
-)
+from geodesica._kernels.linalg import descent
+from geodesica._kernels.linalg.descent import FAILURES, GOAL, GRADIENT_NORM, REACH, STRIDE, VARIANCE
 from geodesica._kernels.linalg.sums import select
+from geodesica._kernels.runtime.jit import frozen
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, per_item
 from geodesica.metrics.core.means.restarts import MOST_CANDIDATES, restart_points
-from geodesica.metrics.core.means.variance import Departure, VarianceModel
+from geodesica.metrics.core.means.steps import SLACK, Departure, gradient_step, newton_step
+from geodesica.metrics.core.means.subsample import subsample
+from geodesica.metrics.core.working_chart import WorkingChart
+
+if TYPE_CHECKING:
+    from geodesica.metrics.core.metric import RiemannianMetric
 
 TOLERANCE = 1e-10
 MAX_ITER = 500
@@ -47,22 +46,26 @@ class MeanResult(NamedTuple):
     converged: Array
 
 
+def or_equal(weights: Array | None, points: Array) -> Array:
+    return np.array([[1 / len(points)]]) if weights is None else weights
+
+
 def find_means(
-    model: VarianceModel, points: Array, weights: Array, start: Array | None, tol: float, max_iter: int
+    metric: "RiemannianMetric",
+    points: Array,
+    weights: Array | None,
+    init: Array | None = None,
+    tol: float = TOLERANCE,
+    max_iter: int = MAX_ITER,
 ) -> MeanResult:
-    problems = max(points.shape[1], weights.shape[1])
-    results = []
+    weights, search, results = or_equal(weights, points), Search(metric, max_iter), []
     with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
-        for group in spans(problems, _GROUP_ENTRIES // points[:, 0].size):
-            some_points, some_weights = (
-                np.ascontiguousarray(select(points, problems=group)),
-                select(weights, problems=group),
-            )
-            first = model.start(some_points, some_weights) if start is None else start[group]
-            result, reach = descend(model, some_points, some_weights, first, tol, max_iter)
-            doubtful = model.may_be_local(some_points, some_weights, result.mean, result.variance, reach)
-            if np.count_nonzero(doubtful) and (doubtful := doubtful & result.converged & (result.variance > 0)).any():
-                _restart(model, some_points, some_weights, result, np.flatnonzero(doubtful), tol, max_iter)
+        for group in spans(max(points.shape[1], weights.shape[1]), _GROUP_ENTRIES // points[:, 0].size):
+            some = np.ascontiguousarray(select(points, problems=group)), select(weights, problems=group)
+            result, reach = search.descend(*some, metric.initial_mean(*some) if init is None else init[group], tol)
+            sure = metric.is_global_mean(*some, result, reach)
+            if not all_true(sure) and (doubtful := ~sure & result.converged & (result.variance > 0)).any():
+                search.restart(*some, result, np.flatnonzero(doubtful), tol)
             results.append(result)
     return results[0] if len(results) == 1 else MeanResult(*map(np.concatenate, zip(*results, strict=True)))
 
@@ -83,92 +86,125 @@ def warn_unless_converged(result: MeanResult, several: bool) -> None:
     )
 
 
-def descend(
-    model: VarianceModel, points: Array, weights: Array, start: Array, tol: float, max_iter: int
-) -> tuple[MeanResult, Array]:
-    """Take the model's steps, halving any that does not help. Also return the distance to the farthest sample."""
-    count = len(start)
-    means, final = np.empty(start.shape), new_state(count)
-    n_iter, reached, active = np.empty(count, int), np.empty(count, bool), np.arange(count)
-    base, trial, state, steps = start, start, new_state(count), np.zeros(())
-    for passes in range(1, max_iter + 1):
-        there = model.expand(
-            points, weights, trial, Departure(base, state[GRADIENT_NORM].copy()) if passes > 1 else None
-        )
-        state[NEW_VARIANCE], state[NEW_GRADIENT_NORM], state[NEW_REACH] = (
-            there.variance,
-            there.gradient_norm,
-            there.reach,
-        )
-        better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
-        may_stride = model.may_stride and passes > _PATIENCE
-        failures = judge(state, float(tol), model.least_gradient_norm, may_stride, better, converged)
-        if passes == 1 and not all_true(better):
-            model.metric.log(points, trial)  # it may have a more telling error
-            raise ValueError(
-                f"The distances between the points are not finite under {model.metric!r}. "
-                "Check its log and inner_product on these points."
-            )
-        base = _pick(better, trial, base)
-        if failures >= _STALLED:
-            floor = model.rounding_floor(points, weights, base)
-            converged |= (state[FAILURES] >= _STALLED) & (state[GRADIENT_NORM] <= floor)
-        going = ~converged if passes < max_iter else np.zeros(len(active), bool)
-        if failures >= _HOPELESS:
-            going &= state[FAILURES] < _HOPELESS
+class Search:
+    """Descents on the variance, which read the samples through `chart_at(bases).moments` alone."""
 
-        moving = going & better
-        if np.count_nonzero(moving):
-            fresh = there.step(state[GOAL])
-            if there.lands is not None and np.count_nonzero(landed := there.lands(state, fresh, moving)):
-                base = _pick(landed, model.advance(fresh, base), base)
-                converged, going = converged | landed, going & ~landed
-            if passes > _PATIENCE:
-                fresh = fresh * per_item(state[STRIDE], fresh.shape[1:])
-            steps = fresh if all_true(better) else _pick(better, fresh, 0.5 * steps)
-        else:
-            steps = 0.5 * steps
-        del there  # it may hold half as much memory as the samples
+    def __init__(self, metric: "RiemannianMetric", max_iter: int) -> None:
+        self.metric, self.max_iter = metric, max_iter
+        self.chart_at: Callable[[Array], WorkingChart] = metric.working_chart
+        (low, high), radius = metric.curvature_bounds, metric.injectivity_radius
+        size, focal_length = max(-low, high), high**-0.5 if high > 0 else math.inf
+        self.curvature = float(size) if metric.is_symmetric_space and size < math.inf else None
+        # Towards a conjugate point, the Hessian changes ever faster.
+        self.horizon = float(min(radius, 2 * focal_length))
+        # Samples that cross a cut locus before any conjugate point flatten the variance unseen.
+        self.may_stride = 0 < radius < 3 * focal_length < math.inf
 
-        if not all_true(going):
-            place = slice(None) if len(active) == count else active
-            means[place], final[:, place], n_iter[place], reached[place] = base, state, passes, converged
-            kept = going.nonzero()[0]
-            if not len(kept):
-                break
-            # Indexing would leave the samples strided, to be copied again in every pass.
-            points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
-            active, base, steps, state = active[kept], base[kept], steps[kept], state.take(kept, 1)
-        trial = model.advance(steps, base)
-        trial = _pick(model.metric.manifold.belongs(trial), trial, base)
-    return MeanResult(means, final[VARIANCE], final[GRADIENT_NORM], n_iter, reached), final[REACH]
+    def descend(self, points: Array, weights: Array, start: Array, tol: float) -> tuple[MeanResult, Array]:
+        """Take steps, halving any that does not help. Also return the distance to the farthest sample."""
+        count = len(start)
+        means, final = np.empty(start.shape), descent.new_state(count)
+        n_iter, reached, active = np.empty(count, int), np.empty(count, bool), np.arange(count)
+        base, trial, state, steps, branch = start, start, descent.new_state(count), np.zeros(()), None
+        for passes in range(1, self.max_iter + 1):
+            chart = self.chart_at(trial)
+            there = chart.moments(points, weights)
+            departure = Departure(base, state[GRADIENT_NORM].copy(), branch) if passes > 1 else None
+            state[descent.NEW_GRADIENT_NORM] = gradient_norm = np.sqrt(abs(chart.inner_product(there.mean, there.mean)))
+            state[descent.NEW_VARIANCE], state[descent.NEW_REACH] = there.variance, there.reach
+            better, converged = np.empty(len(active), bool), np.empty(len(active), bool)
+            may_stride = self.may_stride and passes > _PATIENCE
+            failures = descent.judge(state, float(tol), chart.rounding, may_stride, better, converged)
+            all_better = all_true(better)
+            if passes == 1 and not all_better:
+                self.refuse(points, trial)
+            base = trial if all_better else _pick(better, trial, base)
+            if there.branch is not None:
+                branch = there.branch if branch is None else np.where(better, there.branch, branch)
+            if failures >= _STALLED:
+                floor = self.rounding_floor(points, weights, base)
+                converged |= (state[FAILURES] >= _STALLED) & (state[GRADIENT_NORM] <= floor)
+            going = ~converged if passes < self.max_iter else np.zeros(len(active), bool)
+            if failures >= _HOPELESS:
+                going &= state[FAILURES] < _HOPELESS
+
+            moving, landing = going & better, False
+            if not np.count_nonzero(moving):
+                steps = 0.5 * steps
+            else:
+                if there.hessian is None:
+                    fresh = gradient_step(chart, there, departure)
+                else:
+                    curvature = self.curvature if there.is_exact else None
+                    fresh, solved = newton_step(there, gradient_norm, state[GOAL], curvature)
+                    if solved and curvature is not None:
+                        slack = SLACK if callable(there.hessian) else 0.0
+                        descent.land(state, frozen(there.mean), frozen(fresh), curvature, self.horizon, slack, moving)
+                        landing = bool(np.count_nonzero(moving))
+                if passes > _PATIENCE:
+                    fresh = fresh * np.where(moving & landing, 1.0, state[STRIDE])[:, None]
+                steps = fresh if all_better else _pick(better, fresh, 0.5 * steps)
+            del there  # it may hold half as much memory as the samples
+
+            if landing or np.count_nonzero(going):
+                chart = chart if all_better else self.chart_at(base)
+                trial = chart.step(steps if all_true(going) else np.where(going[:, None], steps, 0.0))
+            if landing:  # `moving` now marks the steps that need no pass to check them
+                base, converged, going = _pick(moving, trial, base), converged | moving, going & ~moving
+            if not all_true(going):
+                place = slice(None) if len(active) == count else active
+                means[place], final[:, place], n_iter[place], reached[place] = base, state, passes, converged
+                kept = going.nonzero()[0]
+                if not len(kept):
+                    break
+                # Indexing would leave the samples strided, to be copied again in every pass.
+                points, weights = (array.take(kept, 1) if array.shape[1] > 1 else array for array in (points, weights))
+                active, base, trial, state = active[kept], base[kept], trial[kept], state.take(kept, 1)
+                steps, branch = steps[kept], None if branch is None else branch[kept]
+        return MeanResult(means, final[VARIANCE], final[GRADIENT_NORM], n_iter, reached), final[REACH]
+
+    def refuse(self, points: Array, bases: Array) -> None:
+        self.metric.log(points, bases)  # it may have a more telling error
+        raise ValueError(
+            f"The distances between the points are not finite under {self.metric!r}. "
+            "Check its log and inner_product on these points."
+        )
+
+    def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
+        """A gradient that rounding alone can explain. Numerical logs are only as exact as their differences."""
+        metric, few = self.metric, subsample(points, weights, 16)[0]
+        floor = 100 * (metric.resolution(bases) + metric.resolution(few).mean(axis=0))
+        if metric.has_numerical_geodesics:
+            chart = metric.working_chart(bases)
+            coords = chart.unchecked.to_coords(few)
+            floor += 1e-8 * np.sqrt(chart.inner_product(coords, coords).max(axis=0))
+        return floor
+
+    def restart(self, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float) -> None:
+        """Descend from other starts too, and take over a minimum that is lower."""
+
+        def samples(problems: Array) -> tuple[Array, Array]:
+            return select(points, problems=problems), select(weights, problems=problems)
+
+        for group in spans(len(doubtful), 4 * _GROUP_ENTRIES // (points[:, 0].size * MOST_CANDIDATES)):
+            problems = doubtful[group]
+            spread = np.sqrt(result.variance[problems])
+            starts = restart_points(self.metric, *samples(problems), result.mean[problems], spread)
+            if not len(starts):
+                continue
+            owners = np.tile(problems, len(starts))
+            found, _ = self.descend(*samples(owners), starts.reshape(-1, *starts.shape[2:]), max(tol, 1e-6))
+            best = found.variance.reshape(len(starts), -1).argmin(axis=0) * len(problems) + np.arange(len(problems))
+            promising = found.variance[best] < (1 - 1e-12) * result.variance[problems]
+            if promising.any():
+                best, problems = best[promising], problems[promising]
+                restarted, _ = self.descend(*samples(problems), found.mean[best], tol)
+                wins = restarted.converged & (restarted.variance < result.variance[problems])
+                passes = result.n_iter[problems] + restarted.n_iter
+                for column, values in zip(result, restarted, strict=True):
+                    column[problems[wins]] = values[wins]
+                result.n_iter[problems] = passes
 
 
 def _pick(condition: Array, if_true: Array, if_false: Array) -> Array:
     return if_true if all_true(condition) else np.where(per_item(condition, if_true.shape[1:]), if_true, if_false)
-
-
-def _restart(
-    model: VarianceModel, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float, max_iter: int
-) -> None:
-    """Descend from other starts too, and take over a minimum that is lower."""
-    for group in spans(len(doubtful), 4 * _GROUP_ENTRIES // (points[:, 0].size * MOST_CANDIDATES)):
-        problems = doubtful[group]
-        samples = select(points, problems=problems), select(weights, problems=problems)
-        starts = restart_points(model.metric, *samples, result.mean[problems], np.sqrt(result.variance[problems]))
-        if not len(starts):
-            continue
-        owners = np.tile(problems, len(starts))
-        samples = select(points, problems=owners), select(weights, problems=owners)
-        found, _ = descend(model, *samples, starts.reshape(-1, *starts.shape[2:]), max(tol, 1e-6), max_iter)
-        best = found.variance.reshape(len(starts), -1).argmin(axis=0) * len(problems) + np.arange(len(problems))
-        promising = found.variance[best] < (1 - 1e-12) * result.variance[problems]
-        if promising.any():
-            best, problems = best[promising], problems[promising]
-            samples = select(points, problems=problems), select(weights, problems=problems)
-            restarted, _ = descend(model, *samples, found.mean[best], tol, max_iter)
-            wins = restarted.converged & (restarted.variance < result.variance[problems])
-            passes = result.n_iter[problems] + restarted.n_iter
-            for column, values in zip(result, restarted, strict=True):
-                column[problems[wins]] = values[wins]
-            result.n_iter[problems] = passes

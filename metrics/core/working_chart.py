@@ -1,0 +1,140 @@
+"""The view of a geometry that iterations take: tangent vectors as rows of numbers, in whatever form is cheapest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from geodesica._kernels.linalg.sums import residual_sums, select
+from geodesica._kernels.runtime.threads import spans
+from geodesica._typing import Array
+from geodesica.manifolds import InvalidPointError, Manifold
+from geodesica.manifolds.arrays import flatten_items, per_item
+from geodesica.manifolds.interface import Interface
+from geodesica.metrics.core.logs import inner_product_or_nan, safe_log
+
+if TYPE_CHECKING:
+    from geodesica.metrics.core.metric import RiemannianMetric
+
+Hessian: TypeAlias = Array | Callable[[Array], Array]
+
+
+class Moments(NamedTuple):
+    """What one pass over weighted samples tells about their variance at each of B base points."""
+
+    variance: Array
+    """(B,): the weighted mean of the squared distances."""
+    mean: Array
+    """(B, width): that of the coordinates, which is minus the gradient of half the variance."""
+    hessian: Hessian | None = None
+    """Of half the variance: positive-definite matrices (B, width, width), or the function that multiplies rows
+    (B, width) by them. With it, means take Newton steps."""
+    reach: Array | float = np.inf
+    """The distance to the farthest sample that has weight, or infinity if it is not known."""
+    is_exact: bool = True
+    """False if `hessian` is only an estimate."""
+    branch: Array | None = None
+    """(B,): numbers that change whenever the `log` of a sample jumps, as it does on a quotient."""
+
+
+class WorkingChart(Interface, ABC):
+    """`log` and `exp` at `base_point`, with each tangent vector written as a row of numbers.
+
+    A subclass writes `to_coords` and `from_coords`, so that inner products are the dot products of rows. Unlike those
+    of a `Chart`, the rows are never shown to users: their axes may be any, and may be more than `dim`. Nothing is
+    checked, and leading axes broadcast against those of the base point.
+    """
+
+    is_orthonormal = True
+    """Whether `inner_product` is the dot product."""
+    is_flat = False
+    """Whether distances are those between coordinates."""
+    has_smooth_axes = False
+    """Whether the axes turn smoothly with the base point. Image filters then work in these rows."""
+    rounding = 0.0
+    """A length that is only rounding, wherever the base point lies. A gradient below it ends a search at once."""
+    temporaries = 10
+    """About how many copies of its samples a call holds at once, from which image filters size their batches."""
+
+    _depends_on: ClassVar = dict.fromkeys(("moments", "neighbour_coords"), ("to_coords",))
+
+    def __init__(self, metric: "RiemannianMetric", base_point: Array) -> None:
+        self.metric, self.manifold, self.base_point = metric, metric.manifold, base_point
+
+    @property
+    def _space(self) -> Manifold:
+        return self.manifold
+
+    @abstractmethod
+    def to_coords(self, points: Array) -> Array:
+        """The rows (..., width) of the logs of the points."""
+
+    @abstractmethod
+    def from_coords(self, coords: Array) -> Array:
+        """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
+
+    def inner_product(self, a: Array, b: Array) -> Array:
+        """That of the tangent vectors with these coordinates."""
+        return a @ b if b.ndim == 1 else np.einsum("...i,...i", a, b)
+
+    def leaves_manifold(self, coords: Array) -> Array:
+        """Whether the geodesic with these coordinates runs off the manifold, as it can under an incomplete metric."""
+        return ~self.manifold.belongs(self.unchecked.from_coords(coords))
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        """For points (N, B, *point_shape), and weights (N, B) whose columns sum to 1. Axes of length 1 broadcast.
+
+        There are B base points, or one without that axis. Override this to sum in one pass, or to add the Hessian.
+        """
+        variance, mean, lone = np.zeros(()), np.zeros(()), self.base_point.ndim < points.ndim - 1
+        for run in spans(len(points), 1_000_000 // self.base_point.size):
+            coords = self.unchecked.to_coords(points[run, 0] if lone else points[run])
+            rows, shares = coords[:, None] if lone else coords, select(weights, run)
+            sums, squares = residual_sums(rows, shares, np.zeros(rows.shape[1:]))
+            if not self.is_orthonormal:
+                squares = (shares * self.inner_product(coords, coords).reshape(len(rows), -1)).T
+            variance, mean = variance + squares.sum(axis=1), mean + sums
+        return Moments(variance, mean)
+
+    def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:
+        """The coordinates of `points[neighbours]` and their squared lengths, for indices (K, B) and B base points."""
+        coords = self.unchecked.to_coords(points.take(neighbours, axis=0))
+        return coords, self.inner_product(coords, coords)
+
+    def step(self, coords: Array) -> Array:
+        """`from_coords`, but always a valid point: where the geodesic would leave the manifold, the base point."""
+        points = self.unchecked.from_coords(coords)
+        try:
+            return self.manifold.validate(points)
+        except InvalidPointError:
+            return self.manifold.validate(self.usable(points)[1])
+
+    def usable(self, points: Array) -> tuple[Array, Array]:
+        """Whether each array is on the manifold, and the arrays, with the base point in place of those off it."""
+        usable = self.manifold.belongs(points)
+        return usable, np.where(per_item(usable, self.manifold.point_shape), points, self.base_point)
+
+
+class AmbientChart(WorkingChart):
+    """For any metric, in any dimension: the rows are the entries of the tangent vectors. NaN where `log` fails."""
+
+    is_orthonormal = False
+
+    def to_coords(self, points: Array) -> Array:
+        return flatten_items(safe_log(self.metric, points, self.base_point), self.manifold.point_shape)
+
+    def from_coords(self, coords: Array) -> Array:
+        return self.metric.unchecked.exp(self._vectors(coords), self.base_point)
+
+    def inner_product(self, a: Array, b: Array) -> Array:
+        first = self._vectors(a)
+        return inner_product_or_nan(self.metric, first, first if b is a else self._vectors(b), self.base_point)
+
+    def step(self, coords: Array) -> Array:
+        """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
+        manifold, points = self.manifold, self.usable(self.from_coords(coords))[1]
+        return manifold.snap(points, manifold.defect(points, points.dtype) <= manifold.tolerance)
+
+    def _vectors(self, rows: Array) -> Array:
+        return rows.reshape(rows.shape[:-1] + tuple(self.manifold.point_shape))
