@@ -3,11 +3,25 @@
 import numbers
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.manifolds import Manifold
+from geodesica.manifolds.arrays import as_real
+
+
+def as_samples(X: ArrayLike, name: str) -> Array:
+    """An array of the type that was given, because its precision decides what counts as rank deficient."""
+    if type(X) is np.ndarray:
+        return X
+    if issparse(X):
+        raise ValueError(f"{name} is a sparse matrix, but points are dense arrays. Pass {name}.toarray().")
+    if not hasattr(X, "dtype"):
+        as_real(X, name)  # for its error, if the list is ragged
+    return np.asanyarray(X)
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:

@@ -39,7 +39,7 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
         """`_check_labelled`, for an estimator that can work in chunks."""
         if y is None or (samples := self._chunked_set(X, sample_weight, y)) is None:
             points, codes, weights = self._check_labelled(X, y, sample_weight)
-            return WholeSet(self.metric, points, weights, self.classes_, codes)
+            return WholeSet(self.metric_, points, weights, self.classes_, codes)
         self.classes_ = samples.classes
         return samples
 

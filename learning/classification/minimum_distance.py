@@ -14,7 +14,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning.classification.base import MetricClassifier
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike
 
 
 class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricClassifier):
@@ -29,7 +29,7 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    def __init__(self, metric: RiemannianMetric) -> None:
+    def __init__(self, metric: MetricLike) -> None:
         self.metric = metric
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -37,10 +37,10 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances, shares = samples.class_means()
-        isotropic = 2 * float(shares @ variances) / self.metric.manifold.dim
+        isotropic = 2 * float(shares @ variances) / self.metric_.manifold.dim
         points, weights, codes = samples.probes
         self._calibration = _Calibration(
-            self.metric.unchecked.pairwise_dist(points, self.means_), codes, weights, isotropic
+            self.metric_.unchecked.pairwise_dist(points, self.means_), codes, weights, isotropic
         )
         self.n_passes_ = samples.n_passes
         return self
@@ -64,7 +64,7 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
 
     def _distances(self, X: ArrayLike) -> Array:
         check_fitted(self, "means_")
-        return self.metric.unchecked.pairwise_dist(self.metric.manifold.validate_samples(X, "X"), self.means_)
+        return self.metric_.unchecked.pairwise_dist(self.metric_.manifold.validate_samples(X, "X"), self.means_)
 
     def _scores(self, X: ArrayLike) -> Array:
         return self._distances(X) ** 2 / -self.temperature_

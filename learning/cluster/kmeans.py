@@ -20,8 +20,8 @@ from geodesica.learning.cluster.lloyd import best_run, lloyd
 from geodesica.learning.cluster.partitions import ChunkedPartition
 from geodesica.learning.cluster.seeds import seed_points
 from geodesica.manifolds.arrays import as_real, positive_integer
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
+from geodesica.metrics.names import MetricLike
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):
@@ -42,7 +42,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
     def __init__(
         self,
-        metric: RiemannianMetric,
+        metric: MetricLike,
         n_clusters: int = 8,
         *,
         init: str | ArrayLike = "k-means++",
@@ -69,10 +69,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
         tol, generator = check_tolerance(self.tol), np.random.default_rng(self.random_state)
         if chunked and isinstance(self.init, str):
-            points, weights = chunked.with_farthest(seed_points(self.metric, points, weights, (1, count), generator)[0])
+            points, weights = chunked.with_farthest(
+                seed_points(self.metric_, points, weights, (1, count), generator)[0]
+            )
         starts = self._starts(points, weights, generator)
         if not chunked or isinstance(self.init, str):
-            run = best_run(self.metric, points, weights, starts, tol, max_iter, generator)
+            run = best_run(self.metric_, points, weights, starts, tol, max_iter, generator)
             starts = [run.centres]
         if chunked:
             run = lloyd(ChunkedPartition(chunked), starts[0], tol, max_iter)
@@ -81,7 +83,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         if chunked:
             self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
         else:
-            distances = self.metric.unchecked.pairwise_dist(everything, self.cluster_centers_)
+            distances = self.metric_.unchecked.pairwise_dist(everything, self.cluster_centers_)
             self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
         self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
         if (used := np.count_nonzero(run.partition.shares)) < count:
@@ -94,16 +96,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
 
     def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:
         if not isinstance(self.init, str):
-            return [one_point_each(self.metric.manifold, self.init, "init", self.n_clusters, "cluster")]
+            return [one_point_each(self.metric_.manifold, self.init, "init", self.n_clusters, "cluster")]
         if self.init not in ("k-means++", "random"):
             raise ValueError(f'init must be "k-means++", "random" or an array of starting centres, not {self.init!r}.')
         runs = 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
-        task = self.metric, points, weights, (runs, self.n_clusters), generator, self.init
+        task = self.metric_, points, weights, (runs, self.n_clusters), generator, self.init
         return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
 
     def _distances(self, X: ArrayLike) -> Array:
         check_fitted(self, "cluster_centers_")
-        return self.metric.unchecked.pairwise_dist(self.metric.manifold.validate_samples(X, "X"), self.cluster_centers_)
+        return self.metric_.unchecked.pairwise_dist(
+            self.metric_.manifold.validate_samples(X, "X"), self.cluster_centers_
+        )
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
@@ -118,13 +122,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these points."""
         check_fitted(self, "cluster_centers_")
-        if chunked := self._chunked_set(X, sample_weight):
+        if chunked := self._chunked_set(X, sample_weight, reset=False):
             return -self._summed_inertia(chunked)
-        points, _ = self._check_fit_input(X, sample_weight)
+        points, _ = self._check_fit_input(X, sample_weight, reset=False)
         return -_inertia(self._distances(points), sample_weight)
 
     def _summed_inertia(self, samples: ChunkedSet) -> float:
-        metric, centres = self.metric, self.cluster_centers_
+        metric, centres = self.metric_, self.cluster_centers_
         return samples.total_weight * samples.total(
             lambda points, weights, _: _inertia(metric.unchecked.pairwise_dist(points, centres), weights), operator.add
         )

@@ -14,7 +14,8 @@ from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
-from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics import Chart
+from geodesica.metrics.names import MetricLike
 
 
 def _chunk_root(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
@@ -40,7 +41,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    def __init__(self, metric: RiemannianMetric, n_components: int | float | None = None) -> None:
+    def __init__(self, metric: MetricLike, n_components: int | float | None = None) -> None:
         self.metric = metric
         self.n_components = n_components
 
@@ -48,7 +49,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         self.mean_ = samples.fit_mean().mean
-        self.chart_ = self.metric.chart(self.mean_)
+        self.chart_ = self.metric_.chart(self.mean_)
         singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
         self.n_passes_ = samples.n_passes
         variances = singular**2

@@ -9,7 +9,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike
 
 
 class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
@@ -21,7 +21,7 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    def __init__(self, metric: RiemannianMetric, base_point: ArrayLike | None = None) -> None:
+    def __init__(self, metric: MetricLike, base_point: ArrayLike | None = None) -> None:
         self.metric = metric
         self.base_point = base_point
 
@@ -29,10 +29,10 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         """Place the chart at the mean of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         if self.base_point is None:
-            chart = self.metric.chart(samples.fit_mean().mean)
+            chart = self.metric_.chart(samples.fit_mean().mean)
         else:
-            self.metric.manifold.validate(samples.points, "X")
-            chart = self.metric.chart(one_point(self.metric.manifold, self.base_point, "base_point"))
+            self.metric_.manifold.validate(samples.points, "X")
+            chart = self.metric_.chart(one_point(self.metric_.manifold, self.base_point, "base_point"))
         self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
         self.n_passes_ = samples.n_passes
         return self

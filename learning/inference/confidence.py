@@ -49,6 +49,7 @@ class ConfidenceRegion:
         level: The probability that such a region holds the true mean.
         variance: The samples' mean squared distance from `centre`.
         dof: The degrees of freedom of the samples' covariance: N − 1 for equal weights.
+        rank: The number of directions in which the samples vary.
         threshold: The largest `t_squared` inside.
     """
 
@@ -59,8 +60,8 @@ class ConfidenceRegion:
         self.dof = _effective_count(self._samples.count, weights, chart.dim) - 1
         sums, self._noise = self._samples.total(partial(_sums_at_centre, chart), _Sums.join), noise_level(chart)
         self.variance, self._errors = float(sums.means[-1]), sums.root[:, 1:-1]
-        self._rank = int(np.count_nonzero(sums.error_axes(self._noise)[0])) or 1
-        self.threshold = t_squared_quantile(level, self._rank, self.dof)
+        self.rank = int(np.count_nonzero(sums.error_axes(self._noise)[0])) or 1
+        self.threshold = t_squared_quantile(level, self.rank, self.dof)
 
     @cached_property
     def covariance(self) -> Array:
@@ -84,10 +85,7 @@ class ConfidenceRegion:
 
     def pvalue(self, points: ArrayLike) -> Array:
         """The chance of a larger `t_squared`, if the point were the true mean."""
-        return self._pvalue(self.t_squared(points))
-
-    def _pvalue(self, t_squared: Array) -> Array:
-        return t_squared_pvalue(t_squared, self._rank, self.dof)
+        return t_squared_pvalue(self.t_squared(points), self.rank, self.dof)
 
     def t_squared(self, points: ArrayLike) -> Array:
         """Hotelling's statistic at each point. It is huge off the directions in which the samples vary."""

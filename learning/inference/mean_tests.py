@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Seed
-from geodesica.learning._base.checks import one_point
+from geodesica.learning._base.checks import as_samples, one_point
 from geodesica.learning.inference import hotelling
 from geodesica.learning.inference.confidence import ConfidenceRegion, influences, noise_level
 from geodesica.manifolds.arrays import positive_integer
-from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics import Chart
+from geodesica.metrics.names import MetricLike, resolve_metric
 
 Method: TypeAlias = Literal["auto", "hotelling", "permutation"]
 
@@ -35,7 +36,7 @@ class MeanTest(NamedTuple):
 
 
 def two_sample_test(
-    metric: RiemannianMetric,
+    metric: MetricLike,
     a: ArrayLike,
     b: ArrayLike,
     *,
@@ -50,6 +51,8 @@ def two_sample_test(
     "permutation" serves fewer: it is exact if the two laws are the same, and tries all groupings if there are at
     most `n_permutations`. With `paired`, a[i] and b[i] belong together, and the differences are tested.
     """
+    a = as_samples(a, "a")
+    metric = resolve_metric(metric, a.shape, "a")
     sets = [metric.manifold.validate_samples(a, "a"), metric.manifold.validate_samples(b, "b")]
     sizes = [len(points) for points in sets]
     if paired and sizes[0] != sizes[1]:
@@ -74,7 +77,7 @@ def two_sample_test(
 
 
 def one_sample_test(
-    metric: RiemannianMetric,
+    metric: MetricLike,
     X: ArrayLike,
     mean: ArrayLike,
     *,
@@ -86,6 +89,8 @@ def one_sample_test(
 
     "permutation" flips the signs of the coordinates, and is exact for laws that are symmetric about the mean.
     """
+    X = as_samples(X, "X")
+    metric = resolve_metric(metric, X.shape)
     points = metric.manifold.validate_samples(X, "X")
     chart = metric.chart(one_point(metric.manifold, mean, "mean"))
     method = _choose(method, n_permutations, len(points), chart.dim)
@@ -95,7 +100,8 @@ def one_sample_test(
     if method == "hotelling":
         region = ConfidenceRegion(own, points, None, 0.95)
         t_squared = region.t_squared(mean)
-        return MeanTest(float(t_squared), float(region._pvalue(t_squared)), method, distance)
+        pvalue = hotelling.t_squared_pvalue(t_squared, region.rank, region.dof)
+        return MeanTest(float(t_squared), float(pvalue), method, distance)
     coords = chart.to_coords(points)
     if distance**2 > found.variance and np.linalg.norm(coords.mean(axis=0)) < 0.9 * distance:
         # Coordinates also cancel at a maximum of the variance, such as the antipode. Look from the samples instead.

@@ -39,7 +39,7 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
     level = check_level(level)
     points: Any = by_rows(X) if is_chunked(X) else np.asanyarray(X)
     count, deviations = points.shape[0], np.sqrt(pca.explained_variance_)
-    noise = 100 * pca.metric.resolution(pca.mean_)
+    noise = 100 * pca.metric_.resolution(pca.mean_)
     varying = deviations > max(1e-9 * deviations[0], noise)
     rank = int(varying.sum())
 

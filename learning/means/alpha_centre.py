@@ -12,8 +12,8 @@ from geodesica.learning._base.checks import one_point, with_weight
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.means.centre_search import CentreSearch
 from geodesica.manifolds.arrays import positive_integer, positive_number
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.search import MAX_ITER
+from geodesica.metrics.names import MetricLike
 
 TOLERANCE = 5e-9
 
@@ -25,10 +25,10 @@ class _CentreEstimator(MetricEstimator):
 
     def _find_centre(self, X: ArrayLike, sample_weight: ArrayLike | None, alpha: float) -> Array:
         points, weights = self._valid_fit_input(X, sample_weight)
-        start = None if self.init is None else one_point(self.metric.manifold, self.init, "init")
+        start = None if self.init is None else one_point(self.metric_.manifold, self.init, "init")
         weights, points = with_weight(weights, points)
         limits = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
-        centre = CentreSearch(self.metric, points, weights, alpha, *limits).run(start)
+        centre = CentreSearch(self.metric_, points, weights, alpha, *limits).run(start)
         self.spread_, self.n_iter_, self.converged_ = centre.view.spread, centre.n_iter, centre.converged
         if not centre.converged:
             warnings.warn(
@@ -57,7 +57,7 @@ class GeometricMedian(_CentreEstimator):
 
     def __init__(
         self,
-        metric: RiemannianMetric,
+        metric: MetricLike,
         *,
         init: ArrayLike | None = None,
         tol: float = TOLERANCE,
@@ -90,7 +90,7 @@ class AlphaCentre(_CentreEstimator):
 
     def __init__(
         self,
-        metric: RiemannianMetric,
+        metric: MetricLike,
         alpha: float = 2,
         *,
         init: ArrayLike | None = None,

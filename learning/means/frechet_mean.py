@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.inference.confidence import ConfidenceRegion, noise_level
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE
+from geodesica.metrics.names import MetricLike
 
 
 class FrechetMean(MetricEstimator):
@@ -29,7 +29,7 @@ class FrechetMean(MetricEstimator):
 
     def __init__(
         self,
-        metric: RiemannianMetric,
+        metric: MetricLike,
         *,
         init: ArrayLike | None = None,
         tol: float = TOLERANCE,
@@ -64,13 +64,13 @@ class FrechetMean(MetricEstimator):
         independent, and weights as their importance: doubling all weights changes nothing.
         """
         check_is_fitted(self)
-        chart = self.metric.chart(self.mean_)
+        chart = self.metric_.chart(self.mean_)
         if self._samples is not None:
-            region = ConfidenceRegion(chart, self.metric.manifold.validate(self._samples[0]), self._samples[1], level)
+            region = ConfidenceRegion(chart, self.metric_.manifold.validate(self._samples[0]), self._samples[1], level)
         elif self._chunks is not None:
             region = ConfidenceRegion(chart, *self._chunks, level)
         else:
             raise ValueError("Samples that come in chunks are not saved with the estimator. Call fit again.")
         if abs(region.variance**0.5 - self.variance_**0.5) > 1e-6 * region.variance**0.5 + 10 * noise_level(chart):
-            raise ValueError("The samples or the metric have changed since fit. Call fit again.")
+            raise ValueError("The samples have changed since fit. Call fit again.")
         return region

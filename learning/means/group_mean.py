@@ -51,7 +51,7 @@ class GroupMean(MetricEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the mean of the elements `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         points, weights = self._valid_fit_input(X, sample_weight)
-        group, tol = self.metric.manifold, positive_number(self.tol, "tol")
+        group, tol = self.metric_.manifold, positive_number(self.tol, "tol")
         weights, points = with_weight(weights, points)
         # Seen from the start, the samples have lost their far origin, and the rounding that comes with it.
         origin = self._start(group, points, weights)
@@ -79,7 +79,7 @@ class GroupMean(MetricEstimator):
     def _start(self, group: LieGroup, points: Array, weights: Array) -> Array:
         """Spread samples have several Cartan means. Begin where the turning, by Killing's invariant form, is least."""
         if isinstance(group, RigidGroup):
-            return self.metric.mean(points, weights)
+            return self.metric_.mean(points, weights)
         few, shares = subsample(points[:, None], weights[:, None], _JACOBIAN_SAMPLES)
         candidates = subsample(few, shares, _STARTS)[0][:, 0]
         brackets = group.ad(np.eye(group.dim))

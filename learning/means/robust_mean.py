@@ -12,8 +12,8 @@ from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.inference.confidence import noise_level
 from geodesica.learning.means.capped_fit import CappedFit, robust_fit, settle
 from geodesica.learning.means.centre_search import CentreSearch
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.variance import subsample
+from geodesica.metrics.names import MetricLike
 
 _START_SAMPLES, _MOST_MEANS = 1000, 10
 
@@ -32,7 +32,7 @@ class RobustMean(MetricEstimator):
         inliers_: A mask over the samples. Those of weight zero are left out.
     """
 
-    def __init__(self, metric: RiemannianMetric, level: float = 0.99) -> None:
+    def __init__(self, metric: MetricLike, level: float = 0.99) -> None:
         self.metric = metric
         self.level = level
 
@@ -42,12 +42,12 @@ class RobustMean(MetricEstimator):
         check_level(self.level, 0.5)
         self.inliers_ = given > 0
         points, weights = points[self.inliers_], given[self.inliers_]
-        shrink = bool(1 / (weights @ weights) < 5 * self.metric.manifold.dim + 5)
+        shrink = bool(1 / (weights @ weights) < 5 * self.metric_.manifold.dim + 5)
 
         chosen, seen, mean = self._first_inliers(points, weights, shrink), set(), None
         while True:
-            mean = self.metric.fit_mean(points[chosen], weights[chosen], init=mean).mean
-            self.chart_ = self.metric.chart(mean)
+            mean = self.metric_.fit_mean(points[chosen], weights[chosen], init=mean).mean
+            self.chart_ = self.metric_.chart(mean)
             coords, floor = self.chart_.to_coords(points), noise_level(self.chart_)
             seen.add(chosen.tobytes())
             following = settle(coords, weights, chosen, floor, shrink, self.level).chosen
@@ -65,10 +65,10 @@ class RobustMean(MetricEstimator):
         return symmetric_part(self._fit.covariance(self.level))
 
     def _first_inliers(self, points: Array, weights: Array, shrink: bool) -> Array:
-        most = max(_START_SAMPLES, 10 * self.metric.manifold.dim)
+        most = max(_START_SAMPLES, 10 * self.metric_.manifold.dim)
         few, shares = (part[:, 0] for part in subsample(points[:, None], weights[:, None], most))
         shares = shares + np.zeros(len(few))
-        median = CentreSearch(self.metric, few, shares, 1.0, 1e-3, 100).run()
+        median = CentreSearch(self.metric_, few, shares, 1.0, 1e-3, 100).run()
         coords, floor = median.view.coords, noise_level(median.chart)
         chosen = robust_fit(coords, shares, floor, shrink, self.level).chosen
         if len(few) == len(points):

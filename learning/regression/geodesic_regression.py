@@ -15,7 +15,7 @@ from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.regression.geodesic_descent import Line, Series, descend, squared_residuals
 from geodesica.learning.regression.geodesic_start import ChartFit, line_on_manifold, winding_line
 from geodesica.manifolds.arrays import as_finite, per_item, positive_integer, positive_number
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike
 
 
 class GeodesicRegression(RegressorMixin, MetricEstimator):
@@ -31,14 +31,14 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         n_iter_: Gradients taken on all samples.
     """
 
-    def __init__(self, metric: RiemannianMetric, *, tol: float = 1e-8, max_iter: int = 200) -> None:
+    def __init__(self, metric: MetricLike, *, tol: float = 1e-8, max_iter: int = 200) -> None:
         self.metric = metric
         self.tol = tol
         self.max_iter = max_iter
 
     def fit(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the geodesic, from times `t` of shape (n_samples,) and one point for each."""
-        times, samples, weights = self._check_series(t, points, sample_weight)
+        times, samples, weights = self._check_series(t, points, sample_weight, reset=True)
         tol, max_iter = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
         order = np.flatnonzero(weights)
         order = order[times[order].argsort(kind="stable")]
@@ -50,7 +50,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         series = Series((times[order] - self.mean_time_) / duration, samples.take(order, axis=0), weights[order])
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
             line, self.n_iter_ = self._search(series, tol, max_iter)
-            line = line.through(self.metric, 0.0) if abs(line.time) > 1e-15 else line
+            line = line.through(self.metric_, 0.0) if abs(line.time) > 1e-15 else line
         self.center_, self.velocity_, self._tick = line.point, line.velocity / duration, line.tick * duration
         if self.n_iter_ > max_iter:
             self.n_iter_ = max_iter
@@ -59,20 +59,20 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         return self
 
     def _search(self, series: Series, tol: float, max_iter: int) -> tuple[Line, int]:
-        fit = ChartFit.of(self.metric, series)
+        fit = ChartFit.of(self.metric_, series)
         if fit.may_wind():
-            start = winding_line(self.metric, series, fit)
+            start = winding_line(self.metric_, series, fit)
         elif fit.is_exact(series) and (line := fit.line(0.5 * fit.deviation) or fit.line()) is not None:
             return line, 1
         else:
-            start = line_on_manifold(self.metric, series, fit)
-        line, _, n_iter = descend(self.metric, series, start, tol, max_iter)
+            start = line_on_manifold(self.metric_, series, fit)
+        line, _, n_iter = descend(self.metric_, series, start, tol, max_iter)
         return line, n_iter
 
     def _check_series(
-        self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None
+        self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool
     ) -> tuple[Array, Array, Array]:
-        samples, weights = self._valid_fit_input(points, sample_weight, "points")
+        samples, weights = self._valid_fit_input(points, sample_weight, "points", reset=reset)
         times = _check_times(t)
         if times.shape != weights.shape:
             raise ValueError(
@@ -84,14 +84,15 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         """The points of the geodesic at these times. Under an incomplete metric they may be off the manifold."""
         check_fitted(self, "center_")
         offsets = per_item(_check_times(t) - self.mean_time_, self.center_.shape)
-        return self.metric.exp(offsets * self.velocity_, self.center_)
+        return self.metric_.exp(offsets * self.velocity_, self.center_)
 
     def score(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R²: one minus the mean squared distance from the predictions over the Fréchet variance of the points."""
-        times, samples, weights = self._check_series(t, points, sample_weight)
-        residual = weights @ squared_residuals(self.metric, samples, self.predict(times))
-        variance = self.metric.fit_mean(samples, weights, tol=1e-6).variance
-        rounding = (100 * self.metric.resolution(samples[0])) ** 2
+        check_fitted(self, "center_")
+        times, samples, weights = self._check_series(t, points, sample_weight, reset=False)
+        residual = weights @ squared_residuals(self.metric_, samples, self.predict(times))
+        variance = self.metric_.fit_mean(samples, weights, tol=1e-6).variance
+        rounding = (100 * self.metric_.resolution(samples[0])) ** 2
         return float(1 - residual / variance if variance > rounding else residual <= rounding)
 
     @property
@@ -115,7 +116,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
     @property
     def coef_(self) -> Array:
         """The velocity at t = 0, a tangent vector at `intercept_`."""
-        intercept, metric = self.intercept_, self.metric
+        intercept, metric = self.intercept_, self.metric_
         far = math.copysign(max(abs(self.mean_time_), self._tick), self.mean_time_)
         if not metric.manifold.belongs(intercept):
             before, after = self.predict([-1e-5 * far, 1e-5 * far])

@@ -1,33 +1,10 @@
-"""The metrics that the command line knows by name."""
+"""The metric that the options of a command ask for."""
 
 import re
-from collections.abc import Callable
 
-from geodesica.manifolds import SE3, SO3, SPD, Manifold
-from geodesica.metrics import (
-    AffineInvariant,
-    BiInvariant,
-    BuresWasserstein,
-    Euclidean,
-    LeftInvariant,
-    LogCholesky,
-    LogEuclidean,
-    RiemannianMetric,
-    RightInvariant,
-)
-
-# The first of each is the default.
-METRICS: dict[type[Manifold], dict[str, Callable[..., RiemannianMetric]]] = {
-    SPD: {
-        "affine-invariant": AffineInvariant,
-        "log-euclidean": LogEuclidean,
-        "euclidean": Euclidean,
-        "bures-wasserstein": BuresWasserstein,
-        "log-cholesky": LogCholesky,
-    },
-    SO3: {"bi-invariant": BiInvariant, "left-invariant": LeftInvariant},
-    SE3: {"left-invariant": LeftInvariant, "right-invariant": RightInvariant},
-}
+from geodesica.manifolds import SE3, Manifold
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import METRICS
 
 
 def choose_metric(name: str | None, manifold: Manifold, length_scale: float | None) -> tuple[str, RiemannianMetric]:
