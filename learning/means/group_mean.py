@@ -35,6 +35,8 @@ class GroupMean(MetricEstimator):
         converged_: Whether the mean was reached. If not, a `ConvergenceWarning` is given.
     """
 
+    metric_: LeftInvariant
+
     def __init__(self, group: LieGroup | RiemannianMetric, *, tol: float = TOLERANCE, max_iter: int = 100) -> None:
         self.group = group
         self.tol = tol
