@@ -11,6 +11,7 @@ from geodesica._chunks import add, by_rows, fold
 from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning._base.labels import check_labels
+from geodesica.learning._base.nearest import distance, nearest_centre
 from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning._base.subsample import Subsample
 from geodesica.manifolds import InvalidPointError, Manifold
@@ -75,7 +76,7 @@ class ChunkedSet(SampleSet):
 
     def cluster_means(self, centres: Array, starts: Array, tol: float) -> tuple[Array, Array, Array]:
         """`class_means`, where each sample belongs to the nearest of `centres`."""
-        codes = self.metric.unchecked.pairwise_dist(self.points, centres).argmin(axis=1)
+        (codes,) = nearest_centre(self.metric, self.points, centres)
 
         def total(statistic: Statistic) -> tuple[Array, ...]:
             return self.total(partial(_by_nearest, statistic, self.metric, centres))
@@ -173,7 +174,7 @@ def _on_valid(
 def _farthest(
     metric: RiemannianMetric, centres: Array, most: int, points: Array, weights: Array, codes: Array | None
 ) -> tuple[Array, ...]:
-    return _costliest(most, weights * metric.unchecked.pairwise_dist(points, centres).min(axis=1) ** 2, points, weights)
+    return _costliest(most, weights * nearest_centre(metric, points, centres, distance)[0] ** 2, points, weights)
 
 
 def _join_costliest(most: int, first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -188,4 +189,4 @@ def _costliest(most: int, costs: Array, points: Array, weights: Array) -> tuple[
 def _by_nearest(
     statistic: Statistic, metric: RiemannianMetric, centres: Array, points: Array, weights: Array, codes: Array | None
 ) -> tuple[Array, ...]:
-    return statistic(points, weights, metric.unchecked.pairwise_dist(points, centres).argmin(axis=1))
+    return statistic(points, weights, nearest_centre(metric, points, centres)[0])

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._chunks import by_rows, is_chunked
 from geodesica._typing import Array, Shape
-from geodesica.learning._base.checks import as_samples
+from geodesica.learning._base.checks import as_samples, check_fitted
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.sample_sets import SampleSet, WholeSet
 from geodesica.learning._base.subsample import subsample_size
@@ -68,6 +68,11 @@ class MetricEstimator(BaseEstimator):
             return None
         self._check_shape(array.shape, "X", reset)
         return ChunkedSet(self.metric_, array, sample_weight, y)
+
+    def _valid_samples(self, X: ArrayLike, fitted_attribute: str) -> Array:
+        """The input of a method that needs a fit."""
+        check_fitted(self, fitted_attribute)
+        return self.metric_.manifold.validate_samples(X, "X")
 
     def _check_shape(self, shape: Shape, name: str, reset: bool) -> None:
         metric = resolve_metric(self.metric, shape, name) if reset else self.metric_

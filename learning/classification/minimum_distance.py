@@ -13,6 +13,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.nearest import nearest_centre
 from geodesica.learning.classification.base import MetricClassifier
 from geodesica.metrics.names import MetricLike
 
@@ -54,8 +55,8 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The class of each point's nearest mean."""
-        nearest = self._distances(X).argmin(axis=1)
-        return self.classes_[nearest]
+        points = self._valid_samples(X, "means_")
+        return self.classes_[nearest_centre(self.metric_, points, self.means_)[0]]
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
@@ -63,8 +64,8 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         return self._distances(X)
 
     def _distances(self, X: ArrayLike) -> Array:
-        check_fitted(self, "means_")
-        return self.metric_.unchecked.pairwise_dist(self.metric_.manifold.validate_samples(X, "X"), self.means_)
+        points = self._valid_samples(X, "means_")
+        return self.metric_.unchecked.pairwise_dist(points, self.means_)
 
     def _scores(self, X: ArrayLike) -> Array:
         return self._distances(X) ** 2 / -self.temperature_

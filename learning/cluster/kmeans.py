@@ -15,6 +15,7 @@ from geodesica.learning._base.checks import check_fitted, check_tolerance, one_p
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.nearest import distance, label_and_distance, nearest_centre
 from geodesica.learning.cluster.chart_clusters import starts_from_chart
 from geodesica.learning.cluster.lloyd import best_run, lloyd
 from geodesica.learning.cluster.partitions import ChunkedPartition
@@ -69,9 +70,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
         tol, generator = check_tolerance(self.tol), np.random.default_rng(self.random_state)
         if chunked and isinstance(self.init, str):
-            points, weights = chunked.with_farthest(
-                seed_points(self.metric_, points, weights, (1, count), generator)[0]
-            )
+            seeds = seed_points(self.metric_, points, weights, (1, count), generator)[0]
+            points, weights = chunked.with_farthest(seeds)
         starts = self._starts(points, weights, generator)
         if not chunked or isinstance(self.init, str):
             run = best_run(self.metric_, points, weights, starts, tol, max_iter, generator)
@@ -83,8 +83,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         if chunked:
             self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
         else:
-            distances = self.metric_.unchecked.pairwise_dist(everything, self.cluster_centers_)
-            self.labels_, self.inertia_ = distances.argmin(axis=1), _inertia(distances, sample_weight)
+            self.labels_, lengths = nearest_centre(self.metric_, everything, self.cluster_centers_, label_and_distance)
+            self.inertia_ = _inertia(lengths, sample_weight)
         self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
         if (used := np.count_nonzero(run.partition.shares)) < count:
             warnings.warn(
@@ -103,37 +103,34 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         task = self.metric_, points, weights, (runs, self.n_clusters), generator, self.init
         return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
 
-    def _distances(self, X: ArrayLike) -> Array:
-        check_fitted(self, "cluster_centers_")
-        return self.metric_.unchecked.pairwise_dist(
-            self.metric_.manifold.validate_samples(X, "X"), self.cluster_centers_
-        )
-
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """Distances (n_samples, n_clusters) to the centres."""
-        return self._distances(X)
+        points = self._valid_samples(X, "cluster_centers_")
+        return self.metric_.unchecked.pairwise_dist(points, self.cluster_centers_)
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
         """The index of each point's nearest centre."""
-        return self._distances(X).argmin(axis=1)
+        points = self._valid_samples(X, "cluster_centers_")
+        return nearest_centre(self.metric_, points, self.cluster_centers_)[0]
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these points."""
         check_fitted(self, "cluster_centers_")
         if chunked := self._chunked_set(X, sample_weight, reset=False):
             return -self._summed_inertia(chunked)
-        points, _ = self._check_fit_input(X, sample_weight, reset=False)
-        return -_inertia(self._distances(points), sample_weight)
+        points, _ = self._valid_fit_input(X, sample_weight, reset=False)
+        return -_inertia(nearest_centre(self.metric_, points, self.cluster_centers_, distance)[0], sample_weight)
 
     def _summed_inertia(self, samples: ChunkedSet) -> float:
         metric, centres = self.metric_, self.cluster_centers_
         return samples.total_weight * samples.total(
-            lambda points, weights, _: _inertia(metric.unchecked.pairwise_dist(points, centres), weights), operator.add
+            lambda points, weights, _: _inertia(nearest_centre(metric, points, centres, distance)[0], weights),
+            operator.add,
         )
 
 
-def _inertia(distances: Array, sample_weight: ArrayLike | None) -> float:
-    squares = np.asfortranarray(distances).min(axis=1) ** 2  # NumPy is slow to reduce along a short last axis
+def _inertia(lengths: Array, sample_weight: ArrayLike | None) -> float:
+    squares = lengths**2
     return float(squares.sum() if sample_weight is None else as_real(sample_weight, "sample_weight") @ squares)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.learning._base.nearest import distance, nearest_centre
 from geodesica.learning.cluster.partitions import Partition, StoredPartition
 from geodesica.metrics import RiemannianMetric
 
@@ -37,9 +38,7 @@ def best_run(
         # The seeds join the part, which might miss a small, far cluster.
         parts = [StoredPartition(metric, np.concatenate([part, start]), shares) for start in starts]
         found = [lloyd(*pair, tol, max_iter).centres for pair in zip(parts, starts, strict=True)]
-        starts = [
-            min(found, key=lambda centres: weights @ metric.unchecked.pairwise_dist(centres, points).min(axis=0) ** 2)
-        ]
+        starts = [min(found, key=lambda centres: weights @ nearest_centre(metric, points, centres, distance)[0] ** 2)]
     runs = (lloyd(StoredPartition(metric, points, weights), start, tol, max_iter) for start in starts)
     return min(runs, key=lambda run: run.variance)
 

@@ -8,6 +8,7 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.label_means import means_by_label
+from geodesica.learning._base.nearest import label_and_gap, nearest_centre
 from geodesica.metrics import Chart, RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
 
@@ -47,15 +48,17 @@ class StoredPartition(Partition):
         self.metric, self.points, self.weights = metric, points, weights
 
     def assign(self, centres: Array) -> None:
-        self.labels, self._gaps = _two_nearest(self.metric.unchecked.pairwise_dist(self.points, centres))
+        self.labels, self._gaps = nearest_centre(self.metric, self.points, centres, label_and_gap)
         self._variances, self._tolerances = np.zeros(len(centres)), np.full(len(centres), np.inf)
 
     def reassign(self, centres: Array, shifts: Array) -> bool:
-        others = np.where(np.eye(len(centres), dtype=bool), 0.0, shifts).max(axis=1)
+        order = shifts.argsort()[-2:]
+        others = np.full(len(shifts), shifts[order[-1]])  # the longest shift among the other centres
+        others[order[-1]] = shifts[order[0]]
         self._gaps -= (shifts + others)[self.labels]
         doubtful = np.flatnonzero(self._gaps <= 0)
-        distances = self.metric.unchecked.pairwise_dist(self.points.take(doubtful, axis=0), centres)
-        nearest, self._gaps[doubtful] = _two_nearest(distances)
+        points = self.points.take(doubtful, axis=0)
+        nearest, self._gaps[doubtful] = nearest_centre(self.metric, points, centres, label_and_gap)
         changed = nearest != self.labels[doubtful]
         self._tolerances[nearest[changed]] = self._tolerances[self.labels[doubtful[changed]]] = np.inf
         self.labels[doubtful] = nearest
@@ -105,20 +108,9 @@ class ChunkedPartition(Partition):
     def means(self, centres: Array, tol: float) -> tuple[Array, float]:
         means, variances, self.shares = self.samples.cluster_means(self._centres, centres, tol)
         if not self.shares.all():
-            labels = self.metric.unchecked.pairwise_dist(self.samples.points, self._centres).argmin(axis=1)
+            (labels,) = nearest_centre(self.metric, self.samples.points, self._centres)
             _fill_empty(self.metric, self.samples.points, means, labels, np.flatnonzero(self.shares == 0))
         return means, float(self.shares @ variances)
-
-
-def _two_nearest(distances: Array) -> tuple[Array, Array]:
-    """The nearest centre, and how much farther the next one is."""
-    labels = np.zeros(len(distances), np.intp)
-    first, second = np.full((2, len(distances)), np.inf)
-    for label, column in enumerate(distances.T):  # NumPy is slow to reduce along a short axis
-        np.putmask(labels, column < first, label)
-        second = np.minimum(second, np.maximum(first, column))
-        first = np.minimum(first, column)
-    return labels, second - first
 
 
 def _fill_empty(metric: RiemannianMetric, points: Array, centres: Array, labels: Array, empties: Array) -> None:
