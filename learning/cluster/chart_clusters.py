@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 
 from geodesica._kernels.linalg.nearest_sums import sums_by_nearest
 from geodesica._typing import Array
+from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.cluster.seeds import draw_seeds
 from geodesica.learning.distributions.normal import squared_lengths
 from geodesica.metrics import RiemannianMetric
@@ -12,6 +13,7 @@ from geodesica.metrics.core.means.variance import spread_evenly
 
 _PROBES, _MOST_DISTORTION, _MOST_STARTS = 16, 0.05, 3
 _CORESET_PER_CLUSTER = 2000
+_MOST_SPANNING = 128  # samples. What their span misses of the others counts as distortion.
 _LEAST_GAIN, _MOST_STEPS = 1e-4, 300
 
 
@@ -28,8 +30,9 @@ def starts_from_chart(
     `shape` gives the numbers of runs and of clusters.
     """
     probes = spread_evenly(len(points), 2 * _PROBES)
-    chart = metric.chart(metric.fit_mean(points[probes], tol=1e-2).mean)
-    coords = chart.unchecked.to_coords(points)
+    base = metric.fit_mean(points[probes], tol=1e-2).mean
+    chart = sample_chart(metric, base, points[:: len(points) // _MOST_SPANNING + 1])
+    coords = chart.to_coords(points)
     lengths = squared_lengths(coords)
     if not 0 < lengths.max() < np.inf:
         return []
@@ -54,7 +57,7 @@ def starts_from_chart(
     for run in order[1:]:
         if 1.001 * variances[kept[-1]] < variances[run] < (1 + distortion) * variances[kept[0]]:
             kept.append(run)
-    starts = chart.unchecked.from_coords(centres[kept[:_MOST_STARTS]])
+    starts = chart.from_coords(centres[kept[:_MOST_STARTS]])
     return list(starts[metric.manifold.belongs(starts).all(axis=1)])
 
 

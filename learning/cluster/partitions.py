@@ -9,6 +9,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning._base.nearest import label_and_gap, nearest_centre
+from geodesica.learning._base.span_chart import has_large_basis
 from geodesica.metrics import Chart, RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
 
@@ -90,7 +91,7 @@ class StoredPartition(Partition):
     def _flat(self) -> tuple[Chart, Array, Array] | None:
         """A flat chart, the coordinates in it and their squared lengths. There, rough means are one matrix product."""
         chart = self.metric.chart(self.points[0])
-        if not chart.is_flat or len(self.shares) > _MOST_FLAT_CLUSTERS:
+        if not chart.is_flat or has_large_basis(chart) or len(self.shares) > _MOST_FLAT_CLUSTERS:
             return None
         coords = chart.unchecked.to_coords(self.points)
         return chart, coords, np.vecdot(coords, coords)

@@ -12,6 +12,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import Chart
@@ -33,8 +34,8 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
 
     Attributes:
         mean_: The Fréchet mean.
-        chart_: The chart there.
-        components_: Unit vectors (n_components_, dim) in that chart.
+        chart_: The chart there. If that would need a large basis, it covers only the span of the samples.
+        components_: Unit vectors (n_components_, chart_.dim) in that chart. Modes beyond such a span are zero.
         explained_variance_: With divisor N, so that those of all modes add up to the Fréchet variance.
         explained_variance_ratio_: The same, as shares of the Fréchet variance.
         n_components_: The number of modes kept.
@@ -49,8 +50,11 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         self.mean_ = samples.fit_mean().mean
-        self.chart_ = self.metric_.chart(self.mean_)
+        metric, complete = self.metric_, samples.complete
+        self.chart_ = sample_chart(metric, self.mean_, samples.points) if complete else metric.chart(self.mean_)
         singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
+        if (missing := min(samples.count, metric.manifold.dim) - len(axes)) > 0:  # modes beyond the samples' span
+            singular, axes = np.pad(singular, (0, missing)), np.pad(axes, ((0, missing), (0, 0)))
         self.n_passes_ = samples.n_passes
         variances = singular**2
         ratios = variances / (variances.sum() or 1.0)

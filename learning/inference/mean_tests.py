@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import as_samples, one_point
+from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference import hotelling
 from geodesica.learning.inference.confidence import ConfidenceRegion, influences, noise_level
 from geodesica.manifolds.arrays import positive_integer
@@ -59,7 +60,8 @@ def two_sample_test(
         raise ValueError(f"Paired sets must have the same length, but a has {sizes[0]} samples and b {sizes[1]}.")
     method = _choose(method, n_permutations, min(sizes), metric.manifold.dim)
     distance = float(metric.dist(*map(metric.mean, sets)))
-    chart = metric.chart(metric.mean(np.concatenate(sets)))
+    points = np.concatenate(sets)
+    chart = sample_chart(metric, metric.mean(points), points)
     first, second = map(chart.to_coords, sets)
     if method == "hotelling":
         first, second = (influences(rows, chart.hessian(rows)) for rows in (first, second))
@@ -92,20 +94,21 @@ def one_sample_test(
     X = as_samples(X, "X")
     metric = resolve_metric(metric, X.shape)
     points = metric.manifold.validate_samples(X, "X")
-    chart = metric.chart(one_point(metric.manifold, mean, "mean"))
-    method = _choose(method, n_permutations, len(points), chart.dim)
+    base = one_point(metric.manifold, mean, "mean")
+    method = _choose(method, n_permutations, len(points), metric.manifold.dim)
     found = metric.fit_mean(points)
-    distance = float(metric.dist(found.mean, chart.base_point))
-    own = metric.chart(found.mean)
+    distance = float(metric.dist(found.mean, base))
     if method == "hotelling":
-        region = ConfidenceRegion(own, points, None, 0.95)
+        region = ConfidenceRegion(metric.chart(found.mean), points, None, 0.95)
         t_squared = region.t_squared(mean)
         pvalue = hotelling.t_squared_pvalue(t_squared, region.rank, region.dof)
         return MeanTest(float(t_squared), float(pvalue), method, distance)
+    chart = sample_chart(metric, base, points)
     coords = chart.to_coords(points)
     if distance**2 > found.variance and np.linalg.norm(coords.mean(axis=0)) < 0.9 * distance:
         # Coordinates also cancel at a maximum of the variance, such as the antipode. Look from the samples instead.
-        coords = own.to_coords(points) - own.to_coords(chart.base_point)
+        own = sample_chart(metric, found.mean, np.concatenate([points, base[None]]))
+        coords = own.to_coords(points) - own.to_coords(base)
     return MeanTest(*_test_zero(chart, coords, method, n_permutations, random_state), method, distance)
 
 
