@@ -1,8 +1,8 @@
 """Sets of points: what belongs to them, their tangent spaces and their group operations. No metric is known here."""
 
-from geodesica.manifolds.checking import checked
 from geodesica.manifolds.arrays import InvalidPointError
 from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.conversions import (
     from_quaternion,
     from_rotvec,

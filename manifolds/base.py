@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ from geodesica.manifolds.arrays import (
     largest_entry,
     per_item,
 )
-from geodesica.manifolds.checking import bare_form, checked
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
 

@@ -1,22 +1,20 @@
 """Ordinary vectors."""
 
 from typing import Any
-from geodesica.manifolds.checking import checked
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import all_true, as_finite, as_real, positive_integer
+from geodesica.manifolds.arrays import all_true, as_finite, positive_integer
 from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.checking import checked
 
 
 class EuclideanSpace(Manifold):
     """Vectors of `d` real numbers."""
 
     may_have_holes = False
-
 
     def __init__(self, d: int) -> None:
         self.dim = positive_integer(d, "d")

@@ -1,7 +1,7 @@
 """Geometric features of three-dimensional space, which rigid transforms move."""
 
 from typing import Any
-from geodesica.manifolds.checking import checked
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,10 +9,11 @@ from geodesica._kernels.rigid import rigid_groups
 from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_real
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.homogeneous import HomogeneousSpace
-from geodesica.manifolds.product import Product
 from geodesica.manifolds.layout import side_by_side
+from geodesica.manifolds.product import Product
 from geodesica.manifolds.rigid import SE3
 from geodesica.manifolds.sphere import Sphere
 

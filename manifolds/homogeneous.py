@@ -1,8 +1,7 @@
 """Spaces on which a group takes any point to any other."""
 
-from typing import Any
-from geodesica.manifolds.checking import checked
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array, Seed
 from geodesica.manifolds.arrays import as_finite, flatten_items
 from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.lie_group import LieGroup
 
 # Times and weights of a central difference of sixth order.
@@ -28,7 +28,6 @@ class HomogeneousSpace(Manifold):
     `action(g, x)` moves points, and `placement(x)` is any element that takes the origin to x. In both, leading axes
     broadcast. `placement` also gets arrays that are off the space: `projection` is `action(placement(x), origin)`.
     """
-
 
     may_have_holes = False
 

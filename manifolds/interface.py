@@ -33,7 +33,7 @@ class Interface:
         general = next(base for base in cls.__mro__ if "_depends_on" in vars(base))
         stale = {name: sources for name, sources in cls._depends_on.items() if _is_stale(cls, general, name, sources)}
         following = {name: rule for name, rule in cls._follows.items() if _place(cls, rule[0]) < _place(cls, name)}
-        written, noted = set(vars(cls)), set()
+        written, noted = set(vars(cls)), set[str]()
         for name, sources in stale.items():
             _replace(cls, name, inspect.getattr_static(general, name), sources)
             noted.update(sources if inspect.isfunction(getattr(cls, name)) else ())

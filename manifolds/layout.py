@@ -22,7 +22,9 @@ class Layout:
         ends = list(accumulate((math.prod(factor.point_shape) for factor in factors), initial=0))
         self.factors, self.shape = factors, (ends[-1],)
         self.columns = [np.s_[..., start:end] for start, end in pairwise(ends)]
-        self._shapes = {k: tuple(factor.point_shape) for k, factor in enumerate(factors) if len(factor.point_shape) != 1}
+        self._shapes = {
+            k: tuple(factor.point_shape) for k, factor in enumerate(factors) if len(factor.point_shape) != 1
+        }
 
     def as_given(self, points: ArrayLike, name: str) -> Array:
         """`as_real`, but a float32 array keeps its type, because a factor may judge by its precision."""
@@ -79,5 +81,3 @@ def _has_packed_rows(array: Array) -> bool:
 def _whole_rows(array: Array) -> Array:
     """A view with one item a row. NumPy copies short rows several times faster so."""
     return array.view(f"V{8 * array.shape[-1]}")
-
-

@@ -1,11 +1,10 @@
 """The interface of a Lie group."""
 
-from typing import Any
-from geodesica.manifolds.checking import checked
 import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
 from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.checking import checked
 
 
 class LieGroup(Manifold):

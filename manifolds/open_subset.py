@@ -1,19 +1,18 @@
 """A domain of coordinates."""
 
-from typing import Any
-from geodesica.manifolds.checking import checked
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 
 
 class OpenSubset(EuclideanSpace):
     """The vectors of `d` numbers for which `contains`, a map from (..., d) to booleans (...), is true."""
-
 
     def __init__(self, d: int, contains: Callable[[Array], ArrayLike] | None = None) -> None:
         super().__init__(d)
@@ -64,6 +63,8 @@ class OpenSubset(EuclideanSpace):
             raise ValueError(f"No random point was found in this {self!r}. Centre and scale its coordinates.")
         points = random_state.choice(inside, n_samples)
         for _ in range(20):
-            moved = points * (1 + random_state.normal(size=points.shape) * 10 ** random_state.uniform(-4, -1, (n_samples, 1)))
+            moved = points * (
+                1 + random_state.normal(size=points.shape) * 10 ** random_state.uniform(-4, -1, (n_samples, 1))
+            )
             points = np.where(self.belongs(moved)[:, None], moved, points)
         return points

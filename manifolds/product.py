@@ -1,21 +1,18 @@
 """Tuples of points, one from each of several manifolds."""
 
-from geodesica.manifolds.layout import Layout
-from typing import Any
-from geodesica.manifolds.checking import checked
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._typing import Array, Shape
-from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items
+from geodesica._typing import Array
+from geodesica.manifolds.arrays import as_finite, as_real, flatten_items
 from geodesica.manifolds.base import Manifold
-
+from geodesica.manifolds.checking import checked
+from geodesica.manifolds.layout import Layout
 
 
 def gather_factors(given: tuple[Any, ...], kind: type, owner: str, example: str) -> tuple[Any, ...]:
@@ -28,7 +25,6 @@ def gather_factors(given: tuple[Any, ...], kind: type, owner: str, example: str)
 
 class Product(Manifold):
     """A point is a vector: the flattened entries of one point of each factor, in order. See `join` and `split`."""
-
 
     def __init__(self, *manifolds: Manifold | Sequence[Manifold]) -> None:
         example = "manifolds, as in Product(EuclideanSpace(3), Sphere(2))"
@@ -76,7 +72,9 @@ class Product(Manifold):
 
     def belongs(self, points: ArrayLike) -> Array:
         """Whether every part belongs to its factor."""
-        return np.all(self.layout.each(lambda factor, x: factor.belongs(x), self.layout.as_given(points, "points")), axis=0)
+        return np.all(
+            self.layout.each(lambda factor, x: factor.belongs(x), self.layout.as_given(points, "points")), axis=0
+        )
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
         """As in each factor. An error names the factor as well as the sample."""
@@ -114,7 +112,9 @@ class Product(Manifold):
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        return self.layout.join(self.layout.each(lambda factor, x, base: factor.unchecked.to_tangent(x, base), array, base_point))
+        return self.layout.join(
+            self.layout.each(lambda factor, x, base: factor.unchecked.to_tangent(x, base), array, base_point)
+        )
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         defects = self.layout.each(lambda factor, v, base: factor.tangent_defect(v, base), vectors, base_point)

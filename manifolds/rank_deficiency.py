@@ -55,7 +55,10 @@ def common_range(matrices: ArrayLike) -> Array:
     divisor = np.where(scale > 0, scale, 1.0)
     values, vectors = np.linalg.eigh(pooled / np.outer(divisor, divisor))
     # Data may have passed through single precision or text: negative eigenvalues show how large their rounding is.
-    noise = max(rank_margin(np.asarray(matrices).dtype, n) * values[-1], -4 * min(correlation_eigenvalues(stack).min(), values[0]))
+    noise = max(
+        rank_margin(np.asarray(matrices).dtype, n) * values[-1],
+        -4 * min(correlation_eigenvalues(stack).min(), values[0]),
+    )
     kept = values > noise
     if kept.all():
         return np.eye(n)

@@ -1,8 +1,7 @@
 """Rotations and rigid transforms of three-dimensional space."""
 
-from typing import Any
-from geodesica.manifolds.checking import checked
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +11,7 @@ from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_finite, as_real
 from geodesica.manifolds.base import TANGENT_TOLERANCE
+from geodesica.manifolds.checking import checked
 from geodesica.manifolds.lie_group import LieGroup
 
 
@@ -93,11 +93,8 @@ class RigidGroup(LieGroup):
         units = self.hat(np.eye(self.dim))
         return self.vee(units[:, None] @ units - units @ units[:, None]).mT
 
-
-
     def conjugate(self, twists: Array, points: Array) -> Array:
         return rigid_groups.conjugate(twists, points)
-
 
     def velocity(self, twists: Array, bases: Array) -> Array:
         return rigid_groups.velocity(twists, bases)

@@ -1,15 +1,16 @@
 """Symmetric positive-definite matrices."""
 
 from typing import Any
-from geodesica.manifolds.checking import checked
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import symmetric_part, unpack
 from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import as_finite, as_real, positive_integer
+from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.manifolds.base import Manifold, require_room_for_basis
+from geodesica.manifolds.checking import checked
 
 _EPS = float(np.finfo(float).eps)
 

@@ -1,7 +1,7 @@
 """Unit vectors."""
 
 from typing import Any
-from geodesica.manifolds.checking import checked
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,6 +9,7 @@ from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false, positive_integer
 from geodesica.manifolds.base import Manifold
+from geodesica.manifolds.checking import checked
 
 
 class Sphere(Manifold):

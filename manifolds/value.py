@@ -20,7 +20,9 @@ class _Freezing(ABCMeta):
 @cache
 def _fixed(cls: type) -> tuple[str, ...]:
     constructors = (vars(base).get("__init__") for base in cls.__mro__)
-    arguments = (name for init in constructors if inspect.isfunction(init) for name in inspect.signature(init).parameters)
+    arguments = (
+        name for init in constructors if inspect.isfunction(init) for name in inspect.signature(init).parameters
+    )
     return tuple(dict.fromkeys([*_ALWAYS_FIXED, *arguments]))
 
 

@@ -1,8 +1,5 @@
 """Geometries: exponential and logarithm maps, distances, charts and means. No estimator is known here."""
 
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
-from geodesica.metrics.core.flat import FlatMetric
-from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.manifolds import checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
 from geodesica.metrics.constant_curvature.round import Round
@@ -11,8 +8,11 @@ from geodesica.metrics.constructions.oriented_points import OrientedPointMetric
 from geodesica.metrics.constructions.product import ProductMetric
 from geodesica.metrics.constructions.quotient import QuotientMetric
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from geodesica.metrics.information.alpha_connection import AlphaConnection
 from geodesica.metrics.information.fisher_rao import FisherRao
 from geodesica.metrics.information.phi_entropy import PhiEntropy
@@ -34,11 +34,13 @@ __all__ = [
     "CoordinateMetric",
     "Euclidean",
     "FisherRao",
+    "FlatMetric",
     "HomogeneousMetric",
     "LeftInvariant",
     "LogCholesky",
     "LogEuclidean",
     "MeanResult",
+    "Moments",
     "OrientedPointChart",
     "OrientedPointMetric",
     "PhiEntropy",
@@ -48,9 +50,7 @@ __all__ = [
     "RiemannianMetric",
     "RightInvariant",
     "Round",
-    "Moments",
     "WorkingChart",
-    "FlatMetric",
     "checked",
     "checked_mean",
 ]

@@ -17,7 +17,7 @@ from geodesica.learning._base.subsample import Subsample
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import as_real, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.means.chunked import Statistic, find_summed_means
+from geodesica.metrics.core.means.chunked import Statistic, Total, find_chunked_means
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult
 
 
@@ -78,8 +78,8 @@ class ChunkedSet(SampleSet):
         """`class_means`, where each sample belongs to the nearest of `centres`."""
         (codes,) = nearest_centre(self.metric, self.points, centres)
 
-        def total(statistic: Statistic) -> tuple[Array, ...]:
-            return self.total(partial(_by_nearest, statistic, self.metric, centres))
+        def total(statistic: Statistic, combine: Callable[..., Any]) -> tuple[Array, ...]:
+            return self.total(partial(_by_nearest, statistic, self.metric, centres), combine)
 
         result, shares = self._search(total, codes, starts, tol, MAX_ITER)
         return result.mean, result.variance, shares
@@ -92,11 +92,9 @@ class ChunkedSet(SampleSet):
         weights = np.concatenate([self.weights, weights])
         return np.concatenate([self.points, points]), weights / weights.sum()
 
-    def _search(
-        self, total: Callable[[Statistic], Any], codes: Array, starts: Array, tol: float, max_iter: int
-    ) -> tuple[MeanResult, Array]:
+    def _search(self, total: Total, codes: Array, starts: Array, tol: float, max_iter: int) -> tuple[MeanResult, Array]:
         subsample = self.points, self.weights, codes
-        return find_summed_means(self.metric, total, subsample, np.arange(len(starts)), starts, tol, max_iter)
+        return find_chunked_means(self.metric, total, subsample, starts, tol, max_iter)
 
     def _column(self, values: Any, name: str) -> Any:
         if values is None:

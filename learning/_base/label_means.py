@@ -6,7 +6,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
+from geodesica.metrics.core.means.search import TOLERANCE, warn_unless_converged
 
 _CALL_COST = 10_000  # a call costs about as much as this many entries of samples do
 
@@ -33,18 +33,11 @@ def means_by_label(
             own = members[group]
             rows[: len(own), column], rows[len(own) :, column], masses = own, own[0], weights.take(own)
             shares[: len(own), column] = masses / masses.sum()
-        result = _fit_means(metric, points.take(rows, axis=0), shares, None if starts is None else starts[batch], tol)
+        init = None if starts is None else starts[batch]
+        result = metric.unchecked.fit_mean(points.take(rows, axis=0), shares, init=init, tol=tol)
+        warn_unless_converged(result, several=True)
         means[batch], variances[batch] = result.mean, result.variance
     return means, variances
-
-
-def _fit_means(metric: RiemannianMetric, points: Array, shares: Array, starts: Array | None, tol: float) -> MeanResult:
-    """`fit_mean`, without checking the points and weights again."""
-    if starts is None and type(metric).mean is not RiemannianMetric.mean:
-        return metric.fit_mean(points, shares, tol=tol)
-    result = metric._find_means(points, shares, starts, tol, MAX_ITER)
-    warn_unless_converged(result, several=True)
-    return result
 
 
 def _batches(sizes: list[int], most_padding: int) -> list[list[int]]:

@@ -13,7 +13,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 PROBES = 256
 

@@ -11,7 +11,7 @@ from geodesica._chunks import add, fold
 from geodesica._typing import Array, Shape
 from geodesica.learning._base.sample_sets import PROBES
 from geodesica.metrics.core.means.samples import check_weights
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _FEWEST, _MOST, _MOST_BYTES = 5000, 2**16, 2**26
 

@@ -9,7 +9,7 @@ from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.cluster.seeds import draw_seeds
 from geodesica.learning.distributions.normal import squared_lengths
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _PROBES, _MOST_DISTORTION, _MOST_STARTS = 16, 0.05, 3
 _CORESET_PER_CLUSTER = 2000

@@ -8,20 +8,28 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
-from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.restarts import restart_points, spreads
-from geodesica.metrics.core.means.variance import VarianceModel, spread_evenly
+from geodesica.metrics import RiemannianMetric, WorkingChart
+from geodesica.metrics.core.means.restarts import convexity_radius, restart_points, spreads
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up
 _MEMORY, _PROBES, _SAMPLE_PAIRS = 8, 4, 4_000_000
+_LARGEST_BASIS = 12  # in more dimensions, an orthonormal basis in each pass costs more than its Newton steps save
 
 
 class Centre(NamedTuple):
-    chart: Chart
+    chart: WorkingChart
     view: FlatSpread
     n_iter: int
     converged: bool
+
+
+class _Secant(NamedTuple):
+    """A step, how much it lessened the pull, and their inner product."""
+
+    moved: Array
+    change: Array
+    overlap: float
 
 
 class CentreSearch:
@@ -44,7 +52,7 @@ class CentreSearch:
         elif start is None and len(self.points) == 2:  # if all points between them tie, the middle is the natural one
             start = self.metric.mean(self.points, self.weights)
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
-            best = self._descend(VarianceModel(self.metric).start(*self._samples)[0] if start is None else start)
+            best = self._descend(self.metric.initial_mean(*self._samples)[0] if start is None else start)
             if best.view.spread and (self.alpha < 1 or self._may_be_local(best)):
                 best = self._try_starts(best, self._restart_points(best))
                 if self.alpha < 1.5:
@@ -61,7 +69,7 @@ class CentreSearch:
         return best
 
     def _restart_points(self, centre: Centre) -> Array:
-        if centre.chart.quadrature_nodes < Chart.quadrature_nodes:  # numerical geodesics are too dear
+        if self.metric.has_numerical_geodesics:  # they are too dear
             return self.points[:0]
         base, spread = centre.chart.base_point[None], np.array([centre.view.spread])
         return restart_points(self.metric, *self._samples, base, spread, self.alpha)[:, 0]
@@ -83,16 +91,17 @@ class CentreSearch:
     def _may_be_local(self, centre: Centre) -> bool:
         """A lower minimum lies within twice the spread. Is the cost convex so far out, as seen from a few samples?"""
         chart, view = centre.chart, centre.view
-        if chart.is_flat or chart.quadrature_nodes < Chart.quadrature_nodes:
+        if chart.is_flat or self.metric.has_numerical_geodesics or convexity_radius(self.metric) == np.inf:
             return False
-        count = _PROBES if chart.dim < 100 else 1
+        count = _PROBES if self.metric.manifold.dim < 100 else 1
         farthest = np.argpartition(-view.distances, min(count, len(self.points) - 1))[:count]
         chosen = np.union1d(farthest, np.linspace(0, len(self.points) - 1, 4 * (count - 1), dtype=int))
         chosen = chosen[view.distances[chosen] > 0]
         lengths = view.distances[chosen] + 2 * view.spread
         coords = view.coords[chosen] * (lengths / view.distances[chosen])[:, None]
-        sideways = np.cos(np.arange(1, chart.dim + 1)) * 0.1 * view.spread / chart.dim**0.5
-        usable, ends = chart._usable_points(np.concatenate([[0 * sideways, sideways, -sideways], coords]))
+        sideways = _tangent(chart, np.cos(np.arange(1, coords.shape[1] + 1)))
+        sideways *= 0.07 * view.spread / np.sqrt(chart.inner_product(sideways, sideways))
+        usable, ends = chart.usable(chart.unchecked.from_coords(np.vstack([0 * sideways, sideways, -sideways, coords])))
         reached, left, right = np.sqrt(self.metric.unchecked.squared_dist(ends[3:, None], ends[:3])).T
         doubtful = reached < 0.995 * lengths
         if self.alpha < 2 and usable[:3].all():  # distance stops being convex half way to a conjugate point
@@ -107,16 +116,17 @@ class CentreSearch:
     def _rounding(self, base: Array) -> float:
         return float(self.metric.resolution(base)) + self._rounding_of_samples
 
-    def _look(self, base: Array) -> tuple[Chart, FlatSpread]:
-        chart = self.metric.chart(base)
+    def _look(self, base: Array) -> tuple[WorkingChart, FlatSpread]:
+        own = self.metric.chart(base)
+        chart = self.metric.working_chart(own.base_point) if own.needs_basis and own.dim > _LARGEST_BASIS else own
         coords = chart.unchecked.to_coords(self.points)
-        view = FlatSpread(coords, self.weights, self.alpha)
+        view = FlatSpread(chart, coords, self.weights, self.alpha)
         if view.distances[view.nearest] > 1e-6 * view.spread:
             return chart, view
-        # Many a `log` gives noise, or divides zero by zero, at its own base point.
+        # Many a `log` gives noise at its own base point.
         same = flatten_items(self.points == base, base.shape).all(axis=-1, keepdims=True)
         floor = 4 * float(self.metric.resolution(base))
-        return chart, FlatSpread(np.where(same, 0.0, coords), self.weights, self.alpha, floor)
+        return chart, FlatSpread(chart, np.where(same, 0.0, coords), self.weights, self.alpha, floor)
 
     def _descend(self, start: Array, known: list[Centre] | None = None) -> Centre:
         """Go down to a local minimum, or stop on the way to one that is `known`."""
@@ -126,7 +136,7 @@ class CentreSearch:
                 f"The distances between the points are not finite under {self.metric!r}. "
                 "Check its log and inner_product on these points."
             )
-        history: list[tuple[Array, Array]] = []
+        history: list[_Secant] = []
         tried, step, failures, record = set(), None, 0, view.gradient_norm
         for passes in range(1, self.max_iter + 1):
             captured = view.is_captured() and view.nearest not in tried
@@ -155,15 +165,15 @@ class CentreSearch:
             better = lower = change < -1e-11
             if not lower and (change < 1e-11 or change < 100 * self._rounding(chart.base_point) / view.spread):
                 # Changes of cost drown in rounding long before the gradient does, which must then show the way down.
-                back = -step if parallel else new_chart.unchecked.to_coords(chart.base_point)
-                better = new.pull @ back < 0.9 * view.pull @ step
+                back = _tangent(new_chart, -step) if parallel else new_chart.unchecked.to_coords(chart.base_point)
+                better = bool(new.inner(new.pull, back) < 0.9 * view.inner(view.pull, step))
             if better:
                 if lower or new.gradient_norm < 0.9 * record:
                     failures, record = 0, new.gradient_norm
                 if not parallel or view.on_sample or not 0.5 < new.stiffness / view.stiffness < 2:
                     history.clear()
-                elif step @ (view.pull - new.pull) > 0:
-                    history[:] = [*history[1 - _MEMORY :], (step, view.pull - new.pull)]
+                else:
+                    history = _remembered(new_chart, history, step, view.pull - new.pull)
                 chart, view, step = new_chart, new, None
             elif history:
                 history, step = [], None
@@ -178,19 +188,36 @@ class CentreSearch:
         )
 
 
-def _quasi_newton(view: FlatSpread, history: list[tuple[Array, Array]]) -> Array:
+def _quasi_newton(view: FlatSpread, history: list[_Secant]) -> Array:
     """The two loops of L-BFGS about the flat Hessian. `history` holds steps, and how much each lessened the pull."""
     if view.on_sample:
-        step = view.pull * (view.gradient_norm / np.linalg.norm(view.pull) / view.stiffness)
+        step = view.pull * (view.gradient_norm / view.pull_length / view.stiffness)
         return step * view.stride(step)
     pull, factors = view.pull, []
-    for moved, change in reversed(history):
-        factors.append(moved @ pull / (moved @ change))
+    for moved, change, overlap in reversed(history):
+        factors.append(view.inner(moved, pull) / overlap)
         pull = pull - factors[-1] * change
     step = view.newton(pull)
     if history:
-        moved, change = history[-1]
-        step *= np.clip(moved @ change / (change @ view.newton(change)), 0.01, 10)
-    for (moved, change), factor in zip(history, reversed(factors), strict=True):
-        step += (factor - change @ step / (moved @ change)) * moved
+        _, change, overlap = history[-1]
+        step *= np.clip(overlap / view.inner(change, view.newton(change)), 0.01, 10)
+    for (moved, change, overlap), factor in zip(history, reversed(factors), strict=True):
+        step += (factor - view.inner(change, step) / overlap) * moved
     return step * view.stride(step)
+
+
+def _remembered(chart: WorkingChart, history: list[_Secant], moved: Array, change: Array) -> list[_Secant]:
+    """The history at the base of this chart, with one more step if the cost was convex along it."""
+    if not chart.is_orthonormal:
+        *rows, (moved, change) = _tangent(chart, np.array([*(old[:2] for old in history), (moved, change)]))
+        history = [_Secant(new[0], new[1], old.overlap) for new, old in zip(rows, history, strict=True)]
+    overlap = float(chart.inner_product(moved, change))
+    return [*history[1 - _MEMORY :], _Secant(moved, change, overlap)] if overlap > 0 else history
+
+
+def _tangent(chart: WorkingChart, rows: Array) -> Array:
+    """Any rows are coordinates, but entries must be projected to be those of a tangent vector."""
+    if chart.is_orthonormal:
+        return rows
+    vectors = rows.reshape(rows.shape[:-1] + chart.base_point.shape)
+    return chart.manifold.unchecked.to_tangent(vectors, chart.base_point).reshape(rows.shape)

@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from geodesica._typing import Array
+from geodesica.metrics import WorkingChart
 from geodesica.metrics.core.means.restarts import power_mean
-from geodesica.metrics.core.means.variance import conjugate_gradients
+from geodesica.metrics.core.means.steps import conjugate_gradients
 
 _LARGEST_HESSIAN = 40  # in higher dimensions, products by the Hessian cost less than forming it
 _TINY = 1e-150
@@ -21,9 +22,10 @@ class FlatSpread:
         gradient_norm: What is left of its length, after the samples at the origin have resisted as much as they can.
     """
 
-    def __init__(self, coords: Array, weights: Array, alpha: float, floor: float = 0.0) -> None:
+    def __init__(self, chart: WorkingChart, coords: Array, weights: Array, alpha: float, floor: float = 0.0) -> None:
         self.coords, self.weights, self.alpha = coords, weights, alpha
-        self.squares = np.einsum("ij,ij->i", coords, coords)
+        self.chart, self.inner = chart, chart.inner_product
+        self.squares = abs(self.inner(coords, coords))
         self.distances = np.sqrt(self.squares)
         self.nearest = int(self.distances.argmin())
         self.on_sample = bool(self.distances[self.nearest] <= floor)
@@ -33,7 +35,7 @@ class FlatSpread:
         self.shares = self._shares(self.distances, self.spread)
         self.shares[resting] = 0.0
         self.stiffness, self.pull = float(self.shares.sum()), self.shares @ coords
-        self.gradient_norm = float(np.sqrt(self.pull @ self.pull))
+        self.gradient_norm = self.pull_length = float(np.sqrt(abs(self.inner(self.pull, self.pull))))
         if self.on_sample and self.spread:
             hold = weights[resting].sum() * self.spread * min(max(floor / self.spread, _TINY), 1) ** (alpha - 1)
             self.gradient_norm = max(self.gradient_norm - hold, 0.0)
@@ -50,6 +52,8 @@ class FlatSpread:
 
     def is_parallel(self, other: "FlatSpread", step: Array) -> bool:
         """Whether the axes of a chart that is `step` away point as these do, as far as a few samples show."""
+        if not self.chart.is_orthonormal:  # the entries are the same axes everywhere
+            return True
         moves = other.coords[:8] - self.coords[:8] + step
         return bool((np.vecdot(moves, moves) <= 1e-4 * self.squares[:8] + 25 * (step @ step)).all())
 
@@ -63,6 +67,8 @@ class FlatSpread:
         return np.linalg.inv((self.coords.T * self._radial) @ self.coords + self.stiffness * np.eye(len(self.pull)))
 
     def newton(self, pull: Array) -> Array:
+        if not self.chart.is_orthonormal:  # each product by the Hessian would cost much of a pass
+            return pull / self.stiffness
         if len(pull) <= _LARGEST_HESSIAN:
             return self._inverse_hessian @ pull
         radial = self._radial / self.stiffness
@@ -71,16 +77,16 @@ class FlatSpread:
             return rows + (rows @ self.coords.T * radial) @ self.coords
 
         precision = 1e-4 * np.linalg.norm(pull, keepdims=True)
-        return conjugate_gradients(times, pull[None], precision, precision)[0] / self.stiffness
+        return conjugate_gradients(times, pull[None], precision, precision)[0][0] / self.stiffness
 
     def stride(self, step: Array) -> float:
         """The multiple of a Newton step to take, which is 1 unless the spread is far from quadratic along it."""
-        along, square = self.coords @ step, float(step @ step)
-        descent = float(self.pull @ step)
+        along, square = self.inner(self.coords, step), float(self.inner(step, step))
+        descent = float(self.shares @ along)
         # Whatever shortened the step, beyond the flat Hessian, is the curvature of the manifold.
         curving = 0.0 if self.on_sample else descent - self.stiffness * square - self._radial @ along**2
         low, high, t = 0.0, np.inf, min(1.0, self.spread / square**0.5)
-        enough = 0.25 * descent * (self.gradient_norm / np.linalg.norm(self.pull))
+        enough = 0.25 * descent * (self.gradient_norm / self.pull_length)
         for _ in range(60):
             distances = np.sqrt(abs(self.squares + t * (t * square - 2 * along)))
             spread = float(power_mean(distances, self.weights, self.alpha))

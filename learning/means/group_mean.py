@@ -16,7 +16,7 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics import LeftInvariant, RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
-from geodesica.metrics.core.means.variance import subsample
+from geodesica.metrics.core.means.subsample import subsample
 
 _STARTS, _JACOBIAN_SAMPLES, _STALLED = 32, 256, 3
 

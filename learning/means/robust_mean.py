@@ -12,7 +12,7 @@ from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.inference.confidence import noise_level
 from geodesica.learning.means.capped_fit import CappedFit, robust_fit, settle
 from geodesica.learning.means.centre_search import CentreSearch
-from geodesica.metrics.core.means.variance import subsample
+from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.names import MetricLike
 
 _START_SAMPLES, _MOST_MEANS = 1000, 10
@@ -69,11 +69,12 @@ class RobustMean(MetricEstimator):
         few, shares = (part[:, 0] for part in subsample(points[:, None], weights[:, None], most))
         shares = shares + np.zeros(len(few))
         median = CentreSearch(self.metric_, few, shares, 1.0, 1e-3, 100).run()
-        coords, floor = median.view.coords, noise_level(median.chart)
+        chart = self.metric_.chart(median.chart.base_point)
+        coords, floor = chart.unchecked.to_coords(few), noise_level(chart)
         chosen = robust_fit(coords, shares, floor, shrink, self.level).chosen
         if len(few) == len(points):
             return chosen
         # The other samples are judged by that fit, in which they have no weight.
-        rows, absent = np.concatenate([coords, median.chart.to_coords(points)]), (0, len(points))
+        rows, absent = np.concatenate([coords, chart.to_coords(points)]), (0, len(points))
         fit = CappedFit(rows, np.pad(shares, absent), np.pad(chosen, absent), floor, shrink)
         return fit.squares[len(few) :] <= fit.cap(self.level)

@@ -14,10 +14,12 @@ from scipy.optimize import LbfgsInvHessProduct
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item, zero_where_equal
+from geodesica.manifolds.arrays import per_item
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.chart import Chart, gram_matrix
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.basis import gram_matrix
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.logs import safe_log
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _SIGNS = np.array([1.0, -1.0])
 
@@ -54,7 +56,7 @@ class Line(NamedTuple):
         """The same geodesic, described at another time."""
         tick = math.copysign(self.tick, self.time - time)
         point, neighbour = metric.manifold.validate(self.at(metric, time + np.array([0, tick])))
-        return Line(time, point, _logs(metric, neighbour, point) / tick, self.tick)
+        return Line(time, point, safe_log(metric, neighbour, point) / tick, self.tick)
 
 
 def line_between(metric: RiemannianMetric, ends: Array, time: float, tick: float) -> Line | None:
@@ -62,7 +64,7 @@ def line_between(metric: RiemannianMetric, ends: Array, time: float, tick: float
     if not metric.manifold.belongs(ends).all():
         return None
     point, neighbour = metric.manifold.validate(ends)
-    return Line(time, point, _logs(metric, neighbour, point) / tick, tick)
+    return Line(time, point, safe_log(metric, neighbour, point) / tick, tick)
 
 
 def mean_square(metric: RiemannianMetric, series: Series, line: Line | None) -> float:
@@ -72,16 +74,8 @@ def mean_square(metric: RiemannianMetric, series: Series, line: Line | None) -> 
     total = 0.0
     for run in _runs(series):
         fitted = line.at(metric, series.times[run])
-        total += series.weights[run] @ squared_residuals(metric, series.points[run], fitted)
+        total += series.weights[run] @ metric.unchecked.squared_dist(series.points[run], fitted)
     return total if total >= 0 else math.inf
-
-
-def squared_residuals(metric: RiemannianMetric, points: Array, fitted: Array) -> Array:
-    squares = metric.unchecked.squared_dist(points, fitted)
-    if np.isnan(squares).any():  # many a `log` divides zero by zero at its base point
-        shape = metric.manifold.point_shape
-        return zero_where_equal(per_item(squares, shape), points, fitted, shape).reshape(squares.shape)
-    return squares
 
 
 def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, max_iter: int) -> tuple[Line, float, int]:
@@ -149,7 +143,7 @@ def _velocity_stretch(chart: Chart, series: Series, line: Line, deviation: float
     turned = chart.unchecked.to_tangent(velocity + nudge * np.eye(chart.dim))
     durations = per_item((times[:, None] - line.time) / deviation, line.point.shape)
     fitted = line.at(metric, times)
-    fields = _logs(metric, metric.unchecked.exp(durations * turned, line.point), fitted[:, None]) / nudge
+    fields = safe_log(metric, metric.unchecked.exp(durations * turned, line.point), fitted[:, None]) / nudge
     squares, axes = np.linalg.eigh(gram_matrix(metric, fields, fitted).mean(axis=0))
     return ((axes / np.sqrt(np.maximum(squares, 1e-8))) @ axes.T).dot
 
@@ -170,7 +164,7 @@ def _jacobi_sum(chart: Chart, series: Series, line: Line, nudge: float) -> Array
         times = series.times[run]
         inwards = np.copysign(line.tick, line.time - times)
         fitted, neighbours = line.at(metric, np.stack([times, times + inwards]))
-        residuals, chords = _logs(metric, np.stack([series.points[run], neighbours]), fitted)
+        residuals, chords = safe_log(metric, np.stack([series.points[run], neighbours]), fitted)
         turned = chords / per_item(inwards, shape) + np.multiply.outer(nudge * _SIGNS, residuals)
         durations = (line.time + line.tick * _SIGNS)[:, None, None] - times
         ends = metric.unchecked.exp(per_item(durations, shape) * turned, fitted)
@@ -181,8 +175,3 @@ def _jacobi_sum(chart: Chart, series: Series, line: Line, nudge: float) -> Array
 
 def _runs(series: Series) -> list[slice]:
     return spans(len(series.times), 100_000 // series.points[0].size)
-
-
-def _logs(metric: RiemannianMetric, points: Array, bases: Array) -> Array:
-    logs = metric.unchecked.log(points, bases)
-    return zero_where_equal(logs, points, bases, metric.manifold.point_shape) if np.isnan(logs).any() else logs

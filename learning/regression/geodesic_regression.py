@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.estimator import MetricEstimator
-from geodesica.learning.regression.geodesic_descent import Line, Series, descend, squared_residuals
+from geodesica.learning.regression.geodesic_descent import Line, Series, descend
 from geodesica.learning.regression.geodesic_start import ChartFit, line_on_manifold, winding_line
 from geodesica.manifolds.arrays import as_finite, per_item, positive_integer, positive_number
 from geodesica.metrics.names import MetricLike
@@ -90,7 +90,7 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         """R²: one minus the mean squared distance from the predictions over the Fréchet variance of the points."""
         check_fitted(self, "center_")
         times, samples, weights = self._check_series(t, points, sample_weight, reset=False)
-        residual = weights @ squared_residuals(self.metric_, samples, self.predict(times))
+        residual = weights @ self.metric_.unchecked.squared_dist(samples, self.predict(times))
         variance = self.metric_.fit_mean(samples, weights, tol=1e-6).variance
         rounding = (100 * self.metric_.resolution(samples[0])) ** 2
         return float(1 - residual / variance if variance > rounding else residual <= rounding)

@@ -13,11 +13,10 @@ from geodesica.learning.regression.geodesic_descent import (
     descend,
     line_between,
     mean_square,
-    squared_residuals,
 )
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _TICK = 0.03  # in standard deviations of time
 _WINDOW_SAMPLES = 200
@@ -58,7 +57,7 @@ class ChartFit(NamedTuple):
         rows = spread_evenly(len(series.times), _WINDOW_SAMPLES)
         fitted, metric = self.centre + np.outer(series.times[rows] - self.time, self.slope), self.chart.metric
         try:
-            true = np.sqrt(squared_residuals(metric, series.points[rows], self.chart.unchecked.from_coords(fitted)))
+            true = np.sqrt(metric.unchecked.squared_dist(series.points[rows], self.chart.unchecked.from_coords(fitted)))
         except ValueError:  # the metric does not measure off its manifold
             return False
         error = abs(true - np.linalg.norm(self.residuals[rows], axis=1)).max()

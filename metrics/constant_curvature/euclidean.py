@@ -22,7 +22,9 @@ def _if_finite(task: int, first: str, second: str) -> Method:
     def fused(metric: "Euclidean", a: ArrayLike, b: ArrayLike) -> Array | None:
         if type(manifold := metric.manifold) is not EuclideanSpace:
             return None
-        result, finite = combine(as_real(a, first, manifold.point_shape), as_real(b, second, manifold.point_shape), task)
+        result, finite = combine(
+            as_real(a, first, manifold.point_shape), as_real(b, second, manifold.point_shape), task
+        )
         return result if finite else None
 
     return fused

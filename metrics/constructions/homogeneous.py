@@ -1,26 +1,19 @@
 """The invariant metric of a homogeneous space, from one chart at its origin."""
 
-from geodesica.manifolds import checked
-from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
-from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product
+from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product, checked
 from geodesica.manifolds.arrays import as_real, flatten_items, positive_number
 from geodesica.manifolds.layout import side_by_side
-from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.basis import row_times
-from geodesica.metrics.core.means.search import MeanResult, find_means
+from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.metric import RiemannianMetric
 
 _PARTS, _COORDS = Product(EuclideanSpace(3), EuclideanSpace(3)), Product(EuclideanSpace(3), EuclideanSpace(2))
@@ -123,7 +116,6 @@ class HomogeneousMetric(RiemannianMetric):
         chart = self._chart(a)
         return chart.unchecked.from_coords(t[..., None] * chart.unchecked.to_coords(b))
 
-
     def _require_principal(self, points: Array) -> None:
         space, chart = self.manifold, self.principal_chart
         coords = chart.to_coords(points)
@@ -194,5 +186,3 @@ class _PlacedChart(Chart):
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
         return row_times(flatten_items(tangent_vec, self.manifold.point_shape), self._dual)
-
-

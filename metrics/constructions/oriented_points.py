@@ -1,20 +1,17 @@
 """The invariant metric of oriented points, in closed form."""
 
-from geodesica.metrics.core.means.search import MeanResult
-from geodesica.manifolds import checked
 from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import EuclideanSpace, OrientedPoints, Sphere
+from geodesica.manifolds import EuclideanSpace, OrientedPoints, Sphere, checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart
 from geodesica.metrics.constructions.product import ProductMetric
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 
 _PARTS = ProductMetric(Euclidean(EuclideanSpace(3)), Round(Sphere(2)))
@@ -82,10 +79,14 @@ class OrientedPointMetric(HomogeneousMetric):
         return _PARTS.unchecked.curvature(u, v, w, base_point)
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
         """That of the product."""
         units = self._units
-        result = _PARTS.unchecked.fit_mean(points / units, weights, init=None if init is None else init / units, **search)
+        result = _PARTS.unchecked.fit_mean(
+            points / units, weights, init=None if init is None else init / units, **search
+        )
         return result._replace(mean=result.mean * units)
 
     def _weighted(self, method: str, **arguments: ArrayLike) -> Array:

@@ -1,12 +1,5 @@
 """The metric that measures each factor of a product on its own."""
 
-from geodesica.manifolds.checking import Method, is_checked
-from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
-from geodesica.manifolds import checked
-from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import add
@@ -16,13 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import Product
+from geodesica.manifolds import Product, checked
 from geodesica.manifolds.arrays import as_real
-from geodesica.manifolds.product import gather_factors
+from geodesica.manifolds.checking import Method, is_checked
 from geodesica.manifolds.layout import side_by_side
+from geodesica.manifolds.product import gather_factors
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
 
 
 def _by_factors(method: str, *names: str) -> Method:
@@ -85,10 +81,10 @@ class ProductMetric(RiemannianMetric):
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
         """Those of the factors, added in quadrature."""
-        
+
         def squares(factor: RiemannianMetric, rows: Array, columns: Array) -> Array:
             return factor.unchecked.pairwise_dist(rows, None if Y is None else columns) ** 2
-        
+
         return np.sqrt(reduce(add, self._each(squares, X, X if Y is None else Y)))
 
     @checked
@@ -99,7 +95,9 @@ class ProductMetric(RiemannianMetric):
     @checked
     def chart(self, base_point: Array) -> Chart:
         """The coordinates in the factors' charts, one after the other."""
-        return _ProductChart(self, base_point, self._each(lambda factor, base: factor.unchecked.chart(base), base_point))
+        return _ProductChart(
+            self, base_point, self._each(lambda factor, base: factor.unchecked.chart(base), base_point)
+        )
 
     @checked
     def log_volume_element(self, points: Array) -> Array:
@@ -132,7 +130,9 @@ class ProductMetric(RiemannianMetric):
         return np.sqrt(sum(self._each(lambda factor, part: factor.resolution(part) ** 2, array)))
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
         """The variance is a sum over the factors, so each finds its own mean, whatever the units of the others."""
         layout = self.manifold.layout
         starts = [None] * len(self.factors) if init is None else layout.split(init)
@@ -179,19 +179,29 @@ class _ProductChart(Chart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return side_by_side(self.manifold.layout.each(lambda chart, x: chart.unchecked.to_coords(x), points, owners=self._charts))
+        return side_by_side(
+            self.manifold.layout.each(lambda chart, x: chart.unchecked.to_coords(x), points, owners=self._charts)
+        )
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return side_by_side(self.manifold.layout.each(lambda chart, v: chart.unchecked.from_tangent(v), tangent_vec, owners=self._charts))
+        return side_by_side(
+            self.manifold.layout.each(
+                lambda chart, v: chart.unchecked.from_tangent(v), tangent_vec, owners=self._charts
+            )
+        )
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return self.manifold.layout.join([chart.unchecked.from_coords(part) for chart, part in self._with_coords(coords)])
+        return self.manifold.layout.join(
+            [chart.unchecked.from_coords(part) for chart, part in self._with_coords(coords)]
+        )
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return self.manifold.layout.join([chart.unchecked.to_tangent(part) for chart, part in self._with_coords(coords)])
+        return self.manifold.layout.join(
+            [chart.unchecked.to_tangent(part) for chart, part in self._with_coords(coords)]
+        )
 
     @checked
     def contains(self, coords: Array) -> Array:

@@ -1,14 +1,8 @@
 """The metric on points that are known only up to a finite group of symmetries."""
 
+import math
 from functools import cached_property
-from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
-from geodesica.metrics.core.means.samples import heaviest
-from geodesica.manifolds import checked
 from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
-import math
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +10,18 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.linalg import orbits
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds import LieGroup
+from geodesica.manifolds import LieGroup, checked
 from geodesica.manifolds.arrays import flatten_items, per_item
 from geodesica.manifolds.finite_group import FiniteGroup, Symmetries, probe_points
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from geodesica.metrics.lie.bi_invariant import BiInvariant
 from geodesica.metrics.lie.left_invariant import LeftInvariant
+from geodesica.metrics.numerical.rows import LEFT_DOMAIN
 
 _ENTRIES = 2_000_000
 
@@ -36,7 +33,6 @@ class QuotientMetric(RiemannianMetric):
     `symmetries` holds functions of points, or matrices g, which act on vectors as g @ x, on rotations and poses as
     x @ g (a 3×3 g will do for poses), and on SPD matrices as g @ x @ g.T. The identity may be left out.
     """
-
 
     def __init__(self, metric: RiemannianMetric, symmetries: Symmetries) -> None:
         if not isinstance(metric, RiemannianMetric):
@@ -153,7 +149,6 @@ class QuotientMetric(RiemannianMetric):
             return np.empty((0, *points.shape[: points.ndim - len(self.manifold.point_shape)]))
         return np.sqrt(self.metric.unchecked.squared_dist(self._group.orbit(points, slice(1, None)), points))
 
-
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """That of `metric`, to the nearest image."""
@@ -171,7 +166,9 @@ class QuotientMetric(RiemannianMetric):
         """The geodesic ends at an image of `end`, so its own image is followed, which ends at `end` itself."""
         index = self._nearest(end_point, base_point)
         start = self._group.apply(index, base_point)
-        moved = self._group.apply(index, v) if self._group.is_linear else self._push_forward(index, v, base_point, start)
+        moved = (
+            self._group.apply(index, v) if self._group.is_linear else self._push_forward(index, v, base_point, start)
+        )
         return self.metric.unchecked.parallel_transport(moved, start, end_point)
 
     def _push_forward(self, index: Array, v: Array, base: Array, image: Array) -> Array:
@@ -204,8 +201,10 @@ class QuotientMetric(RiemannianMetric):
         return np.asarray(self.metric.unchecked.scalar_curvature(base_point))
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
-        """Each pass picks the nearest images anew. The result is the image nearest to `init`, or as `align` gives it."""
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
+        """Each pass picks the nearest images anew. The result is aligned to `init`, or as `align` does by default."""
         result = find_means(self, points, weights, init, **search)
         return result._replace(mean=self._align(result.mean, self._home if init is None else init))
 

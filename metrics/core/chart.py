@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import checked
-from geodesica.manifolds.arrays import as_finite, flatten_items, per_item
+from geodesica.manifolds.arrays import as_finite, flatten_items
 from geodesica.metrics.core.basis import Basis, orthonormal_basis, row_times
 from geodesica.metrics.core.hessian import hessian_by_differences
-from geodesica.metrics.core.logs import safe_log, sure_log
+from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.volume import log_density_by_differences
 from geodesica.metrics.core.working_chart import WorkingChart
 

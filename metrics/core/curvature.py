@@ -3,15 +3,14 @@
 In the chart at a point, the geodesic from x − a to x + a has its midpoint at x + R(x, a)a/3, to third order.
 """
 
-from geodesica.manifolds.base import require_room_for_basis
-from geodesica.metrics.core.logs import sure_log
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.base import require_room_for_basis
+from geodesica.metrics.core.logs import sure_log
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric

@@ -1,6 +1,5 @@
 """Weighted sums of the Hessians of ½dist² to samples, at a chart's base point. Samples are coordinates (N, dim)."""
 
-from geodesica.manifolds.base import require_room_for_basis
 import math
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
+from geodesica.manifolds.base import require_room_for_basis
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.chart import Chart

@@ -26,7 +26,6 @@ from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult,
 from geodesica.metrics.core.pairwise import pairwise_by_blocks
 from geodesica.metrics.core.transport import ladder_transport
 from geodesica.metrics.core.working_chart import AmbientChart, WorkingChart
-from geodesica.manifolds.value import Value
 
 Kind = TypeVar("Kind")
 

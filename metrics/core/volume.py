@@ -1,7 +1,7 @@
 """The volume density of a chart, from differences of `exp`."""
 
-from functools import partial
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Amari's α-connections on a family of probability laws."""
 
-from geodesica.manifolds import checked
-from geodesica.manifolds import Manifold
 import math
 import numbers
 from functools import partial
@@ -11,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
+from geodesica.manifolds import Manifold, checked
 from geodesica.manifolds.value import Value
 from geodesica.metrics.information.fisher_rao import FisherRao
 from geodesica.metrics.numerical.rows import row_by_row

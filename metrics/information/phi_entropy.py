@@ -23,7 +23,6 @@ class PhiEntropy(CoordinateMetric):
     φ″(p) = p^(order − 2). Order 1 is Fisher's metric, and order 2 the L² metric of densities.
     """
 
-
     def __init__(
         self,
         manifold: Manifold,

@@ -1,7 +1,5 @@
 """A left-invariant geometry seen from the identity, in twists: any group, any inertia."""
 
-from geodesica.manifolds.arrays import require_finite
-from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC
 import math
 from functools import cached_property, partial
 
@@ -10,10 +8,10 @@ import numpy as np
 from geodesica._kernels.linalg.rows import DOT, combine
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, LieGroup
-from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.arrays import flatten_items, require_finite
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.numerical.ode import flow
-from geodesica.metrics.numerical.rows import row_by_row
+from geodesica.metrics.numerical.rows import LEFT_DOMAIN, NO_GEODESIC, row_by_row
 from geodesica.metrics.numerical.shortest_path import find_geodesics, vary_by_differences
 
 
@@ -61,8 +59,8 @@ class EulerArnold:
     def between(self, points: Array, bases: Array) -> Array:
         """The inverse of `move`, or NaN if no geodesic is found."""
         group = self.group.unchecked
-        same = flatten_items(points == bases, group.point_shape).all(axis=-1)
-        return np.where(same[..., None], 0.0, self.log(group.compose(group.inverse(bases), points)))
+        same = flatten_items(points == bases, group.point_shape).all(axis=-1, keepdims=True)
+        return np.where(same, 0.0, self.log(group.compose(group.inverse(bases), points)))
 
     def sure_between(self, points: Array, bases: Array) -> Array:
         return require_finite(self.between(points, bases), (self.group.dim,), "point", NO_GEODESIC)

@@ -1,15 +1,11 @@
 """The closed forms of the left-invariant metric θ² + |Δt|²/length_scale² on SO3 and SE3."""
 
-import math
-
 import numpy as np
-from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.sums import select, weighted_sum
 from geodesica._kernels.rigid import rigid_groups, rotations
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds import LieGroup
 from geodesica.manifolds.arrays import flatten_items
 from geodesica.metrics.lie.euler_arnold import EulerArnold
 

@@ -1,35 +1,29 @@
 """Left-invariant metrics on Lie groups, with closed forms for isotropic rotations and rigid transforms."""
 
-from geodesica._kernels.linalg.sums import weighted_sum
-from geodesica.metrics.numerical.rows import NO_GEODESIC
-from geodesica.metrics.lie.isotropic import IsotropicTwists, is_lowest_rotation
-from geodesica.metrics.core.means.restarts import is_convex_around
-from geodesica.metrics.core.volume import log_density_by_differences
-from geodesica._kernels.linalg.sums import select
-from geodesica.metrics.core.means.search import or_equal
-from geodesica.manifolds.arrays import all_true
-from geodesica.manifolds import checked
-from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.rigid import rigid_groups, rotations
+from geodesica._kernels.linalg.sums import select, weighted_sum
+from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
-from geodesica.manifolds import SO3, SPD, LieGroup
-from geodesica.manifolds.arrays import as_real, flatten_items, per_item, positive_number, require_finite
+from geodesica.manifolds import SO3, SPD, LieGroup, checked
+from geodesica.manifolds.arrays import all_true, as_real, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.flat import average
 from geodesica.metrics.core.hessian import constant_curvature_hessian
+from geodesica.metrics.core.means.restarts import is_convex_around
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.volume import log_density_by_differences
+from geodesica.metrics.core.working_chart import Moments
 from geodesica.metrics.lie.euler_arnold import EulerArnold
+from geodesica.metrics.lie.isotropic import IsotropicTwists, is_lowest_rotation
 
 
 class LeftInvariant(RiemannianMetric):
@@ -133,7 +127,10 @@ class LeftInvariant(RiemannianMetric):
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """The body-frame twist is carried along the free motion."""
-        twists, routes = self.manifold.unchecked.body_twist(v, base_point), self.twists.sure_between(end_point, base_point)
+        twists, routes = (
+            self.manifold.unchecked.body_twist(v, base_point),
+            self.twists.sure_between(end_point, base_point),
+        )
         return self.manifold.velocity(self.twists.carry(twists, routes), end_point)
 
     @checked
@@ -143,7 +140,9 @@ class LeftInvariant(RiemannianMetric):
         return self.manifold.velocity(self.twists.curvature(*twists), base_point)
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
         """Without an inertia, turns and shifts are solved apart, so that the unit of length cannot affect the turn."""
         if not self._is_isotropic or self.manifold.dim == 3:
             return find_means(self, points, weights, init, **search)
@@ -169,7 +168,9 @@ class LeftInvariant(RiemannianMetric):
         sure = is_convex_around(self, found.variance, reach)
         if not all_true(sure):
             some = np.flatnonzero(~sure) if sure.any() else slice(None)
-            sure[some] = is_lowest_rotation(select(points, problems=some), select(weights, problems=some), found.mean[some])
+            sure[some] = is_lowest_rotation(
+                select(points, problems=some), select(weights, problems=some), found.mean[some]
+            )
         return sure
 
 
@@ -198,7 +199,6 @@ class _BodyChart(Chart):
     def to_coords(self, points: Array) -> Array:
         return self.metric.twists.sure_between(points, self.base_point) @ self._roots[0]
 
-
     @checked
     def from_coords(self, coords: Array) -> Array:
         return self.metric.twists.move(coords @ self._roots[1], self.base_point)
@@ -215,7 +215,9 @@ class _BodyChart(Chart):
     def contains(self, coords: Array) -> Array:
         with np.errstate(all="ignore"):  # where no geodesic is found, `to_coords` would raise
             usable, points = self.usable(self.unchecked.from_coords(coords))
-            return usable & self.comes_back(coords, self.metric.twists.between(points, self.base_point) @ self._roots[0])
+            return usable & self.comes_back(
+                coords, self.metric.twists.between(points, self.base_point) @ self._roots[0]
+            )
 
     @checked
     def log_volume_density(self, coords: Array) -> Array:

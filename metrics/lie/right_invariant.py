@@ -1,16 +1,14 @@
 """Right-invariant metrics on Lie groups: inversion carries them to the left-invariant ones."""
 
-from geodesica.manifolds import checked
 from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import LieGroup
+from geodesica.manifolds import LieGroup, checked
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.lie.left_invariant import LeftInvariant
@@ -45,7 +43,9 @@ class RightInvariant(RiemannianMetric):
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The inverse of the left-invariant geodesic from the inverse of `base_point`."""
         inverse = self.manifold.unchecked.inverse
-        return inverse(self._left.twists.move(-_world_twist(self.manifold, tangent_vec, base_point), inverse(base_point)))
+        return inverse(
+            self._left.twists.move(-_world_twist(self.manifold, tangent_vec, base_point), inverse(base_point))
+        )
 
     @checked
     def log(self, point: Array, base_point: Array) -> Array:
@@ -76,7 +76,9 @@ class RightInvariant(RiemannianMetric):
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """That of `LeftInvariant`, on world-frame twists."""
-        carried = self._left.twists.carry(_world_twist(self.manifold, v, base_point), self._route(end_point, base_point))
+        carried = self._left.twists.carry(
+            _world_twist(self.manifold, v, base_point), self._route(end_point, base_point)
+        )
         return _velocity(self.manifold, carried, end_point)
 
     @checked
@@ -86,7 +88,9 @@ class RightInvariant(RiemannianMetric):
         return _velocity(self.manifold, self._left.twists.curvature(*twists), base_point)
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any) -> MeanResult:
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
         """The inverse of the left-invariant mean of the inverses."""
         inverse = self.manifold.unchecked.inverse
         start = None if init is None else inverse(init)

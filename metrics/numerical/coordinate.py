@@ -1,26 +1,22 @@
 """A whole geometry from its metric matrix in coordinates."""
 
-from geodesica.metrics.core.working_chart import AmbientChart
-from geodesica.metrics.core.volume import log_density_by_differences
-from geodesica.metrics.core.logs import safe_log
-from geodesica.manifolds import checked
-from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import InvalidPointError, Manifold
+from geodesica.manifolds import InvalidPointError, Manifold, checked
 from geodesica.manifolds.arrays import first_false, require_finite
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.volume import log_density_by_differences
+from geodesica.metrics.core.working_chart import AmbientChart, WorkingChart
 from geodesica.metrics.numerical.differences import metric_jet, partials
 from geodesica.metrics.numerical.ode import flow
 from geodesica.metrics.numerical.rows import (
@@ -68,7 +64,7 @@ class CoordinateMetric(RiemannianMetric):
 
     @checked(fused=_check_base)
     def christoffels(self, base_point: Array) -> Array:
-        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A closed form spares `exp`, transport and curvature differences."""
+        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). Override it, and `exp` and transport need no differences."""
         return row_by_row(self._symbols, base_point)
 
     @checked
@@ -84,12 +80,12 @@ class CoordinateMetric(RiemannianMetric):
     @checked(fused=_check_ends, failure=NO_GEODESIC)
     def log(self, point: Array, base_point: Array) -> Array:
         """Find the geodesic by minimising the energy of paths."""
-        
+
         def solve(starts: Array, ends: Array) -> Array:
             earlier, key = {} if self._earlier is None else self._earlier, ends.tobytes()
             earlier[key] = find_geodesics(self._field, self._vary, starts, ends, self._shoot, earlier.get(key))
             return earlier[key].velocities.copy()
-        
+
         return row_by_row(solve, base_point, point)
 
     @checked(fused=_check_base)
@@ -138,7 +134,6 @@ class CoordinateMetric(RiemannianMetric):
         with np.errstate(all="ignore"):
             return metric_jet(self._field, points).steps
 
-
     def _symbols(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
             jet = metric_jet(self._field, points)
@@ -154,7 +149,9 @@ class CoordinateMetric(RiemannianMetric):
 
         def rate(states: Array) -> Array:
             velocities, carried = states[:, dim : 2 * dim], states[:, dim:].reshape(len(states), len(vectors), dim)
-            connection = np.einsum("mkij,mi->mjk", self._inside(self.unchecked.christoffels, states[:, :dim], 3), velocities)
+            connection = np.einsum(
+                "mkij,mi->mjk", self._inside(self.unchecked.christoffels, states[:, :dim], 3), velocities
+            )
             return np.concatenate(
                 [velocities, -(carried @ connection).reshape(len(states), len(vectors) * dim)], axis=1
             )
@@ -166,8 +163,6 @@ class CoordinateMetric(RiemannianMetric):
             return np.sqrt((squares[1:] / (squares[0] + 1e-300)).max(axis=2))
 
         return flow(rate, np.concatenate([bases, *vectors], axis=1), error_size)
-
-
 
     def _shoot(self, vectors: Array, bases: Array) -> Array:
         return row_by_row(self._follow, bases, vectors)[..., : self.manifold.dim].copy()
@@ -187,7 +182,9 @@ class CoordinateMetric(RiemannianMetric):
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """From differences of the Christoffel symbols."""
-        return np.einsum("...lijk,...i,...j,...k->...l", self._riemann(self._checked(base_point, "base_point")[0]), u, v, w)
+        return np.einsum(
+            "...lijk,...i,...j,...k->...l", self._riemann(self._checked(base_point, "base_point")[0]), u, v, w
+        )
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:

@@ -23,5 +23,3 @@ def row_by_row(function: Callable[..., Array], *arrays: Array) -> Array:
         runs = spans(len(rows[0]), 200_000 // dim**3) or [slice(0)]
         result = np.concatenate([function(*(array[run] for array in rows)) for run in runs])
     return result.reshape((*leading, *result.shape[1:]))
-
-

@@ -1,29 +1,25 @@
 """The Bures–Wasserstein metric on positive-definite matrices."""
 
-from geodesica.manifolds.arrays import flatten_items
-from geodesica.manifolds import checked
-from typing import Any
 import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
-from geodesica._kernels.linalg.sums import residual_sums, select, weighted_sum
-from geodesica._kernels.runtime.threads import serial_blas_from, spans
+from geodesica._kernels.linalg.sums import weighted_sum
+from geodesica._kernels.runtime.threads import serial_blas_from
 from geodesica._kernels.spd import bures, bures_transport, spectral
 from geodesica._kernels.spd.bures import Eigenframe, eigenframe
 from geodesica._typing import Array
-from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import require_finite
+from geodesica.manifolds import SPD, checked
+from geodesica.manifolds.arrays import flatten_items
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
-from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
-from geodesica.metrics.core.metric import OVERFLOW
+from geodesica.metrics.core.working_chart import WorkingChart
 
 
 class BuresWasserstein(RiemannianMetric):

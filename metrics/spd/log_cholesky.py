@@ -1,11 +1,5 @@
 """The log-Cholesky metric on positive-definite matrices."""
 
-from geodesica.manifolds.checking import bare_form
-from geodesica.manifolds import checked
-from typing import Any
-import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 import math
 from typing import TypeGuard
 
@@ -15,12 +9,13 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.spd import spectral
 from geodesica._kernels.spd.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
 from geodesica._typing import Array
-from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import all_true, require_finite
+from geodesica.manifolds import SPD, checked
+from geodesica.manifolds.arrays import all_true
+from geodesica.manifolds.checking import bare_form
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
-from geodesica.metrics.core.means.samples import normalise_weights
+from geodesica.metrics.core.means.samples import checked_mean, normalise_weights
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import OVERFLOW
 
@@ -105,12 +100,6 @@ class LogCholesky(FlatMetric):
         """The products of such factors with their transposes."""
         return convert(vectors, COORDS, POINT, spectral.identity(self.manifold.point_shape[0]))
 
-
-
-
-
-
-
     def _if_valid(self, points: ArrayLike, target: int, base: ArrayLike, name: str) -> Array | None:
         """Convert points about one base point, and validate them on the way. None if that fails."""
         if not self._is_plain(points) or np.ndim(base) != 2:
@@ -150,4 +139,3 @@ class _FactorChart(Chart):
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
         return convert(tangent_vec, TANGENT, COORDS, self.base_point)
-

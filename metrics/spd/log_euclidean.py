@@ -1,25 +1,19 @@
 """The log-Euclidean metric on positive-definite matrices."""
 
-from geodesica.manifolds import checked
-from typing import Any
 import math
-from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import pack, unpack
 from geodesica._kernels.linalg.products import congruence
 from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
-from geodesica.manifolds import SPD
-from geodesica.manifolds.arrays import require_finite
+from geodesica.manifolds import SPD, checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
-from geodesica.metrics.core.special import log_sinhc
 from geodesica.metrics.core.metric import OVERFLOW
+from geodesica.metrics.core.special import log_sinhc
 
 
 class LogEuclidean(FlatMetric):
@@ -114,4 +108,3 @@ class _LogChart(Chart):
     def from_tangent(self, tangent_vec: Array) -> Array:
         rows, gains = self._differential
         return pack(congruence(rows.mT, congruence(rows, tangent_vec) / gains))
-

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.curvature import clean_log
+from geodesica.metrics.core.basis import gram_matrix
+from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics
 
-_MOST_PAIRS = 12
+_FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES = 3, 12, 50_000  # large points get fewer pairs
+_LARGEST_BASIS = 200
 
 
 def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e-6) -> None:
@@ -29,8 +31,10 @@ def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e
         ("exp and log are inverse", laws.inverse, tol),
         ("the norm of the log is the distance", laws.distance, tol),
         ("geodesics are those of the inner product", laws.geodesics, 100 * tol),
+        ("no geodesic is shorter than the log", laws.shortest, 100 * tol),
         ("transport is an isometry that carries the geodesic's velocity", laws.transport, tol),
         ("curvature is that of the geodesics", laws.curvature, 100 * tol),
+        ("the declared bounds hold", laws.bounds, 100 * tol),
         ("chart coordinates are orthonormal", laws.chart, tol),
         ("the logs sum to zero at the mean", laws.mean, tol),
     ]
@@ -56,7 +60,7 @@ class _Laws:
     def __init__(self, metric: RiemannianMetric, points: Array) -> None:
         self.metric, self.manifold = metric, metric.manifold
         different = (points != np.roll(points, -1, axis=0)).reshape(len(points), -1).any(axis=1)
-        self.first = np.flatnonzero(different)[:_MOST_PAIRS]
+        self.first = np.flatnonzero(different)[: np.clip(_ENTRIES // points[0].size, _FEWEST_PAIRS, _MOST_PAIRS)]
         with suppress(Exception), np.errstate(all="ignore"):  # the laws report a `log` that fails
             logs = np.array([metric.log(points[(k + 1) % len(points)], points[k]) for k in self.first])
             sizes = abs(logs).reshape(len(logs), -1).max(axis=1)
@@ -76,9 +80,7 @@ class _Laws:
         return np.sqrt(abs(self.metric.inner_product(tangent, tangent, base)))
 
     def _unit(self, base: Array) -> Array:
-        basis = self.manifold.tangent_basis(base)
-        factors = per_item(self.generator.normal(size=basis.shape[:2]), self.manifold.point_shape)
-        vectors = (factors * basis).sum(axis=1)
+        vectors = self.manifold.to_tangent(self.generator.normal(size=base.shape), base)
         return self._scaled(1 / self._length(vectors, base), vectors)
 
     def _scaled(self, factors: Array, vectors: Array) -> Array:
@@ -146,6 +148,36 @@ class _Laws:
         ]
         return np.max(errors, axis=0) / length
 
+    def _shortening(self, vectors: Array) -> Array:
+        """By what share the log of each geodesic's end is shorter than it: 0 where the end is of no use."""
+        metric, a = self.metric, self.a
+        ends = metric.unchecked.exp(vectors, a)
+        usable = self.manifold.belongs(ends)
+        ends = np.where(per_item(usable, self.manifold.point_shape), ends, self.b)
+        logs, length = metric.log(ends, a), self._length(vectors, a)
+        # Far out, a log may simply have lost its digits. It counts only if it leads back to the end.
+        usable &= self._length(clean_log(metric, metric.exp(logs, a), ends), ends) < 1e-6 * length
+        return np.where(usable, 1 - self._length(logs, a) / length, 0.0)
+
+    def shortest(self) -> Array:
+        """Geodesics are followed backwards and beyond, to cross any seam. Numerical logs are only locally shortest."""
+        v, errors = self.metric.log(self.b, self.a), [np.zeros(len(self.a))]
+        for multiple in () if self.metric.has_numerical_geodesics else (-2, -1, -0.5, -0.2, 2):
+            with suppress(ValueError, ArithmeticError):  # an incomplete metric may fail in any way this far out
+                errors.append(-self._shortening(multiple * v))
+        return np.max(errors, axis=0)
+
+    def bounds(self) -> Array:
+        metric, a, errors = self.metric, self.a, [np.zeros(len(self.a))]
+        (low, high), distances = metric.curvature_bounds, metric.dist(a, self.b)
+        if metric.injectivity_radius:
+            lengths = np.minimum(0.99 * metric.injectivity_radius, 3 * distances)
+            errors.append(self._shortening(self._scaled(lengths / distances, metric.log(self.b, a))))
+        if self.manifold.dim > 1 and max(low, -high) > -np.inf:
+            curvatures = metric.sectional_curvature(self._unit(a), self._unit(a), a)
+            errors.append(np.maximum(low - curvatures, curvatures - high) / (abs(curvatures) + distances.max() ** -2))
+        return np.max(errors, axis=0)
+
     def transport(self) -> Array:
         metric, a = self.metric, self.a
         v = 0.7 * metric.log(self.b, a)
@@ -165,22 +197,32 @@ class _Laws:
     def curvature(self) -> Array:
         """Only a formula that a subclass supplies can be wrong by itself."""
         metric, a = self.metric, self.a
-        if type(metric).curvature is RiemannianMetric.curvature:
+        if type(metric).curvature is RiemannianMetric.curvature or metric.has_numerical_geodesics:
             return np.zeros(())
         u, v, w = (self._unit(a) for _ in range(3))
-        derived = RiemannianMetric._curvature(metric, u, v, w, a)
+        derived = curvature_from_geodesics(metric, u, v, w, a)
         size = self._length(derived, a).max() + 1e-3 / metric.squared_dist(a, self.b).max()
         return self._length(metric.curvature(u, v, w, a) - derived, a) / size
 
     def chart(self) -> Array:
+        """Of the chart, unless it would need a large basis, and of the working chart."""
         metric, base = self.metric, self.a[0]
         points = metric.geodesic(base, self.b, 0.7)
-        chart, logs = metric.chart(base), metric.log(points, base)
-        coords, products = chart.to_coords(points), metric.inner_product(logs[:, None], logs, base)
-        gaps = self._length(clean_log(metric, chart.from_coords(coords), points), points)
-        return np.asarray(
-            max(abs(coords @ coords.T - products).max() / products.max(), gaps.max() / products.max() ** 0.5)
-        )
+        chart, working, logs = metric.chart(base), metric.working_chart(base[None]), metric.log(points, base)
+        products, errors = gram_matrix(metric, logs, base), []
+        size = products.max() ** 0.5
+        charts = [working] if chart.needs_basis and chart.dim > _LARGEST_BASIS else [chart, working]
+        for one in charts:
+            coords = one.to_coords(points)
+            errors.append(abs(one.inner_product(coords[:, None], coords[None]) - products).max() / size**2)
+            errors.append(self._length(clean_log(metric, one.from_coords(coords), points), points).max() / size)
+            if one is chart:
+                errors.append(self._length(chart.to_tangent(coords) - logs, base).max() / size)
+                errors.append(abs(chart.from_tangent(logs) - coords).max() / size)
+        moments = working.moments(points[:, None], np.full((1, 1), 1 / len(points)))
+        gap = moments.mean - coords.mean(axis=0)
+        errors += [abs(working.inner_product(gap, gap)).max() ** 0.5 / size]
+        return np.max([*errors, abs(moments.variance[0] - products.diagonal().mean()) / size**2])
 
     def mean(self) -> Array:
         metric, weights = self.metric, 0.5 + self.generator.random(len(self.b))

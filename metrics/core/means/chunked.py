@@ -31,7 +31,7 @@ class _Sums(NamedTuple):
     reach: Array
 
     def join(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(np.add, self[:-1], other[:-1]), np.maximum(self.reach, other.reach))
+        return _Sums(*map(np.add, self, other))._replace(reach=np.maximum(self.reach, other.reach))
 
 
 def find_chunked_means(
@@ -72,7 +72,9 @@ def _chunk_sums(
         if weight := shares.sum():
             found = _chart(metric, base).moments(own[:, None], shares[:, None] / weight)
         hessian = found.hessian if isinstance(found.hessian, np.ndarray) else np.zeros((1, 1, 1))
-        sums = (weight * part[0] for part in (found.variance, found.mean, hessian if found.is_exact else hessian * np.nan))
+        sums = (
+            weight * part[0] for part in (found.variance, found.mean, hessian if found.is_exact else hessian * np.nan)
+        )
         parts.append((weight, *sums, np.max(found.reach)))
     return _Sums(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
 

@@ -3,9 +3,8 @@
 The cost of a point is its *spread*: the weighted mean of dist^α to the samples, to the power 1/α.
 """
 
-import math
-from geodesica.metrics.core.working_chart import AmbientChart
 import itertools
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +14,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.subsample import draw, subsample
+from geodesica.metrics.core.working_chart import AmbientChart
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric

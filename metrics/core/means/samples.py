@@ -1,20 +1,18 @@
 """The checks of a mean's arguments, which also lay them out for many means at once."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
-from geodesica.manifolds.checking import Method, pair
-from geodesica.manifolds.arrays import positive_integer, positive_number
-from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
-import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import Manifold
-from geodesica.manifolds.arrays import as_real, first_false
+from geodesica.manifolds.arrays import as_real, first_false, positive_integer, positive_number
+from geodesica.manifolds.checking import Method, pair
+from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, warn_unless_converged
 
 Fit = Callable[..., MeanResult]
 

@@ -35,7 +35,7 @@ def gradient_step(chart: WorkingChart, moments: Moments, departure: Departure | 
 
 
 def newton_step(moments: Moments, gradient_norm: Array, goal: Array, curvature: float | None) -> tuple[Array, bool]:
-    """The steps, and whether the solver reached its aim. Given `curvature`, one that may be the last is solved fully."""
+    """The steps, and whether the solver finished. Given `curvature`, one that may be the last is solved fully."""
     variance, mean, hessian = moments[:3]
     if not callable(hessian):
         return np.linalg.solve(np.asarray(hessian), mean[..., None])[..., 0], True
@@ -50,7 +50,7 @@ def newton_step(moments: Moments, gradient_norm: Array, goal: Array, curvature: 
 def conjugate_gradients(
     times: Callable[[Array], Array], target: Array, precision: Array, goal: Array
 ) -> tuple[Array, bool]:
-    """Solve B systems at once, and say if all are solved. SciPy's solver takes one, and costs more than a small mean."""
+    """Solve B systems at once, and say if all are solved. SciPy's takes one, and costs more than a small mean."""
     vectors, squares = np.zeros((3, *target.shape)), np.vecdot(target, target)
     vectors[1:] = target
     limits = np.empty((2, len(target)))

@@ -20,7 +20,7 @@ _MODES_SHOWN, _OUTLIERS_SHOWN, _ROWS_SHOWN = 6, 10, 8
 
 def summarise(data: Dataset, metric_name: str, pca: "TangentPCA", outliers: "Outliers") -> dict[str, Any]:
     rising, order = np.unique(outliers.indices, return_inverse=True)
-    distances = pca.metric.dist(np.asarray(data.points[rising]), pca.mean_)[order]
+    distances = pca.metric_.dist(np.asarray(data.points[rising]), pca.mean_)[order]
     columns = {
         "index": data.indices[outliers.indices],
         "distance": distances,

@@ -10,10 +10,10 @@ from geodesica import _progress
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
+from geodesica.imaging.neighbours import UNCHANGED
 from geodesica.imaging.stencil import Neighbourhood, laplacian
 from geodesica.imaging.voxels import Voxels, not_negative
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.neighbours import UNCHANGED
 
 _SHARE = 2 / 3  # the most weight that a step gives to a voxel's neighbours; above ½ a chequerboard flips as it fades
 _FEWEST_STEPS, _MOST_STEPS = 4, 1_000_000

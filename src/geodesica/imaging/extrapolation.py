@@ -12,11 +12,11 @@ from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field, metric_for
 from geodesica.imaging.harmonic_map import Energy, Grid, Springs, minimise
+from geodesica.imaging.neighbours import UNCHANGED, NeighbourModel
 from geodesica.imaging.stencil import voxel_measure
 from geodesica.imaging.voxels import scatter
 from geodesica.manifolds.arrays import as_finite, as_real, positive_number
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.neighbours import UNCHANGED
 
 _TRUNCATE = 4
 _MOST_SPRINGS = 50_000_000
@@ -78,7 +78,7 @@ def extrapolate(
         guesses = init.values[like.mask][known]
         points[known] = metric.manifold.validate_samples(guesses[:, None] if guesses.ndim == 1 else guesses, "init")
 
-    model = metric._neighbour_model()
+    model = NeighbourModel(metric, sources[0])
     mapping = (model.flat and model.straightening(sources)) or UNCHANGED
     rows = mapping.there(sources)
     spread = math.sqrt(model.logs(rows, np.arange(len(rows))[:, None], rows[:1])[1].max())

@@ -125,7 +125,7 @@ class Field:
         field._keep(manifold.belongs(self.values))
         if not field.mask.any():
             voxel = first_false(~self.mask)
-            cause = manifold._diagnose(self.values[voxel])
+            cause = manifold.diagnose(self.values[voxel])
             raise InvalidPointError(f"No voxel is a point of {manifold!r}. Voxel {voxel}", (), cause)
         return field, metric
 

@@ -11,10 +11,10 @@ from geodesica import _progress
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.multigrid import Multigrid
+from geodesica.imaging.neighbours import NeighbourModel
 from geodesica.imaging.runs import Runs
 from geodesica.imaging.stencil import Neighbourhood, laplacian
 from geodesica.imaging.voxels import warn_unconverged
-from geodesica.metrics.core.neighbours import NeighbourModel
 
 _TASK = "Extrapolating"
 _MEMORY, _MOST_PASSES, _PATIENCE, _HALVINGS = 5, 1000, 20, 30

@@ -10,7 +10,7 @@ from scipy.special import chdtr, chdtri
 from geodesica._typing import Array
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _SAMPLES = 3000
 _CENTRAL_STEPS, _MOST_STEPS = 5, 40

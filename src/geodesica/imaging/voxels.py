@@ -8,9 +8,9 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.imaging.field import Field, metric_for, require_field, with_point_axis
+from geodesica.imaging.neighbours import NeighbourModel
 from geodesica.imaging.runs import Runs
 from geodesica.metrics import RiemannianMetric
-from geodesica.metrics.core.means.search import MAX_ITER
 
 
 def not_negative(value: float, name: str) -> float:
@@ -35,7 +35,7 @@ class WeightedMeans:
 
     def __call__(self, points: Array, weights: Array, start: Array | None = None) -> Array:
         """Along axis 0."""
-        result = self.metric._find_means(points, weights / weights.sum(axis=0), start, self.tol, MAX_ITER)
+        result = self.metric.unchecked.fit_mean(points, weights / weights.sum(axis=0), init=start, tol=self.tol)
         if not result.converged.all():
             self._failures.append(int(np.count_nonzero(~result.converged)))
         return result.mean
@@ -52,7 +52,10 @@ class Voxels:
         require_field(field, "field")
         self.point_shape = field.point_shape
         self.field, self.metric = with_point_axis(field).on(metric_for(self.point_shape, metric))
-        self.mask, self.model = self.field.mask, self.metric._neighbour_model()
+        self.mask = self.field.mask
+        self.model = NeighbourModel(
+            self.metric, self.field.values[np.unravel_index(self.mask.argmax(), self.mask.shape)]
+        )
         self.count = int(np.count_nonzero(self.mask))
         self.point_size = self.field.values[0, 0, 0].size
 

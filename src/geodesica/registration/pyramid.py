@@ -10,7 +10,7 @@ from geodesica._kernels.registration.similarity import look_up
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
-from geodesica.metrics.core.means.variance import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly
 
 _TAILS = (0.002, 0.998)  # intensities beyond these quantiles are clipped
 _BLUR = 0.5  # sigma, in spacings

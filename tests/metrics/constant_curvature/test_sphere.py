@@ -38,11 +38,11 @@ def test_closed_forms_equal_the_derived_ones(d, rng):
     assert_allclose(metric.log_volume_element(points), RiemannianMetric.log_volume_element(metric, points), atol=1e-13)
     u, v, w = fast.to_tangent(rng.normal(size=(3, d)))
     assert_allclose(
-        metric.parallel_transport(v, base, end), RiemannianMetric._transport(metric, v, base, end), atol=1e-6
+        metric.parallel_transport(v, base, end), RiemannianMetric.parallel_transport(metric, v, base, end), atol=1e-6
     )
-    assert_allclose(metric.curvature(u, v, w, base), RiemannianMetric._curvature(metric, u, v, w, base), atol=1e-4)
-    assert_allclose(metric.ricci(u, v, base), RiemannianMetric._ricci(metric, u, v, base), atol=1e-12)
-    assert_allclose(metric.scalar_curvature(base), RiemannianMetric._scalar_curvature(metric, base), atol=1e-12)
+    assert_allclose(metric.curvature(u, v, w, base), RiemannianMetric.curvature(metric, u, v, w, base), atol=1e-4)
+    assert_allclose(metric.ricci(u, v, base), RiemannianMetric.ricci(metric, u, v, base), atol=1e-12)
+    assert_allclose(metric.scalar_curvature(base), RiemannianMetric.scalar_curvature(metric, base), atol=1e-12)
 
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-8, 1e-13])

@@ -66,8 +66,10 @@ def test_the_parts_agree_with_what_is_derived_for_the_whole(rng):
     assert_allclose(fast.volume_density(coords / 2), derived.volume_density(coords / 2), rtol=1e-5)
     assert_allclose(MIXED.log_volume_element(end), RiemannianMetric.log_volume_element(MIXED, end))
     u, v, w = fast.to_tangent(coords[:3])
-    assert_allclose(MIXED.parallel_transport(v, base, end), RiemannianMetric._transport(MIXED, v, base, end), atol=1e-5)
-    assert_allclose(MIXED.curvature(u, v, w, base), RiemannianMetric._curvature(MIXED, u, v, w, base), atol=1e-4)
+    assert_allclose(
+        MIXED.parallel_transport(v, base, end), RiemannianMetric.parallel_transport(MIXED, v, base, end), atol=1e-5
+    )
+    assert_allclose(MIXED.curvature(u, v, w, base), RiemannianMetric.curvature(MIXED, u, v, w, base), atol=1e-4)
     assert MIXED.scalar_curvature(base) == pytest.approx(2 - 1, abs=1e-4)
 
 

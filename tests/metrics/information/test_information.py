@@ -236,7 +236,7 @@ PHI_ENTROPIES = [
 @pytest.mark.parametrize("metric", [GAMMA, BETA, *PHI_ENTROPIES])
 def test_expectations_agree_with_differences_of_the_matrix(metric):
     points = np.array([[2.0, 0.7], [5.0, 3.0]])
-    assert_allclose(metric.christoffels(points), CoordinateMetric._christoffels(metric, points), atol=1e-6)
+    assert_allclose(metric.christoffels(points), CoordinateMetric._symbols(metric, points), atol=1e-6)
     assert_allclose(metric._riemann(points), CoordinateMetric._riemann(metric, points), atol=1e-5)
 
 

@@ -189,12 +189,16 @@ def test_laws(kind, n, scale):
 def test_curvature_and_transport_equal_the_numerical_ones(kind, n):
     metric, (base, *others) = kind(SPD(n)), SPD(n).random_point(8, 0).reshape(4, 2, n, n)
     u, v, w = metric.log(others, base)
-    numerical = RiemannianMetric._curvature(metric, u, v, w, base)
+    numerical = RiemannianMetric.curvature(metric, u, v, w, base)
     assert_allclose(metric.curvature(u, v, w, base), numerical, atol=1e-6)
-    assert_allclose(metric.ricci(u, v, base), RiemannianMetric._ricci(metric, u, v, base), rtol=1e-12)
-    assert_allclose(metric.scalar_curvature(base), RiemannianMetric._scalar_curvature(metric, base), rtol=1e-12)
+    assert_allclose(metric.ricci(u, v, base), RiemannianMetric.ricci(metric, u, v, base), rtol=1e-12)
+    assert_allclose(metric.scalar_curvature(base), RiemannianMetric.scalar_curvature(metric, base), rtol=1e-12)
     assert (metric.sectional_curvature(u, v, base) >= 0).all()
-    close(metric.parallel_transport(v, base, others[0]), RiemannianMetric._transport(metric, v, base, others[0]), 1e-6)
+    close(
+        metric.parallel_transport(v, base, others[0]),
+        RiemannianMetric.parallel_transport(metric, v, base, others[0]),
+        1e-6,
+    )
 
 
 def test_bures_transport_against_geomstats():
