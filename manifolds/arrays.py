@@ -81,6 +81,11 @@ def per_item(values: ArrayLike, item_shape: Shape) -> Array:
     return np.reshape(values, np.shape(values) + (1,) * len(item_shape))
 
 
+def probe_generator() -> np.random.Generator:
+    """Always the same draws, but not those of a seed that users choose: their own points may be those very draws."""
+    return np.random.default_rng([0, 1])
+
+
 def positive_integer(value: int, name: str, smallest: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < smallest:
         raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")

@@ -18,6 +18,7 @@ from geodesica.manifolds.arrays import (
     flatten_items,
     largest_entry,
     per_item,
+    probe_generator,
 )
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.interface import Interface
@@ -72,7 +73,7 @@ class Manifold(Value, Interface):
         shape, size = tuple(self.point_shape), math.prod(self.point_shape)
         bases = np.expand_dims(base_point, -1 - len(shape))
         # The projections of vectors in general position are independent, and vary smoothly with the base point.
-        rows = np.eye(size) if size == self.dim else np.random.default_rng(0).normal(size=(self.dim, size))
+        rows = np.eye(size) if size == self.dim else probe_generator().normal(size=(self.dim, size))
         rows = flatten_items(self.unchecked.to_tangent(rows.reshape(-1, *shape), bases) + 0 * bases, shape)
         rows = np.linalg.qr(rows.mT).Q.mT
         return self.unchecked.to_tangent(rows.reshape(rows.shape[:-1] + shape), bases)

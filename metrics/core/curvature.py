@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import per_item, probe_generator
 from geodesica.manifolds.base import require_room_for_basis
 from geodesica.metrics.core.logs import sure_log
 
@@ -44,7 +44,7 @@ def _bulge(metric: "RiemannianMetric", ends: Array, centre: Array, base: Array) 
 
 def _pairs_of_directions(metric: "RiemannianMetric", base: Array) -> Array:
     """Unit vectors (2, count, *base.shape). In many dimensions a basis is dear, and random planes are all alike."""
-    shape, dim, generator = tuple(metric.manifold.point_shape), metric.manifold.dim, np.random.default_rng(0)
+    shape, dim, generator = tuple(metric.manifold.point_shape), metric.manifold.dim, probe_generator()
     leading = (1,) * (base.ndim - len(shape))
     if dim > _LARGEST_BASIS:
         vectors = metric.manifold.unchecked.to_tangent(generator.normal(size=(2, 1, *leading, *shape)) + 0 * base, base)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import per_item, probe_generator
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics
@@ -67,7 +67,7 @@ class _Laws:
             self.first = self.first[~(sizes < 1e-12 * sizes.max())]  # on a quotient, different arrays can be one point
         self.second = (self.first + 1) % len(points)
         self.a, self.b = points[self.first], points[self.second]
-        self.generator = np.random.default_rng(0)
+        self.generator = probe_generator()
 
     def _entry_error(self, actual: Array, expected: Array) -> Array:
         if np.shape(actual) != np.shape(expected):

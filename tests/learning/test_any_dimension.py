@@ -30,8 +30,6 @@ class LargeSphere(Manifold):
     def to_tangent(self, array, base_point):
         return array - np.sum(array * base_point, axis=-1, keepdims=True) * base_point
 
-    _to_tangent = to_tangent
-
     def tangent_basis(self, base_point):
         raise AssertionError("no basis is needed")
 

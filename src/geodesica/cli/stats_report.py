@@ -44,8 +44,8 @@ def summarise(data: Dataset, metric_name: str, pca: "TangentPCA", outliers: "Out
         "outlier_threshold": outliers.threshold,
         "outliers": [dict(zip(columns, row, strict=True)) for row in rows],
     }
-    if isinstance(pca.metric, LeftInvariant | RightInvariant):
-        results |= _rigid_parts(pca.metric, pca)
+    if isinstance(pca.metric_, LeftInvariant | RightInvariant):
+        results |= _rigid_parts(pca.metric_, pca)
     return results
 
 
