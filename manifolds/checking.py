@@ -1,10 +1,9 @@
 """Checking a method's arguments once: `checked` adds the checks, and `unchecked` leaves them out again."""
 
-import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import MethodType
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
@@ -15,15 +14,16 @@ Method = Callable[..., Any]
 
 _POINTS = ("point", "points", "base_point", "end_point", "a", "b")
 _TANGENTS = ("tangent_vec", "u", "v", "w")
-_OTHERS: dict[str, Callable[[Any, Any, Any, str], Any]] = {
-    "X": lambda owner, manifold, value, name: manifold.validate_samples(value, name),
-    "Y": lambda owner, manifold, value, name: None if value is None else manifold.validate_samples(value, name),
-    "t": lambda owner, manifold, value, name: as_finite(value, name),
-    "array": lambda owner, manifold, value, name: as_finite(value, name, tuple(manifold.point_shape)),
-    "coords": lambda owner, manifold, value, name: as_finite(value, name, (owner.dim,)),
-    "twist": lambda owner, manifold, value, name: as_finite(value, name, (owner.dim,)),
-    "n_samples": lambda owner, manifold, value, name: positive_integer(value, name, 0),
-    "random_state": lambda owner, manifold, value, name: np.random.default_rng(value),
+_CHECKS = {
+    **{name: "manifold.validate({name}, '{name}')" for name in _POINTS},
+    **{name: "manifold.validate_tangent({name}, {base}, '{name}')" for name in _TANGENTS},
+    "X": "manifold.validate_samples(X, 'X')",
+    "Y": "None if Y is None else manifold.validate_samples(Y, 'Y')",
+    "t": "as_finite(t, 't')",
+    "array": "as_finite(array, 'array', tuple(manifold.point_shape))",
+    "coords": "as_finite(coords, 'coords', (self.dim,))",
+    "n_samples": "positive_integer(n_samples, 'n_samples', 0)",
+    "random_state": "np.random.default_rng(random_state)",
 }
 
 
@@ -55,45 +55,42 @@ def checked(
     """
     if method is None:
         return partial(checked, fused=fused, skip=skip, failure=failure)
-    signature = inspect.signature(method)
-    _, *names = signature.parameters
-    if unknown := [name for name in names if name not in (*_POINTS, *_TANGENTS, *_OTHERS, *skip)]:
+    names = method.__code__.co_varnames[1 : method.__code__.co_argcount]
+    if unknown := [name for name in names if name not in _CHECKS and name not in skip]:
         raise TypeError(
             f"checked does not know the argument {unknown[0]} of {method.__qualname__}. "
             "Give it the name that it has in the base class, or list it in skip."
         )
-    points, tangents, others = (
-        [(index, name) for index, name in enumerate(names) if name in kind and name not in skip]
-        for kind in (_POINTS, _TANGENTS, _OTHERS)
-    )
-    count, defaults = len(names), method.__defaults__ or ()
-    base = names.index("base_point") if "base_point" in names else None
-
-    def checking(self: Any, *given: Any, **named: Any) -> Any:
-        if named or not count - len(defaults) <= len(given) <= count:
-            bound = signature.bind(self, *given, **named)
-            bound.apply_defaults()
-            given = bound.args[1:]
-        elif len(given) < count:
-            given += defaults[len(given) - count :]
-        if fused is None or (result := fused(self, *given)) is None:
-            manifold, values = self._space, list(given)
-            for index, name in points:
-                values[index] = manifold.validate(given[index], name)
-            for index, name in tangents:
-                if index and given[index] is given[index - 1] and names[index - 1] in _TANGENTS:
-                    values[index] = values[index - 1]
-                else:
-                    at = self.base_point if base is None else values[base]
-                    values[index] = manifold.validate_tangent(given[index], at, name)
-            for index, name in others:
-                values[index] = _OTHERS[name](self, manifold, given[index], name)
-            result = method(self, *values)
-            if failure:
-                require_finite(result, manifold.point_shape, names[0], failure)
-        return result[()] if type(result) is np.ndarray and not result.ndim else result
-
+    checking = _wrapper_for(names, skip, fused is not None, failure is not None)(method, fused, failure)
+    checking.__defaults__ = method.__defaults__
     return pair(checking, method)
+
+
+@cache
+def _wrapper_for(names: tuple[str, ...], skip: tuple[str, ...], fused: bool, failure: bool) -> Method:
+    """The wrapper is written out, as a dataclass's methods are. A loop over the arguments would double small calls."""
+    listed, base = ", ".join(names), "base_point" if "base_point" in names else "self.base_point"
+    order = sorted((name for name in names if name not in skip), key=_TANGENTS.__contains__)
+    checks = {name: _CHECKS[name].format(name=name, base=base) for name in order}
+    if "u" in checks and "v" in checks:  # a norm checks its vector once
+        checks["u"], checks["v"] = f"(same := v is u, {checks['u']})[1]", f"u if same else {checks['v']}"
+    general = [
+        "manifold = self._space",
+        *(f"{name} = {check}" for name, check in checks.items()),
+        f"result = method(self, {listed})",
+        *([f"require_finite(result, manifold.point_shape, '{names[0]}', failure)"] if failure else []),
+    ]
+    source = f"""
+def wrap(method, fused, failure):
+    def checking(self, {listed}):
+        if {f"(result := fused(self, {listed})) is None" if fused else True}:
+            {"; ".join(general)}
+        return result[()] if type(result) is np.ndarray and not result.ndim else result
+    return checking
+"""
+    known = {"np": np} | {function.__name__: function for function in (as_finite, positive_integer, require_finite)}
+    exec(compile(source, "<checked>", "exec"), known)
+    return cast(Method, known["wrap"])
 
 
 def pair(checking: Method, bare: Method) -> Method:
@@ -112,7 +109,7 @@ def bare_form(function: Method) -> Method:
 
 def is_checked(owner: Any, name: str) -> bool:
     function = getattr(type(owner), name)
-    return bare_form(function) is not function
+    return getattr(function, "_forms", (None,))[0] is function
 
 
 class Unchecked:
@@ -124,6 +121,9 @@ class Unchecked:
         self.owner = owner
 
     def __getattribute__(self, name: str) -> Any:
-        owner = object.__getattribute__(self, "owner")
-        found = getattr(owner, name)
-        return MethodType(bare_form(found.__func__), found.__self__) if type(found) is MethodType else found
+        found = getattr(_owner_of(self), name)
+        forms = getattr(found, "_forms", None)
+        return MethodType(forms[1], found.__self__) if forms and forms[0] is found.__func__ else found
+
+
+_owner_of = vars(Unchecked)["owner"].__get__
