@@ -61,7 +61,7 @@ def test_length_scale(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["missing.npy"], "No such file"),
+        (["missing.npy"], "Error: missing.npy: "),
         (["."], "directory"),
         (["a.npy", "--metric", "bi-invariant"], "Choose from: affine-invariant"),
         (["a.npy", "--length-scale", 2], "applies to poses"),
@@ -105,7 +105,7 @@ def test_compare(run, rng, tmp_path):
     assert (results["n"], results["skipped"], results["best"]) == (299, 1, "affine-invariant")
     assert results["metrics"][0]["accuracy"] > 0.9
 
-    (tmp_path / "classes.csv").write_text("\ufeffclass\r\n" + "\r\n".join(labels), encoding="utf-8")
+    (tmp_path / "classes.csv").write_text("\ufeffclass\r\n" + "\r\n".join(labels), "utf-8", newline="")
     from_text = run("compare", *options, "--groups", "subject", "--labels", "classes.csv", "--json")
     assert from_text["metrics"] == results["metrics"]
     assert "It offers: labels, subject" in run("compare", *options, "--groups", "run", status=1)

@@ -1,5 +1,6 @@
 """What holds for every command."""
 
+import io
 import json
 import os
 import signal
@@ -7,12 +8,14 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import shapes
 from curve_shapes import family
 from graphs import SIGMAS, complete, simulate
+from optional import needs
 from phantoms import add_noise, cylinders
 from scans import fibres, scheme, signal_of
 from scipy.ndimage import gaussian_filter
@@ -35,7 +38,7 @@ EXAMPLES = {
     "dti filter": "a0.nrrd new.mif --sigma 1",
     "dti resample": "a0.nrrd new.nrrd --voxel-size 2",
     "dti interpolate": "a0.nrrd --at 1,1,1 -o new.csv",
-    "dti extrapolate": "a0.nrrd new.zarr",
+    "dti extrapolate": "a0.nrrd new.nii.gz",
     "dti segment": "a0.nrrd new.nii --at 1,1,1",
     "dti atlas": "a0.nrrd a1.nrrd -o new.nii.gz",
     "dti group-test": "a?.nrrd b?.nrrd -o new.nii",
@@ -108,6 +111,45 @@ assert not {{"numba", "sklearn", "numpy", "matplotlib"}} & set(sys.modules)
     assert result.stdout.count("Usage") == len(COMMANDS) + 3
 
 
+@pytest.fixture
+def redirected(run, monkeypatch):
+    """What a command prints into a file or a pipe on Windows."""
+
+    def redirected(*words):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+            run(*words)
+        return stream.buffer.getvalue().decode("cp1252")
+
+    return redirected
+
+
+@pytest.mark.parametrize("name", ["", "dti", "register", *COMMANDS])
+def test_help_loses_nothing_in_cp1252(redirected, name):
+    printed = redirected(*name.split(), "--help")
+    assert "Usage" in printed
+    assert "?" not in printed
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_reports_lose_nothing_when_redirected(redirected, inputs, name):
+    printed = redirected(*words_of(name, inputs))
+    assert printed
+    assert "?" not in printed
+
+
+def test_a_name_outside_the_code_page_is_saved_and_reported(redirected, inputs):
+    assert "Saved ?.nii" in redirected("dti", "convert", inputs / "a0.nrrd", "脳.nii")
+    assert Path("脳.nii").exists()
+
+
+def test_patterns_where_the_shell_expands_none(run, inputs, monkeypatch):
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.chdir(inputs)
+    assert run("dti", "group-test", "a?.nrrd", "b?.nrrd", "--json")["subjects"] == [4, 4]
+    assert run("stats", "point*.npy", "--json")["n"] == 30
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_awkward_paths(run, inputs, name):
     words = words_of(name, inputs)
@@ -116,11 +158,17 @@ def test_awkward_paths(run, inputs, name):
     assert all(Path(output).exists() for output in outputs)
 
 
+@needs("zarr")
+def test_a_store_at_an_awkward_path(run, inputs):
+    run("dti", "extrapolate", inputs / "a0.nrrd", inputs / "new.zarr")
+    assert (inputs / "new.zarr" / "zarr.json").exists()
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_inputs_are_never_overwritten(run, inputs, monkeypatch, tmp_path, name):
     monkeypatch.chdir(inputs)
     link = tmp_path / "link.png"
-    link.symlink_to(next(inputs.glob(EXAMPLES[name].split()[0])))
+    link.hardlink_to(next(inputs.glob(EXAMPLES[name].split()[0])))
     assert "would overwrite" in run(*words_of(name, Path()), "--plot", link, status=1)
 
 
@@ -157,9 +205,10 @@ def test_a_name_that_is_not_utf8(run, inputs):
     name = os.fsdecode(b"=$\\x \xe9$.csv")
     Path(name).write_bytes((inputs / "curves.csv").read_bytes())
     run("curves", name, "--points", "6", "-o", "means.csv", "--plot", "means.png")
-    assert Path("means.csv").read_text().splitlines()[1].startswith("'=$")
+    assert Path("means.csv").read_text("utf-8").splitlines()[1].startswith("'=$")
 
 
+@needs("dask")
 def test_several_tables_of_orientations_have_their_gaps_skipped(run, rng):
     for name in "ab":
         quaternions = rng.normal([0, 0, 0, 1], 0.01, (5, 4))
@@ -174,6 +223,7 @@ def test_a_workbook_is_to_be_saved_as_csv(run):
     assert "CSV" in run("stats", "poses.xlsx", status=1)
 
 
+@needs("dask")
 def test_a_bad_sample_among_small_files_names_its_file(run, rng):
     points = SPD(2).random_point(10, rng)
     np.save("a.npy", points)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,10 +50,13 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 def main() -> None:
+    # Redirected output on Windows is in a code page, which may lack letters of the user's names and labels.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with warnings.catch_warnings(), leaving_on_sigterm(), _collecting_seldom():
         warnings.showwarning = lambda message, *unused, **ignored: complain("Warning", str(message))
         try:
-            app(prog_name="geodesica")
+            # On Windows, Typer expands even a quoted pattern, which would run the two groups together.
+            app(prog_name="geodesica", windows_expand_args="group-test" not in sys.argv)
         except ValueError as error:
             complain("Error", str(error))
         except OSError as error:

@@ -13,7 +13,7 @@ _ROWS = {
     "Swelling: that over the samples' own": "{swelling:.2f}×",
     "Variance in mode 0": "{explained_variance_ratio[0]:.0%}",
     "Variance in mode 1": "{explained_variance_ratio[1]:.0%}",
-    f"Modes that leave the cone by ±{_N_SIGMAS}σ": "{modes_leaving_cone} of 6",
+    f"Modes that leave the cone by ±{_N_SIGMAS} SD": "{modes_leaving_cone} of 6",
     "Share of the Gaussian outside the cone": "{gaussian_outside_cone:.0%}",
     "Log-likelihood per tensor": "{log_likelihood:.2f}",
 }

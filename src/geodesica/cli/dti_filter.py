@@ -30,7 +30,7 @@ def filter_tensors(
     sigma: Annotated[float | None, typer.Option(metavar="MM", help="Gaussian: its width. By default a voxel.")] = None,
     truncate: Annotated[float | None, typer.Option(metavar="SIGMAS", help="Gaussian: its reach. By default 3.")] = None,
     time: Annotated[
-        float | None, typer.Option(metavar="MM²", help="Harmonic, anisotropic: how long to diffuse. It equals σ²/2.")
+        float | None, typer.Option(metavar="MM²", help="Harmonic, anisotropic: how long to diffuse, or sigma²/2.")
     ] = None,
     edge_scale: Annotated[
         float | None,

@@ -70,7 +70,7 @@ def extrapolate(
     output: Output,
     like: Like = None,
     smoothness: Annotated[
-        float | None, typer.Option(metavar="WEIGHT", help="Only attach the field to the sources, with this λ.")
+        float | None, typer.Option(metavar="WEIGHT", help="Only attach the field to the sources, with this weight.")
     ] = None,
     sigma: Annotated[float | None, typer.Option(metavar="MM", help="Only attach it, over this reach.")] = None,
     metric: Metric = None,

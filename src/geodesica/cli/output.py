@@ -1,7 +1,6 @@
 """How results, messages and progress are shown."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,6 @@ from geodesica._progress import listening
 
 def console(*, stderr: bool = False) -> Console:
     """Names from users' files stay text: nothing in them is read as markup."""
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     width = None if stderr else 10_000  # to fit a table to the screen, digits would be cut off
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

@@ -36,6 +36,8 @@ class Lines:
 
 
 def read_text(path: Path) -> str:
+    if path.is_dir():  # Windows would say that permission is denied
+        raise ValueError(f"{path} is a directory. Name a file in it.")
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
     text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")  # labels that differ must stay different

@@ -83,7 +83,7 @@ def write_transform(transform: ArrayLike, path: FilePath) -> None:
                 "FixedParameters: 0 0 0\n"
                 for index, row in enumerate(parameters)
             ]
-            draft.write_text("#Insight Transform File V1.0\n" + "".join(blocks))
+            draft.write_text("#Insight Transform File V1.0\n" + "".join(blocks), "ascii")
 
 
 def _affine(matrices: Array, name: str) -> Array:
