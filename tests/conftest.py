@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from optional import skip_without
 
 from geodesica.cli import main
 
@@ -25,6 +26,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def brain_tensors():
     """The tensors that DIPY fits to the brain patch in its package, with the near-singular ones that it clips."""
+    skip_without("dipy")
     from dipy.core.gradients import gradient_table
     from dipy.data import get_fnames
     from dipy.io.gradients import read_bvals_bvecs

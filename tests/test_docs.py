@@ -2,12 +2,14 @@
 
 import re
 import shlex
+import shutil
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from optional import needs, skip_without
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -22,16 +24,19 @@ def table_rows(page, header):
 
 
 DATA_SETS = [pattern for row in table_rows("index.md", "Files") for pattern in row[0]]
+SIGNS = {"from dipy": "dipy", "import dask": "dask", ".pdb": "gemmi"}  # that an example needs a package
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_examples(page, request, run):
     names = {"__name__": "example"}
     for language, block in EXAMPLES[page]:
+        for package in (package for sign, package in SIGNS.items() if sign in block):
+            skip_without(package)
         for pattern in (pattern for pattern in DATA_SETS if pattern.rstrip("*") in block):
             for path in request.getfixturevalue("shared_data").rglob(pattern):
                 if not Path(path.name).exists():
-                    Path(path.name).symlink_to(path)
+                    (shutil.copytree if path.is_dir() else shutil.copyfile)(path, path.name)
         if language == "python":
             exec(compile(block, page, "exec"), names)
             continue
@@ -75,6 +80,7 @@ def libraries():
 
 
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Task"), ids=lambda row: row[-1][0])
+@needs("pyriemann")
 def test_peers_do_the_same(row, libraries):
     *theirs, ours = [eval(code[0], names) for code, names in zip(row[1:], libraries, strict=True) if code]
     for result in theirs:
@@ -85,6 +91,7 @@ def test_peers_do_the_same(row, libraries):
 
 
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Metric"), ids=lambda row: row[0][0])
+@needs("pyriemann")
 def test_peers_have_the_same_metrics(row, libraries):
     (geomstats, pyriemann, ours), ((own,), theirs, (word,)) = libraries, row
     expected = eval(f"{own}(SPD(3)).dist(a, b)", ours)

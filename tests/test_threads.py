@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -66,7 +67,7 @@ def test_the_answer_is_the_same_however_it_is_run(name):
         answers = [run_job(name)]
     with ThreadPoolExecutor(3) as callers:
         answers += callers.map(run_job, [name] * 4)
-    if "fork" in multiprocessing.get_all_start_methods():
+    if sys.platform == "linux":  # Windows cannot fork, and Apple's libraries do not survive it
         with multiprocessing.get_context("fork").Pool(1) as pool:
             answers.append(pool.apply_async(run_job, [name]).get(timeout=60))
     for answer in answers:
@@ -77,6 +78,8 @@ def test_the_answer_is_the_same_however_it_is_run(name):
 
 
 def test_the_thread_limit_is_respected():
+    if not any(library["user_api"] == "blas" for library in threadpool_info()):
+        pytest.skip("the limit is that of BLAS, and Apple's Accelerate has none to set")
     with threadpool_limits(1):
         assert set(parallel_map(lambda _: threading.get_ident(), range(200))) == {threading.get_ident()}
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import needs, optional
 from phantoms import add_noise, cylinders
 
 from geodesica import imaging
@@ -71,6 +72,10 @@ def test_interpolated_tensors_can_be_extrapolated(run, field):
 
     assert run("dti", "extrapolate", "s.csv", "o.nrrd", "--like", "t.nrrd", "--json")["voxels"] == BAR.size
     assert_allclose(read_tensors("o.nrrd").values[[0, 8], [0, 9], [1, 2]], ends, atol=1e-9)
+
+
+@needs("zarr")
+def test_the_gaps_of_a_store_are_filled(run):
     write_tensors(Field(CLEAN, AFFINE, BAR), "gaps.zarr")
     run("dti", "extrapolate", "gaps.zarr", "o.nrrd")
     assert_allclose(read_tensors("o.nrrd").values[0, 0, 0], cylinders([0, 1, 0]), atol=1e-8)
@@ -137,12 +142,12 @@ def test_errors_are_plain_and_leave_no_file(run, field, tmp_path, command, messa
     "command", ["maps t.nrrd --fa a.nii --md b.nii", "convert t.nrrd a.nii", "fit {} a.nii --s0 b.nii"]
 )
 def test_outputs_are_saved_all_or_none(run, field, tmp_path, monkeypatch, command):
-    from dipy.data import get_fnames
-
     def fail(*arguments):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("geodesica.plot.save_figure", fail)
-    words = [word.format(get_fnames(name="small_64D")[0]) for word in command.split()]
+    words = [
+        optional("dipy.data").get_fnames(name="small_64D")[0] if word == "{}" else word for word in command.split()
+    ]
     assert "No space" in run("dti", *words, "--plot", "a.png", status=1)
     assert [path.name for path in tmp_path.iterdir()] == ["t.nrrd"]

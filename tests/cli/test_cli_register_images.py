@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
-import SimpleITK as sitk
-from dipy.data import get_fnames
+from optional import optional
 
 from geodesica.imaging import Field
 from geodesica.io import read_image, write_image
 from geodesica.manifolds import SE3
 from geodesica.plot import overlay_figure
+
+sitk = optional("SimpleITK")
+get_fnames = optional("dipy.data").get_fnames
 
 TRUTH = SE3().group_exp([0.1, -0.2, 0.15, 12, -20, 9])
 

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import shapes
-import SimpleITK as sitk
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
+from optional import needs, optional
 
 from geodesica.manifolds import SE3
+
+sitk = optional("SimpleITK")
 
 LPS = np.array([-1.0, -1.0, 1.0])
 
@@ -57,6 +59,7 @@ def test_surfaces(run, rng):
     assert "Nothing matches" in run(*arguments, status=1)
 
 
+@needs("gemmi")
 def test_proteins_go_by_frames(run, shared_data):
     arguments = "register", "surfaces", *(shared_data / "points" / f"d1{name}a_.pdb" for name in ("mba", "eca"))
     assert "max_distance" in run(*arguments, "--max-distance", -1, status=1)

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from curve_shapes import DEVIATIONS, arc, family, hairpin, helix, line, nearest_on, ring
+from optional import needs
 from sklearn.base import clone
 
 from geodesica.curves import MeanCurve, align_subjects, fit_subjects
@@ -134,6 +135,7 @@ def test_bad_curves(curves, message):
         MeanCurve().fit(curves)
 
 
+@needs("dipy")
 def test_fornix_is_matched_more_tightly_than_by_length():
     from dipy.data import get_fnames
     from dipy.tracking.streamline import set_number_of_points

@@ -4,12 +4,10 @@ import sys
 import tracemalloc
 from functools import partial
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import needs, optional
 from plain import PlainRound, PlainSphere, scattered_spd
 
 from geodesica import _progress
@@ -34,6 +32,10 @@ from geodesica.io.zarr_fields import SharedArray
 from geodesica.learning import FrechetMean
 from geodesica.manifolds import SE3, SO3, SPD
 from geodesica.metrics import AffineInvariant
+
+dask = optional("dask")
+da = optional("dask.array")
+zarr = optional("zarr")
 
 AFFINE = np.array([[0, 2.0, 0, 5], [1.5, 0, 0, -3], [0, 0, 3, 1], [0, 0, 0, 1]])
 
@@ -125,6 +127,7 @@ def test_an_iterator_of_subjects_is_not_held(rng, monkeypatch):
     assert_same(result.mean, field, 1e-8)
 
 
+@needs("zarr")
 def test_stored_subjects_are_read_a_few_chunks_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(chunked_field, "_BLOCK_BYTES", "32MiB")
     values = np.zeros((32, 32, 32, 3, 3))
@@ -168,6 +171,7 @@ def test_version_1_opens_and_an_unfinished_store_does_not(tmp_path):
         write_tensors(Field(values), tmp_path / "a.zarr")
 
 
+@needs("zarr")
 def test_a_store_that_has_gone_is_not_read_as_background(rng, tmp_path):
     write_tensors(tensors(rng), tmp_path / "a.zarr")
     field = open_tensors(tmp_path / "a.zarr")
@@ -182,6 +186,7 @@ def test_a_lazy_subject_without_a_voxel_is_named(rng):
         atlas(subjects)
 
 
+@needs("zarr")
 def test_rotations_are_not_stored_as_tensors(tmp_path):
     with pytest.raises(ValueError, match="no tensors"):
         write_tensors(Field(SO3().random_point(8, 0).reshape(2, 2, 2, 3, 3)), tmp_path / "turns.zarr")
@@ -255,6 +260,7 @@ def test_stats_on_zarr_and_lists(run, rng, tmp_path):
         assert message in run("stats", *arguments, status=1)
 
 
+@needs("zarr")
 def test_dti_commands_on_zarr_and_lists(run, rng, tmp_path):
     subjects = [tensors(rng, (20, 9, 4)) for _ in range(3)]
     write_tensors(subjects[0], "0.nii.gz")

@@ -1,7 +1,7 @@
-import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 from phantoms import add_noise, cylinders
 from plain import PlainRound, PlainSphere
 from scipy.ndimage import gaussian_filter
@@ -10,6 +10,8 @@ from geodesica.imaging import Field, atlas, group_test
 from geodesica.learning import two_sample_test
 from geodesica.manifolds import SPD
 from geodesica.metrics import AffineInvariant
+
+da = optional("dask.array")
 
 METRIC = AffineInvariant(SPD(3))
 

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import needs
 from plain import PlainAffine, scattered_spd
 from scipy import ndimage
 from tensor_fields import METRICS, MIXING, TENSORS, affine, crossing, fibres, scattered, with_noise
@@ -32,6 +33,7 @@ def test_the_gaussian_filter_takes_true_means(metric, rng):
     assert metric.dist(gaussian_filter(field, 1, metric=metric).values[mask], expected).max() < 2e-7
 
 
+@needs("pyriemann")
 def test_the_gaussian_filter_agrees_with_pyriemann(brain_tensors):
     from pyriemann.geometry.mean import mean_riemann
 
@@ -137,6 +139,7 @@ def test_settings_repeat_the_default_on_a_block_with_overlap(rng):
     assert rms(block.values[:20], anisotropic_filter(Field(values)).values[:20]) < 1e-10
 
 
+@needs("dipy")
 def test_a_brain_keeps_its_anatomy_and_comes_nearer_to_a_second_scan(shared_data):
     from dipy.reconst.dti import fractional_anisotropy
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import needs
 from scans import FIBRE, fibres, rician, scheme, signal_of
 
 from geodesica.imaging import DWI, fit_tensors
@@ -29,6 +30,7 @@ def test_noiseless_signals_are_recovered(rng, values, count, robust):
     assert abs(field.residuals(dwi)).max() < 1e-8
 
 
+@needs("dipy")
 def test_brain_patch_matches_dipy_without_its_outliers():
     from dipy.core.gradients import gradient_table
     from dipy.data import get_fnames

@@ -8,13 +8,15 @@ import zipfile
 import nibabel as nib
 import numpy as np
 import pytest
-import zarr
 from dialects import LPS, damage, flat, numbers
 from numpy.testing import assert_allclose
+from optional import optional, skip_without
 from scipy.spatial.transform import Rotation
 
 from geodesica.io import open_tensors, read_curves, read_dataset, read_dwi, read_image, read_points
 from geodesica.io.chunked_dataset import open_dataset
+
+zarr = optional("zarr")
 
 TRIALS = 30
 NRRD = """NRRD0005
@@ -160,6 +162,8 @@ ENORMOUS = {
 @pytest.mark.parametrize("name", ENORMOUS)
 def test_enormous_claims(name, tmp_path):
     read, content, message = ENORMOUS[name]
+    if name == "chunked.npy":
+        skip_without("dask")
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(ValueError, match=message):
         read(tmp_path / name)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import typer
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import needs
 from scans import fibres, oblique, scheme, signal_of
 from typer.testing import CliRunner
 
@@ -59,6 +60,7 @@ def test_nifti_conventions(rng, convention, hand):
         assert_allclose(read_tensors("out.nii.gz").values, tensors, atol=1e-9)
 
 
+@needs("dipy")
 def test_dipy_four_dimensional_forms(rng):
     from dipy.reconst.dti import lower_triangular
 
@@ -171,6 +173,7 @@ def test_four_programs_agree(shared_data):
 
 @either_hand
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd"])
+@needs("SimpleITK")
 def test_itk_opens_images(rng, name, hand):
     import SimpleITK
 

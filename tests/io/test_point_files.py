@@ -1,13 +1,15 @@
 import json
 import sys
 
-import gemmi
 import numpy as np
 import pytest
-import SimpleITK as sitk
+from optional import needs, optional, skip_without
 
 from geodesica.io import read_frames, read_landmarks, read_points, read_transform, write_transform
 from geodesica.manifolds import SE3
+
+gemmi = optional("gemmi")
+sitk = optional("SimpleITK")
 
 LPS = np.array([-1, -1, 1])
 FCSV = "# Markups fiducial file version = 5.2\n# CoordinateSystem = {}\n"
@@ -54,6 +56,8 @@ def samples(points):
 def test_every_format_gives_the_points_back(tmp_path, rng, count):
     points = rng.normal(size=(count, 3)) * 10.0 ** rng.integers(-6, 6, (count, 3))
     for name, content in samples(points).items():
+        if name == "binary.ply":  # the last
+            skip_without("trimesh")
         found = read_landmarks(saved(tmp_path, name, content))
         np.testing.assert_array_equal(found.points, points, err_msg=name)
         assert found.labels == (None if name.endswith(("xyz", "ply")) else [f"p {k}" for k in range(count)]), name
@@ -100,7 +104,9 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
         ("a.fcsv", FCSV.format(0) + "id,1,2,3\nTotal,1,2,3\n", "line 4: 'Total'"),
         ("a.json", '{"markups": [{"controlPoints": [{"positionStatus": "set"}]}]}', "positionStatus 'set'"),
         ("a.json", '{"markups":\n[{"contr', "line 2"),
-        ("a.pdb", pdb(np.ones((3, 3))).replace("1.000", "1,000", 4), "line 1: columns 31 to 54"),
+        pytest.param(
+            "a.pdb", pdb(np.ones((3, 3))).replace("1.000", "1,000", 4), "line 1: columns 31 to 54", marks=needs("gemmi")
+        ),
         ("a.ply", PLY.format("ascii", 2) + "1 2 3\n4 5", "line 9: it has 2 values"),
         ("a.ply", PLY.format("ascii", 10**15), "cut short"),
     ],
@@ -110,6 +116,7 @@ def test_faults_are_named(tmp_path, name, content, message):
         read_points(saved(tmp_path, name, content))
 
 
+@needs("gemmi")
 def test_frames_of_a_backbone_and_the_missing_extra(tmp_path, monkeypatch):
     poses = SE3().random_point(4, 0)
     atoms = SE3().act(poses[:, None], [[-0.5, 1.4, 0], [0, 0, 0], [1.5, 0, 0]]).reshape(-1, 3)
@@ -162,6 +169,8 @@ def test_several_transforms_in_one_file(tmp_path, suffix):
     np.testing.assert_array_equal(read_transform(tmp_path / f"a{suffix}"), poses)
 
 
+@needs("gemmi")
+@needs("trimesh")
 def test_real_files(shared_data):
     skull = [read_points(shared_data / f"points/Gorilla_template_LM1.{end}") for end in ("fcsv", "mrk.json")]
     np.testing.assert_allclose(*skull)

@@ -1,13 +1,15 @@
-import gtsam
 import numpy as np
 import pytest
 from graphs import SIGMAS, G, complete, relative, simulate
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 
 from geodesica.io import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.manifolds import to_quaternion
 from geodesica.registration import register_multiple
+
+gtsam = optional("gtsam")
 
 COMMAND = "register", "multiple"
 INFORMATION = "10 0 0 0 1 0 20 0 0 0 0 30 0 0 0 400 0 0 800 0 1200"

@@ -3,11 +3,10 @@ import subprocess
 import sys
 import tracemalloc
 
-import dask.array as da
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 from plain import PlainAffine, PlainRound, PlainSphere
 
 from geodesica import _chunks
@@ -33,6 +32,9 @@ from geodesica.metrics import (
     QuotientMetric,
     Round,
 )
+
+da = optional("dask.array")
+zarr = optional("zarr")
 
 TENSORS = AffineInvariant(SPD(3))
 COUNT = 3000

@@ -2,14 +2,13 @@
 
 import os
 import signal
+import sys
 from multiprocessing import forkserver
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, default_client
 from numpy.testing import assert_allclose
+from optional import needs, optional
 from plain import scattered_spd
 
 from geodesica.cli.cluster import cluster, local_cluster
@@ -19,7 +18,12 @@ from geodesica.learning import FrechetMean, TangentPCA
 from geodesica.manifolds import SPD, InvalidPointError
 from geodesica.metrics import AffineInvariant, RiemannianMetric
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+dask = optional("dask")
+da = optional("dask.array")
+Client = optional("distributed").Client
+default_client = optional("distributed").default_client
+
+pytestmark = [needs("distributed"), pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
 TENSORS = AffineInvariant(SPD(3))
 
@@ -27,6 +31,9 @@ TENSORS = AffineInvariant(SPD(3))
 @pytest.fixture(scope="module")
 def quick_starts():
     """Workers are forked from one process, so the library is imported once for all."""
+    if sys.platform != "linux":  # Windows cannot fork, and Apple's libraries do not survive it
+        yield
+        return
     forkserver.set_forkserver_preload(["distributed", "dask.array", "zarr", "geodesica.learning", "geodesica.io"])
     forkserver.ensure_running()
     with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):

@@ -1,9 +1,9 @@
 import pickle
 
-import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 from plain import PlainRotations, PlainRound, PlainSphere, spectral
 from scipy.spatial.transform import RigidTransform, Rotation
 
@@ -11,6 +11,8 @@ from geodesica import manifolds
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, InvalidPointError, LieGroup, Manifold, Sphere
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean, ProductMetric, Round
+
+mpmath = optional("mpmath")
 
 A = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
 CENTRING = np.eye(3) - 1 / 3

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import shapes
+from optional import needs
 from scipy.spatial import KDTree
 
 from geodesica.io import read_frames, read_points
@@ -61,6 +62,7 @@ def test_the_bunny_from_any_pose(rng, shared_data):
         assert np.mean(KDTree(target).query(placed, distance_upper_bound=1e-3)[0] < 1e-3) > 0.9
 
 
+@needs("gemmi")
 def test_the_globins(shared_data):
     source, target = (read_frames(shared_data / "points" / name) for name in ("d1mbaa_.pdb", "d1ecaa_.pdb"))
     result = match(source, target)

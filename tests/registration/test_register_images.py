@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-import SimpleITK as sitk
-from dipy.data import get_fnames
+from optional import optional
 from scipy import ndimage
 
 from geodesica._kernels.imaging.blurring import blur
@@ -9,6 +8,9 @@ from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3
 from geodesica.registration import register_images
+
+sitk = optional("SimpleITK")
+get_fnames = optional("dipy.data").get_fnames
 
 GROUP = SE3()
 CRITERIA = ["mi", "cr", "bcr"]

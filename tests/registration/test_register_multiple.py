@@ -1,15 +1,17 @@
 import pickle
 
-import gtsam
 import numpy as np
 import pytest
 from graphs import SIGMAS, G, complete, grid, relative, ring, scattered, simulate
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 
 from geodesica.io import read_pose_graph
 from geodesica.manifolds import make_pose
 from geodesica.registration import register_multiple
 from geodesica.registration.graph import system
+
+gtsam = optional("gtsam")
 
 COVARIANCE = np.diag(SIGMAS**2)
 RMS = np.sqrt(3) * SIGMAS[2:4]

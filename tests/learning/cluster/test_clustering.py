@@ -4,8 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
+from optional import optional
 from plain import PlainRound, PlainSphere
-from pyriemann.classification import MDM
 from scipy.special import expit
 from sklearn import cluster
 from sklearn.exceptions import ConvergenceWarning
@@ -17,6 +17,8 @@ from sklearn.pipeline import make_pipeline
 from geodesica.learning import KMeans, MinimumDistanceClassifier
 from geodesica.manifolds import SO3, SPD, EuclideanSpace, Sphere
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LogEuclidean, Round
+
+MDM = optional("pyriemann.classification").MDM
 
 PLANE, TENSORS = Euclidean(EuclideanSpace(2)), AffineInvariant(SPD(3))
 CURVED = [TENSORS, BiInvariant(SO3()), PlainRound(PlainSphere())]

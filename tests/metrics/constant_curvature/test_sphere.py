@@ -1,16 +1,18 @@
 """The sphere, against closed forms, 50-digit arithmetic and geomstats."""
 
-import mpmath
 import numpy as np
 import pytest
 from geomstats.geometry.hypersphere import Hypersphere
 from geomstats.learning.frechet_mean import FrechetMean as TheirMean
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA
 from geodesica.manifolds import InvalidPointError, Sphere
 from geodesica.metrics import Chart, RiemannianMetric, Round
 from geodesica.testing import check_metric
+
+mpmath = optional("mpmath")
 
 S2 = Round(Sphere(2))
 E1, E2, E3 = np.eye(3)

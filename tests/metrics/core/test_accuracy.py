@@ -1,14 +1,16 @@
 """Against arithmetic with 60 digits."""
 
-import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 from plain import conditioned_spd, scattered_spd
 from scipy.spatial.transform import Rotation
 
 from geodesica.manifolds import SE3, SO3, SPD
 from geodesica.metrics import AffineInvariant, BiInvariant, LogEuclidean
+
+mp = optional("mpmath")
 
 mp.mp.dps = 60
 EPS = np.finfo(float).eps

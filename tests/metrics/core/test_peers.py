@@ -9,11 +9,13 @@ from geomstats.geometry.special_orthogonal import SpecialOrthogonal
 from geomstats.learning.frechet_mean import FrechetMean as TheirMean
 from geomstats.learning.pca import TangentPCA as TheirPCA
 from numpy.testing import assert_allclose
-from pyriemann.geometry.tangentspace import tangent_space
+from optional import optional
 
 from geodesica.learning import TangentPCA, TangentSpace
 from geodesica.manifolds import SE3, SO3, SPD, from_rotvec, make_pose
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, LogEuclidean
+
+tangent_space = optional("pyriemann.geometry.tangentspace").tangent_space
 
 
 def their_spd(n, kind):

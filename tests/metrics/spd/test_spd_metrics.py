@@ -1,15 +1,17 @@
 """The Bures–Wasserstein and log-Cholesky metrics."""
 
-import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from optional import optional
 
 from geodesica._kernels.linalg.packing import pack
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SO3, SPD
 from geodesica.metrics import BuresWasserstein, Chart, LogCholesky, RiemannianMetric
 from geodesica.testing import check_metric
+
+mpmath = optional("mpmath")
 
 both = pytest.mark.parametrize("kind", [BuresWasserstein, LogCholesky])
 
