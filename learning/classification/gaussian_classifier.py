@@ -7,11 +7,12 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning.classification.base import MetricClassifier
-from geodesica.learning.distributions.base import check_dim
 from geodesica.learning.distributions.components import Components, Groups, wrapped_gaussian
 from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.samples import normalise_weights
@@ -46,7 +47,6 @@ class GaussianClassifier(MetricClassifier):
         """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
         points, codes, weights = self._check_labelled(X, y, sample_weight)
         amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
-        check_dim(self.metric)
         self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
         self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
         members, masses = [], []
@@ -58,14 +58,18 @@ class GaussianClassifier(MetricClassifier):
         groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
         self.laws_ = [self._fit_distribution(points, groups, code) for code in classes]
         self._components = Components(self.laws_)
-        self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
         return self
+
+    @property
+    def covariances_(self) -> Array:
+        """Formed on each call, and refused where that takes far more room than the factors in `laws_`."""
+        check_fitted(self, "laws_")
+        return self._components.covariances()
 
     def _fit_distribution(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
         chart = self.metric.chart(self.means_[code])
-        return wrapped_gaussian(
-            chart, groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
-        )
+        covariance = groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
+        return wrapped_gaussian(chart, Normal.of(covariance))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:

@@ -26,7 +26,7 @@ _MEAN_TOLERANCE = 1e-5  # the same at the end, in the least deviation along an a
 class Run(NamedTuple):
     weights: Array
     charts: list[Chart]
-    covariances: Array
+    normals: list[Normal]
     likelihood: float
     n_iter: int
     converged: bool
@@ -71,30 +71,30 @@ def expect_and_maximise(
     resolutions = metric.resolution(means)
     views = [_View.at(metric, mean, points) for mean in means]
 
-    def iterate(masses: Array, final: bool) -> tuple[Array, Array, float]:
-        """The covariances for these masses, then the posteriors and the likelihood under them."""
+    def iterate(masses: Array, final: bool) -> tuple[list[Normal], Array, float]:
+        """The normal laws for these masses, then the posteriors and the likelihood under them."""
         members = [np.flatnonzero(mass > 0) for mass in masses]
         groups = Groups(members, list(map(np.take, masses, members)), amount, resolutions)
-        covariances, log_joint = [], np.empty(masses.shape)
+        normals, log_joint = [], np.empty(masses.shape)
         for k, mass in enumerate(masses):
             shares = mass / mass.sum()
             if not views[k].is_centred(shares, final):
                 views[k] = views[k].at_mean(points, shares)
             coords = views[k].coords if final else views[k].coords - shares @ views[k].coords
-            covariances.append(groups.covariance(k, partial(coords.take, axis=0)))
-            log_joint[k] = Normal(np.linalg.cholesky(covariances[k])).log_density(coords) - views[k].log_volume
+            normals.append(Normal.of(groups.covariance(k, partial(coords.take, axis=0))))
+            log_joint[k] = normals[k].log_density(coords) - views[k].log_volume
         posteriors, log_densities = bayes(log_joint + np.log(masses.sum(axis=1) / masses.sum())[:, None], axis=0)
-        return np.stack(covariances), posteriors, float(weights @ log_densities)
+        return normals, posteriors, float(weights @ log_densities)
 
     posteriors, likelihood = (partition.labels == np.arange(len(means))[:, None]).astype(float), -math.inf
     n_iter, converged = 0, False
     while not converged and n_iter < max_iter:
         masses = (posteriors + 1e-300) * weights
         masses *= masses >= _NEGLIGIBLE * masses.max(axis=1, keepdims=True)
-        previous, (covariances, posteriors, likelihood) = likelihood, iterate(masses, final=False)
+        previous, (normals, posteriors, likelihood) = likelihood, iterate(masses, final=False)
         # Shrinkage and a change of chart do not quite maximise the likelihood, so the last steps may lose a little.
         n_iter, converged = n_iter + 1, likelihood - previous < tol
     if not all(view.is_centred(mass / mass.sum(), final=True) for view, mass in zip(views, masses, strict=True)):
-        covariances, _, likelihood = iterate(masses, final=True)
+        normals, _, likelihood = iterate(masses, final=True)
     charts = [view.chart for view in views]
-    return Run(masses.sum(axis=1) / masses.sum(), charts, covariances, likelihood, n_iter, converged)
+    return Run(masses.sum(axis=1) / masses.sum(), charts, normals, likelihood, n_iter, converged)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from geodesica._kernels.runtime.threads import serial_blas
+from geodesica._kernels.runtime.threads import serial_blas, spans
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each
 from geodesica.learning._base.chunkwise import chunkwise
@@ -17,8 +17,9 @@ from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.posteriors import bayes
 from geodesica.learning.cluster.expectation_maximisation import expect_and_maximise
 from geodesica.learning.cluster.seeds import seed_points
-from geodesica.learning.distributions.base import Distribution, check_dim
+from geodesica.learning.distributions.base import Distribution
 from geodesica.learning.distributions.components import Components, wrapped_gaussian
+from geodesica.learning.distributions.covariance import DENSE_DIM
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
@@ -49,7 +50,6 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
 
     weights_: Array
     means_: Array
-    covariances_: Array
     laws_: list[WrappedGaussian]
 
     def __init__(
@@ -77,7 +77,6 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture to the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         points, weights = self._valid_fit_input(X, sample_weight)
-        check_dim(self.metric)
         kept, weights = merge_repeats(points, weights)
         points, count = points[kept], positive_integer(self.n_components, "n_components")
         if count > len(points):
@@ -86,9 +85,9 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         max_iter, starts = positive_integer(self.max_iter, "max_iter"), self._starts(points, weights)
         runs = (expect_and_maximise(self.metric, points, weights, start, amount, tol, max_iter) for start in starts)
         best = max(runs, key=lambda run: run.likelihood)
-        self.weights_, charts, self.covariances_, self.lower_bound_, self.n_iter_, self.converged_ = best
-        self.means_ = np.stack([chart.base_point for chart in charts])
-        self.laws_ = [wrapped_gaussian(*pair) for pair in zip(charts, self.covariances_, strict=True)]
+        self.laws_ = list(map(wrapped_gaussian, best.charts, best.normals))
+        self.weights_, _, _, self.lower_bound_, self.n_iter_, self.converged_ = best
+        self.means_ = np.stack([law.mean_ for law in self.laws_])
         self._components = Components(self.laws_)
         if not self.converged_:
             warnings.warn(
@@ -97,6 +96,12 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
                 stacklevel=3,
             )
         return self
+
+    @property
+    def covariances_(self) -> Array:
+        """Formed on each call, and refused where that takes far more room than the factors in `laws_`."""
+        check_fitted(self, "laws_")
+        return self._components.covariances()
 
     def _starts(self, points: Array, weights: Array) -> Array:
         metric, count = self.metric, self.n_components
@@ -138,10 +143,19 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
             points[labels == label] = self.laws_[label].sample(np.count_nonzero(labels == label), generator)
         return points, labels
 
-    def entropy(self, n_samples: int = 20_000, random_state: Seed = 0) -> float:
-        """Minus the expected log density, against the metric's volume. Only the overlap is estimated from draws."""
-        points, labels = self.sample(n_samples, random_state)
-        overlap = np.log(self.predict_proba(points)[np.arange(len(labels)), labels]).mean()
+    def entropy(self, n_samples: int | None = None, random_state: Seed = 0) -> float:
+        """Minus the expected log density, against the metric's volume. Only the overlap is estimated from draws.
+
+        By default they are 20,000, and fewer in proportion above 1,000 dimensions.
+        """
+        check_fitted(self, "laws_")
+        dim, overlap = self.laws_[0].chart_.dim, 0.0
+        usual = math.ceil(20_000 * min(DENSE_DIM / dim, 1))
+        count = usual if n_samples is None else positive_integer(n_samples, "n_samples")
+        generator = np.random.default_rng(self.random_state if random_state is None else random_state)
+        for run in spans(count, count if dim <= DENSE_DIM else 2**21 // dim):
+            points, labels = self.sample(run.stop - run.start, generator)
+            overlap += np.log(self.predict_proba(points)[np.arange(len(labels)), labels]).sum() / count
         return float(self.weights_ @ ([law.entropy() for law in self.laws_] - np.log(self.weights_)) + overlap)
 
     def bic(self, X: ArrayLike) -> float:
@@ -154,5 +168,5 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         return -2 * np.shape(X)[0] * self.score(X) + 2 * self._n_parameters()
 
     def _n_parameters(self) -> int:
-        count, dim, _ = self.covariances_.shape
+        count, dim = len(self.laws_), self.laws_[0].chart_.dim
         return count * (1 + dim + dim * (dim + 1) // 2) - 1

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +15,11 @@ from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.sample_sets import SampleSet
+from geodesica.learning.distributions.covariance import DENSE_DIM, Covariance, is_regular
 from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import (
+    PLENTY,
     Scatter,
     Shrinkage,
     check_shrinkage,
@@ -25,11 +27,10 @@ from geodesica.learning.distributions.shrinkage import (
     merge_repeats,
 )
 from geodesica.learning.distributions.truncated_normal import TruncatedNormal
-from geodesica.manifolds import SPD
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
 
-MAX_DIM = 1000
+Density = MaxEntropyDistribution | TruncatedNormal
 
 
 class Distribution(ABC):
@@ -53,6 +54,8 @@ class Distribution(ABC):
 class Gaussian(Distribution, DensityMixin, MetricEstimator):
     """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
 
+    max_dim: ClassVar[float] = DENSE_DIM
+
     def __init__(self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto") -> None:
         self.metric = metric
         self.shrinkage = shrinkage
@@ -60,101 +63,121 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
     @classmethod
     def from_moments(cls, metric: RiemannianMetric, mean: ArrayLike, covariance: ArrayLike) -> Self:
         """The law with this mean, and this covariance in `metric.chart(mean)`."""
-        law = cls(metric)
-        matrix = law._place(mean, covariance, "covariance")
-        if not SPD(len(matrix)).belongs(matrix):
+        chart = cls._chart_at(metric, mean)
+        matrix = one_matrix(covariance, "covariance", chart.dim)
+        if not is_regular(matrix):
             raise ValueError("covariance must be symmetric and positive definite. If singular, add to its diagonal.")
-        return law._adopt(symmetric_part(matrix), 0.0)
+        return cls(metric).set_law(chart, Normal.of(symmetric_part(matrix)))
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take the mean and covariance of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         with serial_blas():
-            return self._adopt(*self._fit_moments(self._sample_set(X, sample_weight)))
+            samples, amount = self._sample_set(X, sample_weight), check_shrinkage(self.shrinkage)
+            self._check_dim(self.metric)
+            chart = self.metric.chart(samples.fit_mean().mean)
+            covariance, amount = _fit_covariance(chart, samples, amount)
+            self.set_law(chart, Normal.of(covariance))
+        self.shrinkage_, self.n_passes_ = amount, samples.n_passes
+        return self
 
-    def _fit_moments(self, samples: SampleSet) -> tuple[Array, float]:
-        """Set `mean_` and `chart_`, and return the covariance and how far it was shrunk."""
-        amount, count, dim = check_shrinkage(self.shrinkage), samples.count, check_dim(self.metric)
-        self.mean_ = samples.fit_mean().mean
-        self.chart_ = self.metric.chart(self.mean_)
-        coords = self.chart_.to_coords(samples.points)
-        kept, weights = merge_repeats(coords, samples.weights)
-        scatter = Scatter(coords[kept], weights, float(self.metric.resolution(self.mean_)))
-        if not samples.complete:  # the subsample then serves only to choose the shrinkage
-            scatter.covariance = symmetric_part(samples.total(partial(_second_moment, self.chart_), np.add))
-        self.n_passes_ = samples.n_passes
-        if amount is None:
-            # Samples that keep to a subspace, and not for want of numbers, have no best amount.
-            confined = scatter.rank < min(dim, len(weights) - 1) and len(weights) > 2 * (scatter.rank + 1)
-            amount = 0.0 if confined else choose_shrinkage(scatter)
-        covariance = scatter.shrunk(amount)
-        if scatter.rank < (1 if amount else dim) or not SPD(dim).belongs(covariance):
-            remedy = ", or set shrinkage to a number such as 0.01" if scatter.rank else ""
-            raise ValueError(
-                f"The covariance of these {count} samples is singular (rank {min(scatter.rank, dim - 1)} at most, in "
-                f"dimension {dim}), so they have no density. Use more varied samples{remedy}."
-            )
-        return covariance, amount
+    def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
+        """The last step of every constructor and fit: take the origin of `chart`, and the covariance of `normal`."""
+        self.density_ = density or self._find_density(chart, normal)
+        self.chart_, self.mean_, self.normal_, self.shrinkage_ = chart, chart.base_point, normal, 0.0
+        self.covariance_factor_, self.covariance_ridge_ = normal.factor, normal.ridge
+        self.log_normalizer_, self.log_normalizer_error_ = self.density_.log_normalizer, self.density_.log_mass_error
+        self.outside_share_ = self.density_.off_manifold
+        return self
+
+    @property
+    def covariance_(self) -> Array:
+        """(dim, dim). Where it is held in factors it is formed on each call, up to 10,000 dimensions."""
+        check_fitted(self, "density_")
+        return self.normal_.covariance()
 
     @chunkwise
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
         """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
-        check_fitted(self, "covariance_")
-        return self._normal.squared_mahalanobis(self.chart_.to_coords(X))
+        check_fitted(self, "density_")
+        return self.normal_.squared_mahalanobis(self.chart_.to_coords(X))
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume."""
-        check_fitted(self, "covariance_")
-        return self._distribution.log_density(self.chart_.to_coords(X))
+        check_fitted(self, "density_")
+        return self.density_.log_density(self.chart_.to_coords(X))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Independent draws from the law, of shape (n_samples, *point_shape)."""
-        check_fitted(self, "covariance_")
-        coords = self._distribution.sample(
-            positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state)
-        )
+        check_fitted(self, "density_")
+        coords = self.density_.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
         return self.chart_.from_coords(coords)
 
     def entropy(self) -> float:
         """Minus the expected log density, against the metric's volume."""
-        check_fitted(self, "covariance_")
-        return self._distribution.entropy
+        check_fitted(self, "density_")
+        return self.density_.entropy
 
     @abstractmethod
-    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution | TruncatedNormal:
-        """The law in `chart_` for the covariance `factor @ factor.T`."""
+    def _find_density(self, chart: Chart, normal: Normal) -> Density:
+        """The law in `chart` for the covariance of `normal`."""
 
-    def _place(self, mean: ArrayLike, matrix: ArrayLike, name: str) -> Array:
-        """Set `mean_` and `chart_`, and return the checked matrix."""
-        array = as_finite(matrix, name, (check_dim(self.metric),) * 2)
-        self.chart_ = self.metric.chart(one_point(self.metric.manifold, mean, "mean"))
-        self.mean_ = self.chart_.base_point
-        if array.ndim != 2:
-            raise ValueError(f"{name} must be one matrix, but has shape {array.shape}.")
-        return array
+    @classmethod
+    def _chart_at(cls, metric: RiemannianMetric, mean: ArrayLike) -> Chart:
+        cls._check_dim(metric)
+        return metric.chart(one_point(metric.manifold, mean, "mean"))
 
-    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyDistribution | None = None) -> Self:
-        self._normal = Normal(np.linalg.cholesky(covariance))  # the law's own may be wider
-        self._distribution = law or self._find_distribution(self._normal.factor)
-        self.covariance_, self.shrinkage_ = covariance, shrinkage
-        self.log_normalizer_, self.log_normalizer_error_ = (
-            self._distribution.log_normalizer,
-            self._distribution.log_mass_error,
+    @classmethod
+    def _check_dim(cls, metric: RiemannianMetric) -> None:
+        if metric.manifold.dim > cls.max_dim:
+            raise ValueError(
+                f"A {cls.__name__} is normalised in at most {cls.max_dim} dimensions, and {metric.manifold!r} has "
+                f"{metric.manifold.dim}. Use WrappedGaussian, or reduce the data with TangentPCA."
+            )
+
+
+def one_matrix(matrix: ArrayLike, name: str, dim: int) -> Array:
+    array = as_finite(matrix, name, (dim, dim))
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be one matrix, but has shape {array.shape}.")
+    return array
+
+
+def _fit_covariance(chart: Chart, samples: SampleSet, amount: float | None) -> tuple[Covariance, float]:
+    """The covariance in `chart`, and how far it was shrunk."""
+    dim, count = chart.dim, samples.count
+    # In high dimension a subsample is too small to speak for the rest. Then all coordinates are gathered, unless they
+    # are plenty: they take at most a few times the room of their covariance.
+    whole = samples.complete or (dim > DENSE_DIM and count < PLENTY * dim)
+    if whole and not samples.complete:
+        coords, weights = map(np.concatenate, samples.total(partial(_coords, chart)))
+    else:
+        coords, weights = chart.to_coords(samples.points), samples.weights
+    kept, weights = merge_repeats(coords, weights)
+    scatter = Scatter(coords[kept], weights, float(chart.metric.resolution(chart.base_point)))
+    if not whole:  # the subsample then serves only to choose the shrinkage
+        scatter.covariance = symmetric_part(samples.total(partial(_second_moment, chart), np.add))
+    rank = scatter.rank
+    if not whole and dim > DENSE_DIM and rank:
+        amount, rank = amount or 0.0, dim
+    if amount is None:
+        # Samples that keep to a subspace, and not for want of numbers, have no best amount.
+        confined = rank < min(dim, len(weights) - 1) and len(weights) > 2 * (rank + 1)
+        amount = 0.0 if confined else choose_shrinkage(scatter)
+    covariance = scatter.shrunk(amount)
+    if rank < (1 if amount else dim) or not is_regular(covariance):
+        remedy = ", or set shrinkage to a number such as 0.01" if rank else ""
+        raise ValueError(
+            f"The covariance of these {count} samples is singular (rank {min(rank, dim - 1)} at most, in "
+            f"dimension {dim}), so they have no density. Use more varied samples{remedy}."
         )
-        self.outside_share_ = self._distribution.off_manifold
-        return self
+    return covariance, amount
+
+
+def _coords(chart: Chart, points: Array, weights: Array, codes: Array | None) -> tuple[list[Array], list[Array]]:
+    return [chart.to_coords(points)], [weights]
 
 
 def _second_moment(chart: Chart, points: Array, weights: Array, codes: Array | None) -> Array:
     coords = chart.to_coords(points)
     return (coords.T * weights) @ coords
-
-
-def check_dim(metric: RiemannianMetric) -> int:
-    dim = metric.manifold.dim
-    if dim > MAX_DIM:
-        raise ValueError(
-            f"A Gaussian is normalised in at most {MAX_DIM} dimensions, and {metric.manifold!r} has {dim}. "
-            "Reduce the data with TangentPCA and fit a law to its coordinates."
-        )
-    return dim

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
+from geodesica.learning.distributions.covariance import Covariance
 from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Scatter, choose_shrinkage
 from geodesica.metrics import Chart
 
-_FEW_POINTS = 32
+_FEW_POINTS, _FEW_COORDS = 32, 2**18
 
 
-def wrapped_gaussian(chart: Chart, covariance: Array) -> WrappedGaussian:
-    law = WrappedGaussian(chart.metric, shrinkage=None)
-    law.chart_, law.mean_ = chart, chart.base_point
-    return law._adopt(covariance, 0.0)
+def wrapped_gaussian(chart: Chart, normal: Normal) -> WrappedGaussian:
+    return WrappedGaussian(chart.metric, shrinkage=None).set_law(chart, normal)
 
 
 class Components:
@@ -26,25 +26,28 @@ class Components:
 
     def __init__(self, laws: list[WrappedGaussian]) -> None:
         self.laws = laws
-        self._charts = laws[0].metric.chart(np.stack([law.mean_ for law in laws]))
+        self._charts = laws[0].chart_.metric.chart(np.stack([law.mean_ for law in laws]))
+
+    def covariances(self) -> Array:
+        return np.stack([law.normal_.covariance(len(self.laws)) for law in self.laws])
 
     def log_joint_densities(self, priors: Array, X: ArrayLike) -> Array:
         """log(prior × density), of shape (..., len(laws))."""
         points, shape = self._charts.manifold.validate(X, "X"), self._charts.base_point.shape[1:]
         rows = points.reshape(-1, *shape)
         with np.errstate(divide="ignore"):
-            if len(rows) <= _FEW_POINTS:
+            if len(rows) <= _FEW_POINTS and len(rows) * len(self.laws) * self._charts.dim <= _FEW_COORDS:
                 densities = self._few_densities(rows)
             else:
                 densities = np.array(
-                    [law._distribution.log_density(law.chart_.unchecked.to_coords(rows)) for law in self.laws]
+                    [law.density_.log_density(law.chart_.unchecked.to_coords(rows)) for law in self.laws]
                 )
             return (densities.T + np.log(priors)).reshape(*points.shape[: points.ndim - len(shape)], len(priors))
 
     def _few_densities(self, points: Array) -> Array:
         coords = self._charts.unchecked.to_coords(points[:, None])
         flat = [
-            law.log_normalizer_ - 0.5 * law._distribution.normal.squared_mahalanobis(coords[:, k])
+            law.log_normalizer_ - 0.5 * law.density_.normal.squared_mahalanobis(coords[:, k])
             for k, law in enumerate(self.laws)
         ]
         return np.array(flat) - self._charts.log_volume_density(coords).T
@@ -71,7 +74,7 @@ class Groups:
         self.shares = [part / part.sum() for part in weights]
         self._pooled_amount: float | None = None  # nearly the same in every chart, so it is chosen once
 
-    def covariance(self, index: int, coords: Callable[[Array], Array]) -> Array:
+    def covariance(self, index: int, coords: Callable[[Array], Array]) -> Covariance:
         """That of one group in the chart at its mean, where `coords` gives the coordinates of rows."""
         own = Scatter(coords(self.rows[index]), self.shares[index], self.resolutions[index])
         if self.amount is None and not own.plenty:
@@ -90,7 +93,7 @@ class Groups:
         rows, weights, shares = map(np.concatenate, (self.rows, self.weights, self.shares))
         return _Joined(rows, weights, shares, np.array([len(part) for part in self.rows]))
 
-    def _pooled(self, coords: Array, resolution: float) -> Array:
+    def _pooled(self, coords: Array, resolution: float) -> Covariance:
         _, weights, shares, sizes = self._all
         centred = coords - np.add.reduceat(coords * shares[:, None], sizes.cumsum() - sizes).repeat(sizes, axis=0)
         varied = shares < 1 - 1e-9  # a group of one says nothing about spread

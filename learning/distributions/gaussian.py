@@ -1,5 +1,6 @@
 """The Gaussian laws of a Riemannian manifold."""
 
+import math
 import warnings
 from contextlib import suppress
 from typing import Self
@@ -8,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import symmetric_part
-from geodesica._typing import Array
-from geodesica.learning.distributions.base import Gaussian
+from geodesica.learning.distributions.base import Density, Gaussian, one_matrix
+from geodesica.learning.distributions.covariance import add_ridge, is_regular, second_moment
 from geodesica.learning.distributions.cut_locus import reach
 from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution, NoSuchDistributionError, Tilt
+from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.truncated_normal import TruncatedNormal
-from geodesica.metrics import RiemannianMetric
+from geodesica.manifolds.arrays import as_finite, positive_number
+from geodesica.metrics import Chart, RiemannianMetric
 
 
 class RiemannianGaussian(Gaussian):
@@ -49,9 +52,10 @@ class RiemannianGaussian(Gaussian):
 
         A number stands for that multiple of the identity. `covariance_` is the second moment about `mean`.
         """
-        law, identity = cls(metric), np.eye(metric.manifold.dim)
+        chart = cls._chart_at(metric, mean)
+        identity = np.eye(chart.dim)
         given = np.multiply(concentration, identity) if np.ndim(concentration) == 0 else concentration
-        matrix = law._place(mean, given, "concentration")
+        matrix = one_matrix(given, "concentration", chart.dim)
         values, axes = np.linalg.eigh(matrix)
         if values[0] < -1e-12 * values[-1] or abs(matrix - matrix.T).max() > 1e-6 * values[-1]:
             raise ValueError("concentration must be symmetric, with no negative eigenvalue.")
@@ -59,39 +63,35 @@ class RiemannianGaussian(Gaussian):
             deviations = abs(values) ** -0.5
         # The nodes are spread no wider than the uniform law on a ball that fills the domain.
         limits = np.tile(np.sqrt(len(axes) + 2) * deviations, 2)
-        lengths = reach(law.chart_, np.concatenate([axes.T, -axes.T]), limits).reshape(2, -1).max(axis=0)
+        lengths = reach(chart, np.concatenate([axes.T, -axes.T]), limits).reshape(2, -1).max(axis=0)
         if not np.isfinite(lengths).all():
             raise ValueError(f"concentration must be positive definite, since {metric!r} is unbounded.")
         factor = np.linalg.cholesky((axes * lengths**2 / (len(axes) + 2)) @ axes.T)
         tilt = Tilt(symmetric_part(factor.T @ matrix @ factor) - identity, np.zeros(len(axes)))
         try:
-            found = MaxEntropyDistribution(law.chart_, factor, tilt)
+            found = MaxEntropyDistribution(chart, factor, tilt)
         except NoSuchDistributionError:
             raise ValueError(f"This concentration is too low to be normalised under {metric!r}. Raise it.") from None
-        return law._adopt(symmetric_part(factor @ found.moment @ factor.T), 0.0, found)
+        return cls(metric).set_law(chart, Normal.of(symmetric_part(factor @ found.moment @ factor.T)), found)
 
-    def _adopt(self, covariance: Array, shrinkage: float, law: MaxEntropyDistribution | None = None) -> Self:
-        super()._adopt(covariance, shrinkage, law)
-        identity = np.eye(len(covariance))
-        tilt = (
-            self._distribution.tilt
-            if isinstance(self._distribution, MaxEntropyDistribution)
-            else Tilt.none(len(covariance))
-        )
-        inverse = self._distribution.normal.whitener
+    def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
+        super().set_law(chart, normal, density)
+        tilt = self.density_.tilt if isinstance(self.density_, MaxEntropyDistribution) else Tilt.none(chart.dim)
+        inverse, identity = self.density_.normal.whitener, np.eye(chart.dim)
         self.concentration_ = symmetric_part(inverse @ (identity + tilt.quadratic) @ inverse.T)
         self.linear_term_ = inverse @ tilt.linear
         return self
 
-    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution | TruncatedNormal:
+    def _find_density(self, chart: Chart, normal: Normal) -> Density:
+        factor = normal.factor
         with suppress(NoSuchDistributionError):
-            return MaxEntropyDistribution(self.chart_, factor)
-        law: MaxEntropyDistribution | TruncatedNormal
+            return MaxEntropyDistribution(chart, factor)
+        law: Density
         try:
-            law = MaxEntropyDistribution(self.chart_, factor, Tilt.none(len(factor)))
+            law = MaxEntropyDistribution(chart, factor, Tilt.none(len(factor)))
         except NoSuchDistributionError:  # so little is left in the domain that the nodes miss it
-            law = TruncatedNormal(self.chart_, factor)
-        failure = f"No Gaussian under {self.metric!r} was found with this covariance."
+            law = TruncatedNormal(chart, normal)
+        failure = f"No Gaussian under {chart.metric!r} was found with this covariance."
         if not law.off_manifold:
             raise ValueError(
                 f"{failure} It is too widely spread: reduce it, split the data into groups, or use WrappedGaussian."
@@ -111,11 +111,12 @@ class SmallVarianceGaussian(RiemannianGaussian):
     Arguments and attributes are those of `RiemannianGaussian`.
     """
 
-    def _find_distribution(self, factor: Array) -> MaxEntropyDistribution:
-        correction = symmetric_part(factor.T @ self.chart_.ricci_matrix() @ factor) / -3
+    def _find_density(self, chart: Chart, normal: Normal) -> Density:
+        factor = normal.factor
+        correction = symmetric_part(factor.T @ chart.ricci_matrix() @ factor) / -3
         if np.linalg.eigvalsh(correction)[0] > -1:
             with suppress(NoSuchDistributionError):
-                return MaxEntropyDistribution(self.chart_, factor, Tilt(correction, np.zeros(len(factor))))
+                return MaxEntropyDistribution(chart, factor, Tilt(correction, np.zeros(len(factor))))
         raise ValueError("This covariance is too large for the small-variance law. Use RiemannianGaussian.")
 
 
@@ -127,6 +128,9 @@ class WrappedGaussian(Gaussian):
     that. Λ is `covariance_`, unless over 0.2% of the draws pass the cut locus: it is then widened until the law has
     that covariance again. What falls off an incomplete manifold does leave the law narrower.
 
+    It works in any dimension. Above 1,000, the covariance of few samples is held in factors, which take no more room
+    than the samples, and a law that lies almost wholly off the manifold is refused.
+
     Args:
         shrinkage: As in `RiemannianGaussian`.
 
@@ -134,12 +138,28 @@ class WrappedGaussian(Gaussian):
         mean_: The Fréchet mean.
         chart_: The chart there.
         covariance_: (dim, dim), in that chart, with divisor N, and then shrunk.
-        shrinkage_: By how much.
+        covariance_factor_: F, of shape (dim, rank), such that the covariance is F·Fᵀ + r·Id.
+        covariance_ridge_: r.
+        shrinkage_: How far the covariance was shrunk.
         log_normalizer_: log k.
         log_normalizer_error_: Its standard error, which is 0 where the whole normal law fits in the chart.
         outside_share_: How much of the normal law falls off the manifold.
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    def _find_distribution(self, factor: Array) -> TruncatedNormal:
-        return TruncatedNormal.keeping_covariance(self.chart_, factor)
+    max_dim = math.inf
+
+    @classmethod
+    def from_factor(cls, metric: RiemannianMetric, mean: ArrayLike, factor: ArrayLike | None, ridge: float) -> Self:
+        """The law with covariance `factor @ factor.T + ridge·Id`, for a factor (dim, rank), or None for rank 0."""
+        chart = cls._chart_at(metric, mean)
+        columns = np.empty((chart.dim, 0)) if factor is None else as_finite(factor, "factor")
+        if columns.shape[:-1] != (chart.dim,):
+            raise ValueError(f"factor must have shape ({chart.dim}, rank), but has shape {columns.shape}.")
+        covariance = add_ridge(second_moment(columns.T), positive_number(ridge, "ridge") if ridge else 0.0)
+        if not is_regular(covariance):
+            raise ValueError(f"With ridge={ridge!r} this covariance is singular. Raise it.")
+        return cls(metric).set_law(chart, Normal.of(covariance))
+
+    def _find_density(self, chart: Chart, normal: Normal) -> Density:
+        return TruncatedNormal.keeping_covariance(chart, normal)

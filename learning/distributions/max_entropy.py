@@ -138,8 +138,8 @@ class MaxEntropyDistribution:
 
     def _log_volume(self, z: Array) -> tuple[Array, Array]:
         """Which rows are in the domain, and log J for those."""
-        inside = in_runs(self.chart.contains, z, self.factor)
-        return inside, in_runs(self.chart.log_volume_density, z if inside.all() else z[inside], self.factor)
+        inside = in_runs(self.chart.contains, z, self.normal.colour)
+        return inside, in_runs(self.chart.log_volume_density, z if inside.all() else z[inside], self.normal.colour)
 
     def _curvature_tilt(self, rule: _Quadrature) -> Tilt:
         """The quadratic part of log J at the origin, which is Ricci's, scaled to fit the nodes.
@@ -162,7 +162,7 @@ class MaxEntropyDistribution:
         return Tilt(pairs * (-covariance / variance if variance else 0.0), self.tilt.linear)
 
     def _quadrature(self, size: int, seed: int, halved: bool = False) -> _Quadrature:
-        nodes = normal_nodes(self.chart, self.factor, size, seed, paired=not halved)
+        nodes = normal_nodes(self.chart, self.normal, size, seed, paired=not halved)
         inside, log_volume = self._log_volume(nodes.z)
         weights = np.exp(nodes.log_weights)
         if weights @ inside < RARE or not np.isfinite(log_volume).any():
@@ -172,7 +172,7 @@ class MaxEntropyDistribution:
             kept._replace(log_weights=kept.log_weights + log_volume),
             log_volume,
             _second_moment(nodes.z, weights),
-            share_off_manifold(self.chart, self.factor, nodes.where(~inside)),
+            share_off_manifold(self.chart, self.normal, nodes.where(~inside)),
             halved,
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,6 +11,8 @@ from scipy.stats import qmc
 
 from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
+from geodesica.learning.distributions.covariance import DENSE_DIM
+from geodesica.learning.distributions.normal import Normal
 from geodesica.metrics import Chart
 
 REPLICATES = 8
@@ -36,10 +38,29 @@ class Nodes(NamedTuple):
         return float(np.bincount(self.replicate, weights, REPLICATES).std(ddof=1) * math.sqrt(REPLICATES))
 
 
-def normal_nodes(chart: Chart, factor: Array, size: int, seed: int, *, paired: bool = True) -> Nodes:
-    """Nodes of φ, in the domain or not, for the covariance `factor @ factor.T`."""
+class _Draws:
+    """Rows of draws from φ, too many to hold. Each is drawn again from its seed when it is read."""
+
+    def __init__(self, seeds: Array, dim: int) -> None:
+        self.seeds, self.shape = seeds, (len(seeds), dim)
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def __getitem__(self, rows: Array | slice) -> "_Draws":
+        return _Draws(self.seeds[rows], self.shape[1])
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return np.stack([np.random.default_rng(seed).standard_normal(self.shape[1]) for seed in self.seeds])
+
+
+def normal_nodes(chart: Chart, normal: Normal, size: int, seed: int, *, paired: bool = True) -> Nodes:
+    """Nodes of φ, in the domain or not. In high dimension they are plain draws, to be read by `in_runs`."""
     if chart.dim == 1:
-        return _line_nodes(lambda z: chart.contains(z[:, None] * factor[0]))
+        return _line_nodes(lambda z: chart.contains(normal.colour(z[:, None])))
+    if chart.dim > DENSE_DIM:
+        draws = _Draws(np.random.default_rng(seed).integers(2**63, size=size), chart.dim)
+        return Nodes(cast(Array, draws), np.full(size, -math.log(size)), np.arange(size) % REPLICATES)
     return sobol_nodes(chart.dim, size, seed, paired=paired)
 
 
@@ -51,18 +72,21 @@ def sobol_nodes(dim: int, size: int, seed: int, *, paired: bool = True) -> Nodes
     return (_draw_nodes if size * dim <= 2**19 else _draw_nodes.__wrapped__)(dim, size, seed, paired)
 
 
-def is_well_inside(chart: Chart, factor: Array) -> bool:
+def is_well_inside(chart: Chart, normal: Normal) -> bool:
     """Whether a few draws stay in the domain when stretched far. The edge is then beyond what quadrature would see."""
     if chart.dim == 1 or chart.quadrature_nodes < Chart.quadrature_nodes:  # exact nodes, or dear geodesics
         return False
     if chart.manifold.may_have_holes:  # far draws would leap over them
         return False
-    return bool(chart.contains(_far_draws(chart.dim) @ factor.T).all())
+    if chart.dim <= DENSE_DIM:
+        return bool(chart.contains(normal.colour(_far_draws(chart.dim))).all())
+    draws = normal_nodes(chart, normal, 64, seed=0).z
+    return bool(in_runs(lambda x: chart.contains(4 * x) & chart.contains(-4 * x), draws, normal.colour).all())
 
 
 def most_nodes(chart: Chart, entries: int) -> int:
     """How many nodes the chart can afford, if they are to hold at most so many numbers."""
-    return min(chart.quadrature_nodes[1], 2 ** int(math.log2(entries / chart.dim)))
+    return min(chart.quadrature_nodes[1], 2 ** max(int(math.log2(entries / chart.dim)), 0))
 
 
 def widening(dim: int) -> float:
@@ -76,16 +100,16 @@ def log_normal_ratio(z: Array) -> Array:
     return -np.logaddexp(math.log(1 - 1 / WIDE_EVERY), wide - math.log(WIDE_EVERY))
 
 
-def in_runs(function: Callable[[Array], Array], z: Array, factor: Array) -> Array:
-    """A method of a chart at standardised coordinates, in bounded memory."""
-    parts = [function(z[run] @ factor.T) for run in spans(len(z), 2**20 // len(factor))]
+def in_runs(function: Callable[[Array], Array], z: Array, colour: Callable[[Array], Array]) -> Array:
+    """A method of a chart at the coordinates `colour(z)`, in bounded memory."""
+    parts = [function(colour(np.asarray(z[run]))) for run in spans(len(z), 2**20 // z.shape[1])]
     return np.concatenate(parts) if parts else np.empty(0)
 
 
-def share_off_manifold(chart: Chart, factor: Array, outside: Nodes) -> float:
+def share_off_manifold(chart: Chart, normal: Normal, outside: Nodes) -> float:
     """The mass of the nodes outside the domain, times the part that a thousand of them show to be off the manifold."""
     weights, some = np.exp(outside.log_weights), slice(None, None, len(outside.z) // 1024 + 1)
-    leaving = weights[some] @ in_runs(chart.leaves_manifold, outside.z[some], factor)
+    leaving = weights[some] @ in_runs(chart.leaves_manifold, outside.z[some], normal.colour)
     return float(weights.sum() * leaving / weights[some].sum()) if leaving else 0.0
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import xlogy
 
 from geodesica._typing import Array
+from geodesica.learning.distributions.covariance import DENSE_DIM, Covariance, add_ridge, second_moment
 
 Shrinkage = Literal["auto"] | float | None
 
-_PLENTY = 5  # samples per dimension, from which the plain covariance is kept
+PLENTY = 5  # samples per dimension, from which the plain covariance is kept
 _CLEAR_GAIN = 0.02  # in log likelihood per sample and dimension
 _LEAST = 1e-8  # the amount for samples that keep to a subspace, whose likelihood has no maximum
 _AMOUNTS = np.concatenate([np.geomspace(1e-10, 0.1, 72, endpoint=False), np.linspace(0.1, 1, 37)])
@@ -29,7 +30,7 @@ class Scatter:
     def __init__(self, coords: Array, weights: Array, resolution: float) -> None:
         self.coords, self.weights, self.resolution, self.dim = coords, weights, resolution, coords.shape[1]
         self._rows = coords * np.sqrt(weights)[:, None]
-        self.covariance = self._rows.T @ self._rows
+        self.covariance = second_moment(self._rows)
 
     @property
     def mean_variance(self) -> float:
@@ -39,7 +40,7 @@ class Scatter:
     def modes(self) -> tuple[Array, Array]:
         """The variances that are not zero, and their axes as columns."""
         rows, few = self._rows, len(self._rows) <= self.dim
-        variances, axes = np.linalg.eigh(rows @ rows.T if few else self.covariance)
+        variances, axes = np.linalg.eigh(rows @ rows.T if few else np.asarray(self.covariance))
         noise = 1e-14 * variances[-1]
         if not few and variances[0] < 1e-10 * variances[-1]:  # squaring has lost the small ones
             _, deviations, transposed = np.linalg.svd(np.linalg.qr(rows, mode="r"))
@@ -56,12 +57,10 @@ class Scatter:
     @property
     def plenty(self) -> bool:
         """Whether the plain covariance needs no help."""
-        return _PLENTY * self.dim * (self.weights @ self.weights) <= 1 + 1e-9 and self.rank == self.dim
+        return PLENTY * self.dim * (self.weights @ self.weights) <= 1 + 1e-9 and self.rank == self.dim
 
-    def shrunk(self, amount: float) -> Array:
-        covariance = (1 - amount) * self.covariance
-        covariance.flat[:: self.dim + 1] += amount * self.mean_variance
-        return covariance
+    def shrunk(self, amount: float) -> Covariance:
+        return add_ridge((1 - amount) * self.covariance, amount * self.mean_variance)
 
 
 def merge_repeats(rows: Array, weights: Array) -> tuple[Array | slice, Array]:
@@ -104,9 +103,14 @@ def choose_shrinkage(scatter: Scatter, shares: Array | None = None) -> float:
         return 0.0
     regular = scatter.rank == dim
     amounts = np.append(0.0, _AMOUNTS) if regular else _AMOUNTS[_AMOUNTS >= _LEAST]
-    scores = _left_out_scores(scatter, scatter.weights if shares is None else shares, amounts)
+    shares = scatter.weights if shares is None else shares
+    scores = _left_out_scores(scatter, shares, amounts)
     if regular and scores.max() - scores[0] < _CLEAR_GAIN * dim:
         return 0.0
+    if dim > DENSE_DIM:  # a ridge that is off by a share δ loses dim·δ²/4, which would swamp the gaps between metrics
+        best = int(scores.argmax())
+        amounts = np.linspace(amounts[max(best - 1, 0)], amounts[min(best + 1, len(amounts) - 1)], 201)
+        scores = _left_out_scores(scatter, shares, amounts)
     return float(amounts[scores.argmax()])
 
 

@@ -13,6 +13,7 @@ from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import one_point
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning.distributions.base import Distribution
+from geodesica.learning.distributions.covariance import LARGEST_DIM
 from geodesica.learning.distributions.cut_locus import reach
 from geodesica.learning.distributions.quadrature import draw_by_rejection, in_runs, most_nodes, normalise, sobol_nodes
 from geodesica.manifolds.arrays import InvalidPointError, positive_integer, positive_number
@@ -39,6 +40,11 @@ class Uniform(Distribution):
         if centre is None and radius is not None:
             raise ValueError("A ball needs a centre as well as a radius.")
         manifold = metric.manifold
+        if manifold.dim > LARGEST_DIM:
+            raise ValueError(
+                f"A uniform law is normalised in at most {LARGEST_DIM} dimensions, and {manifold!r} has "
+                f"{manifold.dim}. Use WrappedGaussian.from_factor for a law that is alike in all directions."
+            )
         self.metric, self.radius = metric, math.inf if radius is None else positive_number(radius, "radius")
         point = manifold.random_point(1, 0)[0] if centre is None else one_point(manifold, centre, "centre")
         self._chart = metric.chart(point)
@@ -46,7 +52,7 @@ class Uniform(Distribution):
         self._rim = (1 + 1e-12) * self.radius + 10 * metric.resolution(self.centre)
         # Coordinates z are stretched along each axis so that the domain is roughly round, whatever the units.
         axes = np.eye(manifold.dim)
-        self._factor = np.diag(self._reach(np.concatenate([axes, -axes])).reshape(2, -1).mean(axis=0))
+        self._scales = self._reach(np.concatenate([axes, -axes])).reshape(2, -1).mean(axis=0)
         size, largest = 128, max(most_nodes(self._chart, 2**20) // 4, 128)
         self._integrate(size)
         while self.log_volume_error > _VOLUME_GOAL and size < largest:
@@ -84,12 +90,15 @@ class Uniform(Distribution):
             shells, z = generator.choice(len(chances), size, p=chances), generator.normal(size=(size, dim))
             radii = edges[1:][shells] * generator.uniform(hollows[shells], 1) ** (1 / dim)
             z *= (radii / np.linalg.norm(z, axis=1))[:, None]
-            near = np.flatnonzero(np.linalg.norm(z * self._factor.diagonal(), axis=1) <= self.radius)
-            inside = near[in_runs(self._chart.contains, z[near], self._factor).astype(bool)]
+            near = np.flatnonzero(np.linalg.norm(z * self._scales, axis=1) <= self.radius)
+            inside = near[in_runs(self._chart.contains, z[near], self._stretch).astype(bool)]
             return z[inside], self._log_density(z[inside]) - log_bounds[shells[inside]]
 
         log_mean = self.log_volume - self._log_unit_ball() - log_total
-        return self._chart.from_coords(draw_by_rejection(propose, count, dim, 0.0, log_mean, generator) @ self._factor)
+        return self._chart.from_coords(draw_by_rejection(propose, count, dim, 0.0, log_mean, generator) * self._scales)
+
+    def _stretch(self, z: Array) -> Array:
+        return z * self._scales
 
     def _reach(self, vectors: Array) -> Array:
         """The multiples of these vectors at which the domain ends."""
@@ -107,18 +116,18 @@ class Uniform(Distribution):
 
     def _log_density(self, z: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return in_runs(self._chart.log_volume_density, z, self._factor)
+            return in_runs(self._chart.log_volume_density, z, self._stretch)
 
     def _log_unit_ball(self) -> float:
         """The flat volume of the ball |z| ≤ 1."""
         half = self._chart.dim / 2
-        return float(half * math.log(math.pi) - gammaln(half + 1) + np.log(self._factor.diagonal()).sum())
+        return float(half * math.log(math.pi) - gammaln(half + 1) + np.log(self._scales).sum())
 
     def _integrate(self, size: int) -> None:
         dim = self._chart.dim
         nodes = sobol_nodes(dim, size, seed=0)
         self._directions = nodes.z / np.linalg.norm(nodes.z, axis=1, keepdims=True)
-        self._ends = self._reach(self._directions @ self._factor)
+        self._ends = self._reach(self._directions * self._scales)
         places, weights = np.polynomial.legendre.leggauss(16 + 6 * math.isqrt(dim))
         fractions, rims = 0.5 * (places + 1), self._directions * self._ends[:, None]
         log_weights = np.log(0.5 * dim * weights) + (dim - 1) * np.log(fractions)
@@ -132,7 +141,7 @@ class Uniform(Distribution):
         """The radii of shells in z that cover the domain, and about the greatest log density in each."""
         farthest = self._ends.max()
         outer = farthest + 0.5 * (farthest - np.median(self._ends))  # corners lie between the directions
-        edges = np.linspace(0, min(outer, self.radius / self._factor.diagonal().min()), 33 + 2 * self._chart.dim)
+        edges = np.linspace(0, min(outer, self.radius / self._scales.min()), 33 + 2 * self._chart.dim)
         directions, ends = self._directions[:256], self._ends[:256] * (1 - 1e-6)
         radii = np.linspace(0, edges[-1], min(len(edges), 65))
         seen = [self._log_density(directions * np.minimum(radius, ends)[:, None]).max() for radius in radii]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from geodesica._typing import Array, Seed
 from geodesica.learning.classification.minimum_distance import MinimumDistanceClassifier
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.truncated_normal import RareMassError
 from geodesica.learning.model_selection.folds import Folds
 from geodesica.manifolds import SPD
 from geodesica.metrics import RiemannianMetric
@@ -142,11 +144,12 @@ def compare_metrics(
         report("Comparing metrics", len(scores) / len(named))
         score = _describe(name, metric, points)
         if folds.labels is not None:
-            hits = np.empty(len(points))
-            for train, test in folds:
-                fitted = classifier(metric).fit(points[train], folds.labels[train])
-                hits[test] = fitted.predict(points[test]) == folds.labels[test]
-            score = score._replace(accuracy=float(hits.mean()), accuracy_error=folds.standard_error(hits))
+            with suppress(RareMassError):  # a Gaussian classifier may have no laws under this metric
+                hits = np.empty(len(points))
+                for train, test in folds:
+                    fitted = classifier(metric).fit(points[train], folds.labels[train])
+                    hits[test] = fitted.predict(points[test]) == folds.labels[test]
+                score = score._replace(accuracy=float(hits.mean()), accuracy_error=folds.standard_error(hits))
         try:
             likelihoods[name] = _held_out(law, metric, points, folds)
         except ValueError as error:
@@ -179,7 +182,7 @@ def _describe(name: str, metric: RiemannianMetric, points: Array) -> MetricScore
         excess = np.linalg.slogdet(pca.mean_).logabsdet - np.linalg.slogdet(points).logabsdet.mean()
         swelling = math.exp(min(excess, 700))
     tips = N_SIGMAS * np.sqrt(pca.explained_variance_)[:, None] * pca.components_
-    modes_off = int(pca.chart_.leaves_manifold(np.stack([tips, -tips])).any(axis=0).sum())
+    modes_off = int((pca.chart_.leaves_manifold(tips) | pca.chart_.leaves_manifold(-tips)).sum())
     return MetricScore(name, metric, pca.mean_, swelling, modes_off, pca.mode(0, [-N_SIGMAS, 0, N_SIGMAS]))
 
 
