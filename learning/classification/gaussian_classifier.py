@@ -14,8 +14,8 @@ from geodesica.learning.distributions.components import Components, Groups, wrap
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.samples import normalise_weights
+from geodesica.metrics.names import MetricLike
 
 
 class GaussianClassifier(MetricClassifier):
@@ -35,9 +35,7 @@ class GaussianClassifier(MetricClassifier):
         covariances_: (n_classes, dim, dim), each in the chart at its mean.
     """
 
-    def __init__(
-        self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None
-    ) -> None:
+    def __init__(self, metric: MetricLike, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None) -> None:
         self.metric = metric
         self.shrinkage = shrinkage
         self.priors = priors
@@ -46,19 +44,27 @@ class GaussianClassifier(MetricClassifier):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
         points, codes, weights = self._check_labelled(X, y, sample_weight)
+        try:
+            self._fit_laws(points, codes, weights)
+        except BaseException:  # the new classes must not be left beside the laws of an earlier fit
+            for attribute in self._fitted_attributes():
+                delattr(self, attribute)
+            raise
+        return self
+
+    def _fit_laws(self, points: Array, codes: Array, weights: Array) -> None:
         amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
         self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
-        self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
+        self.means_ = means_by_label(self.metric_, points, weights, codes, classes)[0]
         members, masses = [], []
         for code in classes:
             rows = np.flatnonzero(codes == code)
             kept, merged = merge_repeats(points.take(rows, axis=0), weights[rows])
             members.append(rows[kept])
             masses.append(merged)
-        groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
+        groups = Groups(members, masses, amount, self.metric_.resolution(self.means_))
         self.laws_ = [self._fit_distribution(points, groups, code) for code in classes]
         self._components = Components(self.laws_)
-        return self
 
     @property
     def covariances_(self) -> Array:
@@ -67,9 +73,9 @@ class GaussianClassifier(MetricClassifier):
         return self._components.covariances()
 
     def _fit_distribution(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
-        chart = self.metric.chart(self.means_[code])
+        chart = self.metric_.chart(self.means_[code])
         covariance = groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
-        return wrapped_gaussian(chart, Normal.of(covariance))
+        return wrapped_gaussian(self.metric_, chart, Normal.of(covariance))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:

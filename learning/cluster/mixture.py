@@ -23,7 +23,7 @@ from geodesica.learning.distributions.covariance import DENSE_DIM
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
 from geodesica.manifolds.arrays import positive_integer
-from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike
 
 
 class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
@@ -54,7 +54,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
 
     def __init__(
         self,
-        metric: RiemannianMetric,
+        metric: MetricLike,
         n_components: int = 1,
         *,
         shrinkage: Shrinkage = "auto",
@@ -83,9 +83,9 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
             raise ValueError(f"n_components={count} is more than the {len(points)} distinct samples. Ask for fewer.")
         amount, tol = check_shrinkage(self.shrinkage), check_tolerance(self.tol)
         max_iter, starts = positive_integer(self.max_iter, "max_iter"), self._starts(points, weights)
-        runs = (expect_and_maximise(self.metric, points, weights, start, amount, tol, max_iter) for start in starts)
+        runs = (expect_and_maximise(self.metric_, points, weights, start, amount, tol, max_iter) for start in starts)
         best = max(runs, key=lambda run: run.likelihood)
-        self.laws_ = list(map(wrapped_gaussian, best.charts, best.normals))
+        self.laws_ = [wrapped_gaussian(self.metric_, *pair) for pair in zip(best.charts, best.normals, strict=True)]
         self.weights_, _, _, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.means_ = np.stack([law.mean_ for law in self.laws_])
         self._components = Components(self.laws_)
@@ -104,7 +104,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         return self._components.covariances()
 
     def _starts(self, points: Array, weights: Array) -> Array:
-        metric, count = self.metric, self.n_components
+        metric, count = self.metric_, self.n_components
         if self.means_init is not None:
             return one_point_each(metric.manifold, self.means_init, "means_init", count, "component")[None]
         runs, generator = positive_integer(self.n_init, "n_init"), np.random.default_rng(self.random_state)
@@ -149,7 +149,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         By default they are 20,000, and fewer in proportion above 1,000 dimensions.
         """
         check_fitted(self, "laws_")
-        dim, overlap = self.laws_[0].chart_.dim, 0.0
+        dim, overlap = self.metric_.manifold.dim, 0.0
         usual = math.ceil(20_000 * min(DENSE_DIM / dim, 1))
         count = usual if n_samples is None else positive_integer(n_samples, "n_samples")
         generator = np.random.default_rng(self.random_state if random_state is None else random_state)
@@ -168,5 +168,5 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         return -2 * np.shape(X)[0] * self.score(X) + 2 * self._n_parameters()
 
     def _n_parameters(self) -> int:
-        count, dim = len(self.laws_), self.laws_[0].chart_.dim
+        count, dim = len(self.laws_), self.metric_.manifold.dim
         return count * (1 + dim + dim * (dim + 1) // 2) - 1

@@ -29,6 +29,7 @@ from geodesica.learning.distributions.shrinkage import (
 from geodesica.learning.distributions.truncated_normal import TruncatedNormal
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics.names import MetricLike, resolve_metric
 
 Density = MaxEntropyDistribution | TruncatedNormal
 
@@ -36,7 +37,7 @@ Density = MaxEntropyDistribution | TruncatedNormal
 class Distribution(ABC):
     """A law with a normalised density."""
 
-    metric: RiemannianMetric
+    metric_: RiemannianMetric
 
     @abstractmethod
     def score_samples(self, X: ArrayLike) -> Array:
@@ -48,33 +49,33 @@ class Distribution(ABC):
 
     @chunkwise
     def _common_scores(self, X: ArrayLike) -> Array:
-        return self.score_samples(X) + self.metric.log_volume_element(X)
+        return self.score_samples(X) + self.metric_.log_volume_element(X)
 
 
 class Gaussian(Distribution, DensityMixin, MetricEstimator):
     """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
 
-    max_dim: ClassVar[float] = DENSE_DIM
+    _max_dim: ClassVar[float] = DENSE_DIM
 
-    def __init__(self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto") -> None:
+    def __init__(self, metric: MetricLike, shrinkage: Shrinkage = "auto") -> None:
         self.metric = metric
         self.shrinkage = shrinkage
 
     @classmethod
-    def from_moments(cls, metric: RiemannianMetric, mean: ArrayLike, covariance: ArrayLike) -> Self:
+    def from_moments(cls, metric: MetricLike, mean: ArrayLike, covariance: ArrayLike) -> Self:
         """The law with this mean, and this covariance in `metric.chart(mean)`."""
-        chart = cls._chart_at(metric, mean)
+        law, chart = cls._unfitted(metric, mean)
         matrix = one_matrix(covariance, "covariance", chart.dim)
         if not is_regular(matrix):
             raise ValueError("covariance must be symmetric and positive definite. If singular, add to its diagonal.")
-        return cls(metric).set_law(chart, Normal.of(symmetric_part(matrix)))
+        return law.set_law(chart, Normal.of(symmetric_part(matrix)))
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take the mean and covariance of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         with serial_blas():
             samples, amount = self._sample_set(X, sample_weight), check_shrinkage(self.shrinkage)
-            self._check_dim(self.metric)
-            chart = self.metric.chart(samples.fit_mean().mean)
+            self._check_dim(self.metric_)
+            chart = self.metric_.chart(samples.fit_mean().mean)
             covariance, amount = _fit_covariance(chart, samples, amount)
             self.set_law(chart, Normal.of(covariance))
         self.shrinkage_, self.n_passes_ = amount, samples.n_passes
@@ -123,15 +124,18 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
         """The law in `chart` for the covariance of `normal`."""
 
     @classmethod
-    def _chart_at(cls, metric: RiemannianMetric, mean: ArrayLike) -> Chart:
-        cls._check_dim(metric)
-        return metric.chart(one_point(metric.manifold, mean, "mean"))
+    def _unfitted(cls, metric: MetricLike, mean: ArrayLike) -> tuple[Self, Chart]:
+        """A law that has only its `metric_`, and the chart at `mean`."""
+        law = cls(metric)
+        law.metric_ = resolve_metric(metric, (1, *np.shape(mean)), "[mean]")
+        cls._check_dim(law.metric_)
+        return law, law.metric_.chart(one_point(law.metric_.manifold, mean, "mean"))
 
     @classmethod
     def _check_dim(cls, metric: RiemannianMetric) -> None:
-        if metric.manifold.dim > cls.max_dim:
+        if metric.manifold.dim > cls._max_dim:
             raise ValueError(
-                f"A {cls.__name__} is normalised in at most {cls.max_dim} dimensions, and {metric.manifold!r} has "
+                f"A {cls.__name__} is normalised in at most {cls._max_dim} dimensions, and {metric.manifold!r} has "
                 f"{metric.manifold.dim}. Use WrappedGaussian, or reduce the data with TangentPCA."
             )
 

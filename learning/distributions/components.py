@@ -12,13 +12,15 @@ from geodesica.learning.distributions.covariance import Covariance
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Scatter, choose_shrinkage
-from geodesica.metrics import Chart
+from geodesica.metrics import Chart, RiemannianMetric
 
 _FEW_POINTS, _FEW_COORDS = 32, 2**18
 
 
-def wrapped_gaussian(chart: Chart, normal: Normal) -> WrappedGaussian:
-    return WrappedGaussian(chart.metric, shrinkage=None).set_law(chart, normal)
+def wrapped_gaussian(metric: RiemannianMetric, chart: Chart, normal: Normal) -> WrappedGaussian:
+    law = WrappedGaussian(metric, shrinkage=None)
+    law.metric_ = metric
+    return law.set_law(chart, normal)
 
 
 class Components:
@@ -26,7 +28,7 @@ class Components:
 
     def __init__(self, laws: list[WrappedGaussian]) -> None:
         self.laws = laws
-        self._charts = laws[0].chart_.metric.chart(np.stack([law.mean_ for law in laws]))
+        self._charts = laws[0].metric_.chart(np.stack([law.mean_ for law in laws]))
 
     def covariances(self) -> Array:
         return np.stack([law.normal_.covariance(len(self.laws)) for law in self.laws])

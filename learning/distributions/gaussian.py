@@ -16,7 +16,8 @@ from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution,
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.truncated_normal import TruncatedNormal
 from geodesica.manifolds.arrays import as_finite, positive_number
-from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics import Chart
+from geodesica.metrics.names import MetricLike
 
 
 class RiemannianGaussian(Gaussian):
@@ -47,12 +48,12 @@ class RiemannianGaussian(Gaussian):
     """
 
     @classmethod
-    def from_concentration(cls, metric: RiemannianMetric, mean: ArrayLike, concentration: ArrayLike) -> Self:
+    def from_concentration(cls, metric: MetricLike, mean: ArrayLike, concentration: ArrayLike) -> Self:
         """The law k·exp(−½xᵀΓx) in `metric.chart(mean)`. On a compact manifold, Γ = 0 gives the uniform law.
 
         A number stands for that multiple of the identity. `covariance_` is the second moment about `mean`.
         """
-        chart = cls._chart_at(metric, mean)
+        law, chart = cls._unfitted(metric, mean)
         identity = np.eye(chart.dim)
         given = np.multiply(concentration, identity) if np.ndim(concentration) == 0 else concentration
         matrix = one_matrix(given, "concentration", chart.dim)
@@ -65,14 +66,16 @@ class RiemannianGaussian(Gaussian):
         limits = np.tile(np.sqrt(len(axes) + 2) * deviations, 2)
         lengths = reach(chart, np.concatenate([axes.T, -axes.T]), limits).reshape(2, -1).max(axis=0)
         if not np.isfinite(lengths).all():
-            raise ValueError(f"concentration must be positive definite, since {metric!r} is unbounded.")
+            raise ValueError(f"concentration must be positive definite, since {law.metric_!r} is unbounded.")
         factor = np.linalg.cholesky((axes * lengths**2 / (len(axes) + 2)) @ axes.T)
         tilt = Tilt(symmetric_part(factor.T @ matrix @ factor) - identity, np.zeros(len(axes)))
         try:
             found = MaxEntropyDistribution(chart, factor, tilt)
         except NoSuchDistributionError:
-            raise ValueError(f"This concentration is too low to be normalised under {metric!r}. Raise it.") from None
-        return cls(metric).set_law(chart, Normal.of(symmetric_part(factor @ found.moment @ factor.T)), found)
+            raise ValueError(
+                f"This concentration is too low to be normalised under {law.metric_!r}. Raise it."
+            ) from None
+        return law.set_law(chart, Normal.of(symmetric_part(factor @ found.moment @ factor.T)), found)
 
     def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
         super().set_law(chart, normal, density)
@@ -91,7 +94,7 @@ class RiemannianGaussian(Gaussian):
             law = MaxEntropyDistribution(chart, factor, Tilt.none(len(factor)))
         except NoSuchDistributionError:  # so little is left in the domain that the nodes miss it
             law = TruncatedNormal(chart, normal)
-        failure = f"No Gaussian under {chart.metric!r} was found with this covariance."
+        failure = f"No Gaussian under {self.metric_!r} was found with this covariance."
         if not law.off_manifold:
             raise ValueError(
                 f"{failure} It is too widely spread: reduce it, split the data into groups, or use WrappedGaussian."
@@ -147,19 +150,19 @@ class WrappedGaussian(Gaussian):
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
-    max_dim = math.inf
+    _max_dim = math.inf
 
     @classmethod
-    def from_factor(cls, metric: RiemannianMetric, mean: ArrayLike, factor: ArrayLike | None, ridge: float) -> Self:
+    def from_factor(cls, metric: MetricLike, mean: ArrayLike, factor: ArrayLike | None, ridge: float) -> Self:
         """The law with covariance `factor @ factor.T + ridge·Id`, for a factor (dim, rank), or None for rank 0."""
-        chart = cls._chart_at(metric, mean)
+        law, chart = cls._unfitted(metric, mean)
         columns = np.empty((chart.dim, 0)) if factor is None else as_finite(factor, "factor")
         if columns.shape[:-1] != (chart.dim,):
             raise ValueError(f"factor must have shape ({chart.dim}, rank), but has shape {columns.shape}.")
         covariance = add_ridge(second_moment(columns.T), positive_number(ridge, "ridge") if ridge else 0.0)
         if not is_regular(covariance):
             raise ValueError(f"With ridge={ridge!r} this covariance is singular. Raise it.")
-        return cls(metric).set_law(chart, Normal.of(covariance))
+        return law.set_law(chart, Normal.of(covariance))
 
     def _find_density(self, chart: Chart, normal: Normal) -> Density:
         return TruncatedNormal.keeping_covariance(chart, normal)

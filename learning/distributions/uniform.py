@@ -18,6 +18,7 @@ from geodesica.learning.distributions.cut_locus import reach
 from geodesica.learning.distributions.quadrature import draw_by_rejection, in_runs, most_nodes, normalise, sobol_nodes
 from geodesica.manifolds.arrays import InvalidPointError, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike, resolve_metric
 
 _VOLUME_GOAL = 5e-4
 
@@ -34,9 +35,13 @@ class Uniform(Distribution):
     """
 
     @serial_blas()
-    def __init__(self, metric: RiemannianMetric, centre: ArrayLike | None = None, radius: float | None = None) -> None:
+    def __init__(self, metric: MetricLike, centre: ArrayLike | None = None, radius: float | None = None) -> None:
+        if centre is not None:
+            metric = resolve_metric(metric, (1, *np.shape(centre)), "[centre]")
         if not isinstance(metric, RiemannianMetric):
-            raise ValueError(f"metric must be a RiemannianMetric such as BiInvariant(SO3()), not {metric!r}.")
+            raise ValueError(
+                f"metric must be a RiemannianMetric such as BiInvariant(SO3()), not {metric!r}. A name needs a centre."
+            )
         if centre is None and radius is not None:
             raise ValueError("A ball needs a centre as well as a radius.")
         manifold = metric.manifold
@@ -45,7 +50,8 @@ class Uniform(Distribution):
                 f"A uniform law is normalised in at most {LARGEST_DIM} dimensions, and {manifold!r} has "
                 f"{manifold.dim}. Use WrappedGaussian.from_factor for a law that is alike in all directions."
             )
-        self.metric, self.radius = metric, math.inf if radius is None else positive_number(radius, "radius")
+        self.metric = self.metric_ = metric
+        self.radius = math.inf if radius is None else positive_number(radius, "radius")
         point = manifold.random_point(1, 0)[0] if centre is None else one_point(manifold, centre, "centre")
         self._chart = metric.chart(point)
         self.centre = self._chart.base_point
@@ -61,7 +67,7 @@ class Uniform(Distribution):
 
     def __repr__(self) -> str:
         ball = f", centre={self.centre.tolist()}, radius={self.radius}" if self.radius < math.inf else ""
-        return f"Uniform({self.metric!r}{ball})"
+        return f"Uniform({self.metric_!r}{ball})"
 
     @property
     def volume(self) -> float:
@@ -75,7 +81,7 @@ class Uniform(Distribution):
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each point, against the metric's volume: −inf outside the ball."""
-        distances = np.sqrt(self.metric.unchecked.squared_dist(self.metric.manifold.validate(X, "X"), self.centre))
+        distances = np.sqrt(self.metric_.unchecked.squared_dist(self.metric_.manifold.validate(X, "X"), self.centre))
         return np.where(distances <= self._rim, -self.log_volume, -np.inf)[()]
 
     @serial_blas()
@@ -111,7 +117,7 @@ class Uniform(Distribution):
             if np.isfinite(ends).all() and not self._chart.leaves_manifold(2 * ends[:, None] * vectors).any():
                 return ends
         raise ValueError(
-            f"{self.metric.manifold!r} is not compact, so no law is uniform on all of it. Give a centre and a radius."
+            f"{self.metric_.manifold!r} is not compact, so no law is uniform on all of it. Give a centre and a radius."
         )
 
     def _log_density(self, z: Array) -> Array:

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from geodesica._progress import report
-from geodesica._typing import Array, Seed
+from geodesica._typing import Array, Seed, Shape
+from geodesica.learning._base.checks import as_samples
 from geodesica.learning.classification.minimum_distance import MinimumDistanceClassifier
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.distributions.gaussian import WrappedGaussian
@@ -19,6 +20,7 @@ from geodesica.learning.distributions.truncated_normal import RareMassError
 from geodesica.learning.model_selection.folds import Folds
 from geodesica.manifolds import SPD
 from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.names import MetricLike, resolve_metric
 
 N_SIGMAS = 3
 _LEVEL = 0.05
@@ -31,7 +33,7 @@ class MetricScore(NamedTuple):
     """How one metric fares. Errors are standard errors, and None stands for what could not be measured."""
 
     name: str
-    """The key under which the metric was given, or the name of its class."""
+    """The key or the name under which the metric was given, or else the name of its class."""
     metric: RiemannianMetric
     mean: Array
     """The Fréchet mean of all samples."""
@@ -114,7 +116,7 @@ class MetricComparison:
 
 def compare_metrics(
     X: ArrayLike,
-    metrics: Iterable[RiemannianMetric] | Mapping[str, RiemannianMetric],
+    metrics: Iterable[MetricLike] | Mapping[str, MetricLike],
     y: ArrayLike | None = None,
     *,
     groups: ArrayLike | None = None,
@@ -127,7 +129,7 @@ def compare_metrics(
 
     Args:
         X: Points (n_samples, *point_shape).
-        metrics: On one manifold. A mapping gives them names.
+        metrics: On one manifold, or names such as "affine-invariant". A mapping gives them names of your own.
         y: Labels, for the cross-validated accuracy of `classifier`. The likelihood is that of all classes together.
         groups: Samples that share a value, such as a subject or a run, are held out together and counted as dependent.
         cv: The number of folds.
@@ -135,7 +137,7 @@ def compare_metrics(
         classifier: Likewise, the classifier.
         random_state: Shuffles the folds.
     """
-    named = _named(metrics)
+    named = _named(metrics, as_samples(X, "X").shape)
     points = next(iter(named.values())).manifold.validate_samples(X, "X")
     folds = Folds(len(points), y, groups, cv, random_state)
     scores: list[MetricScore] = []
@@ -160,19 +162,20 @@ def compare_metrics(
     return MetricComparison([_ranked(score, likelihoods, folds) for score in scores])
 
 
-def _named(metrics: Iterable[RiemannianMetric] | Mapping[str, RiemannianMetric]) -> dict[str, RiemannianMetric]:
-    given: list[Any] = [metrics]
-    if isinstance(metrics, Iterable):
-        given = list(metrics.values() if isinstance(metrics, Mapping) else metrics)
-    if not isinstance(metrics, Iterable) or not given or not all(isinstance(x, RiemannianMetric) for x in given):
-        raise ValueError("metrics must be a list such as [AffineInvariant(SPD(3)), Euclidean(SPD(3))].")
+def _named(metrics: Iterable[MetricLike] | Mapping[str, MetricLike], shape: Shape) -> dict[str, RiemannianMetric]:
+    listed: list[Any] = []
+    if isinstance(metrics, Iterable) and not isinstance(metrics, str):
+        listed = list(metrics.values() if isinstance(metrics, Mapping) else metrics)
+    if not listed or not all(isinstance(x, RiemannianMetric | str) for x in listed):
+        raise ValueError('metrics must be a list such as [AffineInvariant(SPD(3)), "euclidean"].')
+    given = [resolve_metric(metric, shape) for metric in listed]
     for metric in given:
         own, first = metric.manifold, given[0].manifold
         if (own.dim, tuple(own.point_shape)) != (first.dim, tuple(first.point_shape)):
             raise ValueError(f"Likelihoods on {first!r} and {own!r} have no common measure. Use one manifold.")
     if isinstance(metrics, Mapping):
-        return {str(name): metric for name, metric in metrics.items()}
-    kinds = [type(metric).__name__ for metric in given]
+        return dict(zip(map(str, metrics), given, strict=True))
+    kinds = [metric if isinstance(metric, str) else type(metric).__name__ for metric in listed]
     return {kind if kinds.count(kind) == 1 else f"{kind} {k}": given[k] for k, kind in enumerate(kinds)}
 
 
@@ -188,11 +191,12 @@ def _describe(name: str, metric: RiemannianMetric, points: Array) -> MetricScore
 
 def _held_out(law: Factory, metric: RiemannianMetric, points: Array, folds: Folds) -> tuple[Array, float]:
     """Each sample's log density on the common measure, and the error of the normalisers, which does not average out."""
-    densities, errors = np.array(metric.log_volume_element(points)), []
+    densities, errors = np.empty(len(points)), []
     for train, test in folds:
         fitted = law(metric).fit(points[train])
-        densities[test] += fitted.score_samples(points[test])
+        densities[test] = fitted.score_samples(points[test])
         errors.append(getattr(fitted, "log_normalizer_error_", 0.0))
+    densities += metric.log_volume_element(points)  # last, so that a law that refuses does so at once
     if not np.isfinite(densities).all():
         raise ValueError(f"Sample {np.argmin(np.isfinite(densities))} has no finite density under the fitted law.")
     return densities, float(np.mean(errors))
