@@ -14,9 +14,12 @@ from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning._base.posteriors import bayes
 from geodesica.learning.cluster.expectation_maximisation import expect_and_maximise
+from geodesica.learning.cluster.kmeans import KMeans
 from geodesica.learning.cluster.seeds import seed_points
+from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.distributions.base import Distribution
 from geodesica.learning.distributions.components import Components, wrapped_gaussian
 from geodesica.learning.distributions.covariance import DENSE_DIM
@@ -30,7 +33,8 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
     """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
 
     Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
-    log likelihood gains less than `tol`.
+    log likelihood gains less than `tol`. Above 1,000 dimensions, k-means starts from the clusters in the leading
+    principal modes.
 
     Args:
         shrinkage: With "auto", a component with under 5 samples a dimension is shrunk, and averaged with the covariance
@@ -108,7 +112,13 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         if self.means_init is not None:
             return one_point_each(metric.manifold, self.means_init, "means_init", count, "component")[None]
         runs, generator = positive_integer(self.n_init, "n_init"), np.random.default_rng(self.random_state)
-        return seed_points(metric, points, weights, (runs, count), generator)
+        if metric.manifold.dim <= DENSE_DIM or count == 1:
+            return seed_points(metric, points, weights, (runs, count), generator)
+        # In high dimension a sample holds on to any cluster that it has helped to fit, so the start must be right.
+        scores = TangentPCA(metric, count).fit(points, sample_weight=weights).transform(points)
+        clusters = KMeans("euclidean", count, random_state=generator)
+        labels = (clusters.fit(scores, sample_weight=weights).labels_ for _ in range(runs))
+        return np.stack([means_by_label(metric, points, weights, own, np.arange(count), tol=1e-2)[0] for own in labels])
 
     def _bayes(self, X: ArrayLike) -> tuple[Array, Array]:
         check_fitted(self, "laws_")
