@@ -11,6 +11,7 @@ from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning.classification.base import MetricClassifier
 from geodesica.learning.distributions.components import Components, Groups, wrapped_gaussian
+from geodesica.learning.distributions.covariance import DENSE_DIM
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
@@ -33,6 +34,9 @@ class GaussianClassifier(MetricClassifier):
         laws_: Their laws.
         means_: The Fréchet mean of each class.
         covariances_: (n_classes, dim, dim), each in the chart at its mean.
+        offsets_: What is added to each class's log density. The error of a mean of n samples lowers that by dim / 2n,
+            which in high dimension would give every close call to the largest class. So with "auto", above 1,000
+            dimensions, it is given back. Otherwise the offsets are 0.
     """
 
     def __init__(self, metric: MetricLike, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None) -> None:
@@ -65,6 +69,9 @@ class GaussianClassifier(MetricClassifier):
         groups = Groups(members, masses, amount, self.metric_.resolution(self.means_))
         self.laws_ = [self._fit_distribution(points, groups, code) for code in classes]
         self._components = Components(self.laws_)
+        self.offsets_, dim = np.zeros(len(classes)), self.metric_.manifold.dim
+        if amount is None and dim > DENSE_DIM:  # only then is a new sample's squared Mahalanobis distance near dim
+            self.offsets_ += [0.5 * dim * (shares @ shares) for shares in groups.shares]
 
     @property
     def covariances_(self) -> Array:
@@ -83,4 +90,4 @@ class GaussianClassifier(MetricClassifier):
         return normalise_weights(priors, len(self.classes_), "priors")
 
     def _scores(self, X: ArrayLike) -> Array:
-        return self._components.log_joint_densities(self.priors_, X)
+        return self._components.log_joint_densities(self.priors_, X) + self.offsets_

@@ -111,6 +111,20 @@ def test_classes_are_found(name, rng):
     assert adjusted_rand_score(GaussianMixture(name, 2, random_state=0).fit(X[:20]).predict(X), labels) == 1
 
 
+def test_a_small_class_is_not_lost(rng):
+    """The means are 9 deviations apart, but that of 5 samples is 14 off."""
+    labels = np.concatenate([np.arange(50) < 5, np.arange(200) % 2])
+    X = rng.normal(size=(250, DIM)) + 9 / DIM**0.5 * labels[:, None]
+    assert GaussianClassifier(FLAT).fit(X[:50], labels[:50]).score(X[50:], labels[50:]) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_clusters_are_found_in_noise_that_is_longer_than_their_gap(seed, rng):
+    labels = np.arange(60) % 3
+    X = rng.normal(size=(60, DIM)) + 0.3 * rng.normal(size=(3, DIM))[labels]
+    assert adjusted_rand_score(GaussianMixture(FLAT, 3, random_state=seed).fit_predict(X), labels) == 1
+
+
 def test_entropy_of_components_that_do_not_overlap(rng):
     mixture = GaussianMixture(FLAT, 2, random_state=0).fit(vectors(20, rng) + 20 * (np.arange(20) % 2)[:, None])
     assert mixture.entropy(3000) == pytest.approx(np.mean([law.entropy() for law in mixture.laws_]) + np.log(2))
