@@ -7,14 +7,16 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning.classification.base import MetricClassifier
-from geodesica.learning.distributions.base import check_dim
 from geodesica.learning.distributions.components import Components, Groups, wrapped_gaussian
+from geodesica.learning.distributions.covariance import DENSE_DIM
 from geodesica.learning.distributions.gaussian import WrappedGaussian
+from geodesica.learning.distributions.normal import Normal
 from geodesica.learning.distributions.shrinkage import Shrinkage, check_shrinkage, merge_repeats
-from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.samples import normalise_weights
+from geodesica.metrics.names import MetricLike
 
 
 class GaussianClassifier(MetricClassifier):
@@ -32,11 +34,12 @@ class GaussianClassifier(MetricClassifier):
         laws_: Their laws.
         means_: The Fréchet mean of each class.
         covariances_: (n_classes, dim, dim), each in the chart at its mean.
+        offsets_: What is added to each class's log density. The error of a mean of n samples lowers that by dim / 2n,
+            which in high dimension would give every close call to the largest class. So with "auto", above 1,000
+            dimensions, it is given back. Otherwise the offsets are 0.
     """
 
-    def __init__(
-        self, metric: RiemannianMetric, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None
-    ) -> None:
+    def __init__(self, metric: MetricLike, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None) -> None:
         self.metric = metric
         self.shrinkage = shrinkage
         self.priors = priors
@@ -45,27 +48,41 @@ class GaussianClassifier(MetricClassifier):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
         points, codes, weights = self._check_labelled(X, y, sample_weight)
+        try:
+            self._fit_laws(points, codes, weights)
+        except BaseException:  # the new classes must not be left beside the laws of an earlier fit
+            for attribute in self._fitted_attributes():
+                delattr(self, attribute)
+            raise
+        return self
+
+    def _fit_laws(self, points: Array, codes: Array, weights: Array) -> None:
         amount, classes = check_shrinkage(self.shrinkage), np.arange(len(self.classes_))
-        check_dim(self.metric)
         self.priors_ = np.bincount(codes, weights) if self.priors is None else self._given_priors(self.priors)
-        self.means_ = means_by_label(self.metric, points, weights, codes, classes)[0]
+        self.means_ = means_by_label(self.metric_, points, weights, codes, classes)[0]
         members, masses = [], []
         for code in classes:
             rows = np.flatnonzero(codes == code)
             kept, merged = merge_repeats(points.take(rows, axis=0), weights[rows])
             members.append(rows[kept])
             masses.append(merged)
-        groups = Groups(members, masses, amount, self.metric.resolution(self.means_))
+        groups = Groups(members, masses, amount, self.metric_.resolution(self.means_))
         self.laws_ = [self._fit_distribution(points, groups, code) for code in classes]
         self._components = Components(self.laws_)
-        self.covariances_ = np.stack([law.covariance_ for law in self.laws_])
-        return self
+        self.offsets_, dim = np.zeros(len(classes)), self.metric_.manifold.dim
+        if amount is None and dim > DENSE_DIM:  # only then is a new sample's squared Mahalanobis distance near dim
+            self.offsets_ += [0.5 * dim * (shares @ shares) for shares in groups.shares]
+
+    @property
+    def covariances_(self) -> Array:
+        """Formed on each call, and refused where that takes far more room than the factors in `laws_`."""
+        check_fitted(self, "laws_")
+        return self._components.covariances()
 
     def _fit_distribution(self, points: Array, groups: Groups, code: int) -> WrappedGaussian:
-        chart = self.metric.chart(self.means_[code])
-        return wrapped_gaussian(
-            chart, groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
-        )
+        chart = self.metric_.chart(self.means_[code])
+        covariance = groups.covariance(code, lambda rows: chart.unchecked.to_coords(points.take(rows, axis=0)))
+        return wrapped_gaussian(self.metric_, chart, Normal.of(covariance))
 
     def _given_priors(self, priors: ArrayLike) -> Array:
         if np.shape(priors) != self.classes_.shape:
@@ -73,4 +90,4 @@ class GaussianClassifier(MetricClassifier):
         return normalise_weights(priors, len(self.classes_), "priors")
 
     def _scores(self, X: ArrayLike) -> Array:
-        return self._components.log_joint_densities(self.priors_, X)
+        return self._components.log_joint_densities(self.priors_, X) + self.offsets_
