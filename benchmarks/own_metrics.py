@@ -52,7 +52,9 @@ def copies() -> str:
     }
     rows = []
     for metric, count in (AffineInvariant(SPD(3)), 20_000), (AffineInvariant(SPD(22)), 300), (Round(Sphere(2)), 100):
-        ratios = _slowdowns(copy_of(type(metric))(metric.manifold), metric, scattered(metric, count, 0.5), *calls.values())
+        ratios = _slowdowns(
+            copy_of(type(metric))(metric.manifold), metric, scattered(metric, count, 0.5), *calls.values()
+        )
         rows.append([f"{count:,} on {metric.manifold!r}", *(f"{ratio:.2f}" for ratio in ratios)])
     return table(["time of the copy over the original's", *calls], rows)
 
@@ -70,7 +72,9 @@ def _cases() -> list[tuple[RiemannianMetric, RiemannianMetric, int, float]]:
 def three_methods() -> str:
     rows = []
     for own, built_in, count, spread in _cases():
-        log, *centres = _slowdowns(own, built_in, scattered(built_in, count, spread), _log, RiemannianMetric.mean, _median)
+        log, *centres = _slowdowns(
+            own, built_in, scattered(built_in, count, spread), _log, RiemannianMetric.mean, _median
+        )
         cells = [f"{times(ratio)} ({ratio / log:.1f})" for ratio in centres]
         rows.append([f"{count:,} on {built_in.manifold!r}, RMS distance {spread}", times(log), *cells])
     return table(["samples", "`log`", "mean", "median"], rows)

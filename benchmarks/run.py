@@ -22,6 +22,7 @@ import landmarks
 import laws
 import matrices
 import numerical
+import own_metrics
 import pose_graphs
 import regions
 import rigid
@@ -59,6 +60,9 @@ SECTIONS = {
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
+    "copies": own_metrics.copies,
+    "three-methods": own_metrics.three_methods,
+    "any-dimension": own_metrics.any_dimension,
     "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,

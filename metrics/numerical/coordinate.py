@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,29 +55,27 @@ class CoordinateMetric(RiemannianMetric):
     def metric_matrix(self, base_point: Array) -> Array:
         """The positive-definite matrices (..., dim, dim) of the inner product, at points (..., dim)."""
 
-    def _check_base(self, *arguments: ArrayLike) -> None:
-        self._checked(arguments[-1], "base_point")
+    @property
+    def _space(self) -> Any:
+        return _Domain(self)
 
-    def _check_ends(self, point: ArrayLike, base_point: ArrayLike) -> None:
-        self._checked(point, "point")
-        self._checked(base_point, "base_point")
-
-    @checked(fused=_check_base)
+    @checked
     def christoffels(self, base_point: Array) -> Array:
         """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). Override it, and `exp` and transport need no differences."""
         return row_by_row(self._symbols, base_point)
 
-    @checked
-    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
+    def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
         """uᵀ·metric_matrix·v."""
-        return np.einsum("...i,...ij,...j", u, self._checked(base_point, "base_point")[1], v)
+        base, matrices = self._checked(base_point, "base_point")
+        u, v = self.manifold.validate_tangent(u, base, "u"), self.manifold.validate_tangent(v, base, "v")
+        return np.einsum("...i,...ij,...j", u, matrices, v)
 
-    @checked(fused=_check_base, failure=LEFT_DOMAIN)
+    @checked(failure=LEFT_DOMAIN)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Integrate the geodesic equation."""
         return self._shoot(tangent_vec, base_point)
 
-    @checked(fused=_check_ends, failure=NO_GEODESIC)
+    @checked(failure=NO_GEODESIC)
     def log(self, point: Array, base_point: Array) -> Array:
         """Find the geodesic by minimising the energy of paths."""
 
@@ -88,7 +86,7 @@ class CoordinateMetric(RiemannianMetric):
 
         return row_by_row(solve, base_point, point)
 
-    @checked(fused=_check_base)
+    @checked
     def chart(self, base_point: Array) -> Chart:
         """Coordinates are `log` times the square root of the metric matrix."""
         return _CoordinateChart(self, base_point, validate=False)
@@ -182,9 +180,7 @@ class CoordinateMetric(RiemannianMetric):
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """From differences of the Christoffel symbols."""
-        return np.einsum(
-            "...lijk,...i,...j,...k->...l", self._riemann(self._checked(base_point, "base_point")[0]), u, v, w
-        )
+        return np.einsum("...lijk,...i,...j,...k->...l", self._riemann(base_point), u, v, w)
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
@@ -204,14 +200,30 @@ class CoordinateMetric(RiemannianMetric):
         return _ParabolaChart(self, base_point)
 
 
+class _Domain(NamedTuple):
+    """The manifold as the checks of arguments see it. On a bad matrix, a geodesic would take long to fail."""
+
+    metric: CoordinateMetric
+
+    def validate(self, points: ArrayLike, name: str) -> Array:
+        return self.metric._checked(points, name)[0]
+
+    def validate_samples(self, points: ArrayLike, name: str) -> Array:
+        return self.validate(self.metric.manifold.validate_samples(points, name), name)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.metric.manifold, name)
+
+
 class _ParabolaChart(AmbientChart):
     metric: CoordinateMetric
 
     def step(self, coords: Array) -> Array:
         """Short steps follow the geodesic's parabola, which takes one look at the metric and not dozens."""
-        bends = 0.5 * np.einsum("mkij,mi,mj->mk", self.metric.unchecked.christoffels(self.base_point), coords, coords)
+        symbols = self.metric.unchecked.christoffels(self.base_point)
+        bends = 0.5 * np.einsum("...kij,...i,...j->...k", symbols, coords, coords)
         both = np.stack([bends, coords])
-        squares = np.einsum("smi,mij,smj->sm", both, self.metric._field(self.base_point), both)
+        squares = np.einsum("...i,...ij,...j", both, row_by_row(self.metric._field, self.base_point), both)
         if (squares[0] <= 0.01 * squares[1]).all():
             return self.usable(self.base_point + coords - bends)[1]
         return super().step(coords)

@@ -170,7 +170,7 @@ class _CholeskyChart(WorkingChart):
         return spectral.white_exp(unpack(_scaled(coords, 1 / self._unit)), self.base_point)
 
     def moments(self, points: Array, weights: Array) -> Moments:
-        variance, mean, hessian = moments(points, weights, self.base_point)
+        variance, mean, hessian = moments(points, weights, self.base_point.reshape(-1, *points.shape[2:]))
         return Moments(_scaled(variance, self.metric.scale), _scaled(mean, self._unit), hessian)
 
     def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:

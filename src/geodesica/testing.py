@@ -10,7 +10,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item, probe_generator
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.basis import gram_matrix
-from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics
+from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics, tame_radius
 
 _FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES = 3, 12, 50_000  # large points get fewer pairs
 _LARGEST_BASIS = 200
@@ -201,14 +201,18 @@ class _Laws:
             return np.zeros(())
         u, v, w = (self._unit(a) for _ in range(3))
         derived = curvature_from_geodesics(metric, u, v, w, a)
-        size = self._length(derived, a).max() + 1e-3 / metric.squared_dist(a, self.b).max()
+        # It was measured within this radius, where a much smaller curvature is lost in rounding.
+        size = (
+            self._length(derived, a).max()
+            + 1e-3 / np.minimum(tame_radius(metric, a), metric.dist(a, self.b).max()) ** 2
+        )
         return self._length(metric.curvature(u, v, w, a) - derived, a) / size
 
     def chart(self) -> Array:
         """Of the chart, unless it would need a large basis, and of the working chart."""
         metric, base = self.metric, self.a[0]
         points = metric.geodesic(base, self.b, 0.7)
-        chart, working, logs = metric.chart(base), metric.working_chart(base[None]), metric.log(points, base)
+        chart, working, logs = metric.chart(base), metric.working_chart(base), metric.log(points, base)
         products, errors = gram_matrix(metric, logs, base), []
         size = products.max() ** 0.5
         charts = [working] if chart.needs_basis and chart.dim > _LARGEST_BASIS else [chart, working]

@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from plain import PlainAffine, PlainRound, scattered_spd
+from plain import PlainAffine, PlainRound, ProjectedSphere, scattered_spd
 
 from geodesica.learning import (
     KMeans,
@@ -16,26 +16,11 @@ from geodesica.learning import (
     two_sample_test,
 )
 from geodesica.learning._base.span_chart import SpanChart
-from geodesica.manifolds import SPD, Manifold, Sphere
+from geodesica.manifolds import SPD, Sphere
 from geodesica.metrics import AffineInvariant, Round
 
-
-class LargeSphere(Manifold):
-    def __init__(self, dim):
-        self.dim, self.point_shape = dim, (dim + 1,)
-
-    def projection(self, array):
-        return array / np.linalg.norm(array, axis=-1, keepdims=True)
-
-    def to_tangent(self, array, base_point):
-        return array - np.sum(array * base_point, axis=-1, keepdims=True) * base_point
-
-    def tangent_basis(self, base_point):
-        raise AssertionError("no basis is needed")
-
-
 DIM, LABELS = 3000, np.arange(20) % 2
-PLAIN, ROUND = PlainRound(LargeSphere(DIM)), Round(Sphere(DIM))
+PLAIN, ROUND = PlainRound(ProjectedSphere(DIM)), Round(Sphere(DIM))
 POLE = np.full(DIM + 1, (DIM + 1) ** -0.5)
 
 
@@ -145,7 +130,7 @@ def test_faults_of_a_metric_are_named():
 
 
 def test_products_of_all_pairs_are_not_held_at_once():
-    metric = PlainRound(LargeSphere(30_000))
+    metric = PlainRound(ProjectedSphere(30_000))
     points = metric.manifold.projection(1 + np.random.default_rng(0).normal(size=(31, 30_001)))
     tracemalloc.start()
     try:

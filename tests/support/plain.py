@@ -24,6 +24,19 @@ class PlainSphere(Manifold):
         return np.array([[2.0, 1.0], [0.0, 0.5]]) @ normal_space
 
 
+class ProjectedSphere(Manifold):
+    """Of any dimension, and without a basis."""
+
+    def __init__(self, dim):
+        self.dim, self.point_shape = dim, (dim + 1,)
+
+    def projection(self, array):
+        return array / np.linalg.norm(array, axis=-1, keepdims=True)
+
+    def to_tangent(self, array, base_point):
+        return array - np.sum(array * base_point, axis=-1, keepdims=True) * base_point
+
+
 class PlainRound(RiemannianMetric):
     def inner_product(self, u, v, base_point):
         return np.sum(u * v, axis=-1)

@@ -55,7 +55,7 @@ def find_chunked_means(
 
 def _chart(metric: RiemannianMetric, base: Array) -> WorkingChart:
     """Where a basis is cheap it is worth having, for the sake of a Hessian."""
-    chart = metric.working_chart(base[None])
+    chart = metric.working_chart(base)
     return chart if chart.is_orthonormal or metric.manifold.dim > _LARGEST_HESSIAN else metric.chart(base)
 
 
