@@ -73,7 +73,10 @@ def flatten_items(array: Array, item_shape: Shape) -> Array:
 
 
 def largest_entry(array: Array, item_shape: Shape) -> Array:
-    return abs(flatten_items(array, item_shape)).max(axis=-1)
+    rows = flatten_items(array, item_shape)
+    if rows.shape[-1] > 32 or rows.size < 500:
+        return abs(rows).max(axis=-1)
+    return np.abs(np.moveaxis(rows, -1, 0), order="C").max(axis=0)  # NumPy is slow to reduce along a short last axis
 
 
 def per_item(values: ArrayLike, item_shape: Shape) -> Array:

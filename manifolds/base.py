@@ -140,10 +140,12 @@ class Manifold(Value, Interface):
         """
         size = largest_entry(array, self.point_shape)
         finite = np.isfinite(size)
-        usable = array if finite.all() else np.where(per_item(finite, self.point_shape), array, 1.0)
+        usable = array if all_true(finite) else np.where(per_item(finite, self.point_shape), array, 1.0)
         with np.errstate(all="ignore"):
             projected = np.asarray(self.projection(usable))
             gap = largest_entry(projected - usable, self.point_shape)
+            if usable is array and all_true((defect := gap / size) <= _ROUNDING):
+                return defect
             defect = np.where(finite, np.where(gap == 0, 0.0, gap / size), np.nan)
         moved = (gap > 1e-13 * np.maximum(size, 1)) & (defect <= self.tolerance)
         if moved.any():

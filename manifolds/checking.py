@@ -15,8 +15,8 @@ Method = Callable[..., Any]
 _POINTS = ("point", "points", "base_point", "end_point", "a", "b")
 _TANGENTS = ("tangent_vec", "u", "v", "w")
 _CHECKS = {
-    **{name: "manifold.validate({name}, '{name}')" for name in _POINTS},
-    **{name: "manifold.validate_tangent({name}, {base}, '{name}')" for name in _TANGENTS},
+    **dict.fromkeys(_POINTS, "manifold.validate({name}, '{name}')"),
+    **dict.fromkeys(_TANGENTS, "manifold.validate_tangent({name}, {base}, '{name}')"),
     "X": "manifold.validate_samples(X, 'X')",
     "Y": "None if Y is None else manifold.validate_samples(Y, 'Y')",
     "t": "as_finite(t, 't')",

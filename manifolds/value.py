@@ -13,7 +13,7 @@ _ALWAYS_FIXED = ("manifold", "factors", "dim", "point_shape", "identity", "toler
 class _Freezing(ABCMeta):
     def __call__(cls, *given: Any, **named: Any) -> Any:
         value = super().__call__(*given, **named)
-        value._finish()
+        value._finish()  # noqa: SLF001
         return value
 
 

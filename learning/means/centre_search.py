@@ -9,7 +9,8 @@ from geodesica._typing import Array
 from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric, WorkingChart
-from geodesica.metrics.core.means.restarts import convexity_radius, restart_points, spreads
+from geodesica.metrics.core.means.basin import convexity_radius
+from geodesica.metrics.core.means.restarts import restart_points, spreads
 from geodesica.metrics.core.means.subsample import spread_evenly
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up

@@ -218,8 +218,7 @@ class QuotientMetric(RiemannianMetric):
         if not apart.any():
             return apart
         aligned = self._align(points, found.mean)
-        whole_reach = self.metric.working_chart(found.mean).moments(aligned, weights).reach + np.zeros(len(apart))
-        return apart & self.metric.is_global_mean(aligned, weights, found, whole_reach)
+        return apart & RiemannianMetric.is_global_mean(self.metric, aligned, weights, found, reach)
 
 
 class _CellChart(Chart):

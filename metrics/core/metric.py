@@ -20,7 +20,7 @@ from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.curvature import curvature_from_geodesics, orthonormal_frame
 from geodesica.metrics.core.logs import sure_log
-from geodesica.metrics.core.means.restarts import is_convex_around, sees_cut_locus
+from geodesica.metrics.core.means.basin import is_only_basin
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, find_means
 from geodesica.metrics.core.pairwise import pairwise_by_blocks
@@ -277,7 +277,8 @@ class RiemannianMetric(Value, Interface):
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
         """Whether each of B local minima of the variance is the lowest. Where it may not be, other starts are tried.
 
-        `reach` is that of `Moments`. By default the declared bounds decide or, failing that, a look for a cut locus.
+        `reach` is that of `Moments`. By default the declared bounds decide or, failing that, a few geodesics.
         """
-        sure = is_convex_around(self, found.variance, reach) | self.has_numerical_geodesics
-        return sure if all_true(sure) else sure | ~sees_cut_locus(self, points, weights, found.mean, found.variance)
+        if self.has_numerical_geodesics:
+            return np.ones(len(reach), bool)
+        return is_only_basin(self, points, weights, found.mean, found.variance, reach)

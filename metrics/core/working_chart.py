@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from geodesica._kernels.linalg.sums import residual_sums, select
-from geodesica._kernels.runtime.threads import spans
+from geodesica._kernels.linalg.sums import residual_sums, select, weighted_sum
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
-from geodesica.manifolds.arrays import flatten_items, per_item
+from geodesica.manifolds.arrays import all_true, flatten_items, per_item
 from geodesica.manifolds.interface import Interface
 from geodesica.metrics.core.logs import inner_product_or_nan, safe_log
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
 
 Hessian: TypeAlias = Array | Callable[[Array], Array]
+
+_ENTRIES, _CACHED_ENTRIES = 2**20, 2**15  # of the samples in one call: at most, and where there is a choice
 
 
 class Moments(NamedTuple):
@@ -87,15 +90,19 @@ class WorkingChart(Interface, ABC):
 
         There are B base points, or one without that axis. Override this to sum in one pass, or to add the Hessian.
         """
-        variance, mean, lone = np.zeros(()), np.zeros(()), self.base_point.ndim < points.ndim - 1
-        for run in spans(len(points), 1_000_000 // self.base_point.size):
-            coords = self.unchecked.to_coords(points[run, 0] if lone else points[run])
-            rows, shares = coords[:, None] if lone else coords, select(weights, run)
+        parts = [self._sums(points, weights, run) for run in spans(len(points), _ENTRIES // self.base_point.size)]
+        return _added(parts)
+
+    def _sums(self, points: Array, weights: Array, run: slice) -> Moments:
+        lone, shares = self.base_point.ndim < points.ndim - 1, select(weights, run)
+        coords = self.unchecked.to_coords(points[run, 0] if lone else points[run])
+        rows = coords[:, None] if lone else coords
+        if self.is_orthonormal:
             sums, squares = residual_sums(rows, shares, np.zeros(rows.shape[1:]))
-            if not self.is_orthonormal:
-                squares = (shares * self.inner_product(coords, coords).reshape(len(rows), -1)).T
-            variance, mean = variance + squares.sum(axis=1), mean + sums
-        return Moments(variance, mean)
+            return Moments(squares.sum(axis=1), sums)
+        squares = self.inner_product(coords, coords).reshape(len(rows), -1)
+        reach = np.sqrt(abs(np.maximum.reduce(squares, 0, where=shares > 0, initial=0)))
+        return Moments((shares * squares).sum(axis=0), weighted_sum(rows, shares), reach=reach)
 
     def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:
         """The coordinates of `points[neighbours]` and their squared lengths, for indices (K, B) and B base points."""
@@ -113,7 +120,15 @@ class WorkingChart(Interface, ABC):
     def usable(self, points: Array) -> tuple[Array, Array]:
         """Whether each array is on the manifold, and the arrays, with the base point in place of those off it."""
         usable = self.manifold.belongs(points)
+        if all_true(usable):
+            return usable, points
         return usable, np.where(per_item(usable, self.manifold.point_shape), points, self.base_point)
+
+
+def _added(parts: list[Moments]) -> Moments:
+    return reduce(
+        lambda a, b: Moments(a.variance + b.variance, a.mean + b.mean, None, np.maximum(a.reach, b.reach)), parts
+    )
 
 
 class AmbientChart(WorkingChart):
@@ -131,9 +146,24 @@ class AmbientChart(WorkingChart):
         first = self._vectors(a)
         return inner_product_or_nan(self.metric, first, first if b is a else self._vectors(b), self.base_point)
 
+    def moments(self, points: Array, weights: Array) -> Moments:
+        """NumPy's formulas run quickest on pieces that stay in the cache, and these can share the cores."""
+        if self.metric.has_numerical_geodesics:  # a solver spends its time in Python
+            return super().moments(points, weights)
+        errors, size = np.geterr(), self.base_point.size
+
+        def sums(run: slice) -> Moments:
+            with np.errstate(**errors):
+                return self._sums(points, weights, run)
+
+        # Each call may factor the base point again, so it gets some dozens of samples.
+        return _added(parallel_map(sums, spans(len(points), min(max(_CACHED_ENTRIES // size, 32), _ENTRIES // size))))
+
     def step(self, coords: Array) -> Array:
         """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
         manifold, points = self.manifold, self.usable(self.from_coords(coords))[1]
+        if type(manifold).belongs is Manifold.belongs:
+            return manifold.snap(points, np.ones(points.shape[: points.ndim - len(manifold.point_shape)], bool))
         return manifold.snap(points, manifold.defect(points, points.dtype) <= manifold.tolerance)
 
     def _vectors(self, rows: Array) -> Array:

@@ -16,7 +16,6 @@ from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.flat import average
 from geodesica.metrics.core.hessian import constant_curvature_hessian
-from geodesica.metrics.core.means.restarts import is_convex_around
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -165,7 +164,9 @@ class LeftInvariant(RiemannianMetric):
         """For rotations, a chordal bound certifies most means that convexity does not."""
         if not self._is_isotropic or self.manifold.dim != 3:
             return super().is_global_mean(points, weights, found, reach)
-        sure = is_convex_around(self, found.variance, reach)
+        sure = (
+            reach + 2 * np.sqrt(found.variance) < math.pi
+        )  # the variance is convex until a sample is half a turn away
         if not all_true(sure):
             some = np.flatnonzero(~sure) if sure.any() else slice(None)
             sure[some] = is_lowest_rotation(

@@ -4,7 +4,6 @@ The cost of a point is its *spread*: the weighted mean of dist^α to the samples
 """
 
 import itertools
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +12,8 @@ from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.basin import LEAST_RISE, NEAR
 from geodesica.metrics.core.means.subsample import draw, subsample
-from geodesica.metrics.core.working_chart import AmbientChart
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -23,33 +22,9 @@ MOST_CANDIDATES = 512  # that are usually held at once for each problem
 
 _LARGEST_GRID = 3  # in more dimensions, cells are too many and too wide to rule out
 _FEWEST_CELLS, _MOST_CELLS, _CELL_BUDGET = 4, 256, 400_000  # cells kept at each scale, and cells × samples
-_PROBES, _SCATTERED, _STARTS = 64, 192, 16
+_SCATTERED, _STARTS = 192, 16
+_SCATTERED_ENTRIES = 1_000_000  # huge points get fewer candidates, which bounds the memory
 _MANY_SAMPLES, _GLANCE = 8192, 512
-
-
-def convexity_radius(metric: "RiemannianMetric") -> float:
-    """Within this distance of a sample, the distance from it is convex."""
-    high = metric.curvature_bounds[1]
-    return min(metric.injectivity_radius, 0.5 * math.pi / math.sqrt(high) if high > 0 else math.inf)
-
-
-def is_convex_around(metric: "RiemannianMetric", variance: Array, reach: Array) -> Array:
-    """Whether the variance is convex wherever a lower minimum could lie, which is within twice the RMS distance."""
-    radius = convexity_radius(metric)
-    return np.ones(len(variance), bool) if radius == math.inf else reach + 2 * np.sqrt(variance) < radius
-
-
-def sees_cut_locus(metric: "RiemannianMetric", points: Array, weights: Array, bases: Array, variance: Array) -> Array:
-    """Whether geodesics towards some samples stop being shortest within twice the RMS distance beyond them."""
-    chart = AmbientChart(metric, bases[0] if len(bases) == 1 else bases)
-    few = subsample(points, weights, _PROBES)[0]
-    coords = chart.to_coords(few[:, 0] if len(bases) == 1 else few)
-    lengths = np.sqrt(chart.inner_product(coords, coords))
-    stretched = lengths + 2 * np.sqrt(variance)
-    usable, ends = chart.usable(chart.from_coords(coords * (stretched / np.where(lengths > 0, lengths, 1))[..., None]))
-    coords = chart.to_coords(ends)
-    shortened = usable & (lengths > 0) & (chart.inner_product(coords, coords) < 0.99 * stretched**2)
-    return shortened.any(axis=0).reshape(-1)
 
 
 def power_mean(distances: Array, weights: Array, alpha: float) -> Array:
@@ -82,7 +57,7 @@ def restart_points(
         return _subdivide(metric.chart(centres), points, weights, spread, alpha)
     candidates = _scatter(metric, points, weights, centres)
     costs = spreads(metric, *subsample(points, weights, _MANY_SAMPLES), candidates, alpha)
-    return _lowest(costs, _STARTS, candidates)[0]
+    return _lowest(costs, _STARTS * len(candidates) // _SCATTERED, candidates)[0]
 
 
 def _lowest(costs: Array, count: int, *arrays: Array) -> list[Array]:
@@ -92,9 +67,9 @@ def _lowest(costs: Array, count: int, *arrays: Array) -> list[Array]:
 
 def _scatter(metric: "RiemannianMetric", points: Array, weights: Array, centres: Array) -> Array:
     """Points on and beyond the geodesics between samples."""
-    generator = np.random.default_rng(0)
-    a, b = (draw(points, weights, generator.random(_SCATTERED)) for _ in range(2))
-    candidates = metric.unchecked.geodesic(a, b, generator.uniform(-0.5, 1.5, (_SCATTERED, 1)))
+    generator, count = np.random.default_rng(0), min(max(_SCATTERED_ENTRIES // centres[0].size, 24), _SCATTERED)
+    a, b = (draw(points, weights, generator.random(count)) for _ in range(2))
+    candidates = metric.unchecked.geodesic(a, b, generator.uniform(-0.5, 1.5, (count, 1)))
     return np.where(per_item(metric.manifold.belongs(candidates), centres.shape[1:]), candidates, centres)
 
 
@@ -103,7 +78,7 @@ def _rises_all_round(metric: "RiemannianMetric", points: Array, weights: Array, 
     few = subsample(points, weights, _GLANCE)
     candidates = np.concatenate([centres[None], _scatter(metric, points, weights, centres)])
     squares, away = spreads(metric, *few, candidates, alpha) ** 2, metric.unchecked.squared_dist(candidates, centres)
-    return bool(((squares - squares[0] >= 0.1 * away) | (away < 0.25 * squares[0])).all())
+    return bool(((squares - squares[0] >= LEAST_RISE * away) | (away < NEAR**2 * squares[0])).all())
 
 
 def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha: float) -> Array:

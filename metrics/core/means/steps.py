@@ -26,12 +26,12 @@ def gradient_step(chart: WorkingChart, moments: Moments, departure: Departure | 
     if departure is None:
         return moments.mean
     back = chart.unchecked.to_coords(departure.base)
-    square, overlap = chart.inner_product(np.stack([back, np.nan_to_num(moments.mean)]), back)
+    square, overlap = chart.inner_product(np.array([back, moments.mean]), back)
     bend = (departure.gradient_norm * np.sqrt(square) + overlap) / square
     # Across a jump of a log, the quotient would amplify rounding until equivalent samples end in different minima.
     known = bend > 0 if moments.branch is None else (bend > 0) & (moments.branch == departure.branch)
     least, most = (0.01, 1) if chart.metric.curvature_bounds[0] >= 0 else (0.05, 1e3)
-    return moments.mean / np.clip(np.where(known, bend, 1.0), least, most)[:, None]
+    return moments.mean / np.where(known, bend, 1.0).clip(least, most)[:, None]
 
 
 def newton_step(moments: Moments, gradient_norm: Array, goal: Array, curvature: float | None) -> tuple[Array, bool]:

@@ -85,7 +85,10 @@ class ChunkedField(Field):
         gapped = gapped.rechunk({axis: -1 for axis in range(3) if 2 * reach[axis] >= self.shape[axis]})
         depth = {axis: int(reach[axis]) for axis in range(3) if gapped.numblocks[axis] > 1}
         values = gapped.map_overlap(
-            partial(_filter_block, function, self.affine, geometry), depth, "none", meta=self.values._meta
+            partial(_filter_block, function, self.affine, geometry),
+            depth,
+            "none",
+            meta=self.values._meta,  # noqa: SLF001
         )
         return ChunkedField(values, self.affine, self._usable_under(geometry), flagged=self.flagged)
 

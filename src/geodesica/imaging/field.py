@@ -122,7 +122,7 @@ class Field:
                 "The field has no usable voxel. Check its mask, and that its tensors are positive definite."
             )
         field = copy.copy(self)
-        field._keep(manifold.belongs(self.values))
+        field._keep(manifold.belongs(self.values))  # noqa: SLF001
         if not field.mask.any():
             voxel = first_false(~self.mask)
             cause = manifold.diagnose(self.values[voxel])

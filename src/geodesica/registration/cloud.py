@@ -77,7 +77,7 @@ class Cloud:
             return self
         wider = copy.copy(self)
         wider.__dict__ = {name: value for name, value in vars(self).items() if not hasattr(Cloud, name)}  # no caches
-        wider._least_patch = size
+        wider._least_patch = size  # noqa: SLF001
         return wider
 
     @cached_property

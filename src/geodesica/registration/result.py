@@ -122,7 +122,7 @@ class Registration:
 
     def compose(self, first: "Registration") -> "Registration":
         """`first`, and then this one. Their errors must be independent."""
-        centre, covariance = first._centred()
+        centre, covariance = first._centred()  # noqa: SLF001
         before = _SE3.validate(first.transform, "first")
         own = turned_covariance(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
         dof = pooled_dof(own + covariance, [(own, self.dof), (covariance, first.dof)])

@@ -64,7 +64,7 @@ def estimate_bias(first: Sequence[Registration], second: Sequence[Registration])
     If the pairs scatter more than their covariances predict, the covariance of the bias grows to match.
     """
     gaps = _gaps(first, second)
-    centre = np.mean([gap._centred()[0] for gap in gaps], axis=0)
+    centre = np.mean([gap._centred()[0] for gap in gaps], axis=0)  # noqa: SLF001
     motions = shift_origins(np.array([gap.transform for gap in gaps]), centre, centre)
     whitening = whiteners([gap.covariance_about(centre) for gap in gaps], 6, "the covariances")
     rows = whitening.reshape(-1, 6)

@@ -208,7 +208,7 @@ def _tile_at(typing_context: Any, scratch: Any, offset: Any, stride: Any) -> Any
         aligned = builder.gep(start, [builder.lshr(misalignment, integer(3))])
         tile = cgutils.create_struct_proxy(_tile)(context, builder)
         tile.data, tile.stride = builder.gep(aligned, [values[1]]), values[2]
-        return tile._getvalue()
+        return tile._getvalue()  # noqa: SLF001
 
     return _tile(scratch, types.intp, types.intp), lower
 
