@@ -18,7 +18,7 @@ from geodesica.metrics import AffineInvariant
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
-PHANTOMS = runpy.run_path(str(ROOT / "tests" / "phantoms.py"))
+PHANTOMS = runpy.run_path(str(ROOT / "tests" / "support" / "phantoms.py"))
 METRIC = AffineInvariant(SPD(3))
 SPLENIUM = [0, -6, -20]
 

@@ -57,14 +57,17 @@ def _confirming_mean(inherited: Method) -> Method:
     @checked_mean
     def fit_mean(self: Any, points: Array, weights: Array | None = None, *, init: Any = None, **limits: Any) -> Any:
         """The search starts from the answer of `mean`, and only has to confirm it."""
-        if init is None and points.shape[1] == 1 and (weights is None or weights.shape[1] == 1):
-            init = self.manifold.validate(self.mean(points[:, 0], None if weights is None else weights[:, 0]), "mean")
-            init = init[None]
-        elif init is None:
-            init = self.manifold.validate(self.mean(points, weights), "mean")
+        if init is None:  # one at a time, since a closed form seldom takes many
+            count = max(points.shape[1], 1 if weights is None else weights.shape[1])
+            columns = ((points[:, k % points.shape[1]], _column(weights, k)) for k in range(count))
+            init = self.manifold.validate([self.mean(*column) for column in columns], "mean")
         return bare_form(inherited)(self, points, weights, init=init, **limits)
 
     return fit_mean
+
+
+def _column(weights: Array | None, k: int) -> Array | None:
+    return None if weights is None else weights[:, k % weights.shape[1]]
 
 
 class RiemannianMetric(Value, Interface):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from geodesica._kernels.linalg.sums import residual_sums, select, weighted_sum
-from geodesica._kernels.runtime.threads import parallel_map, spans
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
 from geodesica.manifolds.arrays import all_true, flatten_items, per_item
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Hessian: TypeAlias = Array | Callable[[Array], Array]
 
-_ENTRIES, _CACHED_ENTRIES = 2**20, 2**15  # of the samples in one call: at most, and where there is a choice
+_ENTRIES, _CACHED_ENTRIES = 2**20, 2**16  # of the samples in one call: at most, and where there is a choice
 
 
 class Moments(NamedTuple):
@@ -90,8 +90,12 @@ class WorkingChart(Interface, ABC):
 
         There are B base points, or one without that axis. Override this to sum in one pass, or to add the Hessian.
         """
-        parts = [self._sums(points, weights, run) for run in spans(len(points), _ENTRIES // self.base_point.size)]
-        return _added(parts)
+        size = self.base_point.size
+        count = _ENTRIES // size
+        if not self.is_orthonormal and not self.metric.has_numerical_geodesics:
+            # NumPy's formulas run quickest on pieces that stay in the cache, but each call factors the base again.
+            count = min(max(_CACHED_ENTRIES // size, 64), count)
+        return reduce(_added, (self._sums(points, weights, run) for run in spans(len(points), count)))
 
     def _sums(self, points: Array, weights: Array, run: slice) -> Moments:
         lone, shares = self.base_point.ndim < points.ndim - 1, select(weights, run)
@@ -125,10 +129,8 @@ class WorkingChart(Interface, ABC):
         return usable, np.where(per_item(usable, self.manifold.point_shape), points, self.base_point)
 
 
-def _added(parts: list[Moments]) -> Moments:
-    return reduce(
-        lambda a, b: Moments(a.variance + b.variance, a.mean + b.mean, None, np.maximum(a.reach, b.reach)), parts
-    )
+def _added(a: Moments, b: Moments) -> Moments:
+    return Moments(a.variance + b.variance, a.mean + b.mean, reach=np.maximum(a.reach, b.reach))
 
 
 class AmbientChart(WorkingChart):
@@ -145,19 +147,6 @@ class AmbientChart(WorkingChart):
     def inner_product(self, a: Array, b: Array) -> Array:
         first = self._vectors(a)
         return inner_product_or_nan(self.metric, first, first if b is a else self._vectors(b), self.base_point)
-
-    def moments(self, points: Array, weights: Array) -> Moments:
-        """NumPy's formulas run quickest on pieces that stay in the cache, and these can share the cores."""
-        if self.metric.has_numerical_geodesics:  # a solver spends its time in Python
-            return super().moments(points, weights)
-        errors, size = np.geterr(), self.base_point.size
-
-        def sums(run: slice) -> Moments:
-            with np.errstate(**errors):
-                return self._sums(points, weights, run)
-
-        # Each call may factor the base point again, so it gets some dozens of samples.
-        return _added(parallel_map(sums, spans(len(points), min(max(_CACHED_ENTRIES // size, 32), _ENTRIES // size))))
 
     def step(self, coords: Array) -> Array:
         """Project after each step: many a `log` amplifies its base point's drift off the manifold."""
