@@ -100,8 +100,9 @@ class CentreSearch:
         chosen = chosen[view.distances[chosen] > 0]
         lengths = view.distances[chosen] + 2 * view.spread
         coords = view.coords[chosen] * (lengths / view.distances[chosen])[:, None]
-        sideways = _tangent(chart, np.cos(np.arange(1, coords.shape[1] + 1)))
-        sideways *= 0.07 * view.spread / np.sqrt(chart.inner_product(sideways, sideways))
+        pattern = np.cos(np.arange(1, coords.shape[1] + 1))
+        sideways = _tangent(chart, pattern)
+        sideways = sideways * 0.1 * view.spread * np.sqrt(np.mean(pattern**2) / chart.inner_product(sideways, sideways))
         usable, ends = chart.usable(chart.unchecked.from_coords(np.vstack([0 * sideways, sideways, -sideways, coords])))
         reached, left, right = np.sqrt(self.metric.unchecked.squared_dist(ends[3:, None], ends[:3])).T
         doubtful = reached < 0.995 * lengths
