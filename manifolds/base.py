@@ -22,14 +22,23 @@ from geodesica.manifolds.arrays import (
 )
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.interface import Interface
-from geodesica.manifolds.value import Value
+from geodesica.manifolds.value import Freezing, Value
 
 _ROUNDING = 1e-14
 TANGENT_TOLERANCE = 1e-2
 _LARGEST_BASIS = 2**27  # numbers, which take 1 GB
 
 
-class Manifold(Value, Interface):
+class _NeedingTangents(Freezing):
+    """Each of `to_tangent` and `tangent_basis` is derived from the other, so a class with neither is abstract."""
+
+    def __init__(cls, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        if sum(not {"to_tangent", "tangent_basis"}.isdisjoint(vars(base)) for base in cls.__mro__) < 2:
+            cls.__abstractmethods__ |= {"to_tangent or tangent_basis"}
+
+
+class Manifold(Value, Interface, metaclass=_NeedingTangents):
     """A set of points, each an array of shape `point_shape`.
 
     A subclass sets `dim` and `point_shape`, and writes `projection` and one of `to_tangent` and `tangent_basis`.
@@ -44,11 +53,6 @@ class Manifold(Value, Interface):
     """Whether a geodesic may leave the manifold and come back. If not, Gaussians are normalised sooner."""
 
     _depends_on: ClassVar = {"may_have_holes": ("belongs", "projection", "defect")}
-
-    def _finish(self) -> None:
-        if type(self).to_tangent is Manifold.to_tangent and type(self).tangent_basis is Manifold.tangent_basis:
-            raise TypeError(f"{type(self).__name__} is abstract: it must define to_tangent or tangent_basis.")
-        super()._finish()
 
     @property
     def _space(self) -> "Manifold":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from itertools import pairwise
 from types import MethodType
 from typing import Any, TypeVar, cast, overload
 
@@ -72,10 +73,11 @@ def _wrapper_for(names: tuple[str, ...], skip: tuple[str, ...], fused: bool, fai
     listed, base = ", ".join(names), "base_point" if "base_point" in names else "self.base_point"
     order = sorted((name for name in names if name not in skip), key=_TANGENTS.__contains__)
     checks = {name: _CHECKS[name].format(name=name, base=base) for name in order}
-    if "u" in checks and "v" in checks:  # a norm checks its vector once
-        checks["u"], checks["v"] = f"(same := v is u, {checks['u']})[1]", f"u if same else {checks['v']}"
+    repeats = [two for two in pairwise(order) if set(two) <= set(_TANGENTS)]  # a norm checks its vector once
+    checks |= {name: f"{before} if {name}_again else {checks[name]}" for before, name in repeats}
     general = [
         "manifold = self._space",
+        *(f"{name}_again = {name} is {before}" for before, name in repeats),
         *(f"{name} = {check}" for name, check in checks.items()),
         f"result = method(self, {listed})",
         *([f"require_finite(result, manifold.point_shape, '{names[0]}', failure)"] if failure else []),

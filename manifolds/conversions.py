@@ -10,6 +10,8 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false
 from geodesica.manifolds.rigid import SE3, SO3
 
+_ROTATIONS = SO3()
+
 
 def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Array:
     """Rotations from quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, of any sign and non-zero length."""
@@ -25,23 +27,23 @@ def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Arr
 
 def to_quaternion(rotation: ArrayLike, *, scalar_first: bool = False) -> Array:
     """Unit quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, with w ≥ 0."""
-    quaternions = rotations.relative_log(SO3().validate(rotation, "rotation"), SO3.identity, rotations.QUATERNION)
+    quaternions = rotations.relative_log(_ROTATIONS.validate(rotation, "rotation"), SO3.identity, rotations.QUATERNION)
     return quaternions.take([3, 0, 1, 2], axis=-1) if scalar_first else quaternions
 
 
 def from_rotvec(rotvec: ArrayLike) -> Array:
     """Rotations from vectors along the axis, as long as the angle in radians."""
-    return SO3().group_exp(rotvec)
+    return _ROTATIONS.group_exp(rotvec)
 
 
 def to_rotvec(rotation: ArrayLike) -> Array:
     """Rotation vectors, of length π at most."""
-    return SO3().group_log(rotation)
+    return _ROTATIONS.group_log(rotation)
 
 
 def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Array:
     """The 4×4 transforms x ↦ rotation·x + translation."""
-    block, column = SO3().validate(rotation, "rotation"), as_finite(translation, "translation", (3,))
+    block, column = _ROTATIONS.validate(rotation, "rotation"), as_finite(translation, "translation", (3,))
     poses = np.zeros((*np.broadcast_shapes(block.shape[:-2], column.shape[:-1]), 4, 4))
     poses[..., :3, :3], poses[..., :3, 3], poses[..., 3, 3] = block, column, 1.0
     return poses

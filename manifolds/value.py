@@ -10,10 +10,10 @@ import numpy as np
 _ALWAYS_FIXED = ("manifold", "factors", "dim", "point_shape", "identity", "tolerance")
 
 
-class _Freezing(ABCMeta):
+class Freezing(ABCMeta):
     def __call__(cls, *given: Any, **named: Any) -> Any:
-        value = super().__call__(*given, **named)
-        value._finish()  # noqa: SLF001
+        value = type.__call__(cls, *given, **named)
+        value.__dict__["_frozen"] = True
         return value
 
 
@@ -26,12 +26,8 @@ def _fixed(cls: type) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*_ALWAYS_FIXED, *arguments]))
 
 
-class Value(metaclass=_Freezing):
+class Value(metaclass=Freezing):
     """Equal when type and attributes are. Once it is built, attributes named as its arguments cannot be changed."""
-
-    def _finish(self) -> None:
-        """Called when the outermost `__init__` has returned."""
-        self._frozen = True
 
     def _state(self) -> dict[str, Any]:
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}

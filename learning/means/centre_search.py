@@ -9,7 +9,6 @@ from geodesica._typing import Array
 from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric, WorkingChart
-from geodesica.metrics.core.means.basin import convexity_radius
 from geodesica.metrics.core.means.restarts import restart_points, spreads
 from geodesica.metrics.core.means.subsample import spread_evenly
 
@@ -92,7 +91,7 @@ class CentreSearch:
     def _may_be_local(self, centre: Centre) -> bool:
         """A lower minimum lies within twice the spread. Is the cost convex so far out, as seen from a few samples?"""
         chart, view = centre.chart, centre.view
-        if chart.is_flat or self.metric.has_numerical_geodesics or convexity_radius(self.metric) == np.inf:
+        if chart.is_flat or self.metric.has_numerical_geodesics or self.metric.injectivity_radius == np.inf:
             return False
         count = _PROBES if self.metric.manifold.dim < 100 else 1
         farthest = np.argpartition(-view.distances, min(count, len(self.points) - 1))[:count]

@@ -150,6 +150,10 @@ class _VectorChart(_StraightChart):
 
 class _PackedChart(_StraightChart):
     @checked
+    def to_coords(self, points: Array) -> Array:
+        return pack(points - self.base_point)
+
+    @checked
     def from_coords(self, coords: Array) -> Array:
         return unpack(coords) + symmetric_part(self.base_point)
 

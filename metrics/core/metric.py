@@ -282,6 +282,6 @@ class RiemannianMetric(Value, Interface):
 
         `reach` is that of `Moments`. By default the declared bounds decide or, failing that, a few geodesics.
         """
-        if self.has_numerical_geodesics:
+        if self.injectivity_radius == np.inf or self.has_numerical_geodesics:
             return np.ones(len(reach), bool)
         return is_only_basin(self, points, weights, found.mean, found.variance, reach)

@@ -79,7 +79,9 @@ class WorkingChart(Interface, ABC):
 
     def inner_product(self, a: Array, b: Array) -> Array:
         """That of the tangent vectors with these coordinates."""
-        return a @ b if b.ndim == 1 else np.einsum("...i,...i", a, b)
+        if b.ndim == 1:
+            return a @ b
+        return np.vecdot(a, b) if a.size < 500 else np.einsum("...i,...i", a, b)  # the one starts sooner
 
     def leaves_manifold(self, coords: Array) -> Array:
         """Whether the geodesic with these coordinates runs off the manifold, as it can under an incomplete metric."""

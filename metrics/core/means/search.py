@@ -146,11 +146,15 @@ class Search:
                 steps = fresh if all_better else _pick(better, fresh, 0.5 * steps)
             del there  # it may hold half as much memory as the samples
 
-            if landing or np.count_nonzero(going):
-                chart = chart if all_better else self.chart_at(base)
-                trial = chart.step(steps if all_true(going) else np.where(going[:, None], steps, 0.0))
             if landing:  # `moving` now marks the steps that need no pass to check them
-                base, converged, going = _pick(moving, trial, base), converged | moving, going & ~moving
+                converged, going = converged | moving, going & ~moving
+            if np.count_nonzero(going):
+                chart = chart if all_better else self.chart_at(base)
+                trial = chart.step(steps if all_true(going) else np.where((going | moving)[:, None], steps, 0.0))
+            elif landing:
+                trial = chart.unchecked.from_coords(steps)
+            if landing:
+                base = _pick(moving, trial, base)
             if not all_true(going):
                 place = slice(None) if len(active) == count else active
                 means[place], final[:, place], n_iter[place], reached[place] = base, state, passes, converged
