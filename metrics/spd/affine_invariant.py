@@ -21,6 +21,7 @@ from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
+from geodesica.metrics.core.means.steps import newton_step
 from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
@@ -134,11 +135,14 @@ class AffineInvariant(RiemannianMetric):
             return find_means(self, points, weights, **search)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """The average or, among many samples, the rough mean of a sixteenth of them."""
+        """The average or, among many samples, one step on from that of a sixteenth of them."""
         if len(points) < _MANY:
             return symmetric_part(weighted_sum(points, weights))
         few, shares = subsample(points, weights, min(len(points) // 16, 2**16))
-        return find_means(self, few, shares, init=symmetric_part(weighted_sum(few, shares)), tol=1e-3).mean
+        chart = _CholeskyChart(self, symmetric_part(weighted_sum(few, shares)))
+        there = chart.moments(few, shares)
+        gradient_norm = np.linalg.norm(there.mean, axis=1)
+        return chart.step(newton_step(there, gradient_norm, 1e-3 * gradient_norm, None)[0])
 
 
 def _whiten(base: Array, *vectors: Array) -> list[Array]:
