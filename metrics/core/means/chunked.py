@@ -60,8 +60,15 @@ def _chart(metric: RiemannianMetric, base: Array) -> WorkingChart:
 
 
 def _chunk_sums(
-    metric: RiemannianMetric, groups: Array, bases: Array, points: Array, weights: Array, codes: Array | None
+    metric: RiemannianMetric,
+    lean: bool,
+    groups: Array,
+    bases: Array,
+    points: Array,
+    weights: Array,
+    codes: Array | None,
 ) -> _Sums:
+    """`lean` spares a Hessian that could not be summed."""
     parts = []
     for group, base in zip(groups, bases, strict=True):
         own, shares = points, weights
@@ -70,7 +77,8 @@ def _chunk_sums(
             own, shares = points.take(rows, axis=0), weights.take(rows)
         found = Moments(np.zeros(1), np.zeros((1, 1)), reach=0.0)
         if weight := shares.sum():
-            found = _chart(metric, base).moments(own[:, None], shares[:, None] / weight)
+            chart = _chart(metric, base)
+            found = (WorkingChart if lean else type(chart)).moments(chart, own[:, None], shares[:, None] / weight)
         hessian = found.hessian if isinstance(found.hessian, np.ndarray) else np.zeros((1, 1, 1))
         sums = (
             weight * part[0] for part in (found.variance, found.mean, hessian if found.is_exact else hessian * np.nan)
@@ -116,10 +124,11 @@ class _Charts(WorkingChart):
 
     def moments(self, points: Array, weights: Array) -> Moments:
         search, groups = self.search, points[0]
-        origin = np.zeros(self.charts[0].unchecked.to_coords(search.subsample[0][:1]).shape)
+        trial = self.charts[0].moments(search.subsample[0][:1, None], np.ones((1, 1)))
+        origin, lean = np.zeros(trial.mean.shape), callable(trial.hessian)
         if self.charts[0].is_flat and np.isfinite(search.least_variances[groups]).all():  # the first step was exact
             return Moments(search.least_variances[groups], origin.repeat(len(groups), axis=0))
-        sums = _Sums(*search.total(partial(_chunk_sums, self.metric, groups, self.base_point), _Sums.join))
+        sums = _Sums(*search.total(partial(_chunk_sums, self.metric, lean, groups, self.base_point), _Sums.join))
         totals = np.where(sums.weight > 0, sums.weight, 1.0)
         variance, mean = sums.squares / totals, sums.coords / totals[:, None] + origin
         search.weights[groups] = sums.weight
