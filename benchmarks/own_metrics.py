@@ -35,7 +35,12 @@ def _median(metric: RiemannianMetric, X: np.ndarray) -> object:
 def _slowdowns(
     own: RiemannianMetric, built_in: RiemannianMetric, X: np.ndarray, *calls: Callable[..., object]
 ) -> list[float]:
-    return [seconds(partial(call, own, X)) / seconds(partial(call, built_in, X)) for call in calls]
+    """The two take turns, so that a change in the machine's speed meets both."""
+
+    def ratio(call: Callable[..., object]) -> float:
+        return seconds(partial(call, own, X), 0.03, 0.05) / seconds(partial(call, built_in, X), 0.03, 0.05)
+
+    return [float(np.median([ratio(call) for _ in range(5 if X.size < 10**6 else 1)])) for call in calls]
 
 
 def _log(metric: RiemannianMetric, X: np.ndarray) -> object:

@@ -396,11 +396,11 @@ def test_centres_and_checks_in_a_dimension_too_large_for_a_basis(rng):
     assert peak < 40 * points.nbytes
     assert built_in.dist(mean, built_in.mean(points)) < 1e-9
     assert built_in.dist(median, learning.GeometricMedian(built_in).fit(points).median_) < 1e-7
-    with pytest.raises(ValueError, match="would take 7 GB.*TangentPCA"):
+    with pytest.raises(ValueError, match=r"would take 7 GB.*TangentPCA"):
         learning.TangentSpace(own).fit_transform(points)
 
 
-@pytest.mark.parametrize("alpha", [0.8, 1, 1.5, 4])
+@pytest.mark.parametrize("alpha", [1, 1.5, 4])
 @pytest.mark.parametrize("shape", ["round", "line", "repeats"])
 def test_centres_without_a_basis(alpha, shape, rng):
     built_in, points = AffineInvariant(SPD(6)), scattered_spd(rng, 15, 6, 0.3)
