@@ -1,7 +1,7 @@
 """The interface of a manifold."""
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,23 +22,14 @@ from geodesica.manifolds.arrays import (
 )
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.interface import Interface
-from geodesica.manifolds.value import Freezing, Value
+from geodesica.manifolds.value import Value
 
 _ROUNDING = 1e-14
 TANGENT_TOLERANCE = 1e-2
 _LARGEST_BASIS = 2**27  # numbers, which take 1 GB
 
 
-class _NeedingTangents(Freezing):
-    """Each of `to_tangent` and `tangent_basis` is derived from the other, so a class with neither is abstract."""
-
-    def __init__(cls, *given: Any, **named: Any) -> None:
-        super().__init__(*given, **named)
-        if sum(not {"to_tangent", "tangent_basis"}.isdisjoint(vars(base)) for base in cls.__mro__) < 2:
-            cls.__abstractmethods__ |= {"to_tangent or tangent_basis"}
-
-
-class Manifold(Value, Interface, metaclass=_NeedingTangents):
+class Manifold(Value, Interface, ABC):
     """A set of points, each an array of shape `point_shape`.
 
     A subclass sets `dim` and `point_shape`, and writes `projection` and one of `to_tangent` and `tangent_basis`.
@@ -53,6 +44,14 @@ class Manifold(Value, Interface, metaclass=_NeedingTangents):
     """Whether a geodesic may leave the manifold and come back. If not, Gaussians are normalised sooner."""
 
     _depends_on: ClassVar = {"may_have_holes": ("belongs", "projection", "defect")}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.to_tangent is not Manifold.to_tangent or cls.tangent_basis is not Manifold.tangent_basis:
+            cls._to_tangent_or_tangent_basis = None
+
+    # Each of the two is derived from the other, so a class with neither is abstract.
+    _to_tangent_or_tangent_basis: ClassVar[Any] = abstractmethod(lambda self: None)
 
     @property
     def _space(self) -> "Manifold":
@@ -178,10 +177,11 @@ class Manifold(Value, Interface, metaclass=_NeedingTangents):
         return largest_entry(vectors - self.unchecked.to_tangent(vectors, base_point), shape) / size
 
 
-def require_room_for_basis(manifold: Manifold) -> None:
+def require_room_for_basis(
+    manifold: Manifold, remedy: str = "let the metric's chart return a subclass of Chart with closed forms"
+) -> None:
     if (size := manifold.dim * math.prod(manifold.point_shape)) > _LARGEST_BASIS:
         raise ValueError(
             f"A basis for the {manifold.dim} dimensions of {manifold!r} would take {size / 2**27:.0f} GB, and this "
-            "call needs coordinates. Reduce the data with TangentPCA, or let the metric's chart return a subclass of "
-            "Chart with closed forms."
+            f"call needs one. Reduce the data with TangentPCA, or {remedy}."
         )

@@ -1,5 +1,6 @@
 """Checking a method's arguments once: `checked` adds the checks, and `unchecked` leaves them out again."""
 
+import inspect
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from itertools import pairwise
@@ -57,6 +58,8 @@ def checked(
     if method is None:
         return partial(checked, fused=fused, skip=skip, failure=failure)
     names = method.__code__.co_varnames[1 : method.__code__.co_argcount]
+    if method.__code__.co_kwonlyargcount or method.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise TypeError(f"checked takes plain arguments only. Remove the * and ** from {method.__qualname__}.")
     if unknown := [name for name in names if name not in _CHECKS and name not in skip]:
         raise TypeError(
             f"checked does not know the argument {unknown[0]} of {method.__qualname__}. "
@@ -123,7 +126,10 @@ class Unchecked:
         self.owner = owner
 
     def __getattribute__(self, name: str) -> Any:
-        found = getattr(_owner_of(self), name)
+        found = getattr(owner := _owner_of(self), name)
+        if not callable(found):  # a parameter such as `curvature` may hide the method of that name
+            methods = (vars(base).get(name) for base in type(owner).__mro__)
+            found = next((MethodType(method, owner) for method in methods if inspect.isfunction(method)), found)
         forms = getattr(found, "_forms", None)
         return MethodType(forms[1], found.__self__) if forms and forms[0] is found.__func__ else found
 

@@ -40,7 +40,7 @@ class Interface:
         for name, (source, adapt) in following.items():
             _replace(cls, name, adapt(getattr(cls, name)), (source,))
             noted.add(source)
-        for source in noted:
+        for source in filter(lambda name: inspect.isfunction(getattr(cls, name)), noted):
             setattr(cls, source, _in_both_forms(_noting(source), getattr(cls, source)))
         cls._added = frozenset(vars(cls)) - written
 

@@ -54,7 +54,7 @@ class LieGroup(Manifold):
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """The velocities of `base_point ∘ group_exp(t·e)` for the unit twists e."""
         bases = as_finite(base_point, "base_point", tuple(self.point_shape))
-        return self.velocity(np.eye(self.dim), np.expand_dims(bases, -1 - len(self.point_shape)))
+        return self.from_body_twist(np.eye(self.dim), np.expand_dims(bases, -1 - len(self.point_shape)))
 
     @checked(skip=("tangent_vec", "name"))
     def body_twist(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
@@ -63,13 +63,13 @@ class LieGroup(Manifold):
         basis = flatten_items(self.unchecked.tangent_basis(base_point), self.point_shape)
         return (vectors[..., None, :] @ np.linalg.pinv(basis))[..., 0, :]
 
-    def velocity(self, twists: Array, bases: Array) -> Array:
+    def from_body_twist(self, twists: Array, bases: Array) -> Array:
         """The inverse of `body_twist`, for valid arrays."""
         size = np.maximum(abs(twists).max(axis=-1), 1e-300)
         rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
         return per_item(size, self.point_shape) * rate
 
-    def conjugate(self, twists: Array, points: Array) -> Array:
+    def adjoint_times(self, twists: Array, points: Array) -> Array:
         """`adjoint(points)` times the twists, for valid arrays."""
         return (self.adjoint(points) @ twists[..., None])[..., 0]
 

@@ -43,7 +43,7 @@ class RigidGroup(LieGroup):
 
     def hat(self, twist: ArrayLike) -> Array:
         """The cross-product matrix of the rotation vector, with any translation in the last column."""
-        return self.velocity(as_finite(twist, "twist", (self.dim,)), self.identity)
+        return self.from_body_twist(as_finite(twist, "twist", (self.dim,)), self.identity)
 
     def vee(self, tangent_vec: ArrayLike) -> Array:
         """The inverse of `hat`."""
@@ -71,7 +71,7 @@ class RigidGroup(LieGroup):
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """`base_point @ hat(e)` for the unit twists e."""
-        return self.velocity(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
+        return self.from_body_twist(identity(self.dim), self._with_twist_axis(base_point, "base_point"))
 
     def right_jacobian(self, twist: ArrayLike) -> Array:
         """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) @ group_exp(J·δ)`."""
@@ -93,10 +93,10 @@ class RigidGroup(LieGroup):
         units = self.hat(np.eye(self.dim))
         return self.vee(units[:, None] @ units - units @ units[:, None]).mT
 
-    def conjugate(self, twists: Array, points: Array) -> Array:
+    def adjoint_times(self, twists: Array, points: Array) -> Array:
         return rigid_groups.conjugate(twists, points)
 
-    def velocity(self, twists: Array, bases: Array) -> Array:
+    def from_body_twist(self, twists: Array, bases: Array) -> Array:
         return rigid_groups.velocity(twists, bases)
 
     @checked
@@ -135,7 +135,7 @@ class RigidGroup(LieGroup):
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
         twists, _ = rigid_groups.body_twists(as_real(array, "array", self.point_shape), base_point)
-        return self.velocity(twists, base_point)
+        return self.from_body_twist(twists, base_point)
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rigid_groups.tangent_defect(vectors, base_point)
@@ -162,4 +162,4 @@ class SE3(RigidGroup):
 
     def adjoint(self, point: ArrayLike) -> Array:
         """The 6×6 matrix [[R, 0], [hat(t)·R, R]]."""
-        return np.ascontiguousarray(self.conjugate(identity(6), self._with_twist_axis(point, "point")).mT)
+        return np.ascontiguousarray(self.adjoint_times(identity(6), self._with_twist_axis(point, "point")).mT)

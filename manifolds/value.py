@@ -1,20 +1,13 @@
 """What makes manifolds and metrics values."""
 
 import inspect
-from abc import ABCMeta
+import traceback
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 _ALWAYS_FIXED = ("manifold", "factors", "dim", "point_shape", "identity", "tolerance")
-
-
-class Freezing(ABCMeta):
-    def __call__(cls, *given: Any, **named: Any) -> Any:
-        value = type.__call__(cls, *given, **named)
-        value.__dict__["_frozen"] = True
-        return value
 
 
 @cache
@@ -26,7 +19,7 @@ def _fixed(cls: type) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*_ALWAYS_FIXED, *arguments]))
 
 
-class Value(metaclass=Freezing):
+class Value:
     """Equal when type and attributes are. Once it is built, attributes named as its arguments cannot be changed."""
 
     def _state(self) -> dict[str, Any]:
@@ -34,7 +27,7 @@ class Value(metaclass=Freezing):
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_frozen" in vars(self) and name in _fixed(type(self)) and getattr(self, name, value) is not value:
+        if name in _fixed(type(self)) and getattr(self, name, value) is not value and not _is_being_built(self):
             raise AttributeError(f"{type(self).__name__} is immutable: make a new one instead of changing {name}.")
         super().__setattr__(name, value)
 
@@ -51,6 +44,12 @@ class Value(metaclass=Freezing):
     def __repr__(self) -> str:
         shown = (f"{name}={value!r}" for name, value in self._state().items() if name[0] != "_" and value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _is_being_built(value: Value) -> bool:
+    """Asked only when an attribute is set again, so that building a value costs nothing for being frozen."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "__init__")
+    return any(frame.f_locals.get(frame.f_code.co_varnames[0]) is value for frame in frames)
 
 
 def _same(a: Any, b: Any) -> bool:

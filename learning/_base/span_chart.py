@@ -9,6 +9,7 @@ from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import Chart, RiemannianMetric
+from geodesica.metrics.core.logs import safe_log
 
 _LARGEST_BASIS = 2_000_000  # entries. Making one of this size orthonormal takes seconds.
 _ENTRIES = 4_000_000  # in the broadcast arguments of one call, which a user's metric may materialise
@@ -46,9 +47,6 @@ class SpanChart(Chart):
     def to_coords(self, points: ArrayLike) -> Array:
         return self._project(self._logs(self.manifold.validate(points)))
 
-    def from_coords(self, coords: ArrayLike) -> Array:
-        return self.metric.unchecked.exp(self.to_tangent(coords), self.base_point)
-
     def to_tangent(self, coords: ArrayLike) -> Array:
         return np.tensordot(as_finite(coords, "coords", (self.dim,)), self.basis, 1)
 
@@ -59,7 +57,7 @@ class SpanChart(Chart):
         stack = points.reshape(-1, *self.base_point.shape)
         logs = np.empty(stack.shape)
         for rows in spans(len(stack), _ENTRIES // self.base_point.size):
-            logs[rows] = self.metric.unchecked.log(stack[rows], self.base_point)
+            logs[rows] = safe_log(self.metric, stack[rows], self.base_point)
         if not np.isfinite(logs).all():
             sample = np.isfinite(logs).reshape(len(logs), -1).all(axis=1).argmin()
             raise ValueError(

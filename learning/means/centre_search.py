@@ -9,12 +9,13 @@ from geodesica._typing import Array
 from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric, WorkingChart
+from geodesica.metrics.core.logs import distances_not_finite
 from geodesica.metrics.core.means.restarts import restart_points, spreads
 from geodesica.metrics.core.means.subsample import spread_evenly
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up
 _MEMORY, _PROBES, _SAMPLE_PAIRS = 8, 4, 4_000_000
-_LARGEST_BASIS = 12  # in more dimensions, an orthonormal basis in each pass costs more than its Newton steps save
+_MOST_AXES = 12  # in more dimensions, an orthonormal basis in each pass costs more than its Newton steps save
 
 
 class Centre(NamedTuple):
@@ -119,7 +120,7 @@ class CentreSearch:
 
     def _look(self, base: Array) -> tuple[WorkingChart, FlatSpread]:
         own = self.metric.chart(base)
-        chart = self.metric.working_chart(own.base_point) if own.needs_basis and own.dim > _LARGEST_BASIS else own
+        chart = self.metric.working_chart(own.base_point) if own.needs_basis and own.dim > _MOST_AXES else own
         coords = chart.unchecked.to_coords(self.points)
         view = FlatSpread(chart, coords, self.weights, self.alpha)
         if view.distances[view.nearest] > 1e-6 * view.spread:
@@ -133,10 +134,7 @@ class CentreSearch:
         """Go down to a local minimum, or stop on the way to one that is `known`."""
         chart, view = self._look(start)
         if not np.isfinite(view.spread):
-            raise ValueError(
-                f"The distances between the points are not finite under {self.metric!r}. "
-                "Check its log and inner_product on these points."
-            )
+            raise distances_not_finite(self.metric)
         history: list[_Secant] = []
         tried, step, failures, record = set(), None, 0, view.gradient_norm
         for passes in range(1, self.max_iter + 1):

@@ -129,6 +129,8 @@ class Round(RiemannianMetric):
         θ² is a convex function of cos θ. So the variance at any y exceeds that at a critical point m by at least
         2·(1 − m·y) times that mean.
         """
+        if type(self).working_chart is not Round.working_chart:
+            return super().is_global_mean(points, weights, found, reach)
         sure = reach < np.inf
         if self.manifold.dim == 1 and not sure.all():
             sure |= spheres.squared_angles(found.mean, _circular_mean(points, weights))[0] < 1e-20

@@ -99,6 +99,10 @@ class HomogeneousMetric(RiemannianMetric):
         """The principal chart, carried to `base_point` by its placement."""
         return self._chart(base_point)
 
+    def working_chart(self, base_point: Array) -> Chart:
+        """`chart`."""
+        return self._chart(base_point)
+
     def _chart(self, base_point: Array) -> Chart:
         return _PlacedChart(self, base_point, self._jacobians)
 

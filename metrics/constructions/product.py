@@ -15,6 +15,7 @@ from geodesica.manifolds.checking import Method, is_checked
 from geodesica.manifolds.layout import side_by_side
 from geodesica.manifolds.product import gather_factors
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.logs import safe_log
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -71,7 +72,7 @@ class ProductMetric(RiemannianMetric):
     @checked(fused=_by_factors("log", "point", "base_point"), failure=NO_GEODESIC)
     def log(self, point: Array, base_point: Array) -> Array:
         """That of each factor, on its part."""
-        return self._joined("log", point, base_point)
+        return self.manifold.layout.join(self._each(safe_log, point, base_point))
 
     @checked(fused=_by_factors("squared_dist", "a", "b"))
     def squared_dist(self, a: Array, b: Array) -> Array:

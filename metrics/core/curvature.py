@@ -15,14 +15,14 @@ from geodesica.metrics.core.logs import sure_log
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
 
-_LARGEST_BASIS = 200
+_MOST_AXES = 200
 
 
 def orthonormal_frame(metric: "RiemannianMetric", base: Array, *vectors: Array) -> Array:
     """A basis along a new axis 0, placed so that it broadcasts against the base points and the vectors."""
     leading = max(array.ndim for array in (base, *vectors)) - len(metric.manifold.point_shape)
     dim = metric.manifold.dim
-    require_room_for_basis(metric.manifold)
+    require_room_for_basis(metric.manifold, "give the metric a ricci and a scalar_curvature")
     return metric.chart(base).to_tangent(np.eye(dim).reshape(dim, *(1,) * leading, dim))
 
 
@@ -46,7 +46,7 @@ def _pairs_of_directions(metric: "RiemannianMetric", base: Array) -> Array:
     """Unit vectors (2, count, *base.shape). In many dimensions a basis is dear, and random planes are all alike."""
     shape, dim, generator = tuple(metric.manifold.point_shape), metric.manifold.dim, probe_generator()
     leading = (1,) * (base.ndim - len(shape))
-    if dim > _LARGEST_BASIS:
+    if dim > _MOST_AXES:
         vectors = metric.manifold.unchecked.to_tangent(generator.normal(size=(2, 1, *leading, *shape)) + 0 * base, base)
         return unit_vectors(metric, vectors, base)[0]
     axes = np.eye(dim).reshape(dim, *leading, dim)[:12]

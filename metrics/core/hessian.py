@@ -24,7 +24,7 @@ def constant_curvature_hessian(coords: Array, weights: Array, curvature: float) 
 
 def hessian_by_differences(chart: "Chart", coords: Array, weights: Array) -> Array:
     """Central differences of the mean log, read against the chart's axes at the displaced base points."""
-    require_room_for_basis(chart.manifold)
+    require_room_for_basis(chart.manifold, "give the metric's chart a hessian")
     metric, points = chart.metric, chart.from_coords(coords)
     lengths = np.linalg.norm(coords, axis=1)
     step = max(1e-4 * float(np.median(lengths)), 1e6 * float(metric.resolution(chart.base_point))) or 1.0

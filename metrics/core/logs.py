@@ -41,3 +41,10 @@ def inner_product_or_nan(metric: "RiemannianMetric", u: Array, v: Array, bases: 
     finite = flatten_items(np.isfinite(u) & np.isfinite(v), shape).all(axis=-1)
     u, v = (np.where(per_item(finite, shape), vectors, 0.0) for vectors in (u, v))
     return np.where(finite, metric.unchecked.inner_product(u, v, bases), np.nan)
+
+
+def distances_not_finite(metric: "RiemannianMetric", between: str = "the points") -> ValueError:
+    return ValueError(
+        f"The distances between {between} are not finite under {metric!r}. "
+        "Check its log and inner_product on these points."
+    )

@@ -1,6 +1,6 @@
 """The interface of a Riemannian metric, and all that follows from its three required methods."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
@@ -70,7 +70,7 @@ def _column(weights: Array | None, k: int) -> Array | None:
     return None if weights is None else weights[:, k % weights.shape[1]]
 
 
-class RiemannianMetric(Value, Interface):
+class RiemannianMetric(Value, Interface, ABC):
     """A way to measure on a manifold. A subclass writes `inner_product`, `exp` and `log`, and gets the rest.
 
     Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast. Whatever else a
@@ -167,12 +167,17 @@ class RiemannianMetric(Value, Interface):
         return Chart(self, base_point)
 
     def working_chart(self, base_point: Array) -> WorkingChart:
-        """What iterations use in place of `chart`, at valid points: that itself, if it has closed forms."""
-        shape = tuple(self.manifold.point_shape)
-        base = base_point[0] if base_point.shape == (1, *shape) else base_point  # which suits simple subclasses
-        if type(self).chart is RiemannianMetric.chart or (chart := self.unchecked.chart(base)).needs_basis:
-            return AmbientChart(self, base)
-        return chart
+        """What iterations use in place of `chart`, at valid points: that itself, if it has closed forms.
+
+        It is given several base points at once only if it has its own `moments`.
+        """
+        bases = base_point.reshape(-1, *self.manifold.point_shape)
+        if type(self).chart is not RiemannianMetric.chart and not (chart := self.unchecked.chart(bases[0])).needs_basis:
+            if len(bases) == 1:
+                return chart
+            if type(chart).moments is not Chart.moments:
+                return self.unchecked.chart(base_point)
+        return AmbientChart(self, bases[0] if len(bases) == 1 else base_point)
 
     def volume_density(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """The factor by which `exp` changes volumes at this vector: 1 in flat space, less under positive curvature."""
@@ -185,7 +190,7 @@ class RiemannianMetric(Value, Interface):
 
         Adding it to a log density puts that on a scale which all metrics on the manifold share.
         """
-        require_room_for_basis(self.manifold)
+        require_room_for_basis(self.manifold, "give the metric a log_volume_element")
         basis = self.manifold.unchecked.tangent_basis(points)
         entries = flatten_items(basis, self.manifold.point_shape)
         own, plain = np.linalg.slogdet(gram_matrix(self, basis, points)), np.linalg.slogdet(entries @ entries.mT)
@@ -262,7 +267,9 @@ class RiemannianMetric(Value, Interface):
         It ends when the gradient is at most `tol` times the RMS distance from the mean, or is down to rounding.
         If a subclass has a `mean` of its own, the search starts from that answer and only has to confirm it.
         """
-        return find_means(self, points, weights, init, tol, max_iter)
+        kind = type(self)
+        singly = kind.working_chart is RiemannianMetric.working_chart and kind.chart is not RiemannianMetric.chart
+        return find_means(self, points, weights, init, tol, max_iter, singly)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
         """Where the search for B means starts, for the arguments of `WorkingChart.moments`.

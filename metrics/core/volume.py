@@ -33,7 +33,7 @@ def _measured_by_log(chart: "Chart", coords: Array, offsets: Array, step: Array)
 
 def log_density_by_differences(chart: "Chart", coords: Array, measure: LogDeterminant | None = None) -> Array:
     """By central differences, in bounded memory."""
-    require_room_for_basis(chart.manifold)
+    require_room_for_basis(chart.manifold, "give the metric's chart a log_volume_density")
     coords, resolution = coords + chart.constant(0.0, coords)[..., None], chart.metric.resolution(chart.base_point)
 
     def of(rows: Array) -> Array:

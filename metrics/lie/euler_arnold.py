@@ -59,7 +59,7 @@ class EulerArnold:
     def between(self, points: Array, bases: Array) -> Array:
         """The inverse of `move`, or NaN if no geodesic is found."""
         group = self.group.unchecked
-        same = flatten_items(points == bases, group.point_shape).all(axis=-1, keepdims=True)
+        same = flatten_items(points == bases, self.group.point_shape).all(axis=-1, keepdims=True)
         return np.where(same, 0.0, self.log(group.compose(group.inverse(bases), points)))
 
     def sure_between(self, points: Array, bases: Array) -> Array:
@@ -77,7 +77,7 @@ class EulerArnold:
         def rate(states: Array) -> Array:
             carried = states[:, :width].reshape(len(states), len(twists), group.dim)
             change = -carried @ self._along(carried[:, 0]).mT
-            velocity = group.velocity(carried[:, 0], states[:, width:].reshape(-1, *shape))
+            velocity = group.from_body_twist(carried[:, 0], states[:, width:].reshape(-1, *shape))
             return np.concatenate([change.reshape(-1, width), flatten_items(velocity, shape)], axis=1)
 
         def error_size(states: Array, errors: Array) -> Array:

@@ -44,7 +44,7 @@ class LeftInvariant(RiemannianMetric):
         self.inertia = None if inertia is None else _as_inertia(inertia, group.dim)
 
     @cached_property
-    def twists(self) -> EulerArnold:
+    def twist_geometry(self) -> EulerArnold:
         """The same geometry in body-frame twists, for valid arrays."""
         dim = self.manifold.dim
         units = np.where(np.arange(dim) < 3, 1.0, self.length_scale)
@@ -80,31 +80,31 @@ class LeftInvariant(RiemannianMetric):
         """ξᵀ·inertia·η for the body-frame twists of the two vectors."""
         twist_of = self.manifold.unchecked.body_twist
         first = twist_of(u, base_point, "u")
-        return self.twists.inner_product(first, first if v is u else twist_of(v, base_point, "v"))
+        return self.twist_geometry.inner_product(first, first if v is u else twist_of(v, base_point, "v"))
 
     @checked(skip=("tangent_vec",))
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Where a free rigid body with this inertia and velocity is at time 1."""
-        return self.twists.move(self.manifold.unchecked.body_twist(tangent_vec, base_point), base_point)
+        return self.twist_geometry.move(self.manifold.unchecked.body_twist(tangent_vec, base_point), base_point)
 
     @checked
     def log(self, point: Array, base_point: Array) -> Array:
         """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
         if self._is_isotropic:
             return rotations.relative_log(point, base_point, rotations.TANGENT)
-        return self.manifold.velocity(self.twists.sure_between(point, base_point), base_point)
+        return self.manifold.from_body_twist(self.twist_geometry.sure_between(point, base_point), base_point)
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """Without an inertia, θ² + |Δt|²/length_scale²."""
         if self._is_isotropic:
             return rotations.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
-        return np.asarray(self.twists.squared_norm(self.twists.sure_between(a, b)))
+        return np.asarray(self.twist_geometry.squared_norm(self.twist_geometry.sure_between(a, b)))
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The free motion from `a` to `b`."""
-        return self.twists.move(t[..., None] * self.twists.sure_between(b, a), a)
+        return self.twist_geometry.move(t[..., None] * self.twist_geometry.sure_between(b, a), a)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -121,22 +121,24 @@ class LeftInvariant(RiemannianMetric):
         """On SO3 and SE3, a constant."""
         if not isinstance(self.manifold, RigidGroup):
             return super().log_volume_element(points)
-        return np.full(points.shape[:-2], 0.5 * np.linalg.slogdet(self.twists.inertia).logabsdet - 1.5 * math.log(2))
+        return np.full(
+            points.shape[:-2], 0.5 * np.linalg.slogdet(self.twist_geometry.inertia).logabsdet - 1.5 * math.log(2)
+        )
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """The body-frame twist is carried along the free motion."""
         twists, routes = (
             self.manifold.unchecked.body_twist(v, base_point),
-            self.twists.sure_between(end_point, base_point),
+            self.twist_geometry.sure_between(end_point, base_point),
         )
-        return self.manifold.velocity(self.twists.carry(twists, routes), end_point)
+        return self.manifold.from_body_twist(self.twist_geometry.carry(twists, routes), end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """From the brackets of the group, by Koszul's formula."""
         twists = (self.manifold.unchecked.body_twist(vector, base_point) for vector in (u, v, w))
-        return self.manifold.velocity(self.twists.curvature(*twists), base_point)
+        return self.manifold.from_body_twist(self.twist_geometry.curvature(*twists), base_point)
 
     @checked_mean
     def fit_mean(
@@ -194,19 +196,19 @@ class _BodyChart(Chart):
 
     @property
     def _roots(self) -> tuple[Array, Array]:
-        return self.metric.twists.roots
+        return self.metric.twist_geometry.roots
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return self.metric.twists.sure_between(points, self.base_point) @ self._roots[0]
+        return self.metric.twist_geometry.sure_between(points, self.base_point) @ self._roots[0]
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return self.metric.twists.move(coords @ self._roots[1], self.base_point)
+        return self.metric.twist_geometry.move(coords @ self._roots[1], self.base_point)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return self.manifold.velocity(coords @ self._roots[1], self.base_point)
+        return self.manifold.from_body_twist(coords @ self._roots[1], self.base_point)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
@@ -217,7 +219,7 @@ class _BodyChart(Chart):
         with np.errstate(all="ignore"):  # where no geodesic is found, `to_coords` would raise
             usable, points = self.usable(self.unchecked.from_coords(coords))
             return usable & self.comes_back(
-                coords, self.metric.twists.between(points, self.base_point) @ self._roots[0]
+                coords, self.metric.twist_geometry.between(points, self.base_point) @ self._roots[0]
             )
 
     @checked

@@ -37,14 +37,14 @@ class RightInvariant(RiemannianMetric):
         """ξᵀ·inertia·η for the world-frame twists of the two vectors."""
         first = _world_twist(self.manifold, u, base_point, "u")
         second = first if v is u else _world_twist(self.manifold, v, base_point, "v")
-        return self._left.twists.inner_product(first, second)
+        return self._left.twist_geometry.inner_product(first, second)
 
     @checked(skip=("tangent_vec",))
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The inverse of the left-invariant geodesic from the inverse of `base_point`."""
         inverse = self.manifold.unchecked.inverse
         return inverse(
-            self._left.twists.move(-_world_twist(self.manifold, tangent_vec, base_point), inverse(base_point))
+            self._left.twist_geometry.move(-_world_twist(self.manifold, tangent_vec, base_point), inverse(base_point))
         )
 
     @checked
@@ -76,7 +76,7 @@ class RightInvariant(RiemannianMetric):
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """That of `LeftInvariant`, on world-frame twists."""
-        carried = self._left.twists.carry(
+        carried = self._left.twist_geometry.carry(
             _world_twist(self.manifold, v, base_point), self._route(end_point, base_point)
         )
         return _velocity(self.manifold, carried, end_point)
@@ -85,7 +85,7 @@ class RightInvariant(RiemannianMetric):
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
         """That of `LeftInvariant`, on world-frame twists."""
         twists = (_world_twist(self.manifold, vector, base_point) for vector in (u, v, w))
-        return _velocity(self.manifold, self._left.twists.curvature(*twists), base_point)
+        return _velocity(self.manifold, self._left.twist_geometry.curvature(*twists), base_point)
 
     @checked_mean
     def fit_mean(
@@ -99,17 +99,17 @@ class RightInvariant(RiemannianMetric):
 
     def _route(self, points: Array, bases: Array) -> Array:
         inverse = self.manifold.unchecked.inverse
-        return self._left.twists.sure_between(inverse(points), inverse(bases))
+        return self._left.twist_geometry.sure_between(inverse(points), inverse(bases))
 
 
 def _world_twist(group: LieGroup, vectors: Array, bases: Array, name: str = "tangent_vec") -> Array:
     """Minus the body-frame twist of the vector's image under inversion."""
-    return group.conjugate(group.unchecked.body_twist(vectors, bases, name), bases)
+    return group.adjoint_times(group.unchecked.body_twist(vectors, bases, name), bases)
 
 
 def _velocity(group: LieGroup, twists: Array, bases: Array) -> Array:
     """The inverse of `_world_twist`."""
-    return group.velocity(group.conjugate(twists, group.unchecked.inverse(bases)), bases)
+    return group.from_body_twist(group.adjoint_times(twists, group.unchecked.inverse(bases)), bases)
 
 
 class _MirroredChart(Chart):
@@ -119,7 +119,7 @@ class _MirroredChart(Chart):
     def __init__(self, metric: RightInvariant, base_point: Array, left: LeftInvariant) -> None:
         super().__init__(metric, base_point, validate=False)
         self._left = left.unchecked.chart(self.manifold.unchecked.inverse(base_point))
-        self.quadrature_nodes, self._roots = self._left.quadrature_nodes, left.twists.roots
+        self.quadrature_nodes, self._roots = self._left.quadrature_nodes, left.twist_geometry.roots
 
     @checked
     def to_coords(self, points: Array) -> Array:

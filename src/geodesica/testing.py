@@ -11,9 +11,10 @@ from geodesica.manifolds.arrays import per_item, probe_generator
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics, tame_radius
+from geodesica.metrics.core.logs import safe_log
 
 _FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES = 3, 12, 50_000  # large points get fewer pairs
-_LARGEST_BASIS = 200
+_MOST_AXES = 200
 
 
 def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e-6) -> None:
@@ -100,7 +101,11 @@ class _Laws:
             looped = np.array([function(*row) for row in zip(*arguments, strict=True)])
             errors.append(self._entry_error(function(*arguments), looped))
             errors.append(self._entry_error(function(*(np.stack([x, x]) for x in arguments[:-1]), a)[1], looped))
-        errors.append(self._entry_error(metric.log(b, a[0]), np.array([metric.log(point, a[0]) for point in b])))
+        looped = np.array([safe_log(metric, point, a[0]) for point in b])
+        errors.append(self._entry_error(safe_log(metric, b, a[0]), looped))
+        if not metric.chart(a[0]).needs_basis:
+            looped = np.array([metric.chart(base).to_coords(point) for base, point in zip(a, b, strict=True)])
+            errors.append(self._entry_error(metric.chart(a).to_coords(b), looped))
         return np.max(errors, axis=0)
 
     def inner_product(self) -> Array:
@@ -211,11 +216,11 @@ class _Laws:
     def chart(self) -> Array:
         """Of the chart, unless it would need a large basis, and of the working chart."""
         metric, base = self.metric, self.a[0]
-        points = metric.geodesic(base, self.b, 0.7)
-        chart, working, logs = metric.chart(base), metric.working_chart(base), metric.log(points, base)
+        points = metric.geodesic(base, self.b[(self.b != base).reshape(len(self.b), -1).any(axis=1)], 0.7)
+        chart, working, logs = metric.chart(base), metric.working_chart(base), safe_log(metric, points, base)
         products, errors = gram_matrix(metric, logs, base), []
         size = products.max() ** 0.5
-        charts = [working] if chart.needs_basis and chart.dim > _LARGEST_BASIS else [chart, working]
+        charts = [working] if chart.needs_basis and chart.dim > _MOST_AXES else [chart, working]
         for one in charts:
             coords = one.to_coords(points)
             errors.append(abs(one.inner_product(coords[:, None], coords[None]) - products).max() / size**2)
@@ -232,5 +237,5 @@ class _Laws:
         metric, weights = self.metric, 0.5 + self.generator.random(len(self.b))
         points = metric.geodesic(self.a[0], self.b, 0.5)
         mean = metric.mean(points, weights)
-        logs = metric.log(points, mean)
+        logs = safe_log(metric, points, mean)
         return self._length(np.average(logs, axis=0, weights=weights), mean) / self._length(logs, mean).max()

@@ -17,6 +17,7 @@ from geodesica._kernels.runtime.jit import frozen
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, per_item
+from geodesica.metrics.core.logs import distances_not_finite
 from geodesica.metrics.core.means.restarts import MOST_CANDIDATES, restart_points
 from geodesica.metrics.core.means.steps import SLACK, Departure, gradient_step, newton_step
 from geodesica.metrics.core.means.subsample import subsample
@@ -30,6 +31,7 @@ MAX_ITER = 500
 
 _GROUP_ENTRIES = 2_000_000  # means are taken in groups of about this many numbers, which bounds the memory
 _STALLED, _HOPELESS = 3, 40  # failed steps in a row before looking at the rounding floor, and before giving up
+_FEW = 32
 _PATIENCE = 10  # passes before steps are lengthened
 
 
@@ -57,10 +59,13 @@ def find_means(
     init: Array | None = None,
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
+    singly: bool = False,
 ) -> MeanResult:
+    """With `singly`, a few means are taken one by one, for the sake of a chart that takes one base point."""
     weights, search, results = or_equal(weights, points), Search(metric, max_iter), []
+    count = max(points.shape[1], weights.shape[1])
     with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
-        for group in spans(max(points.shape[1], weights.shape[1]), _GROUP_ENTRIES // points[:, 0].size):
+        for group in spans(count, 1 if singly and count <= _FEW else _GROUP_ENTRIES // points[:, 0].size):
             some = np.ascontiguousarray(select(points, problems=group)), select(weights, problems=group)
             result, reach = search.descend(*some, metric.initial_mean(*some) if init is None else init[group], tol)
             sure = metric.is_global_mean(*some, result, reach)
@@ -169,10 +174,7 @@ class Search:
 
     def refuse(self, points: Array, bases: Array) -> None:
         self.metric.log(points, bases)  # it may have a more telling error
-        raise ValueError(
-            f"The distances between the points are not finite under {self.metric!r}. "
-            "Check its log and inner_product on these points."
-        )
+        raise distances_not_finite(self.metric)
 
     def rounding_floor(self, points: Array, weights: Array, bases: Array) -> Array:
         """A gradient that rounding alone can explain. Numerical logs are only as exact as their differences."""

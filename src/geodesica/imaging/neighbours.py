@@ -13,6 +13,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items
 from geodesica.metrics import FlatMetric, RiemannianMetric, WorkingChart
 from geodesica.metrics.core.basis import row_times
+from geodesica.metrics.core.logs import distances_not_finite
 from geodesica.metrics.core.working_chart import AmbientChart
 
 
@@ -72,10 +73,7 @@ class NeighbourModel:
         """The logs (K, B, width) of points[neighbours] at the bases, and their squared norms."""
         logs, squares = self._chart(bases).neighbour_coords(points, neighbours)
         if not self._smooth and not np.isfinite(squares).all():
-            raise ValueError(
-                f"The distances between some voxels are not finite under {self.metric!r}. "
-                "Check its log on these points."
-            )
+            raise distances_not_finite(self.metric, "some voxels")
         return logs, squares
 
     def squared_norm(self, vectors: Array, bases: Array) -> Array:

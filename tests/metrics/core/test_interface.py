@@ -1,9 +1,11 @@
 """What a user overrides is what runs, and a built-in geometry has no other way in."""
 
 import functools
+import inspect
 import pickle
 import tracemalloc
 from collections import Counter
+from typing import Protocol
 
 import numpy as np
 import pytest
@@ -274,6 +276,8 @@ def test_a_users_parameters_are_immutable():
     metric = Scaled(PLANE, 2)
     with pytest.raises(AttributeError, match="immutable"):
         metric.factor = 3
+    assert list(inspect.signature(Scaled).parameters) == ["manifold", "factor"]
+    assert type("Typed", (Scaled, type(Protocol)("Drawable", (Protocol,), {})), {}).__mro__[1] is Scaled
     assert len({metric, Scaled(PLANE, 2.0), Scaled(PLANE, 3)}) == 2
 
 
@@ -371,7 +375,7 @@ def test_random_points_belong(manifold):
 
 
 def test_a_manifold_needs_one_account_of_its_tangent_spaces():
-    with pytest.raises(TypeError, match="to_tangent or tangent_basis"):
+    with pytest.raises(TypeError, match="to_tangent_or_tangent_basis"):
         type("Bare", (Manifold,), {"dim": 1, "point_shape": (1,), "projection": lambda self, array: array})()
 
 
@@ -429,3 +433,41 @@ def test_the_general_test_of_a_basin_passes_no_local_minimum(metric, rng):
     assert any(local)
     assert sum(verdicts) > 10
     assert not (np.array(local) & verdicts).any()
+
+
+def test_a_chart_for_one_base_point_is_given_one_at_a_time(rng):
+    class Lonely(TurnedChart):
+        def to_coords(self, points):
+            calls.append(self.base_point.shape)
+            return (points - self.base_point.reshape(-1, 2)[0]) @ TURN
+
+    calls, metric = [], with_chart(Lonely)
+    for count in (3, 100):
+        points = rng.normal(size=(5, count, 2))
+        assert_allclose(metric.fit_mean(points).variance, points.var(axis=0).sum(axis=1))
+    assert set(calls) == {(2,)}
+    with pytest.raises(AssertionError, match="batches match loops"):
+        check_metric(metric, points[0, :4])
+
+
+def test_a_sphere_with_another_chart_still_finds_the_lowest_mean():
+    class Charted(Round):
+        def chart(self, base_point):
+            return Chart(self, base_point)
+
+    points = Sphere(2).random_point(7, 42)
+    assert Charted(Sphere(2)).fit_mean(points).variance == pytest.approx(Round(Sphere(2)).fit_mean(points).variance)
+
+
+def test_a_log_may_be_nan_at_its_own_base():
+    metric = LogByDist(PlainSphere())
+    check_metric(metric, Sphere(2).random_point(5, 0))
+    assert_array_equal(ProductMetric(metric, Straight(PLANE)).log([0, 0, 1, 1, 2], [0, 0, 1, 0, 0]), [0, 0, 0, 1, 2])
+    large, points = LogByDist(ProjectedSphere(2000)), np.eye(2001)[:4]
+    assert learning.TangentPCA(large).fit(points[[0, 0]]).transform(points[:1]).tolist() == [[0, 0]]
+
+
+def test_a_parameter_may_be_called_curvature():
+    metric = PlainRound(PlainSphere())
+    metric.curvature = 1.0
+    assert metric.scalar_curvature(P) == pytest.approx(2)
