@@ -12,23 +12,29 @@ from sklearn.exceptions import ConvergenceWarning
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.estimator import MetricEstimator
-from geodesica.learning.regression.geodesic_descent import Line, Series, descend
-from geodesica.learning.regression.geodesic_start import ChartFit, line_on_manifold, winding_line
-from geodesica.manifolds.arrays import as_finite, per_item, positive_integer, positive_number
+from geodesica.learning.regression.geodesic_descent import Series, combine
+from geodesica.learning.regression.geodesic_search import best_line
+from geodesica.learning.regression.predictors import Predictors, whitening
+from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics.names import MetricLike
 
 
 class GeodesicRegression(RegressorMixin, MetricEstimator):
     """The geodesic t ↦ exp(t·coef_, intercept_) with the least weighted sum of squared distances to the points.
 
+    With k predictors the model is exp(Σⱼ (tⱼ − mean_time_[j])·velocity_[j], center_), and `mean_time_`, `velocity_` and
+    `coef_` have a first axis of length k. Dates and durations (`datetime64`, `timedelta64`) count in seconds.
+
     It may wind round a sphere or a rotation group many times, if neighbouring samples are less than half a turn
-    apart. The search ends when its step is at most `tol` times the RMS residual, or is down to rounding.
+    apart, at least within bursts. The search ends when its step is at most `tol` times the RMS residual, or is down to
+    rounding.
 
     Attributes:
         mean_time_: The weighted mean of t. Predictions start from there, so a far origin of time costs no accuracy.
         center_: The fitted point at that time.
         velocity_: The tangent vector there, per unit of t.
         n_iter_: Gradients taken on all samples.
+        converged_: Whether a minimum was reached. If not, a `ConvergenceWarning` is given.
     """
 
     def __init__(self, metric: MetricLike, *, tol: float = 1e-8, max_iter: int = 200) -> None:
@@ -37,104 +43,101 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the geodesic, from times `t` of shape (n_samples,) and one point for each."""
-        times, samples, weights = self._check_series(t, points, sample_weight, reset=True)
+        """Find the geodesic, from `t` of shape (n_samples,) or (n_samples, k), and one point for each row."""
+        given, samples, weights = self._check_series(t, points, sample_weight, reset=True)
         tol, max_iter = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
-        order = np.flatnonzero(weights)
-        order = order[times[order].argsort(kind="stable")]
-        first, duration = times[order[0]], np.ptp(times[order])
-        if not duration:
-            raise ValueError(f"t is {first:g} for all n_samples={len(order)}. A slope needs two different times.")
         # An origin that is a float near the mean keeps the differences exact.
-        self.mean_time_ = float(first + weights[order] @ (times[order] - first))
-        series = Series((times[order] - self.mean_time_) / duration, samples.take(order, axis=0), weights[order])
+        first = given.coarse[weights.argmax()]
+        origin = first + weights @ given.since(first)
+        offsets, order = given.since(origin).reshape(len(weights), -1), np.flatnonzero(weights)
+        order = order[offsets[order, 0].argsort(kind="stable")]
+        offsets, weights = offsets.take(order, axis=0), weights[order]
+        scaling = whitening(offsets, weights)
+        series = Series(combine(offsets, scaling), samples.take(order, axis=0), weights)
+        columns = 1 / scaling if len(scaling) == 1 else np.linalg.inv(scaling)
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
-            line, self.n_iter_ = self._search(series, tol, max_iter)
-            line = line.through(self.metric_, 0.0) if abs(line.time) > 1e-15 else line
-        self.center_, self.velocity_, self._tick = line.point, line.velocity / duration, line.tick * duration
-        if self.n_iter_ > max_iter:
-            self.n_iter_ = max_iter
-            message = f"The geodesic was not reached in {max_iter} iterations. Raise max_iter."
+            line, _, self.n_iter_, self.converged_ = best_line(self.metric_, series, columns, tol, max_iter)
+        self.center_, self._velocities = line.point, combine(scaling, line.velocity)
+        self._rounding, self._ticks = line.time @ columns, line.tick / abs(scaling).max(axis=1)
+        self.mean_time_: Any = origin.item() if len(scaling) == 1 else origin
+        self.velocity_ = self._velocities[0] if len(scaling) == 1 else self._velocities
+        if not self.converged_:
+            remedy = "Raise max_iter."
+            if self.n_iter_ < max_iter:
+                remedy = "No step helps: it may be at the edge of the manifold, or exp and log may be inaccurate there."
+            message = f"The geodesic was not reached in {self.n_iter_} iterations. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _search(self, series: Series, tol: float, max_iter: int) -> tuple[Line, int]:
-        fit = ChartFit.of(self.metric_, series)
-        if fit.may_wind():
-            start = winding_line(self.metric_, series, fit)
-        elif fit.is_exact(series) and (line := fit.line(0.5 * fit.deviation) or fit.line()) is not None:
-            return line, 1
-        else:
-            start = line_on_manifold(self.metric_, series, fit)
-        line, _, n_iter = descend(self.metric_, series, start, tol, max_iter)
-        return line, n_iter
-
     def _check_series(
         self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Predictors, Array, Array]:
         samples, weights = self._valid_fit_input(points, sample_weight, "points", reset=reset)
-        times = _check_times(t)
-        if times.shape != weights.shape:
+        given = Predictors.of(t)
+        if (shape := given.coarse.shape)[:1] != weights.shape or len(shape) > 2 or 0 in shape:
             raise ValueError(
-                f"t must give one time for each of the {len(samples)} points, but has shape {times.shape}."
+                f"t must give one time for each of the {len(samples)} points, or one row of predictors, but has shape "
+                f"{shape}."
             )
-        return times, samples, weights
+        return given, samples, weights
 
     def predict(self, t: ArrayLike) -> Array:
         """The points of the geodesic at these times. Under an incomplete metric they may be off the manifold."""
-        check_fitted(self, "center_")
-        offsets = per_item(_check_times(t) - self.mean_time_, self.center_.shape)
-        return self.metric_.exp(offsets * self.velocity_, self.center_)
+        given, width = Predictors.of(t), self.n_features_in_
+        shape = given.coarse.shape
+        if width == 1 and len(shape) < 2:
+            given = Predictors(given.coarse[..., None], given.fine[..., None])
+        elif len(shape) > 2 or shape[-1:] != (width,):
+            raise ValueError(f"t must have shape (n_samples, {width}), as in fit, but has shape {shape}.")
+        return self.metric_.exp(combine(given.since(self.mean_time_) - self._rounding, self._velocities), self.center_)
 
     def score(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R²: one minus the mean squared distance from the predictions over the Fréchet variance of the points."""
         check_fitted(self, "center_")
-        times, samples, weights = self._check_series(t, points, sample_weight, reset=False)
-        residual = weights @ self.metric_.unchecked.squared_dist(samples, self.predict(times))
+        _, samples, weights = self._check_series(t, points, sample_weight, reset=False)
+        residual = weights @ self.metric_.unchecked.squared_dist(samples, self.predict(t))
         variance = self.metric_.fit_mean(samples, weights, tol=1e-6).variance
         rounding = (100 * self.metric_.resolution(samples[0])) ** 2
         return float(1 - residual / variance if variance > rounding else residual <= rounding)
 
     @property
     def n_features_in_(self) -> int:
-        """Time is the only feature."""
+        """The number of predictors."""
         check_fitted(self, "center_")
-        return 1
+        return len(self._velocities)
 
     @property
     def intercept_(self) -> Array:
         """The point at t = 0."""
         check_fitted(self, "center_")
         try:
-            return self.predict(0.0)
+            return self.predict(np.zeros_like(self.mean_time_))
         except ValueError:
             raise ValueError(
-                f"The geodesic cannot be followed from t = {self.mean_time_:g} back to 0. "
+                f"The geodesic cannot be followed from t = {self.mean_time_} back to 0. "
                 "Use center_ and velocity_, or count t from a nearer origin."
             ) from None
 
     @property
     def coef_(self) -> Array:
-        """The velocity at t = 0, a tangent vector at `intercept_`."""
-        intercept, metric = self.intercept_, self.metric_
-        far = math.copysign(max(abs(self.mean_time_), self._tick), self.mean_time_)
+        """The velocity at t = 0, a tangent vector at `intercept_`. With several predictors, the derivative by each."""
+        intercept, metric, tick = self.intercept_, self.metric_, self._ticks[0]
+        if len(self._ticks) > 1:
+            steps = np.diag(1e-3 * self._ticks)
+            ends = np.stack([self.predict(steps), self.predict(-steps)])
+            after, before = metric.log(ends, intercept) if metric.manifold.belongs(intercept) else ends
+            return combine(np.linalg.inv(2 * steps), after - before)
+        far = math.copysign(max(abs(self.mean_time_), tick), self.mean_time_)
         if not metric.manifold.belongs(intercept):
             before, after = self.predict([-1e-5 * far, 1e-5 * far])
             return (after - before) / (2e-5 * far)
         whole = metric.log(self.predict(far), intercept) / far
         if math.isclose(metric.norm(whole, intercept), metric.norm(self.velocity_, self.center_), rel_tol=1e-9):
             return whole
-        return metric.log(self.predict(self._tick), intercept) / self._tick  # a cut locus lies between
+        return metric.log(self.predict(tick), intercept) / tick  # a cut locus lies between
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.one_d_array, tags.input_tags.three_d_array = True, False
         tags.target_tags.multi_output, tags.target_tags.single_output = True, False
         return tags
-
-
-def _check_times(t: ArrayLike) -> Array:
-    times = as_finite(t, "t")
-    if times.shape[1:] not in ((), (1,)):
-        raise ValueError(f"t must have shape (n_samples,) or (n_samples, 1), but has shape {times.shape}.")
-    return times.reshape(times.shape[:1])
