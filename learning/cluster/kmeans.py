@@ -38,6 +38,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         labels_: The nearest centre of each sample.
         inertia_: The sum of the squared distances to those, times the weights.
         n_iter_: Iterations of the run that was kept.
+        converged_: Whether it came to rest within `max_iter`.
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
@@ -79,7 +80,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         if chunked:
             run = lloyd(ChunkedPartition(chunked), starts[0], tol, max_iter)
         self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
-        self.n_iter_, self._n_features_out = run.n_iter, count
+        self.n_iter_, self.converged_, self._n_features_out = run.n_iter, run.converged, count
         if chunked:
             self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
         else:

@@ -19,6 +19,7 @@ class Clustering(NamedTuple):
     """The clusters whose means the centres are. They are the nearest too, unless `tol` ended the run."""
     variance: float
     n_iter: int
+    converged: bool
 
 
 def best_run(
@@ -43,15 +44,16 @@ def best_run(
     return min(runs, key=lambda run: run.variance)
 
 
-def lloyd(partition: Partition, start: Array, tol: float, max_iter: int) -> Clustering:
+def lloyd(partition: Partition, start: Array, tol: float, max_iter: int, mean_tol: float = _ROUGH) -> Clustering:
     """Alternate between means and nearest centres."""
     metric, centres, n_iter = partition.metric, start.copy(), 0
     partition.assign(centres)
     while True:
         n_iter += 1
-        means, variance = partition.means(centres, _ROUGH)
+        means, variance = partition.means(centres, mean_tol)
         shifts, centres = np.sqrt(metric.unchecked.squared_dist(means, centres)), means
-        if n_iter == max_iter or shifts @ shifts <= tol * variance / metric.manifold.dim:
-            return Clustering(centres, partition, variance, n_iter)
+        settled = bool(shifts @ shifts <= tol * variance / metric.manifold.dim)
+        if settled or n_iter == max_iter:
+            return Clustering(centres, partition, variance, n_iter, settled)
         if not partition.reassign(centres, shifts):
-            return Clustering(centres, partition, variance, min(n_iter + 1, max_iter))
+            return Clustering(centres, partition, variance, n_iter + 1, True)

@@ -16,9 +16,10 @@ from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.label_means import means_by_label
 from geodesica.learning._base.posteriors import bayes
-from geodesica.learning.cluster.expectation_maximisation import expect_and_maximise
+from geodesica.learning.cluster.expectation_maximisation import Problem
 from geodesica.learning.cluster.kmeans import KMeans
 from geodesica.learning.cluster.seeds import seed_points
+from geodesica.learning.cluster.split_and_merge import improve
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.distributions.base import Distribution
 from geodesica.learning.distributions.components import Components, wrapped_gaussian
@@ -33,14 +34,14 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
     """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
 
     Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
-    log likelihood gains less than `tol`. Above 1,000 dimensions, k-means starts from the clusters in the leading
-    principal modes.
+    log likelihood gains less than `tol`. Then two components are merged and one is split, for as long as that raises
+    the likelihood. Above 1,000 dimensions, k-means starts from the clusters in the leading principal modes.
 
     Args:
         shrinkage: With "auto", a component with under 5 samples a dimension is shrunk, and averaged with the covariance
             within all components. So none can collapse, whatever the units. A number from 0 or None to 1 shrinks each
             by that amount, as in `RiemannianGaussian`.
-        means_init: Points from which k-means starts, once.
+        means_init: Points from which k-means starts, once. The components then keep their order, and are not merged.
 
     Attributes:
         weights_: The probability of each component.
@@ -87,10 +88,12 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
             raise ValueError(f"n_components={count} is more than the {len(points)} distinct samples. Ask for fewer.")
         amount, tol = check_shrinkage(self.shrinkage), check_tolerance(self.tol)
         max_iter, starts = positive_integer(self.max_iter, "max_iter"), self._starts(points, weights)
-        runs = (expect_and_maximise(self.metric_, points, weights, start, amount, tol, max_iter) for start in starts)
-        best = max(runs, key=lambda run: run.likelihood)
-        self.laws_ = [wrapped_gaussian(self.metric_, *pair) for pair in zip(best.charts, best.normals, strict=True)]
-        self.weights_, _, _, self.lower_bound_, self.n_iter_, self.converged_ = best
+        problem = Problem(self.metric_, points, weights, amount, tol, max_iter)
+        best = max(map(problem.from_means, starts), key=lambda run: run.likelihood)
+        if self.means_init is None:
+            best = improve(problem, best)
+        self.weights_, views, normals, _, self.lower_bound_, self.n_iter_, self.converged_ = best
+        self.laws_ = [wrapped_gaussian(self.metric_, view.chart, law) for view, law in zip(views, normals, strict=True)]
         self.means_ = np.stack([law.mean_ for law in self.laws_])
         self._components = Components(self.laws_)
         if not self.converged_:
