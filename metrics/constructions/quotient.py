@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from geodesica._kernels.linalg import orbits
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds import LieGroup, checked
+from geodesica.manifolds import SE3, SO3, LieGroup, checked, make_pose
 from geodesica.manifolds.arrays import flatten_items, per_item
 from geodesica.manifolds.finite_group import FiniteGroup, Symmetries, probe_points
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.flat import average
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -119,6 +120,16 @@ class QuotientMetric(RiemannianMetric):
             return entries[:3, :3].ravel()
         return None
 
+    @cached_property
+    def _orientations(self) -> "QuotientMetric | None":
+        """For poses whose symmetries only turn their axes, the quotient of the rotations alone."""
+        if type(self) is not QuotientMetric or self._compared is None or not isinstance(self.manifold, SE3):
+            return None
+        probes, turns = probe_points(self.manifold), self._group.orbit(np.eye(4))
+        if not np.allclose(self._group.orbit(probes), probes @ turns[:, None]):
+            return None
+        return QuotientMetric(BiInvariant(SO3()), turns[:, :3, :3])
+
     def _nearest(self, points: Array, bases: Array) -> Array:
         """Which symmetry takes each base nearest to its point."""
         shape, compared = tuple(self.manifold.point_shape), self._compared
@@ -205,7 +216,14 @@ class QuotientMetric(RiemannianMetric):
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
         """Each pass picks the nearest images anew. The result is aligned to `init`, or as `align` does by default."""
-        result = find_means(self, points, weights, init, **search)
+        if self._orientations is None:
+            result = find_means(self, points, weights, init, **search)
+        else:  # apart, so that the unit of length cannot affect the turn
+            start = None if init is None else init[:, :3, :3]
+            turn = find_means(self._orientations, points[..., :3, :3], weights, start, **search)
+            shift = average(points[..., :3, 3], weights)
+            variance = turn.variance + shift.variance / cast(LeftInvariant, self.metric).length_scale ** 2
+            result = turn._replace(mean=make_pose(turn.mean, shift.mean), variance=variance)
         return result._replace(mean=self._align(result.mean, self._home if init is None else init))
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
