@@ -65,13 +65,13 @@ class ChunkedSet(SampleSet):
     def fit_mean(self, init: ArrayLike | None = None, tol: float = TOLERANCE, max_iter: int = MAX_ITER) -> MeanResult:
         tol, max_iter = positive_number(tol, "tol"), positive_integer(max_iter, "max_iter")
         start = self.metric.fit_mean(self.points, self.weights, init=init, tol=1e-4).mean
-        result, _ = self._search(self.total, np.zeros(len(self.points), int), start[None], tol, max_iter)
+        result, _ = self._search(self.total, np.zeros(len(self.points), int), start[None], tol, max_iter, self.count)
         return MeanResult(*(part[0] for part in result))
 
     def class_means(self) -> tuple[Array, Array, Array]:
         groups = np.arange(len(self.classes))
         starts, _ = means_by_label(self.metric, self.points, self.weights, self.codes, groups, tol=1e-4)
-        result, shares = self._search(self.total, self.codes, starts, TOLERANCE, MAX_ITER)
+        result, shares = self._search(self.total, self.codes, starts, TOLERANCE, MAX_ITER, self.count)
         return result.mean, result.variance, shares
 
     def cluster_means(self, centres: Array, starts: Array, tol: float) -> tuple[Array, Array, Array]:
@@ -92,9 +92,11 @@ class ChunkedSet(SampleSet):
         weights = np.concatenate([self.weights, weights])
         return np.concatenate([self.points, points]), weights / weights.sum()
 
-    def _search(self, total: Total, codes: Array, starts: Array, tol: float, max_iter: int) -> tuple[MeanResult, Array]:
+    def _search(
+        self, total: Total, codes: Array, starts: Array, tol: float, max_iter: int, size: int = 0
+    ) -> tuple[MeanResult, Array]:
         subsample = self.points, self.weights, codes
-        return find_chunked_means(self.metric, total, subsample, starts, tol, max_iter)
+        return find_chunked_means(self.metric, total, subsample, starts, tol, max_iter, size)
 
     def _column(self, values: Any, name: str) -> Any:
         if values is None:

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._chunks import add
 from geodesica._typing import Array
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.restarts import Whole, restart_points, spreads
 from geodesica.metrics.core.means.search import MeanResult, Search, warn_unless_converged
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.working_chart import Hessian, Moments, WorkingChart
 
 _LARGEST_HESSIAN = 100
+_LEAST_BEND = 1e-3
 
 Statistic = Callable[[Array, Array, Array | None], tuple[Array, ...]]
 """Of a chunk's valid points, its weights, and its group numbers or None if there is one group."""
@@ -27,7 +30,7 @@ class _Sums(NamedTuple):
     squares: Array
     coords: Array
     hessian: Array
-    """Zero unless the chart gives it as a matrix, and NaN if that is not exact."""
+    """Zero unless the chart gives it as a matrix, and NaN if the exact one is not to be had."""
     reach: Array
 
     def join(self, other: "_Sums") -> "_Sums":
@@ -41,14 +44,20 @@ def find_chunked_means(
     starts: Array,
     tol: float,
     max_iter: int,
+    size: int = 0,
 ) -> tuple[MeanResult, Array]:
     """The mean of each group, and its total weight. A group without weight keeps its start.
 
-    `subsample` holds a few of the points, with their weights and groups.
+    `subsample` holds a few of the points, with their weights and groups. Given the `size`, the number of all the
+    samples, a minimum that may be only local is compared with others, as it is in memory.
     """
-    search = _ChunkedSearch(metric, max_iter, total, subsample, len(starts))
+    search = _ChunkedSearch(metric, max_iter, total, subsample, len(starts), size)
+    groups, ones = np.arange(len(starts))[None], np.ones((1, 1))
     with np.errstate(all="ignore"):
-        result, _ = search.descend(np.arange(len(starts))[None], np.ones((1, 1)), starts, tol)
+        result, _ = search.descend(groups, ones, starts, tol)
+        for group in range(len(starts) if size else 0):
+            if search.is_doubtful(group, result):
+                search.restart(groups, ones, result, np.array([group]), tol)
     warn_unless_converged(result, len(starts) > 1)
     return result, search.weights
 
@@ -79,6 +88,10 @@ def _chunk_sums(
         if weight := shares.sum():
             chart = _chart(metric, base)
             found = (WorkingChart if lean else type(chart)).moments(chart, own[:, None], shares[:, None] / weight)
+            if isinstance(found.hessian, np.ndarray) and not found.is_exact and isinstance(chart, Chart):
+                # Made positive chunk by chunk, the Hessians would add up to far too much.
+                exact = chart.hessian(chart.unchecked.to_coords(own), shares / weight)
+                found = found._replace(hessian=exact[None], is_exact=True)
         hessian = found.hessian if isinstance(found.hessian, np.ndarray) else np.zeros((1, 1, 1))
         sums = (
             weight * part[0] for part in (found.variance, found.mean, hessian if found.is_exact else hessian * np.nan)
@@ -87,15 +100,49 @@ def _chunk_sums(
     return _Sums(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
 
 
+def _chunk_squares(
+    metric: RiemannianMetric, group: int, candidates: Array, points: Array, weights: Array, codes: Array | None
+) -> tuple[Array]:
+    rows = np.flatnonzero(weights if codes is None else weights * (codes == group))
+    if not len(rows):
+        return (np.zeros(candidates.shape[:2]),)
+    return (spreads(metric, points[rows, None], weights[rows, None], candidates, 2) ** 2,)
+
+
 class _ChunkedSearch(Search):
     """Where a search passes points, this one has the (1, B) numbers of the groups instead."""
 
     def __init__(
-        self, metric: RiemannianMetric, max_iter: int, total: Total, subsample: tuple[Array, ...], count: int
+        self, metric: RiemannianMetric, max_iter: int, total: Total, subsample: tuple[Array, ...], count: int, size: int
     ) -> None:
         super().__init__(metric, max_iter)
         self.total, self.subsample, self.chart_at, self.may_stride = total, subsample, partial(_Charts, self), True
         self.weights, self.least_variances = np.zeros(count), np.full(count, np.nan)
+        self.size = size
+
+    def part(self, group: int) -> tuple[Array, Array]:
+        """The group's points (n, 1, *point_shape) in the subsample, and their weights (n, 1)."""
+        points, weights, codes = self.subsample
+        rows = np.flatnonzero((codes == group) & (weights > 0))
+        return points[rows, None], weights[rows, None] / weights[rows].sum()
+
+    def is_doubtful(self, group: int, result: MeanResult) -> bool:
+        if self.metric.injectivity_radius == np.inf or not result.variance[group] > 0:
+            return False
+        found, part = MeanResult(*(column[group, None] for column in result)), self.part(group)
+        reach = self.metric.working_chart(found.mean).moments(*part).reach + np.zeros(1)
+        return not self.metric.is_global_mean(*part, found, reach)[0]
+
+    def restart_points(self, points: Array, weights: Array, means: Array, spread: Array) -> Array:
+        group = points.item()
+
+        def whole_spreads(candidates: Array) -> Array:
+            (squares,) = self.total(partial(_chunk_squares, self.metric, group, candidates), add)
+            return np.sqrt(squares / self.weights[group])
+
+        part = self.part(group)
+        whole = Whole(self.size * len(part[0]) / len(self.subsample[0]), whole_spreads)
+        return restart_points(self.metric, *part, means, spread, whole=whole)
 
     def refuse(self, points: Array, bases: Array) -> None:
         super().refuse(self.subsample[0][:, None], bases)
@@ -123,7 +170,7 @@ class _Charts(WorkingChart):
         return np.concatenate(products, axis=-1)
 
     def moments(self, points: Array, weights: Array) -> Moments:
-        search, groups = self.search, points[0]
+        search, groups = self.search, np.broadcast_to(points[0], len(self.charts))
         trial = self.charts[0].moments(search.subsample[0][:1, None], np.ones((1, 1)))
         origin, lean = np.zeros(trial.mean.shape), callable(trial.hessian)
         if self.charts[0].is_flat and np.isfinite(search.least_variances[groups]).all():  # the first step was exact
@@ -133,8 +180,12 @@ class _Charts(WorkingChart):
         variance, mean = sums.squares / totals, sums.coords / totals[:, None] + origin
         search.weights[groups] = sums.weight
         search.least_variances[groups] = np.maximum(variance - self.inner_product(mean, mean), 0)
-        if (np.trace(sums.hessian, axis1=1, axis2=2) > 0).all():
-            return Moments(variance, mean, sums.hessian / totals[:, None, None], sums.reach)
+        if np.isfinite(sums.hessian).all() and sums.hessian.any(axis=(1, 2)).all():
+            values, axes = np.linalg.eigh(hessian := sums.hessian / totals[:, None, None])
+            if values.min() >= _LEAST_BEND:
+                return Moments(variance, mean, hessian, sums.reach)
+            positive = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT  # or the step would climb
+            return Moments(variance, mean, positive, is_exact=False)
         estimates = [self._estimate(chart, group) for chart, group in zip(self.charts, groups, strict=True)]
         if all(estimate is None for estimate in estimates):
             return Moments(variance, mean)
@@ -146,11 +197,9 @@ class _Charts(WorkingChart):
 
     def _estimate(self, chart: WorkingChart, group: int) -> Hessian | None:
         """The Hessian of the subsample, if it is positive. Its error only slows the search, by a pass or so."""
-        points, weights, codes = self.search.subsample
-        rows = np.flatnonzero((codes == group) & (weights > 0))
-        if chart.is_flat or not len(rows):
+        points, weights = (column[:, 0] for column in self.search.part(group))
+        if chart.is_flat or not len(points):
             return None
-        points, weights = points[rows], weights[rows] / weights[rows].sum()
         if type(chart).moments is not WorkingChart.moments:
             return chart.moments(points[:, None], weights[:, None]).hessian
         if not isinstance(chart, Chart) or chart.dim > _LARGEST_HESSIAN:

@@ -4,7 +4,9 @@ The cost of a point is its *spread*: the weighted mean of dist^α to the samples
 """
 
 import itertools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -47,14 +49,30 @@ def spreads(metric: "RiemannianMetric", points: Array, weights: Array, candidate
     return np.where(np.isnan(result), np.inf, result)
 
 
+class Whole(NamedTuple):
+    """All the samples, of which those at hand may be a part."""
+
+    size: float
+    spreads: Callable[[Array], Array]
+    """About each of the candidates (K, B, *point_shape)."""
+
+
 def restart_points(
-    metric: "RiemannianMetric", points: Array, weights: Array, centres: Array, spread: Array, alpha: float = 2
+    metric: "RiemannianMetric",
+    points: Array,
+    weights: Array,
+    centres: Array,
+    spread: Array,
+    alpha: float = 2,
+    whole: Whole | None = None,
 ) -> Array:
     """Starts (K, B, *point_shape), from one of which a descent reaches the lowest minimum. K may be 0."""
-    if weights.max() < 1 / _MANY_SAMPLES and _rises_all_round(metric, points, weights, centres, alpha):
+    whole = whole or Whole(len(points), partial(spreads, metric, points, weights, alpha=alpha))
+    shares = weights * (len(points) / whole.size)
+    if shares.max() < 1 / _MANY_SAMPLES and _rises_all_round(metric, points, weights, centres, alpha):
         return centres[:0, None]
     if metric.manifold.dim <= _LARGEST_GRID:
-        return _subdivide(metric.chart(centres), points, weights, spread, alpha)
+        return _subdivide(metric.chart(centres), whole, float(np.mean(shares**2, axis=0).min()), spread, alpha)
     candidates = _scatter(metric, points, weights, centres)
     costs = spreads(metric, *subsample(points, weights, _MANY_SAMPLES), candidates, alpha)
     return _lowest(costs, _STARTS * len(candidates) // _SCATTERED, candidates)[0]
@@ -81,7 +99,7 @@ def _rises_all_round(metric: "RiemannianMetric", points: Array, weights: Array, 
     return bool(((squares - squares[0] >= LEAST_RISE * away) | (away < NEAR**2 * squares[0])).all())
 
 
-def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha: float) -> Array:
+def _subdivide(chart: Chart, whole: Whole, squared_weight: float, spread: Array, alpha: float) -> Array:
     """Branch and bound over cubes of the chart, down to the size of the dents that single samples make.
 
     Where curvature is not negative, `exp` shortens distances and the Hessian of dist² is at most 2. So within r of the
@@ -91,9 +109,9 @@ def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha
     metric, dim = chart.metric, chart.dim
     corners = np.array(list(itertools.product((-1.0, 1.0), repeat=dim)))[:, None, None]
     steepness = 1 if alpha == 2 else max(alpha - 1, 2)
-    width = int(np.clip(_CELL_BUDGET // len(points), _FEWEST_CELLS, _MOST_CELLS))
-    finest = min(0.5 * float(np.mean(weights**2, axis=0).min()) * len(points), 0.03)
-    finest = max(finest, min(1e-7 * len(points), 0.03), 1e-5)  # many samples leave dents too shallow to be worth it
+    width = int(np.clip(_CELL_BUDGET // whole.size, _FEWEST_CELLS, _MOST_CELLS))
+    finest = min(0.5 * squared_weight * whole.size, 0.03)
+    finest = max(finest, min(1e-7 * whole.size, 0.03), 1e-5)  # many samples leave dents too shallow to be worth it
     # By the triangle inequality, a point with less spread lies within `radius`.
     radius = 2 ** max(1, 1 / max(alpha, 0.25)) * spread
     cells, half, best = np.zeros((1, len(spread), dim)), radius, spread**2
@@ -109,10 +127,10 @@ def _subdivide(chart: Chart, points: Array, weights: Array, spread: Array, alpha
             radius, np.sqrt(metric.unchecked.squared_dist(centres, chart.base_point)) + slack
         )
         cells, centres, usable = _lowest(~usable, max(usable.sum(axis=0).max(), 1), cells, centres, usable)
-        squares = np.where(usable, spreads(metric, points, weights, centres, alpha) ** 2, np.inf)
+        squares = np.where(usable, whole.spreads(centres) ** 2, np.inf)
         best = np.minimum(best, squares.min(axis=0))
         hopeful = int((squares <= best + steepness * slack**2).sum(axis=0).max())
         cells, centres = _lowest(squares, min(max(hopeful, _FEWEST_CELLS), width), cells, centres)
         if (slack <= finest * spread).all():
             break
-    return centres[: _STARTS if len(points) <= _MANY_SAMPLES else _FEWEST_CELLS]
+    return centres[: _STARTS if whole.size <= _MANY_SAMPLES else _FEWEST_CELLS]

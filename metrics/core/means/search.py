@@ -184,6 +184,9 @@ class Search:
             floor += 1e-8 * np.sqrt(chart.inner_product(coords, coords).max(axis=0))
         return floor
 
+    def restart_points(self, points: Array, weights: Array, means: Array, spread: Array) -> Array:
+        return restart_points(self.metric, points, weights, means, spread)
+
     def restart(self, points: Array, weights: Array, result: MeanResult, doubtful: Array, tol: float) -> None:
         """Descend from other starts too, and take over a minimum that is lower."""
 
@@ -193,7 +196,7 @@ class Search:
         for group in spans(len(doubtful), 4 * _GROUP_ENTRIES // (points[:, 0].size * MOST_CANDIDATES)):
             problems = doubtful[group]
             spread = np.sqrt(result.variance[problems])
-            starts = restart_points(self.metric, *samples(problems), result.mean[problems], spread)
+            starts = self.restart_points(*samples(problems), result.mean[problems], spread)
             if not len(starts):
                 continue
             owners = np.tile(problems, len(starts))
