@@ -27,6 +27,7 @@ class Matching(NamedTuple):
     places: Array
     """(N, NODES): where on each curve the nodes of the template are matched."""
     rounds: int
+    converged: bool = True
 
 
 class Template:
@@ -88,7 +89,7 @@ def match_family(lines: Polylines) -> Matching:
     flipped, doubtful = _first_directions(lines.evenly(NODES // 2 + 1))
     lines = lines.flip(flipped)
     places, template = _mean_of(lines, np.tile(_INDICES / (NODES - 1), (len(lines), 1)))
-    rounds, moved = 0, np.inf
+    rounds, moved, converged = 0, np.inf, False
     while rounds < _MOST_SEARCHES:
         rounds, before = rounds + 1, template
         flips, places = template.search_both_ways(lines, doubtful)
@@ -96,16 +97,15 @@ def match_family(lines: Polylines) -> Matching:
         places, template = _mean_of(lines, template.refine(lines, places, _STEPS[:3]))
         if not flips.any() and _movement(before, template) < 0.25 * template.spread + 1e-3 * template.spacing:
             break
-    while rounds < _MOST_ROUNDS:
+    while not converged and rounds < _MOST_ROUNDS:
         rounds, before, earlier = rounds + 1, template, moved
         places, template = _mean_of(lines, template.refine(lines, places, _STEPS[1:]))
         moved = _movement(before, template)
         # Among rough curves the mean never quite rests: its moves merely stop shrinking.
-        if moved < _TOLERANCE * template.spread + 1e-3 * template.spacing or moved > 0.95 * earlier:
-            break
+        converged = bool(moved < _TOLERANCE * template.spread + 1e-3 * template.spacing or moved > 0.95 * earlier)
     if flipped[0]:
-        return Matching(lines.flip(np.ones(len(lines), bool)), ~flipped, 1 - places[:, ::-1], rounds)
-    return Matching(lines, flipped, places, rounds)
+        return Matching(lines.flip(np.ones(len(lines), bool)), ~flipped, 1 - places[:, ::-1], rounds, converged)
+    return Matching(lines, flipped, places, rounds, converged)
 
 
 def match_to(curve: Polylines, lines: Polylines) -> Matching:

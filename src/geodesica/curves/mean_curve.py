@@ -37,6 +37,7 @@ class MeanCurve(BaseEstimator):
         flipped_: (n_curves,), which curves run against the mean.
         transforms_: (n_curves, 4, 4), what `align` did to the curves. Otherwise identities.
         n_iter_: Rounds of matching.
+        converged_: Whether the mean's moves became negligible, or stopped shrinking, before the last round.
     """
 
     def __init__(self, n_points: int = 50, *, align: bool = False) -> None:
@@ -60,7 +61,7 @@ class MeanCurve(BaseEstimator):
         self.tangents_ = tangents / np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1e-300)
         self.covariances_, self.spread_ = _covariances(points - mean, self.tangents_, lines.lengths.mean())
         self.mean_, self.matched_ = mean + origin, matched + origin
-        self.flipped_, self.n_iter_ = matching.flipped, matching.rounds
+        self.flipped_, self.n_iter_, self.converged_ = matching.flipped, matching.rounds, matching.converged
         return self
 
 
