@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from timing import race, table
 
 from geodesica.learning import GaussianClassifier, GaussianMixture
-from geodesica.manifolds import SPD
-from geodesica.metrics import AffineInvariant
+from geodesica.manifolds import SO3, SPD, EuclideanSpace
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean
 
 
 def _labelled_sets() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
@@ -79,3 +79,30 @@ def gaussian_mixture() -> str:
         "Adjusted Rand index",
     ]
     return table(headers, [_mixture_row(name, X, y) for name, X, y, _ in _labelled_sets()])
+
+
+def mixture_optima(sets: int = 50) -> str:
+    """How often a default fit is 0.05 a sample less likely than one from the true centres.
+
+    The 2 to 7 clusters have heavy tails, random shapes, and sizes up to twelve times apart.
+    """
+    rows = []
+    for metric, scale in [
+        (Euclidean(EuclideanSpace(2)), 0.07),
+        (BiInvariant(SO3()), 0.07),
+        (AffineInvariant(SPD(3)), 0.1),
+        (Euclidean(EuclideanSpace(10)), 0.2),
+    ]:
+        chart, worse = metric.chart(metric.manifold.random_point(1, 0)[0]), 0
+        for seed in range(sets):
+            rng, dim = np.random.default_rng(seed), chart.dim
+            count = int(rng.integers(2, 8))
+            centres = chart.from_coords(rng.normal(scale=0.8, size=(count, dim)))
+            labels = np.repeat(np.arange(count), (8 * dim * np.exp(rng.uniform(0, 2.5, count))).astype(int))
+            shapes, noise = rng.normal(scale=scale, size=(count, dim, dim)), rng.standard_t(8, (len(labels), dim))
+            coords = np.einsum("nij,nj->ni", shapes[labels], noise) + rng.normal(scale=0.02, size=noise.shape)
+            X = metric.chart(centres[labels]).from_coords(coords)
+            best = GaussianMixture(metric, count, means_init=centres).fit(X).lower_bound_
+            worse += GaussianMixture(metric, count, random_state=seed).fit(X).lower_bound_ < best - 0.05
+        rows.append([repr(metric.manifold), f"{worse} of {sets}"])
+    return table(["clusters on", "in a worse optimum"], rows)

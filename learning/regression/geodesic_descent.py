@@ -157,7 +157,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             continue
         line, cost, unknowns = trial, trial_cost, (point, velocity)
         moves.append(step)
-        has_drifted = point @ point > 0.1 * cost  # the gradient is only right near the chart's base
+        has_drifted = float(point @ point) > 0.1 * cost  # the gradient is only right near the chart's base
     return Descent(line, cost, max_iter, False)
 
 

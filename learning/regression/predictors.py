@@ -53,7 +53,7 @@ def whitening(offsets: Array, weights: Array) -> Array:
     if count <= width:
         raise ValueError(f"n_samples={count} is too few for {width} predictors. Give at least {width + 1}.")
     scaled = np.sqrt(weights)[:, None] * ((offsets - weights @ offsets) / ranges)
-    factor = np.linalg.qr(scaled, mode="r")
+    factor = np.asarray(np.linalg.qr(scaled, mode="r"))
     if (dependent := abs(factor.diagonal()) <= _DEPENDENT * np.linalg.norm(scaled, axis=0)).any():
         raise ValueError(
             f"Column {dependent.argmax()} of t follows from the earlier columns and a constant, so it has no slope of "
