@@ -30,10 +30,14 @@ class Predictors(NamedTuple):
 
 
 def _split(t: Any) -> tuple[Array, Array]:
-    values = t.values if getattr(getattr(t, "dtype", None), "tz", None) else t  # pandas' dates in a zone, as UTC
-    if (kind := (array := np.asarray(values)).dtype.kind) in "Mm":
+    is_zoned = getattr(getattr(t, "dtype", None), "tz", None) is not None  # pandas' dates, which are given as UTC
+    try:
+        array = np.asarray(t, f"M8[{t.dtype.unit}]" if is_zoned else None)
+    except ValueError:
+        array = as_real(t, "t")  # it has the more telling error
+    if (kind := array.dtype.kind) in "Mm":
         seconds = array.astype(f"{kind}8[s]")
-        missing = np.isnat(seconds) | np.ma.getmask(values)
+        missing = np.isnat(seconds) | (t.mask if isinstance(t, np.ma.MaskedArray) else False)
         return np.where(missing, np.nan, seconds.astype(np.int64)), (array - seconds) / np.timedelta64(1, "s")
     coarse = as_real(t, "t")
     if kind not in "iu" or array.itemsize < 8:

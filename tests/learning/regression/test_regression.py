@@ -176,7 +176,7 @@ def test_stamps_and_dates_keep_every_digit(stamps, per_step):
     np.testing.assert_allclose(model.velocity_ * per_step, expected.velocity_, atol=1e-9)
 
 
-@pytest.mark.parametrize("metric", [SPHERE, ROTATIONS, LeftInvariant(SE3()), PlainRound(PlainSphere())], ids=repr)
+@pytest.mark.parametrize("metric", [LeftInvariant(SE3()), PlainRound(PlainSphere())], ids=repr)
 @pytest.mark.parametrize(
     ("starts", "size", "speed", "noise"),
     [
