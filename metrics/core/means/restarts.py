@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.linalg.sums import select
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import per_item
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.basin import LEAST_RISE, NEAR
 from geodesica.metrics.core.means.subsample import draw, subsample
+from geodesica.metrics.core.working_chart import WorkingChart
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -74,8 +76,19 @@ def restart_points(
     if metric.manifold.dim <= _LARGEST_GRID:
         return _subdivide(metric.chart(centres), whole, float(np.mean(shares**2, axis=0).min()), spread, alpha)
     candidates = _scatter(metric, points, weights, centres)
-    costs = spreads(metric, *subsample(points, weights, _MANY_SAMPLES), candidates, alpha)
-    return _lowest(costs, _STARTS * len(candidates) // _SCATTERED, candidates)[0]
+    count, part = _STARTS * len(candidates) // _SCATTERED, subsample(points, weights, _MANY_SAMPLES)
+    candidates = np.concatenate([candidates, _stepped(metric, *subsample(points, weights, _GLANCE), candidates)])
+    return _lowest(spreads(metric, *part, candidates, alpha), count, candidates)[0]
+
+
+def _stepped(metric: "RiemannianMetric", points: Array, weights: Array, candidates: Array) -> Array:
+    """One step on. Otherwise candidates are ranked by their luck in flat directions, such as a frame's position."""
+    bases, stepped = candidates.reshape(-1, *candidates.shape[2:]), []
+    for run in spans(len(bases), 1_000_000 // points[:, 0].size):
+        chart, problems = metric.working_chart(bases[run]), np.arange(len(bases))[run] % candidates.shape[1]
+        moments = WorkingChart.moments(chart, select(points, problems=problems), select(weights, problems=problems))
+        stepped.append(chart.step(np.nan_to_num(moments.mean)))
+    return np.concatenate(stepped).reshape(candidates.shape)
 
 
 def _lowest(costs: Array, count: int, *arrays: Array) -> list[Array]:
