@@ -74,6 +74,7 @@ SECTIONS = {
     "kmeans-defaults": estimators.clustering_with_defaults,
     "gaussian-classifier": laws.gaussian_classifier,
     "gaussian-mixture": laws.gaussian_mixture,
+    "mixture-optima": laws.mixture_optima,
     "regression": estimators.regression,
     "tensor-fits": fitting.fits,
     "image-files": fitting.files,
