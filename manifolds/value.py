@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _ALWAYS_FIXED = ("manifold", "factors", "dim", "point_shape", "identity", "toler
 
 
 @cache
-def _fixed(cls: type) -> tuple[str, ...]:
+def _fixed(cls: Any) -> tuple[str, ...]:
     constructors = (vars(base).get("__init__") for base in cls.__mro__)
     arguments = (
         name for init in constructors if inspect.isfunction(init) for name in inspect.signature(init).parameters
@@ -27,7 +27,11 @@ class Value:
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _fixed(type(self)) and getattr(self, name, value) is not value and not _is_being_built(self):
+        if (
+            name in _fixed(cast(Any, type(self)))
+            and getattr(self, name, value) is not value
+            and not _is_being_built(self)
+        ):
             raise AttributeError(f"{type(self).__name__} is immutable: make a new one instead of changing {name}.")
         super().__setattr__(name, value)
 
@@ -38,7 +42,7 @@ class Value:
         return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
 
     def __hash__(self) -> int:
-        fixed = (vars(self).get(name) for name in _fixed(type(self)))
+        fixed = (vars(self).get(name) for name in _fixed(cast(Any, type(self))))
         return hash((type(self), *(value for value in fixed if isinstance(value, int | float | Value))))
 
     def __repr__(self) -> str:

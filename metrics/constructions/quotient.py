@@ -19,7 +19,7 @@ from geodesica.metrics.core.flat import average
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
-from geodesica.metrics.core.working_chart import Moments, WorkingChart
+from geodesica.metrics.core.working_chart import AmbientChart, Moments, WorkingChart
 from geodesica.metrics.lie.bi_invariant import BiInvariant
 from geodesica.metrics.lie.left_invariant import LeftInvariant
 from geodesica.metrics.numerical.rows import LEFT_DOMAIN
@@ -184,12 +184,17 @@ class QuotientMetric(RiemannianMetric):
 
     def _push_forward(self, index: Array, v: Array, base: Array, image: Array) -> Array:
         """An isometry maps geodesics to geodesics, so a finite step is exact if it stays short of the cut locus."""
-        chart = self.metric.chart(base)
-        coords = chart.unchecked.from_tangent(v)
-        length, step = np.linalg.norm(coords, axis=-1), 1e13 * (self.resolution(base) + self.resolution(image))
+        chart = AmbientChart(self.metric, base)
+        coords = flatten_items(v, self.manifold.point_shape)
+        length, step = (
+            np.sqrt(chart.inner_product(coords, coords)),
+            1e13 * (self.resolution(base) + self.resolution(image)),
+        )
         scale = np.where((length > 0) & (step > 0), step / np.where(length > 0, length, 1.0), 1.0)
         for _ in range(64):
-            inside = chart.contains(2 * scale[..., None] * coords)
+            with np.errstate(all="ignore"):
+                usable, ends = chart.usable(chart.from_coords(2 * scale[..., None] * coords))
+            inside = usable & (self.metric.unchecked.squared_dist(ends, base) >= (1.999 * scale * length) ** 2)
             if inside.all():
                 break
             scale = np.where(inside, scale, scale / 4)

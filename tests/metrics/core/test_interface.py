@@ -395,6 +395,7 @@ def test_centres_and_checks_in_a_dimension_too_large_for_a_basis(rng):
     tracemalloc.start()
     mean, median = own.mean(points), learning.GeometricMedian(own).fit(points).median_
     check_metric(own, points)
+    check_metric(metrics.QuotientMetric(own, [np.negative]), points * np.resize([1, -1], (12, 1)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 * points.nbytes
