@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from geodesica._chunks import PIECE_BYTES, by_rows, require
+from geodesica._chunks import PIECE_BYTES, add, by_rows, fold, require
 from geodesica._typing import Array
 from geodesica.io.arrays import MAX_ORDER, Entry, is_array_file, list_arrays
 from geodesica.io.dataset import Dataset, read_dataset, recognise
@@ -36,7 +37,10 @@ def open_dataset(
     if amount is not None:
         if not isinstance(manifold, SPD):
             raise ValueError(f"{paths[0]} holds points of {manifold!r}, and only covariances can be rank deficient.")
-        points = points.map_blocks(_shrink_covariances, amount, meta=_shrink_covariances(np.eye(3)[None], amount))
+        total, usable = fold(_total_variances, add, [points], "Measuring the channels")
+        reference = np.diag(total / max(usable, 1))  # a channel may be dead in a whole chunk
+        meta = shrink(np.eye(3)[None], amount)
+        points = points.map_blocks(partial(_shrink_covariances, amount=amount, reference=reference), meta=meta)
     source, count = f"{len(paths)} files" if len(paths) > 1 else "in chunks", len(points)
     orientations = isinstance(manifold, SO3) and not any(is_zarr(path) or is_array_file(path) for path in paths)
     if not skip_invalid and not orientations:
@@ -56,11 +60,16 @@ def locate_sample(paths: Sequence[Path], key: str | None, index: int) -> tuple[P
     return path, index
 
 
-def _shrink_covariances(matrices: Array, amount: float) -> Array:
+def _total_variances(offset: int, matrices: Array) -> tuple[Array, int]:
+    usable = matrices[is_covariance(matrices)]
+    return np.einsum("kii->i", usable, dtype=float), len(usable)
+
+
+def _shrink_covariances(matrices: Array, amount: float, reference: Array) -> Array:
     """What is no covariance stays as it is, to be named or skipped."""
     result, usable = matrices.astype(float), is_covariance(matrices)
     if usable.any():
-        result[usable] = shrink(matrices[usable], amount)
+        result[usable] = shrink(matrices[usable], amount, reference)
     return result
 
 
