@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +24,7 @@ class InvalidPointError(ValueError):
         return f"Sample {self.index[0] if len(self.index) == 1 else self.index} of {self.name} {self.cause}"
 
 
-NOT_FINITE = "is not finite: it holds NaN or infinity. Leave it out or fill in its values."
+NOT_FINITE = "is not finite: it holds NaN or infinity, or is masked. Leave it out or fill in its values."
 
 
 def all_true(flags: Array | np.bool_) -> bool:
@@ -34,18 +36,40 @@ def first_false(valid: Array | np.bool_) -> Shape:
     return tuple(int(index) for index in np.unravel_index(np.argmin(valid), np.shape(valid)))
 
 
+def unmasked(values: ArrayLike) -> Array:
+    """A plain array, with NaN for what is masked. NumPy would drop the mask, also that of arrays in a list."""
+    array = np.asanyarray(values)
+    if type(array) is np.ndarray:
+        if array.ndim > 1 and isinstance(values, (list, tuple)) and _holds_masks(values, array.ndim - 1):
+            return np.array([unmasked(item) for item in values])
+        return array
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    return np.where(np.ma.getmask(array), np.nan, array if array.dtype.kind in "biuf" else array.astype(object))
+
+
+def _holds_masks(items: Any, depth: int) -> bool:
+    """By the types on each level, which costs little beside the conversion."""
+    kinds = set(map(type, items))
+    if kinds == {np.ndarray}:
+        return False
+    if kinds <= {list, tuple}:
+        return depth > 1 and _holds_masks(list(chain.from_iterable(items)), depth - 1)
+    return any(isinstance(item, np.ma.MaskedArray) for item in items) or (
+        depth > 1 and _holds_masks([item for item in items if type(item) in (list, tuple)], depth)
+    )
+
+
 def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
     """`values` as float64 of shape (..., *item_shape), copied only if need be."""
     if type(values) is np.ndarray and values.dtype == np.float64:
         array = values
     else:
         try:
-            array = np.asarray(values)
+            array = unmasked(values)
             if array.dtype.kind not in "biufO":
                 raise TypeError(f"got {array.dtype}")
             array = array.astype(np.float64, copy=False)
-            if isinstance(values, np.ma.MaskedArray):
-                array = np.where(values.mask, np.nan, array)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of real numbers ({error}).") from None
     if array.shape[array.ndim - len(item_shape) :] != item_shape:

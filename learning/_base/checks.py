@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.manifolds import Manifold
-from geodesica.manifolds.arrays import as_real
+from geodesica.manifolds.arrays import as_real, unmasked
 
 
 def as_samples(X: ArrayLike, name: str) -> Array:
@@ -21,7 +21,7 @@ def as_samples(X: ArrayLike, name: str) -> Array:
         raise ValueError(f"{name} is a sparse matrix, but points are dense arrays. Pass {name}.toarray().")
     if not hasattr(X, "dtype"):
         as_real(X, name)  # for its error, if the list is ragged
-    return np.asanyarray(X)
+    return unmasked(X)
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from geodesica._chunks import add, by_rows, fold
 from geodesica._typing import Array
 from geodesica.learning._base.label_means import means_by_label
-from geodesica.learning._base.labels import check_labels
+from geodesica.learning._base.labels import as_labels, check_labels
 from geodesica.learning._base.nearest import distance, nearest_centre
 from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning._base.subsample import Subsample
@@ -99,7 +99,7 @@ class ChunkedSet(SampleSet):
     def _column(self, values: Any, name: str) -> Any:
         if values is None:
             return None
-        column = by_rows(values) if hasattr(values, "chunks") else np.asanyarray(values)
+        column = by_rows(values) if hasattr(values, "chunks") else as_labels(values)
         if name == "y" and column.shape == (self.count, 1):
             column = column[:, 0]
         if column.shape != (self.count,):

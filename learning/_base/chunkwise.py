@@ -36,6 +36,6 @@ def chunkwise(method: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array
 def _on_piece(estimator: Any, method: str, offset: int, piece: Array) -> Array:
     """The method goes by its name, under which it can be pickled."""
     try:
-        return getattr(estimator, method)(np.asarray(piece))
+        return getattr(estimator, method)(np.asanyarray(piece))
     except InvalidPointError as error:
         raise in_whole_array(error, offset) from None

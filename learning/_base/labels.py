@@ -6,20 +6,30 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from geodesica._typing import Array
+from geodesica.manifolds.arrays import unmasked
+
+
+def as_labels(values: ArrayLike) -> Array:
+    """An array in which `is_missing` finds the gaps. NumPy would turn NaN among names into the name "nan"."""
+    if isinstance(values, (list, tuple)) and not set(map(type, values)) <= {str, int, bool, np.str_, np.int64}:
+        entries = np.array([np.nan if value is np.ma.masked else value for value in values], object)
+        if is_missing(entries.ravel()).any():
+            return entries
+    return unmasked(values)
 
 
 def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
     """`offset` is the index of the first label, if they are part of more."""
-    labels = np.asarray(y)
+    labels = as_labels(y)
     if labels.ndim != 1:
-        labels = column_or_1d(y, warn=True)
+        labels = column_or_1d(labels if labels.ndim else y, warn=True)
     if len(labels) != count:
         raise ValueError(f"y must give one label for each of the {count} samples, but has {len(labels)}.")
     if labels.dtype.kind not in "biuSU":
         unusable = ~np.isfinite(labels) if labels.dtype.kind == "f" else is_missing(labels)
         if unusable.any():
             label = labels[index := unusable.argmax()]
-            kind = "None" if label is None else "NaN" if label != label else "infinity"
+            kind = "None" if label is None else "NaN or a masked value" if _is_missing(label) else "infinity"
             raise ValueError(
                 f"Input y contains {kind} at sample {offset + index}, which is no label. Leave that sample out."
             )
@@ -31,4 +41,9 @@ def is_missing(values: Array) -> Array:
     """Which labels are NaN or None."""
     if values.dtype != object:
         return values != values
-    return np.array([value is None or value != value for value in values.tolist()], bool)
+    return np.array(list(map(_is_missing, values.tolist())), bool)
+
+
+def _is_missing(value: object) -> bool:
+    same = value == value  # neither true nor false for pandas' NA and NumPy's masked
+    return value is None or not (same is True or same is np.True_)

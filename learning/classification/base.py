@@ -11,7 +11,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, with_weight
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
-from geodesica.learning._base.labels import check_labels
+from geodesica.learning._base.labels import as_labels, check_labels
 from geodesica.learning._base.posteriors import bayes
 from geodesica.learning._base.sample_sets import SampleSet, WholeSet
 
@@ -42,6 +42,11 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
             return WholeSet(self.metric_, points, weights, self.classes_, codes)
         self.classes_ = samples.classes
         return samples
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the points whose class is predicted."""
+        labels = as_labels(y)
+        return super().score(X, check_labels(labels, labels.size), sample_weight)
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Seed
-from geodesica.learning._base.labels import is_missing
+from geodesica.learning._base.labels import as_labels, is_missing
 from geodesica.manifolds.arrays import positive_integer
 
 
@@ -57,7 +57,7 @@ class Folds:
 
 
 def _codes(values: ArrayLike, count: int, name: str) -> Array:
-    array = np.asarray(values)
+    array = as_labels(values)
     if array.shape != (count,):
         raise ValueError(f"{name} must give one value for each of the {count} samples, but has shape {array.shape}.")
     if (missing := is_missing(array)).any():

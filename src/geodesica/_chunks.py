@@ -41,6 +41,9 @@ def by_rows(array: Any) -> Any:
     """A Dask array whose chunks hold whole samples, and know how many. Any other array is returned as it is."""
     if not is_dask(array):
         return array
+    arrays = require("dask.array")
+    if array.ndim > 1 and isinstance(arrays.utils.meta_from_array(array), np.ma.MaskedArray):
+        array = arrays.ma.filled(array * 1.0, np.nan)  # Dask drops masks when it joins blocks
     if any(math.isnan(length) for length in array.shape):
         array = array.copy().compute_chunk_sizes()
     return (

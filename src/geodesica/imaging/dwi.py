@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Shape
 from geodesica.imaging.field import check_affine
-from geodesica.manifolds.arrays import as_finite, as_real
+from geodesica.manifolds.arrays import as_finite, as_real, unmasked
 
 _NEGLIGIBLE_B = 0.05  # of the largest
 _ROUNDED_LENGTH = 0.03
@@ -29,7 +29,7 @@ class DWI:
         self, signal: ArrayLike, bvals: ArrayLike, directions: ArrayLike, affine: ArrayLike | None = None
     ) -> None:
         plain = isinstance(signal, np.ndarray) and signal.dtype.kind in "iuf"
-        self.signal = np.asarray(signal) if plain else as_real(signal, "signal")
+        self.signal = unmasked(signal) if plain else as_real(signal, "signal")
         if self.signal.ndim != 4 or not self.signal.size:
             raise ValueError(
                 f"signal must have shape (X, Y, Z, volumes), but has shape {self.signal.shape}. "

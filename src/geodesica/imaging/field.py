@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from geodesica._chunks import is_chunked
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import SO3, SPD, EuclideanSpace, InvalidPointError
-from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items
+from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items, unmasked
 from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
 
 
@@ -93,7 +93,7 @@ class Field:
         if isinstance(volume, Field):
             self.require_same_grid(volume, name)
             volume = volume.values
-        array = np.asarray(volume)
+        array = unmasked(volume)
         if array.shape != self.shape:
             raise ValueError(f"{name} must have the shape {self.shape} of the grid, but has shape {array.shape}.")
         return array.copy() if array.dtype == bool else abs(as_real(array, name)) > 0
