@@ -8,6 +8,7 @@ from .distributions.gaussian import RiemannianGaussian, SmallVarianceGaussian, W
 from .distributions.uniform import Uniform
 from .inference.chi_squared import ChiSquaredTest, chi_squared_test
 from .inference.confidence import ConfidenceRegion
+from .inference.linear_model import RegressionTest, regression_test
 from .inference.mean_tests import MeanTest, one_sample_test, two_sample_test
 from .inference.outliers import Outliers, find_outliers
 from .inference.propagation import Uncertain, propagate
@@ -35,6 +36,7 @@ __all__ = [
     "MetricScore",
     "MinimumDistanceClassifier",
     "Outliers",
+    "RegressionTest",
     "RiemannianGaussian",
     "RobustMean",
     "SmallVarianceGaussian",
@@ -51,5 +53,6 @@ __all__ = [
     "invert_uncertain",
     "one_sample_test",
     "propagate",
+    "regression_test",
     "two_sample_test",
 ]

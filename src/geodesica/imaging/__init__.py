@@ -8,7 +8,7 @@ from geodesica.imaging.extrapolation import extrapolate
 from geodesica.imaging.field import Field
 from geodesica.imaging.fitting import TensorFit, fit_tensors
 from geodesica.imaging.gaussian import gaussian_filter
-from geodesica.imaging.groups import Atlas, GroupTest, atlas, group_test
+from geodesica.imaging.groups import Atlas, GroupTest, atlas, group_test, regression_test
 from geodesica.imaging.interpolation import interpolate, resample
 from geodesica.imaging.maps import color_fa, fractional_anisotropy, geodesic_anisotropy, mean_diffusivity
 from geodesica.imaging.segmentation import segment
@@ -34,6 +34,7 @@ __all__ = [
     "harmonic_filter",
     "interpolate",
     "mean_diffusivity",
+    "regression_test",
     "resample",
     "segment",
 ]

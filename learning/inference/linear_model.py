@@ -1,0 +1,74 @@
+"""Whether points depend on some variables, given others."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array, Seed
+from geodesica.learning._base.checks import as_samples
+from geodesica.learning._base.span_chart import sample_chart
+from geodesica.learning.inference.confidence import noise_level
+from geodesica.learning.inference.design import Design
+from geodesica.learning.inference.resampling import Resampling, pvalues
+from geodesica.metrics import Chart
+from geodesica.metrics.names import MetricLike, resolve_metric
+
+
+class RegressionTest(NamedTuple):
+    """The result of `regression_test`."""
+
+    statistic: float
+    """The squared effect over its variance. It is near 1 if there is none."""
+    pvalue: float
+    """The chance of so large a statistic, if the points did not depend on the tested columns."""
+    coordinate_statistics: Array
+    """The statistic of each coordinate alone, (dim,)."""
+    coordinate_pvalues: Array
+    """Their p-values, corrected for all the coordinates."""
+    coefficients: Array
+    """The change of the coordinates for a unit of each tested column, (columns, dim)."""
+    chart: Chart
+    """The one at the points' mean, which gives the coordinates. In place of a huge basis, it has the samples' span."""
+
+
+def regression_test(
+    metric: MetricLike,
+    points: ArrayLike,
+    tested: Any,
+    confounds: Any = None,
+    groups: ArrayLike | None = None,
+    n_permutations: int = 999,
+    random_state: Seed = None,
+) -> RegressionTest:
+    """Test whether points depend on some variables, given others, by a linear model in the chart at their mean.
+
+    The spread may differ from sample to sample, and there may be more dimensions than samples.
+
+    Args:
+        metric: A metric, or its name.
+        points: The samples.
+        tested: A row for each sample: a vector, a matrix, a DataFrame, or a mapping of names to columns. Several
+            columns are tested together.
+        confounds: Likewise. An intercept is always included.
+        groups: A label for each sample, such as its subject. Samples that share one are not independent.
+        n_permutations: How many draws of each kind are tried. If there are no more, all are.
+        random_state: Makes the draws.
+    """
+    points = as_samples(points, "points")
+    metric = resolve_metric(metric, points.shape, "points")
+    points = metric.manifold.validate_samples(points, "points")
+    design = Design(len(points), tested, confounds, groups)
+    design.require_replicates()
+    resampling = Resampling(design, n_permutations, random_state)
+    chart = sample_chart(metric, metric.mean(points), points)
+    residuals, noise = resampling.residuals(chart.to_coords(points)[None]), noise_level(chart)
+    whole, each = resampling.scores(residuals, noise), resampling.scores(np.swapaxes(residuals, 0, 2), noise)
+    return RegressionTest(
+        statistic=float(whole.observed[0]),
+        pvalue=float(pvalues(*whole)[0]),
+        coordinate_statistics=each.observed,
+        coordinate_pvalues=pvalues(*each),
+        coefficients=design.slopes @ residuals[0],
+        chart=chart,
+    )
