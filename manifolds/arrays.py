@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._chunks import is_dask
 from geodesica._typing import Array, Shape
 
 
@@ -38,7 +39,7 @@ def first_false(valid: Array | np.bool_) -> Shape:
 
 def unmasked(values: ArrayLike) -> Array:
     """A plain array, with NaN for what is masked. NumPy would drop the mask, also that of arrays in a list."""
-    array = np.asanyarray(values)
+    array = np.asanyarray(values.compute() if is_dask(values) else values)  # type: ignore[union-attr]
     if type(array) is np.ndarray:
         if array.ndim > 1 and isinstance(values, (list, tuple)) and _holds_masks(values, array.ndim - 1):
             return np.array([unmasked(item) for item in values])

@@ -2,7 +2,16 @@
 
 import typer
 
-from geodesica.cli import dti_filter, dti_fitting, dti_groups, dti_maps, dti_resample, dti_segment, dti_sparse
+from geodesica.cli import (
+    dti_filter,
+    dti_fitting,
+    dti_groups,
+    dti_maps,
+    dti_regression,
+    dti_resample,
+    dti_segment,
+    dti_sparse,
+)
 
 app = typer.Typer(
     no_args_is_help=True, help="Fit, filter, segment and compare diffusion tensor images. Lengths are in world mm."
@@ -17,3 +26,4 @@ app.command("extrapolate")(dti_sparse.extrapolate)
 app.command("segment")(dti_segment.segment)
 app.command("atlas")(dti_groups.atlas)
 app.command("group-test")(dti_groups.group_test)
+app.command("test")(dti_regression.regression_test)

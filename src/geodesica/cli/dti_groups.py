@@ -9,6 +9,7 @@ import typer
 
 from geodesica._progress import report
 from geodesica.cli.cluster import Scheduler, Workers, cluster
+from geodesica.cli.design import Level, Permutations, check_level
 from geodesica.cli.images import SAVE_TENSORS, Convention, ImageJob, Mask, Metric, To, is_image, load_tensors
 from geodesica.cli.options import Json, Plot, Seed, argument, file_option, output_option
 from geodesica.cli.output import complain, progress_bars
@@ -46,7 +47,7 @@ def atlas(
     from geodesica import imaging
 
     with cluster(workers, scheduler) as clustered, progress_bars():
-        reader = _Subjects(paths, convention, mask, clustered)
+        reader = TensorReader(paths, convention, mask, clustered)
         result = imaging.atlas(reader.read(paths), coverage=coverage, metric=geometry)
     mean = result.mean
     size, spread = int(mean.mask.sum()), result.variance[mean.mask].mean()
@@ -69,8 +70,8 @@ def group_test(
     significant: Annotated[Path | None, file_option("Save where the groups differ.")] = None,
     statistic: Annotated[Path | None, file_option("Save the test statistic.")] = None,
     distance: Annotated[Path | None, file_option("Save the gap between the means.")] = None,
-    level: Annotated[float, typer.Option(metavar="CHANCE", help="The accepted chance of any false alarm.")] = 0.05,
-    permutations: Annotated[int, typer.Option(min=1, metavar="N", help="How often the subjects are regrouped.")] = 999,
+    level: Level = 0.05,
+    permutations: Permutations = 999,
     seed: Seed = 0,
     coverage: Coverage = 0.8,
     metric: Metric = None,
@@ -85,13 +86,12 @@ def group_test(
     a, b = _images(group_a), _images(group_b)
     job = ImageJob([*a, *b, mask], plot, as_json)
     job.claim_volumes(output, significant, statistic, distance)
-    if not 0 < level < 1:
-        raise ValueError(f"--level must be a probability such as 0.05, not {level:g}.")
+    check_level(level)
     geometry = job.metric(metric)
     from geodesica import imaging
 
     with cluster(workers, scheduler) as clustered, progress_bars():
-        reader = _Subjects(a + b, convention, mask, clustered)
+        reader = TensorReader(a + b, convention, mask, clustered)
         options = {"n_permutations": permutations, "random_state": seed}
         result = imaging.group_test(reader.read(a), reader.read(b), coverage=coverage, metric=geometry, **options)
     found, grid = result.significant(level), imaging.Field(result.distance, reader.first.field.affine, result.mask)
@@ -129,7 +129,7 @@ def _images(place: Path) -> list[Path]:
     return paths
 
 
-class _Subjects:
+class TensorReader:
     """Reads the subjects one at a time or, for a cluster, leaves that to its workers."""
 
     def __init__(self, paths: list[Path], convention: str | None, mask: Path | None, lazy: bool) -> None:

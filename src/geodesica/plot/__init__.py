@@ -3,6 +3,7 @@
 from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.curve_figures import curves_figure
+from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
 from geodesica.plot.modes import summary_figure, tensor_modes_figure
@@ -16,6 +17,7 @@ __all__ = [
     "comparison_figure",
     "curves_figure",
     "draw_ellipsoids",
+    "effect_figure",
     "field_figure",
     "landmarks_figure",
     "maps_figure",
