@@ -31,6 +31,7 @@ FOLDER = "données d'été [1]"
 EXAMPLES = {
     "stats": "points.npy",
     "compare": "points.npy --metric euclidean --folds 2",
+    "test": "points.npy ages.csv --tested age -o new.csv",
     "curves": "curves.csv --points 6 -o new.csv",
     "dti fit": "scan.nii new.nii",
     "dti convert": "a0.nrrd new.nii",
@@ -42,6 +43,7 @@ EXAMPLES = {
     "dti segment": "a0.nrrd new.nii --at 1,1,1",
     "dti atlas": "a0.nrrd a1.nrrd -o new.nii.gz",
     "dti group-test": "a?.nrrd b?.nrrd -o new.nii",
+    "dti test": "scans.csv --tested group -o new.nii",
     "register points": "cloud.txt cloud.txt --noise 1 -o new.mat",
     "register surfaces": "cloud.txt cloud.txt -o new.tfm",
     "register images": "image.nii image.nii --no-search -o new.txt",
@@ -74,6 +76,8 @@ def inputs(tmp_path_factory):
     )
     for name in (f"{group}{k}.nrrd" for group in "ab" for k in range(4)):
         write_tensors(Field(add_noise(clean, 0.1, rng)), folder / name)
+    np.savetxt(folder / "ages.csv", np.arange(30), header="age", comments="")
+    (folder / "scans.csv").write_text("scan,group\n" + "".join(f"{g}{k}.nrrd,{g}\n" for g in "ab" for k in range(4)))
     np.savetxt(folder / "cloud.txt", shapes.bumpy_ellipsoid(rng, 30))
     write_image(Field(gaussian_filter(rng.normal(size=(20, 20, 20)), 2)), folder / "image.nii")
     write_pose_graph(PoseGraph(*simulate(complete(4), rng)[:2], np.diag(SIGMAS**2)), folder / "graph.g2o")

@@ -25,6 +25,7 @@ Level = Annotated[float, typer.Option(metavar="CHANCE", help="The accepted chanc
 Permutations = Annotated[int, typer.Option(min=1, metavar="N", help="How often the subjects are regrouped.")]
 
 _IDENTIFIER = re.compile(r"(?i)(sub(j|ject)?|participant|pair|family)([\W_]*id)?|id|patient[\W_]*id")
+_CODE = re.compile(rf"(?i)site|scanner|cent(er|re)|group|diagnosis|condition|{_IDENTIFIER.pattern[4:]}")
 _ROWS = re.compile(r"""'[^']*'|"[^"]*"|\brow(s?) (\d+(?: and \d+)?)""")
 
 
@@ -92,9 +93,8 @@ class Study:
 
     @property
     def question(self) -> str:
-        return (
-            "Effect of " + " and ".join(self._tested) + f", given {', '.join(self._confounds)}" * bool(self.confounds)
-        )
+        given = f", given {', '.join(self._confounds)}" if self._confounds else ""
+        return f"Effect of {' and '.join(self._tested)}{given}"
 
     def describe(self) -> list[str]:
         """How each column was read, so that a misreading shows."""
@@ -134,12 +134,16 @@ class Study:
         return f"line{match[1]} " + " and ".join(str(self.subjects.line(int(k))) for k in match[2].split(" and "))
 
     def _warn(self) -> None:
+        for name, values, levels in (*self.tested, *self.confounds):
+            if not levels and _CODE.fullmatch(name) and len(set(values)) > 2:
+                complain(
+                    "Warning", f"Column {name!r} counts as a quantity. If its numbers are names, use --categorical."
+                )
         for variable in self.confounds:
             if lone := [k for k, count in enumerate(variable.counts.values()) if count == 1]:
                 cause = f"no other row has {variable.levels[lone[0]]!r}, so this one tells nothing. Is it misspelt?"
-                complain(
-                    "Warning", str(self.subjects.error(list(variable.values).index(lone[0]), cause, variable.name))
-                )
+                row = list(variable.values).index(lone[0])
+                complain("Warning", str(self.subjects.error(row, cause, variable.name)))
         for name in [] if self._groups else filter(_IDENTIFIER.fullmatch, self.subjects.names):
             if name not in (*self._tested, *self._confounds) and self.subjects.repeats(name):
                 complain("Warning", f"Some rows share their {name!r}, but count as independent. Name it in --groups.")

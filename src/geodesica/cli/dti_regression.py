@@ -116,9 +116,8 @@ def _images(subjects: "Subjects", source: str | None) -> list[Path]:
         if not os.path.exists(path := subjects.path.parent / name):
             path = subjects.path.parent / name.replace("\\", "/")  # a table from Windows
         if not os.path.exists(path):
-            raise subjects.error(
-                k, f"there is no file {name[:200]}. Names are relative to the table's folder.", parts[1]
-            )
+            cause = f"there is no file {name[:200]}. Names are relative to the table's folder."
+            raise subjects.error(k, cause, parts[1])
         if (first := seen.setdefault(os.path.realpath(path), k)) != k:
             raise subjects.error(k, f"{name} is in line {subjects.line(first)} too. Give each image once.", parts[1])
         paths.append(path)

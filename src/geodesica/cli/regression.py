@@ -89,12 +89,8 @@ def regression_test(
         f"{hits:,} of {len(names):,} coordinates show it at the family-wise level {level:g}. The strongest:\n",
         table(header, [[row[0], *(f"{value:.3g}" for value in row[1:])] for row in strongest], labelled=True),
     ]
-    job.finish(
-        lines,
-        lambda draw: draw.effect_figure(
-            result, points, names, study.tested, study.confounds, study.groups, level, verdict
-        ),
-    )
+    design = study.tested, study.confounds, study.groups
+    job.finish(lines, lambda draw: draw.effect_figure(result, points, names, *design, level, verdict))
 
 
 def _coordinate_names(manifold: "Manifold") -> list[str]:

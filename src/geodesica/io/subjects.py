@@ -96,7 +96,9 @@ class Subjects:
         if numeric.all():
             table = self._table
             used = Lines([table.rows.texts[row] for row in self.rows], table.rows.numbers[self.rows])
-            values = Table(self.path, used, table.separator, self.names).finite([self._column(name)], repr(name))
+            values = Table(self.path, used, table.separator, self.names).finite(
+                [self._column(name)], repr(self.title(name))
+            )
             return Variable(self.title(name), values[:, 0], [])
         if numeric.any():
             k = int(np.argmax(numeric != (numeric.mean() >= 0.5)))
@@ -125,7 +127,7 @@ class Subjects:
 
 
 def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _is_gap(cell: str) -> bool:
@@ -137,12 +139,12 @@ def _matches(name: str, header: Sequence[str]) -> list[int]:
     """The columns of this name or, failing that, of this name and a unit."""
     key = _fold(name)
     exact = [k for k, title in enumerate(header) if _fold(title) == key]
-    return exact or [k for k, title in enumerate(header) if _fold(_UNIT.sub("", title)) == key]
+    return exact or [k for k, title in enumerate(header) if _fold(_UNIT.sub("", _fold(title))) == key]
 
 
 def _read(path: Path, expected: Sequence[str]) -> Table:
     """`read_table` looks for numbers, and would pass over rows of names. Here the header is known by its names."""
-    lines = read_lines(path)
+    lines = read_lines(path, join_cells=True)
     body = parse_records(lines, path).rows if not all(map(cells.is_comment, lines.texts)) else lines[:0]
     if not body or len(lines) < 2:
         raise ValueError(f"{path} holds no table. Give it a header, and a row for each subject.")
@@ -154,12 +156,14 @@ def _read(path: Path, expected: Sequence[str]) -> Table:
         return cells.split_row(text, separator), separator
 
     def fit(k: int) -> tuple[int, ...]:
+        """A title may mention the columns too, but it is not laid out like the rows."""
         names, separator = reading(lines.texts[k])
         alike = abs(len(names) - len(cells.split_row(body.texts[-1], separator))) < 2
         known = sum(bool(_matches(name, names)) for name in parts)
-        return known, bool(separator) and separator in body.texts[-1], alike, not cells.is_comment(lines.texts[k])
+        marked = separator is not None and separator in body.texts[-1]
+        return known, marked, alike, any(names[1:]), not cells.is_comment(lines.texts[k])
 
-    top = max(range(min(len(lines), _MOST_TITLES)), key=lambda k: (*fit(k), any(reading(lines.texts[k])[0][1:])))
+    top = max(range(min(len(lines), _MOST_TITLES)), key=fit)
     names, separator = reading(lines.texts[top])
     rows = body.where((body.numbers > lines.numbers[top]).tolist())
     if rows and len(names) > 1 and cells.is_row_of_units(rows.texts[0]):
@@ -174,5 +178,5 @@ def _read(path: Path, expected: Sequence[str]) -> Table:
         lacking = set(range(len(row), table.width))
         if any(row[table.width :]) or (lacking and not (separator and lacking <= set(table.text_columns))):
             remedy = "Give it a cell for each, with quotation marks around those that hold the separator."
-            raise table.error(k, f"it has {len(row)} cells, but the header names {table.width} columns. {remedy}")
+            raise table.error(k, f"the header names {table.width} columns, and this row has {len(row)}. {remedy}")
     return table

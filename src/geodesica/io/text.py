@@ -1,5 +1,6 @@
 """Text files as numbered lines."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,6 +13,7 @@ from geodesica._typing import Array
 MAX_BYTES = 2**30
 PADDING = ' \t\xa0,;|"'
 """What a spreadsheet leaves of empty cells."""
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]++|"")*+"(?![^,;\t\n])')
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,19 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_lines(path: Path) -> Lines:
-    """The lines that are not empty, with the typographic minus sign as a plain one."""
-    texts = read_text(path).replace("\N{MINUS SIGN}", "-").split("\n")
+def read_lines(path: Path, *, join_cells: bool = False) -> Lines:
+    """The lines that are not empty, with the typographic minus sign as a plain one.
+
+    With `join_cells`, a line break in a quoted cell, as in a spreadsheet's notes, becomes a blank.
+    """
+    whole = read_text(path).replace("\N{MINUS SIGN}", "-")
+    if join_cells:
+        whole = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", "\r"), whole)
+    texts = whole.split("\n")
     if not texts[-1]:
         texts.pop()
-    return Lines(texts, np.arange(1, len(texts) + 1)).where([text.lstrip(PADDING) for text in texts])
+    numbers = np.arange(1, len(texts) + 1)
+    if join_cells and "\r" in whole:
+        numbers[1:] += np.cumsum([text.count("\r") for text in texts[:-1]], dtype=int)
+        texts = [text.replace("\r", " ") for text in texts]
+    return Lines(texts, numbers).where([text.lstrip(PADDING) for text in texts])
