@@ -26,4 +26,6 @@ if __name__ == "__main__":
         trajectory = Path(folder, "simulated.txt")
         np.savetxt(trajectory, simulated_trajectory())
         save_command("stats.png", "stats", trajectory)
+    design = "--tested position --categorical position --groups subject --only joint=wrist"
+    save_command("test.png", "test", data("drill.csv"), *design.split())
     save_command("compare.png", "compare", data("emg_gestures.npz"), "--groups", "run")

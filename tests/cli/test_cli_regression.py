@@ -64,10 +64,10 @@ def test_rows_stay_with_their_points_when_some_are_left_out(run, rng):
     logs = (np.where(arm < 2, 0.5, -3) * dose)[:, None]
     logs[4] = np.nan
     save_matrices(logs)
-    save_table(dose=np.where(np.arange(30) == 4, "", dose), arm=np.array(list("abc"))[arm])
-    options = "--tested dose --skip-invalid --only arm=A --only arm=b --json"
+    save_table(dose=np.where(np.isin(range(30), [4, 5, 6]), "", dose), arm=np.array(list("abc"))[arm])
+    options = "--tested dose --skip-invalid --skip-missing --only arm=A --only arm=b --json"
     results = run("test", "points.npy", "subjects.csv", *options.split())
-    assert (results["n"], results["skipped"]) == (19, 1)
+    assert (results["n"], results["skipped"], results["incomplete"]) == (18, 1, 1)
     assert_allclose(results["coefficients"]["dose"], [0.5])
 
 

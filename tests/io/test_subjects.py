@@ -30,6 +30,10 @@ def test_dialects(read, text):
     assert (age.values.tolist(), age.levels) == ([30.5, 41, 52], [])
 
 
+def test_levels_are_in_natural_order(read):
+    assert read("visit\nweek 10\nweek 2\nWeek 10\n", "visit")[0].counts == {"week 2": 1, "week 10": 2}
+
+
 def test_rows_of_names_alone_are_no_titles(read):
     assert read("file,group\na.nii,x\nb.nii,y\n", "group")[0].counts == {"x": 1, "y": 1}
     assert read("group\nmild AD\nM\n", "group")[0].levels == ["M", "mild AD"]

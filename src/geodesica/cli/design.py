@@ -21,6 +21,7 @@ Categorical = Annotated[list[str] | None, name_option("Columns whose numbers are
 Only = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Use only such rows. Repeat it for more values.")
 ]
+SkipMissing = Annotated[bool, typer.Option("--skip-missing", help="Leave out and count rows with a missing cell.")]
 Level = Annotated[float, typer.Option(metavar="CHANCE", help="The accepted chance of any false alarm.")]
 Permutations = Annotated[int, typer.Option(min=1, metavar="N", help="How often the subjects are regrouped.")]
 
@@ -56,11 +57,11 @@ class Study:
         if both := [name for name in self._tested if name in self._confounds]:
             raise ValueError(f"Column {both[0]!r} is both tested and a confound. Leave it out of one.")
 
-    def code(self) -> None:
+    def code(self, skip_missing: bool = False) -> None:
         """Refuses a design that cannot answer the question."""
         from geodesica.learning.inference.design import Design
 
-        self._select()
+        self._select(skip_missing)
         self.tested, self.confounds = (list(map(self._variable, names)) for names in (self._tested, self._confounds))
         self.groups = self.subjects.factor(self._groups).values if self._groups else None
         for variable in self.tested:
@@ -84,6 +85,7 @@ class Study:
     def summary(self) -> dict[str, Any]:
         return {
             "n": len(self.subjects.rows),
+            "incomplete": self._incomplete,
             "tested": self._tested,
             "confounds": self._confounds,
             "groups": self._groups,
@@ -100,6 +102,8 @@ class Study:
         """How each column was read, so that a misreading shows."""
         roles = {"Tested": self.tested, "Confound": self.confounds}
         lines = [f"{role}: {each.name} ({_content(each)})" for role, variables in roles.items() for each in variables]
+        if self._incomplete:
+            lines.append(f"Left out for a missing cell: {self._incomplete:,} of the rows")
         if self._groups:
             return [*lines, f"Independent: {self.summary['n_groups']:,} groups, by {self._groups}"]
         return [*lines, "Independent: all rows"]
@@ -108,15 +112,18 @@ class Study:
         names = (part for name in given or [] for part in ([name] if self.subjects.has(name) else name.split(",")))
         return list(dict.fromkeys(self.subjects.title(name) for name in names if name.strip()))
 
-    def _select(self) -> None:
+    def _select(self, skip_missing: bool) -> None:
         wanted: dict[str, list[str]] = {}
         for condition in self._only:
             name, equals, value = condition.partition("=")
             if not equals:
                 raise ValueError(f"--only takes a column and a value, such as visit=1, not {condition!r}.")
             wanted.setdefault(self.subjects.title(name), []).append(value)
-        for name, values in wanted.items():
-            self.subjects.keep(name, values)
+        self._incomplete = 0
+        for name in [*wanted, *self._tested, *self._confounds, *filter(None, [self._groups])]:
+            self._incomplete += self.subjects.drop_gaps(name) if skip_missing else 0
+            if name in wanted:
+                self.subjects.keep(name, wanted[name])
 
     def _variable(self, name: str) -> "Variable":
         variable = self.subjects.factor(name) if name in self._categorical else self.subjects.variable(name)

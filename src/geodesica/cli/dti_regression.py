@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from geodesica.cli.cluster import Scheduler, Workers, cluster
-from geodesica.cli.design import Categorical, Confounds, Groups, Level, Only, Permutations, Study, Tested, check_level
+from geodesica.cli.design import (
+    Categorical,
+    Confounds,
+    Groups,
+    Level,
+    Only,
+    Permutations,
+    SkipMissing,
+    Study,
+    Tested,
+    check_level,
+)
 from geodesica.cli.dti_groups import Coverage, TensorReader
 from geodesica.cli.images import Convention, ImageJob, Mask, Metric, is_image, masked
 from geodesica.cli.options import Json, Plot, Seed, argument, file_option, name_option, output_option
@@ -30,6 +41,7 @@ def regression_test(
     groups: Groups = None,
     categorical: Categorical = None,
     only: Only = None,
+    skip_missing: SkipMissing = False,
     images: Annotated[
         str | None, name_option("The column of the images, if several name some, or a pattern such as {id}/fa.nii.")
     ] = None,
@@ -53,8 +65,8 @@ def regression_test(
     """Find the voxels that depend on a column of a table of subjects, given confounds, with family-wise correction."""
     check_level(level)
     study = Study(subjects, tested, confounds, groups, categorical, only)
-    listed = [subjects.parent / cell for cell in study.subjects.every_cell() if is_image(Path(cell))]
-    study.code()
+    listed = [_locate(cell, subjects.parent) for cell in study.subjects.every_cell() if is_image(Path(cell))]
+    study.code(skip_missing)
     paths = _images(study.subjects, images)
     job = ImageJob([subjects, *paths, *filter(os.path.exists, listed), mask], plot, as_json)
     job.claim_volumes(output, significant, statistic, distance)
@@ -73,8 +85,8 @@ def regression_test(
         else:
             reader = TensorReader(paths, convention, mask, clustered)
             affine, fields = reader.first.field.affine, reader.read(paths)
-        options = {"n_permutations": permutations, "random_state": seed, "coverage": coverage, "metric": geometry}
-        result = imaging.regression_test(fields, **study.arguments, **options)
+        options: dict[str, Any] = {"n_permutations": permutations, "random_state": seed, "coverage": coverage}
+        result = imaging.regression_test(fields, **study.arguments, metric=geometry, **options)
         peak = np.unravel_index(np.where(result.mask, result.statistic, -np.inf).argmax(), result.mask.shape)
         effects = _effects_at(peak, _read_maps(paths, mask, keep_zeros), study) if maps else None
     if (least := 1 / len(result.maxima)) > level:
@@ -113,15 +125,18 @@ def _images(subjects: "Subjects", source: str | None) -> list[Path]:
     pieces = [subjects.cells(part) if k % 2 else [part] * len(subjects.rows) for k, part in enumerate(parts)]
     paths, seen = [], dict[str, int]()
     for k, name in enumerate(map("".join, zip(*pieces, strict=True))):
-        if not os.path.exists(path := subjects.path.parent / name):
-            path = subjects.path.parent / name.replace("\\", "/")  # a table from Windows
-        if not os.path.exists(path):
+        if not os.path.exists(path := _locate(name, subjects.path.parent)):
             cause = f"there is no file {name[:200]}. Names are relative to the table's folder."
             raise subjects.error(k, cause, parts[1])
         if (first := seen.setdefault(os.path.realpath(path), k)) != k:
             raise subjects.error(k, f"{name} is in line {subjects.line(first)} too. Give each image once.", parts[1])
         paths.append(path)
     return paths
+
+
+def _locate(name: str, folder: Path) -> Path:
+    """The table may come from Windows."""
+    return folder / (name if os.path.exists(folder / name) else name.replace("\\", "/"))
 
 
 def _is_map(path: Path) -> bool:

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load
-from geodesica.cli.design import Categorical, Confounds, Groups, Level, Only, Permutations, Study, Tested, check_level
+from geodesica.cli.design import (
+    Categorical,
+    Confounds,
+    Groups,
+    Level,
+    Only,
+    Permutations,
+    SkipMissing,
+    Study,
+    Tested,
+    check_level,
+)
 from geodesica.cli.job import Job
 from geodesica.cli.options import Json, Plot, Seed, argument, name_option, output_option
 from geodesica.cli.output import bold, complain, progress_bars, table
@@ -28,6 +39,7 @@ def regression_test(
     groups: Groups = None,
     categorical: Categorical = None,
     only: Only = None,
+    skip_missing: SkipMissing = False,
     output: Annotated[Path | None, output_option("Save the effect and p-value of each coordinate: .csv.")] = None,
     level: Level = 0.05,
     permutations: Permutations = 999,
@@ -61,7 +73,7 @@ def regression_test(
                 "Give one row for each, in the same order. To leave some out, use --only."
             )
         study.subjects.rows = data.indices
-        study.code()
+        study.code(skip_missing)
         points = data.points[data.indices.searchsorted(study.subjects.rows)]
         name, geometry = choose_metric(metric, data.manifold, length_scale)
         options = {"n_permutations": permutations, "random_state": seed}

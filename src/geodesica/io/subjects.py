@@ -23,7 +23,7 @@ class Variable(NamedTuple):
     name: str
     values: Array
     levels: list[str]
-    """The names, in alphabetical order. Empty for numbers."""
+    """The names, in alphabetical order, with week 2 before week 10. Empty for numbers."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -59,7 +59,7 @@ class Subjects:
         for k, cell in enumerate(found):
             if _is_gap(cell):
                 held = f" (it says {cell[:40]!r})" if cell else ""
-                raise self.error(k, f"the value is missing{held}. Fill it in, or leave out the row.", name)
+                raise self.error(k, f"the value is missing{held}. Fill it in, or use --skip-missing.", name)
         return found
 
     def every_cell(self) -> list[str]:
@@ -71,6 +71,14 @@ class Subjects:
     def repeats(self, name: str) -> bool:
         found = [_fold(cell) for row in self.rows if not _is_gap(cell := self._table.cell(row, self.names.index(name)))]
         return len(set(found)) < len(found)
+
+    def drop_gaps(self, name: str) -> int:
+        """Stop using the rows that lack this column's value, and count them."""
+        gaps = np.array(list(map(_is_gap, self._table.texts(self._column(name)))))[self.rows]
+        if gaps.all():
+            raise ValueError(f"{self.path}: column {name!r} has no value in any row that is left. Leave it out.")
+        self.rows = self.rows[~gaps]
+        return int(gaps.sum())
 
     def keep(self, name: str, values: Sequence[str]) -> None:
         """Use only the rows that have one of these values."""
@@ -85,7 +93,8 @@ class Subjects:
     def factor(self, name: str) -> Variable:
         """A column as names, whatever it holds. Letter case makes no difference."""
         found = self.cells(name)
-        _, firsts, codes = np.unique(list(map(_fold, found)), return_index=True, return_inverse=True)
+        keys = [re.sub(r"[0-9]+", lambda digits: f"{len(digits[0]):03}{digits[0]}", _fold(cell)) for cell in found]
+        _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
         return Variable(self.title(name), codes, [found[k] for k in firsts])
 
     def variable(self, name: str) -> Variable:
