@@ -11,6 +11,7 @@ from geodesica._chunks import by_rows, is_chunked, map_rows
 from geodesica._typing import Array
 from geodesica.learning._base.chunked_set import in_whole_array
 from geodesica.manifolds import InvalidPointError
+from geodesica.manifolds.arrays import unmasked
 
 
 def chunkwise(method: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
@@ -36,6 +37,6 @@ def chunkwise(method: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array
 def _on_piece(estimator: Any, method: str, offset: int, piece: Array) -> Array:
     """The method goes by its name, under which it can be pickled."""
     try:
-        return getattr(estimator, method)(np.asanyarray(piece))
+        return getattr(estimator, method)(unmasked(piece))
     except InvalidPointError as error:
         raise in_whole_array(error, offset) from None

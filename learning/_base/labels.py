@@ -29,9 +29,10 @@ def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
         unusable = ~np.isfinite(labels) if labels.dtype.kind == "f" else is_missing(labels)
         if unusable.any():
             label = labels[index := unusable.argmax()]
-            kind = "None" if label is None else "NaN or a masked value" if _is_missing(label) else "infinity"
+            kind = "None" if label is None else "NaN" if _is_missing(label) else "infinity"
             raise ValueError(
-                f"Input y contains {kind} at sample {offset + index}, which is no label. Leave that sample out."
+                f"Input y contains {kind} at sample {offset + index}, which is no label. "
+                "Leave out the samples whose label is missing or masked."
             )
         check_classification_targets(labels)
     return labels
