@@ -1,6 +1,7 @@
 """`geodesica dti atlas` and `group-test`."""
 
 import glob
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,18 +96,19 @@ def group_test(
         options = {"n_permutations": permutations, "random_state": seed}
         result = imaging.group_test(reader.read(a), reader.read(b), coverage=coverage, metric=geometry, **options)
     found, grid = result.significant(level), imaging.Field(result.distance, reader.first.field.affine, result.mask)
-    if (least := (1 + (len(a) == len(b) and len(result.maxima) <= permutations)) / len(result.maxima)) > level:
+    groupings = min(math.comb(len(a + b), len(a)), permutations + 1)
+    if (least := (1 + (len(a) == len(b) and groupings <= permutations)) / groupings) > level:
         # Among all groupings of equal groups, the true one ties with its mirror image.
-        cause = f"No p-value can be below {least:.3g} with these {len(result.maxima)} groupings."
+        cause = f"No p-value can be below {least:.3g} with these {groupings} groupings."
         complain("Warning", f"{cause} Use more subjects or permutations.")
     size, hits, smallest = int(result.mask.sum()), int(found.sum()), result.pvalue.min()
-    job.results |= {"subjects": [len(a), len(b)], "voxels": size, "groupings": len(result.maxima), "level": level}
+    job.results |= {"subjects": [len(a), len(b)], "voxels": size, "groupings": groupings, "level": level}
     job.results |= {"significant": hits, "min_pvalue": smallest}
     volumes = result.pvalue, found, result.statistic, result.distance
     for path, volume in zip((output, significant, statistic, distance), volumes, strict=True):
         job.save_volume(path, volume, grid)
     lines = [
-        f"{len(a)} against {len(b)} subjects, in {len(result.maxima):,} groupings.",
+        f"{len(a)} against {len(b)} subjects, in {groupings:,} groupings.",
         f"{hits:,} of {size:,} voxels differ at the family-wise level {level:g}. The least p is {smallest:.3g}.",
     ]
     title = f"Distance between the groups' means; outlined where p ≤ {level:g}"
