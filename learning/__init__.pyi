@@ -9,6 +9,7 @@ from .distributions.uniform import Uniform
 from .inference.chi_squared import ChiSquaredTest, chi_squared_test
 from .inference.confidence import ConfidenceRegion
 from .inference.mean_tests import MeanTest, one_sample_test, two_sample_test
+from .inference.outlier_detector import OutlierDetector
 from .inference.outliers import Outliers, find_outliers
 from .inference.propagation import Uncertain, propagate
 from .inference.uncertain_transforms import apply_uncertain, compose_uncertain, invert_uncertain
@@ -34,6 +35,7 @@ __all__ = [
     "MetricComparison",
     "MetricScore",
     "MinimumDistanceClassifier",
+    "OutlierDetector",
     "Outliers",
     "RiemannianGaussian",
     "RobustMean",

@@ -1,15 +1,18 @@
-"""Samples that a Gaussian law would not have produced."""
+"""The samples of a set that its bulk does not explain."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, ndtri
 
 from geodesica._chunks import by_rows, is_chunked, map_rows
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, check_level
+from geodesica.learning._base.chunked_set import ChunkedSet
+from geodesica.learning._base.span_chart import SpanChart, sample_chart
+from geodesica.learning._base.subsample import subsample_size
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
+from geodesica.learning.inference.outlier_rule import OutlierRule, representatives
 
 
 class Outliers(NamedTuple):
@@ -19,7 +22,8 @@ class Outliers(NamedTuple):
         indices: Those of the samples whose score exceeds `threshold`, worst first.
         scores: One for each sample.
         threshold: The highest score that is no outlier's.
-        rule: What the scores are: "mahalanobis" (squared) or "distance".
+        rule: What the scores are. "mahalanobis": the squared Mahalanobis distance from the bulk, or the squared
+            distance on the same scale if that is more. "distance", with under three samples per dimension.
     """
 
     indices: Array
@@ -29,30 +33,26 @@ class Outliers(NamedTuple):
 
 
 def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outliers:
-    """Find outliers among the samples `X` to which `pca` was fitted, with all its modes and no weights.
+    """Find outliers among the samples `X` to which `pca` was fitted. To judge new ones, use `OutlierDetector`.
 
-    With at least three samples per dimension, squared Mahalanobis distances are compared with their exact law: if the
-    coordinates are Gaussian, the chance of flagging any sample is at most `level`. With fewer, the covariance is too
-    uncertain, and distances are compared with their own median and spread; `level` is then only a rough guide.
+    They are measured against a robust fit, so they do not hide each other. If the coordinates are Gaussian, the chance
+    of flagging any sample is about `level` or less.
     """
     check_fitted(pca, "components_")
-    level = check_level(level)
-    points: Any = by_rows(X) if is_chunked(X) else np.asanyarray(X)
-    count, deviations = points.shape[0], np.sqrt(pca.explained_variance_)
-    noise = 100 * pca.metric_.resolution(pca.mean_)
-    varying = deviations > max(1e-9 * deviations[0], noise)
-    rank = int(varying.sum())
-
-    def squares(scales: Array) -> Array:
-        return np.asarray(map_rows(lambda _, some: np.square(pca.transform(some) / scales).sum(1), points, np.empty(0)))
-
-    if rank and count >= 3 * rank:
-        rule, scores = "mahalanobis", squares(np.where(varying, deviations, np.inf))
-        threshold = (count - 1) * betaincinv(rank / 2, (count - rank - 1) / 2, 1 - level / count)
+    level, metric = check_level(level), pca.metric_
+    points: Any = by_rows(X) if is_chunked(X) else X
+    if is_chunked(points) and points.shape[0] > subsample_size(points.shape):
+        samples = ChunkedSet(metric, points)
+        few, weights = samples.points, samples.weights
     else:
-        rule, scores = "distance", np.sqrt(squares(np.ones(1)))
-        middle = np.median(scores)
-        spread = np.median(abs(scores - middle)) / ndtri(0.75)
-        threshold = max(middle - ndtri(level / count) * spread, 1.5 * middle, noise)
-    found = np.flatnonzero(scores > threshold)
-    return Outliers(found[np.argsort(-scores[found], kind="stable")], scores, float(threshold), rule)
+        points = metric.manifold.validate_samples(np.asanyarray(points), "X")
+        few, weights = representatives(points, None)
+    count = points.shape[0]
+    chart = pca.chart_ if isinstance(pca.chart_, SpanChart) else sample_chart(metric, pca.mean_, few)
+    rule = OutlierRule(chart, few, weights, level / count)
+    scores = rule.own_scores
+    if len(few) < count:
+        scores = np.asarray(map_rows(lambda _, some: rule.scores(np.asarray(some)), points, np.empty(0)))
+    found = np.flatnonzero(scores > rule.threshold)
+    name = "mahalanobis" if rule.ellipsoid else "distance"
+    return Outliers(found[np.argsort(-scores[found], kind="stable")], scores, rule.threshold, name)

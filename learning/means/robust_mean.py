@@ -1,5 +1,6 @@
 """A mean that resists outliers."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, check_level
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.inference.confidence import noise_level
-from geodesica.learning.means.capped_fit import CappedFit, robust_fit, settle
+from geodesica.learning.means.capped_fit import Ellipsoid, is_few, robust_ball, robust_ellipsoid, settle
 from geodesica.learning.means.centre_search import CentreSearch
 from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.names import MetricLike
@@ -42,19 +43,25 @@ class RobustMean(MetricEstimator):
         check_level(self.level, 0.5)
         self.inliers_ = given > 0
         points, weights = points[self.inliers_], given[self.inliers_]
-        shrink = bool(1 / (weights @ weights) < 5 * self.metric_.manifold.dim + 5)
+        shrink = is_few(weights, self.metric_.manifold.dim)
 
-        chosen, seen, mean = self._first_inliers(points, weights, shrink), set(), None
+        few, shares = (part[:, 0] for part in subsample(points[:, None], weights[:, None], _START_SAMPLES))
+        mean = CentreSearch(self.metric_, few, shares + np.zeros(len(few)), 1.0, 1e-3, 100).run().chart.base_point
+        chart = self.metric_.chart(mean)
+        coords, floor = chart.unchecked.to_coords(points), noise_level(chart)
+        ball = robust_ball(coords, weights, floor)
+        chosen, seen = robust_ellipsoid(coords, weights, floor, shrink, self.level, ball).chosen, set()
         while True:
             mean = self.metric_.fit_mean(points[chosen], weights[chosen], init=mean).mean
             self.chart_ = self.metric_.chart(mean)
             coords, floor = self.chart_.to_coords(points), noise_level(self.chart_)
+            fit_to = partial(Ellipsoid, coords, weights, floor=floor, shrink=shrink)
             seen.add(chosen.tobytes())
-            following = settle(coords, weights, chosen, floor, shrink, self.level).chosen
+            following = settle(fit_to, [chosen], self.level, ball.within(self.level))[0].chosen
             if following.tobytes() in seen or len(seen) == _MOST_MEANS:
                 break
             chosen = following
-        self.mean_, self._fit = mean, CappedFit(coords, weights, chosen, floor, shrink)
+        self.mean_, self._fit = mean, fit_to(chosen)
         self.inliers_[given > 0] = chosen
         return self
 
@@ -63,18 +70,3 @@ class RobustMean(MetricEstimator):
         """It is formed on demand, since for 200×200 matrices it takes 3 GB."""
         check_fitted(self, "mean_")
         return symmetric_part(self._fit.covariance(self.level))
-
-    def _first_inliers(self, points: Array, weights: Array, shrink: bool) -> Array:
-        most = max(_START_SAMPLES, 10 * self.metric_.manifold.dim)
-        few, shares = (part[:, 0] for part in subsample(points[:, None], weights[:, None], most))
-        shares = shares + np.zeros(len(few))
-        median = CentreSearch(self.metric_, few, shares, 1.0, 1e-3, 100).run()
-        chart = self.metric_.chart(median.chart.base_point)
-        coords, floor = chart.unchecked.to_coords(few), noise_level(chart)
-        chosen = robust_fit(coords, shares, floor, shrink, self.level).chosen
-        if len(few) == len(points):
-            return chosen
-        # The other samples are judged by that fit, in which they have no weight.
-        rows, absent = np.concatenate([coords, chart.to_coords(points)]), (0, len(points))
-        fit = CappedFit(rows, np.pad(shares, absent), np.pad(chosen, absent), floor, shrink)
-        return fit.squares[len(few) :] <= fit.cap(self.level)

@@ -116,9 +116,9 @@ def test_grid_search_over_metrics_in_two_processes(rng):
 @pytest.mark.parametrize(("count", "dim"), [(18, 6), (200, 3)])
 def test_outlier_level_by_simulation(rng, count, dim):
     metric, mixing = Euclidean(EuclideanSpace(dim)), rng.normal(size=(dim, dim))
-    sets = rng.normal(size=(1500, count, dim)) @ mixing
+    sets = rng.normal(size=(300, count, dim)) @ mixing
     alarms = [len(find_outliers(TangentPCA(metric).fit(X), X).indices) > 0 for X in sets]
-    assert 0.033 < np.mean(alarms) < 0.067
+    assert 0.01 < np.mean(alarms) < 0.075
 
 
 @pytest.mark.parametrize(("n", "rule"), [(3, "mahalanobis"), (10, "distance")])

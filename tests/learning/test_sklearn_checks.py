@@ -22,6 +22,10 @@ ESTIMATORS = [
     (learning.GeometricMedian(FLAT), {}),
     (learning.AlphaCentre(FLAT, 3), {}),
     (learning.RobustMean(FLAT), {}),
+    (
+        learning.OutlierDetector(FLAT, 0.2),
+        {"check_sample_weight_equivalence_on_dense_data": "weights are importances, and limits depend on the count"},
+    ),
     (learning.TangentSpace(FLAT), {}),
     (learning.TangentPCA(FLAT, 1), {}),
     (learning.KMeans(FLAT, 2, n_init=2), RANDOM_STARTS),

@@ -96,9 +96,9 @@ def _describe_outliers(results: dict[str, Any]) -> list[object]:
     columns = {"index": "sample", "line": "line", "distance": "distance"}
     if results["outlier_rule"] == "mahalanobis":
         columns["score"] = "squared Mahalanobis"
-        lines.append(f"  squared Mahalanobis distance above {threshold:.4g} (the 5% level for a Gaussian set)")
+        lines.append(f"  squared Mahalanobis distance from the bulk above {threshold:.4g} (the 5% level for the set)")
     else:
-        lines.append(f"  distance above {threshold:.4g} (the samples are too few to judge by direction)")
+        lines.append(f"  distance from the bulk above {threshold:.4g} (the samples are too few to judge by direction)")
     if outliers:
         fields = [field for field in columns if field in outliers[0]]
         rows = [

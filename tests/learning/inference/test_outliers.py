@@ -1,0 +1,48 @@
+import dask.array as da
+import numpy as np
+import pytest
+from plain import PlainRound, PlainSphere
+
+from geodesica.learning import OutlierDetector, TangentPCA, find_outliers
+from geodesica.manifolds import SO3, SPD, EuclideanSpace
+from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean
+
+SPACE = Euclidean(EuclideanSpace(3))
+METRICS = [BiInvariant(SO3()), AffineInvariant(SPD(3)), AffineInvariant(SPD(12)), PlainRound(PlainSphere())]
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=repr)
+@pytest.mark.parametrize("count", [10, 40, 200])
+@pytest.mark.parametrize("width", [0.01, 1])
+def test_a_cluster_of_thirty_percent_is_found(metric, count, width, rng):
+    chart, wrong = metric.chart(metric.manifold.random_point(1, rng)[0]), 3 * count // 10
+    coords = rng.normal(scale=0.01, size=(count, chart.dim))
+    coords[:wrong] = width * coords[:wrong] + 0.9 / chart.dim**0.5
+    X = chart.from_coords(coords)
+    detected = np.flatnonzero(OutlierDetector(metric).fit_predict(X) == -1)
+    for found in (detected, find_outliers(TangentPCA(metric).fit(X), X).indices):
+        assert set(range(wrong)) <= set(found)
+        assert len(found) <= wrong + 2
+
+
+def test_a_cluster_in_a_weak_direction_is_found_in_chunks(rng):
+    X = rng.normal(size=(12_000, 3)) * [100, 10, 1]
+    X[:3600, 2] += 15
+    for given in (X, da.from_array(X, chunks=(5000, 3))):
+        found = find_outliers(TangentPCA(SPACE).fit(given), given).indices
+        assert (found < 3600).sum() == 3600 >= len(found) - 1
+        assert (np.asarray(OutlierDetector(SPACE).fit(given).predict(given))[:3600] == -1).all()
+
+
+def test_new_samples_are_flagged_at_the_level(rng):
+    X = rng.normal(size=(22_000, 3)) * [3, 2, 1]
+    assert 0.005 < np.mean(OutlierDetector(SPACE, 0.01).fit(X[:2000]).predict(X[2000:]) == -1) < 0.015
+
+
+def test_a_stream_is_followed_and_its_artefacts_are_not(rng):
+    X = rng.normal(size=(1000, 3)) + np.linspace(0, 20, 1000)[:, None] * [1, 0, 0]
+    X[::5, 1] += 20
+    detector = OutlierDetector(SPACE)
+    for sample in X:
+        detector.partial_fit(sample[None])
+    assert detector.predict([[20, 0, 0], [0, 0, 0], [20, 20, 0]]).tolist() == [1, -1, -1]
