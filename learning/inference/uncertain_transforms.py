@@ -1,4 +1,4 @@
-"""Closed forms of `propagate` for the operations of a group."""
+"""Uncertainty through the operations of a group, in closed form."""
 
 from typing import TypeAlias
 
@@ -14,15 +14,30 @@ from geodesica.manifolds.rigid import RigidGroup
 Pair: TypeAlias = tuple[ArrayLike, ArrayLike | None]
 
 
-def compose_uncertain(group: LieGroup, a: Pair, b: Pair) -> Uncertain:
-    """`a ∘ b`, which applies `b` first, with its covariance to first order.
+def compose_uncertain(group: LieGroup, a: Pair, b: Pair, *, first_order: bool = False) -> Uncertain:
+    """`a ∘ b`, which applies `b` first, with its covariance to fourth order (Barfoot and Furgale 2014).
 
     Each of `a` and `b` is a pair: T, and the covariance of ξ in `T ∘ group_exp(ξ)`, or None if T is exact. They count
-    as independent. Leading axes broadcast.
+    as independent. Leading axes broadcast. With `first_order`, the result is that of `propagate`.
     """
     first, second = _unpack(_require(group, LieGroup), a, "a"), _unpack(group, b, "b")
     by_first, _ = group.compose_jacobians(first.mean, second.mean)
-    return _joined(group, group.compose(first.mean, second.mean), _carry(by_first, first) + second.covariance)
+    parts = _carry(by_first, first), second.covariance
+    linear = first_order or a[1] is None or b[1] is None
+    covariance = parts[0] + parts[1] if linear else _compounded(group.ad(np.eye(group.dim)), *parts)
+    return _joined(group, group.compose(first.mean, second.mean), covariance)
+
+
+def _compounded(brackets: Array, first: Array, second: Array) -> Array:
+    """The second moment of log(exp(ξ)∘exp(η)) ≈ ξ + η + [ξ, η]/2 + [ξ, [ξ, η]]/12 + [η, [η, ξ]]/12, for normal ξ and η.
+
+    `brackets` is `ad` of each unit twist. Each term is a congruence, so the sum is a covariance however large they are.
+    """
+    dim = len(brackets)
+    mixed = [np.tensordot(covariance, brackets, 1) for covariance in (first, second)]
+    by_first, by_second = (np.eye(dim) + (brackets @ each).sum(axis=-3) / 12 for each in mixed)
+    crossed = (brackets @ second[..., None, :, :] @ mixed[0].mT).sum(axis=-3)
+    return by_second @ first @ by_second.mT + by_first @ second @ by_first.mT + crossed / 4
 
 
 def invert_uncertain(group: LieGroup, transform: Pair) -> Uncertain:

@@ -47,11 +47,25 @@ def test_differences_match_closed_forms(size, length, rank, rng):
     a, b = ((mean, random_covariance(rng, 6, size, rank)) for mean in means)
     result = propagate(group.compose, *zip(a, b, strict=True), [POSES, POSES])
     assert_allclose(result.mean, means[0] @ means[1])
-    assert_same_covariance(result.covariance, compose_uncertain(group, a, b).covariance, 1e-5)
+    assert_same_covariance(result.covariance, compose_uncertain(group, a, b, first_order=True).covariance, 1e-5)
     assert_same_covariance(propagate(np.linalg.inv, *a, POSES).covariance, invert_uncertain(group, a).covariance, 1e-5)
     points = rng.normal(size=(4, 3))
     moved = propagate(lambda pose: group.act(pose, points), *a, POSES, SPACE)
     assert_allclose(moved.covariance, apply_uncertain(group, a, points).covariance, atol=1e-4 * size**2)
+
+
+@pytest.mark.parametrize(
+    ("turn", "deviations"), [(0, [1e-4, 1e-4, 0.03, 0.01, 0.01, 0.01]), (0.05, [0.02, 0.01, 0.03, 0.002, 0.01, 0.002])]
+)
+def test_a_long_chain_has_the_second_moments_of_its_draws(turn, deviations, rng):
+    group = SE3()
+    step, total, draws = group.group_exp([0, 0, turn, 1, 0, 0]), (np.eye(4), None), np.eye(4)
+    for _ in range(50):
+        total = compose_uncertain(group, total, (step, np.diag(deviations) ** 2))
+        draws = draws @ step @ group.group_exp(rng.normal(size=(5000, 6)) * deviations)
+    white = group.group_log(group.inverse(total.mean) @ draws) @ np.linalg.inv(np.linalg.cholesky(total.covariance)).T
+    assert_allclose(white.T @ white / len(white), np.eye(6), atol=0.15)
+    assert np.mean(np.vecdot(white, white) < 12.59) > 0.91
 
 
 def test_closed_forms_broadcast(rng):
