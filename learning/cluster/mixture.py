@@ -91,7 +91,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         best = max(runs, key=lambda run: run.likelihood)
         self.laws_ = [wrapped_gaussian(self.metric_, *pair) for pair in zip(best.charts, best.normals, strict=True)]
         self.weights_, _, _, self.lower_bound_, self.n_iter_, self.converged_ = best
-        self.means_ = np.stack([law.mean_ for law in self.laws_])
+        self.means_ = np.stack([law.chart_.base_point for law in self.laws_])
         self._components = Components(self.laws_)
         if not self.converged_:
             warnings.warn(

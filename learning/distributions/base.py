@@ -84,11 +84,17 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
     def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
         """The last step of every constructor and fit: take the origin of `chart`, and the covariance of `normal`."""
         self.density_ = density or self._find_density(chart, normal)
-        self.chart_, self.mean_, self.normal_, self.shrinkage_ = chart, chart.base_point, normal, 0.0
+        self.chart_, self.normal_, self.shrinkage_ = chart, normal, 0.0
         self.covariance_factor_, self.covariance_ridge_ = normal.factor, normal.ridge
         self.log_normalizer_, self.log_normalizer_error_ = self.density_.log_normalizer, self.density_.log_mass_error
         self.outside_share_ = self.density_.off_manifold
         return self
+
+    @property
+    def mean_(self) -> Array:
+        """The Fréchet mean."""
+        check_fitted(self, "density_")
+        return self.chart_.base_point
 
     @property
     def covariance_(self) -> Array:

@@ -28,7 +28,7 @@ class Components:
 
     def __init__(self, laws: list[WrappedGaussian]) -> None:
         self.laws = laws
-        self._charts = laws[0].metric_.chart(np.stack([law.mean_ for law in laws]))
+        self._charts = laws[0].metric_.chart(np.stack([law.chart_.base_point for law in laws]))
 
     def covariances(self) -> Array:
         return np.stack([law.normal_.covariance(len(self.laws)) for law in self.laws])

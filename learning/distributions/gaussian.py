@@ -3,21 +3,26 @@
 import math
 import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import symmetric_part
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted
 from geodesica.learning.distributions.base import Density, Gaussian, one_matrix
-from geodesica.learning.distributions.covariance import add_ridge, is_regular, second_moment
+from geodesica.learning.distributions.covariance import DENSE_DIM, add_ridge, is_regular, second_moment
 from geodesica.learning.distributions.cut_locus import reach
 from geodesica.learning.distributions.max_entropy import MaxEntropyDistribution, NoSuchDistributionError, Tilt
 from geodesica.learning.distributions.normal import Normal
-from geodesica.learning.distributions.truncated_normal import TruncatedNormal
+from geodesica.learning.distributions.truncated_normal import SLIGHT_LOSS, TruncatedNormal
 from geodesica.manifolds.arrays import as_finite, positive_number
 from geodesica.metrics import Chart
 from geodesica.metrics.names import MetricLike
+
+_DRAWS = 4096
 
 
 class RiemannianGaussian(Gaussian):
@@ -129,7 +134,9 @@ class WrappedGaussian(Gaussian):
     Its density against the metric's volume is k·exp(−½xᵀΛ⁻¹x) / J(x), where x are the coordinates in `chart_` and J is
     their volume density. Draws that would pass the cut locus or leave the manifold are drawn again, and k allows for
     that. Λ is `covariance_`, unless over 0.2% of the draws pass the cut locus: it is then widened until the law has
-    that covariance again. What falls off an incomplete manifold does leave the law narrower.
+    that covariance again. Where over 0.2% fall off an incomplete manifold, the law is narrower than its flat law and
+    lies further from the edge. `mean_` and `covariance_` are then those of its draws, and `chart_` and
+    `covariance_factor_` those of the flat law.
 
     It works in any dimension. Above 1,000, the covariance of few samples is held in factors, which take no more room
     than the samples, and a law that lies almost wholly off the manifold is refused.
@@ -151,6 +158,32 @@ class WrappedGaussian(Gaussian):
     """
 
     _max_dim = math.inf
+
+    @property
+    def mean_(self) -> Array:
+        """The Fréchet mean of the law."""
+        check_fitted(self, "density_")
+        return self._drawn[0] if self._drawn else self.chart_.base_point
+
+    @property
+    def covariance_(self) -> Array:
+        """(dim, dim), in `metric_.chart(mean_)`. If it is held in factors it is formed on each call."""
+        check_fitted(self, "density_")
+        return self._drawn[1] if self._drawn else self.normal_.covariance()
+
+    def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
+        self.__dict__.pop("_drawn", None)
+        return super().set_law(chart, normal, density)
+
+    @cached_property
+    def _drawn(self) -> tuple[Array, Array] | None:
+        """The mean and covariance of the draws, if the edge of the manifold has moved them."""
+        if self.outside_share_ <= SLIGHT_LOSS or self.chart_.dim > DENSE_DIM:
+            return None
+        draws = self.sample(_DRAWS, random_state=0)
+        mean = self.metric_.mean(draws)
+        coords = self.metric_.chart(mean).to_coords(draws)
+        return mean, coords.T @ coords / _DRAWS
 
     @classmethod
     def from_factor(cls, metric: MetricLike, mean: ArrayLike, factor: ArrayLike | None, ridge: float) -> Self:

@@ -24,7 +24,7 @@ from geodesica.learning.distributions.subset_simulation import Particles
 from geodesica.metrics import Chart
 
 RARE = 2e-3  # a smaller mass is out of the reach of quadrature and of rejection
-_SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
+SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
 _LEAST_KEPT = 0.1  # a law that is widened further hardly changes in the domain
 _FEWEST_HITS = 8  # plain draws in the domain, which give its mass to about a third
 
@@ -74,7 +74,7 @@ class TruncatedNormal:
         The edge of a manifold is lopsided and moves the mean too, which no wider law makes up for.
         """
         law = cls(chart, normal)
-        if chart.dim > DENSE_DIM or law.off_manifold or not _LEAST_KEPT < math.exp(law.log_mass) < 1 - _SLIGHT_LOSS:
+        if chart.dim > DENSE_DIM or law.off_manifold or not _LEAST_KEPT < math.exp(law.log_mass) < 1 - SLIGHT_LOSS:
             return law
         nodes, inside = law._fine_nodes()
         if inside.sum() < 20 * chart.dim**2:  # too few to tell a covariance

@@ -121,6 +121,7 @@ def test_wrapped_under_a_users_metrics():
     assert_allclose(law.score_samples([[0.5], [3.0]]), cut.logpdf([0.5, 3.0]))
     assert_allclose([law.entropy(), law.outside_share_], [cut.entropy(), stats.norm.cdf(-0.5)])
     assert stats.kstest(law.sample(5000, 0)[:, 0], cut.cdf).pvalue > 0.01
+    assert_allclose([law.mean_[0], law.covariance_[0, 0]], cut.stats(), rtol=0.06)
 
 
 def test_a_law_that_hardly_meets_the_manifold():
