@@ -52,7 +52,8 @@ class OutlierRule:
             self.own_scores = self._scores(coords, 0.0)
 
     def scores(self, points: Array) -> Array:
-        coords, beyond = self.chart.to_coords(points), 0.0
+        coords = self.chart.to_coords(points)
+        beyond: Array | float = 0.0
         if isinstance(self.chart, SpanChart):  # which drops the directions that no fitted sample had
             beyond = abs(self.chart.metric.squared_dist(points, self.chart.base_point) - squared_lengths(coords))
         return self._scores(coords, beyond)

@@ -47,7 +47,7 @@ class Fit(ABC):
 
         One that kept less may hold the tight middle of a clean set, the more easily the fewer its samples are.
         """
-        kept, doubt = min(self.weights @ self.chosen, level), min(DOUBTFUL / max(self.count - dof, 1), 1)
+        kept, doubt = min(float(self.weights @ self.chosen), level), min(DOUBTFUL / max(self.count - dof, 1), 1)
         return consistency(dof, level) ** (1 - doubt) * consistency(dof, kept) ** doubt
 
     def _rows(self, offsets: Array) -> Array:
@@ -270,7 +270,7 @@ def _halves(coords: Array, weights: Array) -> list[Array]:
 
 def _larger_side(offsets: Array, weights: Array, n_starts: int, rounds: int) -> Array:
     """Two clusters show as the direction with the largest mean absolute deviation. Take half, from the heavier end."""
-    farthest = offsets[squared_lengths(offsets).argmax(keepdims=True)]
+    farthest = offsets[squared_lengths(offsets).argmax(axis=0, keepdims=True)]
     directions = farthest if n_starts == 1 else offsets[:: len(offsets) // n_starts + 1]
     sides, weighted = offsets @ directions.T, offsets.T * weights
     for _ in range(rounds):
