@@ -21,6 +21,7 @@ from geodesica.metrics.core.means.subsample import spread_evenly
 
 _MOST_ROUNDS, _DIRECTIONS, _CENTRES, _START_ROWS = 50, 32, 32, 1000
 _WIDEST = 1.1  # the deviation of a log squared distance that gives the tail of one dimension, a Gaussian's longest
+_MIDWAY = 0.4  # standard deviations from the mean to the gap before a cluster of 30%
 _BALL_LEVEL = 0.99
 DOUBTFUL = 40  # samples. Set by simulation of clean Gaussian sets.
 
@@ -218,7 +219,8 @@ def settle(fit_to: Callable[[Array], SomeFit], starts: list[Array], level: float
 
 def robust_ball(coords: Array, weights: Array, floor: float) -> Ball:
     """The smaller of the balls that grow from the tightest half, and from the larger side of the principal axis."""
-    starts = [_tightest_ball(coords, weights), _larger_side(coords - weights @ coords, weights, 1, 6)]
+    side = _along_principal_axis(coords - weights @ coords, weights)
+    starts = [_tightest_ball(coords, weights), _larger_side(side, weights)]
     fits = settle(partial(Ball, coords, weights, floor=floor), starts, _BALL_LEVEL, np.ones(len(coords), bool))
     return min(fits, key=lambda fit: weights @ fit.chosen)
 
@@ -265,17 +267,31 @@ def _halves(coords: Array, weights: Array) -> list[Array]:
         rows = rows - np.partition(rows, middle, axis=0)[middle]
         widths = np.partition(abs(rows), middle, axis=0)[middle]
         halves.append(_tightest_ball(rows / np.where(widths > 0, widths, np.inf), weights))
-    return [*halves, _larger_side(white, weights, _DIRECTIONS, 20)]
+    return [*halves, _larger_side(_along_split(white, weights), weights)]
 
 
-def _larger_side(offsets: Array, weights: Array, n_starts: int, rounds: int) -> Array:
-    """Two clusters show as the direction with the largest mean absolute deviation. Take half, from the heavier end."""
-    farthest = offsets[squared_lengths(offsets).argmax(axis=0, keepdims=True)]
-    directions = farthest if n_starts == 1 else offsets[:: len(offsets) // n_starts + 1]
-    sides, weighted = offsets @ directions.T, offsets.T * weights
-    for _ in range(rounds):
-        sides = offsets @ (weighted @ np.sign(sides))
-    side = sides[:, (weights @ abs(sides)).argmax()]
+def _along_principal_axis(offsets: Array, weights: Array) -> Array:
+    """The rows along the direction of the largest mean absolute deviation."""
+    side = offsets @ offsets[squared_lengths(offsets).argmax()]
+    for _ in range(6):
+        side = offsets @ ((weights * np.sign(side)) @ offsets)
+    return side
+
+
+def _along_split(white: Array, weights: Array) -> Array:
+    """Whitened rows along the direction that best parts two clusters.
+
+    The lesser one shows first as a bounded skewness, which has fewer false peaks than the 2-means that follow.
+    """
+    directions, weighted = white[:: len(white) // _DIRECTIONS + 1], white * weights[:, None]
+    for turn in range(16):
+        sides = directions / (np.sqrt(squared_lengths(directions))[:, None] + 1e-300) @ white.T
+        directions = (np.tanh(np.maximum(sides, 0)) ** 2 if turn < 10 else sides > _MIDWAY) @ weighted
+    return sides[(abs(sides) @ weights).argmax()]
+
+
+def _larger_side(side: Array, weights: Array) -> Array:
+    """Half the weight, from the end of a centred coordinate that holds more."""
     return nearest_half(side if weights @ np.sign(side) < 0 else -side, weights)
 
 

@@ -34,6 +34,14 @@ def test_a_cluster_in_a_weak_direction_is_found_in_chunks(rng):
         assert (np.asarray(OutlierDetector(SPACE).fit(given).predict(given))[:3600] == -1).all()
 
 
+@pytest.mark.parametrize("width", [0.05, 1])
+def test_a_cluster_hidden_among_strong_directions_is_found(width, rng):
+    X = rng.normal(size=(300, 21))
+    X[:90] = width * X[:90] + 15 * np.eye(21)[-1]
+    X = X * np.geomspace(100, 1, 21) @ np.linalg.qr(rng.normal(size=(21, 21))).Q
+    assert (OutlierDetector("euclidean").fit_predict(X)[:90] == -1).all()
+
+
 def test_new_samples_are_flagged_at_the_level(rng):
     X = rng.normal(size=(22_000, 3)) * [3, 2, 1]
     assert 0.005 < np.mean(OutlierDetector(SPACE, 0.01).fit(X[:2000]).predict(X[2000:]) == -1) < 0.015
