@@ -94,7 +94,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
             best = improve(problem, best)
         self.weights_, views, normals, _, self.lower_bound_, self.n_iter_, self.converged_ = best
         self.laws_ = [wrapped_gaussian(self.metric_, view.chart, law) for view, law in zip(views, normals, strict=True)]
-        self.means_ = np.stack([law.mean_ for law in self.laws_])
+        self.means_ = np.stack([law.chart_.base_point for law in self.laws_])
         self._components = Components(self.laws_)
         if not self.converged_:
             warnings.warn(
