@@ -15,7 +15,7 @@ def _found(X: np.ndarray) -> np.ndarray:
     return find_outliers(TangentPCA("euclidean").fit(X), X).indices
 
 
-def levels(repeats: int = 1000) -> str:
+def levels(repeats: int = 400) -> str:
     """The share of clean Gaussian sets with a flag, and the share found of a 30% cluster at 20 times the RMS radius."""
     rng, rows = np.random.default_rng(1), []
     for dim, count in [(3, 10), (3, 20), (3, 200), (6, 17), (6, 35), (6, 60), (21, 110)]:

@@ -22,6 +22,7 @@ import landmarks
 import laws
 import matrices
 import numerical
+import outliers
 import own_metrics
 import pose_graphs
 import regions
@@ -68,6 +69,8 @@ SECTIONS = {
     "global-means": centres.global_means,
     "coverage": inference.coverage,
     "false-alarms": inference.false_alarms,
+    "outlier-levels": outliers.levels,
+    "outlier-speed": outliers.beside_potato,
     "metric-choice": inference.metric_choice,
     "classification": estimators.classification,
     "kmeans-given": estimators.clustering_from_given_centres,

@@ -12,7 +12,7 @@ from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference.outlier_rule import OutlierRule, representatives
-from geodesica.manifolds.arrays import positive_integer
+from geodesica.manifolds.arrays import positive_integer, unmasked
 from geodesica.metrics.names import MetricLike
 
 _WINDOW = 200
@@ -73,7 +73,7 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
     def score_samples(self, X: ArrayLike) -> Array:
         """Minus the score of `find_outliers`: the lower, the more abnormal."""
         check_fitted(self, "offset_")
-        return -self._rule.scores(np.asanyarray(X))
+        return -self._rule.scores(unmasked(X))
 
     def decision_function(self, X: ArrayLike) -> Array:
         """`score_samples` less `offset_`, which is negative for an outlier."""

@@ -13,6 +13,7 @@ from geodesica.learning._base.span_chart import SpanChart, sample_chart
 from geodesica.learning._base.subsample import subsample_size
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.inference.outlier_rule import OutlierRule, representatives
+from geodesica.manifolds.arrays import unmasked
 
 
 class Outliers(NamedTuple):
@@ -45,7 +46,7 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
         samples = ChunkedSet(metric, points)
         few, weights = samples.points, samples.weights
     else:
-        points = metric.manifold.validate_samples(np.asanyarray(points), "X")
+        points = metric.manifold.validate_samples(unmasked(points), "X")
         few, weights = representatives(points, None)
     count = points.shape[0]
     chart = pca.chart_ if isinstance(pca.chart_, SpanChart) else sample_chart(metric, pca.mean_, few)

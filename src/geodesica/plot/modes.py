@@ -44,7 +44,7 @@ def summary_figure(pca: "TangentPCA", points: Array, outliers: "Outliers", title
     bars.yaxis.set_major_formatter(PercentFormatter(1))
 
     scores.axhline(outliers.threshold, color="C3", linestyle="--", linewidth=1)
-    name = "Squared Mahalanobis distance" if outliers.rule == "mahalanobis" else "Distance from the mean"
+    name = "Squared Mahalanobis distance" if outliers.rule == "mahalanobis" else "Distance from the bulk"
     scores.set(xlabel="sample", title=name, ylim=(0, None))
     return figure
 
