@@ -1,11 +1,13 @@
 """Where the true mean may be."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
+from scipy.sparse import csr_array
 
 from geodesica._chunks import is_chunked
 from geodesica._kernels.linalg.packing import symmetric_part
@@ -15,6 +17,8 @@ from geodesica.learning._base.checks import check_level, with_weight
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.sample_sets import SampleSet, WholeSet
 from geodesica.learning.distributions.normal import squared_lengths
+from geodesica.learning.inference import serial
+from geodesica.learning.inference.design import group_codes
 from geodesica.learning.inference.hotelling import t_squared_pvalue, t_squared_quantile, varying_axes
 from geodesica.metrics import Chart
 
@@ -48,17 +52,32 @@ class ConfidenceRegion:
         chart: The chart there.
         level: The probability that such a region holds the true mean.
         variance: The samples' mean squared distance from `centre`.
-        dof: The degrees of freedom of the samples' covariance: N − 1 for equal weights.
+        dof: The degrees of freedom of the samples' covariance: N − 1 for independent ones of equal weight.
         rank: The number of directions in which the samples vary.
         threshold: The largest `t_squared` inside.
     """
 
-    def __init__(self, chart: Chart, samples: Any, weights: Any, level: float) -> None:
+    def __init__(self, chart: Chart, samples: Any, weights: Any, level: float, groups: ArrayLike | None = None) -> None:
         self.chart, self.centre, self.level = chart, chart.base_point, check_level(level)
         kind = ChunkedSet if is_chunked(samples) else WholeSet
         self._samples: SampleSet = kind(chart.metric, samples, weights)
         self.dof = _effective_count(self._samples.count, weights, chart.dim) - 1
-        sums, self._noise = self._samples.total(partial(_sums_at_centre, chart), _Sums.join), noise_level(chart)
+        self._noise, count = noise_level(chart), self._samples.count
+        self._pool: Callable[[Array, Array], Array] = _independent
+        if groups is not None:
+            if is_chunked(samples):
+                raise ValueError("groups needs the samples in memory. Fit an array, or one mean for each group.")
+            shares = np.ones(count) if weights is None else np.asarray(weights, float)
+            shares, codes = with_weight(shares, group_codes(groups, count))
+            codes = np.unique(codes, return_inverse=True)[1]
+            self.dof = _effective_count(codes.max() + 1, np.bincount(codes, shares), chart.dim, "groups") - 1
+            self._pool = partial(_by_group, csr_array((np.ones(len(codes)), (codes, np.arange(len(codes))))))
+        sums, lags = self._samples.total(partial(_sums_at_centre, chart, self._pool), _join_with_lags)
+        if groups is None and sums.reach > self._noise:
+            count = count if weights is None else int(np.count_nonzero(np.asarray(weights)))
+            if terms := serial.slow_terms(lags, count, chart.dim + 2):
+                self.dof, self._pool = min(self.dof, terms), partial(_in_series, (terms + 1) / count)
+                sums, _ = self._samples.total(partial(_sums_at_centre, chart, self._pool), _join_with_lags)
         self.variance, self._errors = float(sums.means[-1]), sums.root[:, 1:-1]
         self.rank = int(np.count_nonzero(sums.error_axes(self._noise)[0])) or 1
         self.threshold = t_squared_quantile(level, self.rank, self.dof)
@@ -95,7 +114,7 @@ class ConfidenceRegion:
         return np.concatenate([np.empty(0), *parts]).reshape(array.shape[: array.ndim - len(shape)])[()]
 
     def _t_squared(self, points: Array) -> Array:
-        sums = self._samples.total(partial(_sums_at, points, self.chart), _Sums.join)
+        sums = self._samples.total(partial(_sums_at, points, self.chart, self._pool), _Sums.join)
         deviations, axes = sums.error_axes(self._noise)
         along, tiny = (axes @ sums.means[:, 1:-1, None])[..., 0], np.finfo(float).tiny
         floor = np.maximum(1e-9 * deviations[:, :1], self._noise + tiny)
@@ -120,12 +139,12 @@ class _Sums(NamedTuple):
     """The distance of the farthest."""
 
     @classmethod
-    def of(cls, coords: Array, shares: Array, earlier_squares: Array | float) -> "_Sums":
+    def of(cls, coords: Array, shares: Array, earlier_squares: Array | float, pool: Callable[..., Array]) -> "_Sums":
         squares = squared_lengths(coords)
         columns = np.empty((*squares.shape, coords.shape[-1] + 2))
         columns[..., 0], columns[..., 1:-1], columns[..., -1] = 1.0, coords, squares - earlier_squares
         means = shares @ columns
-        columns *= (shares / np.sqrt(1 - shares))[:, None]
+        columns = pool(columns, shares)
         return cls(means, np.asarray(np.linalg.qr(columns, mode="r")), np.sqrt(squares.max(axis=-1, initial=0)))
 
     def join(self, other: "_Sums") -> "_Sums":
@@ -142,17 +161,36 @@ class _Sums(NamedTuple):
         return varying_axes(self.centred()[..., 1:-1], in_each_row)[1:]
 
 
-def _sums_at_centre(chart: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
+def _independent(columns: Array, shares: Array) -> Array:
+    return columns * (shares / np.sqrt(1 - shares))[:, None]
+
+
+def _in_series(share: float, columns: Array, shares: Array) -> Array:
+    return serial.slow_rows(share, _independent(columns, shares))
+
+
+def _by_group(members: csr_array, columns: Array, shares: Array) -> Array:
+    totals, rows = members @ shares, np.moveaxis(columns * shares[:, None], -2, 0)
+    means = members @ rows.reshape(len(rows), -1) / totals[:, None]
+    return _independent(np.moveaxis(means.reshape(-1, *rows.shape[1:]), 0, -2), totals)
+
+
+def _sums_at_centre(chart: Chart, pool: Any, points: Array, shares: Array, codes: Array | None) -> tuple[_Sums, Array]:
     shares, points = with_weight(shares, points)
-    return _Sums.of(chart.to_coords(points), shares, 0.0)
+    coords = chart.to_coords(points)
+    return _Sums.of(coords, shares, 0.0, pool), serial.lag_products(coords * shares[:, None])
 
 
-def _sums_at(bases: Array, centre: Chart, points: Array, shares: Array, codes: Array | None) -> _Sums:
+def _join_with_lags(first: tuple[_Sums, Array], second: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
+    return first[0].join(second[0]), first[1] + second[1]
+
+
+def _sums_at(bases: Array, centre: Chart, pool: Any, points: Array, shares: Array, codes: Array | None) -> _Sums:
     shares, points = with_weight(shares, points)
     squares, parts = squared_lengths(centre.to_coords(points)), []
     for run in spans(len(bases), _ENTRIES // max(points.size, 1)):
         coords = centre.metric.chart(bases[run]).to_coords(points[:, None]).swapaxes(0, 1)
-        parts.append(_Sums.of(coords, shares, squares))
+        parts.append(_Sums.of(coords, shares, squares, pool))
     return _Sums(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -161,7 +199,7 @@ def _hessian(chart: Chart, points: Array, shares: Array, codes: Array | None) ->
     return chart.hessian(chart.to_coords(points), shares) if len(points) else np.zeros((chart.dim, chart.dim))
 
 
-def _effective_count(count: int, weights: ArrayLike | None, dim: int) -> float:
+def _effective_count(count: int, weights: ArrayLike | None, dim: int, unit: str = "samples") -> float:
     """How many samples of equal weight would tell as much. It must exceed the dimension."""
     worth = float(count)
     if weights is not None:
@@ -170,8 +208,8 @@ def _effective_count(count: int, weights: ArrayLike | None, dim: int) -> float:
     if worth < dim + 1 - 1e-6:
         weighted = "" if worth > count - 0.01 else f", whose weights make them worth {worth:.1f}"
         raise ValueError(
-            f"A confidence region in dimension {dim} needs at least {dim + 1} samples, but there are "
-            f"{count}{weighted}. Add samples, or try single points with one_sample_test."
+            f"A confidence region in dimension {dim} needs at least {dim + 1} {unit}, but there are "
+            f"{count}{weighted}. Add {unit}, or try single points with one_sample_test."
         )
     return worth
 

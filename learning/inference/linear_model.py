@@ -63,7 +63,8 @@ def regression_test(
     resampling = Resampling(design, n_permutations, random_state)
     chart = sample_chart(metric, metric.mean(points), points)
     residuals, noise = resampling.residuals(chart.to_coords(points)[None]), noise_level(chart)
-    whole, each = resampling.scores(residuals, noise), resampling.scores(np.swapaxes(residuals, 0, 2), noise)
+    whole = resampling.scores(residuals, noise)
+    each = Resampling(design, n_permutations, random_state, familywise=True).scores(residuals.swapaxes(0, 2), noise)
     return RegressionTest(
         statistic=float(whole.observed[0]),
         pvalue=float(pvalues(*whole)[0]),

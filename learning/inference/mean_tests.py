@@ -1,18 +1,17 @@
 """Whether samples have a given Fréchet mean, or two sets of them the same one."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import as_samples, one_point
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference import hotelling
 from geodesica.learning.inference.confidence import ConfidenceRegion, influences, noise_level
+from geodesica.learning.inference.design import FEWEST, Design, group_codes, two_sets
+from geodesica.learning.inference.resampling import Resampling, pvalues
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart
 from geodesica.metrics.names import MetricLike, resolve_metric
@@ -20,7 +19,6 @@ from geodesica.metrics.names import MetricLike, resolve_metric
 Method: TypeAlias = Literal["auto", "hotelling", "permutation"]
 
 _SAMPLES_PER_DIMENSION = 4  # from here on, the F law is accurate whatever the two covariances are
-_DRAWN_AT_ONCE = 1000  # samples for which all permutations are held in memory
 
 
 class MeanTest(NamedTuple):
@@ -42,6 +40,7 @@ def two_sample_test(
     b: ArrayLike,
     *,
     paired: bool = False,
+    groups: ArrayLike | None = None,
     method: Method = "auto",
     n_permutations: int = 9999,
     random_state: Seed = None,
@@ -49,8 +48,11 @@ def two_sample_test(
     """Test whether two sets of points come from laws with the same Fréchet mean.
 
     "hotelling" lets the two covariances differ, and is the default when each set has four samples per dimension.
-    "permutation" serves fewer: it is exact if the two laws are the same, and tries all groupings if there are at
-    most `n_permutations`. With `paired`, a[i] and b[i] belong together, and the differences are tested.
+    "permutation" serves fewer, and groups, by the resampling of `regression_test`. With `paired`, a[i] and b[i] belong
+    together, and the differences are tested.
+
+    Samples that share a label in `groups` are not independent. It has one for each sample of `a` and then of `b`, or
+    is the pair of those two lists. With `paired` it has one for each pair.
     """
     a = as_samples(a, "a")
     metric = resolve_metric(metric, a.shape, "a")
@@ -58,24 +60,25 @@ def two_sample_test(
     sizes = [len(points) for points in sets]
     if paired and sizes[0] != sizes[1]:
         raise ValueError(f"Paired sets must have the same length, but a has {sizes[0]} samples and b {sizes[1]}.")
-    method = _choose(method, n_permutations, min(sizes), metric.manifold.dim)
+    method = _choose(method, n_permutations, min(sizes), metric.manifold.dim, groups)
+    if isinstance(groups, tuple | list) and len(groups) == 2 and not paired:
+        if list(map(np.shape, groups)) != [(size,) for size in sizes]:
+            raise ValueError(f"groups must give {sizes[0]} labels for a and {sizes[1]} for b.")
+        groups = [*groups[0], *groups[1]]
+    design = _one_set(sizes[0], groups) if paired else two_sets(sizes[0], sizes[1], groups)
     distance = float(metric.dist(*map(metric.mean, sets)))
     points = np.concatenate(sets)
     chart = sample_chart(metric, metric.mean(points), points)
     first, second = map(chart.to_coords, sets)
     if method == "hotelling":
         first, second = (influences(rows, chart.hessian(rows)) for rows in (first, second))
+    rows = first - second if paired else np.concatenate([first, second])
+    if method == "permutation":
+        return MeanTest(*_resample(chart, rows, design, n_permutations, random_state), method, distance)
     if paired:
-        return MeanTest(*_test_zero(chart, first - second, method, n_permutations, random_state), method, distance)
-
-    pooled = np.concatenate([first, second])
-    pooled -= pooled.mean(axis=0)
-    if method == "hotelling":
-        return MeanTest(*_welch(np.split(_varying(chart, pooled), sizes[:1])), method, distance)
-    white = hotelling.whiten(pooled, noise_level(chart))
-    draw = partial(hotelling.groupings, sizes[0], sizes[1], generator=np.random.default_rng(random_state))
-    statistic = hotelling.separation_statistic(white, sizes[0], affordable=150)
-    return MeanTest(*_permute(statistic, draw, n_permutations, len(white)), method, distance)
+        return MeanTest(*_t_squared([_varying(chart, rows)]), method, distance)
+    first, second = np.split(_varying(chart, rows - rows.mean(axis=0)), sizes[:1])
+    return MeanTest(*_t_squared([first, -second]), method, distance)
 
 
 def one_sample_test(
@@ -83,6 +86,7 @@ def one_sample_test(
     X: ArrayLike,
     mean: ArrayLike,
     *,
+    groups: ArrayLike | None = None,
     method: Method = "auto",
     n_permutations: int = 9999,
     random_state: Seed = None,
@@ -90,18 +94,21 @@ def one_sample_test(
     """Test whether points come from a law with this Fréchet mean, where their coordinates would average zero.
 
     "permutation" flips the signs of the coordinates, and is exact for laws that are symmetric about the mean.
+    Samples that share a label in `groups` are not independent, and are flipped together.
     """
     X = as_samples(X, "X")
     metric = resolve_metric(metric, X.shape)
     points = metric.manifold.validate_samples(X, "X")
     base = one_point(metric.manifold, mean, "mean")
-    method = _choose(method, n_permutations, len(points), metric.manifold.dim)
+    method = _choose(method, n_permutations, len(points), metric.manifold.dim, groups)
+    design = _one_set(len(points), groups)
     found = metric.fit_mean(points)
     distance = float(metric.dist(found.mean, base))
     if method == "hotelling":
         region = ConfidenceRegion(metric.chart(found.mean), points, None, 0.95)
         t_squared = region.t_squared(mean)
-        pvalue = hotelling.t_squared_pvalue(t_squared, region.rank, region.dof)
+        white = _varying(region.chart, region.chart.to_coords(points))
+        pvalue = hotelling.t_squared_pvalue(t_squared / hotelling.skew_factor([white]), region.rank, region.dof)
         return MeanTest(float(t_squared), float(pvalue), method, distance)
     chart = sample_chart(metric, base, points)
     coords = chart.to_coords(points)
@@ -109,17 +116,17 @@ def one_sample_test(
         # Coordinates also cancel at a maximum of the variance, such as the antipode. Look from the samples instead.
         own = sample_chart(metric, found.mean, np.concatenate([points, base[None]]))
         coords = own.to_coords(points) - own.to_coords(base)
-    return MeanTest(*_test_zero(chart, coords, method, n_permutations, random_state), method, distance)
+    return MeanTest(*_resample(chart, coords, design, n_permutations, random_state), method, distance)
 
 
-def _choose(method: Method, n_permutations: int, fewest: int, dim: int) -> Method:
+def _choose(method: Method, n_permutations: int, fewest: int, dim: int, groups: object) -> Method:
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {', '.join(map(repr, get_args(Method)))}, not {method!r}.")
     positive_integer(n_permutations, "n_permutations")
-    if fewest < 2:
-        raise ValueError("A test needs at least two samples in each set. Judge one point by a Gaussian's density.")
+    if groups is not None and method == "hotelling":
+        raise ValueError('Hotelling\'s test needs independent samples. With groups, use method="permutation".')
     if method == "auto":
-        return "hotelling" if fewest >= _SAMPLES_PER_DIMENSION * dim + 4 else "permutation"
+        return "hotelling" if groups is None and fewest >= _SAMPLES_PER_DIMENSION * dim + 4 else "permutation"
     if method == "hotelling" and fewest <= dim:
         raise ValueError(
             f"Hotelling's test in dimension {dim} needs more than {dim} samples in each set, but one has {fewest}. "
@@ -134,43 +141,33 @@ def _varying(chart: Chart, rows: Array) -> Array:
     return left[:, singular > 0]
 
 
-def _test_zero(chart: Chart, rows: Array, method: Method, count: int, random_state: Seed) -> tuple[float, float]:
-    size = len(rows)
-    white = _varying(chart, rows) if method == "hotelling" else hotelling.whiten(rows, noise_level(chart))
-    total = np.square(white).sum()
-    if not total:
-        return 0.0, 1.0
-    if method == "hotelling":
-        share = np.square(white.sum(axis=0)).sum() / size
-        t_squared = (size - 1) * share / max(1 - share, 1e-16)
-        return float(t_squared), float(hotelling.t_squared_pvalue(t_squared, white.shape[1], size - 1))
-    draw = partial(hotelling.sign_flips, size, generator=np.random.default_rng(random_state))
-    return _permute(lambda kept: np.square((2.0 * kept - 1) @ white).sum(axis=1) / total, draw, count, size)
+def _one_set(count: int, groups: ArrayLike | None) -> Design:
+    """The design that asks whether rows average zero."""
+    if (found := len(np.unique(group_codes(groups, count)))) < FEWEST:
+        raise ValueError(
+            f"A test needs at least {FEWEST} independent {'samples' if groups is None else 'groups'}, but there are "
+            f"{found}. Add some, or judge one point by a Gaussian's density."
+        )
+    return Design(count, np.ones(count), groups=groups, intercept=False)
 
 
-def _welch(sets: list[Array]) -> tuple[float, float]:
-    """T² for unequal covariances, with Krishnamoorthy and Yu's degrees of freedom."""
+def _resample(chart: Chart, rows: Array, design: Design, count: int, random_state: Seed) -> tuple[float, float]:
+    resampling = Resampling(design, count, random_state)
+    scores = resampling.scores(resampling.residuals(rows[None]), noise_level(chart))
+    return float(scores.observed[0]), float(pvalues(*scores)[0])
+
+
+def _t_squared(sets: list[Array]) -> tuple[float, float]:
+    """T² of the sum of the sets' means. For unequal covariances it has Krishnamoorthy and Yu's degrees of freedom."""
     dim = sets[0].shape[1]
     if not dim:
         return 0.0, 1.0
-    gap = sets[0].mean(axis=0) - sets[1].mean(axis=0)
-    parts = [np.atleast_2d(np.cov(rows.T)) / len(rows) for rows in sets]
-    total = parts[0] + parts[1]
-    inverse = np.linalg.inv(total + 1e-14 * (total.trace() + gap @ gap) * np.eye(dim))
-    ratios = [part @ inverse for part in parts]
-    spread = sum(((r * r.T).sum() + r.trace() ** 2) / (len(rows) - 1) for r, rows in zip(ratios, sets, strict=True))
-    dof = min(dim * (dim + 1) / max(spread, 1e-300), sum(map(len, sets)) - 2)
-    t_squared = gap @ inverse @ gap
-    return float(t_squared), float(hotelling.t_squared_pvalue(t_squared, dim, dof))
-
-
-def _permute(
-    statistic: Callable[[Array], Array], draw: Callable[[int], Array], count: int, size: int
-) -> tuple[float, float]:
-    """`draw` gives the true choice among `size` samples, then so many others. Many samples are drawn in batches."""
-    parts = []
-    for batch in spans(count, count if size <= _DRAWN_AT_ONCE else _DRAWN_AT_ONCE * 10_000 // size):
-        choices = draw(len(range(count)[batch]))[1 if batch.start else 0 :]
-        parts += [statistic(choices[run]) for run in spans(len(choices), min(256 + 50_000 // size, 2_000_000 // size))]
-    null = np.concatenate(parts)
-    return float(null[0]), float(hotelling.permutation_pvalue(null[0], null))
+    gap = np.sum([rows.mean(axis=0) for rows in sets], axis=0)
+    errors = [(rows - rows.mean(axis=0)) / np.sqrt(len(rows) * (len(rows) - 1)) for rows in sets]
+    total = sum(rows.T @ rows for rows in errors)
+    root = np.linalg.inv(np.linalg.cholesky(total + 1e-14 * (np.trace(total) + gap @ gap) * np.eye(dim))).T
+    white = [rows @ root for rows in errors]
+    spread = sum((np.square(rows.T @ rows).sum() + np.square(rows).sum() ** 2) / (len(rows) - 1) for rows in white)
+    dof = min(dim * (dim + 1) / max(spread, 1e-300), sum(len(rows) - 1 for rows in sets))
+    t_squared = np.square(gap @ root).sum()
+    return float(t_squared), float(hotelling.t_squared_pvalue(t_squared / hotelling.skew_factor(white), dim, dof))

@@ -1,4 +1,4 @@
-"""The resampling behind every test: the tested columns are redrawn, and the data scored against each draw.
+"""The resampling behind every test: the rows of the design are redrawn, and the data scored against each draw.
 
 Flipping the signs of independent groups is valid whatever their spreads, if errors are symmetric. Permuting the groups
 is valid whatever the errors' shape, if spreads are equal. Both are run, and the larger p-value counts.
@@ -41,12 +41,15 @@ class Resampling:
 
     Within a group, only the part of the data that lies in the span of the design's columns matters. So each group is
     reduced to a few rows, and the cost does not grow with its size.
+
+    One test takes its variance from what the confounds leave, which stays unbiased in any dimension. The largest of
+    many lies far in the tail, where only the residuals of the whole model will do: that is `familywise`.
     """
 
-    def __init__(self, design: Design, n_permutations: int, random_state: Seed) -> None:
+    def __init__(self, design: Design, n_permutations: int, random_state: Seed, *, familywise: bool = False) -> None:
         if positive_integer(n_permutations, "n_permutations") > MOST_PERMUTATIONS:
             raise ValueError(f"n_permutations is limited to {MOST_PERMUTATIONS:,}. A few thousand are enough.")
-        self.design, self._count = design, n_permutations
+        self.design, self._count, self._familywise = design, n_permutations, familywise
         self._seed = int(np.random.default_rng(random_state).integers(2**63))
         self._reduce, self._codes = _reduction(design)
         self._nuisance, self._tested = self._reduce @ design.nuisance, self._reduce @ design.tested
@@ -54,14 +57,13 @@ class Resampling:
         self._sum = csr_array((np.ones(len(rows)), (self._codes, rows)))
         self._pairs = np.array((self._sum.T @ self._sum).nonzero())
         self._pairs = self._pairs[:, self._pairs[0] <= self._pairs[1]]
+        self._columns = self._sandwich_columns() if familywise else self._tested
 
-        # What differs between groups is permuted, and what differs within them keeps to its group.
-        self._ones = self._reduce @ np.ones(len(design.codes))
-        self._between = self._sum @ (self._ones[:, None] * self._tested) / np.bincount(design.codes)[:, None]
-        self._within = self._tested - self._ones[:, None] * self._between[self._codes]
-        permute = design.nuisance.shape[1] and np.ptp(self._between, axis=0).max() > 1e-9 * abs(self._tested).max()
+        # An effect within groups has nothing to gain from permuting them.
+        between = csr_array((np.ones(len(design.codes)), (design.codes, np.arange(len(design.codes))))) @ design.tested
+        permute = design.nuisance.shape[1] and abs(between).max() > 1e-9
         self._kinds = [self._flips, self._permutations] if permute else [self._flips]
-        self._batch = max(_BATCH // (self._pairs.shape[1] * design.tested.shape[1]), 1)
+        self._batch = max(_BATCH // (self._pairs.shape[1] * design.tested.shape[1] + self._columns.size), 1)
         self._type = np.float32 if n_permutations >= _MANY and design.n_groups > 12 else np.float64
         self._kept: list[list[tuple[Array, Array]]] | None = None
         if n_permutations <= self._batch * _KEPT // _BATCH:
@@ -89,9 +91,12 @@ class Resampling:
             rows, errors = self._whiten(rows, noise / scale)
         else:
             errors = rows * _inflation(np.square(self._nuisance).sum(axis=1))[:, None]
+        if self._familywise:
+            errors = rows
+        tested = self._tested.shape[1]
         first, second = self._pairs
         products = (np.vecdot(errors[:, first], errors[:, second]) * (2 - (first == second))).astype(self._type)
-        floor = 1e-6 * np.square(errors).mean(axis=(1, 2)).astype(self._type)[:, None] + 1e-30
+        floor = 1e-5 * np.square(errors).mean(axis=(1, 2)).astype(self._type)[:, None] + 1e-30
         rows = np.ascontiguousarray(rows.mT, self._type)
         observed, maxima = np.empty(count), []
         for batches in self._kept or [map(self._contrasts, kind()) for kind in self._kinds]:
@@ -100,9 +105,12 @@ class Resampling:
                 top = np.zeros(squares.shape[1], self._type)
                 for run in spans(count, max(_TILE // (rows.shape[1] * contrasts.shape[1]), 1)):
                     effects = rows[run].reshape(-1, len(contrasts)) @ contrasts
-                    effects = effects.reshape(len(rows[run]), -1, len(top))
-                    values = np.einsum("bkp,bkp->bp", effects, effects)
-                    values /= products[run] @ squares + floor[run]
+                    effects = effects.reshape(*rows[run].shape[:2], -1, len(top))
+                    values = np.einsum("bkjp,bkjp->bp", effects[:, :, :tested], effects[:, :, :tested])
+                    variances = products[run] @ squares
+                    if self._familywise:
+                        variances -= np.einsum("bkjp,bkjp->bp", *np.split(effects, 2, axis=2))
+                    values /= np.maximum(variances, floor[run], out=variances)
                     np.maximum(top, values.max(axis=0), out=top)
                     if not parts:
                         observed[run] = values[:, 0]
@@ -119,6 +127,9 @@ class Resampling:
         dim = rows.shape[-1]
         if dim > rows.shape[1]:
             rows = np.asarray(np.linalg.qr(rows.mT, mode="r")).mT
+        if not self._familywise and self.design.n_groups >= 2 * dim + 2:  # so that all directions tell of the spreads
+            left, singular, _ = varying_axes(rows, noise)
+            rows, noise = left * (singular > 0)[:, None], np.zeros(len(rows))
         squares = np.vecdot(rows, rows) * _inflation(np.square(self._nuisance).sum(axis=1)) ** 2
         spreads = (dim * squares + _PRIOR * squares.mean(axis=1, keepdims=True)) / (dim + _PRIOR) + 1e-30
         rows, leverages = _weighted_fit(self._nuisance, rows, 1 / spreads)
@@ -129,17 +140,32 @@ class Resampling:
         _, singular, axes = varying_axes(rows * weights[..., None], noise * weights.mean(axis=1))
         rank = np.count_nonzero(singular, axis=-1, keepdims=True)
         ridge = np.take_along_axis(singular, np.maximum(rank - 1, 0) // 2, axis=-1)
-        gains = np.divide(ridge, np.hypot(singular, ridge), out=np.zeros(singular.shape), where=singular > 0)
+        # Full whitening makes few rows all alike. In a field it would let no gap score far above the largest by chance.
+        ridge *= self._familywise | (self.design.n_groups < 2 * rank + 2)
+        gains = np.divide(singular[:, :1], np.hypot(singular, ridge), out=np.zeros(singular.shape), where=singular > 0)
         rows = rows @ (axes.mT * gains[:, None])
         rows /= np.maximum(abs(rows).max(axis=(1, 2), keepdims=True), 1e-300)
         return rows, rows * _inflation(leverages)[..., None]
 
+    def _sandwich_columns(self) -> Array:
+        """The model X, columns U, and the tested ones A, enlarged for their leverage.
+
+        For data e, the sandwich variance is the sum over groups of |Aᵀe|², less (Xᵀe)·(Uᵀe). So no draw needs a fit.
+        """
+        model = np.column_stack([self._tested, self._nuisance])
+        enlarged = self._tested * _inflation(np.square(model).sum(axis=1))[:, None]
+        shared = np.stack([self._sum @ (column[:, None] * model) for column in enlarged.T], axis=1)
+        crossed = np.einsum("nq,nqm->nm", enlarged, shared[self._codes])
+        return np.column_stack([model, 2 * crossed - model @ np.einsum("gqm,gql->ml", shared, shared), enlarged])
+
     def _contrasts(self, columns: Array) -> tuple[Array, Array]:
-        """Draws (rows, q, P) without what the confounds explain, and the products of their rows within each group."""
-        flat = columns.reshape(len(columns), -1)
-        flat = (flat - self._nuisance @ (self._nuisance.T @ flat)).astype(self._type)
-        first, second = flat.reshape(columns.shape)[self._pairs]
-        return flat, np.einsum("nqp,nqp->np", first, second)
+        """From draws (rows, columns, P), what multiplies the data, and what multiplies their products within groups."""
+        if self._familywise:
+            linear, tested = np.split(columns.astype(self._type), [-self._tested.shape[1]], axis=1)
+        else:
+            fitted = np.tensordot(self._nuisance, np.tensordot(self._nuisance.T, columns, 1), 1)
+            linear = tested = (columns - fitted).astype(self._type)
+        return linear.reshape(len(columns), -1), np.einsum("nqp,nqp->np", *tested[self._pairs])
 
     def _flips(self) -> Iterator[Array]:
         size, generator = self.design.n_groups, np.random.default_rng([self._seed, 0])
@@ -148,16 +174,19 @@ class Resampling:
         for start in range(0, total, self._batch):
             index = np.arange(start, min(start + self._batch, total))
             flips = index >> np.arange(size)[:, None] & 1 if every else generator.integers(2, size=(size, len(index)))
-            yield self._tested[..., None] * (1 - 2 * flips * (index > 0))[self._codes, None]
+            yield self._columns[..., None] * (1 - 2 * flips * (index > 0))[self._codes, None]
 
     def _permutations(self) -> Iterator[Array]:
         size, generator = self.design.n_groups, np.random.default_rng([self._seed, 1])
-        mixed = abs(self._within).max() > 1e-9 * abs(self._tested).max()
-        levels = self._between[[0, abs(self._between - self._between[0]).sum(axis=1).argmax()]]
-        alike = np.isclose(self._between[:, None], levels, rtol=1e-9, atol=0).all(axis=2)
-        chosen = int(alike[:, 0].sum())
-        ways = math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1)
-        every = alike.any(axis=1).all() and not mixed and ways < math.log(self._count + 1.5)
+        columns, lengths = self._columns, np.bincount(self._codes)
+        firsts = np.unique(self._codes, return_index=True)[1]
+        # Two plain sets have few enough groupings to list.
+        levels = columns[[0, abs(columns - columns[0]).sum(axis=1).argmax()]]
+        alike = (abs(columns[:, None] - levels) < 1e-12).all(axis=2)
+        chosen, every = int(alike[:, 0].sum()), len(columns) == size and alike.any(axis=1).all()
+        if every:
+            ways = math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1)
+            every = ways < math.log(self._count + 1.5)
         total = math.comb(size, chosen) if every else self._count + 1
         order = np.argsort(~alike[:, 0], kind="stable")
         subsets = itertools.combinations(order.tolist(), chosen)
@@ -168,13 +197,12 @@ class Resampling:
                 sources = np.full((len(index), size), order[-1])
                 np.put_along_axis(sources, members.reshape(-1, chosen), 0, axis=1)
             else:
-                sources = generator.permuted(np.broadcast_to(np.arange(size), (len(index), size)), axis=1)
-                sources[index == 0] = np.arange(size)
-            columns = self._between[sources.T[self._codes]].mT * self._ones[:, None, None]
-            if mixed:
-                signs = 1 - 2 * generator.integers(2, size=(size, len(index))) * (index > 0)
-                columns += self._within[..., None] * signs[self._codes, None]
-            yield columns
+                places = np.tile(np.arange(size), (len(index), 1))
+                for length in np.unique(lengths):  # only groups with as many rows can change places
+                    drawn = np.ix_(index > 0, lengths == length)
+                    places[drawn] = generator.permuted(places[drawn], axis=1)
+                sources = (firsts[places] - firsts)[:, self._codes] + np.arange(len(columns))
+            yield columns[sources.T].mT
 
 
 def pvalues(observed: ArrayLike, maxima: list[Array]) -> Array:
@@ -187,9 +215,9 @@ def pvalues(observed: ArrayLike, maxima: list[Array]) -> Array:
 def _reduction(design: Design) -> tuple[csr_array, Array]:
     """Orthonormal rows that span the design within each group, and the group of each.
 
-    They are turned so that, within a group, fitting the confounds leaves their errors uncorrelated.
+    A group's last row gives its mean, so that groups can change places.
     """
-    count, p = design.nuisance.shape
+    count = len(design.codes)
     columns = np.column_stack([design.nuisance, design.tested, np.full(count, count**-0.5)])
     order, sizes = np.argsort(design.codes, kind="stable"), np.bincount(design.codes)
     entries, samples, lengths, codes = [], [], [], []
@@ -201,8 +229,9 @@ def _reduction(design: Design) -> tuple[csr_array, Array]:
         else:
             left, singular, _ = varying_axes(columns[members], 0.0)
             rows = left.mT * (singular > 0)[..., None]
-            fitted = rows @ columns[members, :p]
-            rows = np.linalg.eigh(fitted @ fitted.mT + rows @ rows.mT)[1].mT @ rows
+            sums = rows.sum(axis=2, keepdims=True)
+            rows = np.linalg.eigh(sums @ sums.mT + rows @ rows.mT)[1].mT @ rows
+            rows[:, -1] = size**-0.5
             kept = np.vecdot(rows, rows) > 0.5
         owners = kept.nonzero()[0]
         entries.append(rows[kept].ravel())

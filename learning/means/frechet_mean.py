@@ -57,18 +57,20 @@ class FrechetMean(MetricEstimator):
         """Chunked samples stay behind: they may be huge, or lie in an open file."""
         return {**super().__getstate__(), "_chunks": None}
 
-    def confidence_region(self, level: float = 0.95) -> ConfidenceRegion:
+    def confidence_region(self, level: float = 0.95, groups: ArrayLike | None = None) -> ConfidenceRegion:
         """The region that holds the mean of the samples' law with probability `level`.
 
-        It is computed from the array that `fit` was given, to which the estimator keeps a reference. Samples count as
-        independent, and weights as their importance: doubling all weights changes nothing.
+        It is computed from the array that `fit` was given, to which the estimator keeps a reference. Weights count as
+        the samples' importance: doubling all of them changes nothing. Samples that share a label in `groups` are not
+        independent. Without groups, correlation between successive samples is looked for, and allowed for.
         """
         check_is_fitted(self)
         chart = self.metric_.chart(self.mean_)
         if self._samples is not None:
-            region = ConfidenceRegion(chart, self.metric_.manifold.validate(self._samples[0]), self._samples[1], level)
+            points = self.metric_.manifold.validate(self._samples[0])
+            region = ConfidenceRegion(chart, points, self._samples[1], level, groups)
         elif self._chunks is not None:
-            region = ConfidenceRegion(chart, *self._chunks, level)
+            region = ConfidenceRegion(chart, *self._chunks, level, groups)
         else:
             raise ValueError("Samples that come in chunks are not saved with the estimator. Call fit again.")
         if abs(region.variance**0.5 - self.variance_**0.5) > 1e-6 * region.variance**0.5 + 10 * noise_level(chart):

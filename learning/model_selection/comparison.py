@@ -17,7 +17,7 @@ from geodesica.learning.classification.minimum_distance import MinimumDistanceCl
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
 from geodesica.learning.distributions.gaussian import WrappedGaussian
 from geodesica.learning.distributions.truncated_normal import RareMassError
-from geodesica.learning.model_selection.folds import Folds
+from geodesica.learning.model_selection.folds import Folds, serial_groups
 from geodesica.manifolds import SPD
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.names import MetricLike, resolve_metric
@@ -132,6 +132,7 @@ def compare_metrics(
         metrics: On one manifold, or names such as "affine-invariant". A mapping gives them names of your own.
         y: Labels, for the cross-validated accuracy of `classifier`. The likelihood is that of all classes together.
         groups: Samples that share a value, such as a subject or a run, are held out together and counted as dependent.
+            Without it, if successive samples are correlated, the likelihood takes stretches of them for groups.
         cv: The number of folds.
         law: Makes the law to fit from a metric.
         classifier: Likewise, the classifier.
@@ -139,7 +140,9 @@ def compare_metrics(
     """
     named = _named(metrics, as_samples(X, "X").shape)
     points = next(iter(named.values())).manifold.validate_samples(X, "X")
-    folds = Folds(len(points), y, groups, cv, random_state)
+    folds = apart = Folds(len(points), y, groups, cv, random_state)
+    if groups is None and (stretches := serial_groups(points, cv)) is not None:
+        apart = Folds(len(points), None, stretches, cv, random_state)
     scores: list[MetricScore] = []
     likelihoods = {}
     for name, metric in named.items():
@@ -153,13 +156,13 @@ def compare_metrics(
                     hits[test] = fitted.predict(points[test]) == folds.labels[test]
                 score = score._replace(accuracy=float(hits.mean()), accuracy_error=folds.standard_error(hits))
         try:
-            likelihoods[name] = _held_out(law, metric, points, folds)
+            likelihoods[name] = _held_out(law, metric, points, apart)
         except ValueError as error:
             score = score._replace(note=str(error))
         scores.append(score)
     if not likelihoods and y is None:
         raise ValueError(f"The metrics cannot be compared. {scores[0].note}")
-    return MetricComparison([_ranked(score, likelihoods, folds) for score in scores])
+    return MetricComparison([_ranked(score, likelihoods, apart) for score in scores])
 
 
 def _named(metrics: Iterable[MetricLike] | Mapping[str, MetricLike], shape: Shape) -> dict[str, RiemannianMetric]:

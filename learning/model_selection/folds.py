@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.labels import is_missing
+from geodesica.learning.inference.serial import lag_products, slow_terms
 from geodesica.manifolds.arrays import positive_integer
 
 
@@ -54,6 +55,21 @@ class Folds:
         """Of the mean of one value per sample, where only different groups are independent."""
         sums = np.bincount(self._groups, values - values.mean())
         return math.sqrt(sums @ sums * self.n_groups / (self.n_groups - 1)) / len(values)
+
+
+def serial_groups(points: Array, fewest: int) -> Array | None:
+    """Stretches of successive samples that are long enough to count as independent, or None if all samples do."""
+    from scipy.stats import rankdata
+
+    count = len(points)
+    entries = np.real(points).reshape(count, -1)
+    # A few entries show it, and their ranks do so however heavy the tails.
+    entries = entries[:, np.ptp(entries, axis=0) > 0]
+    if not entries.size:
+        return None
+    ranks = rankdata(entries[:, :: math.ceil(entries.shape[1] / min(max(count // 10, 1), 64))], axis=0)
+    terms = slow_terms(lag_products(ranks - ranks.mean(axis=0)), count, fewest)
+    return None if terms is None else np.arange(count) * terms // count
 
 
 def _codes(values: ArrayLike, count: int, name: str) -> Array:

@@ -119,7 +119,7 @@ def regression_test(
 
 
 def _test_voxels(cohort: Cohort, design: Design, n_permutations: int, random_state: Seed) -> GroupTest:
-    resampling, metric = Resampling(design, n_permutations, random_state), cohort.metric
+    resampling, metric = Resampling(design, n_permutations, random_state, familywise=True), cohort.metric
 
     def test(points: Array, present: Array) -> tuple[Scores, Array]:
         chart = metric.chart(metric.fit_mean(points, present, tol=1e-4).mean)
