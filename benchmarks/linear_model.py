@@ -88,7 +88,8 @@ def levels_and_power(trials: int = 1000) -> str:
     for name, trial in CASES.items():
         rng = np.random.default_rng(0)
         level, power = (
-            np.mean([trial(rng, effect) <= 0.05 for _ in range(count)]) for effect, count in [(0, trials), (1, trials // 4)]
+            np.mean([trial(rng, effect) <= 0.05 for _ in range(count)])
+            for effect, count in [(0, trials), (1, trials // 4)]
         )
         lines.append(f"| {name} | {level:.1%} | {power:.0%} |")
     return "\n".join(lines)

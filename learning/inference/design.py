@@ -10,6 +10,7 @@ from geodesica._typing import Array
 
 FEWEST = 3  # independent samples that can show a spread of their own
 _COLLINEAR = 1e-7
+_MOST_INFLATION = 100  # of an effect's variance without its two heaviest samples, beyond which it rests on them
 
 
 class Design:
@@ -65,10 +66,13 @@ class Design:
                 f"There are only {self.n_groups} independent {self._unit}, which are too few to tell. "
                 f"A test needs at least {FEWEST + 1}."
             )
+        model = np.column_stack([self.nuisance, self.tested])
         for name, slope in zip(self.names, self.slopes, strict=True):
-            shares = np.bincount(self.codes, np.square(slope / np.linalg.norm(slope)))
-            if 1 / (shares @ shares) < FEWEST - 1e-6:
-                heaviest = np.argsort(-shares, kind="stable")[: FEWEST - 1]
+            unit = slope / np.linalg.norm(slope)
+            shares, contrast = np.bincount(self.codes, unit**2), unit @ model
+            heaviest = np.argsort(-shares, kind="stable")[: FEWEST - 1]
+            rest = model[~np.isin(self.codes, heaviest)]
+            if contrast @ np.linalg.solve(rest.T @ rest + 1e-12 * np.eye(len(contrast)), contrast) > _MOST_INFLATION:
                 rows = [str(np.argmax(self.codes == g)) for g in heaviest if shares[g] > shares.max() / 4]
                 whose = "" if self._unit == "samples" else "the group of " if len(rows) == 1 else "the groups of "
                 raise ValueError(

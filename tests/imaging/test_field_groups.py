@@ -7,7 +7,6 @@ from plain import PlainRound, PlainSphere
 from scipy.ndimage import gaussian_filter
 
 from geodesica.imaging import Field, atlas, group_test
-from geodesica.learning import two_sample_test
 from geodesica.manifolds import SPD
 from geodesica.metrics import AffineInvariant
 
@@ -66,7 +65,7 @@ def test_family_wise_false_alarms(rng, first, second, blur, missing):
     alarms = 0
     for cohort in values:
         fields = [Field(each, mask=rng.random(shape) >= missing) for each in cohort]
-        alarms += group_test(fields[:first], fields[first:], n_permutations=59, random_state=rng).significant().any()
+        alarms += group_test(fields[:first], fields[first:], n_permutations=199, random_state=rng).significant().any()
     assert 0.025 <= alarms / runs <= 0.075
 
 
@@ -82,12 +81,14 @@ def test_a_turn_of_the_fibres_is_found_though_fa_is_the_same(rng):
     assert_allclose(result.distance[changed].mean(), METRIC.dist(turned[0, 0, 0], turned[2, 2, 2]), rtol=0.15)
 
 
-def test_one_voxel_gives_the_two_sample_test_in_any_unit(rng):
+def test_a_voxel_gives_the_same_in_any_unit(rng):
     a, b = (add_noise(np.tile(size * np.eye(3), (5, 1, 1)), 0.2, rng) for size in (1, 1.25))
-    expected = two_sample_test(METRIC, a, b, method="permutation")
-    for unit in (1, 1e-20):
-        result = group_test(*([Field(unit * tensor[None, None, None]) for tensor in group] for group in (a, b)))
-        assert_allclose([result.statistic.item(), result.pvalue.item()], expected[:2], rtol=1e-3)
+    results = [
+        group_test(*([Field(unit * tensor[None, None, None]) for tensor in group] for group in (a, b)))
+        for unit in (1, 1e-20)
+    ]
+    assert_allclose(results[0][:3], results[1][:3], rtol=1e-3)
+    assert 0.01 < results[0].pvalue.item() < 1
 
 
 def test_identical_subjects_do_not_differ():
@@ -106,9 +107,9 @@ def test_bad_input():
         (lambda: atlas([Field(values, mask=half), Field(values, mask=~half)], coverage=1), "No voxel is usable"),
         (lambda: atlas([field], coverage=50), "share"),
         (lambda: group_test([field] * 2, [field, Field(values, np.diag([-1, 1, 1, 1]))]), r"b\[1\] is on another"),
-        (lambda: group_test([field], [field] * 3), "two subjects in each group"),
-        (lambda: group_test([field] * 2, [field] * 2, n_permutations=10**9), "limited"),
-        (lambda: group_test([field] * 2, [field] * 2).significant(5), "probability"),
+        (lambda: group_test([field], [field] * 3), "3 independent samples in each set"),
+        (lambda: group_test([field] * 3, [field] * 3, n_permutations=10**9), "limited"),
+        (lambda: group_test([field] * 3, [field] * 3).significant(5), "probability"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

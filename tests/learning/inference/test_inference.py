@@ -154,7 +154,7 @@ def test_few_samples_get_all_permutations(rng):
     values = rng.normal(0.5, size=(7, 1))
     sums = abs(np.array(list(itertools.product([1, -1], repeat=7))) @ values[:, 0])
     assert one_sample_test(LINE, values, [0.0]).pvalue == np.mean(sums >= sums[0] - 1e-12)
-    assert two_sample_test(LINE, values[:3], values[3:] + 100).pvalue == 1 / 35
+    assert two_sample_test(LINE, values[:3], values[:3] + 100).pvalue == 2 / 20
 
 
 @pytest.mark.parametrize("count", [5, 40])
@@ -184,7 +184,7 @@ def test_sets_without_spread(count, rng):
 def test_bad_input_to_tests(rng):
     a = draw(TENSORS, 6, 0.3, rng)[1]
     for message, call in {
-        "at least two samples": lambda: two_sample_test(TENSORS, a, a[:1]),
+        "at least 3 independent samples": lambda: two_sample_test(TENSORS, a, a[:1]),
         "same length": lambda: two_sample_test(TENSORS, a, a[:4], paired=True),
         "more than 6 samples": lambda: two_sample_test(TENSORS, a, a, method="hotelling"),
         "method must be": lambda: two_sample_test(TENSORS, a, a, method="exact"),
