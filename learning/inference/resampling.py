@@ -6,7 +6,7 @@ is valid whatever the errors' shape, if spreads are equal. Both are run, and the
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +65,7 @@ class Resampling:
         self._kinds = [self._flips, self._permutations] if permute else [self._flips]
         self._batch = max(_BATCH // (self._pairs.shape[1] * design.tested.shape[1] + self._columns.size), 1)
         self._type = np.float32 if n_permutations >= _MANY and design.n_groups > 12 else np.float64
-        self._kept: list[list[tuple[Array, Array]]] | None = None
+        self._kept: list[Iterable[tuple[Array, Array]]] | None = None
         if n_permutations <= self._batch * _KEPT // _BATCH:
             self._kept = [list(map(self._contrasts, kind())) for kind in self._kinds]
 
@@ -99,7 +99,7 @@ class Resampling:
         floor = 1e-5 * np.square(errors).mean(axis=(1, 2)).astype(self._type)[:, None] + 1e-30
         rows = np.ascontiguousarray(rows.mT, self._type)
         observed, maxima = np.empty(count), []
-        for batches in self._kept or [map(self._contrasts, kind()) for kind in self._kinds]:
+        for batches in self._kept or (map(self._contrasts, kind()) for kind in self._kinds):
             parts: list[Array] = []
             for contrasts, squares in batches:
                 top = np.zeros(squares.shape[1], self._type)
@@ -127,10 +127,14 @@ class Resampling:
         dim = rows.shape[-1]
         if dim > rows.shape[1]:
             rows = np.asarray(np.linalg.qr(rows.mT, mode="r")).mT
-        if not self._familywise and self.design.n_groups >= 2 * dim + 2:  # so that all directions tell of the spreads
+        fitted = np.square(self._nuisance).sum(axis=1)
+        squares = np.vecdot(rows, rows) * _inflation(fitted) ** 2
+        if not self._familywise:  # Distances by the other rows' covariance, so that all directions tell of the spreads.
             left, singular, _ = varying_axes(rows, noise)
-            rows, noise = left * (singular > 0)[:, None], np.zeros(len(rows))
-        squares = np.vecdot(rows, rows) * _inflation(np.square(self._nuisance).sum(axis=1)) ** 2
+            if self.design.n_groups >= 2 * dim + 2:
+                rows, noise, singular = left * (singular > 0)[:, None], np.zeros(len(rows)), np.sign(singular)
+            own = np.square(left * (singular / np.hypot(singular, _middle(singular) + 1e-300))[:, None]).sum(axis=2)
+            squares = own * (_inflation(fitted) * _inflation(fitted + own)) ** 2
         spreads = (dim * squares + _PRIOR * squares.mean(axis=1, keepdims=True)) / (dim + _PRIOR) + 1e-30
         rows, leverages = _weighted_fit(self._nuisance, rows, 1 / spreads)
         # Only the rows that the tested columns use say which directions are noisy.
@@ -139,9 +143,8 @@ class Resampling:
         weights = np.sqrt(used * spreads.min(axis=1, keepdims=True) / spreads)
         _, singular, axes = varying_axes(rows * weights[..., None], noise * weights.mean(axis=1))
         rank = np.count_nonzero(singular, axis=-1, keepdims=True)
-        ridge = np.take_along_axis(singular, np.maximum(rank - 1, 0) // 2, axis=-1)
         # Full whitening makes few rows all alike. In a field it would let no gap score far above the largest by chance.
-        ridge *= self._familywise | (self.design.n_groups < 2 * rank + 2)
+        ridge = _middle(singular) * (self._familywise | (self.design.n_groups < 2 * rank + 2))
         gains = np.divide(singular[:, :1], np.hypot(singular, ridge), out=np.zeros(singular.shape), where=singular > 0)
         rows = rows @ (axes.mT * gains[:, None])
         rows /= np.maximum(abs(rows).max(axis=(1, 2), keepdims=True), 1e-300)
@@ -182,7 +185,7 @@ class Resampling:
         firsts = np.unique(self._codes, return_index=True)[1]
         # Two plain sets have few enough groupings to list.
         levels = columns[[0, abs(columns - columns[0]).sum(axis=1).argmax()]]
-        alike = (abs(columns[:, None] - levels) < 1e-12).all(axis=2)
+        alike = abs(columns[:, None] - levels).max(axis=2) < 1e-12
         chosen, every = int(alike[:, 0].sum()), len(columns) == size and alike.any(axis=1).all()
         if every:
             ways = math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1)
@@ -247,6 +250,12 @@ def _weighted_fit(basis: Array, rows: Array, weights: Array) -> tuple[Array, Arr
     weighted = basis.T * (weights / weights.max(axis=1, keepdims=True))[:, None]
     solver = np.linalg.inv(weighted @ basis + 1e-14 * np.eye(basis.shape[1])) @ weighted
     return rows - basis @ (solver @ rows), np.einsum("np,bpn->bn", basis, solver)
+
+
+def _middle(singular: Array) -> Array:
+    """The median of the singular values that are not zero."""
+    rank = np.count_nonzero(singular, axis=-1, keepdims=True)
+    return np.take_along_axis(singular, np.maximum(rank - 1, 0) // 2, axis=-1)
 
 
 def _inflation(leverages: Array) -> Array:
