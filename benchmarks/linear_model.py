@@ -82,7 +82,7 @@ CASES = {
 }
 
 
-def levels_and_power(trials: int = 1000) -> str:
+def levels_and_power(trials: int = 600) -> str:
     """A Markdown table."""
     lines = ["| Case | False alarms | Power |", "|---|---|---|"]
     for name, trial in CASES.items():

@@ -24,6 +24,7 @@ _BATCH = 1_000_000  # entries of the draws that are held at once
 _KEPT = 4_000_000  # up to so many entries, draws are kept for the next block of voxels
 _TILE = 200_000  # entries of a product that stay in the cache
 _MANY = 500  # from here on, one tie lost to single precision cannot matter
+_COUNTLESS = 1000
 _PRIOR = 4  # dimensions' worth of belief that all samples are equally spread
 
 
@@ -131,7 +132,10 @@ class Resampling:
         squares = np.vecdot(rows, rows) * _inflation(fitted) ** 2
         if not self._familywise:  # Distances by the other rows' covariance, so that all directions tell of the spreads.
             left, singular, _ = varying_axes(rows, noise)
-            if self.design.n_groups >= 2 * dim + 2:
+            dim = int(np.count_nonzero(singular, axis=1).max())
+            if dim >= rows.shape[1] - self._nuisance.shape[1]:  # the rows cannot show how many more there are
+                dim = _COUNTLESS
+            elif self.design.n_groups >= 2 * dim + 2:
                 rows, noise, singular = left * (singular > 0)[:, None], np.zeros(len(rows)), np.sign(singular)
             own = np.square(left * (singular / np.hypot(singular, _middle(singular) + 1e-300))[:, None]).sum(axis=2)
             squares = own * (_inflation(fitted) * _inflation(fitted + own)) ** 2

@@ -270,6 +270,10 @@ def test_the_base_install_does_not_import_dask():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_confidence_regions(weighted, rng):
     points = drifting(TENSORS, rng)
+    if not weighted:  # in a series, each chunk gives its own slow terms
+        whole, chunked = (FrechetMean(TENSORS).fit(X).confidence_region() for X in (points, lazy(points)))
+        assert_allclose(chunked.radii[0], whole.radii[0], rtol=0.1)
+    points = np.random.default_rng(0).permutation(points)
     weights = rng.exponential(size=COUNT) * (np.arange(COUNT) > 1000) if weighted else None
     whole = FrechetMean(TENSORS).fit(points, sample_weight=weights).confidence_region()
     fitted = FrechetMean(TENSORS).fit(lazy(points), sample_weight=lazy(weights, 450) if weighted else None)

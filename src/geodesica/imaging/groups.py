@@ -38,7 +38,7 @@ class GroupTest(NamedTuple):
     mask: Array
     """The voxels tested."""
     maxima: Array
-    """The largest statistic in the field under each draw of the stricter kind, the true design first."""
+    """The largest statistic in the field under the true design, and then under each draw, by the stricter kind."""
 
     def significant(self, level: float = 0.05) -> Array:
         """Where there is an effect. The chance of even one false alarm in the field is at most `level`."""
@@ -133,5 +133,7 @@ def _test_voxels(cohort: Cohort, design: Design, n_permutations: int, random_sta
         statistic[index], distance[index] = scores.observed, gaps
         maxima = list(map(np.maximum, maxima or scores.maxima, scores.maxima))
     pvalue = np.where(cohort.mask, pvalues(statistic, maxima), 1.0)
-    # The kind of draw that sets the threshold at the usual level.
-    return GroupTest(statistic, pvalue, distance, cohort.mask, max(maxima, key=lambda null: np.quantile(null, 0.95)))
+    # One list for both kinds of draw: the last kind's, raised to the same quantile of the first where that is larger.
+    null, ranks = maxima[-1].copy(), (maxima[-1].argsort().argsort() + 0.5) / len(maxima[-1])
+    null[1:] = np.maximum(null, np.quantile(maxima[0], ranks, method="inverted_cdf"))[1:]
+    return GroupTest(statistic, pvalue, distance, cohort.mask, null)
