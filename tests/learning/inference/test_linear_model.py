@@ -85,7 +85,7 @@ def test_draws_come_in_batches(rng):
 
 def test_regions_cover_under_serial_correlation(rng):
     series = lfilter([1], [1, -0.6], rng.normal(size=(300, 400, 3)), axis=1)[:, 100:]
-    assert 0.9 <= np.mean([FrechetMean(FLAT).fit(rows).confidence_region().contains(np.zeros(3)) for rows in series])
+    assert np.mean([FrechetMean(FLAT).fit(rows).confidence_region().contains(np.zeros(3)) for rows in series]) >= 0.9
 
 
 def test_a_slow_series_is_seldom_decisive_for_the_wrong_metric(rng):
