@@ -20,6 +20,7 @@ import inference
 import information
 import landmarks
 import laws
+import linear_model
 import matrices
 import numerical
 import outliers
@@ -71,6 +72,7 @@ SECTIONS = {
     "false-alarms": inference.false_alarms,
     "outlier-levels": outliers.levels,
     "outlier-speed": outliers.beside_potato,
+    "linear-model": linear_model.levels_and_power,
     "metric-choice": inference.metric_choice,
     "classification": estimators.classification,
     "kmeans-given": estimators.clustering_from_given_centres,

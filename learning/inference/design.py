@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
+from geodesica.learning._base.labels import as_labels, is_missing
 
 FEWEST = 3  # independent samples that can show a spread of their own
 _COLLINEAR = 1e-7
@@ -98,15 +99,13 @@ def group_codes(groups: ArrayLike | None, count: int, name: str = "groups") -> A
     """The number of each sample's group."""
     if groups is None:
         return np.arange(count)
-    labels = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    labels = as_labels(groups)
     if labels.shape != (count,):
         raise ValueError(f"{name} must give one label for each of the {count} samples, but has shape {labels.shape}.")
+    if (missing := is_missing(labels)).any():
+        raise ValueError(f"{name} has no label in row {missing.argmax()}. Fill it in, or leave that sample out.")
     numbers: dict[Any, int] = {}
-    for row, (label, masked) in enumerate(zip(labels.tolist(), _masked(groups, labels), strict=True)):
-        if masked or label is None or _is_na(label) or label != label:
-            raise ValueError(f"{name} has no label in row {row}. Fill it in, or leave that sample out.")
-        numbers.setdefault(label, len(numbers))
-    return np.array([numbers[label] for label in labels.tolist()])
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()])
 
 
 def _is_na(value: object) -> bool:
