@@ -31,6 +31,7 @@ class RobustMean(MetricEstimator):
         chart_: The chart there.
         covariance_: (dim, dim), in that chart: the inliers', enlarged to make up for the tails that the cap removes.
         inliers_: A mask over the samples. Those of weight zero are left out.
+        converged_: Whether the inliers came to rest, or to a cycle, and their mean was reached.
     """
 
     def __init__(self, metric: MetricLike, level: float = 0.99) -> None:
@@ -52,8 +53,8 @@ class RobustMean(MetricEstimator):
         ball = robust_ball(coords, weights, floor)
         chosen, seen = robust_ellipsoid(coords, weights, floor, shrink, self.level, ball).chosen, set()
         while True:
-            mean = self.metric_.fit_mean(points[chosen], weights[chosen], init=mean).mean
-            self.chart_ = self.metric_.chart(mean)
+            found = self.metric_.fit_mean(points[chosen], weights[chosen], init=mean)
+            self.chart_ = self.metric_.chart(mean := found.mean)
             coords, floor = self.chart_.to_coords(points), noise_level(self.chart_)
             fit_to = partial(Ellipsoid, coords, weights, floor=floor, shrink=shrink)
             seen.add(chosen.tobytes())
@@ -62,6 +63,7 @@ class RobustMean(MetricEstimator):
                 break
             chosen = following
         self.mean_, self._fit = mean, fit_to(chosen)
+        self.converged_ = bool(found.converged) and following.tobytes() in seen
         self.inliers_[given > 0] = chosen
         return self
 

@@ -114,6 +114,7 @@ def test_robust_mean_drops_a_cluster_of_forty_percent(metric, width, rng):
     fit = RobustMean(metric).fit(points)
     assert not fit.inliers_[:80].any()
     assert fit.inliers_[80:].mean() > 0.94
+    assert fit.converged_
     assert metric.dist(fit.mean_, metric.mean(points[fit.inliers_])) < 1e-9
 
 
