@@ -2,8 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import unmasked
@@ -22,6 +20,8 @@ def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
     """`offset` is the index of the first label, if they are part of more."""
     labels = as_labels(y)
     if labels.ndim != 1:
+        from sklearn.utils.validation import column_or_1d  # late, since images use this module too
+
         labels = column_or_1d(labels if labels.ndim else y, warn=True)
     if len(labels) != count:
         raise ValueError(f"y must give one label for each of the {count} samples, but has {len(labels)}.")
@@ -34,6 +34,8 @@ def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
                 f"Input y contains {kind} at sample {offset + index}, which is no label. "
                 "Leave out the samples whose label is missing or masked."
             )
+        from sklearn.utils.multiclass import check_classification_targets
+
         check_classification_targets(labels)
     return labels
 

@@ -140,6 +140,8 @@ def _numbers(column: Any, name: str, count: int) -> Array:
             f"{_capital(name)} must have a value for each of the {count} samples, not shape {cells.shape}."
         )
     if cells.dtype.kind in "mM":
+        if cells.dtype.kind == "M":  # differences of months have no length in seconds
+            cells = cells.astype(np.promote_types(cells.dtype, "M8[s]"))
         values = (cells - cells[np.isnat(cells).argmin()]) / np.timedelta64(1, "s")
     elif cells.dtype.kind in "biuf":
         values = cells.astype(float)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, fdtrc, fdtri
 
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 
 _RANK_TOLERANCE = 1e-10
@@ -28,6 +29,14 @@ def varying_axes(rows: Array, noise: ArrayLike) -> tuple[Array, Array, Array]:
     return left, np.where(singular > floor, singular, 0.0), right
 
 
+def _squared_third_moments(rows: Array) -> float:
+    """The sum of the squares of Σ x⊗x⊗x, without that tensor: by pairs of rows, or a slice at a time."""
+    if len(rows) < rows.shape[1] ** 2:
+        blocks = (rows[run] @ rows.T for run in spans(len(rows), 1_000_000 // len(rows)))
+        return sum(float(np.vdot(block * block, block)) for block in blocks)
+    return sum(float(np.square((rows.T * column) @ rows).sum()) for column in rows.T)
+
+
 def skew_factor(sets: list[Array]) -> float:
     """By how much skew raises the upper quantiles of T², to order 1/N (Fujikoshi 1997).
 
@@ -37,16 +46,15 @@ def skew_factor(sets: list[Array]) -> float:
     dim, own = sets[0].shape[1], 0.0
     if not dim:
         return 1.0
-    cubes, vector = np.zeros((dim, dim, dim)), np.zeros(dim)
+    pooled, vector = np.concatenate(sets), np.zeros(dim)
     for rows in sets:
         count, covariance = len(rows), rows.T @ rows
-        cubes += np.array([(rows.T * column) @ rows for column in rows.T])
         vector += np.vecdot(rows, rows) @ rows
         traces = [np.trace(np.linalg.matrix_power(covariance, power)) for power in (1, 2, 3)]
         own += (traces[0] ** 3 + 6 * traces[0] * traces[1] + 8 * traces[2]) / ((count + 1) * (count + 3) * (dim + 4))
     # Small samples show only a part of their skew.
     shown = np.mean([(len(rows) / (len(rows) + dim + 3)) ** 3 for rows in sets])
-    first = max(np.square(cubes).sum() - (dim + 1) * own, 0.0) / shown
+    first = max(_squared_third_moments(pooled) - (dim + 1) * own, 0.0) / shown
     second = max(vector @ vector - 2 * own, 0.0) / shown
     x = chdtri(dim, 0.05)
     terms = -first / 6, first / 3, first / 3 + second / 2

@@ -105,7 +105,7 @@ def one_sample_test(
     found = metric.fit_mean(points)
     distance = float(metric.dist(found.mean, base))
     if method == "hotelling":
-        region = ConfidenceRegion(metric.chart(found.mean), points, None, 0.95)
+        region = ConfidenceRegion(metric.chart(found.mean), points, None, 0.95, np.arange(len(points)))  # independent
         t_squared = region.t_squared(mean)
         white = _varying(region.chart, region.chart.to_coords(points))
         pvalue = hotelling.t_squared_pvalue(t_squared / hotelling.skew_factor([white]), region.rank, region.dof)

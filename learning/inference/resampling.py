@@ -60,9 +60,13 @@ class Resampling:
         self._pairs = self._pairs[:, self._pairs[0] <= self._pairs[1]]
         self._columns = self._sandwich_columns() if familywise else self._tested
 
-        # An effect within groups has nothing to gain from permuting them.
-        between = csr_array((np.ones(len(design.codes)), (design.codes, np.arange(len(design.codes))))) @ design.tested
-        permute = design.nuisance.shape[1] and abs(between).max() > 1e-9
+        # Only groups of one length change places. Unless most of the tested variance lies between such groups, the
+        # draws would all be near the true design, and hide any effect.
+        sizes, lengths = np.bincount(design.codes), np.bincount(self._codes)
+        means = np.stack([np.bincount(design.codes, column) / sizes for column in design.tested.T], axis=1)
+        for length in np.unique(lengths):
+            means[lengths == length] -= means[lengths == length].mean(axis=0)
+        permute = design.nuisance.shape[1] and (sizes @ means**2).mean() > 0.5
         self._kinds = [self._flips, self._permutations] if permute else [self._flips]
         self._batch = max(_BATCH // (self._pairs.shape[1] * design.tested.shape[1] + self._columns.size), 1)
         self._type = np.float32 if n_permutations >= _MANY and design.n_groups > 12 else np.float64

@@ -27,6 +27,8 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
 
 def sure_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bool = False) -> Array:
     """`safe_log`, but a failure raises, if the metric has an error for it."""
+    if metric.has_numerical_geodesics and not always:  # a search that fails is too dear to repeat for its error
+        return metric.log(points, bases)
     logs = safe_log(metric, points, bases, always)
     if np.isnan(logs).any():
         metric.log(points, bases)

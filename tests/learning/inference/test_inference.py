@@ -7,7 +7,15 @@ from numpy.testing import assert_allclose
 from plain import PlainRound, PlainSphere
 from scipy import stats
 
-from geodesica.learning import FrechetMean, chi_squared_test, one_sample_test, two_sample_test
+from geodesica.learning import (
+    FrechetMean,
+    TangentPCA,
+    chi_squared_test,
+    find_outliers,
+    one_sample_test,
+    regression_test,
+    two_sample_test,
+)
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, Sphere, from_rotvec
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean, LeftInvariant, Round
 
@@ -112,7 +120,8 @@ def test_false_alarms(metric, sizes, spreads, method, rng):
     a, b = (draw(metric, (RUNS, size), spread, rng)[1] for size, spread in zip(sizes, spreads, strict=True))
     results = [two_sample_test(metric, *pair, n_permutations=99, random_state=rng) for pair in zip(a, b, strict=True)]
     assert results[0].method == method
-    assert np.mean([result.pvalue <= 0.05 for result in results]) == pytest.approx(0.05, abs=0.025)
+    lowest = 0.025 if method == "hotelling" else 0.01  # the larger of two p-values is conservative
+    assert lowest <= np.mean([result.pvalue <= 0.05 for result in results]) <= 0.075
 
 
 @pytest.mark.parametrize("count", [10, 30])
@@ -221,3 +230,26 @@ def test_permutations_of_many_samples_are_not_all_held_at_once(rng):
     assert peak < 9999 * 8000 / 2
     assert_allclose(result.pvalue, stats.ttest_ind(a, b).pvalue[0], atol=0.02)
     assert_allclose(result.pvalue * 10_000, round(result.pvalue * 10_000))  # the truth counts once
+
+
+def test_a_missed_visit_does_not_hide_an_effect_within_subjects(rng):
+    subject, visit = np.divmod(np.arange(39), 2)
+    rows = rng.normal(size=(39, 3)) + 3 * visit[:, None]
+    assert regression_test("euclidean", rows, visit, groups=subject, random_state=0).pvalue < 0.005
+    months = np.datetime64("2020-01") + visit
+    assert regression_test("euclidean", rows, months, groups=subject, random_state=0).pvalue < 0.005
+
+
+def test_one_sample_test_ignores_the_order_of_the_rows(rng):
+    rows = rng.normal(0.3, size=(100, 1))
+    given, ordered = (one_sample_test("euclidean", x, [0.0]).pvalue for x in (rows, np.sort(rows, axis=0)))
+    assert given == pytest.approx(ordered)
+
+
+def test_a_path_has_no_outliers_but_its_glitches(rng):
+    times = np.linspace(0, 1, 600)
+    path = np.column_stack([times, np.maximum(times - 0.7, 0) * 5]) + rng.normal(scale=0.001, size=(600, 2))
+    path[[100, 550], 1] += 3
+    found = set(find_outliers(TangentPCA("euclidean").fit(path), path).indices)
+    assert {100, 550} <= found
+    assert len(found) < 10
