@@ -131,7 +131,7 @@ def _survey(
     except ValueError as error:
         return error
     rows = wanted[slice(*np.searchsorted(wanted, [offset, offset + len(points)]))] - offset
-    others = weights.argmax(keepdims=True) if labels is None else _heaviest(weights, names)
+    others = rows[:0] if labels is None else _heaviest(weights, names)
     kept = np.concatenate([rows, others[~np.isin(others, rows, kind="table")]])
     as_stored = np.may_share_memory(points, stored) or np.array_equal(points, stored)
     is_wanted = np.arange(len(kept)) < len(rows)

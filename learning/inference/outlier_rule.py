@@ -69,8 +69,8 @@ def representatives(points: Array, weights: Array | None) -> tuple[Array, Array]
     """The samples in memory to fit a rule to: those with weight or, of very many, those that chunks would give."""
     if len(points) > subsample_size(points.shape):
         subsample = Subsample(points.shape, weights)
-        rows = np.union1d(subsample.rows, 0 if weights is None else weights.argmax())
-        return points[rows], subsample.shares(np.ones(len(rows)) if weights is None else weights[rows])
+        given = np.ones(len(subsample.rows)) if weights is None else weights[subsample.rows]
+        return points[subsample.rows], subsample.shares(given)
     if weights is None:
         return points, np.full(len(points), 1 / len(points))
     return points[weights > 0], weights[weights > 0]
