@@ -1,11 +1,12 @@
 """Calls of a metric's own methods that allow for how formulas fail in floating point."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import all_true, flatten_items, per_item
+from geodesica.manifolds.arrays import flatten_items, per_item
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -37,7 +38,7 @@ def sure_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
 
 def inner_product_or_nan(metric: "RiemannianMetric", u: Array, v: Array, bases: Array) -> Array:
     """NaN for a vector that is not finite, which `inner_product` might refuse."""
-    if all_true(np.isfinite(u)) and (v is u or all_true(np.isfinite(v))):
+    with suppress(ValueError):  # any other cause raises again below
         return np.asarray(metric.unchecked.inner_product(u, v, bases))
     shape = metric.manifold.point_shape
     finite = flatten_items(np.isfinite(u) & np.isfinite(v), shape).all(axis=-1)
