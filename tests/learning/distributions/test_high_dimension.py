@@ -3,10 +3,10 @@
 import pickle
 import tracemalloc
 
-import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from optional import optional
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
@@ -22,6 +22,8 @@ from geodesica.learning._base import subsample
 from geodesica.learning.distributions import covariance
 from geodesica.manifolds import SPD, EuclideanSpace, Sphere
 from geodesica.metrics import AffineInvariant, BuresWasserstein, Chart, Euclidean, RiemannianMetric, Round
+
+da = optional("dask.array")
 
 DIM, SIZE = 1035, 45  # the smallest matrices whose covariance is held in factors
 FLAT = Euclidean(EuclideanSpace(DIM))

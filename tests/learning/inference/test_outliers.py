@@ -1,11 +1,13 @@
-import dask.array as da
 import numpy as np
 import pytest
+from optional import optional
 from plain import PlainRound, PlainSphere
 
 from geodesica.learning import OutlierDetector, TangentPCA, find_outliers
 from geodesica.manifolds import SO3, SPD, EuclideanSpace
 from geodesica.metrics import AffineInvariant, BiInvariant, Euclidean
+
+da = optional("dask.array")
 
 SPACE = Euclidean(EuclideanSpace(3))
 METRICS = [BiInvariant(SO3()), AffineInvariant(SPD(3)), AffineInvariant(SPD(12)), PlainRound(PlainSphere())]
