@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from optional import skip_without
 
 from geodesica.cli import main
+
+# The workers inherit this. Otherwise each one's idle BLAS threads spin on the core that the other needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -52,7 +52,7 @@ def test_classes_of_very_few_samples(rng, sizes):
 
 
 def test_real_classes(shared_data):
-    eeg, emg = (np.load(shared_data / "spd" / name) for name in ("eeg_motor_imagery.npz", "emg_gestures.npz"))
+    eeg, emg = (dict(np.load(shared_data / "spd" / name)) for name in ("eeg_motor_imagery.npz", "emg_gestures.npz"))
     model = GaussianClassifier(AffineInvariant(SPD(16)))
     assert cross_val_score(model, eeg["covs"][:200], eeg["labels"][:200]).mean() > 0.75
     model = GaussianClassifier(AffineInvariant(SPD(8)))

@@ -121,7 +121,7 @@ def test_classifier_agrees_with_pyriemann(kind, name):
 
 
 def test_classifier_agrees_with_pyriemann_on_emg(shared_data):
-    data = np.load(shared_data / "spd" / "emg_gestures.npz")
+    data = dict(np.load(shared_data / "spd" / "emg_gestures.npz"))
     X, y = data["covs"], data["labels"]
     ours = MinimumDistanceClassifier(AffineInvariant(SPD(8))).fit(X[::2], y[::2])
     np.testing.assert_array_equal(ours.predict(X), MDM().fit(X[::2], y[::2]).predict(X))
