@@ -215,7 +215,7 @@ def fits_and_tests() -> str:
                 _function("GeometricMedian.fit", Euclidean(SPD(5)), 200, 3, _median, pyRiemann=median_euclid),
                 _function("GeometricMedian.fit", sphere, 200, 3, _median, CLASSES, geomstats=their_median.fit),
                 _function("find_outliers", AFFINE[12], 100, 4, _outliers, pyRiemann=_potato),
-                _function("two_sample_test", AFFINE[5], 30, 4, _two_samples, pyRiemann=_permutation_distance),
+                _function("two_sample_test", AFFINE[5], 30, 6, _two_samples, pyRiemann=_permutation_distance),
                 _function("confidence_region", poses, 200, 7, _region),
                 _function("compare_metrics", AFFINE[5], 200, 10, _five_metrics),
             ]
