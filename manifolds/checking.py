@@ -23,6 +23,7 @@ _CHECKS = {
     "Y": "None if Y is None else manifold.validate_samples(Y, 'Y')",
     "t": "as_finite(t, 't')",
     "array": "as_finite(array, 'array', tuple(manifold.point_shape))",
+    "gradient": "as_finite(gradient, 'gradient', tuple(manifold.point_shape))",
     "coords": "as_finite(coords, 'coords', (self.dim,))",
     "n_samples": "positive_integer(n_samples, 'n_samples', 0)",
     "random_state": "np.random.default_rng(random_state)",

@@ -85,6 +85,13 @@ class Euclidean(FlatMetric):
         return (_PackedChart if isinstance(self.manifold, SPD) else kind)(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The nearest tangent vector."""
+        if not isinstance(self.manifold, SPD) and self.manifold.dim != math.prod(self.manifold.point_shape):
+            return super().riemannian_gradient(gradient, base_point)  # `to_tangent` may be oblique
+        return self.restore(self.embed(gradient + np.zeros(base_point.shape)))
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """Zero: this is the volume that the others are measured against."""
         return np.zeros(self.embed(points).shape[:-1])

@@ -92,6 +92,11 @@ class Round(RiemannianMetric):
         return _ReflectionChart(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The part across the base point."""
+        return spheres.tangent_parts(gradient, base_point)[0]
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """Zero: volumes are those of the surrounding space."""
         return np.zeros(points.shape[:-1])

@@ -101,6 +101,11 @@ class ProductMetric(RiemannianMetric):
         )
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """That of each factor, on its part."""
+        return self._joined("riemannian_gradient", gradient, base_point)
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """The sum over the factors."""
         return self._summed("log_volume_element", points)

@@ -92,6 +92,11 @@ class QuotientMetric(RiemannianMetric):
         """That of `metric`, for the nearest images."""
         return _AlignedChart(self, base_point)
 
+    @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """That of `metric`."""
+        return self.metric.unchecked.riemannian_gradient(gradient, base_point)
+
     def log_volume_element(self, points: ArrayLike) -> Array:
         """A class shares its volume among its images, so a density on the common measure still integrates to 1."""
         return self.metric.log_volume_element(points) - math.log(self.order)

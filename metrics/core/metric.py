@@ -19,6 +19,7 @@ from geodesica.manifolds.value import Value
 from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.curvature import curvature_from_geodesics, orthonormal_frame
+from geodesica.metrics.core.gradient import general_gradient
 from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.means.basin import is_only_basin
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
@@ -35,6 +36,7 @@ _REQUIRED = ("inner_product", "exp", "log")
 _DERIVED = (
     *("curvature_bounds", "injectivity_radius", "is_symmetric_space", "has_numerical_geodesics", "resolution"),
     *("norm", "dist", "squared_dist", "geodesic", "chart", "volume_density", "log_volume_element"),
+    "riemannian_gradient",
     *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean"),
 )
 
@@ -232,6 +234,14 @@ class RiemannianMetric(Value, Interface, ABC):
         """The trace of the Ricci curvature."""
         frame = orthonormal_frame(self, base_point)
         return self.unchecked.ricci(frame, frame, base_point).sum(axis=0)
+
+    @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The tangent vector u for which `inner_product(u, v, base_point)` is Σ gradient·v at every tangent v.
+
+        `gradient` is the Euclidean gradient of a function: its derivatives by the entries of the point.
+        """
+        return general_gradient(self, gradient, base_point)
 
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""

@@ -117,6 +117,14 @@ class LeftInvariant(RiemannianMetric):
         return (kind if self._is_isotropic else _BodyChart)(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """Without an inertia, the tangent part, with turns doubled and shifts times length_scale²."""
+        if not self._is_isotropic:
+            return super().riemannian_gradient(gradient, base_point)
+        vectors = self.manifold.unchecked.to_tangent(gradient, base_point)
+        return vectors * (2.0 if self.manifold.dim == 3 else np.array([2, 2, 2, self.length_scale**2]))
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """On SO3 and SE3, a constant."""
         if not isinstance(self.manifold, RigidGroup):

@@ -97,6 +97,11 @@ class AffineInvariant(RiemannianMetric):
         return _CholeskyChart(self, base_point)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """Σ·G·Σ/scale, for the symmetric part G of the gradient."""
+        return _scaled(symmetric_part(base_point @ gradient @ base_point), 1 / self.scale)
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """−½(n + 1)·log det, plus a constant for the scale."""
         log_determinants = np.linalg.slogdet(points).logabsdet

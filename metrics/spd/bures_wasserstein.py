@@ -58,6 +58,11 @@ class BuresWasserstein(RiemannianMetric):
         return _LyapunovChart(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """2(G·Σ + Σ·G), for the symmetric part G of the gradient."""
+        return 4 * symmetric_part(symmetric_part(gradient) @ base_point)
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """−½·Σ log(4λi) − ½·Σ log(2λi + 2λj) over i < j."""
         values = eigenframe(points).values

@@ -68,6 +68,14 @@ class LogCholesky(FlatMetric):
         return _FactorChart(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """From the gradient by the Cholesky factor."""
+        factor = np.linalg.cholesky(base_point)
+        weights = np.tri(factor.shape[-1], k=-1) + spectral.identity(factor.shape[-1]) * factor**2
+        half = (weights * ((gradient + gradient.mT) @ factor)) @ factor.mT
+        return half + half.mT
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """The log determinant of the map to coordinates."""
         n = self.manifold.point_shape[0]

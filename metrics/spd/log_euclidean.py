@@ -49,6 +49,12 @@ class LogEuclidean(FlatMetric):
         return _LogChart(self, base_point, validate=False)
 
     @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The differential of the matrix exponential, applied twice."""
+        rows, gains = _differential(base_point)
+        return congruence(rows.mT, congruence(rows, 0.5 * (gradient + gradient.mT)) * gains * gains)
+
+    @checked
     def log_volume_element(self, points: Array) -> Array:
         """The log determinant of the differential of the matrix logarithm."""
         return -np.triu(_log_gains(spectral.log_spectrum(points)[0])).sum(axis=(-2, -1))
