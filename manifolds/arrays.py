@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor
 from geodesica._chunks import is_dask
 from geodesica._typing import Array, Shape
 
@@ -39,6 +40,8 @@ def first_false(valid: Array | np.bool_) -> Shape:
 
 def unmasked(values: ArrayLike) -> Array:
     """A plain array, with NaN for what is masked. NumPy would drop the mask, also that of arrays in a list."""
+    if getattr(values, "requires_grad", False):
+        raise TypeError("got a tensor that needs a gradient, which this call cannot give: detach it")
     array = np.asanyarray(values.compute() if is_dask(values) else values)  # type: ignore[union-attr]
     if type(array) is np.ndarray:
         if array.ndim > 1 and isinstance(values, (list, tuple)) and _holds_masks(values, array.ndim - 1):
@@ -79,6 +82,11 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
     return array
 
 
+def real_or_tensor(values: Any, name: str, item_shape: Shape) -> Array:
+    """`as_real`, for a method that checks an argument itself. A tensor has been checked on its way there."""
+    return values if is_tensor(values) else as_real(values, name, item_shape)
+
+
 def as_finite(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
     return require_finite(as_real(values, name, item_shape), item_shape, name, NOT_FINITE)
 
@@ -106,7 +114,8 @@ def largest_entry(array: Array, item_shape: Shape) -> Array:
 
 def per_item(values: ArrayLike, item_shape: Shape) -> Array:
     """Give one number per item the trailing axes that let it multiply the items."""
-    return np.reshape(values, np.shape(values) + (1,) * len(item_shape))
+    array: Any = values if is_tensor(values) else np.asarray(values)
+    return array.reshape(array.shape + (1,) * len(item_shape))
 
 
 def probe_generator() -> np.random.Generator:

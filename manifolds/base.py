@@ -20,7 +20,7 @@ from geodesica.manifolds.arrays import (
     per_item,
     probe_generator,
 )
-from geodesica.manifolds.checking import checked
+from geodesica.manifolds.checking import Method, checked
 from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
 
@@ -56,6 +56,11 @@ class Manifold(Value, Interface, ABC):
     @property
     def _space(self) -> "Manifold":
         return self
+
+    def _on_tensors(self, method: Method, arguments: dict[str, Any]) -> Any:
+        from geodesica.manifolds.tensors import call_manifold
+
+        return call_manifold(self, method, arguments)
 
     @abstractmethod
     def projection(self, array: Array) -> Array:
@@ -165,6 +170,13 @@ class Manifold(Value, Interface, ABC):
     def snap(self, points: Array, rounded: Array) -> Array:
         """A copy in which the `rounded` points, which are within `tolerance` of the manifold, lie on it."""
         return np.where(per_item(rounded, self.point_shape), self.projection(points), points)
+
+    def smooth_projection(self, points: Array) -> Array:
+        """`snap` for tensors, by a formula whose derivative is the orthogonal projection that `to_tangent` must be.
+
+        Gradients by points are then tangent. By default, tensors are checked and used as they are.
+        """
+        return points
 
     def diagnose(self, point: Array) -> str:
         """The rest of the sentence "Sample 3 of X …", for a finite array that does not belong."""

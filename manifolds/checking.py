@@ -1,6 +1,7 @@
 """Checking a method's arguments once: `checked` adds the checks, and `unchecked` leaves them out again."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from itertools import pairwise
@@ -9,25 +10,32 @@ from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
+from geodesica._arrays import is_tensor
 from geodesica.manifolds.arrays import as_finite, positive_integer, require_finite
 
 Result = TypeVar("Result")
 Method = Callable[..., Any]
 
-_POINTS = ("point", "points", "base_point", "end_point", "a", "b")
-_TANGENTS = ("tangent_vec", "u", "v", "w")
+POINTS = ("point", "points", "base_point", "end_point", "a", "b")
+TANGENTS = ("tangent_vec", "u", "v", "w")
 _CHECKS = {
-    **dict.fromkeys(_POINTS, "manifold.validate({name}, '{name}')"),
-    **dict.fromkeys(_TANGENTS, "manifold.validate_tangent({name}, {base}, '{name}')"),
+    **dict.fromkeys(POINTS, "manifold.validate({name}, '{name}')"),
+    **dict.fromkeys(TANGENTS, "manifold.validate_tangent({name}, {base}, '{name}')"),
     "X": "manifold.validate_samples(X, 'X')",
     "Y": "None if Y is None else manifold.validate_samples(Y, 'Y')",
     "t": "as_finite(t, 't')",
     "array": "as_finite(array, 'array', tuple(manifold.point_shape))",
     "gradient": "as_finite(gradient, 'gradient', tuple(manifold.point_shape))",
     "coords": "as_finite(coords, 'coords', (self.dim,))",
+    "twist": "as_finite(twist, 'twist', (self.dim,))",
     "n_samples": "positive_integer(n_samples, 'n_samples', 0)",
     "random_state": "np.random.default_rng(random_state)",
 }
+_DIFFERENTIABLE = (
+    *("inner_product", "exp", "log", "squared_dist", "pairwise_dist", "geodesic", "parallel_transport", "chart"),
+    "translate",
+    *("to_coords", "from_coords", "to_tangent", "from_tangent", "compose", "inverse", "hat", "group_exp", "group_log"),
+)
 
 
 @overload
@@ -47,7 +55,8 @@ def checked(
     """Decorate a method of a manifold, metric or chart, so that it gets valid float64 arrays.
 
     Each argument is checked as its name says, so keep the names of the method that you override. Algorithms whose
-    arrays are valid already call `self.unchecked.method`, which is the function as you wrote it.
+    arrays are valid already call `self.unchecked.method`, which is the function as you wrote it. Where a caller
+    gives PyTorch tensors to a map, a distance or a chart, the method is first tried on float64 tensors.
 
     Args:
         fused: Is tried first, on the arguments as they were given. It returns the result if it could check them on its
@@ -66,18 +75,19 @@ def checked(
             f"checked does not know the argument {unknown[0]} of {method.__qualname__}. "
             "Give it the name that it has in the base class, or list it in skip."
         )
-    checking = _wrapper_for(names, skip, fused is not None, failure is not None)(method, fused, failure)
+    options = fused is not None, failure is not None, method.__name__ in _DIFFERENTIABLE
+    checking = _wrapper_for(names, skip, *options)(method, fused, failure)
     checking.__defaults__ = method.__defaults__
     return pair(checking, method)
 
 
 @cache
-def _wrapper_for(names: tuple[str, ...], skip: tuple[str, ...], fused: bool, failure: bool) -> Method:
+def _wrapper_for(names: tuple[str, ...], skip: tuple[str, ...], fused: bool, failure: bool, tensors: bool) -> Method:
     """The wrapper is written out, as a dataclass's methods are. A loop over the arguments would double small calls."""
     listed, base = ", ".join(names), "base_point" if "base_point" in names else "self.base_point"
-    order = sorted((name for name in names if name not in skip), key=_TANGENTS.__contains__)
+    order = sorted((name for name in names if name not in skip), key=TANGENTS.__contains__)
     checks = {name: _CHECKS[name].format(name=name, base=base) for name in order}
-    repeats = [two for two in pairwise(order) if set(two) <= set(_TANGENTS)]  # a norm checks its vector once
+    repeats = [two for two in pairwise(order) if set(two) <= set(TANGENTS)]  # a norm checks its vector once
     checks |= {name: f"{before} if {name}_again else {checks[name]}" for before, name in repeats}
     general = [
         "manifold = self._space",
@@ -86,15 +96,19 @@ def _wrapper_for(names: tuple[str, ...], skip: tuple[str, ...], fused: bool, fai
         f"result = method(self, {listed})",
         *([f"require_finite(result, manifold.point_shape, '{names[0]}', failure)"] if failure else []),
     ]
+    arrives = f"'torch' in modules and any(map(is_tensor, [{listed}]))"
     source = f"""
 def wrap(method, fused, failure):
     def checking(self, {listed}):
+        if {tensors and arrives}:
+            return self._on_tensors(checking, dict({", ".join(f"{name}={name}" for name in names)}))
         if {f"(result := fused(self, {listed})) is None" if fused else True}:
             {"; ".join(general)}
         return result[()] if type(result) is np.ndarray and not result.ndim else result
     return checking
 """
-    known = {"np": np} | {function.__name__: function for function in (as_finite, positive_integer, require_finite)}
+    functions = as_finite, is_tensor, positive_integer, require_finite
+    known = {"np": np, "modules": sys.modules} | {function.__name__: function for function in functions}
     exec(compile(source, "<checked>", "exec"), known)
     return cast(Method, known["wrap"])
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor, namespace, zeros
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import all_true, as_finite, positive_integer
 from geodesica.manifolds.base import Manifold
@@ -37,12 +38,14 @@ class EuclideanSpace(Manifold):
         return as_finite(tangent_vec, name, self.point_shape)
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        if is_tensor(array):
+            return namespace(array).amax(0 * array, -1)
         finite = np.isfinite(array)
         return np.zeros(array.shape[:-1]) if all_true(finite) else np.where(finite.all(axis=-1), 0.0, np.nan)
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        return array + np.zeros(base_point.shape)
+        return array + zeros(base_point.shape, array)
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return np.zeros(())

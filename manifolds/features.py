@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.rigid import rigid_groups
-from geodesica._kernels.sphere import spheres
+from geodesica._arrays import is_tensor
+from geodesica._formulas import rigid
+from geodesica._formulas.spheres import normalise
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import all_true, as_real
+from geodesica.manifolds.arrays import real_or_tensor
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.homogeneous import HomogeneousSpace
@@ -23,7 +24,9 @@ _ORIGIN = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
 
 
 def _move_oriented_point(poses: ArrayLike, features: ArrayLike) -> Array:
-    return rigid_groups.act_on_oriented_points(as_real(poses, "poses", (4, 4)), as_real(features, "points", (6,)))
+    return rigid.act_on_oriented_points(
+        real_or_tensor(poses, "poses", (4, 4)), real_or_tensor(features, "points", (6,))
+    )
 
 
 def _move_line(poses: Array, features: Array) -> Array:
@@ -37,8 +40,8 @@ def _slide_to_foot(features: Array) -> Array:
 
 def _place(features: ArrayLike) -> Array:
     """A pose at the feature's position, whose third axis is its direction."""
-    position, direction = _PARTS.layout.split(as_real(features, "points", (6,)))
-    return rigid_groups.place(position, _SPHERE.projection(direction))
+    position, direction = _PARTS.layout.split(real_or_tensor(features, "points", (6,)))
+    return rigid.place(position, normalise(direction) if is_tensor(direction) else _SPHERE.projection(direction))
 
 
 class _Directed(HomogeneousSpace):
@@ -50,9 +53,7 @@ class _Directed(HomogeneousSpace):
         return f"{type(self).__name__}()"
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        defect = spheres.length_errors(_PARTS.layout.split(array)[1])
-        finite = np.isfinite(array)
-        return defect if all_true(finite) else np.where(finite.all(axis=-1), defect, np.nan)
+        return _PARTS.defect(array, dtype)
 
     def diagnose(self, point: Array) -> str:
         return f"has a direction (its last three entries) that {_SPHERE.diagnose(point[3:])}"
@@ -66,10 +67,13 @@ class OrientedPoints(_Directed):
         self._origin_basis = super().placed_basis(np.eye(4))
 
     def placed_basis(self, placements: Array) -> Array:
-        return rigid_groups.act_on_oriented_points(placements[..., None, :, :], self._origin_basis, translate=False)
+        return rigid.act_on_oriented_points(placements[..., None, :, :], self._origin_basis, False)
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return _PARTS.snap(points, rounded)
+
+    def smooth_projection(self, points: Array) -> Array:
+        return _PARTS.smooth_projection(points)
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:

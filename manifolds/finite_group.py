@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.rigid import rigid_groups
+from geodesica._arrays import like, namespace
+from geodesica._formulas import rigid
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite
 from geodesica.manifolds.base import Manifold
@@ -101,12 +102,12 @@ class FiniteGroup(Value):
 
 class _Matrices(FiniteGroup):
     def apply(self, index: Array, points: Array) -> Array:
-        matrices = self.elements[index]
+        matrices = like(self.elements[index], points)
         if len(self.manifold.point_shape) == 1:
-            return np.einsum("...ij,...j->...i", matrices, points)
+            return namespace(points).einsum("...ij,...j->...i", matrices, points)
         if isinstance(self.manifold, SPD):
             return matrices @ points @ matrices.mT
-        return rigid_groups.compose(points, matrices) if points.shape[-2:] == (3, 3) else points @ matrices
+        return rigid.compose(points, matrices) if points.shape[-2:] == (3, 3) else points @ matrices
 
     def _read(self, symmetries: Any, probes: Array) -> Array:
         matrices = as_finite(symmetries.as_matrix() if hasattr(symmetries, "as_matrix") else symmetries, "symmetries")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor, namespace
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import InvalidPointError, as_real, flatten_items
 from geodesica.manifolds.base import Manifold
@@ -33,14 +34,15 @@ class Layout:
 
     def split(self, array: Array) -> list[Array]:
         parts = list(map(array.__getitem__, self.columns))
-        if array.size >= _MANY and _has_packed_rows(array):  # the factors' kernels would copy them more slowly
+        # The factors' kernels would copy them more slowly.
+        if type(array) is np.ndarray and array.size >= _MANY and _has_packed_rows(array):
             parts = [np.ascontiguousarray(_whole_rows(part)).view(float) for part in parts]
         for k, shape in self._shapes.items():
             parts[k] = parts[k].reshape(array.shape[:-1] + shape)
         return parts
 
     def join(self, parts: Sequence[Array]) -> Array:
-        rows = list(map(np.asarray, parts))
+        rows = list(parts if is_tensor(parts[0]) else map(np.asarray, parts))
         for k, shape in self._shapes.items():
             rows[k] = flatten_items(rows[k], shape)
         return side_by_side(rows)
@@ -61,12 +63,12 @@ class Layout:
 
 def side_by_side(rows: Sequence[Array]) -> Array:
     """Concatenate along the last axis, and broadcast the others."""
-    shapes = {row.shape[:-1] for row in rows}
+    xp, shapes = namespace(rows[0]), {row.shape[:-1] for row in rows}
     if len(shapes) > 1:
         leading = np.broadcast_shapes(*shapes)
-        rows = [np.broadcast_to(row, leading + row.shape[-1:]) for row in rows]
-    if rows[0].size < _MANY or not all(map(_has_packed_rows, rows)):
-        return np.concatenate(rows, axis=-1)
+        rows = [xp.broadcast_to(row, leading + row.shape[-1:]) for row in rows]
+    if xp is not np or rows[0].size < _MANY or not all(map(_has_packed_rows, rows)):
+        return xp.concat(rows, axis=-1)
     joined, end = np.empty((*rows[0].shape[:-1], sum(row.shape[-1] for row in rows))), 0
     for row in rows:
         end += row.shape[-1]

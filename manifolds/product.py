@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import namespace
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, as_real, flatten_items
 from geodesica.manifolds.base import Manifold
@@ -105,10 +106,13 @@ class Product(Manifold):
         return self.layout.join([factor.random_point(n_samples, random_state) for factor in self.factors])
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        return np.max(self.layout.each(lambda factor, x: factor.defect(x, dtype), array), axis=0)
+        return reduce(namespace(array).maximum, self.layout.each(lambda factor, x: factor.defect(x, dtype), array))
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return self.layout.join(self.layout.each(lambda factor, x: factor.snap(x, rounded), points))
+
+    def smooth_projection(self, points: Array) -> Array:
+        return self.layout.join(self.layout.each(lambda factor, x: factor.smooth_projection(x), points))
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:

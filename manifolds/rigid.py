@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor
+from geodesica._formulas import rigid
 from geodesica._kernels.rigid import rigid_groups, rotations
 from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import all_true, as_finite, as_real
+from geodesica.manifolds.arrays import all_true, as_finite, as_real, real_or_tensor
 from geodesica.manifolds.base import TANGENT_TOLERANCE
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.lie_group import LieGroup
@@ -34,16 +36,17 @@ class RigidGroup(LieGroup):
     @checked
     def compose(self, a: Array, b: Array) -> Array:
         """`a @ b`, which applies `b`, then `a`."""
-        return rigid_groups.compose(a, b)
+        return rigid.compose(a, b)
 
     @checked
     def inverse(self, point: Array) -> Array:
         """The inverse matrix."""
-        return rigid_groups.invert(point)
+        return rigid.invert(point)
 
-    def hat(self, twist: ArrayLike) -> Array:
+    @checked
+    def hat(self, twist: Array) -> Array:
         """The cross-product matrix of the rotation vector, with any translation in the last column."""
-        return self.from_body_twist(as_finite(twist, "twist", (self.dim,)), self.identity)
+        return self.from_body_twist(twist, self.identity)
 
     def vee(self, tangent_vec: ArrayLike) -> Array:
         """The inverse of `hat`."""
@@ -52,22 +55,23 @@ class RigidGroup(LieGroup):
     @checked(skip=("tangent_vec", "name"))
     def body_twist(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """The twist ξ for which `tangent_vec = base_point @ hat(ξ)`."""
+        if is_tensor(tangent_vec):
+            return rigid.body_twists(tangent_vec, base_point)
         vectors = as_real(tangent_vec, name, self.point_shape)
         twists, clean = rigid_groups.body_twists(vectors, base_point, TANGENT_TOLERANCE)
         if not clean:
             self.validate_tangent(vectors, base_point, name)
         return twists
 
-    def group_exp(self, twist: ArrayLike) -> Array:
+    @checked
+    def group_exp(self, twist: Array) -> Array:
         """The matrix exponential of `hat(twist)`: a screw motion."""
-        twists = as_finite(twist, "twist", (self.dim,))
-        return (
-            rotations.from_rotvecs(twists) if self.dim == 3 else rotations.move(twists, self.identity, rotations.SCREW)
-        )
+        return rigid.from_rotvecs(twist) if self.dim == 3 else rigid.move(twist, self.identity, rotations.SCREW)
 
-    def group_log(self, point: ArrayLike) -> Array:
+    @checked
+    def group_log(self, point: Array) -> Array:
         """The twist that `group_exp` takes to `point`, and that turns by π at most."""
-        return rotations.relative_log(self.validate(point, "point"), self.identity, rotations.SCREW)
+        return rigid.relative_log(point, self.identity, rotations.SCREW)
 
     def tangent_basis(self, base_point: ArrayLike) -> Array:
         """`base_point @ hat(e)` for the unit twists e."""
@@ -94,10 +98,10 @@ class RigidGroup(LieGroup):
         return self.vee(units[:, None] @ units - units @ units[:, None]).mT
 
     def adjoint_times(self, twists: Array, points: Array) -> Array:
-        return rigid_groups.conjugate(twists, points)
+        return rigid.conjugate(twists, points)
 
     def from_body_twist(self, twists: Array, bases: Array) -> Array:
-        return rigid_groups.velocity(twists, bases)
+        return rigid.velocity(twists, bases)
 
     @checked
     def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
@@ -109,10 +113,13 @@ class RigidGroup(LieGroup):
         return poses
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        return rigid_groups.defect(array)
+        return rigid.defect(array)
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return rigid_groups.orthonormalise(points, np.asarray(rounded))
+
+    def smooth_projection(self, points: Array) -> Array:
+        return rigid.orthonormalise(points)
 
     def diagnose(self, point: Array) -> str:
         if abs(point[3:] - self.identity[3:]).max(initial=0) > self.tolerance:
@@ -134,7 +141,7 @@ class RigidGroup(LieGroup):
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        twists, _ = rigid_groups.body_twists(as_real(array, "array", self.point_shape), base_point)
+        twists = rigid.body_twists(real_or_tensor(array, "array", self.point_shape), base_point)
         return self.from_body_twist(twists, base_point)
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.linalg.packing import symmetric_part, unpack
-from geodesica._kernels.spd import spectral
+from geodesica._arrays import zeros
+from geodesica._formulas import spectral
+from geodesica._formulas.matrices import symmetric_part, unpack
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.manifolds.base import Manifold, require_room_for_basis
@@ -74,6 +75,9 @@ class SPD(Manifold):
         tidy *= 0.5
         return tidy
 
+    def smooth_projection(self, points: Array) -> Array:
+        return symmetric_part(points)
+
     def diagnose(self, point: Array) -> str:
         scale = np.sqrt(abs(point.diagonal()))
         skew = abs(point - point.T) - self.tolerance * np.outer(scale, scale)
@@ -102,7 +106,10 @@ class SPD(Manifold):
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        return symmetric_part(array) if base_point.ndim == 2 else symmetric_part(array) + np.zeros(base_point.shape)
+        parts = symmetric_part(array)
+        return (
+            parts if base_point.ndim == 2 or base_point.shape == parts.shape else parts + zeros(base_point.shape, parts)
+        )
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return np.zeros(()) if np.array_equal(vectors, vectors.mT) else super().tangent_defect(vectors, base_point)

@@ -5,9 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._formulas.spheres import length_errors, normalise, tangent_parts
 from geodesica._kernels.sphere import spheres
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false, positive_integer
+from geodesica.manifolds.arrays import (
+    InvalidPointError,
+    as_finite,
+    as_real,
+    first_false,
+    positive_integer,
+    real_or_tensor,
+)
 from geodesica.manifolds.base import Manifold
 from geodesica.manifolds.checking import checked
 
@@ -49,7 +57,7 @@ class Sphere(Manifold):
     @checked(fused=_tangent_parts_if_clean)
     def to_tangent(self, array: Array, base_point: Array) -> Array:
         """The part of each vector across the base point."""
-        return spheres.tangent_parts(as_real(array, "array", self.point_shape), base_point)[0]
+        return tangent_parts(real_or_tensor(array, "array", self.point_shape), base_point)
 
     @checked
     def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
@@ -57,10 +65,13 @@ class Sphere(Manifold):
         return self.projection(random_state.normal(size=(n_samples, self.dim + 1)))
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        return spheres.length_errors(array)
+        return length_errors(array)
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return np.where(np.asarray(rounded)[..., None], spheres.normalise(points)[0], points)
+
+    def smooth_projection(self, points: Array) -> Array:
+        return normalise(points)
 
     def diagnose(self, point: Array) -> str:
         return (

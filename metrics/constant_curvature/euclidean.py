@@ -6,8 +6,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
-from geodesica._kernels.linalg.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM, combine
+from geodesica._arrays import like, zeros
+from geodesica._formulas.matrices import pack, symmetric_part, unpack
+from geodesica._formulas.rows import combine
+from geodesica._kernels.linalg import rows
+from geodesica._kernels.linalg.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, EuclideanSpace, Manifold, checked
 from geodesica.manifolds.arrays import as_real, flatten_items
@@ -22,7 +25,7 @@ def _if_finite(task: int, first: str, second: str) -> Method:
     def fused(metric: "Euclidean", a: ArrayLike, b: ArrayLike) -> Array | None:
         if type(manifold := metric.manifold) is not EuclideanSpace:
             return None
-        result, finite = combine(
+        result, finite = rows.combine(
             as_real(a, first, manifold.point_shape), as_real(b, second, manifold.point_shape), task
         )
         return result if finite else None
@@ -61,12 +64,12 @@ class Euclidean(FlatMetric):
     @checked(fused=_finite_products)
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The sum of the products of the entries."""
-        return self._at_each(combine(self.embed(u), self.embed(v), DOT)[0], base_point)
+        return self._at_each(combine(self.embed(u), self.embed(v), DOT), base_point)
 
     @checked(fused=_if_finite(SUM, "tangent_vec", "base_point"))
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """`base_point + tangent_vec`."""
-        return self.restore(combine(self.embed(tangent_vec), self.embed(base_point), SUM)[0])
+        return self.restore(combine(self.embed(tangent_vec), self.embed(base_point), SUM))
 
     @checked(fused=_if_finite(DIFFERENCE, "point", "base_point"))
     def log(self, point: Array, base_point: Array) -> Array:
@@ -76,7 +79,7 @@ class Euclidean(FlatMetric):
     @checked(fused=_if_finite(SQUARED_GAP, "a", "b"))
     def squared_dist(self, a: Array, b: Array) -> Array:
         """The sum of the squared differences of the entries."""
-        return combine(self.embed(a), self.embed(b), SQUARED_GAP)[0]
+        return combine(self.embed(a), self.embed(b), SQUARED_GAP)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -99,9 +102,7 @@ class Euclidean(FlatMetric):
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """The vector itself."""
-        carried = np.empty(np.broadcast(v, base_point, end_point).shape)
-        carried[...] = v
-        return carried
+        return v + zeros(np.broadcast_shapes(base_point.shape, end_point.shape), v)
 
     def embed(self, points: Array) -> Array:
         """The entries."""
@@ -114,7 +115,7 @@ class Euclidean(FlatMetric):
 
     def _at_each(self, values: Array, bases: Array) -> Array:
         leading = self.embed(bases).shape[:-1]
-        return values + np.zeros(leading) if leading else values
+        return values + zeros(leading, values) if leading else values
 
 
 def _is_bent(manifold: Manifold) -> bool:
@@ -130,7 +131,7 @@ class _StraightChart(Chart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return self.unchecked.from_tangent(points - self.base_point)
+        return self.unchecked.from_tangent(points - like(self.base_point, points))
 
     @checked
     def contains(self, coords: Array) -> Array:
@@ -140,15 +141,15 @@ class _StraightChart(Chart):
 class _VectorChart(_StraightChart):
     @checked
     def to_coords(self, points: Array) -> Array:
-        return combine(points, self.base_point, DIFFERENCE)[0]
+        return combine(points, self.base_point, DIFFERENCE)
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return combine(coords, self.base_point, SUM)[0]
+        return combine(coords, self.base_point, SUM)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return coords.copy() if self.base_point.ndim == 1 else coords + np.zeros_like(self.base_point)
+        return coords + zeros(self.base_point.shape, coords)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
@@ -158,11 +159,11 @@ class _VectorChart(_StraightChart):
 class _PackedChart(_StraightChart):
     @checked
     def to_coords(self, points: Array) -> Array:
-        return pack(points - self.base_point)
+        return pack(points - like(self.base_point, points))
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return unpack(coords) + symmetric_part(self.base_point)
+        return unpack(coords) + like(symmetric_part(self.base_point), coords)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
@@ -170,7 +171,7 @@ class _PackedChart(_StraightChart):
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return self._spread(pack(tangent_vec))
+        return self._spread(pack(symmetric_part(tangent_vec)))
 
     def _spread(self, coords: Array) -> Array:
-        return coords if self.base_point.ndim == 2 else coords + self.constant(0.0, coords)[..., None]
+        return coords if self.base_point.ndim == 2 else coords + zeros((*self.base_point.shape[:-2], 1), coords)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import namespace, zeros
+from geodesica._formulas import spheres as formulas
 from geodesica._kernels.linalg.rows import DOT, combine
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.spd.spectral import identity
@@ -50,22 +52,22 @@ class Round(RiemannianMetric):
     @checked(fused=_if_clean(spheres.inner_products, "u", "v", "base_point"))
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The dot product."""
-        return np.einsum("...i,...i", u, v) + np.zeros(base_point.shape[:-1])
+        return namespace(u).einsum("...i,...i", u, v) + zeros(base_point.shape[:-1], u)
 
     @checked(fused=_if_clean(spheres.exp, "tangent_vec", "base_point"))
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Follow a great circle for the length of the vector."""
-        return spheres.exp(tangent_vec, base_point)[0]
+        return formulas.exp(tangent_vec, base_point)
 
     @checked(fused=_if_clean(spheres.log, "point", "base_point"))
     def log(self, point: Array, base_point: Array) -> Array:
         """The direction of the shorter arc to `point`, times its angle."""
-        return spheres.log(point, base_point)[0]
+        return formulas.log(point, base_point)
 
     @checked(fused=_if_clean(spheres.squared_angles, "a", "b"))
     def squared_dist(self, a: Array, b: Array) -> Array:
         """The squared angle."""
-        return spheres.squared_angles(a, b)[0]
+        return formulas.squared_angles(a, b)
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
@@ -75,12 +77,12 @@ class Round(RiemannianMetric):
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The shorter arc."""
-        return spheres.exp(t[..., None] * spheres.log(b, a)[0], a)[0]
+        return formulas.exp(t[..., None] * formulas.log(b, a), a)
 
     @checked(fused=_if_clean(spheres.transport, "v", "base_point", "end_point"))
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """Turn a vector with the great circle from `base_point` to `end_point`."""
-        return spheres.transport(v, base_point, end_point)[0]
+        return formulas.transport(v, base_point, end_point)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -158,19 +160,19 @@ class _ReflectionChart(Chart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return spheres.log(points, self.base_point, spheres.COORDS)[0]
+        return formulas.log(points, self.base_point, spheres.COORDS)
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return spheres.exp(coords, self.base_point, spheres.COORDS)[0]
+        return formulas.exp(coords, self.base_point, spheres.COORDS)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return spheres.lift(coords, self.base_point)
+        return formulas.lift(coords, self.base_point)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return spheres.lower(tangent_vec, self.base_point)
+        return formulas.lower(tangent_vec, self.base_point)
 
     def step(self, coords: Array) -> Array:
         points = spheres.exp(coords, self.base_point, spheres.COORDS)[0]

@@ -1,5 +1,6 @@
 """The invariant metric of a homogeneous space, from one chart at its origin."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from geodesica._kernels.sphere import spheres
+from geodesica._arrays import like, namespace
+from geodesica._formulas import spheres
 from geodesica._typing import Array
 from geodesica.manifolds import EuclideanSpace, HomogeneousSpace, OrientedPoints, Product, checked
-from geodesica.manifolds.arrays import as_real, flatten_items, positive_number
+from geodesica.manifolds.arrays import flatten_items, positive_number, real_or_tensor
 from geodesica.manifolds.layout import side_by_side
 from geodesica.metrics.core.basis import row_times
 from geodesica.metrics.core.chart import Chart
@@ -39,13 +41,13 @@ class OrientedPointChart:
 
     def to_coords(self, points: Array) -> Array:
         """The position over `length_scale`, then the direction's normal coordinates at the pole."""
-        positions, directions = _PARTS.layout.split(as_real(points, "points", (6,)))
-        return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)[0]])
+        positions, directions = _PARTS.layout.split(real_or_tensor(points, "points", (6,)))
+        return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)])
 
     def from_coords(self, coords: Array) -> Array:
         """The inverse of `to_coords`."""
-        shifts, turns = _COORDS.layout.split(as_real(coords, "coords", (5,)))
-        return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)[0]])
+        shifts, turns = _COORDS.layout.split(real_or_tensor(coords, "coords", (5,)))
+        return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)])
 
 
 class HomogeneousMetric(RiemannianMetric):
@@ -80,7 +82,7 @@ class HomogeneousMetric(RiemannianMetric):
         """That of the coordinates of the vectors."""
         chart = self._chart(base_point).unchecked
         first = chart.from_tangent(u)
-        return np.einsum("...i,...i", first, first if v is u else chart.from_tangent(v))
+        return namespace(first).einsum("...i,...i", first, first if v is u else chart.from_tangent(v))
 
     @checked
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
@@ -109,10 +111,10 @@ class HomogeneousMetric(RiemannianMetric):
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """The squared length of the coordinates."""
-        if a.size < b.size:  # placements cost more than actions
+        if math.prod(a.shape) < math.prod(b.shape):  # placements cost more than actions
             a, b = b, a
         coords = _seen_from(self, self.manifold.placement(b), a)
-        return np.asarray(np.einsum("...i,...i", coords, coords))
+        return namespace(coords).einsum("...i,...i", coords, coords)
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
@@ -149,7 +151,7 @@ class HomogeneousMetric(RiemannianMetric):
 
 def _seen_from(metric: HomogeneousMetric, placements: Array, points: Array) -> Array:
     group = metric.manifold.group
-    inverses = group.unchecked.inverse(as_real(placements, "placement(x)", tuple(group.point_shape)))
+    inverses = group.unchecked.inverse(real_or_tensor(placements, "placement(x)", tuple(group.point_shape)))
     return metric.principal_chart.to_coords(metric.manifold.action(inverses, points))
 
 
@@ -159,7 +161,7 @@ class _PlacedChart(Chart):
 
     def __init__(self, metric: HomogeneousMetric, base_point: Array, jacobians: Array) -> None:
         super().__init__(metric, base_point, validate=False)
-        self._jacobians = jacobians
+        self._jacobians = like(jacobians, base_point)
         self._placements = self.manifold.placement(self.base_point)
 
     @cached_property
@@ -185,7 +187,9 @@ class _PlacedChart(Chart):
 
     @cached_property
     def _dual(self) -> Array:
-        return np.linalg.solve(self._placed @ self._placed.mT, self._placed).mT @ self._jacobians[0]
+        return (
+            namespace(self._placed).linalg.solve(self._placed @ self._placed.mT, self._placed).mT @ self._jacobians[0]
+        )
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor
 from geodesica._typing import Array
 from geodesica.manifolds import EuclideanSpace, OrientedPoints, Sphere, checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
@@ -91,6 +92,6 @@ class OrientedPointMetric(HomogeneousMetric):
 
     def _weighted(self, method: str, **arguments: ArrayLike) -> Array:
         layout = _PARTS.manifold.layout
-        arrays = map(layout.as_given, arguments.values(), arguments)
+        arrays: list[Any] = [x if is_tensor(x) else layout.as_given(x, name) for name, x in arguments.items()]
         shifts, turns = layout.each(lambda factor, *own: getattr(factor, method)(*own), *arrays, owners=_PARTS.factors)
         return shifts / self.length_scale**2 + turns

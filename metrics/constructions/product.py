@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 from operator import add
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor
 from geodesica._typing import Array
 from geodesica.manifolds import Product, checked
 from geodesica.manifolds.arrays import as_real
@@ -162,7 +164,8 @@ class ProductMetric(RiemannianMetric):
         return self._each(lambda factor, *parts: getattr(factor.unchecked, method)(*parts), *arrays)
 
     def _summed(self, method: str, *arrays: Array) -> Array:
-        return np.asarray(reduce(add, self._called(method, *arrays)))
+        total = reduce(add, self._called(method, *arrays))
+        return total if is_tensor(total) else np.asarray(total)
 
     def _joined(self, method: str, *arrays: Array) -> Array:
         return self.manifold.layout.join(self._called(method, *arrays))
@@ -180,8 +183,8 @@ class _ProductChart(Chart):
         return any(chart.needs_basis for chart in self._charts)
 
     def _with_coords(self, coords: Array) -> Iterator[tuple[Chart, Array]]:
-        ends = np.cumsum([chart.dim for chart in self._charts])
-        return zip(self._charts, np.split(coords, ends[:-1], axis=-1), strict=True)
+        ends = accumulate(chart.dim for chart in self._charts)
+        return ((chart, coords[..., end - chart.dim : end]) for chart, end in zip(self._charts, ends, strict=True))
 
     @checked
     def to_coords(self, points: Array) -> Array:

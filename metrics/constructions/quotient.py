@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor, on_host
 from geodesica._kernels.linalg import orbits
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
@@ -138,6 +139,8 @@ class QuotientMetric(RiemannianMetric):
     def _nearest(self, points: Array, bases: Array) -> Array:
         """Which symmetry takes each base nearest to its point."""
         shape, compared = tuple(self.manifold.point_shape), self._compared
+        if is_tensor(points) or is_tensor(bases):  # the choice has no gradient
+            points, bases = on_host(points), on_host(bases)
         full = np.broadcast_shapes(points.shape, bases.shape)
         index, least = np.zeros((), np.intp), np.array(np.inf)
         for run in spans(self.order, _ENTRIES // max(math.prod(full) if compared is None else bases.size, 1)):
@@ -168,7 +171,7 @@ class QuotientMetric(RiemannianMetric):
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """That of `metric`, to the nearest image."""
-        if a.size < b.size:  # the orbits of the smaller array cost less
+        if math.prod(a.shape) < math.prod(b.shape):  # the orbits of the smaller array cost less
             a, b = b, a
         return self.metric.unchecked.squared_dist(self._align(a, b), b)
 

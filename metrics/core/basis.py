@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from geodesica._arrays import like
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items
@@ -31,6 +32,7 @@ def gram_matrix(metric: "RiemannianMetric", vectors: Array, base_point: Array) -
 
 
 def row_times(rows: Array, matrix: Array) -> Array:
+    matrix = like(matrix, rows)
     return rows @ matrix if matrix.ndim == 2 else (rows[..., None, :] @ matrix)[..., 0, :]
 
 

@@ -1,15 +1,17 @@
 """Normal coordinates, derived for any metric from exp, log and the inner product."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor, like, on_host
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import checked
 from geodesica.manifolds.arrays import as_finite, flatten_items
+from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.basis import Basis, orthonormal_basis, row_times
 from geodesica.metrics.core.hessian import hessian_by_differences
 from geodesica.metrics.core.logs import sure_log
@@ -34,8 +36,13 @@ class Chart(WorkingChart):
 
     def __init__(self, metric: "RiemannianMetric", base_point: ArrayLike, *, validate: bool = True) -> None:
         base = metric.manifold.validate(base_point, "base_point") if validate else base_point
-        super().__init__(metric, np.array(base))
+        super().__init__(metric, cast(Array, base) if is_tensor(base) else np.array(base))
         self.dim = self.manifold.dim
+
+    def _on_tensors(self, method: Method, arguments: dict[str, Any]) -> Any:
+        from geodesica.metrics.core.tensors.calls import call_chart
+
+        return call_chart(self, method, arguments)
 
     @property
     def needs_basis(self) -> bool:
@@ -53,7 +60,7 @@ class Chart(WorkingChart):
     @checked
     def from_coords(self, coords: Array) -> Array:
         """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
-        return self.metric.unchecked.exp(self.unchecked.to_tangent(coords), self.base_point)
+        return self.metric.unchecked.exp(self.unchecked.to_tangent(coords), like(self.base_point, coords))
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
@@ -127,4 +134,5 @@ class Chart(WorkingChart):
 
     @cached_property
     def _basis(self) -> Basis:
-        return orthonormal_basis(self.metric, self.base_point)
+        base = self.base_point  # one that needs a gradient is refused, since the basis would not follow it
+        return orthonormal_basis(self.metric, base if getattr(base, "requires_grad", False) else on_host(base))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from geodesica._formulas.rows import combine
 from geodesica._kernels.linalg.distances import all_gaps
-from geodesica._kernels.linalg.rows import SQUARED_GAP, combine
+from geodesica._kernels.linalg.rows import SQUARED_GAP
 from geodesica._kernels.linalg.sums import residual_sums, weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import checked
@@ -43,7 +44,7 @@ class FlatMetric(RiemannianMetric):
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """That between the vectors."""
-        return combine(self.embed(a), self.embed(b), SQUARED_GAP)[0]
+        return combine(self.embed(a), self.embed(b), SQUARED_GAP)
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:

@@ -1,10 +1,12 @@
 """Calls of a metric's own methods that allow for how formulas fail in floating point."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from geodesica._arrays import any_true, is_tensor, like, namespace
+from geodesica._formulas.matrices import first_order
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items, per_item
 
@@ -17,6 +19,8 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
 
     Points are compared only if there is a NaN, or `always`, which removes the noise that others give.
     """
+    if is_tensor(points) or is_tensor(bases):
+        return _log_of_tensors(metric, like(points, bases), like(bases, points))
     with np.errstate(invalid="ignore", divide="ignore"):
         logs = np.asarray(metric.unchecked.log(points, bases), float)
     if not (always or np.isnan(logs).any()):
@@ -26,12 +30,26 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
     return np.where(per_item(same, shape), 0.0, logs)
 
 
+def _log_of_tensors(metric: "RiemannianMetric", points: Any, bases: Any) -> Any:
+    """A NaN in a gradient cannot be masked afterwards, so the formula never sees a point that is its base."""
+    xp, shape = namespace(points), metric.manifold.point_shape
+    same = flatten_items(xp.isclose(points, bases, rtol=1e-14, atol=0), shape).all(-1)
+    if not any_true(same):
+        return metric.unchecked.log(points, bases)
+    points, bases = (array.reshape(-1, *shape) for array in xp.broadcast_tensors(points, bases))
+    apart = ~same.reshape(-1)
+    logs = first_order(xp.zeros_like(points), points - bases)
+    # Called on no samples too, so that one for NumPy alone fails here as elsewhere.
+    logs = logs.index_put((apart,), metric.unchecked.log(points[apart], bases[apart]))
+    return logs.reshape(*same.shape, *shape)
+
+
 def sure_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bool = False) -> Array:
     """`safe_log`, but a failure raises, if the metric has an error for it."""
     if metric.has_numerical_geodesics and not always:  # a search that fails is too dear to repeat for its error
         return metric.log(points, bases)
     logs = safe_log(metric, points, bases, always)
-    if np.isnan(logs).any():
+    if not is_tensor(logs) and np.isnan(logs).any():
         metric.log(points, bases)
     return logs
 

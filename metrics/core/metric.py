@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import is_tensor
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
@@ -50,7 +51,7 @@ def _squaring_dist(inherited: Method) -> Method:
     @checked
     def squared_dist(self: "RiemannianMetric", a: Array, b: Array) -> Array:
         """The square of `dist`."""
-        return np.square(self.unchecked.dist(a, b))
+        return self.unchecked.dist(a, b) ** 2
 
     return squared_dist
 
@@ -91,6 +92,7 @@ class RiemannianMetric(Value, Interface, ABC):
 
     _depends_on: ClassVar = dict.fromkeys(_DERIVED, _REQUIRED) | {
         "pairwise_dist": (*_REQUIRED, "squared_dist", "dist"),
+        "translate": (*_REQUIRED, "parallel_transport"),
         "working_chart": (*_REQUIRED, "chart"),
         **dict.fromkeys(("sectional_curvature", "ricci"), (*_REQUIRED, "curvature")),
         "scalar_curvature": (*_REQUIRED, "curvature", "ricci"),
@@ -109,6 +111,11 @@ class RiemannianMetric(Value, Interface, ABC):
     @property
     def _space(self) -> Manifold:
         return self.manifold
+
+    def _on_tensors(self, method: Method, arguments: dict[str, Any], rooted: bool = False) -> Any:
+        from geodesica.metrics.core.tensors.calls import call_metric
+
+        return call_metric(self, method, arguments, rooted)
 
     def require(self, argument: Kind, kind: type, description: str) -> Kind:
         """An argument of the constructor, unless it is of the wrong kind."""
@@ -130,12 +137,15 @@ class RiemannianMetric(Value, Interface, ABC):
 
     def norm(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
         """The length of a tangent vector."""
-        vectors = as_real(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
         base: Any = base_point
-        if not is_checked(self, "inner_product"):
-            vectors = as_finite(vectors, "tangent_vec", tuple(self.manifold.point_shape))
-            base = self.manifold.validate(base_point, "base_point")
         try:
+            if is_tensor(tangent_vec) or is_tensor(base):
+                arguments = {"u": tangent_vec, "v": tangent_vec, "base_point": base}
+                return self._on_tensors(type(self).inner_product, arguments, rooted=True)
+            vectors = as_real(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
+            if not is_checked(self, "inner_product"):
+                vectors = as_finite(vectors, "tangent_vec", tuple(self.manifold.point_shape))
+                base = self.manifold.validate(base_point, "base_point")
             return np.sqrt(self.inner_product(vectors, vectors, base))
         except InvalidPointError as error:
             if error.name != "u":
@@ -144,6 +154,8 @@ class RiemannianMetric(Value, Interface, ABC):
 
     def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The length of a shortest geodesic."""
+        if is_tensor(a) or is_tensor(b):
+            return self._on_tensors(type(self).squared_dist, {"a": a, "b": b}, rooted=True)
         if is_checked(self, "squared_dist"):
             return np.sqrt(self.squared_dist(a, b))
         return np.sqrt(self.squared_dist(self.manifold.validate(a, "a"), self.manifold.validate(b, "b")))
@@ -152,7 +164,8 @@ class RiemannianMetric(Value, Interface, ABC):
     def squared_dist(self, a: Array, b: Array) -> Array:
         """The square of `dist`."""
         vectors = sure_log(self, a, b)
-        return np.asarray(self.unchecked.inner_product(vectors, vectors, b))
+        squares = self.unchecked.inner_product(vectors, vectors, b)
+        return squares if is_tensor(squares) else np.asarray(squares)
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
@@ -164,9 +177,10 @@ class RiemannianMetric(Value, Interface, ABC):
         """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
         return self.exp(per_item(t, self.manifold.point_shape) * sure_log(self, b, a), a)
 
-    def chart(self, base_point: ArrayLike) -> Chart:
+    @checked
+    def chart(self, base_point: Array) -> Chart:
         """Normal coordinates: `log` at `base_point`, written in an orthonormal basis."""
-        return Chart(self, base_point)
+        return Chart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> WorkingChart:
         """What iterations use in place of `chart`, at valid points: that itself, if it has closed forms.
@@ -202,6 +216,12 @@ class RiemannianMetric(Value, Interface, ABC):
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """Carry a tangent vector along the shortest geodesic from `base_point` to `end_point`."""
         return ladder_transport(self, v, base_point, end_point)
+
+    @checked
+    def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
+        """Move points so that they lie about `end_point` as they did about `base_point`, by transporting their logs."""
+        carried = self.unchecked.parallel_transport(sure_log(self, points, base_point), base_point, end_point)
+        return self.exp(carried, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
@@ -258,8 +278,12 @@ class RiemannianMetric(Value, Interface, ABC):
         """The Fréchet mean along axis 0, which minimises the weighted sum of squared distances.
 
         Points of shape (N, ..., *point_shape) and weights of shape (N, ...) give many means at once.
-        A `ConvergenceWarning` says if one was not reached.
+        A `ConvergenceWarning` says if one was not reached. Tensors are differentiated at the optimum.
         """
+        if is_tensor(points) or is_tensor(weights):
+            from geodesica.metrics.core.tensors.mean import tensor_mean
+
+            return tensor_mean(self, points, weights)
         return self.fit_mean(points, weights).mean
 
     @checked_mean

@@ -5,7 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from geodesica._kernels.linalg.rows import DOT, combine
+from geodesica._arrays import like
+from geodesica._formulas.rows import combine
+from geodesica._kernels.linalg.rows import DOT
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, LieGroup
 from geodesica.manifolds.arrays import flatten_items, require_finite
@@ -46,7 +48,7 @@ class EulerArnold:
         return ((along_u @ along_v - along_v @ along_u - along_bracket) @ w[..., None])[..., 0]
 
     def inner_product(self, u: Array, v: Array) -> Array:
-        return combine(u if self._is_unit else u @ self.inertia, v, DOT)[0][()]
+        return combine(u if self._is_unit else u @ like(self.inertia, u), v, DOT)[()]
 
     def squared_norm(self, twists: Array) -> Array:
         return self.inner_product(twists, twists)

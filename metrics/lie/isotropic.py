@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from geodesica._arrays import like
+from geodesica._formulas import rigid
 from geodesica._kernels.linalg.sums import select, weighted_sum
-from geodesica._kernels.rigid import rigid_groups, rotations
+from geodesica._kernels.rigid import rotations
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items
@@ -14,10 +16,10 @@ class IsotropicTwists(EulerArnold):
     """Geodesics turn and translate separately."""
 
     def move(self, twists: Array, bases: Array) -> Array:
-        return rotations.move(twists, bases, rotations.STRAIGHT)
+        return rigid.move(twists, bases, rotations.STRAIGHT)
 
     def between(self, points: Array, bases: Array) -> Array:
-        return rotations.relative_log(points, bases, rotations.STRAIGHT)
+        return rigid.relative_log(points, bases, rotations.STRAIGHT)
 
     def sure_between(self, points: Array, bases: Array) -> Array:
         return self.between(points, bases)
@@ -25,8 +27,8 @@ class IsotropicTwists(EulerArnold):
     def carry(self, twists: Array, routes: Array) -> Array:
         """The turn is undone by half, and the translation wholly."""
         parts = len(self.group.identity) - 2
-        back = rotations.from_rotvecs(routes[..., None, :3] * np.array([[-0.5], [-1.0]])[:parts])
-        return flatten_items(rigid_groups.act(back, twists.reshape(*twists.shape[:-1], parts, 3)), (parts, 3))
+        back = rigid.from_rotvecs(routes[..., None, :3] * like(np.array([[-0.5], [-1.0]])[:parts], routes))
+        return flatten_items(rigid.act(back, twists.reshape(*twists.shape[:-1], parts, 3)), (parts, 3))
 
 
 def is_lowest_rotation(points: Array, weights: Array, bases: Array) -> Array:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._formulas import rigid
 from geodesica._kernels.linalg.sums import select, weighted_sum
 from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
 from geodesica.manifolds import SO3, SPD, LieGroup, checked
 from geodesica.manifolds.arrays import all_true, as_real, positive_number
 from geodesica.manifolds.rigid import RigidGroup
+from geodesica.metrics.core.basis import row_times
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.flat import average
 from geodesica.metrics.core.hessian import constant_curvature_hessian
@@ -91,14 +93,14 @@ class LeftInvariant(RiemannianMetric):
     def log(self, point: Array, base_point: Array) -> Array:
         """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
         if self._is_isotropic:
-            return rotations.relative_log(point, base_point, rotations.TANGENT)
+            return rigid.relative_log(point, base_point, rotations.TANGENT)
         return self.manifold.from_body_twist(self.twist_geometry.sure_between(point, base_point), base_point)
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """Without an inertia, θ² + |Δt|²/length_scale²."""
         if self._is_isotropic:
-            return rotations.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
+            return rigid.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
         return np.asarray(self.twist_geometry.squared_norm(self.twist_geometry.sure_between(a, b)))
 
     @checked
@@ -216,11 +218,11 @@ class _BodyChart(Chart):
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return self.manifold.from_body_twist(coords @ self._roots[1], self.base_point)
+        return self.manifold.from_body_twist(row_times(coords, self._roots[1]), self.base_point)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return self.manifold.unchecked.body_twist(tangent_vec, self.base_point) @ self._roots[0]
+        return row_times(self.manifold.unchecked.body_twist(tangent_vec, self.base_point), self._roots[0])
 
     @checked
     def contains(self, coords: Array) -> Array:
@@ -246,11 +248,11 @@ class _IsotropicChart(_BodyChart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return rotations.relative_log(points, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
+        return rigid.relative_log(points, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return rotations.move(coords, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
+        return rigid.move(coords, self.base_point, rotations.STRAIGHT, self.metric.length_scale)
 
     def _angles(self, coords: Array) -> Array:
         return np.sqrt(np.einsum("...i,...i", coords[..., :3], coords[..., :3])) + self.constant(0.0, coords)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
 from geodesica.manifolds import LieGroup, checked
+from geodesica.metrics.core.basis import row_times
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
@@ -131,11 +132,11 @@ class _MirroredChart(Chart):
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        return _velocity(self.manifold, coords @ self._roots[1], self.base_point)
+        return _velocity(self.manifold, row_times(coords, self._roots[1]), self.base_point)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return _world_twist(self.manifold, tangent_vec, self.base_point) @ self._roots[0]
+        return row_times(_world_twist(self.manifold, tangent_vec, self.base_point), self._roots[0])
 
     @checked
     def contains(self, coords: Array) -> Array:

@@ -7,13 +7,15 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
-from geodesica._kernels.linalg.products import congruence
+from geodesica._arrays import namespace
+from geodesica._formulas import spectral
+from geodesica._formulas.matrices import cholesky, congruence, pack, polar_factor, symmetric_part, unpack, whitener
+from geodesica._formulas.special import log_sinhc
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import serial_blas_from, spans
-from geodesica._kernels.spd import spectral
 from geodesica._kernels.spd.moments import moments
 from geodesica._kernels.spd.neighbours import packed_logs
+from geodesica._kernels.spd.spectral import checked_squared_distance, eigenvalues
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, checked
 from geodesica.manifolds.arrays import positive_number
@@ -25,7 +27,6 @@ from geodesica.metrics.core.means.steps import newton_step
 from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
-from geodesica.metrics.core.special import log_sinhc
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
 _MANY = 2**14
@@ -52,7 +53,7 @@ class AffineInvariant(RiemannianMetric):
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """scale·tr(Σ⁻¹uΣ⁻¹v)."""
         white = _whiten(base_point, u) if v is u else _whiten(base_point, u, v)
-        return self.scale * np.einsum("...ij,...ij", white[0], white[-1])
+        return self.scale * namespace(u).einsum("...ij,...ij", white[0], white[-1])
 
     @checked(failure=OVERFLOW)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
@@ -68,7 +69,7 @@ class AffineInvariant(RiemannianMetric):
         manifold = self.manifold
         if type(manifold) is not SPD or not (_is_one_matrix(a, manifold) and _is_one_matrix(b, manifold)):
             return None
-        square = spectral.checked_squared_distance(a, b, rank_margin(a.dtype, manifold.n), manifold.tolerance)
+        square = checked_squared_distance(a, b, rank_margin(a.dtype, manifold.n), manifold.tolerance)
         return None if math.isnan(square) else np.float64(self.scale * square)
 
     @checked(fused=_one_pair)
@@ -84,8 +85,7 @@ class AffineInvariant(RiemannianMetric):
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """a^½·(a^-½·b·a^-½)^t·a^½."""
-        logs, rows = spectral.log_spectrum(b, a, ambient=True)
-        return symmetric_part(rows.mT @ (np.exp(t[..., None] * logs)[..., None] * rows))
+        return spectral.power(b, a, t)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -110,9 +110,13 @@ class AffineInvariant(RiemannianMetric):
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """E·v·Eᵀ with E = (end_point·base_point⁻¹)^½."""
-        logs, rows = spectral.log_spectrum(end_point, base_point)
-        carry = np.linalg.cholesky(base_point) @ rows.mT @ (np.exp(0.5 * logs)[..., None] * rows)
+        carry = cholesky(base_point) @ spectral.white_root(end_point, base_point)
         return congruence(carry, _whiten(base_point, v)[0])
+
+    @checked
+    def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
+        """The congruence that transports vectors moves points too."""
+        return self.unchecked.parallel_transport(points, base_point, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
@@ -151,8 +155,8 @@ class AffineInvariant(RiemannianMetric):
 
 
 def _whiten(base: Array, *vectors: Array) -> list[Array]:
-    whitener = np.linalg.inv(np.linalg.cholesky(base))
-    return [congruence(whitener, vector) for vector in vectors]
+    inverse = whitener(base)
+    return [congruence(inverse, vector) for vector in vectors]
 
 
 def _is_one_matrix(array: ArrayLike, manifold: SPD) -> TypeGuard[Array]:
@@ -196,9 +200,8 @@ class _SymmetricRootChart(Chart):
     def _polar(self) -> tuple[Array, Array]:
         """Σ^½ and the rotation Q in L = Σ^½·Q. Whitening by the triangular L, then turning by Q, is more accurate."""
         with serial_blas_from(self.base_point.shape[-1]):
-            factor = np.linalg.cholesky(self.base_point)
-            left, _, right = np.linalg.svd(factor)
-            turn = left @ right
+            factor = cholesky(self.base_point)
+            turn = polar_factor(factor)
             return factor @ turn.mT, turn
 
     def _white(self, coords: Array) -> Array:
@@ -223,7 +226,7 @@ class _SymmetricRootChart(Chart):
     @checked
     def log_volume_density(self, coords: Array) -> Array:
         """Σ log(sinh δ / δ) over the half differences δ of the eigenvalues."""
-        values = spectral.eigenvalues(self._white(coords))
+        values = eigenvalues(self._white(coords))
         total = self.constant(0.0, coords)
         if values.size <= 128:  # for so few, the loop costs more than taking each pair twice
             return total + 0.5 * log_sinhc(0.5 * (values[..., None] - values[..., None, :])).sum(axis=(-2, -1))

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from geodesica._kernels.linalg.packing import pack, symmetric_part, unpack
+from geodesica._arrays import is_tensor
+from geodesica._formulas import bures as formulas
+from geodesica._formulas.matrices import pack, symmetric_part, unpack
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import serial_blas_from
 from geodesica._kernels.spd import bures, bures_transport, spectral
@@ -14,6 +16,7 @@ from geodesica._kernels.spd.bures import Eigenframe, eigenframe
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, checked
 from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.checking import bare_form
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
@@ -38,19 +41,17 @@ class BuresWasserstein(RiemannianMetric):
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """½·tr(L·u), where L·Σ + Σ·L = v."""
-        frame = eigenframe(base_point)
-        left = frame.enter(u)
-        return np.einsum("...ij,...ij", left * (0.5 / frame.sums), left if v is u else frame.enter(v))
+        return formulas.inner_product(u, v, base_point)
 
     @checked(failure=OVERFLOW)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """(I + L)·Σ·(I + L), where L·Σ + Σ·L = tangent_vec."""
-        return bures.exp_map(tangent_vec, base_point)
+        return formulas.exp_map(tangent_vec, base_point)
 
     @checked
     def log(self, point: Array, base_point: Array) -> Array:
         """The vector for which I + L is the optimal map between the two normal laws."""
-        return bures.log_map(point, base_point)
+        return formulas.log_map(point, base_point)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -71,13 +72,12 @@ class BuresWasserstein(RiemannianMetric):
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """tr(a + b − 2(a^½·b·a^½)^½), without the cancellation."""
-        return bures.squared_distance(a, b)
+        return formulas.squared_distance(a, b)
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The optimal map, applied in part."""
-        frame = eigenframe(a)
-        return bures.displace(t[..., None, None] * bures.lifts(b, frame), frame)
+        return formulas.geodesic(a, b, t)
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
@@ -177,18 +177,26 @@ class _LyapunovChart(Chart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
+        if is_tensor(points):
+            return bare_form(Chart.to_coords)(self, points)
         return pack(self._eigen.leave(bures.lifts(points, self._eigen) * (2 * self._roots / self._gains)))
 
     @checked
     def from_coords(self, coords: Array) -> Array:
+        if is_tensor(coords):
+            return bare_form(Chart.from_coords)(self, coords)
         return bures.displace(self._roots * self._generator(coords), self._eigen)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
+        if is_tensor(coords):
+            return formulas.weigh(unpack(coords), self.base_point, 0.5)
         return self._eigen.leave(self._eigen.enter(unpack(coords)) * self._gains)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
+        if is_tensor(tangent_vec):
+            return pack(formulas.weigh(tangent_vec, self.base_point, -0.5))
         return pack(self._eigen.leave(self._eigen.enter(tangent_vec) / self._gains))
 
     def _transport_map(self, coords: Array) -> Array:

@@ -6,8 +6,10 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._arrays import namespace
+from geodesica._formulas.log_cholesky import convert
 from geodesica._kernels.spd import spectral
-from geodesica._kernels.spd.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, convert, moments
+from geodesica._kernels.spd.log_cholesky import COORDS, POINT, SQUARED_NORM, TANGENT, Limits, moments
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, checked
 from geodesica.manifolds.arrays import all_true
@@ -37,7 +39,7 @@ class LogCholesky(FlatMetric):
         """That of the changes to the Cholesky factor, relative ones on its diagonal."""
         if v is u:
             return convert(u, TANGENT, SQUARED_NORM, base_point)
-        return np.einsum("...i,...i", convert(u, TANGENT, COORDS, base_point), convert(v, TANGENT, COORDS, base_point))
+        return namespace(u).einsum("...i,...i", *(convert(vector, TANGENT, COORDS, base_point) for vector in (u, v)))
 
     @checked(failure=OVERFLOW)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
@@ -59,7 +61,7 @@ class LogCholesky(FlatMetric):
     @checked(fused=_squares_if_valid)
     def squared_dist(self, a: Array, b: Array) -> Array:
         """The squared distance between the Cholesky factors, with logarithms on their diagonals."""
-        points, bases = (b, a) if b.size > a.size else (a, b)
+        points, bases = (b, a) if math.prod(b.shape) > math.prod(a.shape) else (a, b)
         return convert(points, POINT, SQUARED_NORM, bases)
 
     @checked

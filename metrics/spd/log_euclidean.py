@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels.linalg.packing import pack, unpack
-from geodesica._kernels.linalg.products import congruence
-from geodesica._kernels.spd import spectral
+from geodesica._arrays import like, namespace
+from geodesica._formulas import spectral
+from geodesica._formulas.eigenframe import Eigenframe, exp_gain, log_exp_gain, log_gain
+from geodesica._formulas.matrices import congruence, pack, unpack
 from geodesica._typing import Array
 from geodesica.manifolds import SPD, checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.metric import OVERFLOW
-from geodesica.metrics.core.special import log_sinhc
 
 
 class LogEuclidean(FlatMetric):
@@ -27,9 +27,9 @@ class LogEuclidean(FlatMetric):
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
         """The Frobenius product of the changes that the vectors make to the matrix logarithm."""
-        rows, gains = _differential(base_point)
-        left = congruence(rows, u) / gains
-        return np.einsum("...ij,...ij", left, left if v is u else congruence(rows, v) / gains)
+        frame = spectral.log_frame(base_point)
+        left = frame.scale(frame.enter(u), log_gain)
+        return namespace(u).einsum("...ij,...ij", left, left if v is u else frame.scale(frame.enter(v), log_gain))
 
     @checked(failure=OVERFLOW)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
@@ -51,19 +51,21 @@ class LogEuclidean(FlatMetric):
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
         """The differential of the matrix exponential, applied twice."""
-        rows, gains = _differential(base_point)
-        return congruence(rows.mT, congruence(rows, 0.5 * (gradient + gradient.mT)) * gains * gains)
+        frame = spectral.log_frame(base_point)
+        return frame.leave(frame.scale(frame.scale(frame.enter(gradient), exp_gain), exp_gain))
 
     @checked
     def log_volume_element(self, points: Array) -> Array:
         """The log determinant of the differential of the matrix logarithm."""
-        return -np.triu(_log_gains(spectral.log_spectrum(points)[0])).sum(axis=(-2, -1))
+        logs = spectral.log_spectrum(points)[0]
+        return -np.triu(log_exp_gain(logs[..., :, None], logs[..., None, :])).sum(axis=(-2, -1))
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
         """The change that the vector makes to the matrix logarithm is kept."""
-        (rows, gains), (end_rows, end_gains) = _differential(base_point), _differential(end_point)
-        return congruence(end_rows.mT, end_gains * congruence(end_rows @ rows.mT, congruence(rows, v) / gains))
+        start, end = spectral.log_frame(base_point), spectral.log_frame(end_point)
+        change = congruence(end.rows @ start.rows.mT, start.scale(start.enter(v), log_gain))
+        return end.leave(end.scale(change, exp_gain))
 
     def embed(self, points: Array) -> Array:
         """The packed matrix logarithms."""
@@ -74,18 +76,6 @@ class LogEuclidean(FlatMetric):
         return spectral.white_exp(unpack(vectors))
 
 
-def _log_gains(logs: Array) -> Array:
-    """log((λi − λj) / (log λi − log λj)): how the matrix exponential stretches entry (i, j) in its eigenbasis."""
-    rows, columns = 0.5 * logs[..., :, None], 0.5 * logs[..., None, :]
-    return rows + columns + log_sinhc(rows - columns)
-
-
-def _differential(points: Array) -> tuple[Array, Array]:
-    """The eigenvectors as rows, and the gains of the matrix exponential in their basis."""
-    logs, rows = spectral.log_spectrum(points)
-    return rows, np.exp(_log_gains(logs))
-
-
 class _LogChart(Chart):
     is_flat = True
 
@@ -94,23 +84,21 @@ class _LogChart(Chart):
         return spectral.packed_log(self.base_point)
 
     @cached_property
-    def _differential(self) -> tuple[Array, Array]:
-        return _differential(self.base_point)
+    def _frame(self) -> Eigenframe:
+        return spectral.log_frame(self.base_point)
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return spectral.packed_log(points) - self._origin
+        return spectral.packed_log(points) - like(self._origin, points)
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        return spectral.white_exp(unpack(coords + self._origin))
+        return spectral.white_exp(unpack(coords + like(self._origin, coords)))
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        rows, gains = self._differential
-        return congruence(rows.mT, congruence(rows, unpack(coords)) * gains)
+        return self._frame.weigh(unpack(coords), exp_gain)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        rows, gains = self._differential
-        return pack(congruence(rows.mT, congruence(rows, tangent_vec) / gains))
+        return pack(self._frame.weigh(tangent_vec, log_gain))

@@ -18,7 +18,7 @@ _MOST_PROBES, _PROBED_ENTRIES = 64, 1000  # each probe costs three logs, so larg
 _RAYS, _WITNESSES = 4, 24
 
 
-def _convexity_radius(metric: "RiemannianMetric") -> float:
+def convexity_radius(metric: "RiemannianMetric") -> float:
     """Within this distance of a sample, the distance from it is convex."""
     high = metric.curvature_bounds[1]
     return min(metric.injectivity_radius, 0.5 * math.pi / math.sqrt(high) if high > 0 else math.inf)
@@ -34,7 +34,7 @@ def is_only_basin(
     if not all_true(reach < np.inf):
         reach = np.sqrt(np.where(weights > 0, metric.unchecked.squared_dist(points, means), 0).max(axis=0))
     rms = np.sqrt(variance)
-    if all_true(sure := reach + 2 * rms < _convexity_radius(metric)):
+    if all_true(sure := reach + 2 * rms < convexity_radius(metric)):
         return sure
     count = min(max(len(points) // 16, _PROBED_ENTRIES // means[0].size, 3), _MOST_PROBES)
     if all_true(sure := sure | _Probes(metric, points, weights, means, count).stay_shortest(reach + 2 * rms)):

@@ -111,6 +111,20 @@ def _spin(diagonal: float, skew: Vector) -> Matrix:
     return (diagonal, -z, y), (z, diagonal, -x), (-y, x, diagonal)
 
 
+@inline
+def jacobian_terms(square: float, half_sinc: float, cosine: float) -> tuple[float, float, float, float, float]:
+    """a, b and c of the right Jacobian, from θ² and `half_angle`, and the derivatives of b and c by θ, over θ."""
+    a, b = 2.0 * half_sinc * cosine, -2.0 * half_sinc * half_sinc
+    if square < 1e-2:
+        c = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square * (1 / 362880 - square / 39916800)))
+        b_rate = 1 / 12 - square * (1 / 180 - square * (1 / 6720 - square / 453600))
+        c_rate = -1 / 60 + square * (1 / 1260 - square * (1 / 60480 - square / 4989600))
+    else:
+        c = (1.0 - a) / square
+        b_rate, c_rate = -(a + 2.0 * b) / square, -(b + 3.0 * c) / square
+    return a, b, c, b_rate, c_rate
+
+
 @kernel
 def _right_jacobians(start: int, stop: int, dim: int, twists: Array, out: Array) -> None:
     """a·I + b·hat(ω) + c·ωωᵀ for the turn ω. The block below it is its derivative along the translation."""
@@ -118,14 +132,7 @@ def _right_jacobians(start: int, stop: int, dim: int, twists: Array, out: Array)
         turn, corner = read(twists, dim * item, 1), dim * dim * item
         square = dot(turn, turn)
         half_sinc, cosine = half_angle(square)
-        a, b = 2.0 * half_sinc * cosine, -2.0 * half_sinc * half_sinc
-        if square < 1e-2:
-            c = 1 / 6 - square * (1 / 120 - square * (1 / 5040 - square * (1 / 362880 - square / 39916800)))
-            b_rate = 1 / 12 - square * (1 / 180 - square * (1 / 6720 - square / 453600))
-            c_rate = -1 / 60 + square * (1 / 1260 - square * (1 / 60480 - square / 4989600))
-        else:
-            c = (1.0 - a) / square
-            b_rate, c_rate = -(a + 2.0 * b) / square, -(b + 3.0 * c) / square
+        a, b, c, b_rate, c_rate = jacobian_terms(square, half_sinc, cosine)
         block = plus_outer(_spin(a, scaled(b, turn)), scaled(c, turn), turn)
         for row in range(3):
             write(out, corner + row * dim, 1, block[row])

@@ -69,6 +69,13 @@ def rotation_vector(vector: Vector, scalar: float) -> tuple[Vector, float]:
 
 
 @inline
+def log_bend(square: float, stiffness: float) -> float:
+    """(1 − (θ/2)·cot(θ/2)) / θ², the factor of hat(ω)² in the inverse Jacobians."""
+    series = 1 / 12 + square * (1 / 720 + square * (1 / 30240 + square / 1209600))
+    return series if square < 1e-2 else (1.0 - stiffness) / square
+
+
+@inline
 def turn_row(vector: Vector, scalar: float, a: Vector) -> Vector:
     """Rotate `a` by the inverse of a unit quaternion, which is how a row of R becomes a row of R·exp(ω)."""
     once = cross(a, vector)
@@ -140,10 +147,7 @@ def _log(
         else:
             shift = apply_transpose(base, shift)
             if layout == SCREW:
-                square = dot(turn, turn)
-                series = 1 / 12 + square * (1 / 720 + square * (1 / 30240 + square / 1209600))
-                once = cross(turn, shift)
-                bend = series if square < 1e-2 else (1.0 - stiffness) / square
+                once, bend = cross(turn, shift), log_bend(dot(turn, turn), stiffness)
                 shift = plus(plus(shift, -0.5, once), bend, cross(turn, once))
             write(out, 6 * item, 1, turn)
             write(out, 6 * item + 3, 1, shift)

@@ -139,6 +139,11 @@ def log_spectrum(points: Array, bases: Array | None = None, *, ambient: bool = F
     return spectrum[..., -1, :], spectrum[..., :-1, :]
 
 
+def ambient_spectra(matrices: Array, bases: Array | None, function: int) -> Array:
+    """(..., n + 1, n): the rows L·u for the eigenvectors u of L⁻¹·matrix·L⁻ᵀ, then `function` of its eigenvalues."""
+    return _map(matrices, bases, function, SPECTRUM, AMBIENT)
+
+
 def exp_map(vectors: Array, bases: Array) -> Array:
     """L·exp(L⁻¹·vector·L⁻ᵀ)·Lᵀ."""
     return _map(vectors, bases, EXP, FULL, AMBIENT)

@@ -401,14 +401,6 @@ def lift(coords: Array, bases: Array) -> Array:
     return run_on_rows(_lift_all, _ENTRIES, coords, bases, bases.shape[-1:])[0]
 
 
-def lower(vectors: Array, bases: Array) -> Array:
-    """The inverse of `lift`."""
-    pivot = bases[..., :1]
-    side = np.copysign(1.0, pivot)
-    along = (np.vecdot(vectors, bases)[..., None] + side * vectors[..., :1]) / (1 + abs(pivot))
-    return side * (vectors[..., 1:] - along * bases[..., 1:])
-
-
 def moments(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, Array, Array, Array]:
     """For points (N, B, n): variance, mean log, mean of θ·cot θ, the rest of the Hessian, and the largest angle."""
     n = bases.shape[-1]

@@ -1,0 +1,140 @@
+"""The arguments and results of a call with PyTorch tensors. It is imported only when one arrives."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from geodesica._arrays import any_true, constant, is_tensor, like, on_host
+from geodesica._formulas.acceleration import Linearised
+from geodesica._formulas.autograd import has_kernels, needs_gradient, on_host_with_gradient, wrap
+from geodesica._typing import Array, Shape
+from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items, largest_entry, per_item
+from geodesica.manifolds.base import TANGENT_TOLERANCE, Manifold
+from geodesica.manifolds.checking import POINTS, TANGENTS, bare_form
+
+_TYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_NUDGE = 1e-5  # a vector this much smaller than its base may point anywhere: `gradcheck` nudges zero entry by entry
+
+
+class TensorCall:
+    """Arguments by name, of which one or more are tensors. The work is done in float64, on their device."""
+
+    def __init__(self, manifold: Manifold, arguments: dict[str, Any]) -> None:
+        self.manifold, self.arguments = manifold, arguments
+        tensors = {name: given for name, given in arguments.items() if is_tensor(given)}
+        (first, self.example), *_ = tensors.items()
+        for name, tensor in tensors.items():
+            if tensor.device != self.example.device:
+                raise ValueError(
+                    f"{first} is on {self.example.device} and {name} on {tensor.device}. Move them to one device."
+                )
+            if tensor.dtype not in _TYPES and (tensor.is_floating_point() or tensor.is_complex()):
+                raise ValueError(f"{name} has the type {tensor.dtype}. Convert it to float32 or float64.")
+        floating = [tensor.dtype for tensor in tensors.values() if tensor.dtype in _TYPES]
+        self.dtype = functools.reduce(torch.promote_types, floating or [torch.float64])
+        self.has_kernels, self.needs_gradient = has_kernels(self.example), needs_gradient(*tensors.values())
+
+    def item_shape(self, name: str) -> Shape:
+        if name == "t":
+            return ()
+        return (self.manifold.dim,) if name in ("coords", "twist") else tuple(self.manifold.point_shape)
+
+    def result(self, values: Any) -> Any:
+        """With the type and the device of the arguments."""
+        return (values if is_tensor(values) else wrap(values, self.example.device)).to(self.dtype)
+
+    def arrays(self) -> dict[str, Array]:
+        """The valid arguments in NumPy."""
+        valid: dict[str, Array] = {}
+        for name in self._in_order():
+            valid[name] = self._valid_array(name, on_host(self.arguments[name]), valid)
+        return {name: valid[name] for name in self.arguments}
+
+    def tensors(self) -> dict[str, Any]:
+        """The valid arguments as float64 tensors, through which gradients flow."""
+        valid: dict[str, Any] = {}
+        for name in self._in_order():
+            given = self.arguments[name]
+            if not is_tensor(given):
+                valid[name] = like(self._valid_array(name, given, valid), self.example)
+            elif not self.has_kernels:
+                valid[name] = self._valid_on_device(name, given, valid)
+            elif name in POINTS and type(self.manifold).smooth_projection is not Manifold.smooth_projection:
+                valid[name] = on_host_with_gradient(functools.partial(self._snapped, name), self._projected, given)
+            else:
+                self._valid_array(name, on_host(given), valid)
+                valid[name] = given.double()
+        return {name: valid[name] for name in self.arguments}
+
+    def _in_order(self) -> list[str]:
+        return sorted(self.arguments, key=TANGENTS.__contains__)
+
+    def _valid_array(self, name: str, values: Any, valid: dict[str, Any]) -> Array:
+        shape = self.item_shape(name)
+        if name in POINTS:
+            return self.manifold.validate(values, name)
+        if name not in TANGENTS:
+            return as_finite(values, name, shape)
+        vectors, bases = as_real(values, name, shape), on_host(valid["base_point"])
+        try:
+            return self.manifold.validate_tangent(vectors, bases, name)
+        except InvalidPointError:
+            tiny = largest_entry(vectors, shape) <= _NUDGE * largest_entry(bases, shape)
+            self.manifold.validate_tangent(np.where(per_item(tiny, shape), 0.0, vectors), bases, name)
+            return vectors
+
+    def _snapped(self, name: str, points: Array) -> Linearised:
+        valid = self.manifold.validate(points, name)
+        return valid, lambda gradient, _: [self.manifold.unchecked.to_tangent(gradient, valid)]
+
+    def _projected(self, points: Any) -> Any:
+        return self.manifold.smooth_projection(points.double())
+
+    def _valid_on_device(self, name: str, given: Any, valid: dict[str, Any]) -> Any:
+        """Only what is in doubt is copied to the host, where the usual checks accept it or say what is wrong."""
+        shape = self.item_shape(name)
+        if tuple(given.shape[given.ndim - len(shape) :]) != shape:
+            as_real(np.broadcast_to(0.0, given.shape), name, shape)
+        doubts = attempt(lambda: self._doubts(name, given, valid)) if given.numel() else None
+        if doubts is None or any_true(doubts):
+            self._valid_array(name, on_host(given), valid)
+        return self._projected(given) if name in POINTS else given.double()
+
+    def _doubts(self, name: str, given: Any, valid: dict[str, Any]) -> Any:
+        manifold, values, shape = self.manifold, constant(given).double(), self.item_shape(name)
+        if name in POINTS:
+            if type(manifold).belongs is not Manifold.belongs:
+                return None
+            return ~(manifold.defect(values, _TYPES.get(given.dtype, _TYPES[torch.float64])) <= manifold.tolerance)
+        if name not in TANGENTS:
+            return ~values.isfinite()
+        across = values - manifold.unchecked.to_tangent(values, constant(valid["base_point"]))
+        # Far stricter than on the host, where each block or factor is judged by its own size.
+        limits = 1e-4 * TANGENT_TOLERANCE * flatten_items(abs(values), shape).amax(-1, keepdim=True)
+        return ~(flatten_items(abs(across), shape) <= limits)
+
+
+def attempt(compute: Callable[[], Any]) -> Any:
+    """The tensor that some code gives, or None if it fails, as code for NumPy alone does on meeting a gradient."""
+    try:
+        result = compute()
+    except (InvalidPointError, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        return None
+    return result if is_tensor(result) else None
+
+
+def call_manifold(manifold: Manifold, method: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """A checked method of a manifold, on tensors."""
+    call = TensorCall(manifold, arguments)
+    if call.needs_gradient or not call.has_kernels:
+        tensors = call.tensors()
+        if (result := attempt(lambda: bare_form(method)(manifold, *tensors.values()))) is not None:
+            return call.result(result)
+    if call.needs_gradient:
+        raise ValueError(f"{method.__name__} of {manifold!r} takes NumPy arrays only. Detach the tensors.")
+    return call.result(method(manifold, *map(on_host, arguments.values())))

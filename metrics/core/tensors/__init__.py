@@ -1,0 +1,1 @@
+"""Metrics on PyTorch tensors. These modules are imported only when one arrives."""

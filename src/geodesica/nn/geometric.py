@@ -1,0 +1,147 @@
+"""Layers for any metric."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from geodesica._arrays import is_tensor, on_host
+from geodesica._formulas.special import root
+from geodesica.manifolds import SPD, EuclideanSpace, HomogeneousSpace, LieGroup, Manifold, Product, Sphere
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.core.tensors.calls import TensorChart, call_named
+from geodesica.metrics.core.tensors.mean import tensor_mean
+
+
+def _origin(manifold: Manifold) -> Any:
+    if isinstance(manifold, Product):
+        return manifold.join(*map(_origin, manifold.factors))
+    if isinstance(manifold, SPD):
+        return np.eye(manifold.n)
+    if isinstance(manifold, Sphere):
+        return np.eye(1, manifold.dim + 1)[0]
+    if isinstance(manifold, EuclideanSpace):
+        return np.zeros(manifold.dim)
+    if isinstance(manifold, LieGroup):
+        return manifold.identity
+    return manifold.origin if isinstance(manifold, HomogeneousSpace) else manifold.random_point(1, 0)[0]
+
+
+class _Layer(torch.nn.Module):
+    def __init__(self, metric: RiemannianMetric) -> None:
+        super().__init__()
+        if not isinstance(metric, RiemannianMetric):
+            raise ValueError(f"{type(self).__name__} needs a metric, such as AffineInvariant(SPD(3)), not {metric!r}.")
+        self.metric = metric
+
+    def extra_repr(self) -> str:
+        return repr(self.metric)
+
+
+class Point(_Layer):
+    """A point, or a stack of them, that any PyTorch optimiser can train. Calling the module gives it.
+
+    The parameter `coords` holds normal coordinates at `start`, so a learning rate is a distance under the metric.
+
+    Args:
+        metric: The geometry.
+        start: Points (..., *point_shape). A tensor sets the type and the device, and an array gives float64.
+    """
+
+    base: torch.Tensor
+
+    def __init__(self, metric: RiemannianMetric, start: ArrayLike) -> None:
+        super().__init__(metric)
+        base = torch.tensor(metric.manifold.validate(on_host(start), "start"))
+        self.register_buffer("base", base.to(start) if is_tensor(start) and start.is_floating_point() else base)  # type: ignore[union-attr]
+        leading = base.shape[: base.ndim - len(metric.manifold.point_shape)]
+        self.coords = torch.nn.Parameter(self.base.new_zeros(*leading, metric.manifold.dim))
+
+    def forward(self) -> torch.Tensor:
+        return TensorChart(self.metric, self.base).from_coords(self.coords)
+
+    @torch.no_grad()
+    def recentre(self) -> None:
+        """Take the coordinates at the present point from now on, and then make a new optimiser.
+
+        That speeds up training once the point has gone far, as towards the antipode on a sphere.
+        """
+        self.base.copy_(self())
+        self.coords.zero_()
+
+
+class TangentSpace(_Layer):
+    """From points (..., *point_shape) to their normal coordinates (..., dim), for ordinary layers to take.
+
+    Args:
+        metric: The geometry.
+        base_point: A fixed point, or a `Point` to train. By default the identity, the origin, or a sphere's first axis.
+            Under `AffineInvariant` and `LogEuclidean`, the layer is then the matrix logarithm known as LogEig.
+    """
+
+    def __init__(self, metric: RiemannianMetric, base_point: "ArrayLike | Point | None" = None) -> None:
+        super().__init__(metric)
+        self.base_point = base_point if isinstance(base_point, Point) else None
+        if self.base_point is None:
+            self._chart = metric.chart(_origin(metric.manifold) if base_point is None else on_host(base_point))
+
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
+        if self.base_point is None:
+            return call_named(self._chart, "to_coords", points=points)
+        return TensorChart(self.metric, self.base_point()).to_coords(points).to(points.dtype)
+
+
+class BatchNorm(_Layer):
+    """Carry a batch (N, ..., *point_shape) from its Fréchet mean to a trained point, `bias()`, by parallel transport.
+
+    The mean is exact, and gradients flow through it. In evaluation, a running mean takes its place.
+
+    Args:
+        metric: The geometry.
+        momentum: How far each batch moves the running mean towards its own. The first batch sets it.
+        scale: Whether to set the RMS distance from the mean too, to a trained value that starts at 1.
+    """
+
+    running_mean: torch.Tensor
+    running_variance: torch.Tensor
+    batches: torch.Tensor
+
+    def __init__(self, metric: RiemannianMetric, momentum: float = 0.1, scale: bool = False) -> None:
+        super().__init__(metric)
+        if not 0 <= momentum <= 1:
+            raise ValueError(f"momentum must lie between 0 and 1, not {momentum!r}.")
+        origin = torch.tensor(np.array(_origin(metric.manifold)), dtype=torch.get_default_dtype())
+        self.momentum, self.bias = momentum, Point(metric, origin)
+        self.log_spread = torch.nn.Parameter(origin.new_zeros(())) if scale else None
+        self.register_buffer("running_mean", origin.clone())
+        self.register_buffer("running_variance", origin.new_ones(()))
+        self.register_buffer("batches", torch.tensor(0))
+
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
+        metric, shape = self.metric, tuple(self.metric.manifold.point_shape)
+        mean, variance = self.running_mean, self.running_variance
+        if self.training:
+            if points.ndim <= len(shape) or points.shape[-len(shape) :] != shape or points.numel() < 2 * mean.numel():
+                raise ValueError(
+                    f"In training, BatchNorm needs two or more points of shape {shape}, not the shape "
+                    f"{tuple(points.shape)}. Drop a last batch of one, or call eval()."
+                )
+            mean = tensor_mean(metric, points.reshape(-1, *shape), None)
+            if self.log_spread is not None:
+                variance = call_named(metric, "squared_dist", a=points, b=mean).mean()
+            self._follow(mean, variance)
+        moved = points
+        if self.log_spread is not None:
+            factor = self.log_spread.exp() / root(variance + (variance == 0))
+            moved = call_named(metric, "geodesic", a=mean, b=points, t=factor)
+        return call_named(metric, "translate", points=moved, base_point=mean, end_point=self.bias()).to(points.dtype)
+
+    @torch.no_grad()
+    def _follow(self, mean: torch.Tensor, variance: torch.Tensor) -> None:
+        if self.batches:
+            mean = call_named(self.metric, "geodesic", a=self.running_mean, b=mean, t=self.momentum)
+            variance = torch.lerp(self.running_variance.to(variance), variance, self.momentum)
+        self.running_mean.copy_(mean)
+        self.running_variance.copy_(variance)
+        self.batches += 1

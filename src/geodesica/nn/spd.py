@@ -1,0 +1,95 @@
+"""The layers of SPDNet (Huang and Van Gool, 2017)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from geodesica._arrays import any_true, constant, like, on_host
+from geodesica._formulas.eigenframe import Eigenframe
+from geodesica._formulas.spectral import asymmetry, eigh
+from geodesica.manifolds import InvalidPointError
+from geodesica.manifolds.arrays import as_finite, first_false, positive_integer, positive_number
+
+_RELATIVE_THRESHOLD = 1e-4
+
+
+class BiMap(torch.nn.Module):
+    """X ↦ WᵀXW, from matrices (..., in_features, in_features) to smaller or equal ones. W has orthonormal columns."""
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.in_features = positive_integer(in_features, "in_features")
+        self.out_features = positive_integer(out_features, "out_features")
+        if out_features > in_features:
+            raise ValueError(f"out_features must be at most in_features, {in_features}, or the results are singular.")
+        self.columns = torch.nn.Parameter(torch.nn.init.orthogonal_(torch.empty(in_features, out_features)))
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """W: the parameter `columns`, made orthonormal in their order."""
+        return _orthonormal(self.columns)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}"
+
+    def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        if matrices.shape[-2:] != (self.in_features, self.in_features):
+            n = self.in_features
+            raise ValueError(f"{self!r} takes the shape (..., {n}, {n}), not {tuple(matrices.shape)}.")
+        weight = _orthonormal(self.columns.to(matrices.dtype))
+        product = (matrices @ weight).mT @ (0.5 * weight)  # two large products, where W on the left makes many small
+        return product + product.mT
+
+
+def _orthonormal(columns: torch.Tensor) -> torch.Tensor:
+    basis, triangle = torch.linalg.qr(columns)
+    return basis * triangle.detach().diagonal().sign()  # the signs that QR picks jump
+
+
+class ReEig(torch.nn.Module):
+    """Raise the eigenvalues of symmetric matrices (..., n, n) to a floor.
+
+    Args:
+        threshold: The floor, in the matrices' units. By default it is 1e-4 of each matrix's mean eigenvalue.
+    """
+
+    def __init__(self, threshold: float | None = None) -> None:
+        super().__init__()
+        self.threshold = None if threshold is None else positive_number(threshold, "threshold")
+
+    def extra_repr(self) -> str:
+        return "" if self.threshold is None else f"threshold={self.threshold}"
+
+    def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
+            raise ValueError(f"ReEig takes square matrices, not the shape {tuple(matrices.shape)}.")
+        unit, values = like(np.eye(matrices.shape[-1]), matrices), constant(matrices)
+        # A Cholesky factorisation shows which matrices need their eigenvalues at all.
+        low = asymmetry(values - self._floors(values) * unit, 0.0).isinf()
+        if not any_true(low):
+            return matrices
+        self._require_usable(values)
+        some = matrices[low].double()
+        floors = self._floors(some)
+        shortfall = unit - 0.5 * (some + some.mT) / floors
+        frame = Eigenframe(*eigh(constant(shortfall)))
+        raised = some + floors * frame.function(shortfall, frame.values.clip(0), _rectifier_gain)
+        return matrices.masked_scatter(low[..., None, None], raised.to(matrices.dtype))
+
+    def _floors(self, matrices: torch.Tensor) -> Any:
+        if self.threshold is not None:
+            return self.threshold
+        return _RELATIVE_THRESHOLD * matrices.diagonal(0, -2, -1).double().mean(-1)[..., None, None]
+
+    def _require_usable(self, matrices: torch.Tensor) -> None:
+        if any_true(~matrices.isfinite()):
+            as_finite(on_host(matrices), "matrices", tuple(matrices.shape[-2:]))
+        if self.threshold is None and any_true(empty := self._floors(matrices)[..., 0, 0] <= 0):
+            cause = "has no positive trace to set the floor by. Leave it out, or give ReEig a threshold."
+            raise InvalidPointError("matrices", first_false(on_host(~empty)), cause)
+
+
+def _rectifier_gain(x: Any, y: Any) -> Any:
+    """(x₊ − y₊) / (x − y), in a form that needs no limit where they meet."""
+    return (x.clip(0) + y.clip(0)) / (abs(x) + abs(y)).clip(1e-300)
