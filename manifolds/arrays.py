@@ -41,7 +41,7 @@ def first_false(valid: Array | np.bool_) -> Shape:
 def unmasked(values: ArrayLike) -> Array:
     """A plain array, with NaN for what is masked. NumPy would drop the mask, also that of arrays in a list."""
     if getattr(values, "requires_grad", False):
-        raise TypeError("got a tensor that needs a gradient, which this call cannot give: detach it")
+        raise ValueError("This call cannot follow a tensor that needs a gradient. Detach it.")
     array = np.asanyarray(values.compute() if is_dask(values) else values)  # type: ignore[union-attr]
     if type(array) is np.ndarray:
         if array.ndim > 1 and isinstance(values, (list, tuple)) and _holds_masks(values, array.ndim - 1):

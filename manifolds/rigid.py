@@ -141,8 +141,7 @@ class RigidGroup(LieGroup):
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        twists = rigid.body_twists(real_or_tensor(array, "array", self.point_shape), base_point)
-        return self.from_body_twist(twists, base_point)
+        return rigid.tangent_parts(real_or_tensor(array, "array", self.point_shape), base_point)
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rigid_groups.tangent_defect(vectors, base_point)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items, largest_entry, per_item
 from geodesica.manifolds.base import TANGENT_TOLERANCE, Manifold
 from geodesica.manifolds.checking import POINTS, TANGENTS, bare_form
+from geodesica.manifolds.product import Product
 
 _TYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 _NUDGE = 1e-5  # a vector this much smaller than its base may point anywhere: `gradcheck` nudges zero entry by entry
@@ -106,7 +107,7 @@ class TensorCall:
     def _doubts(self, name: str, given: Any, valid: dict[str, Any]) -> Any:
         manifold, values, shape = self.manifold, constant(given).double(), self.item_shape(name)
         if name in POINTS:
-            if type(manifold).belongs is not Manifold.belongs:
+            if _has_own_rule(manifold):
                 return None
             return ~(manifold.defect(values, _TYPES.get(given.dtype, _TYPES[torch.float64])) <= manifold.tolerance)
         if name not in TANGENTS:
@@ -115,6 +116,12 @@ class TensorCall:
         # Far stricter than on the host, where each block or factor is judged by its own size.
         limits = 1e-4 * TANGENT_TOLERANCE * flatten_items(abs(values), shape).amax(-1, keepdim=True)
         return ~(flatten_items(abs(across), shape) <= limits)
+
+
+def _has_own_rule(manifold: Manifold) -> bool:
+    if type(manifold).belongs is Product.belongs:
+        return any(map(_has_own_rule, cast(Product, manifold).factors))
+    return type(manifold).belongs is not Manifold.belongs
 
 
 def attempt(compute: Callable[[], Any]) -> Any:

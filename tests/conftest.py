@@ -59,3 +59,20 @@ def run(monkeypatch, capsys, tmp_path):
         return json.loads(output.out) if "--json" in arguments else output.out
 
     return run
+
+
+@pytest.fixture(params=["kernels", "formulas", *filter(None, [os.environ.get("TEST_DEVICE")])])
+def device(request, monkeypatch):
+    """Where tensors go. "formulas" treats the CPU as if it were a GPU, and TEST_DEVICE=cuda adds a real one."""
+    skip_without("torch")
+    if request.param == "formulas":
+        monkeypatch.setattr("geodesica._formulas.autograd.KERNEL_DEVICES", set())
+    return "cpu" if request.param in ("kernels", "formulas") else request.param
+
+
+@pytest.fixture
+def no_differences(monkeypatch):
+    """A formula that fails would otherwise be covered up by the route for NumPy code."""
+    skip_without("torch")
+    for name in ("calls.linearised_by_differences", "calls.linearised_squared_dist", "mean._by_differences"):
+        monkeypatch.setattr(f"geodesica.metrics.core.tensors.{name}", lambda *_: pytest.fail("ran in NumPy"))

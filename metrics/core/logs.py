@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from geodesica._arrays import any_true, is_tensor, like, namespace
+from geodesica._arrays import any_true, constant, is_tensor, like, namespace
 from geodesica._formulas.matrices import first_order
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import flatten_items, per_item
@@ -33,9 +33,11 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
 def _log_of_tensors(metric: "RiemannianMetric", points: Any, bases: Any) -> Any:
     """A NaN in a gradient cannot be masked afterwards, so the formula never sees a point that is its base."""
     xp, shape = namespace(points), metric.manifold.point_shape
-    same = flatten_items(xp.isclose(points, bases, rtol=1e-14, atol=0), shape).all(-1)
-    if not any_true(same):
-        return metric.unchecked.log(points, bases)
+    rows = [flatten_items(constant(array), shape) for array in (points, bases)]
+    for entries in (slice(1), slice(None)):  # one entry nearly always tells them apart
+        same = (abs(rows[0][..., entries] - rows[1][..., entries]) <= 1e-14 * abs(rows[1][..., entries])).all(-1)
+        if not any_true(same):
+            return metric.unchecked.log(points, bases)
     points, bases = (array.reshape(-1, *shape) for array in xp.broadcast_tensors(points, bases))
     apart = ~same.reshape(-1)
     logs = first_order(xp.zeros_like(points), points - bases)

@@ -182,6 +182,12 @@ class _CholeskyChart(WorkingChart):
     def from_coords(self, coords: Array) -> Array:
         return spectral.white_exp(unpack(_scaled(coords, 1 / self._unit)), self.base_point)
 
+    def to_tangent(self, coords: Array) -> Array:
+        return congruence(cholesky(self.base_point), unpack(coords / self._unit))
+
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        return self._unit * pack(_whiten(self.base_point, tangent_vec)[0])
+
     def moments(self, points: Array, weights: Array) -> Moments:
         variance, mean, hessian = moments(points, weights, self.base_point.reshape(-1, *points.shape[2:]))
         return Moments(_scaled(variance, self.metric.scale), _scaled(mean, self._unit), hessian)

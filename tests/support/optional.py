@@ -7,7 +7,7 @@ import pytest
 
 
 def _reason(package):
-    return f"needs {package}, which `uv sync --group peers` installs"
+    return f"needs {package}, which `uv sync {'--extra torch' if package == 'torch' else '--group peers'}` installs"
 
 
 def needs(package):
@@ -22,9 +22,9 @@ def skip_without(package):
         pytest.skip(_reason(package))
 
 
-def optional(module):
+def optional(module, package=None):
     """The module or, without its package, a placeholder that skips the test which calls anything in it."""
-    package = module.partition(".")[0]
+    package = package or module.partition(".")[0]
     return import_module(module) if find_spec(package) else _Missing(package)
 
 

@@ -6,6 +6,7 @@ variance, the gradient of ⟨u, Σ wᵢ·log(xᵢ, mean)⟩ by the points and th
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from geodesica._arrays import any_true, constant, is_tensor, like, on_host
 from geodesica._formulas.autograd import has_kernels, last_derivatives, wrap
 from geodesica._typing import Array
+from geodesica.manifolds import Manifold
 from geodesica.manifolds.arrays import per_item
 from geodesica.manifolds.checking import bare_form
 from geodesica.manifolds.tensors import TensorCall, attempt
@@ -21,9 +23,13 @@ from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.logs import safe_log, sure_log
 from geodesica.metrics.core.means.samples import normalise_weights
 from geodesica.metrics.core.means.search import warn_unless_converged
+from geodesica.metrics.core.means.steps import conjugate_gradients
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.tensors.device_search import search_on_device, weighted_total
 from geodesica.metrics.core.tensors.plain import lowered
+from geodesica.metrics.core.working_chart import WorkingChart
+
+_PRECISION = 1e-8  # of the gradients, relative to their size
 
 
 def tensor_mean(metric: RiemannianMetric, points: Any, weights: Any) -> Any:
@@ -77,29 +83,58 @@ class _Mean(torch.autograd.Function):
     def forward(context: Any, metric: RiemannianMetric, points: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         means = None if has_kernels(points) else attempt(lambda: search_on_device(metric, points, weights))
         if means is None:
-            valid = metric.manifold.validate(on_host(points))  # a user's manifold has not projected them yet
-            result = metric.unchecked.fit_mean(valid, on_host(weights))
+            result = metric.unchecked.fit_mean(_valid(metric, points), on_host(weights))
             warn_unless_converged(result, len(result.mean) > 1)
             means = wrap(result.mean, points.device)
-        context.metric = metric
+        context.metric, context.means = metric, means.clone()
         context.save_for_backward(points, weights)
-        context.means = means.clone()
         return means
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        metric, (points, weights), means = context.metric, context.saved_tensors, context.means
-        try:
-            condition = _by_autograd(metric, points, weights, means)
-        except _NeedsArrays:
-            condition = _by_differences(metric, *map(on_host, (points, weights, means)))
-        target = metric.unchecked.riemannian_gradient(on_host(gradient), on_host(means))
-        by_points, by_weights = condition.pull(_solve(metric, condition, target, on_host(means)))
+        metric, (points, weights), means = context.metric, context.saved_tensors, on_host(context.means)
+        condition = _by_autograd(metric, points, weights, context.means, context.needs_input_grad[1:])
+        condition = condition or _by_differences(metric, _valid(metric, points), on_host(weights), means)
+        target = metric.unchecked.riemannian_gradient(on_host(gradient), means)
+        limits = _PRECISION**2 * _inner(metric, target, target, means)
+        guess = _newton_guess(metric, on_host(points), on_host(weights), means, target) if has_kernels(points) else None
+        if guess is None:
+            gradients = condition.pull(_solve(metric, condition, target, means, limits))[1:]
+        else:
+            product, *gradients = condition.pull(guess)
+            if (_inner(metric, left := target - product, left, means) > limits).any():
+                gradients = condition.pull(guess + _solve(metric, condition, left, means, limits))[1:]
         gradients = [
-            (part if is_tensor(part) else wrap(part, given.device)).sum_to_size(given.shape)
-            for part, given in [(by_points, points), (by_weights, weights)]
+            (part if is_tensor(part) else wrap(part, given.device)).sum_to_size(given.shape) if want else None
+            for part, given, want in zip(gradients, (points, weights), context.needs_input_grad[1:], strict=True)
         ]
         return None, *last_derivatives(gradients, gradient, points, weights)
+
+
+def _valid(metric: RiemannianMetric, points: torch.Tensor) -> Array:
+    is_projected = type(metric.manifold).smooth_projection is not Manifold.smooth_projection
+    return on_host(points) if is_projected else metric.manifold.validate(on_host(points))
+
+
+def _inner(metric: RiemannianMetric, u: Array, v: Array, means: Array) -> Array:
+    return per_item(metric.unchecked.inner_product(u, v, means), metric.manifold.point_shape)
+
+
+def _newton_guess(metric: RiemannianMetric, points: Array, weights: Array, means: Array, target: Array) -> Array | None:
+    """u by the Hessian that the search uses, if there is one. That need not be exact, but often is nearly so."""
+    if type(metric).working_chart is RiemannianMetric.working_chart or not np.isfinite(target).all():
+        return None
+    chart: Any = metric.working_chart(means)
+    if type(chart).moments is WorkingChart.moments or not hasattr(chart, "from_tangent"):
+        return None
+    hessian, coords = chart.moments(points, weights).hessian, chart.unchecked.from_tangent(target)
+    if hessian is None:
+        return None
+    if not callable(hessian):
+        return chart.unchecked.to_tangent(np.linalg.solve(hessian, coords[..., None])[..., 0])
+    lengths = np.linalg.norm(coords, axis=1, keepdims=True) + 1e-300  # the products may be in single precision
+    goals = np.full(len(coords), 0.1 * _PRECISION)
+    return chart.unchecked.to_tangent(lengths * conjugate_gradients(hessian, coords / lengths, goals, goals)[0])
 
 
 class _Condition(NamedTuple):
@@ -107,43 +142,38 @@ class _Condition(NamedTuple):
 
     hessian_times: Callable[[Array], Array]
     pull: Callable[[Array], Any]
-    """From u, the gradients by the points and the weights."""
-    precision: float
+    """From u: H·u, and the gradients by the points and by the weights."""
 
 
-class _NeedsArrays(Exception):
-    pass
-
-
-def _by_autograd(metric: RiemannianMetric, points: Any, weights: Any, means: Any) -> _Condition:
-    inputs = [tensor.detach().requires_grad_() for tensor in (points, weights, means)]
+def _by_autograd(metric: RiemannianMetric, points: Any, weights: Any, means: Any, wanted: Any) -> _Condition | None:
+    inputs = [
+        tensor.detach().requires_grad_(want)
+        for tensor, want in zip((means, points, weights), (True, *wanted), strict=True)
+    ]
 
     def mean_log() -> torch.Tensor:
-        return weighted_total(safe_log(metric, inputs[0], metric.manifold.smooth_projection(inputs[2])), inputs[1])
+        return weighted_total(safe_log(metric, inputs[1], metric.manifold.smooth_projection(inputs[0])), inputs[2])
 
     def overlap(vectors: Any) -> torch.Tensor:
         return metric.unchecked.inner_product(like(vectors, means), total, means).sum()
 
+    @torch.enable_grad()
+    def pull(vectors: Array, count: int = 3) -> Any:
+        asked = [tensor for tensor in inputs[:count] if tensor.requires_grad]
+        found = iter(torch.autograd.grad(overlap(vectors), asked, retain_graph=True))
+        product = -metric.unchecked.riemannian_gradient(on_host(next(found)), on_host(means))
+        return product, *[next(found) if tensor.requires_grad else None for tensor in inputs[1:count]]
+
     with torch.enable_grad():
         total = attempt(mean_log)
-        if total is None or attempt(lambda: overlap(means * 0)) is None:
-            raise _NeedsArrays
-
-    @torch.enable_grad()
-    def hessian_times(vectors: Array) -> Array:
-        (slopes,) = torch.autograd.grad(overlap(vectors), inputs[2], retain_graph=True)
-        return -metric.unchecked.riemannian_gradient(on_host(slopes), on_host(means))
-
-    @torch.enable_grad()
-    def pull(vectors: Array) -> Any:
-        return torch.autograd.grad(overlap(vectors), inputs[:2])
-
-    return _Condition(hessian_times, pull, 1e-10)
+        if total is None or attempt(lambda: overlap(0 * means)) is None:
+            return None
+    return _Condition(lambda vectors: pull(vectors, 1)[0], pull)
 
 
 def _by_differences(metric: RiemannianMetric, points: Array, weights: Array, means: Array) -> _Condition:
     """Mixed derivatives commute, so one difference along u gives the gradients by all the points."""
-    bare, shape, points = metric.unchecked, metric.manifold.point_shape, metric.manifold.validate(points)
+    bare, shape = metric.unchecked, metric.manifold.point_shape
     logs = sure_log(metric, points, means, always=True)
     spread = np.sqrt((weights * bare.inner_product(logs, logs, means)).sum(axis=0))
     length = np.maximum(1e-5 * spread, 1e7 * metric.resolution(means))
@@ -158,23 +188,20 @@ def _by_differences(metric: RiemannianMetric, points: Array, weights: Array, mea
         change = along(lambda bases: weighted_total(sure_log(metric, points, bases), weights), vectors)
         return -metric.manifold.unchecked.to_tangent(change, means)
 
-    def pull(vectors: Array) -> tuple[Array, Array]:
+    def pull(vectors: Array) -> tuple[Array, ...]:
         pulls = along(lambda ends: sure_log(metric, ends, points), vectors)
         pulls = metric.manifold.unchecked.to_tangent(pulls, points)
-        return per_item(weights, shape) * lowered(metric, pulls, points), bare.inner_product(vectors, logs, means)
+        by_points = per_item(weights, shape) * lowered(metric, pulls, points)
+        return hessian_times(vectors), by_points, bare.inner_product(vectors, logs, means)
 
-    return _Condition(hessian_times, pull, 1e-8)
+    return _Condition(hessian_times, pull)
 
 
-def _solve(metric: RiemannianMetric, condition: _Condition, target: Array, means: Array) -> Array:
+def _solve(metric: RiemannianMetric, condition: _Condition, target: Array, means: Array, limits: Array) -> Array:
     """H·u = target at each mean, by conjugate gradients in the metric's own inner product."""
-
-    def inner(u: Array, v: Array) -> Array:
-        return per_item(metric.unchecked.inner_product(u, v, means), metric.manifold.point_shape)
-
+    inner = partial(_inner, metric, means=means)
     solution, residual, direction = np.zeros(target.shape), target, target
     squares = inner(target, target)
-    limits = condition.precision**2 * squares
     for _ in range(2 * metric.manifold.dim + 20):
         if not (active := squares > limits).any():
             return solution + 0 * target  # a gradient that is NaN stays so

@@ -129,6 +129,11 @@ def body_twists(vectors: Array, bases: Array) -> Array:
     return _twists(_vee(back @ _blocks(vectors)), _times(back, _shifts(vectors)), bases.shape[-1])
 
 
+@accelerated(rigid_pullbacks.tangent_parts)
+def tangent_parts(vectors: Array, bases: Array) -> Array:
+    return velocity(body_twists(vectors, bases), bases)
+
+
 def _rotation_vectors(points: Array, bases: Array) -> Array:
     """Of baseᵀ·point, by the largest of the four multiples of its quaternion."""
     xp = namespace(points)

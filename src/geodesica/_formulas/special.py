@@ -3,7 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from geodesica._arrays import is_tensor, namespace
+import numpy as np
+
+from geodesica._arrays import namespace
+from geodesica._formulas.acceleration import Linearised, accelerated
 from geodesica._typing import Array
 
 _SMALL, _TERMS = 1e-2, range(8)
@@ -15,10 +18,17 @@ def log_sinhc(x: Array) -> Array:
     return size + xp.log(xp.expm1(-2 * size) / (-2 * size))
 
 
+def _linearised_root(squares: Array) -> Linearised:
+    roots = np.sqrt(squares)
+    slopes = 0.5 / np.where(roots > 0, roots, np.inf)
+    return roots, lambda gradient, _: [gradient * slopes]
+
+
+@accelerated(np.sqrt, _linearised_root)
 def root(squares: Array) -> Array:
     """The square root, with the gradient 0 at 0, where a distance is least."""
     xp = namespace(squares)
-    return xp.where(squares == 0, 0.0, xp.sqrt(squares + (squares == 0))) if is_tensor(squares) else xp.sqrt(squares)
+    return xp.where(squares == 0, 0.0, xp.sqrt(squares + (squares == 0)))
 
 
 def _even(squares: Array, function: Callable[[Array], Array], series: Sequence[float]) -> Array:

@@ -176,6 +176,21 @@ def _by_base(start: int, stop: int, k: int, twists: Array, repeats: int, matrice
         store(out, item, k, plus_outer(block, translation_at(matrices, j, k), shift), _ZERO, 0.0)
 
 
+@kernel
+def _tangent_parts(start: int, stop: int, k: int, vectors: Array, repeats: int, bases: Array, out: Array) -> None:
+    n_bases = len(bases) // (k * k)
+    for item in range(start, stop):
+        i, j = paired_indices(item, repeats, n_bases)
+        base = rotation_at(bases, j, k)
+        block = _times_hat(base, scaled(0.5, _torque(rotation_at(vectors, i, k), base)))
+        store(out, item, k, block, translation_at(vectors, i, k), 0.0)
+
+
+def tangent_parts(vectors: Array, bases: Array) -> Array:
+    """The orthogonal projection onto the tangent spaces, which is the pullback of that onto the group."""
+    return rotations.run_paired(_tangent_parts, vectors, 2, bases, bases.shape[-2:])
+
+
 def _pullback(loop: Any, items: Array, item_ndim: int, bases: Array, layout: int, unit: float) -> Pullback:
     def pullback(gradient: Array, wanted: Sequence[bool]) -> list[Array]:
         shape, paired, repeats, paired_bases = pair_up(items, item_ndim, bases)

@@ -1,0 +1,91 @@
+"""Checking calls on PyTorch tensors against their NumPy forms and against differences."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+from optional import optional
+
+from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, LieGroup, Sphere
+from geodesica.metrics import (
+    AffineInvariant,
+    BiInvariant,
+    BuresWasserstein,
+    Euclidean,
+    LeftInvariant,
+    LogCholesky,
+    LogEuclidean,
+    OrientedPointMetric,
+    ProductMetric,
+    QuotientMetric,
+    RightInvariant,
+    Round,
+)
+
+torch = optional("torch")
+
+ON_MATRICES = [
+    AffineInvariant(SPD(3), scale=0.5),
+    AffineInvariant(SPD(4)),
+    LogEuclidean(SPD(3)),
+    LogCholesky(SPD(3)),
+    BuresWasserstein(SPD(3)),
+    Euclidean(SPD(2)),
+]
+CLOSED_FORMS = [
+    *ON_MATRICES,
+    Euclidean(EuclideanSpace(2)),
+    Round(Sphere(2)),
+    Round(Sphere(3)),
+    BiInvariant(SO3()),
+    LeftInvariant(SE3(), length_scale=0.7),
+    RightInvariant(SE3(), length_scale=2),
+    ProductMetric(Euclidean(EuclideanSpace(1)), Round(Sphere(2)), AffineInvariant(SPD(3))),
+    QuotientMetric(Round(Sphere(2)), [-np.eye(3)]),
+    OrientedPointMetric(2),
+]
+
+
+def leaves(*arrays, device="cpu", dtype=None):
+    return [torch.tensor(np.array(array), device=device, dtype=dtype, requires_grad=True) for array in arrays]
+
+
+def calls_of(metric, points):
+    """Each differentiable call by name, with arguments made of four points."""
+    base, some, end = points[1], points[2:], points[0]
+    vectors, chart = metric.log(some, base), metric.chart(base)
+    coords = chart.to_coords(some)
+    calls = {
+        "log": (metric.log, some, base),
+        "exp": (metric.exp, vectors, base),
+        "inner_product": (metric.inner_product, vectors, vectors[0], base),
+        "squared_dist": (metric.squared_dist, base, some),
+        "dist": (metric.dist, some, points[:2]),
+        "pairwise_dist": (metric.pairwise_dist, points[:3], some[1:]),
+        "geodesic": (metric.geodesic, base, some, np.array([0.3, 1.1])),
+        "to_coords": (lambda x, b: metric.chart(b).to_coords(x), some, base),
+        "from_coords": (lambda c, b: metric.chart(b).from_coords(c), coords, base),
+        "to_tangent": (lambda c, b: metric.chart(b).to_tangent(c), coords, base),
+        "from_tangent": (lambda v, b: metric.chart(b).from_tangent(v), vectors, base),
+        "to_coords at an array": (chart.to_coords, some),
+        "from_coords at an array": (chart.from_coords, coords),
+        "mean": (metric.mean, points, np.arange(1.0, 5)),
+    }
+    if not isinstance(metric, BuresWasserstein):  # its transport has no closed form
+        calls["parallel_transport"] = metric.parallel_transport, vectors, base, end
+        calls["translate"] = metric.translate, some, base, end
+    if isinstance(group := metric.manifold, LieGroup):
+        calls |= {"group_exp": (group.group_exp, coords), "group_log": (group.group_log, some)}
+    return calls
+
+
+def nearby_points(metric, seed=0):
+    points = metric.manifold.random_point(4, seed)
+    return metric.geodesic(points[0], points, 0.4)
+
+
+def assert_differentiates(name, function, arrays, device="cpu", tolerance=1e-6):
+    tensors, expected = leaves(*arrays, device=device), function(*arrays)
+    result = function(*tensors)
+    assert (result.dtype, result.device) == (torch.float64, tensors[0].device), name
+    assert_allclose(result.numpy(force=True), expected, atol=1e-9 * max(abs(expected).max(), 1), err_msg=name)
+    options = {"atol": tolerance, "rtol": tolerance, "nondet_tol": 1e-12, "fast_mode": True, "raise_exception": False}
+    assert torch.autograd.gradcheck(function, tensors, **options), name
