@@ -15,6 +15,7 @@ import curve_families
 import estimators
 import filters
 import fitting
+import gradients
 import images
 import inference
 import information
@@ -65,6 +66,9 @@ SECTIONS = {
     "copies": own_metrics.copies,
     "three-methods": own_metrics.three_methods,
     "any-dimension": own_metrics.any_dimension,
+    "gradient-matrices": gradients.matrices,
+    "gradient-poses": gradients.poses,
+    "training": gradients.training,
     "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,

@@ -16,7 +16,7 @@ from geodesica.manifolds.base import TANGENT_TOLERANCE, Manifold
 from geodesica.manifolds.checking import POINTS, TANGENTS, bare_form
 from geodesica.manifolds.product import Product
 
-_TYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_TYPES: dict[Any, np.dtype[Any]] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 _NUDGE = 1e-5  # a vector this much smaller than its base may point anywhere: `gradcheck` nudges zero entry by entry
 
 
@@ -34,6 +34,8 @@ class TensorCall:
                 )
             if tensor.dtype not in _TYPES and (tensor.is_floating_point() or tensor.is_complex()):
                 raise ValueError(f"{name} has the type {tensor.dtype}. Convert it to float32 or float64.")
+            if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:  # NumPy would drop it in silence
+                raise NotImplementedError("geodesica has no forward-mode derivatives. Use torch.autograd.grad.")
         floating = [tensor.dtype for tensor in tensors.values() if tensor.dtype in _TYPES]
         self.dtype = functools.reduce(torch.promote_types, floating or [torch.float64])
         self.has_kernels, self.needs_gradient = has_kernels(self.example), needs_gradient(*tensors.values())
@@ -114,7 +116,7 @@ class TensorCall:
             return ~values.isfinite()
         across = values - manifold.unchecked.to_tangent(values, constant(valid["base_point"]))
         # Far stricter than on the host, where each block or factor is judged by its own size.
-        limits = 1e-4 * TANGENT_TOLERANCE * flatten_items(abs(values), shape).amax(-1, keepdim=True)
+        limits = 1e-4 * TANGENT_TOLERANCE * torch.amax(flatten_items(abs(values), shape), -1, keepdim=True)
         return ~(flatten_items(abs(across), shape) <= limits)
 
 

@@ -40,7 +40,7 @@ def _log_of_tensors(metric: "RiemannianMetric", points: Any, bases: Any) -> Any:
             return metric.unchecked.log(points, bases)
     points, bases = (array.reshape(-1, *shape) for array in xp.broadcast_tensors(points, bases))
     apart = ~same.reshape(-1)
-    logs = first_order(xp.zeros_like(points), points - bases)
+    logs: Any = first_order(xp.zeros_like(points), points - bases)
     # Called on no samples too, so that one for NumPy alone fails here as elsewhere.
     logs = logs.index_put((apart,), metric.unchecked.log(points[apart], bases[apart]))
     return logs.reshape(*same.shape, *shape)

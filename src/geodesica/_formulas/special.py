@@ -36,7 +36,7 @@ def _even(squares: Array, function: Callable[[Array], Array], series: Sequence[f
     xp, small = namespace(squares), squares < _SMALL
     near, total = xp.where(small, squares, 0.0), series[-1]
     for coefficient in series[-2::-1]:
-        total = total * near + coefficient  # type: ignore[assignment]
+        total = total * near + coefficient
     return xp.where(small, total, function(xp.sqrt(xp.where(small, 1.0, squares))))
 
 

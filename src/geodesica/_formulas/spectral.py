@@ -73,8 +73,8 @@ def expm(matrices: Array) -> Array:
 
 def log_frame(points: Array) -> Eigenframe:
     """The frame of the matrix logarithms."""
-    follows = is_tensor(points) and points.requires_grad  # type: ignore[attr-defined]
-    return Eigenframe(*log_spectrum(constant(points)), logm(points) if follows else None)
+    logs, rows = log_spectrum(constant(points))
+    return Eigenframe(logs, rows, logm(points) if getattr(points, "requires_grad", False) else None)
 
 
 @accelerated(spectral.log_map, partial(spectral_pullbacks.linearised_map, LOG), _in_lanes)

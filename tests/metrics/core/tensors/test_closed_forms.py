@@ -246,3 +246,12 @@ def test_changing_an_argument_before_the_backward_pass_raises():
     points *= 2
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyTorch's own, on first use
+def test_other_kinds_of_derivative_raise():
+    (x,), metric = leaves(SPD(3).random_point(2, 0)), AffineInvariant(SPD(3))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        metric.dist(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), np.eye(3))
+    with pytest.raises(RuntimeError):
+        torch.func.grad(lambda points: metric.dist(points, np.eye(3)).sum())(x)
