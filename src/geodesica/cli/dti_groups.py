@@ -153,7 +153,7 @@ class TensorReader:
                 field: Field = open_tensors(path, convention, inside, like=grid)
             else:
                 field = grid if path == self._paths[0] else load_tensors(path, convention, mask).field
-            grid.require_same_grid(field, f"Unlike {self._paths[0]}, {path}")
+            field = grid.reorder(field, f"Unlike {self._paths[0]}, {path}")
             self._done += 1
             report("Reading", self._done / len(self._paths))
             yield field

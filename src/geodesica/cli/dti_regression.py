@@ -163,8 +163,7 @@ def _read_maps(paths: list[Path], mask: Path | None, keep_zeros: bool) -> "Itera
     for path in paths:
         field = _read_map(path, mask, keep_zeros)
         first = first or field
-        first.require_same_grid(field, f"Unlike {paths[0]}, {path}")
-        yield field
+        yield first.reorder(field, f"Unlike {paths[0]}, {path}")
 
 
 def _effects_at(voxel: tuple[Any, ...], fields: "Iterator[Field]", study: Study) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._chunks import is_chunked, is_dask, persist, require
+from geodesica._chunks import is_chunked, is_dask, persist, require, unlabelled
 from geodesica._progress import listening
 from geodesica._typing import Array
 from geodesica.imaging.field import (
@@ -35,6 +35,7 @@ class ChunkedField(Field):
     mask: Any
 
     def __init__(self, values: Any, affine: ArrayLike | None = None, mask: Any = None, *, flagged: Any = None) -> None:
+        values = unlabelled(values)
         check_grid_shape(values.shape)
         self._stored, array = None if is_dask(values) else values, _as_dask(values)
         self.values = array.rechunk(dict.fromkeys(range(3, array.ndim), -1)).astype(float)
@@ -97,7 +98,7 @@ class ChunkedField(Field):
         return self._each_block(partial(_belonging, metric), self.mask)
 
     def _volume(self, volume: Any, name: str) -> Any:
-        if not is_chunked(volume):
+        if not is_chunked(volume := unlabelled(volume)):
             volume = self.check_volume(volume, name)
         elif volume.shape != self.shape:
             raise ValueError(f"{name} must have the shape {self.shape} of the grid, but has shape {volume.shape}.")

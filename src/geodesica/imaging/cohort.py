@@ -83,7 +83,7 @@ class Cohort:
 
     def _admit(self, field: Field, name: str, held: bool) -> "Field | _Shelved":
         """`held` says that the caller keeps the field in memory anyway."""
-        self.grid.require_same_grid(field, name)
+        field = self.grid.reorder(field, name)
         if field.point_shape != self.point_shape:
             raise ValueError(f"{name} has points of shape {field.point_shape}, unlike the first subject.")
         if isinstance(field, ChunkedField):

@@ -73,7 +73,7 @@ def extrapolate(
     orphans = ~np.isin(parts, parts[anchors])
     points[orphans], free[orphans] = sources[closest[orphans]], False
     if init is not None:
-        like.require_same_grid(init, "init")
+        init = like.reorder(init, "init")
         known = free & init.mask[like.mask]
         guesses = init.values[like.mask][known]
         points[known] = metric.manifold.validate_samples(guesses[:, None] if guesses.ndim == 1 else guesses, "init")

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._chunks import is_chunked
+from geodesica._chunks import is_chunked, unlabelled
 from geodesica._typing import Array, Shape
+from geodesica.imaging.space import in_space, misplacement, regridded, space_of
 from geodesica.manifolds import SO3, SPD, EuclideanSpace, InvalidPointError
 from geodesica.manifolds.arrays import as_finite, as_real, first_false, flatten_items, unmasked
 from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
@@ -20,13 +21,15 @@ class Field:
 
     Attributes:
         values: In float64. Outside `mask` they mean nothing.
-        affine: 4×4, from voxel indices to world positions. By default voxels are unit cubes.
+        affine: 4×4, from voxel indices to world positions. By default voxels are unit cubes. One that comes
+            from a file carries the name of its space, such as MNI, on to any field that it is given to.
         mask: The usable voxels.
         flagged: The voxels of `mask` whose fit needed the positivity constraint.
         n_invalid: How many voxels left the mask. Without a given mask, all-zero background is not counted.
     """
 
     def __new__(cls, values: object = None, *arguments: object, **options: object) -> "Field":
+        values = unlabelled(values)
         if cls is Field and is_chunked(values) and not isinstance(values, np.ndarray):
             from geodesica.imaging.chunked_field import ChunkedField
 
@@ -41,7 +44,7 @@ class Field:
         *,
         flagged: ArrayLike | None = None,
     ) -> None:
-        self.values = as_real(values, "values")
+        self.values = as_real(unlabelled(values), "values")
         check_grid_shape(self.values.shape)
         self.affine = check_affine(affine)
         self.mask = np.ones(self.shape, bool) if mask is None else self.check_volume(mask, "mask")
@@ -86,13 +89,12 @@ class Field:
     def affine_of(self, region: tuple[slice, slice, slice]) -> Array:
         """The affine of a box of this grid."""
         first, _, step = np.transpose([axis.indices(length) for axis, length in zip(region, self.shape, strict=True)])
-        return self.affine @ np.block([[np.diag(step), first[:, None]], [np.zeros(3), 1]])
+        return regridded(self.affine, np.block([[np.diag(step), first[:, None]], [np.zeros(3), 1]]))
 
     def check_volume(self, volume: "ArrayLike | Field", name: str) -> Array:
         """A boolean volume on this grid, from an array or a scalar image. Zero and NaN are false."""
         if isinstance(volume, Field):
-            self.require_same_grid(volume, name)
-            volume = volume.values
+            volume = self.reorder(volume, name).values
         array = unmasked(volume)
         if array.shape != self.shape:
             raise ValueError(f"{name} must have the shape {self.shape} of the grid, but has shape {array.shape}.")
@@ -104,13 +106,33 @@ class Field:
             cause = f"its shape is {other.shape}, not {self.shape}"
         elif np.array_equal(other.affine, self.affine):
             return
-        else:
-            corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * self.shape + (np.array(self.shape) - 1) / 2
-            shift = np.linalg.norm(other.to_world(corners) - self.to_world(corners), axis=1).max()
-            if shift <= 0.01 * self.voxel_size.min():
-                return
+        elif shift := misplacement(self.affine, other.affine, self.shape):
             cause = f"its affine puts voxels up to {shift:.3g} away"
+        else:
+            return
         raise ValueError(f"{name} is on another grid: {cause}. Resample it first.")
+
+    def reorder(self, other: "Field", name: str) -> "Field":
+        """`other` with its voxels in this grid's order. Raise unless both have the same voxels, in whatever order.
+
+        Vectors are not reordered, since their components may follow the axes of their grid.
+        """
+        steps = np.linalg.solve(other.affine[:3, :3], self.affine[:3, :3])
+        axes = abs(steps).argmax(axis=0).tolist()
+        signs = np.sign(steps[axes, range(3)]).astype(int).tolist()
+        if sorted(axes) == [0, 1, 2] and (axes, signs) != ([0, 1, 2], [1, 1, 1]) and other.point_shape != (3,):
+            flips, indices = tuple(slice(None, None, sign) for sign in signs), np.eye(4)
+            indices[:3] = np.eye(3, 4)[np.argsort(axes)] * [*signs, 0]
+            indices[axes, 3] = [
+                other.shape[axis] - 1 if sign < 0 else 0 for axis, sign in zip(axes, signs, strict=True)
+            ]
+            values, mask, flagged = (
+                array.transpose(*axes, *range(3, array.ndim))[flips]
+                for array in (other.values, other.mask, other.flagged)
+            )
+            other = Field(values, regridded(other.affine, indices), mask, flagged=flagged)
+        self.require_same_grid(other, name)
+        return other
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Self, RiemannianMetric]:
         """This field without the voxels that are no points for `metric`, and the metric: affine-invariant if None."""
@@ -212,4 +234,4 @@ def check_affine(affine: ArrayLike | None) -> Array:
         raise ValueError("affine must be one 4×4 matrix whose last row is [0, 0, 0, 1].")
     if not abs(np.linalg.det(matrix[:3, :3])) > 1e-6 * np.linalg.norm(matrix[:3, :3], axis=0).prod():
         raise ValueError("affine is singular: its first three columns must be the independent steps of the grid.")
-    return matrix
+    return in_space(matrix, space_of(affine))

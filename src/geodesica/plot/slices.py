@@ -105,8 +105,7 @@ class Slice:
 
         Red, green and blue stand for the world's axes, in any plane.
         """
-        field = self.field if field is None else field
-        self.field.require_same_grid(field, "field")
+        field = self.field if field is None else self.field.reorder(field, "field")
         columns, rows = np.maximum(np.rint(self._corners.max(axis=(0, 1)) + 0.5), 1).astype(int)
         cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
         voxels = np.floor((cells - self._corners[0, 0]) @ np.linalg.inv(self._steps).T + 1e-6).astype(int)
