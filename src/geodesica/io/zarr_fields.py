@@ -1,6 +1,7 @@
 """Fields as Zarr arrays, which can be read and written a block at a time."""
 
 import math
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,12 @@ from geodesica._chunks import persist, require
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.imaging import ChunkedField, Field
+from geodesica.imaging.field import check_affine
+from geodesica.imaging.space import SCANNER, Space, in_space, space_of
+from geodesica.io.zarr_checksums import chunk_checksum, chunk_keys, header_checksum
 from geodesica.manifolds import SPD
 
-_KEY, _VERSION = "geodesica_tensors", 1
+_KEY, _VERSION = "geodesica_tensors", 2
 _MOST_VALUES, _MOST_CHUNKS, _LARGEST_CHUNK = 2**36, 2**24, 2**28
 
 
@@ -28,12 +32,17 @@ def open_zarr(path: FilePath) -> Any:
     zarr = require("zarr")
     try:
         return zarr.open(str(Path(path).resolve()), mode="r")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged or is no Zarr store ({error}). Write it again.") from None
+    except PermissionError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise ValueError(f"{path} is no Zarr store that can be read ({error}). Copy or write it again.") from None
 
 
 class SharedArray:
-    """A Zarr array that checks that each worker sees its store. One that did not would read zeros, or write in vain."""
+    """A Zarr array that checks that each worker sees its store, and that each chunk of tensors is the one written.
+
+    Zarr itself reads zeros for whatever it does not find.
+    """
 
     def __init__(self, array: Any, path: FilePath) -> None:
         if (
@@ -47,9 +56,20 @@ class SharedArray:
             )
         self._array, self._path = array, Path(path).resolve()
         self.shape, self.dtype, self.ndim, self.chunks = array.shape, array.dtype, array.ndim, array.chunks
+        self._checksums = _checksums(array, path)
 
     def __getitem__(self, region: tuple[slice, ...]) -> Array:
-        return self._visible()[region]
+        array = self._visible()
+        try:
+            block = array[region]
+        except (ValueError, RuntimeError, EOFError, zlib.error) as error:  # from its codecs
+            raise ValueError(_damage(self._path, f"a chunk cannot be decoded ({error})")) from None
+        if self._checksums is not None:
+            for place, key in chunk_keys(array, region).items():
+                if (found := chunk_checksum(self._path, key)) != self._checksums[place]:
+                    cause = "is missing" if found is None else "is not the one that was written"
+                    raise ValueError(_damage(self._path, f"its chunk {key} {cause}"))
+        return block
 
     def __setitem__(self, region: tuple[slice, ...], block: Array) -> None:
         self._visible()[region] = block
@@ -60,28 +80,62 @@ class SharedArray:
         return self._array
 
 
+def _checksums(array: Any, path: FilePath) -> list[int | None] | None:
+    """Those of the chunks, if it is a store of tensors. Version 1 has none."""
+    attributes = array.attrs.asdict()
+    version = attributes.get(_KEY, 1)
+    if isinstance(version, int) and version > _VERSION:
+        raise ValueError(f"{path} has version {version} of the format. Read it with a newer geodesica.")
+    if version == 1 and "chunk_checksums" not in attributes:
+        return None
+    if attributes.get("header_checksum") != header_checksum(array, attributes):
+        raise ValueError(_damage(path, "its zarr.json is not the one that was written"))
+    return attributes["chunk_checksums"]
+
+
+def _damage(path: FilePath, cause: str) -> str:
+    return f"{path} is damaged, or another program has changed it: {cause}. Copy or write it again."
+
+
 def open_zarr_tensors(path: FilePath, mask: Field | None = None) -> ChunkedField:
+    return ChunkedField(*_stored_tensors(path), mask)
+
+
+def read_zarr_tensors(path: FilePath, mask: Any = None) -> Field:
+    stored, affine = _stored_tensors(path)
+    return Field(stored[(slice(None),)], affine, mask)
+
+
+def _stored_tensors(path: FilePath) -> tuple[SharedArray, Array]:
     array = open_zarr(path)
-    if _KEY not in array.attrs:
+    if not hasattr(array, "shape") or not {_KEY, "affine"} <= set(array.attrs):
         raise ValueError(
             f"{path} is unfinished, or was not written by geodesica, so its axes and affine are unknown. "
             "Write it again, or wrap the array as Field(values, affine)."
         )
-    if array.attrs[_KEY] != _VERSION:
-        raise ValueError(f"{path} has version {array.attrs[_KEY]} of the format. Read it with a newer geodesica.")
-    return ChunkedField(SharedArray(array, path), array.attrs["affine"], mask)
+    stored, space = SharedArray(array, path), SCANNER
+    if stated := array.attrs.get("space"):
+        space = Space(**stated | {name: np.array(stated[name]) for name in ("to_qform", "to_itk")})
+    return stored, in_space(check_affine(array.attrs["affine"]), space)
 
 
 def write_zarr_tensors(field: Field, path: FilePath) -> None:
-    """The attributes come last. A store lacks its empty chunks, so nothing else tells that it is complete."""
+    """The attributes come last. A store lacks its empty chunks, so only they tell whether it is complete."""
     dask, arrays = require("dask"), require("dask.array")
     side = 16 if np.prod(field.shape) <= 2**21 else 32  # small enough to hold one chunk of every subject at once
     values = arrays.where(field.mask[..., None, None], arrays.asarray(field.values), 0.0)
     sides = [max(round(max(sizes) / side), 1) * side for sizes in values.chunks[:3]]
     values = values.rechunk((*sides, 3, 3))  # no two tasks write to one chunk
     with whole_file(path) as draft:
+        codecs = require("zarr.codecs")
         stored = require("zarr").create_array(
-            str(draft.resolve()), shape=values.shape, chunks=(side, side, side, 3, 3), dtype=float, fill_value=0.0
+            str(draft.resolve()),
+            shape=values.shape,
+            chunks=(side, side, side, 3, 3),
+            dtype=float,
+            fill_value=0.0,
+            compressors=[codecs.ZstdCodec(), codecs.Crc32cCodec()],
+            zarr_format=3,
         )
         write = dask.delayed(partial(_write_block, SharedArray(stored, draft)))
         regions = arrays.core.slices_from_chunks(values.chunks)
@@ -90,7 +144,11 @@ def write_zarr_tensors(field: Field, path: FilePath) -> None:
         threads = dask.config.get("num_workers", None) or require("dask.system").CPU_COUNT
         with ThreadPoolExecutor(threads) as pool, dask.config.set(pool=pool):
             dask.compute(*persist(parts, "Writing"))
-        stored.update_attributes({_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"})
+        attributes = {_KEY: _VERSION, "affine": field.affine.tolist(), "axes": "world RAS"}
+        if (space := space_of(field.affine)) is not SCANNER:
+            attributes["space"] = {name: np.asarray(value).tolist() for name, value in space._asdict().items()}
+        attributes["chunk_checksums"] = [chunk_checksum(draft, key) for key in chunk_keys(stored).values()]
+        stored.update_attributes(attributes | {"header_checksum": header_checksum(stored, attributes)})
 
 
 def _write_block(stored: SharedArray, region: tuple[slice, ...], block: Array) -> None:
