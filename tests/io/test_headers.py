@@ -149,7 +149,7 @@ ENORMOUS = {
     "beyond.nii": (read_image, nifti2((2**40,) * 3), "the limit is"),
     "within.nii": (read_image, nifti2((1000,) * 3), "holds less than"),
     "beyond.nrrd": (read_image, NRRD.format("99999 99999 99999 9") + "\n", "the limit is"),
-    "within.nrrd": (read_image, NRRD.format("1000 1000 1000 4") + "\n", "Size of the data"),
+    "within.nrrd": (read_image, NRRD.format("1000 1000 1000 4") + "\n", "holds less than"),
     "skip.nrrd": (read_image, SCAN + f"line skip: {10**15}\n\nab", "lines before the data"),
     "repeats.nrrd": (read_dwi, SCAN + f"DWMRI_NEX_0000:={10**15}\n\nab", "cannot be repeated"),
     "beyond.mif": (read_image, MIF.format("99999,99999,99999", "Bit", 90), "the limit is"),

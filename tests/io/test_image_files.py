@@ -16,7 +16,7 @@ from geodesica.imaging import Field, fit_tensors
 from geodesica.io import read_dwi, read_image, read_tensors, write_image, write_tensors
 
 ORDERS = {"fsl": "xx xy xz yy yz zz", "mrtrix": "xx yy zz xy xz yz", "ants": "xx xy yy xz yz zz"}
-ORDERS["dipy"] = ORDERS["ants"]
+ORDERS["dipy"] = ORDERS["dtitk"] = ORDERS["ants"]
 LPS = np.diag([-1.0, -1, 1])
 either_hand = pytest.mark.parametrize("hand", [1, -1])
 
@@ -31,6 +31,8 @@ def components(tensors, order):
 
 
 def as_program_stores(tensors, convention, hand):
+    if convention == "dtitk":
+        return 1000 * as_program_stores(tensors, "ants", hand)
     axes = {"mrtrix": np.eye(3), "ants": oblique(hand)[1]}.get(convention, oblique(-1)[1])
     stored = components(axes.T @ tensors @ axes, ORDERS[convention])
     return stored[:, :, :, None] if convention in ("ants", "dipy") else stored
@@ -52,7 +54,7 @@ def test_nifti_conventions(rng, convention, hand):
     assert_allclose(read_tensors(save(stored, affine), convention).values, tensors, atol=1e-9)
     write_tensors(Field(tensors, affine), "out.nii.gz", convention)
     image = nib.load("out.nii.gz")
-    assert_allclose(image.get_fdata(), stored, atol=1e-9)
+    assert_allclose(image.get_fdata(), stored, atol=1e-6 if convention == "dtitk" else 1e-9)
     assert_allclose([image.get_qform(coded=True)[0], image.get_sform(coded=True)[0]], [affine, affine], atol=1e-5)
     assert image.header.get_xyzt_units()[0] == "mm"
     assert image.header["intent_code"] == (1005 if stored.ndim == 5 else 0)
@@ -191,7 +193,7 @@ def test_itk_opens_images(rng, name, hand):
         assert_allclose(read_image(name).values, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mif", "a.mif.gz"])
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mif", "a.mif.gz", "a.mgz"])
 def test_damaged_files(rng, tmp_path, name):
     write_image(Field(rng.random((9, 9, 9))), name)
     whole = (tmp_path / name).read_bytes()

@@ -11,7 +11,7 @@ from geodesica.cli.output import progress_bars
 
 
 def fit(
-    scan: Annotated[Path, argument("DWI", "A diffusion-weighted scan: NIfTI, NRRD or .mif.")],
+    scan: Annotated[Path, argument("DWI", "A diffusion-weighted scan: NIfTI, NRRD, .mif or .mgz.")],
     output: Output,
     bvals: Annotated[Path | None, file_option("The b-values. By default the .bval beside the scan.")] = None,
     bvecs: Annotated[

@@ -13,18 +13,21 @@ if TYPE_CHECKING:
     from geodesica.imaging import Field
     from geodesica.metrics import RiemannianMetric
 
-VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mif", ".mif.gz")
-TENSOR_SUFFIXES = (*VOLUME_SUFFIXES, ".zarr")
+_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mif", ".mif.gz")
+VOLUME_SUFFIXES = (*_SUFFIXES, ".mgh", ".mgz")
+TENSOR_SUFFIXES = (*_SUFFIXES, ".zarr")
 SAVE_TENSORS = "Save the tensors: .nii, .nii.gz, .nrrd, .mif or .zarr."
 
 TensorFile = Annotated[Path, argument("TENSORS", "A tensor image: NIfTI, NRRD, .mif or .zarr.")]
 Output = Annotated[Path, argument("OUTPUT", SAVE_TENSORS)]
 Convention = Annotated[
-    str | None, name_option("Who wrote the input, if its header does not say: ants, fsl, mrtrix or dipy.")
+    str | None, name_option("Who wrote the input, if its header does not say: ants, fsl, mrtrix, dipy or dtitk.")
 ]
 To = Annotated[
     str | None,
-    name_option("Who is to read NIfTI tensors: ants, fsl, mrtrix or dipy. By default as the input, or else ants."),
+    name_option(
+        "Who is to read NIfTI tensors: ants, fsl, mrtrix, dipy or dtitk. By default as the input, or else ants."
+    ),
 ]
 Mask = Annotated[Path | None, file_option("Use only the voxels where this image is not zero.")]
 Like = Annotated[Path | None, file_option("Any image whose grid the result takes.")]
@@ -48,7 +51,7 @@ class ImageJob(Job):
         from geodesica.io.images import detached_data
 
         given = list(filter(None, inputs))
-        super().__init__([*given, *map(detached_data, given)], plot, as_json)
+        super().__init__([*given, *(file for path in given for file in detached_data(path))], plot, as_json)
 
     def metric(self, name: str | None) -> "RiemannianMetric":
         from geodesica.cli.metric_names import choose_metric
@@ -83,7 +86,11 @@ class ImageJob(Job):
 
 
 def is_image(path: Path) -> bool:
-    return path.name.lower().endswith((*TENSOR_SUFFIXES, ".nhdr", ".mih", ".hdr"))
+    """Of a pair, only the header counts."""
+    from geodesica.io.images import READ_SUFFIXES
+
+    name = path.name.lower()
+    return name.endswith((*READ_SUFFIXES, ".zarr")) and not name.endswith((".img", ".img.gz"))
 
 
 def load_tensors(path: Path, convention: str | None, mask: Path | None = None) -> Loaded:
@@ -119,15 +126,6 @@ def masked(field: "Field", mask: Path | None) -> "Field":
 
 
 def read_grid(path: Path) -> "Field":
-    """Only the shape and affine of any image."""
-    import numpy as np
+    from geodesica.io import tensors
 
-    from geodesica.imaging import Field
-    from geodesica.io import open_tensors
-    from geodesica.io.images import read_volume
-
-    if path.suffix.lower() == ".zarr":
-        stored = open_tensors(path)
-        return Field(np.zeros(stored.shape), stored.affine)
-    volume = read_volume(path)
-    return Field(np.zeros(volume.volumes.shape[:3]), volume.affine)
+    return tensors.read_grid(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 from geodesica.io.text import PADDING, read_text
 
 _SUFFIXES = (".txt", ".lst", ".list")
-_LISTED = (".npy", ".npz", ".zarr", ".nii", ".gz", ".nrrd", ".nhdr", ".mif", ".mih")
+_LISTED = (".npy", ".npz", ".zarr", ".nii", ".gz", ".nrrd", ".nhdr", ".mif", ".mih", ".mgh", ".mgz")
 _MAX_BYTES = 2**26
 _MOST_TITLES = 3
 

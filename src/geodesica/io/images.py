@@ -1,32 +1,34 @@
-"""Images in NIfTI, NRRD and MRtrix files."""
+"""Images in NIfTI, NRRD, MRtrix and FreeSurfer files."""
 
 import errno
 import os
-import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 from numpy.typing import DTypeLike
 
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.imaging.field import Field, check_affine
-from geodesica.io import mif, nifti, teem
-from geodesica.io.volume import Volume
+from geodesica.io import mgh, mif, nifti, nrrd_file, teem
+from geodesica.io.volume import Unreadable, Volume
 from geodesica.manifolds.arrays import per_item
 
-_WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif}
-_READERS = _WRITERS | {".hdr": nifti, ".img": nifti, ".nhdr": teem, ".mih": mif}
-_DATA_FILE = re.compile(r"^(?:data ?)?file:(.*)", re.MULTILINE)
-_DAMAGE: Any = ValueError, LookupError, TypeError, OverflowError, EOFError, OSError, zlib.error, isal_zlib.error
+_WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif, ".mgh": mgh, ".mgz": mgh}
+_READERS = _WRITERS | {".nhdr": teem, ".mih": mif, ".mgh.gz": mgh}
+_READERS |= dict.fromkeys([".hdr", ".img", ".hdr.gz", ".img.gz"], nifti)
+READ_SUFFIXES = tuple(_READERS)
+_DAMAGE: Any = EOFError, igzip.BadGzipFile, zlib.error, isal_zlib.error
+_NOT_UNDERSTOOD: Any = ValueError, LookupError, TypeError, OverflowError, OSError
 
 
 def read_image(path: FilePath) -> Field:
-    """A NIfTI, NRRD or MRtrix image of numbers. With n volumes, its points have shape (n,), as stored."""
+    """A NIfTI, NRRD, MRtrix or MGH image of numbers. With n volumes, its points have shape (n,), as stored."""
     volume = read_volume(path)
     if "matrix" in volume.kind.lower():
         raise ValueError(f"{path} holds tensors, not numbers. Read it with read_tensors.")
@@ -80,28 +82,31 @@ def read_volume(path: FilePath, scaled_type: DTypeLike = np.float64) -> Volume:
     reader = _module_for(path, _READERS, "read")
     try:
         if not path.is_file():
-            raise ValueError("it is not a file")
+            raise Unreadable("it is not a file. Name an image.")
         volume = reader.read(path, scaled_type)
         check_affine(volume.affine)
         if volume.data.dtype.kind not in "iuf":
-            raise ValueError(f"it holds {volume.data.dtype} values, not real numbers")
+            raise Unreadable(f"it holds {volume.data.dtype} values, not real numbers. Save their magnitude.")
     except PermissionError:
         raise
+    except Unreadable as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
     except _DAMAGE as error:
+        raise ValueError(f"Cannot read {path}: {error}. It is damaged or cut short: copy it again.") from error
+    except _NOT_UNDERSTOOD as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(
-            f"Cannot read {path}: {cause}. If it is damaged or cut short, copy or export it again."
-        ) from error
+        raise ValueError(f"Cannot read {path}: {cause}. Export it again.") from error
     return volume
 
 
-def detached_data(path: Path) -> Path | None:
-    """The file that holds the data of a .nhdr or .mih header."""
-    if path.suffix.lower() in (".nhdr", ".mih") and path.is_file():
-        with path.open("rb") as stream:
-            if match := _DATA_FILE.search(stream.read(2**22).decode(errors="replace")):
-                return path.parent / re.sub(r" \d+$", "", match[1].strip())
-    return None
+def detached_data(path: Path) -> list[Path]:
+    """The files that hold the data of a .nhdr or .mih header."""
+    with suppress(*_NOT_UNDERSTOOD):  # reading it will say why
+        if path.suffix.lower() == ".nhdr":
+            return nrrd_file.read_header(path).files
+        if path.suffix.lower() == ".mih":
+            return mif.data_files(path)
+    return []
 
 
 def write_volume(volume: Volume, path: FilePath) -> None:
@@ -111,7 +116,7 @@ def write_volume(volume: Volume, path: FilePath) -> None:
 
 
 def format_to_write(path: FilePath) -> str:
-    return {nifti: "nifti", teem: "nrrd", mif: "mif"}[_module_for(Path(path), _WRITERS, "write")]
+    return {nifti: "nifti", teem: "nrrd", mif: "mif", mgh: "mgh"}[_module_for(Path(path), _WRITERS, "write")]
 
 
 def _module_for(path: Path, modules: dict[str, ModuleType], verb: str) -> ModuleType:

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from geodesica._typing import Array
-from geodesica.io.volume import Volume, check_size, open_bytes, read_block, rescale
+from geodesica.io.volume import (
+    NOT_ITS_FORMAT,
+    Unreadable,
+    Volume,
+    check_size,
+    open_bytes,
+    read_block,
+    rescale,
+)
 
 _MAX_HEADER = 2**22
 _DATA_TYPE = re.compile(r"(u?int(?:8|16|32|64)|float(?:32|64))(le|be|)")
@@ -19,16 +27,21 @@ def read(path: Path, scaled_type: DTypeLike) -> Volume:
     keys = _read_header(path)
     shape = [int(size) for size in keys["dim"][0].split(",")]
     layout = [entry.strip() for entry in keys["layout"][0].split(",")]
-    if len(shape) != len(layout) or len(shape) < 3:
-        raise ValueError("its dim and layout do not describe the same three or more axes")
+    if len(shape) != len(layout):
+        raise ValueError("its dim and layout do not describe the same axes")
+    for axis in range(len(shape), 3):
+        shape, layout = [*shape, 1], [*layout, f"+{axis}"]
     fastest_first = sorted(range(len(shape)), key=lambda axis: abs(int(layout[axis])))
     data = _read_data(path, keys, tuple(shape[axis] for axis in fastest_first)).transpose(np.argsort(fastest_first))
     data = np.flip(data, [axis for axis in range(3, len(shape)) if layout[axis].startswith("-")])
 
     affine = np.eye(4)
+    sizes = np.append(rows_of(keys["vox"])[0], [1, 1])[:3]
     if "transform" in keys:
         affine[:3] = rows_of(keys["transform"])[:3]
-    affine[:3, :3] *= rows_of(keys["vox"])[0, :3]
+    else:  # MRtrix centres the grid
+        affine[:3, 3] = -sizes * np.subtract(shape[:3], 1) / 2
+    affine[:3, :3] *= sizes
     for axis in range(3):
         if layout[axis].startswith("-"):
             affine[:, 3] += (shape[axis] - 1) * affine[:, axis]
@@ -44,11 +57,15 @@ def rows_of(lines: list[str]) -> Array:
     return np.array([line.split(",") for line in lines], float)
 
 
+def data_files(path: Path) -> list[Path]:
+    return [path.parent / entry.split()[0] for entry in _read_header(path)["file"]]
+
+
 def _read_header(path: Path) -> dict[str, list[str]]:
     keys = defaultdict(list)
     with open_bytes(path) as stream:
         if stream.readline(100).strip() != b"mrtrix image":
-            raise ValueError("it does not start with 'mrtrix image'")
+            raise Unreadable(f"it does not start with 'mrtrix image'. {NOT_ITS_FORMAT}")
         while (line := stream.readline(_MAX_HEADER)) and line.strip() != b"END":
             if stream.tell() > _MAX_HEADER:
                 raise ValueError("its header has no END")
@@ -59,9 +76,11 @@ def _read_header(path: Path) -> dict[str, list[str]]:
 
 def _read_data(path: Path, keys: dict[str, list[str]], shape: tuple[int, ...]) -> Array:
     if len(keys["file"]) > 1:
-        raise ValueError("its data are spread over several files")
+        raise Unreadable("its data are spread over several files. Join them with mrconvert.")
     name, *rest = keys["file"][0].split()
     source, offset = path if name == "." else path.parent / name, int(rest[0]) if rest else 0
+    if not source.is_file():
+        raise Unreadable(f"its data file {source} is missing. Copy it along with the header.")
     data_type = keys["datatype"][0].lower()
     if data_type == "bit":  # MRtrix's masks
         check_size(shape)
@@ -69,7 +88,7 @@ def _read_data(path: Path, keys: dict[str, list[str]], shape: tuple[int, ...]) -
         bits = np.unpackbits(read_block(source, offset, (-(-count // 8),), np.dtype(np.uint8)), count=count)
         return bits.reshape(shape, order="F")
     if not (match := _DATA_TYPE.fullmatch(data_type)):
-        raise ValueError(f"its datatype {data_type!r} is not a type of real numbers")
+        raise Unreadable(f"its datatype {data_type!r} is not a type of real numbers. Save its magnitude.")
     return read_block(source, offset, shape, np.dtype(match[1]).newbyteorder(">" if match[2] == "be" else "<"))
 
 

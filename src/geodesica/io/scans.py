@@ -21,6 +21,7 @@ from geodesica.manifolds.arrays import as_real
 
 _IMAGE_SUFFIX = re.compile(r"\.\w+(\.gz)?$", re.IGNORECASE)
 _GRADIENT_KEYS = {"nrrd": "DWMRI_b-value", "mif": "dw_scheme"}
+_NO_GRADIENT = "n/a"
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # `DWI` refuses what is not finite
@@ -31,10 +32,10 @@ def read_dwi(
 
     `bvals` and `bvecs` are files or arrays in FSL's convention. By default they come from the header of a NRRD or
     .mif file, or else from the .bval and .bvec files of the same name. MRtrix's .b file, with rows x y z b in world
-    axes, can stand for both: beside the scan, or as `bvecs`.
+    axes, can stand for both: beside the scan, or as `bvecs`. Volumes that a NRRD marks with DWMRI_skip are left out.
     """
     volume = read_volume(path, np.float32)
-    signal, count = volume.volumes, volume.volumes.shape[3]
+    count = volume.volumes.shape[3]
     if "matrix" in volume.kind.lower() or count == 1:
         held = "a single volume" if count == 1 else "tensors"
         raise ValueError(f"{path} holds {held}, so it is no diffusion-weighted scan.")
@@ -52,7 +53,7 @@ def read_dwi(
         build = partial(_with_mrtrix_scheme, volume, _table(bvecs, image, "b", count, "xyzb"))
     else:
         b, vectors = _table(bvals, image, "bval", count, "b")[:, 0], _table(bvecs, image, "bvec", count, "xyz")
-        build = partial(DWI, signal, b, vectors @ fsl_frame(volume.affine).T, volume.affine)
+        build = partial(_scan, volume, b, vectors @ fsl_frame(volume.affine).T)
     try:
         return build()
     except ValueError as error:
@@ -108,20 +109,47 @@ def _with_mrtrix_scheme(volume: Volume, scheme: Array) -> DWI:
     lengths = np.where(lengths > 0, lengths, 1.0)
     if abs(np.log(lengths**2)).max() > 0.01:  # MRtrix's rule for when lengths encode shells
         b = b * lengths**2
-    return DWI(volume.volumes, b, vectors / lengths[:, None], volume.affine)
+    return _scan(volume, b, vectors / lengths[:, None])
+
+
+def _scan(volume: Volume, b: Array, directions: Array) -> DWI:
+    kept = _kept(volume)
+    return DWI(volume.volumes[..., kept], b[kept], directions[kept], volume.affine)
+
+
+def _kept(volume: Volume) -> Array | slice:
+    """The volumes that a NRRD neither tells Teem to skip nor leaves without a gradient."""
+    kept = np.ones(volume.volumes.shape[3], bool)
+    for key, value in volume.keys.items():
+        if not (match := re.fullmatch(r"DWMRI_(skip|gradient|B-matrix)_(\d+)", key)):
+            continue
+        if match[1] != "skip":
+            kept[int(match[2]) : int(match[2]) + _repeats(volume, int(match[2]))] &= value != _NO_GRADIENT
+        elif value.lower() not in ("true", "false") or int(match[2]) >= len(kept):
+            raise ValueError(f"{key} must be true or false, and name one of the {len(kept)} volumes.")
+        else:
+            kept[int(match[2])] &= value.lower() == "false"
+    if not kept.any():
+        raise ValueError("Every volume is marked to be skipped.")
+    return slice(None) if kept.all() else kept
 
 
 def _with_nrrd_keys(volume: Volume) -> DWI:
     """The one b-value belongs to the longest gradient or the largest B-matrix, and the others scale it."""
-    signal, largest_b = volume.volumes, float(volume.keys["DWMRI_b-value"])
+    kept = _kept(volume)
+    signal, largest_b = volume.volumes[..., kept], float(volume.keys["DWMRI_b-value"])
     if "DWMRI_B-matrix_0000" in volume.keys:
-        matrices = volume.frame @ _numbered(volume, "DWMRI_B-matrix", 6)[:, UPPER] @ volume.frame.T
+        matrices = volume.frame @ _numbered(volume, "DWMRI_B-matrix", 6)[kept][:, UPPER] @ volume.frame.T
         scale = np.linalg.norm(matrices, axis=(1, 2)).max() or 1
         return DWI.from_b_matrices(signal, largest_b / scale * matrices, volume.affine)
-    vectors = _numbered(volume, "DWMRI_gradient", 3) @ volume.frame.T
+    vectors = _numbered(volume, "DWMRI_gradient", 3)[kept] @ volume.frame.T
     lengths = np.linalg.norm(vectors, axis=1)
     b = largest_b * (lengths / (lengths.max() or 1)) ** 2
     return DWI(signal, b, vectors / np.where(lengths > 0, lengths, 1)[:, None], volume.affine)
+
+
+def _repeats(volume: Volume, index: int) -> int:
+    return int(volume.keys.get(f"DWMRI_NEX_{index:04d}", 1))
 
 
 def _numbered(volume: Volume, prefix: str, width: int) -> Array:
@@ -129,8 +157,8 @@ def _numbered(volume: Volume, prefix: str, width: int) -> Array:
     rows: list[Array] = []
     while len(rows) < count:
         key = f"{prefix}_{len(rows):04d}"
-        row = np.array(volume.keys.get(key, "").split(), float)
-        repeats = int(volume.keys.get(f"DWMRI_NEX_{len(rows):04d}", 1))
+        text, repeats = volume.keys.get(key, ""), _repeats(volume, len(rows))
+        row = np.zeros(width) if text == _NO_GRADIENT else np.array(text.split(), float)
         if len(row) != width or np.isinf(row).any():
             raise ValueError(f"{key} is missing, or is not {width} numbers.")
         if not 0 < repeats <= count - len(rows):

@@ -14,8 +14,8 @@ from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.io.images import format_to_write, read_volume, single_precision, write_volume
 from geodesica.io.nifti import SYMMETRIC_MATRIX
-from geodesica.io.volume import Volume, fsl_frame, voxel_frame
-from geodesica.io.zarr_fields import is_zarr, open_zarr_tensors, write_zarr_tensors
+from geodesica.io.volume import Volume, fsl_frame, fsl_reverses_x, voxel_frame
+from geodesica.io.zarr_fields import is_zarr, open_zarr_tensors, read_zarr_tensors, write_zarr_tensors
 from geodesica.manifolds import SPD
 
 # For each entry of the matrix, the component that holds it.
@@ -28,6 +28,8 @@ _FULL = np.arange(9).reshape(3, 3)
 class _Convention(NamedTuple):
     order: Array
     frame: Callable[[Array], Array]
+    unit: float = 1.0
+    """In mm²/s, if the program insists on one."""
 
 
 _CONVENTIONS = {
@@ -35,6 +37,7 @@ _CONVENTIONS = {
     "mrtrix": _Convention(_DIAGONAL_FIRST, lambda affine: np.eye(3)),
     "ants": _Convention(_LOWER, voxel_frame),
     "dipy": _Convention(_LOWER, fsl_frame),
+    "dtitk": _Convention(_LOWER, voxel_frame, 1e-3),
 }
 _NRRD_KINDS = {
     "3d-symmetric-matrix": UPPER,
@@ -47,10 +50,10 @@ _VOXELS_TO_JUDGE_BY = 20_000
 
 
 def read_tensors(path: FilePath, convention: str | None = None) -> Field:
-    """Diffusion tensors in world RAS axes, in the file's unit.
+    """Diffusion tensors in world RAS axes, in the file's unit. Only DTI-TK's µm²/ms are converted, to mm²/s.
 
-    `convention` names the program that wrote the file: "fsl", "mrtrix", "ants" or "dipy". It is needed where the
-    header leaves the order or the axes of the components open, and refused where header or data contradict it.
+    `convention` names the program that wrote the file: "fsl", "mrtrix", "ants", "dipy" or "dtitk". It is needed where
+    the header leaves the order or the axes of the components open, and refused where header or data contradict it.
     Voxels that are not positive definite or not finite leave the mask, and `n_invalid` counts them.
     """
     return read_tensors_and_convention(path, convention)[0]
@@ -72,9 +75,18 @@ def open_tensors(
     )
 
 
+def read_grid(path: FilePath) -> Field:
+    """Only the shape and affine of any image."""
+    if is_zarr(path):
+        stored = open_tensors(path)
+        return Field(np.zeros(stored.shape), stored.affine)
+    volume = read_volume(path)
+    return Field(np.zeros(volume.data.shape[:3]), volume.affine)
+
+
 def _read_values(path: Path, convention: str | None, mask: Field | None, shape: Shape, affine: Array) -> Array:
     field, _ = read_tensors_and_convention(path, convention, mask)
-    Field(np.zeros(shape), affine).require_same_grid(field, str(path))
+    field = Field(np.zeros(shape), affine).reorder(field, str(path))
     field.values[~field.mask] = 0
     return field.values
 
@@ -85,7 +97,7 @@ def read_tensors_and_convention(
     """`read_tensors` within a mask, and the convention that the file follows: None for NRRD's own."""
     convention = _known(convention)
     if is_zarr(path):
-        return open_tensors(path, mask=mask).compute(), None
+        return read_zarr_tensors(path, mask), None
     volume = read_volume(path)
     components, order = volume.volumes, _NRRD_KINDS.get(volume.kind.lower())
     if order is None:
@@ -97,12 +109,16 @@ def read_tensors_and_convention(
         convention = _agree_with_header(volume, convention, path)
         present = np.any(components[..., :6], axis=-1)
         rows = components[present]
-        order, frame = _agree_with_data(rows, volume, convention, path), _CONVENTIONS[convention].frame(volume.affine)
+        order, (_, axes, unit) = _agree_with_data(rows, volume, convention, path), _CONVENTIONS[convention]
+        frame = np.sqrt(unit) * axes(volume.affine)
     else:
         if convention is not None:
             raise ValueError(f"{path} states its own component order and axes. Leave out the convention.")
         if components.shape[3] != order.max() + 1:
-            raise ValueError(f"{path} is damaged: a {volume.kind} cannot have {components.shape[3]} components.")
+            raise ValueError(
+                f"{path} has {components.shape[3]} values a voxel, but one {volume.kind} has {order.max() + 1}. "
+                "If it is a series of tensor images, save one of them."
+            )
         present = np.any(components[..., order.min() :], axis=-1)
         if order.min():
             present &= components[..., 0] >= 0.5  # Teem's threshold of confidence
@@ -124,8 +140,8 @@ def read_tensors_and_convention(
 def write_tensors(field: Field, path: FilePath, convention: str | None = None) -> None:
     """Save tensors, with zeros outside the mask.
 
-    A NIfTI file follows `convention`: "fsl", "mrtrix", "dipy", or by default "ants", which is the NIfTI standard's
-    form. NRRD, .mif and .zarr files have conventions of their own.
+    A NIfTI file follows `convention`: "fsl", "mrtrix", "dipy", "dtitk", which takes the tensors to be in mm²/s, or by
+    default "ants", which is the NIfTI standard's form. NRRD, .mif and .zarr files have conventions of their own.
     """
     convention = convention_to_write(path, convention)
     if not isinstance(field, Field) or field.point_shape != (3, 3):
@@ -137,9 +153,9 @@ def write_tensors(field: Field, path: FilePath, convention: str | None = None) -
     tensors = field.values[field.mask]
     if not SPD(3).belongs(tensors).all():
         raise ValueError("The field's mask holds matrices that are not positive definite, so they are no tensors.")
-    order, frame = (UPPER, None) if convention is None else _CONVENTIONS[convention]
+    order, frame, unit = (UPPER, None, 1.0) if convention is None else _CONVENTIONS[convention]
     if frame is not None:
-        tensors = _turn(tensors, frame(field.affine).T)
+        tensors = _turn(tensors, frame(field.affine).T / np.sqrt(unit))
     rounded = single_precision(tensors)
     if SPD(3).belongs(rounded).all():
         tensors = rounded
@@ -161,6 +177,8 @@ def convention_to_write(path: FilePath, convention: str | None) -> str | None:
     convention, file_format = _known(convention), "zarr" if is_zarr(path) else format_to_write(path)
     if file_format == "nifti":
         return convention or "ants"
+    if file_format == "mgh":
+        raise ValueError(f"Cannot write tensors as {path}. Name a file that ends in .nii.gz, .nrrd, .mif or .zarr.")
     own = "mrtrix" if file_format == "mif" else None
     if convention not in (None, own):
         raise ValueError(f"{path} cannot follow the convention {convention!r}. Leave it out, or name a .nii.gz file.")
@@ -168,9 +186,10 @@ def convention_to_write(path: FilePath, convention: str | None) -> str | None:
 
 
 def _known(convention: str | None) -> str | None:
-    if convention is not None and str(convention).lower() not in _CONVENTIONS:
+    name = None if convention is None else str(convention).lower().replace("dti-tk", "dtitk")
+    if name is not None and name not in _CONVENTIONS:
         raise ValueError(f"convention must be one of {', '.join(_CONVENTIONS)}, not {convention!r}.")
-    return convention and convention.lower()
+    return name
 
 
 def _turn(tensors: Array, frame: Array) -> Array:
@@ -183,22 +202,24 @@ def _turn(tensors: Array, frame: Array) -> Array:
 
 def _agree_with_header(volume: Volume, convention: str | None, path: FilePath) -> str:
     signed = str(volume.keys.get("descrip")).removeprefix(_SIGNATURE)
-    # ANTs and DIPY write the same header. Their axes differ only on right-handed grids.
-    same_axes = np.linalg.det(volume.affine) < 0
+    # ANTs, DIPY and DTI-TK write the same header. DIPY's axes differ only on right-handed grids.
+    same_axes = not fsl_reverses_x(volume.affine)
     if volume.format == "mif":
         possible = ["mrtrix"]
     elif volume.kind != SYMMETRIC_MATRIX or volume.data.ndim < 5:
         possible = list(_CONVENTIONS)
-    elif signed in ("ants", "dipy") and not (convention and same_axes):
+    elif signed in ("ants", "dipy") and convention and same_axes:
+        possible = ["ants", "dipy"]
+    elif signed in _CONVENTIONS:
         possible = [signed]
     else:
-        possible = ["ants", "dipy"] if convention or not same_axes else ["ants"]
+        possible = ["ants", "dipy", "dtitk"] if convention or not same_axes else ["ants"]
     if convention in possible or (convention is None and len(possible) == 1):
         return convention or possible[0]
     names = " or ".join(possible)
     if convention is not None:
         raise ValueError(f"The header of {path} contradicts the convention {convention!r}. Give {names}.")
-    if len(possible) == 2:
+    if len(possible) == 3:
         cause = "does not state the axes of its components, and on its grid ANTs and DIPY differ by a mirror image"
     else:
         cause = "does not state the order of its components"
@@ -208,7 +229,7 @@ def _agree_with_header(volume: Volume, convention: str | None, path: FilePath) -
 def _agree_with_data(rows: Array, volume: Volume, convention: str, path: FilePath) -> Array:
     """The order of the components. A wrong one puts small numbers on the diagonal, and few voxels stay positive."""
     rows = rows[:: len(rows) // _VOXELS_TO_JUDGE_BY + 1]
-    positive = {name: int(SPD(3).belongs(rows[:, order]).sum()) for name, (order, _) in _CONVENTIONS.items()}
+    positive = {name: int(SPD(3).belongs(rows[:, order]).sum()) for name, (order, *_) in _CONVENTIONS.items()}
     own = convention
     if convention == "dipy" and volume.kind != SYMMETRIC_MATRIX and positive["fsl"] > positive["dipy"]:
         own = "fsl"  # the order of dipy_fit_dti's 4-D files, while scripts save `lower_triangular`

@@ -1,6 +1,7 @@
 """What the image formats have in common."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,21 @@ from isal import igzip
 from numpy.typing import DTypeLike
 
 from geodesica._typing import Array, Shape
+from geodesica.imaging.space import is_unoriented
 
 MAX_VALUES = 2**32
-_CHUNK = 2**22
+CHUNK = 2**22
 BEST_COMPRESSION = 1032  # the limit of deflate
+NOT_ITS_FORMAT = "Check that its suffix names its format, and that it was copied whole."
+
+
+class Unreadable(ValueError):
+    """A file that may be sound, but is not read. The message ends with the remedy."""
+
+
+class CutShort(EOFError):
+    def __init__(self, size: int, what: str = "bytes of data") -> None:
+        super().__init__(f"it holds less than the {size:,} {what} that its header announces")
 
 
 @dataclass(frozen=True)
@@ -50,8 +62,20 @@ def voxel_frame(affine: Array) -> Array:
 
 def fsl_frame(affine: Array) -> Array:
     """From FSL's axes to RAS: those of the grid, with x reversed if they are right-handed."""
-    frame = voxel_frame(affine)
-    return frame * [-1, 1, 1] if np.linalg.det(frame) > 0 else frame
+    return voxel_frame(affine) * [-1 if fsl_reverses_x(affine) else 1, 1, 1]
+
+
+def fsl_reverses_x(affine: Array) -> bool:
+    """FSL takes an image without orientation for left-handed."""
+    return bool(np.linalg.det(affine) > 0) and not is_unoriented(affine)
+
+
+def warn_unoriented(path: Path, axes: str) -> None:
+    warnings.warn(
+        f"The orientation of {path} is unknown: its header states none. Its axes are taken to run {axes}, so left and "
+        "right may be swapped. Export it again with its orientation.",
+        stacklevel=2,
+    )
 
 
 def check_size(shape: Shape) -> None:
@@ -59,31 +83,30 @@ def check_size(shape: Shape) -> None:
     if min(shape, default=0) < 1:
         raise ValueError(claim)
     if math.prod(map(int, shape)) > MAX_VALUES:
-        raise ValueError(f"{claim}, and the limit is {MAX_VALUES:,}")
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+        raise Unreadable(f"{claim}, and the limit is {MAX_VALUES:,}. Split it.")
 
 
 def open_bytes(path: Path, mode: str = "rb") -> Any:
     """ISA-L reads gzip three times as fast as zlib does, and writes it four times as fast."""
-    return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if is_gzipped(path) else path.open(mode)
+    gzipped = path.suffix.lower() in (".gz", ".mgz")
+    if mode == "rb" and (gzipped or path.suffix.lower() in (".nii", ".mgh")):  # browsers unpack files, and keep names
+        with path.open(mode) as stream:
+            gzipped = stream.read(2) == b"\x1f\x8b"
+    return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if gzipped else path.open(mode)
 
 
 def read_block(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Array:
     """An array whose first axis is the fastest. Unlike nibabel, this reaches gzip's checksum and makes no copy."""
     check_size(shape)
     size = math.prod(map(int, shape)) * dtype.itemsize
-    short = f"it holds less than the {size:,} bytes of data that its header announces"
-    if offset + size > path.stat().st_size * (BEST_COMPRESSION if is_gzipped(path) else 1):
-        raise ValueError(short)
-    buffer = np.empty(size, np.uint8)
     with open_bytes(path) as stream:
+        if offset + size > path.stat().st_size * (BEST_COMPRESSION if isinstance(stream, igzip.IGzipFile) else 1):
+            raise CutShort(size)
+        buffer = np.empty(size, np.uint8)
         stream.seek(offset)
-        if sum(stream.readinto(buffer[start : start + _CHUNK]) for start in range(0, size, _CHUNK)) < size:
-            raise ValueError(short)
-        stream.read(_CHUNK)
+        if sum(stream.readinto(buffer[start : start + CHUNK]) for start in range(0, size, CHUNK)) < size:
+            raise CutShort(size)
+        stream.read(CHUNK)
     return buffer.view(dtype).reshape(shape, order="F")
 
 
