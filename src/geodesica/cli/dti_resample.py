@@ -36,7 +36,7 @@ def resample(
     transform: Annotated[
         Path | None,
         file_option(
-            "Send points of TENSORS to OUTPUT with this, as 'register --output' saves it. Not for ANTs' files."
+            "Send points of TENSORS to OUTPUT with this, as 'register --output' and FLIRT save it. Not for ANTs' files."
         ),
     ] = None,
     inverse: Annotated[
@@ -60,12 +60,16 @@ def resample(
 
     from geodesica import imaging
 
-    geometry, matrix = job.metric(metric), load_transform(transform or inverse)
-    if inverse and matrix is not None:
-        matrix = np.linalg.inv(matrix)
+    geometry = job.metric(metric)
     with progress_bars():
         field, written = load_tensors(tensors, convention, mask)
-        grid = field if like is None else read_grid(like)
+        target = None if like is None else read_grid(like)
+        matrix = load_transform(transform, field, target)
+        if (backward := load_transform(inverse, target, field)) is not None:
+            matrix = np.linalg.inv(backward)
+        # Anatomy that has moved has left the space that its file named.
+        own = field if matrix is None else imaging.Field(np.zeros(field.shape), np.asarray(field.affine))
+        grid = own if target is None else target
         result = imaging.resample(field, _refined(grid, voxel_size), matrix, metric=geometry)
     job.results |= {"voxels": int(result.mask.sum()), "shape": result.shape, "voxel_size": result.voxel_size}
     job.results |= job.save_tensors(output, result, to, written)
@@ -80,6 +84,7 @@ def _refined(grid: "Field", voxel_size: float | None) -> "Field":
     import numpy as np
 
     from geodesica.imaging import Field
+    from geodesica.imaging.space import regridded
     from geodesica.manifolds.arrays import positive_number
 
     scales = positive_number(voxel_size, "--voxel-size") / grid.voxel_size
@@ -90,4 +95,4 @@ def _refined(grid: "Field", voxel_size: float | None) -> "Field":
         )
     indices = np.diag([*scales, 1])
     indices[:3, 3] = (np.subtract(grid.shape, 1) - scales * (counts - 1)) / 2
-    return Field(np.zeros(counts.astype(int)), grid.affine @ indices)
+    return Field(np.zeros(counts.astype(int)), regridded(grid.affine, indices))

@@ -10,7 +10,7 @@ from geodesica.cli.images import ImageJob, masked
 from geodesica.cli.options import Json, Plot, argument, file_option, name_option
 from geodesica.cli.output import complain, progress_bars
 from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Output, report
-from geodesica.cli.transforms import load_transform
+from geodesica.cli.transforms import load_transform, note_other_places
 
 if TYPE_CHECKING:
     from geodesica.imaging import Field
@@ -45,7 +45,7 @@ def images(
 ) -> None:
     """Register two images by their intensities."""
     job = ImageJob([source, target, init, source_mask, target_mask], plot, as_json)
-    job.claim(TRANSFORM_SUFFIXES, output, inverse)
+    job.claim((*TRANSFORM_SUFFIXES, ".fsl"), output, inverse)
     job.claim_volumes(resampled)
     if centres and init is not None:
         raise ValueError("--init and --centres each give a start. Leave one out.")
@@ -58,7 +58,10 @@ def images(
     from geodesica.registration import register_images
 
     with progress_bars():
-        start, moving, fixed = load_transform(init), _load(source), _load(target)
+        moving, fixed = _load(source), _load(target)
+        start = load_transform(init, moving, fixed)
+        if output or inverse:
+            note_other_places({source: moving, target: fixed})
         used = masked(moving, source_mask)
         result = register_images(
             used, masked(fixed, target_mask), criterion.value, "centres" if centres else start, search=search
@@ -71,7 +74,7 @@ def images(
     points = used.to_world(np.column_stack(np.unravel_index(bright[:: len(bright) // 10_000 + 1], used.shape)))
     title = f"{source.name} onto {target.name}, by {criterion}"
     job.results["criterion"] = criterion
-    lines = [title, *report(job, result, points, output, inverse)]
+    lines = [title, *report(job, result, points, output, inverse, moving, fixed)]
     job.finish(lines, lambda draw: draw.overlay_figure(moving, fixed, result.transform, start, title))
 
 

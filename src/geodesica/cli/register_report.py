@@ -10,12 +10,13 @@ from geodesica.cli.output import table
 
 if TYPE_CHECKING:
     from geodesica._typing import Array
+    from geodesica.imaging import Field
     from geodesica.registration import Registration
 
-TRANSFORM_SUFFIXES = (".tfm", ".txt", ".mat")
+TRANSFORM_SUFFIXES = (".tfm", ".txt", ".mat", ".h5")
 
 Output = Annotated[
-    Path | None, output_option("Save the ITK transform that sends points of SOURCE to TARGET: .tfm, .txt or .mat.")
+    Path | None, output_option("Save the ITK transform that sends points of SOURCE to TARGET: .tfm, .txt, .mat or .h5.")
 ]
 Inverse = Annotated[
     Path | None, file_option("Save its inverse, with which Slicer, ANTs and SimpleITK resample SOURCE onto TARGET.")
@@ -24,14 +25,14 @@ Init = Annotated[Path | None, file_option("Start from this transform, in the dir
 
 
 def report(
-    job: Job, result: "Registration", points: "Array", output: Path | None, inverse: Path | None
+    job: Job, result: "Registration", points: "Array", output: Path | None, inverse: Path | None, *images: "Field"
 ) -> list[object]:
     """Give the job its results and files, and return the lines to print. Errors are over the source's `points`."""
     from geodesica.io import write_transform
     from geodesica.manifolds import SE3, to_rotvec
 
-    job.save(output, lambda draft: write_transform(result.transform, draft))
-    job.save(inverse, lambda draft: write_transform(SE3().inverse(result.transform), draft))
+    job.save(output, lambda draft: write_transform(result.transform, draft, *images))
+    job.save(inverse, lambda draft: write_transform(SE3().inverse(result.transform), draft, *images[::-1]))
     errors, rotvec = result.target_error(points), to_rotvec(result.transform[:3, :3])
     rms, largest = math.sqrt((errors**2).mean()), float(errors.max())
     job.results |= {name: getattr(result, name) for name in ("transform", "covariance", "sigma_rot", "sigma_trans")}
