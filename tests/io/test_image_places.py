@@ -125,6 +125,12 @@ def test_freesurfer_images(rng, tmp_path, name, shape):
         assert_allclose([field.affine, again.affine], [SFORM, SFORM], atol=1e-4)
 
 
+def test_freesurfer_holds_only_single_precision():
+    for value in 1e-60, 1e60:
+        with pytest.raises(ValueError, match="only float32"):
+            write_image(Field(np.full((2, 2, 2), value)), "a.mgz")
+
+
 def test_freesurfer_takes_an_unoriented_image_for_coronal(tmp_path):
     whole = nib.MGHImage(np.ones((2, 4, 6), "f4"), SFORM).to_bytes()
     (tmp_path / "a.mgh").write_bytes(whole[:28] + bytes(2) + whole[30:])

@@ -72,14 +72,15 @@ def test_a_flipped_bit_in_the_header(store, text, bit):
 
 
 def test_a_later_version_is_named(store):
-    zarr.open_array(store).update_attributes({"geodesica_tensors": 3})
+    zarr.open_array(store).attrs["geodesica_tensors"] = 3
     with pytest.raises(ValueError, match=r"version 3 .* newer geodesica"):
         read_tensors(store)
 
 
 def test_version_1_opens_whole(tmp_path):
     attributes = {"geodesica_tensors": 1, "affine": AFFINE, "axes": "world RAS"}
-    zarr.create_array(tmp_path / "a.zarr", data=VALUES, chunks=(16, 16, 16, 3, 3), attributes=attributes)
+    layout = {"shape": VALUES.shape, "chunks": (16, 16, 16, 3, 3), "dtype": float, "fill_value": 0.0}
+    zarr.create_array(tmp_path / "a.zarr", **layout, attributes=attributes)[:] = VALUES
     field = read_tensors(tmp_path / "a.zarr")
     assert_array_equal(field.values, VALUES)
     assert (field.affine.tolist(), field.mask.sum(), field.n_invalid) == (AFFINE, 24, 0)

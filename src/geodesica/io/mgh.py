@@ -34,10 +34,11 @@ def write(volume: Volume, path: Path) -> None:
     from nibabel.freesurfer.mghformat import MGHImage
 
     data = volume.data
-    with np.errstate(over="raise", under="ignore"):
-        try:
-            data = data.astype(np.float32) if data.dtype == float else data
-        except FloatingPointError:
-            raise ValueError(f"{path.name} can hold only float32, which these values exceed. Save a .nii.") from None
+    if data.dtype == float:  # only where single precision would not do, or where there is no finite value to judge by
+        if np.any(data[np.isfinite(data)]):
+            raise ValueError(
+                f"{path.name} can hold only float32, and these values are too large or small. Save a .nii."
+            )
+        data = data.astype(np.float32)
     with open_bytes(path, "wb") as stream:
         MGHImage(data[..., 0] if data.shape[3:] == (1,) else data, np.asarray(volume.affine)).to_stream(stream)

@@ -1,5 +1,6 @@
 """Linear transforms in the files of ITK and FLIRT, and as plain matrices. Ours are in RAS, and keep their direction."""
 
+import os
 import re
 from pathlib import Path
 from typing import TypeAlias
@@ -85,6 +86,8 @@ def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, 
 
 
 def _grid(image: FilePath | Field) -> Field:
+    if not isinstance(image, Field | str | os.PathLike):
+        raise ValueError(f"source and target must each be an image file or a Field, not {type(image).__name__}.")
     return image if isinstance(image, Field) else read_grid(image)
 
 
