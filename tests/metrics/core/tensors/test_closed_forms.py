@@ -208,7 +208,7 @@ def test_a_bad_sample_gets_the_usual_error(metric, needs_gradient, device):
             with pytest.raises(InvalidPointError) as found:
                 call(torch.tensor(bad, device=device, requires_grad=needs_gradient))
             assert (found.value.name, found.value.index) == (usual.value.name, (2,))
-            assert usual.value.cause.endswith(found.value.cause)
+            assert found.value.cause.endswith(usual.value.cause.rpartition(", that ")[2])
 
 
 def test_other_bad_arguments(device):
