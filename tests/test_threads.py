@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from geodesica._kernels.runtime import thread_limit, threads
 from geodesica._kernels.runtime.threads import parallel_map
 from geodesica.curves import MeanCurve
 from geodesica.imaging import Field, anisotropic_filter, gaussian_filter
@@ -77,11 +78,21 @@ def test_the_answer_is_the_same_however_it_is_run(name):
     assert all(library in threadpool_info() for library in limits)
 
 
-def test_the_thread_limit_is_respected():
-    if not any(library["user_api"] == "blas" for library in threadpool_info()):
-        pytest.skip("the limit is that of BLAS, and Apple's Accelerate has none to set")
+@pytest.mark.parametrize("blas_is_seen", [True, False])
+def test_the_thread_limit_is_respected(monkeypatch, blas_is_seen):
+    if not blas_is_seen:  # as Apple's Accelerate is not
+        monkeypatch.setattr(threads._pool, "blas", [])
+    for limit in 1, 2:
+        with threadpool_limits(limit), threads.serial_blas() as count:
+            assert count == limit
     with threadpool_limits(1):
         assert set(parallel_map(lambda _: threading.get_ident(), range(200))) == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"])
+def test_the_environment_limits_threads_without_blas(monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    assert thread_limit._allowed() == 1
 
 
 def test_an_error_in_a_task_reaches_the_caller():

@@ -12,7 +12,14 @@ import numba
 import numpy as np
 
 from geodesica import _kernels
+from geodesica._kernels.runtime.cache import KernelCache
 from geodesica._typing import Array
+
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "geodesica cannot run while NUMBA_DISABLE_JIT is set: its kernels use SIMD types that exist only in compiled "
+        "code. Unset the variable, or set it to 0."
+    )
 
 _PACKAGE = "geodesica._kernels"
 _FOLDER = Path(_kernels.__file__).parent
@@ -45,8 +52,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
     function.__qualname__ += f"_{_digest(function.__module__):08x}"
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    with suppress(RuntimeError):  # where no folder can be written to, each process compiles for itself
-        compiled.enable_caching()
+    with suppress(RuntimeError, OSError):  # where no folder can be written to, each process compiles for itself
+        compiled._cache = KernelCache(function)  # noqa: SLF001  (as `enable_caching` sets numba's own)
     return compiled
 
 

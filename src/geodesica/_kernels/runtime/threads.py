@@ -1,7 +1,7 @@
 """One small thread pool for kernels that release the GIL.
 
 Work is cut into chunks that depend on the input alone, so results do not depend on the number of threads. That number
-follows the BLAS limit, which threadpoolctl, joblib, Dask and OMP_NUM_THREADS all set.
+follows the BLAS limit, which threadpoolctl, joblib, Dask and OMP_NUM_THREADS all set, or else `ThreadLimit`.
 """
 
 import os
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from geodesica._kernels.runtime.thread_limit import ThreadLimit
 from geodesica._kernels.simd.lanes import LANES
 
 Task = TypeVar("Task")
@@ -73,7 +74,7 @@ def serial_blas() -> Iterator[int]:
     try:
         if outermost:
             pool.take_cores()
-        yield 1 if pool.busy else min((count for _, count in pool.limits), default=os.cpu_count() or 1)
+        yield 1 if pool.busy else min((count for _, count in pool.limits), default=ThreadLimit.count)
     finally:
         if outermost:
             pool.return_cores()
