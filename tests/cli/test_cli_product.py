@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,7 @@ from scipy.ndimage import gaussian_filter
 from typer.main import get_command
 
 from geodesica.cli import app
+from geodesica.cli.job import Job
 from geodesica.cli.output import print_json
 from geodesica.imaging import Field
 from geodesica.io import PoseGraph, write_image, write_pose_graph, write_tensors
@@ -188,9 +190,30 @@ def test_a_bad_file_is_named(run, inputs, tmp_path, name, content):
     assert words[first].name in message
 
 
-def test_sigterm_leaves_no_draft(run, inputs, monkeypatch, tmp_path):
-    monkeypatch.setattr("geodesica.io.write_image", lambda *_: signal.raise_signal(signal.SIGTERM))
-    run("dti", "atlas", inputs / "a0.nrrd", inputs / "a1.nrrd", "-o", "mean.nii", "--variance", "v.nii", status=143)
+@pytest.mark.parametrize("number", [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)])
+def test_a_signal_leaves_no_draft(run, inputs, monkeypatch, tmp_path, request, number):
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.SIG_DFL)))  # if run under nohup
+    monkeypatch.setattr("geodesica.io.write_image", lambda *_: signal.raise_signal(number))
+    words = "dti", "atlas", inputs / "a0.nrrd", inputs / "a1.nrrd", "-o", "mean.nii", "--variance", "v.nii"
+    run(*words, status=128 + number)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
+@pytest.mark.parametrize("name", ["new.nii", "new.nii.gz", "new.nrrd", "new.mif"])
+def test_a_full_disk_names_the_file(run, inputs, tmp_path, monkeypatch, name):
+    import resource
+
+    def finish_with_little_room(*arguments, finish=Job.finish):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+        try:
+            finish(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(Job, "finish", finish_with_little_room)
+    assert run("dti", "convert", inputs / "a0.nrrd", name, status=1).startswith(f"Error: {name}: ")
     assert not list(tmp_path.iterdir())
 
 

@@ -58,7 +58,7 @@ def main() -> None:
         try:
             # On Windows, Typer expands even a quoted pattern, which would run the two groups together.
             app(prog_name="geodesica", windows_expand_args="group-test" not in sys.argv)
-        except ValueError as error:
+        except (ValueError, ImportError) as error:
             complain("Error", str(error))
         except OSError as error:
             complain("Error", f"{error.filename}: {error.strerror}." if error.filename else str(error))

@@ -72,9 +72,18 @@ def _same_name(path: Path, other: Path) -> bool:
 
 @contextmanager
 def leaving_on_sigterm() -> Iterator[None]:
-    """A batch system ends a job with SIGTERM. Leaving by an exception removes the drafts and stops the workers."""
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    try:
+    """A batch system ends a job with SIGTERM, a closed terminal with SIGHUP, and a closed console with SIGBREAK.
+
+    Leaving by an exception removes the drafts and stops the workers. What nohup ignores stays ignored.
+    """
+
+    def leave(number: int, frame: object) -> None:
+        if number != signal.SIGTERM:  # the terminal and the shell each send one, and the second would stop the cleaning
+            signal.signal(number, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    with ExitStack() as handlers:
+        for name in "SIGTERM", "SIGHUP", "SIGBREAK":
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+                handlers.callback(signal.signal, number, signal.signal(number, leave))
         yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
