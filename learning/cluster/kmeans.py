@@ -86,7 +86,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         else:
             self.labels_, lengths = nearest_centre(self.metric_, everything, self.cluster_centers_, label_and_distance)
             self.inertia_ = _inertia(lengths, sample_weight)
-        self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
+        self.n_passes_ = chunked.n_passes + (not is_dask(chunked.array)) if chunked else 1
         if (used := np.count_nonzero(run.partition.shares)) < count:
             warnings.warn(
                 f"Only {used} of the {count} clusters have samples, because there are too few distinct points.",

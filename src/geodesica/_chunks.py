@@ -31,15 +31,22 @@ def is_dask(array: Any) -> bool:
     return hasattr(array, "__dask_graph__") and hasattr(array, "rechunk")
 
 
+def unlabelled(array: Any) -> Any:
+    """The Dask or NumPy array in one of xarray's. Anything else is returned as it is."""
+    xarray = sys.modules.get("xarray")
+    return array.data if xarray and isinstance(array, (xarray.DataArray, xarray.Variable)) else array
+
+
 def is_chunked(array: Any) -> bool:
     """Whether it is a Dask array, a memory map, or a stored array such as Zarr's or HDF5's."""
+    array = unlabelled(array)
     stored = hasattr(array, "chunks") and hasattr(array, "dtype") and hasattr(array, "__getitem__")
     return (stored or isinstance(array, np.memmap)) and len(array.shape) > 0
 
 
 def by_rows(array: Any) -> Any:
-    """A Dask array whose chunks hold whole samples, and know how many. Any other array is returned as it is."""
-    if not is_dask(array):
+    """A Dask array whose chunks hold whole samples, and know how many. Any other is returned `unlabelled`."""
+    if not is_dask(array := unlabelled(array)):
         return array
     arrays = require("dask.array")
     if array.ndim > 1 and isinstance(arrays.utils.meta_from_array(array), np.ma.MaskedArray):

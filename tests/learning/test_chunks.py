@@ -34,6 +34,7 @@ from geodesica.metrics import (
 )
 
 da = optional("dask.array")
+xarray = optional("xarray")
 zarr = optional("zarr")
 
 TENSORS = AffineInvariant(SPD(3))
@@ -303,3 +304,13 @@ def test_chunks_of_unknown_length_are_measured_once(rng):
     stored = lazy(drifting(TENSORS, rng))
     kept = stored[stored.map_blocks(positive, drop_axis=(1, 2), meta=np.empty(0, bool))]
     assert FrechetMean(TENSORS).fit(kept).n_passes_ + 1 == sum(reads) / COUNT
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_an_xarray_gives_the_result_of_its_array(lazy):
+    points = SPD(3).random_point(COUNT, 0)
+    array, weights = da.from_array(points, (500, 3, 3)) if lazy else points, np.linspace(1, 2, COUNT)
+    labelled = xarray.DataArray(array), xarray.DataArray(weights).chunk(700)
+    ours, plain = (TangentSpace(TENSORS).fit(X, sample_weight=w) for X, w in (labelled, (array, weights)))
+    assert type(ours.transform(labelled[0])) is type(array)
+    assert_allclose(ours.transform(labelled[0]), plain.transform(array), atol=1e-12)
