@@ -18,7 +18,7 @@ from geodesica.manifolds.lie_group import LieGroup
 class RigidGroup(LieGroup):
     """What SO3 and SE3 share: square matrices whose upper left 3×3 block is a rotation."""
 
-    tolerance = 1e-3
+    tolerance = 2e-3  # three printed decimals move R·Rᵀ by up to 2·√3·0.0005
     may_have_holes = False
 
     def projection(self, array: ArrayLike) -> Array:

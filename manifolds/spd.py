@@ -76,6 +76,11 @@ class SPD(Manifold):
 
     def diagnose(self, point: Array) -> str:
         scale = np.sqrt(abs(point.diagonal()))
+        if not scale.any() and point.any():
+            return (
+                "is not positive definite: its diagonal is zero, as connectivity toolboxes save it. If it holds "
+                "correlations, put ones there. If it holds Fisher's z, take tanh first."
+            )
         skew = abs(point - point.T) - self.tolerance * np.outer(scale, scale)
         if skew.max() > 0:
             i, j = divmod(int(skew.argmax()), self.n)

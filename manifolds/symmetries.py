@@ -1,20 +1,30 @@
 """Ready groups of symmetries, for `QuotientMetric`."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 
 from geodesica._typing import Array
 
-_CRYSTALS = {
-    "triclinic": "C1",
-    "monoclinic": "C2",
-    "orthorhombic": "D2",
-    "tetragonal": "D4",
-    "trigonal": "D3",
-    "hexagonal": "D6",
-    "cubic": "O",
-    "icosahedral": "I",
+# The rotations in each point group: their Schoenflies symbol, their main axis, and their turn about z in degrees.
+_POINT_GROUPS = {
+    ("C1", "Z", 0): "triclinic 1 -1 m 11m 1m1 m11",
+    ("C2", "Z", 0): "monoclinic 2 2/m 112 112/m mm2 -4",
+    ("C2", "Y", 0): "121 12/m1 m2m",
+    ("C2", "X", 0): "211 2/m11 2mm",
+    ("D2", "Z", 0): "orthorhombic 222 mmm 2/m2/m2/m -42m",
+    ("D2", "Z", 45): "-4m2",
+    ("C4", "Z", 0): "4 4/m 4mm",
+    ("D4", "Z", 0): "tetragonal 422 4/mmm 4/m2/m2/m",
+    ("C3", "Z", 0): "3 -3 3m 3m1 31m -6",
+    ("D3", "Z", 0): "trigonal 32 321 -3m -3m1 -32/m -32/m1 -62m",
+    ("D3", "Z", 30): "312 -31m -312/m -6m2",
+    ("C6", "Z", 0): "6 6/m 6mm",
+    ("D6", "Z", 0): "hexagonal 622 6/mmm 6/m2/m2/m",
+    ("T", "Z", 0): "23 m-3 m3 2/m-3 -43m",
+    ("O", "Z", 0): "cubic 432 m-3m m3m 4/m-32/m",
+    ("I", "Z", 0): "icosahedral 235 532 m-3-5 m35 -5-3m 2/m-3-5",
 }
 
 
@@ -34,15 +44,27 @@ def non_oriented_symmetries() -> Array:
 
 
 def crystal_symmetries(system: str) -> Array:
-    """The rotations (order, 3, 3) that leave a lattice unchanged. The main axis is z, and any second one is x.
+    """The rotations (order, 3, 3) that leave a crystal unchanged. The main axis is z, and the axis a is x.
 
     `system` is "triclinic", "monoclinic", "orthorhombic", "tetragonal", "trigonal", "hexagonal", "cubic" or
-    "icosahedral", or the Schoenflies symbol of any group of rotations: "T", "O", "I", "C6", "D3" and so on.
+    "icosahedral"; the Schoenflies symbol of any group of rotations, such as "T", "O", "I", "C6" or "D3"; or the
+    Hermann–Mauguin symbol of a point group, such as "m-3m", "6/mmm" or "-31m", whose mirrors and inversions are left
+    out. Diffraction cannot tell a crystal from its inverse, so for EBSD name the Laue class: "m-3m", not "-43m".
     """
     from scipy.spatial.transform import Rotation
 
+    name = re.sub(r"(\d)[\u0304\u0305]", r"-\1", re.sub(r"\s", "", str(system))).replace("\N{MINUS SIGN}", "-").lower()
+    symbol, axis, turn = next(
+        (group for group, names in _POINT_GROUPS.items() if name in names.split()), (system, "Z", 0)
+    )
     try:
-        return Rotation.create_group(_CRYSTALS.get(str(system).lower(), system)).as_matrix()
+        group = Rotation.create_group(symbol, axis=axis)
     except ValueError:
-        names = ", ".join(_CRYSTALS)
-        raise ValueError(f"system must be one of {names}, or a symbol such as 'T' or 'C6', not {system!r}.") from None
+        raise ValueError(
+            "system must be a crystal system such as 'cubic' or 'hexagonal', a Hermann–Mauguin symbol such as 'm-3m' "
+            f"or '6/mmm', or the Schoenflies symbol of a group of rotations such as 'T' or 'C6', not {system!r}."
+        ) from None
+    if turn:
+        setting = Rotation.from_euler("z", turn, degrees=True)
+        group = setting * group * setting.inv()
+    return group.as_matrix()

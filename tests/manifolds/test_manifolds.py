@@ -110,7 +110,7 @@ def test_remedies_do_not_hide_other_faults():
 @pytest.mark.parametrize("group", [SO3(), SE3()], ids=repr)
 def test_rounded_rotations_are_accepted_and_projected(group):
     exact = group.random_point(500, 0)
-    for rounded in (exact.astype(np.float32), exact.round(4)):
+    for rounded in (exact.astype(np.float32), exact.round(4), exact.round(3)):
         before = rounded.copy()
         assert_allclose(group.validate(rounded), group.projection(rounded), atol=1e-14)
         assert_array_equal(rounded, before)

@@ -78,3 +78,10 @@ def test_files_are_shrunk_as_one_set(rng, run):
         np.save(name, part)
     apart, whole = (run("stats", *files, "--shrink", 0.01, "--json") for files in (["a.npy", "b.npy"], ["all.npy"]))
     assert_allclose(apart["variance"], whole["variance"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("use", [SPD(6).validate, shrink, project_onto_range])
+def test_correlations_with_a_zero_diagonal_are_told_so(rng, use):
+    correlations = np.corrcoef(rng.normal(size=(6, 80)))
+    with pytest.raises(ValueError, match=r"Sample 1 .* its diagonal is zero"):
+        use([correlations, correlations * (1 - np.eye(6))])
