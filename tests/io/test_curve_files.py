@@ -1,12 +1,16 @@
 """Files of curves, and the command that reads them."""
 
+import gzip
 import json
 import struct
+import unicodedata
+import zipfile
 
 import nibabel as nib
 import numpy as np
 import pytest
 from curve_shapes import arc, family, hairpin
+from optional import needs
 from typer.testing import CliRunner
 
 from geodesica.cli import app
@@ -54,15 +58,11 @@ def test_streamlines_are_read_as_by_nibabel(tmp_path):
         (".trk", lambda data: data[:988] + struct.pack("<i", 2**31 - 1) + data[992:], "promises 2,147,483,647"),
         (".trk", lambda data: data[:1000] + struct.pack("<i", 2**31 - 1) + data[1004:], "cut short"),
         (".trk", lambda data: data[:1000] + struct.pack("<i", -1) + data[1004:], "damaged"),
-        (".trk", lambda data: data[:-28] + bytes(4), "curve 1 has no points"),
-        (".trk", lambda data: data[:-4] + struct.pack("<f", np.nan), "curve 1 has a point that is not finite"),
         (".trk", lambda data: b"", "not a TrackVis file"),
         (".tck", lambda data: data.replace(b"Float", b"Ascii"), "usable datatype"),
         (".tck", lambda data: data[:-12], "cut short"),
         (".tck", lambda data: data[:-5], "cut short"),
         (".tck", lambda data: data.replace(b"0000000002", b"9999999999"), "promises 9,999,999,999"),
-        (".tck", lambda data: data[:-48] + data[-24:], "curve 1 has no points"),
-        (".tck", lambda data: data[:-36] + data[-24:], "curve 1 has one point"),
     ],
 )
 def test_damaged_streamlines(tmp_path, suffix, damage, message):
@@ -70,6 +70,91 @@ def test_damaged_streamlines(tmp_path, suffix, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=message):
         read_curves(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "change", "fault"),
+    [
+        (".trk", lambda data: data[:-28] + bytes(4), "has no points"),
+        (".trk", lambda data: data[:-4] + struct.pack("<f", np.nan), "has a point that is not finite"),
+        (".trk", lambda data: data[:-12] + data[-24:-12], "repeats one point"),
+        (".tck", lambda data: data[:-48] + data[-24:], "has no points"),
+        (".tck", lambda data: data[:-36] + data[-24:], "has one point"),
+    ],
+)
+def test_an_unusable_streamline_is_left_out_and_counted(tmp_path, suffix, change, fault):
+    path = save(tmp_path / f"a{suffix}", [[*A, A[0]], B])
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.warns(UserWarning, match=f"left out 1 of 2 curves.*curve 1 {fault}"):
+        assert [curve.tolist() for curve in read_curves(path)] == [[*A, A[0]]]
+
+
+def test_a_curve_that_is_left_out_does_not_shift_the_pairs(tmp_path):
+    for name, curves in {"a": [A, B, A], "b": [A[:1], B, A]}.items():
+        listed = [{"type": "Curve", "controlPoints": [{"position": p} for p in points]} for points in curves]
+        write(tmp_path / f"{name}.mrk.json", json.dumps({"markups": listed}))
+    with pytest.warns(UserWarning, match="1 of 3"):
+        first, second = read_study([tmp_path], files_are_subjects=True).values()
+    assert list(second) == ["1", "2"]
+    assert np.array_equal(first["1"], second["1"])
+
+
+def test_gzipped_bundles(tmp_path):
+    plain = save(tmp_path / "AF.trk", [A, B])
+    (tmp_path / "study").mkdir()
+    for name in "AF1", "AF2":
+        (path := tmp_path / "study" / f"{name}.trk.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    (families,) = read_study([tmp_path / "study"]).values()
+    assert {name: [curve.tolist() for curve in found] for name, found in families.items()} == {
+        "AF1": [A, B],
+        "AF2": [A, B],
+    }
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match=r"AF2\.trk\.gz is damaged"):
+        read_curves(path)
+
+
+@pytest.mark.parametrize(("kind", "offsets"), [("float16", [0, 3, 5]), ("float64", [0, 3]), ("float32", [0, 6, 5])])
+def test_trx_as_its_specification_has_it(tmp_path, kind, offsets):
+    with zipfile.ZipFile(path := tmp_path / "a.trx", "w") as archive:
+        archive.writestr("header.json", json.dumps({"NB_STREAMLINES": 2, "NB_VERTICES": 5}))
+        archive.writestr(f"positions.3.{kind}", positions := np.array(A + B, kind).tobytes())
+        archive.writestr("offsets.uint32", np.array(offsets, "<u4").tobytes())
+    if offsets != sorted(offsets):
+        with pytest.raises(ValueError, match="damaged"):
+            read_curves(path)
+        return
+    with zipfile.ZipFile(path) as archive:
+        archive.extractall(tmp_path / "folder.trx")
+    (families,) = read_study([tmp_path]).values()
+    assert [[curve.tolist() for curve in families[name]] for name in ("a", "folder")] == [[A, B]] * 2
+    path.write_bytes(path.read_bytes().replace(positions, positions[::-1]))
+    with pytest.raises(ValueError, match=r"a\.trx is damaged"):
+        read_curves(path)
+
+
+@needs("dipy")
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+def test_trx_as_dipy_writes_it(tmp_path):
+    from dipy.io.stateful_tractogram import Space, StatefulTractogram
+    from dipy.io.streamline import save_tractogram
+
+    grid = nib.Nifti1Image(
+        np.zeros((30, 30, 30), "u1"), np.array([[0, -2, 0, 30], [1.5, 0, 0, -4], [0, 0, 3, -9], [0, 0, 0, 1]])
+    )
+    tracks = StatefulTractogram([np.float32(A), np.float32(B)], grid, Space.RASMM)
+    tracks.to_vox()
+    save_tractogram(tracks, str(tmp_path / "a.trx"))
+    assert np.allclose(np.vstack(read_curves(tmp_path / "a.trx")), A + B, atol=1e-5)
+
+
+def test_names_that_differ_in_case_or_unicode_form_are_one(tmp_path):
+    names = ["précentral", "Précentral", unicodedata.normalize("NFD", "précentral")]
+    rows = (f"{'sS'[k % 2]}{k // 2},{names[k // 2]},{k},0,0\n" for k in range(6))
+    table = write(tmp_path / "all.csv", "subject,family,x,y,z\n" + "".join(rows))
+    folders = [save(tmp_path / str(k) / f"{name}.tck", [A, B]).parent for k, name in enumerate(names)]
+    for paths in [table], folders:
+        assert [list(families) for families in read_study(paths).values()] == [["précentral"]] * 3
 
 
 @pytest.mark.parametrize(("name", "kind"), [("Float32BE", ">f4"), ("Float64LE", "<f8"), ("Float64BE", ">f8")])

@@ -14,6 +14,8 @@ TIMES, POSITIONS = 100 + np.arange(5) / 4, np.arange(15).reshape(5, 3) / 8
 TUM = np.column_stack([TIMES, POSITIONS, ROTATIONS.as_quat()])
 W_FIRST = TUM[:, [0, 1, 2, 3, 7, 4, 5, 6]]
 KITTI = np.concatenate([ROTATIONS.as_matrix(), POSITIONS[:, :, None]], axis=2).reshape(5, 12)
+MATRICES = np.c_[KITTI, [[0, 0, 0, 1]] * 5].reshape(5, 4, 4)
+STAMPS = 1403636579763555584 + 50_000_128 * np.arange(5)
 
 
 def text(rows, separator=" "):
@@ -52,7 +54,10 @@ SAME_POSES = {
     "a word after the names": "# timestamp tx ty tz qx qy qz qw metres\n" + text(TUM),
     "a column of text": "t,x,y,z,qx,qy,qz,qw,frame\n" + text(TUM, ",").replace("\n", ",map\n"),
     "no time": "qx qy qz qw x y z\n" + text(TUM[:, [4, 5, 6, 7, 1, 2, 3]]),
-    "euroc without header": text(np.pad(W_FIRST, ((0, 0), (0, 9))), ","),
+    "kitti-360": text(np.c_[TIMES, KITTI]),
+    "kitti with last rows": text(MATRICES.reshape(5, 16)),
+    "times and matrices": text(np.c_[TIMES, MATRICES.reshape(5, 16)]),
+    "matrices by columns": text(np.c_[TIMES, MATRICES.mT.reshape(5, 16)], ","),
     "g2o": "".join(f"VERTEX_SE3:QUAT {line}\nEDGE_SE3:QUAT 0 1 2\n" for line in text(TUM).splitlines()),
 }
 
@@ -61,7 +66,29 @@ SAME_POSES = {
 def test_files_as_people_save_them(tmp_path, form):
     times, poses = read(tmp_path, SAME_POSES[form])
     assert_allclose(poses[:, :3].reshape(5, 12), KITTI, atol=1e-8)
-    assert_array_equal(times, np.arange(5) if form.startswith(("kitti", "no time")) else TIMES)
+    assert_array_equal(times, np.arange(5) if form.startswith(("kitti ", "no time")) or form == "kitti" else TIMES)
+
+
+def stamped(template, rows, separator):
+    lines = text(rows, separator).splitlines(keepends=True)
+    return "".join(template.format(stamp) + separator + line for stamp, line in zip(STAMPS, lines, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [stamped("{}", np.pad(W_FIRST[:, 1:], ((0, 0), (0, 9))), ","), stamped("{}.000000", TUM[:, 1:], " ")],
+    ids=["EuRoC", "ORB-SLAM3"],
+)
+def test_nanoseconds_without_a_header(tmp_path, content):
+    times, poses = read(tmp_path, content)
+    assert_allclose(poses, MATRICES, atol=1e-8)
+    assert_array_equal(times, STAMPS)
+
+
+def test_a_matrix_with_a_row_that_looks_like_a_quaternion(tmp_path):
+    poses = MATRICES.copy()
+    poses[:, :3, 3] = 0.01
+    assert_allclose(read(tmp_path, stamped("{}", poses.reshape(5, 16).round(3), ",")).poses, poses, atol=1e-3)
 
 
 def test_nanosecond_stamps_stay_exact(tmp_path):
@@ -89,6 +116,12 @@ def test_nanosecond_stamps_stay_exact(tmp_path):
         ("100.5 1.3\n1 0 0 0 0 0 0 1", "line 1 has 2"),
         ("nan 0 0 0 0 0 0 1", "line 1: it has no time"),
         ("1 2 3\n", "TUM has 8"),
+        (text(np.pad(TUM, ((0, 0), (0, 9))), ","), "w is.*Columns 5 to 8"),
+        (stamped("{}", TUM[:, 1:], " "), "qx qy qz qw if w is last, and else qw qx qy qz"),
+        (text(np.c_[TIMES, TUM[:, 4:], [[0.6, 0.1, 0.7]] * 5]), "no known layout.*Columns 2 to 5 could be a unit quat"),
+        (text(np.c_[MATRICES[:, :3, 3], MATRICES[:, :3, :3].reshape(5, 9)]), "Columns 4 to 12 could be a rotation"),
+        (text(np.c_[TIMES, 2 * MATRICES.reshape(5, 16)]), "17 values fit no known layout"),
+        (text(MATRICES.reshape(5, 16)) + "1 0 0 0 0 1 0 0 0 0 1 0 0 0 5 1", "line 6: .*its last row"),
         ("", "no table"),
         (text(TUM).encode("utf-16"), "UTF-16"),
     ],

@@ -46,6 +46,12 @@ def test_labels_that_are_not_utf8_stay_apart(tmp_path):
     assert len(set(read_labels(str(tmp_path / "labels.csv"), tmp_path / "points.npy", 4))) == 2
 
 
+def test_spellings_of_one_label_are_one_class(read):
+    assert read(["côté", "co\u0302te\u0301", "a"] * 2) == ["côté", "côté", "a"] * 2
+    with pytest.warns(UserWarning, match="'Left' is read as 'left'"):
+        assert read([*LABELS[:4], "Left", "right"]) == LABELS
+
+
 def test_a_column_by_name(read):
     table = ["trial\tHand\trun", *(f"{k}\t{label}\t{k // 3}" for k, label in enumerate(LABELS))]
     assert read(table, ":hand") == LABELS

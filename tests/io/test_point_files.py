@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from optional import needs, optional, skip_without
+from optional import needs, optional
 
 from geodesica.io import read_frames, read_landmarks, read_points, read_transform, write_transform
 from geodesica.manifolds import SE3
@@ -13,6 +13,7 @@ sitk = optional("SimpleITK")
 
 LPS = np.array([-1, -1, 1])
 FCSV = "# Markups fiducial file version = 5.2\n# CoordinateSystem = {}\n"
+PCD = "FIELDS z y x\nSIZE 8 8 8\nTYPE F F F\nPOINTS {}\nDATA {}\n"
 PLY = "ply\nformat {} 1.0\nelement vertex {}\nproperty double x\nproperty double y\nproperty double z\nend_header\n"
 
 
@@ -48,6 +49,8 @@ def samples(points):
         "named.tsv": rows("p {k}\t{}\t{}\t{}\n", points),
         "bare.xyz": rows("{} {}\t{}\n", points),
         "text.ply": PLY.format("ascii", len(points)) + rows("{} {} {}\n", points),
+        "text.pcd": PCD.format(len(points), "ascii") + rows("{2} {1} {0}\n", points),
+        "binary.pcd": PCD.format(len(points), "binary").encode() + points[:, ::-1].astype("<f8").tobytes(),
         "binary.ply": PLY.format("binary_big_endian", len(points)).encode() + points.astype(">f8").tobytes(),
     }
 
@@ -56,11 +59,11 @@ def samples(points):
 def test_every_format_gives_the_points_back(tmp_path, rng, count):
     points = rng.normal(size=(count, 3)) * 10.0 ** rng.integers(-6, 6, (count, 3))
     for name, content in samples(points).items():
-        if name == "binary.ply":  # the last
-            skip_without("trimesh")
         found = read_landmarks(saved(tmp_path, name, content))
         np.testing.assert_array_equal(found.points, points, err_msg=name)
-        assert found.labels == (None if name.endswith(("xyz", "ply")) else [f"p {k}" for k in range(count)]), name
+        assert found.labels == (None if name.endswith(("xyz", "ply", "pcd")) else [f"p {k}" for k in range(count)]), (
+            name
+        )
 
 
 @pytest.mark.parametrize("template", ["{},1.5,2,3", "1.5, 2, 3,{}", "{};1,5;2;3", "1.5\t2\t3\t{}", '"{}" 1.5 2 3'])
@@ -170,7 +173,6 @@ def test_several_transforms_in_one_file(tmp_path, suffix):
 
 
 @needs("gemmi")
-@needs("trimesh")
 def test_real_files(shared_data):
     skull = [read_points(shared_data / f"points/Gorilla_template_LM1.{end}") for end in ("fcsv", "mrk.json")]
     np.testing.assert_allclose(*skull)

@@ -34,8 +34,9 @@ def numbers(rng, *shape):
     return rng.normal(size=shape) * 10.0 ** rng.integers(-6, 5)
 
 
-def _poses(rng, count, names, in_usual_order):
+def _poses(rng, count, names, in_usual_order, second=1):
     times, places, turns = 1e9 + np.sort(rng.random(count)), numbers(rng, count, 3), Rotation.random(count, rng=rng)
+    times *= second
     expected = flat(times, np.dstack([turns.as_matrix(), places]))
 
     def read(path):
@@ -60,7 +61,7 @@ def w_first(rng, count):
 
 def euroc(rng, count):
     others = " ".join(f"{stem}_RS_{axis}" for stem in ("v", "b_w", "b_a") for axis in "xyz")
-    return _poses(rng, count, f"timestamp p_RS_x p_RS_y p_RS_z q_RS_w q_RS_x q_RS_y q_RS_z {others}", True)
+    return _poses(rng, count, f"timestamp p_RS_x p_RS_y p_RS_z q_RS_w q_RS_x q_RS_y q_RS_z {others}", True, 1e9)
 
 
 def kitti(rng, count):

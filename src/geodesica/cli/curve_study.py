@@ -12,6 +12,7 @@ from geodesica._progress import report
 from geodesica.cli.output import complain, table
 from geodesica.curves import HeldOut, MeanCurve, asymmetry, compress, fit_families, fit_subjects
 from geodesica.io.curves import Study
+from geodesica.io.spellings import fold
 
 Fits = dict[str, MeanCurve]
 
@@ -42,16 +43,16 @@ def fit(study: Study, n_points: int, align: bool) -> Fits:
 
 def mirror_pairs(given: list[str] | None, names: list[str]) -> list[tuple[str, str]]:
     """Those asked for, or else the names that differ by left and right."""
-    known = {name.lower(): name for name in names}
+    known = {fold(name): name for name in names}
     if not given:
         twins = {name: _LEFT.sub(lambda side: _SIDES[side[0]], lower) for lower, name in known.items()}
-        return [(name, known[twin]) for name, twin in twins.items() if twin != name.lower() and twin in known]
+        return [(name, known[twin]) for name, twin in twins.items() if twin != fold(name) and twin in known]
     pairs = []
     for text in given:
-        first, _, second = text.partition(":")
-        if first not in names or second not in names:
+        first, _, second = map(fold, text.partition(":"))
+        if first not in known or second not in known:
             raise ValueError(f"--pair {text} must be two names with a colon between, of: {', '.join(known.values())}.")
-        pairs.append((first, second))
+        pairs.append((known[first], known[second]))
     return pairs
 
 

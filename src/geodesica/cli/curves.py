@@ -14,7 +14,7 @@ from geodesica.cli.positions import parse_triple
 def curves(
     files: Annotated[
         list[Path],
-        argument("FILES", "Curves (.trk, .tck, .mrk.json, .fcsv, .csv), or folders of them, one for each subject."),
+        argument("FILES", "Curves (.trk, .tck, .trx, .mrk.json, .fcsv, .csv), or a folder for each subject."),
     ],
     points: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Points on each mean curve.")] = 50,
     align: Annotated[bool, typer.Option("--align", help="First move each subject rigidly onto the others.")] = False,

@@ -8,6 +8,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.point_tables import bare_names, named_points, parse_landmarks, read_point_table
+from geodesica.io.spellings import spelt_alike
 from geodesica.io.table import Table
 
 _CURVE = re.compile(r"(curve|streamline|sulcus|fib(er|re)|trac[kt]|(poly)?line)(id|name|index|number|no|nr)?")
@@ -73,10 +74,10 @@ def _group_rows(columns: Columns, table: Table) -> dict[Key, Array]:
     changes = np.zeros(len(table) - 1, bool)
     for column in filter(None, parts):
         changes |= _changes(column)
-    bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]
+    starts = [0, *(np.flatnonzero(changes) + 1).tolist()]
+    names = [spelt_alike([column[start] for start in starts]) if column else [None] * len(starts) for column in parts]
     blocks: dict[Key, list[Array]] = {}
-    for start, stop in pairwise(bounds):
-        subject, family, curve = (column[start] if column else None for column in parts)
+    for (start, stop), subject, family, curve in zip(pairwise([*starts, len(table)]), *names, strict=True):
         blocks.setdefault((subject, family, curve), []).append(np.arange(start, stop))
     return {key: np.concatenate(rows) for key, rows in blocks.items()}
 

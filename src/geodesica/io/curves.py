@@ -1,7 +1,8 @@
 """Files of curves, and studies made of many."""
 
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +12,14 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.curve_tables import Key, read_curve_table
 from geodesica.io.markups import is_markups, read_markups
-from geodesica.io.streamlines import read_tck, read_trk
+from geodesica.io.spellings import composed, first_spellings, fold
+from geodesica.io.streamlines import read_tck, read_trk, read_trx
+from geodesica.io.suffixes import Formats
+from geodesica.io.text import suffix_of
 
-SUFFIXES = (".trk", ".tck", ".mrk.json", ".fcsv", ".csv", ".tsv")
+_BUNDLES = {".trk": read_trk, ".tck": read_tck, ".trx": read_trx}
+_FORMATS = Formats("Curves", (*_BUNDLES, ".mrk.json", ".fcsv"))
+SUFFIXES = (*_FORMATS.suffixes, ".trk.gz", ".tck.gz", ".csv", ".tsv")
 _NO_KEY = (None, None, None)
 
 Study = dict[str, dict[str, list[Array]]]
@@ -22,13 +28,15 @@ Study = dict[str, dict[str, list[Array]]]
 class _File(NamedTuple):
     curves: list[Array]
     keys: list[Key]
+    numbers: Sequence[int]
+    """The place of each in the file, which may hold others that were left out."""
 
 
 def read_curves(path: FilePath) -> list[Array]:
     """Each curve of a file as an array (n, 3), in RAS where the file names a frame.
 
-    From .trk, .tck, Slicer's .mrk.json and .fcsv, or a text table with a point in each row and perhaps a column of
-    curve ids. An empty or one-point curve is an error.
+    From .trk, .tck, .trx, Slicer's .mrk.json and .fcsv, or a text table with a point in each row and perhaps a column
+    of curve ids. Curves without two different points, and streamlines that are not finite, are left out with a warning.
     """
     return _read(Path(path)).curves
 
@@ -42,23 +50,28 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
     """
     files = {path: _read(path) for path in curve_files(paths)}
     folders = {path.absolute().parent for path in files}
-    labels = [{key[1] or key[2] for key in file.keys} for file in files.values()]
+    labels = [{fold(key[1] or key[2] or "") for key in set(file.keys)} for file in files.values()]
     if len(folders) == 1 < len(files) and len(labels[0]) > 1:  # files that name the same curves in words
         files_are_subjects |= any(name and not name.isdecimal() for name in set.intersection(*labels))
     single = len(folders) == 1 < len(files) and all(len(file.curves) == 1 for file in files.values())
+    subjects = first_spellings(key[0] for file in files.values() for key in file.keys if key[0])
+    spellings: dict[str, str] = {}
     study: Study = {}
     for path, file in files.items():
         folder = path.absolute().parent
-        stem = re.sub(r"(?i)(\.mrk)?\.\w+$", "", path.name)
+        stem = re.sub(r"(?i)(\.mrk)?\.\w+(\.gz)?$", "", composed(path.name))
         if len(folders) > 1:  # sub-01/sub-01_AF.trk and sub-02/sub-02_AF.trk are one family
-            stem = re.sub(rf"^{re.escape(folder.name)}[\W_]+(?=.)|(?<=.)[\W_]+{re.escape(folder.name)}$", "", stem)
-        bundle = path.suffix.lower() in (".trk", ".tck")
-        for number, (curve, (subject, family, name)) in enumerate(zip(*file, strict=True)):
+            own = re.escape(composed(folder.name))
+            stem = re.sub(rf"(?i)^{own}[\W_]+(?=.)|(?<=.)[\W_]+{own}$", "", stem)
+        bundle = suffix_of(path) in _BUNDLES
+        for curve, (subject, family, name), number in zip(*file, strict=True):
+            subject = subject and subjects[subject]
             if files_are_subjects and subject is None:
                 subject, name = str(path), "curves" if bundle or len(file.curves) == 1 else name or str(number)
             if subject is not None or (len(folders) > 1 and name and not name.isdecimal()):
                 family = family or name
             family = family or ("curves" if single else stem)
+            family = spellings.setdefault(fold(family), family)
             study.setdefault(subject or str(folder), {}).setdefault(family, []).append(curve)
     names = [name for families in study.values() for name in families]
     counts = [len(curves) for families in study.values() for curves in families.values()]
@@ -74,8 +87,9 @@ def curve_files(paths: Iterable[FilePath]) -> list[Path]:
     files: list[Path] = []
     for path in map(Path, paths):
         found = [path]
-        if path.is_dir():
-            below = (file for file in path.rglob("*") if file.name.lower().endswith(SUFFIXES) and file.is_file())
+        if path.is_dir() and suffix_of(path) != ".trx":
+            named = (file for file in path.rglob("*") if file.name.lower().endswith(SUFFIXES))
+            below = (file for file in named if file.is_file() or suffix_of(file) == ".trx")
             found = sorted(file for file in below if not any(part[0] == "." for part in file.relative_to(path).parts))
         if not found:
             raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}. Name the files themselves.")
@@ -84,30 +98,55 @@ def curve_files(paths: Iterable[FilePath]) -> list[Path]:
 
 
 def _read(path: Path) -> _File:
-    suffix = path.suffix.lower()
-    if suffix in (".trk", ".tck"):
-        points, counts = read_trk(path) if suffix == ".trk" else read_tck(path)
+    if (suffix := suffix_of(path)) in _BUNDLES:
+        points, counts = _BUNDLES[suffix](path)
         keys: list[Key] = [_NO_KEY] * len(counts)
     else:
-        named = _slicer_curves(path) if is_markups(path) else list(read_curve_table(path).items())
+        named = _slicer_curves(path) if is_markups(path) else _table_curves(path, suffix)
         points = np.concatenate([np.empty((0, 3)), *(curve for _, curve in named)])
         keys, counts = [key for key, _ in named], np.array([len(curve) for _, curve in named], int)
     if not len(counts):
         raise ValueError(f"{path} holds no curves. Save it again with at least one.")
     stops = np.cumsum(counts)
-    if counts.min() < 2:
-        k = int(np.argmin(counts >= 2))
-        name = " ".join(filter(None, keys[k]))
+    curves = [points[start:stop] for start, stop in zip((stops - counts).tolist(), stops.tolist(), strict=True)]
+    if not (faults := _faults(points, counts, stops)):
+        return _File(curves, keys, range(len(curves)))
+    first = min(faults)
+    name = " ".join(filter(None, keys[first]))
+    example = f"curve {repr(name) if name else first} {faults[first]}"
+    # A tracker leaves many stubs. A table that is half stubs has more likely been misunderstood.
+    if len(faults) * (1 if suffix in _BUNDLES else 2) >= len(curves):
         raise ValueError(
-            f"{path}: curve {repr(name) if name else k} has {'one point' if counts[k] else 'no points'}, "
-            "but a curve needs two different ones. Leave it out."
+            f"{path}: {example}, and {len(faults):,} of {len(curves):,} curves are unusable. "
+            "A curve needs two different points."
         )
+    warnings.warn(f"{path}: left out {len(faults):,} of {len(curves):,} curves. The first: {example}.", stacklevel=3)
+    kept = [k for k in range(len(curves)) if k not in faults]
+    return _File([curves[k] for k in kept], [keys[k] for k in kept], kept)
+
+
+def _faults(points: Array, counts: Array, stops: Array) -> dict[int, str]:
+    """What is wrong with each curve that cannot be used."""
+    if not len(points):
+        return dict.fromkeys(range(len(counts)), "has no points")
+    faults = {}
+    ends = points[:, 0].take([stops - counts, stops - 1], mode="clip")
+    for k in np.flatnonzero((ends[0] == ends[1]) | (counts < 2)).tolist():
+        curve = points[stops[k] - counts[k] : stops[k]]
+        if len(curve) < 2 or (curve == curve[0]).all():
+            faults[k] = ("has no points", "has one point", "repeats one point")[min(len(curve), 2)]
     if not (finite := np.isfinite(points)).all():
-        k = int(np.searchsorted(stops, np.argmin(finite) // 3, "right"))
-        raise ValueError(f"{path}: curve {k} has a point that is not finite. Leave it out.")
-    return _File(
-        [points[start:stop] for start, stop in zip((stops - counts).tolist(), stops.tolist(), strict=True)], keys
-    )
+        owners = np.searchsorted(stops, np.flatnonzero(~finite) // 3, "right")
+        faults |= dict.fromkeys(owners.tolist(), "has a point that is not finite")
+    return faults
+
+
+def _table_curves(path: Path, suffix: str) -> list[tuple[Key, Array]]:
+    _FORMATS.refuse_mesh(path, suffix)
+    try:
+        return list(read_curve_table(path).items())
+    except ValueError as error:
+        raise _FORMATS.explain(path, error) from None
 
 
 def _slicer_curves(path: Path) -> list[tuple[Key, Array]]:

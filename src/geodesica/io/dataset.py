@@ -10,9 +10,12 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
 from geodesica.io.orientations import parse_orientations
+from geodesica.io.suffixes import Formats
 from geodesica.io.trajectories import parse_poses, read_pose_table
 from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold
 from geodesica.manifolds.rank_deficiency import is_covariance
+
+_FORMATS = Formats("Samples", (".npy", ".npz", ".g2o"), "text tables of poses (TUM, KITTI, EuRoC) or orientations")
 
 
 class Dataset(NamedTuple):
@@ -45,7 +48,10 @@ def read_dataset(
     elif key is not None:
         raise ValueError(f"{path} is no .npz file, so it has no array {key!r}. Leave out the key.")
     else:
-        points, manifold, source, lines = _read_text(path, skip_invalid)
+        try:
+            points, manifold, source, lines = _read_text(path, skip_invalid)
+        except ValueError as error:
+            raise _FORMATS.explain(path, error) from None
         skip_invalid |= isinstance(manifold, SO3)
     count, indices = len(points), np.arange(len(points))
     try:

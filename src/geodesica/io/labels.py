@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_array
 from geodesica.io.cells import is_comment, is_row_of_units, split_row
+from geodesica.io.spellings import composed, first_spellings, fold
 from geodesica.io.text import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
@@ -72,6 +74,8 @@ def _read_text(path: Path, column: str | None, count: int) -> Array:
         raise ValueError(miscounted)
     index = _choose_column(path, above[-1] if above else [], body, column)
     labels, heads = (["".join(row[index : index + 1]) for row in part] for part in (body, above))
+    spellings = first_spellings(labels)
+    labels = [spellings[label] for label in labels]
     tally, unnamed_index = Counter(labels), bool(above) and not above[-1][0]  # as pandas writes a header
     if not unnamed_index and any(head in tally or (head + labels[0]).isdigit() for head in heads if head):
         raise ValueError(miscounted)
@@ -82,16 +86,19 @@ def _read_text(path: Path, column: str | None, count: int) -> Array:
             f"{path} begins with {labels[0]!r}, which looks like a header, so one of the {count} labels is missing. "
             "Fill it in or, if that is a label, put a header above it."
         )
+    for label, first in spellings.items():
+        if composed(label) != first and label.lower() not in _MISSING:  # the genotypes AA and Aa are not one
+            warnings.warn(f"{path}: {label!r} is read as {first!r}. If they differ, rename one.", stacklevel=2)
     return np.array([None if label.lower() in _MISSING else label for label in labels], object)
 
 
 def _choose_column(path: Path, header: list[str], body: list[list[str]], column: str | None) -> int:
     """Unless one is named, the only column that is neither empty nor different in each row, as row numbers are."""
-    names = [name.lower() for name in header]
+    names = list(map(fold, header))
     columns = list(itertools.zip_longest(*body, fillvalue=""))
     found = [k for k, cells in enumerate(columns) if any(cells) and (len(set(cells)) < len(cells) or len(columns) == 1)]
     if column is not None:
-        found = [k for k, name in enumerate(names) if name == column.lower()]
+        found = [k for k, name in enumerate(names) if name == fold(column)]
     if len(found) != 1:
         raise ValueError(
             f"Which column of {path}? Name one as {path}:COLUMN. "

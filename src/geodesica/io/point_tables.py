@@ -12,9 +12,11 @@ from geodesica._typing import Array
 from geodesica.io.cells import is_comment, names_in
 from geodesica.io.pose_columns import find_positions
 from geodesica.io.table import Table, parse_table
-from geodesica.io.text import PADDING, read_lines
+from geodesica.io.text import PADDING, read_lines, suffix_of
 
 LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
+CLOUDS = (".xyz", ".pts", ".asc")
+"""Tables from scanners, which may have further columns, and write NaN where they saw nothing."""
 _AXES = ("xyz", "ras", "lps")
 _LABELS = ("label", "name", "landmark", "id", "point", "index")
 _FILLER = re.compile(r"(?:^|_)(?:mm|cm|um|pos|position|coord|coordinate)(?=$|_)|_")
@@ -60,28 +62,35 @@ def placed(table: Table, flags: list[bool]) -> Table:
     return replace(table, rows=table.rows.where(flags))
 
 
-def named_points(table: Table) -> Array:
+def named_points(table: Table, *, cloud: bool = False) -> Array:
     """Those of a table with a header, in RAS."""
     columns = coordinate_columns(table.names)
-    points = table.finite(columns, "the point")
+    points = table.numbers(columns) if cloud else table.finite(columns, "the point")
     return points * LPS_TO_RAS if bare_names(table.names)[columns[0]] == "l" else points
 
 
-def parse_landmarks(table: Table) -> Landmarks:
-    """A header decides what the columns mean. Without one, a row is x y z, perhaps after a label or its number."""
+def parse_landmarks(table: Table, *, cloud: bool = False) -> Landmarks:
+    """A header decides what the columns mean. Without one, a row is x y z, perhaps after a label or its number.
+
+    The points of a `cloud` need not be finite.
+    """
     if table.names:
-        points, column = named_points(table), _label_column(table)
+        points, column = named_points(table, cloud=cloud), _label_column(table)
     else:
         numeric = [k for k in range(table.width) if k not in table.text_columns]
-        values = table.finite(numeric or [0], "the point")
+        values = table.numbers(numeric or [0]) if cloud else table.finite(numeric or [0], "the point")
         column = next((k for k in table.text_columns if any(any(row[k : k + 1]) for row in table.samples)), None)
         if len(numeric) in (4, 7) and len(values) > 1 and (np.diff(values[:, 0]) == 1).all():
             column, values = numeric[0] if column is None else column, values[:, 1:]
             del numeric[0]
-        if table.separator == "," and len(numeric) == 6 and not (values % 1).any() and (values[:, 1::2] >= 0).all():
+        if (
+            table.separator == ","
+            and len(numeric) == 6
+            and (values == np.floor(values)).all()
+            and (values[:, 1::2] >= 0).all()
+        ):
             raise table.error(0, "its commas may mark decimals too. If not, name the six columns in a header.")
-        is_cloud = len(numeric) > 3 and table.path.suffix.lower() in (".xyz", ".pts", ".asc")
-        if len(numeric) not in (3, 6) and not is_cloud:
+        if len(numeric) not in (3, 6) and not (len(numeric) > 3 and suffix_of(table.path) in CLOUDS):
             raise table.error(
                 0,
                 f"it has {len(numeric)} numbers, but a point has 3. "

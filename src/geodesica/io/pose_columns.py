@@ -37,6 +37,8 @@ class Columns(NamedTuple):
     position: Group
     rotation: Group
     """x y z w, or a matrix row by row."""
+    last_row: Group = ()
+    """That of a 4×4 matrix."""
 
 
 def find_groups(names: list[str], endings: Sequence[str]) -> list[Group]:

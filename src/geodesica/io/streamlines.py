@@ -1,10 +1,13 @@
-"""TrackVis and MRtrix streamlines, as all points (V, 3) in RAS millimetres and the number in each streamline.
+"""TrackVis, MRtrix and TRX streamlines, as all points (V, 3) in RAS millimetres and the number in each streamline.
 
 nibabel reads the header of a .trk file. Its readers of the rest drop empty streamlines, miss a .trk file that
-ends early, and refuse a .tck file of doubles.
+ends early, and refuse a .tck file of doubles. trx-python opens its input for writing, and skips the checksums.
 """
 
+import json
 import re
+import zipfile
+import zlib
 from io import BytesIO
 from pathlib import Path
 
@@ -13,10 +16,17 @@ import numpy as np
 from geodesica._kernels.curves import tracks
 from geodesica._kernels.runtime.jit import frozen
 from geodesica._typing import Array
+from geodesica.io.text import read_bytes
 
 MAX_BYTES = 2**32
 _TCK_KEY = re.compile(rb"(?m)^[ \t]*(count|datatype|file)[ \t]*:[ \t.]*(\w{1,18})\s*?$")
 _TCK_TYPES = {b"float32le": "<f4", b"float32be": ">f4", b"float64le": "<f8", b"float64be": ">f8"}
+_TRX_PARTS = (
+    re.compile(r"header\.json"),
+    re.compile(r"positions\.3\.(float(?:16|32|64))"),
+    re.compile(r"offsets(?:\.1)?\.(u?int(?:32|64))"),
+)
+_ONE_BUNDLE = "Save one bundle in each file."
 
 
 def read_trk(path: Path) -> tuple[Array, Array]:
@@ -67,10 +77,45 @@ def read_tck(path: Path) -> tuple[Array, Array]:
     return points, counts
 
 
+def read_trx(path: Path) -> tuple[Array, Array]:
+    """A zip archive, or the same as a folder. Its positions are in RAS millimetres whatever grid its header names."""
+    try:
+        if path.is_dir():
+            parts = _trx_parts(path, {file.name: file.stat().st_size for file in path.iterdir()}, path)
+        else:
+            with zipfile.ZipFile(BytesIO(_bytes(path, b"PK", "TRX"))) as archive:
+                sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+                parts = _trx_parts(path, sizes, zipfile.Path(archive))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Export it again.") from None
+    try:
+        header = json.loads(parts[0][1])
+        claimed, total = int(header["NB_STREAMLINES"]), int(header["NB_VERTICES"])
+        if not claimed:
+            return np.empty((0, 3)), np.empty(0, int)
+        numbers, starts = (np.frombuffer(data, np.dtype(name[1]).newbyteorder("<")) for name, data in parts[1:])
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        raise ValueError(
+            f"{path} is no whole TRX file. Expected positions, offsets, and a header.json that counts them."
+        ) from None
+    if len(numbers) != 3 * total or len(starts) not in (claimed, claimed + 1):
+        raise _damaged(path, claimed)
+    bounds = np.append(starts.astype(np.int64), total)[: claimed + 1]  # early files lack the last
+    if bounds[0] or bounds[-1] != total or bounds.min() < 0 or (counts := np.diff(bounds)).min() < 0:
+        raise _damaged(path, claimed)
+    return numbers.reshape(-1, 3).astype(float), counts
+
+
+def _trx_parts(path: Path, sizes: dict[str, int], folder: Path | zipfile.Path) -> list[tuple[re.Match[str], bytes]]:
+    """The names and contents of the header, the positions and the offsets, as far as they are there."""
+    names = [name for part in _TRX_PARTS for name in map(part.fullmatch, sizes) if name]
+    if sum(sizes[name[0]] for name in names) > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed. {_ONE_BUNDLE}")
+    return [(name, (folder / name[0]).read_bytes()) for name in names]
+
+
 def _bytes(path: Path, magic: bytes, kind: str) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed. Save one bundle in each file.")
-    data = path.read_bytes()
+    data = read_bytes(path, MAX_BYTES, _ONE_BUNDLE)
     if not data.startswith(magic):
         raise ValueError(f"{path} is not a {kind} file: it does not begin with {magic.decode()!r}. Check its suffix.")
     return data

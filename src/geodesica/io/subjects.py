@@ -1,7 +1,6 @@
 """A table with a row for each subject or visit, whose columns the user names."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io import cells
+from geodesica.io.spellings import fold
 from geodesica.io.table import Table, parse_records
 from geodesica.io.text import Lines, read_lines
 
@@ -136,7 +136,7 @@ class Subjects:
 
 
 def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+    return fold(text).rstrip(".")
 
 
 def _is_gap(cell: str) -> bool:

@@ -1,16 +1,19 @@
-"""Text files as numbered lines."""
+"""Files as bytes, as text and as numbered lines. Any of them may be gzipped."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import BytesIO, TextIOWrapper
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from geodesica._typing import Array
 
 MAX_BYTES = 2**30
+_CHUNK = 2**22
 PADDING = ' \t\xa0,;|"'
 """What a spreadsheet leaves of empty cells."""
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]++|"")*+"(?![^,;\t\n])')
@@ -37,12 +40,40 @@ class Lines:
         return Lines(list(compress(self.texts, kept)), self.numbers[np.fromiter(kept, bool, len(kept))])
 
 
-def read_text(path: Path) -> str:
+def suffix_of(path: Path) -> str:
+    """In lower case, and that before any .gz."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix == ".gz" else suffix
+
+
+def read_bytes(path: Path, limit: int, remedy: str) -> bytes:
+    """The content, unpacked if the name ends in .gz. `remedy` is for one of more than `limit` bytes."""
     if path.is_dir():  # Windows would say that permission is denied
         raise ValueError(f"{path} is a directory. Name a file in it.")
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed for text. Save it as .npy.")
-    text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")  # labels that differ must stay different
+    if path.stat().st_size <= limit:
+        data = path.read_bytes()
+        if data.startswith(b"\x1f\x8b") and path.suffix.lower() == ".gz":  # a browser may have unpacked it
+            data = _unpack(data, path, limit)
+        if len(data) <= limit:
+            return data
+    raise ValueError(f"{path} is larger than the {limit // 2**30} GiB allowed. {remedy}")
+
+
+def _unpack(data: bytes, path: Path, limit: int) -> bytes:
+    """It stops soon after the limit."""
+    content = BytesIO()
+    try:
+        with igzip.IGzipFile(fileobj=BytesIO(data)) as stream:
+            while content.tell() <= limit and content.write(stream.read(_CHUNK)):
+                pass
+    except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+        raise ValueError(f"{path} is damaged or cut short ({error}). Copy or compress it again.") from None
+    return content.getvalue()
+
+
+def read_text(path: Path) -> str:
+    data = BytesIO(read_bytes(path, MAX_BYTES, "Save it in a binary format, such as .npy."))
+    text = TextIOWrapper(data, "utf-8-sig", "backslashreplace").read()  # labels that differ must stay different
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as text or CSV in UTF-8.")
     return text

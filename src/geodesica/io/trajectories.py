@@ -9,36 +9,33 @@ import numpy as np
 
 from geodesica._files import FilePath
 from geodesica._typing import Array
-from geodesica.io.cells import names_in
 from geodesica.io.pose_columns import Columns, as_matrices, find_pose_columns, has_unit_length, pose_header
 from geodesica.io.pose_graphs import VERTEX, tags_of
+from geodesica.io.pose_layouts import DESCRIPTIONS, EUROC, KITTI, NANOSECONDS, find_layout, unclear_order
+from geodesica.io.suffixes import Formats
 from geodesica.io.table import Table, parse_records, parse_table
 from geodesica.io.text import read_lines
 from geodesica.manifolds import SE3, InvalidPointError
 
-_FORMATS = {
-    Columns(0, (1, 2, 3), (4, 5, 6, 7)): "TUM trajectory",
-    Columns(0, (1, 2, 3), (5, 6, 7, 4)): "EuRoC trajectory",
-    Columns(None, (3, 7, 11), (0, 1, 2, 4, 5, 6, 8, 9, 10)): "KITTI trajectory",
-}
-_TUM, _EUROC, _KITTI = _FORMATS
+_FORMATS = Formats("Poses", (".g2o",), "text tables (TUM, KITTI, EuRoC, 4x4 matrices, or with a header)")
 _G2O = Columns(1, (2, 3, 4), (5, 6, 7, 8))
-_QUATERNION_NAME = re.compile(r"(q|quat[a-z]*)_?\d|(q|.*_)?w")
 _DATE = re.compile(r"\d+([-/.]\d+[-/.]|:\d+:)\d.*:.*|\d+[-/:]\d+[-/:][\d.,]+")
-_NANOSECONDS = 1e15  # no stamp in seconds is as large
 
 
 class Trajectory(NamedTuple):
     times: Array
-    """As in the file: float seconds for TUM, int64 nanoseconds for EuRoC. Row numbers for KITTI, ids for g2o."""
+    """As in the file: floats for TUM, int64 nanoseconds for EuRoC, ids for g2o. Row numbers where it has none."""
     poses: Array
     """(N, 4, 4), from the moving frame to the world."""
 
 
 def read_poses(path: FilePath) -> Trajectory:
-    """Read a trajectory. A header decides what its columns mean; without one, their number does."""
-    table = read_pose_table(Path(path))
-    (times, poses), _ = parse_poses(table)
+    """Read a trajectory. A header decides what its columns mean; without one, they must fit a known layout."""
+    try:
+        table = read_pose_table(Path(path))
+        (times, poses), _ = parse_poses(table)
+    except ValueError as error:
+        raise _FORMATS.explain(Path(path), error) from None
     try:
         return Trajectory(times, SE3().validate(poses))
     except InvalidPointError as error:
@@ -59,21 +56,22 @@ def read_pose_table(path: Path) -> Table:
 
 def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory, str]:
     """Unchecked poses, and their format. With `keep_invalid`, a gap or a bad quaternion gives NaN and no error."""
-    (time, position, rotation), description = _layout(table)
+    columns, description = _layout(table)
+    time, position, rotation, last_row = columns
     if table.names and time is not None and _DATE.fullmatch(table.cell(0, time)):
         warnings.warn(f"{table.path} gives its times as dates, so row numbers stand for them.", stacklevel=3)
         time = None
-    values = table.numbers([*position, *rotation, *([] if time is None else [time])], gaps=keep_invalid)
+    values = table.numbers([*position, *rotation, *last_row, *([] if time is None else [time])], gaps=keep_invalid)
     rotations = values[:, 3 : 3 + len(rotation)]
     times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
     if time is not None and re.search(
         "(^|_)(nano|n)secs?$", "".join(table.names[time + 1 : time + 2])
     ):  # as ROS splits it
         times += table.numbers([time + 1], gaps=keep_invalid)[:, 0] / 1e9
-    if time is not None and not table.names and table.width == 8 and times[0] > _NANOSECONDS:
-        raise _unclear_order(table)
     poses = np.zeros((len(values), 4, 4))
     poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = as_matrices(rotations), values[:, :3], 1
+    if last_row:
+        poses[:, 3] = values[:, 12:16]
     remedy = "Remove the line, or name the columns in a header if they are in another order."
     if keep_invalid:
         poses[~np.isfinite(times)] = np.nan
@@ -82,7 +80,8 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
         if len(rotation) == 4 and not (usable := has_unit_length(rotations)).all():
             length = np.hypot.reduce(rotations[np.argmin(usable)])
             raise table.error(np.argmin(usable), f"the quaternion has length {length:.3g}, not 1. {remedy}")
-    if time is not None and (table.width == 17 or times[0] > _NANOSECONDS) and not (times > np.floor(times)).any():
+    is_euroc = table.width == 17 and columns == EUROC
+    if time is not None and (is_euroc or times[0] > NANOSECONDS) and not (times > np.floor(times)).any():
         times = times if (exact := table.exact_integers(time)) is None else exact
     return Trajectory(times, poses), description
 
@@ -92,29 +91,12 @@ def _layout(table: Table) -> tuple[Columns, str]:
         columns = find_pose_columns(table)
         ending = table.names[columns.rotation[-1]][-1]
         if ending == "9":  # r1 to r9 may run either way, unless they lie as KITTI's do
-            if (columns := columns._replace(rotation=tuple(sorted(columns.rotation)))) != _KITTI:
+            if (columns := columns._replace(rotation=tuple(sorted(columns.rotation)))) != KITTI:
                 raise ValueError(f"{table.path} may list its matrices by rows or by columns. Name them r11 to r33.")
         elif len(columns.rotation) == 4 and ending.isdecimal():
-            raise _unclear_order(table)
+            raise unclear_order(table, columns.rotation)
     elif table.width == 9 and table.samples[0][0].upper() == VERTEX:
         return _G2O, "g2o vertices"
-    elif table.width in (8, 12, 17):
-        names = (name for title in table.titles for names in names_in(title) if len(names) >= 8 for name in names)
-        if table.width == 8 and any(map(_QUATERNION_NAME.fullmatch, names)):
-            raise _unclear_order(table)
-        columns = {8: _TUM, 12: _KITTI, 17: _EUROC}[table.width]
     else:
-        table.numbers([k for k in range(table.width) if k not in table.text_columns] or [0])  # a nearer cause, if any
-        raise table.error(
-            0,
-            f"it has {table.width} values, but TUM has 8, KITTI 12 and EuRoC 17. "
-            "For another layout, name the columns in a header, such as '# time x y z qx qy qz qw'.",
-        )
-    return columns, _FORMATS.get(columns, "table of poses")
-
-
-def _unclear_order(table: Table) -> ValueError:
-    return ValueError(
-        f"{table.path} does not make clear where the quaternion's w is: TUM has it last, and EuRoC first. "
-        "Give it a header such as '# time x y z qw qx qy qz'."
-    )
+        columns = find_layout(table)
+    return columns, DESCRIPTIONS.get(columns, "table of poses")

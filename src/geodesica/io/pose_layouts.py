@@ -1,0 +1,135 @@
+"""Which columns of a table hold a pose, where no header says. A layout counts only if the numbers bear it out."""
+
+import math
+import re
+from statistics import median_low
+
+from geodesica.io.cells import names_in, split_row, to_number
+from geodesica.io.pose_columns import Columns, Group
+from geodesica.io.table import Table
+
+NANOSECONDS = 1e15  # no stamp in seconds is as large
+_LEAST_STEP = 1e6  # between stamps in nanoseconds that start at zero
+_EXACT, _ROUNDED = 2e-3, 0.03  # the misfits that three and two decimals leave
+_MOST_ROWS = 64
+_QUATERNION_NAME = re.compile(r"(q|quat[a-z]*)_?\d|(q|.*_)?w")
+_WITH_DECIMALS = re.compile(r"\d+[.,]0+")
+
+Row = list[float]
+
+
+def _matrix(first: int, rows: int, by_columns: bool = False) -> Columns:
+    """[R t] or a 4×4 matrix that starts in this column, after any time."""
+    at = [[first + (4 * j + i if by_columns else 4 * i + j) for j in range(4)] for i in range(rows)]
+    rotation = tuple(k for row in at[:3] for k in row[:3])
+    return Columns(0 if first else None, tuple(row[3] for row in at[:3]), rotation, tuple(at[3]) if rows > 3 else ())
+
+
+TUM, EUROC, KITTI = Columns(0, (1, 2, 3), (4, 5, 6, 7)), Columns(0, (1, 2, 3), (5, 6, 7, 4)), _matrix(0, 3)
+_LAYOUTS = {
+    8: {TUM: "TUM trajectory"},
+    12: {KITTI: "KITTI trajectory"},
+    13: {_matrix(1, 3): "KITTI-360 trajectory"},
+    16: {_matrix(0, 4): "4x4 matrices", _matrix(0, 4, True): "4x4 matrices, column by column"},
+    17: {
+        _matrix(1, 4): "4x4 matrices",
+        _matrix(1, 4, True): "4x4 matrices, column by column",
+        EUROC: "EuRoC trajectory",
+    },
+}
+DESCRIPTIONS = {columns: name for layouts in _LAYOUTS.values() for columns, name in layouts.items()}
+
+
+def find_layout(table: Table) -> Columns:
+    """That of a table without a header."""
+    layouts = list(_LAYOUTS.get(table.width, ()))
+    if len(layouts) == 1 and all(_fit(layouts[0], _numbers(row, table)) < _EXACT for row in table.samples):
+        columns = layouts[0]
+    else:
+        columns = _best_layout(table, layouts)
+    if len(columns.rotation) == 4 and not _is_order_known(table, columns):
+        raise unclear_order(table, columns.rotation)
+    return columns
+
+
+def unclear_order(table: Table, quaternion: Group) -> ValueError:
+    return ValueError(
+        f"{table.path} does not make clear where the quaternion's w is: TUM has it last, and EuRoC first. See which "
+        f"its program writes, and name all columns in a header. Columns {min(quaternion) + 1} to "
+        f"{max(quaternion) + 1} are qx qy qz qw if w is last, and else qw qx qy qz."
+    )
+
+
+def _best_layout(table: Table, layouts: list[Columns]) -> Columns:
+    texts = table.rows.texts[:: len(table) // _MOST_ROWS + 1]
+    rows = [_numbers(split_row(text, table.separator), table) for text in texts]
+    # A few damaged rows must not hide the layout. They are named, or skipped, later.
+    votes = {columns: sum(_fit(columns, row) < _ROUNDED for row in rows) for columns in layouts}
+    best = max(votes, key=votes.__getitem__, default=None)
+    if best and votes[best] and len(best.rotation) == 9:
+        return best
+    runs = (tuple(range(first, first + size)) for size in (9, 4) for first in range(table.width - size + 1))
+    misfits = {run: _usual_misfit(run, rows) for run in runs}
+    least = min(misfits.values(), default=math.inf)
+    found = [run for run, misfit in misfits.items() if misfit < min(max(10 * least, _EXACT / 10), _ROUNDED)]
+    usual = TUM.rotation  # EuRoC's quaternion lies there too
+    if table.width == 8 and (usual in found or not found):
+        return TUM
+    if table.width == 17 and usual in found:
+        return EUROC
+    table.numbers(
+        [k for k in range(table.width) if k not in table.text_columns] or [0], gaps=bool(found)
+    )  # a nearer cause
+    evidence = ""
+    if len(found) == 1 or (found and len(found[0]) == 9):
+        kind = "a unit quaternion" if len(found[0]) == 4 else "a rotation matrix"
+        evidence = f" Columns {found[0][0] + 1} to {found[0][-1] + 1} could be {kind}."
+    raise table.error(
+        0,
+        f"its {table.width} values fit no known layout. TUM has 8 (time x y z qx qy qz qw), KITTI 12 ([R t] by rows), "
+        f"a 4x4 matrix 16, either matrix one more after a time, and EuRoC 17.{evidence} Name the columns in a header, "
+        "from: time, x, y, z, and qx, qy, qz, qw or r11 to r33.",
+    )
+
+
+def _is_order_known(table: Table, columns: Columns) -> bool:
+    """No number tells w from x, so the file must look like one of its format in other ways."""
+    names = (name for title in table.titles for names in names_in(title) if len(names) >= 8 for name in names)
+    if columns == TUM and any(map(_QUATERNION_NAME.fullmatch, names)):
+        return False
+    stamps = [stamp for row in table.samples if (stamp := to_number(row[0])) is not None and math.isfinite(stamp)]
+    if not stamps:
+        return True  # the rows will be refused for that
+    if columns == EUROC:
+        return stamps[0] > NANOSECONDS or (stamps[-1] - stamps[0] >= _LEAST_STEP * max(len(table) - 1, 1))
+    # ORB-SLAM3 prints nanoseconds with decimals, between blanks. Whole ones may as well be EuRoC's first columns.
+    return stamps[0] < NANOSECONDS or (table.separator is None and bool(_WITH_DECIMALS.fullmatch(table.samples[0][0])))
+
+
+def _numbers(cells: list[str], table: Table) -> Row:
+    """With NaN for what is missing, or no number."""
+    try:
+        row = list(map(float, cells))
+    except ValueError:
+        row = [math.nan if number is None else number for number in map(to_number, cells)]
+    return row + [math.nan] * (table.width - len(row))
+
+
+def _fit(columns: Columns, row: Row) -> float:
+    if columns.last_row and [round(row[k], 3) for k in columns.last_row] != [0, 0, 0, 1]:
+        return math.inf
+    return _misfit(columns.rotation, row)
+
+
+def _usual_misfit(run: Group, rows: list[Row]) -> float:
+    """That of the better half of the rows."""
+    return median_low([misfit for row in rows if math.isfinite(misfit := _misfit(run, row))] or [math.inf])
+
+
+def _misfit(rotation: Group, row: Row) -> float:
+    """How far these columns are from a unit quaternion, or from an orthogonal matrix."""
+    if len(rotation) == 4:
+        return abs(math.hypot(*[row[k] for k in rotation]) - 1)
+    a, b, c, d, e, f, g, h, i = [row[k] for k in rotation]
+    lengths = a * a + b * b + c * c - 1, d * d + e * e + f * f - 1, g * g + h * h + i * i - 1
+    return math.hypot(*lengths, a * d + b * e + c * f, a * g + b * h + c * i, d * g + e * h + f * i) / 2
