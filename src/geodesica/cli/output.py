@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich import box
@@ -51,7 +51,8 @@ def progress_bars() -> Iterator[None]:
     from rich.progress import Progress
 
     screen = console(stderr=True)
-    with Progress(console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal) as bars:
+    bars = Progress(console=screen, transient=True, redirect_stdout=False)
+    with bars if screen.is_terminal else nullcontext():  # disabled, older versions of Rich still print a line
         bars.add_task("Working (a first run also compiles)", total=None)
         tasks: dict[str, Any] = {}
 
