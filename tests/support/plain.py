@@ -72,6 +72,9 @@ class PlainRotations(LieGroup):
     dim, point_shape, identity = 3, (3, 3), np.eye(3)
 
     def projection(self, array):
+        handedness = np.vecdot(np.cross(array[..., 0], array[..., 1]), array[..., 2])
+        if np.all(handedness > 0) and np.all(abs(array @ array.mT.copy() - np.eye(3)) < 1e-14):
+            return array.copy()  # rotations already, which spares most of the time of the tests on them
         left, _, right = np.linalg.svd(array)
         left[..., 2] *= np.linalg.det(left @ right)[..., None]
         return left @ right

@@ -36,7 +36,7 @@ ENROLLED = [
     HomogeneousMetric(OrientedPoints()),
     OrientedPointMetric(2.0),
     FisherRao(OpenSubset(1, above_the_floor), lambda x, p: np.log(p[..., 0]) - p[..., 0] * x, (0, np.inf)),
-    PhiEntropy(OpenSubset(1, above_the_floor), lambda x, p: np.log(p[..., 0]) - p[..., 0] * x, (0, np.inf), order=2),
+    PhiEntropy(OpenSubset(1), lambda x, p: x * p[..., 0] - np.logaddexp(0, p[..., 0]), (0, 1), discrete=True, order=2),
 ]
 
 

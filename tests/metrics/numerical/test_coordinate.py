@@ -74,11 +74,20 @@ def test_transport_round_a_triangle_turns_by_its_area():
     assert_allclose(vector, [0, 1], atol=1e-8)
 
 
+class Stereographic(Conformal):
+    """With the connection in closed form, since differences make each failed shot at the pole take seconds."""
+
+    def christoffels(self, base_point):
+        slopes = -2 * base_point / self.factor(base_point)[..., None]  # of the logarithm of the scale
+        one_way = np.eye(2)[:, :, None] * slopes[..., None, None, :]
+        return one_way + one_way.mT - slopes[..., None, None] * np.eye(2)
+
+
 def test_the_short_way_is_found_when_the_straight_segment_lies_near_the_long_one():
     metric, a, b = Conformal(1, d=2), np.array([1.5, 0.2]), np.array([-1.5, 0.2])
     assert_allclose(metric.dist(a, b), metric.exact(a, b), rtol=1e-7)
     with pytest.raises(ValueError, match="did not converge"):
-        metric.dist([2, 0], [-2, 0])  # the short way passes through infinity, and the straight one is no minimum
+        Stereographic(1, d=2).dist([2, 0], [-2, 0])  # the short way is through infinity, and the straight no minimum
 
 
 def test_estimators_agree_with_the_poincare_ball(rng):
