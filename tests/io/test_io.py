@@ -85,6 +85,11 @@ def test_nanoseconds_without_a_header(tmp_path, content):
     assert_array_equal(times, STAMPS)
 
 
+def test_the_suffix_that_evo_gives_settles_the_order(tmp_path):
+    np.savetxt(tmp_path / "a.tum", np.c_[STAMPS, TUM[:, 1:]])
+    assert_allclose(read_poses(tmp_path / "a.tum").poses, MATRICES, atol=1e-8)
+
+
 def test_a_matrix_with_a_row_that_looks_like_a_quaternion(tmp_path):
     poses = MATRICES.copy()
     poses[:, :3, 3] = 0.01

@@ -8,7 +8,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.point_tables import bare_names, named_points, parse_landmarks, read_point_table
-from geodesica.io.spellings import spelt_alike
+from geodesica.io.spellings import speller
 from geodesica.io.table import Table
 
 _CURVE = re.compile(r"(curve|streamline|sulcus|fib(er|re)|trac[kt]|(poly)?line)(id|name|index|number|no|nr)?")
@@ -75,7 +75,7 @@ def _group_rows(columns: Columns, table: Table) -> dict[Key, Array]:
     for column in filter(None, parts):
         changes |= _changes(column)
     starts = [0, *(np.flatnonzero(changes) + 1).tolist()]
-    names = [spelt_alike([column[start] for start in starts]) if column else [None] * len(starts) for column in parts]
+    names = [map(speller(), map(column.__getitem__, starts)) if column else [None] * len(starts) for column in parts]
     blocks: dict[Key, list[Array]] = {}
     for (start, stop), subject, family, curve in zip(pairwise([*starts, len(table)]), *names, strict=True):
         blocks.setdefault((subject, family, curve), []).append(np.arange(start, stop))

@@ -12,7 +12,7 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.curve_tables import Key, read_curve_table
 from geodesica.io.markups import is_markups, read_markups
-from geodesica.io.spellings import composed, first_spellings, fold
+from geodesica.io.spellings import composed, fold, speller
 from geodesica.io.streamlines import read_tck, read_trk, read_trx
 from geodesica.io.suffixes import Formats
 from geodesica.io.text import suffix_of
@@ -54,8 +54,7 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
     if len(folders) == 1 < len(files) and len(labels[0]) > 1:  # files that name the same curves in words
         files_are_subjects |= any(name and not name.isdecimal() for name in set.intersection(*labels))
     single = len(folders) == 1 < len(files) and all(len(file.curves) == 1 for file in files.values())
-    subjects = first_spellings(key[0] for file in files.values() for key in file.keys if key[0])
-    spellings: dict[str, str] = {}
+    spell_subject, spell_family = speller(), speller()
     study: Study = {}
     for path, file in files.items():
         folder = path.absolute().parent
@@ -65,13 +64,13 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
             stem = re.sub(rf"(?i)^{own}[\W_]+(?=.)|(?<=.)[\W_]+{own}$", "", stem)
         bundle = suffix_of(path) in _BUNDLES
         for curve, (subject, family, name), number in zip(*file, strict=True):
-            subject = subject and subjects[subject]
+            subject = subject and spell_subject(subject)
             if files_are_subjects and subject is None:
                 subject, name = str(path), "curves" if bundle or len(file.curves) == 1 else name or str(number)
             if subject is not None or (len(folders) > 1 and name and not name.isdecimal()):
                 family = family or name
             family = family or ("curves" if single else stem)
-            family = spellings.setdefault(fold(family), family)
+            family = spell_family(family)
             study.setdefault(subject or str(folder), {}).setdefault(family, []).append(curve)
     names = [name for families in study.values() for name in families]
     counts = [len(curves) for families in study.values() for curves in families.values()]
@@ -130,8 +129,8 @@ def _faults(points: Array, counts: Array, stops: Array) -> dict[int, str]:
     if not len(points):
         return dict.fromkeys(range(len(counts)), "has no points")
     faults = {}
-    ends = points[:, 0].take([stops - counts, stops - 1], mode="clip")
-    for k in np.flatnonzero((ends[0] == ends[1]) | (counts < 2)).tolist():
+    closed = points.take(stops - counts, axis=0, mode="clip") == points.take(stops - 1, axis=0, mode="clip")
+    for k in np.flatnonzero((closed[:, 0] & closed[:, 1] & closed[:, 2]) | (counts < 2)).tolist():
         curve = points[stops[k] - counts[k] : stops[k]]
         if len(curve) < 2 or (curve == curve[0]).all():
             faults[k] = ("has no points", "has one point", "repeats one point")[min(len(curve), 2)]

@@ -13,7 +13,7 @@ import numpy as np
 from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_array
 from geodesica.io.cells import is_comment, is_row_of_units, split_row
-from geodesica.io.spellings import composed, first_spellings, fold
+from geodesica.io.spellings import composed, fold, speller
 from geodesica.io.text import read_lines
 
 _LONGEST_LABEL = 4096  # bytes
@@ -74,7 +74,7 @@ def _read_text(path: Path, column: str | None, count: int) -> Array:
         raise ValueError(miscounted)
     index = _choose_column(path, above[-1] if above else [], body, column)
     labels, heads = (["".join(row[index : index + 1]) for row in part] for part in (body, above))
-    spellings = first_spellings(labels)
+    spellings = dict(zip(distinct := dict.fromkeys(labels), map(speller(), distinct), strict=True))
     labels = [spellings[label] for label in labels]
     tally, unnamed_index = Counter(labels), bool(above) and not above[-1][0]  # as pandas writes a header
     if not unnamed_index and any(head in tally or (head + labels[0]).isdigit() for head in heads if head):

@@ -55,10 +55,10 @@ def _parse_header(header: str, path: Path) -> tuple[int, list[str], list[np.dtyp
     try:
         count = int(keys["points"][0]) if "points" in keys else int(keys["width"][0]) * int(keys["height"][0])
         fields = list(zip(names, letters, map(int, sizes), map(int, counts), strict=True))
-        kinds = [np.dtype(f"<{letter}{size}") for _, letter, size, _ in fields]
         repeats = [times for *_, times in fields]
         if not {*letters} <= {*"fiu"} or min(repeats) < 0 or sum(repeats) > _MOST_VALUES:
             raise ValueError
+        kinds = [np.dtype(f"<{letter}{size}") for _, letter, size, _ in fields]
     except (KeyError, IndexError, TypeError, ValueError):
         raise ValueError(
             f"{path} has a header without usable FIELDS, SIZE, TYPE, COUNT and POINTS. Export it again."

@@ -7,6 +7,7 @@ from statistics import median_low
 from geodesica.io.cells import names_in, split_row, to_number
 from geodesica.io.pose_columns import Columns, Group
 from geodesica.io.table import Table
+from geodesica.io.text import suffix_of
 
 NANOSECONDS = 1e15  # no stamp in seconds is as large
 _LEAST_STEP = 1e6  # between stamps in nanoseconds that start at zero
@@ -43,11 +44,11 @@ DESCRIPTIONS = {columns: name for layouts in _LAYOUTS.values() for columns, name
 def find_layout(table: Table) -> Columns:
     """That of a table without a header."""
     layouts = list(_LAYOUTS.get(table.width, ()))
-    if len(layouts) == 1 and all(_fit(layouts[0], _numbers(row, table)) < _EXACT for row in table.samples):
-        columns = layouts[0]
-    else:
-        columns = _best_layout(table, layouts)
-    if len(columns.rotation) == 4 and not _is_order_known(table, columns):
+    rows = [_numbers(row, table) for row in table.samples]
+    fitting = [columns for columns in layouts for row in rows if _fit(columns, row) < _EXACT]
+    is_plain = len(fitting) == len(rows) and fitting[0] is fitting[-1]
+    columns = fitting[0] if is_plain else _best_layout(table, layouts)
+    if len(columns.rotation) == 4 and not _is_order_known(table, columns, rows):
         raise unclear_order(table, columns.rotation)
     return columns
 
@@ -92,18 +93,20 @@ def _best_layout(table: Table, layouts: list[Columns]) -> Columns:
     )
 
 
-def _is_order_known(table: Table, columns: Columns) -> bool:
+def _is_order_known(table: Table, columns: Columns, samples: list[Row]) -> bool:
     """No number tells w from x, so the file must look like one of its format in other ways."""
     names = (name for title in table.titles for names in names_in(title) if len(names) >= 8 for name in names)
     if columns == TUM and any(map(_QUATERNION_NAME.fullmatch, names)):
         return False
-    stamps = [stamp for row in table.samples if (stamp := to_number(row[0])) is not None and math.isfinite(stamp)]
+    stamps = [row[0] for row in samples if math.isfinite(row[0])]
     if not stamps:
         return True  # the rows will be refused for that
     if columns == EUROC:
         return stamps[0] > NANOSECONDS or (stamps[-1] - stamps[0] >= _LEAST_STEP * max(len(table) - 1, 1))
+    if stamps[0] < NANOSECONDS or suffix_of(table.path) == ".tum":  # as evo names them
+        return True
     # ORB-SLAM3 prints nanoseconds with decimals, between blanks. Whole ones may as well be EuRoC's first columns.
-    return stamps[0] < NANOSECONDS or (table.separator is None and bool(_WITH_DECIMALS.fullmatch(table.samples[0][0])))
+    return table.separator is None and bool(_WITH_DECIMALS.fullmatch(table.samples[0][0]))
 
 
 def _numbers(cells: list[str], table: Table) -> Row:
@@ -116,8 +119,10 @@ def _numbers(cells: list[str], table: Table) -> Row:
 
 
 def _fit(columns: Columns, row: Row) -> float:
-    if columns.last_row and [round(row[k], 3) for k in columns.last_row] != [0, 0, 0, 1]:
-        return math.inf
+    if columns.last_row:
+        a, b, c, corner = columns.last_row
+        if not math.hypot(row[a], row[b], row[c], row[corner] - 1) < _EXACT:
+            return math.inf
     return _misfit(columns.rotation, row)
 
 

@@ -110,7 +110,7 @@ def _restarts_numbers(text: str) -> bool:
 
 
 def _structure(path: Path, gemmi: Any) -> Any:
-    text = read_text(path).encode("ascii", "replace").decode()  # columns are bytes
+    text = read_text(path).replace("\xa0", " ").encode("ascii", "replace").decode()  # columns are bytes
     is_cif = suffix_of(path) in (".cif", ".mmcif")
     for atom in () if is_cif else _UNUSUAL_ATOM.finditer("\n" + text):  # gemmi reads a damaged coordinate as zero
         if "," in atom[1][24:48] or not all(is_number(atom[1][k : k + 8]) for k in (24, 32, 40)):

@@ -1,7 +1,8 @@
 """Names that people, and file systems, write in more than one way."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import cache
 
 
 def composed(name: str) -> str:
@@ -10,17 +11,11 @@ def composed(name: str) -> str:
 
 
 def fold(name: str) -> str:
-    """Equal for names that differ only in letter case, blanks or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """Equal for names that differ only in letter case, blanks, a final full stop or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
-def first_spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the first that folds to the same."""
+def speller() -> Callable[[str], str]:
+    """A function that gives each name as the first was spelt that folds to the same."""
     firsts: dict[str, str] = {}
-    return {name: firsts.setdefault(fold(name), composed(name)) for name in dict.fromkeys(names)}
-
-
-def spelt_alike(names: list[str]) -> list[str]:
-    """Each name in its first spelling."""
-    spellings = first_spellings(names)
-    return names if all(name == first for name, first in spellings.items()) else [spellings[name] for name in names]
+    return cache(lambda name: firsts.setdefault(fold(name), composed(name)))

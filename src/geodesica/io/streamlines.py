@@ -79,15 +79,7 @@ def read_tck(path: Path) -> tuple[Array, Array]:
 
 def read_trx(path: Path) -> tuple[Array, Array]:
     """A zip archive, or the same as a folder. Its positions are in RAS millimetres whatever grid its header names."""
-    try:
-        if path.is_dir():
-            parts = _trx_parts(path, {file.name: file.stat().st_size for file in path.iterdir()}, path)
-        else:
-            with zipfile.ZipFile(BytesIO(_bytes(path, b"PK", "TRX"))) as archive:
-                sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
-                parts = _trx_parts(path, sizes, zipfile.Path(archive))
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). Export it again.") from None
+    parts = _trx_parts(path)
     try:
         header = json.loads(parts[0][1])
         claimed, total = int(header["NB_STREAMLINES"]), int(header["NB_VERTICES"])
@@ -106,12 +98,22 @@ def read_trx(path: Path) -> tuple[Array, Array]:
     return numbers.reshape(-1, 3).astype(float), counts
 
 
-def _trx_parts(path: Path, sizes: dict[str, int], folder: Path | zipfile.Path) -> list[tuple[re.Match[str], bytes]]:
+def _trx_parts(path: Path) -> list[tuple[re.Match[str], bytes]]:
     """The names and contents of the header, the positions and the offsets, as far as they are there."""
-    names = [name for part in _TRX_PARTS for name in map(part.fullmatch, sizes) if name]
-    if sum(sizes[name[0]] for name in names) > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed. {_ONE_BUNDLE}")
-    return [(name, (folder / name[0]).read_bytes()) for name in names]
+    packed = None if path.is_dir() else _bytes(path, b"PK", "TRX")
+    try:
+        if packed is None:
+            folder: Path | zipfile.Path = path
+            sizes = {file.name: file.stat().st_size for file in path.iterdir()}
+        else:
+            folder = zipfile.Path(archive := zipfile.ZipFile(BytesIO(packed)))
+            sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+        names = [name for part in _TRX_PARTS for name in map(part.fullmatch, sizes) if name]
+        if sum(sizes[name[0]] for name in names) <= MAX_BYTES:
+            return [(name, (folder / name[0]).read_bytes()) for name in names]
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Export it again.") from None
+    raise ValueError(f"{path} is larger than the {MAX_BYTES // 2**30} GiB allowed. {_ONE_BUNDLE}")
 
 
 def _bytes(path: Path, magic: bytes, kind: str) -> bytes:

@@ -69,7 +69,7 @@ class Subjects:
         return [name for k, name in enumerate(self.names) if any(map(wanted, self._table.texts(k)))]
 
     def repeats(self, name: str) -> bool:
-        found = [_fold(cell) for row in self.rows if not _is_gap(cell := self._table.cell(row, self.names.index(name)))]
+        found = [fold(cell) for row in self.rows if not _is_gap(cell := self._table.cell(row, self.names.index(name)))]
         return len(set(found)) < len(found)
 
     def drop_gaps(self, name: str) -> int:
@@ -83,7 +83,7 @@ class Subjects:
     def keep(self, name: str, values: Sequence[str]) -> None:
         """Use only the rows that have one of these values."""
         found = self.cells(name)
-        keys, wanted = list(map(_fold, found)), list(map(_fold, values))
+        keys, wanted = list(map(fold, found)), list(map(fold, values))
         for value, key in zip(values, wanted, strict=True):
             if key not in keys:
                 offered = ", ".join(list(dict.fromkeys(found))[:20])
@@ -93,7 +93,7 @@ class Subjects:
     def factor(self, name: str) -> Variable:
         """A column as names, whatever it holds. Letter case makes no difference."""
         found = self.cells(name)
-        keys = [re.sub(r"[0-9]+", lambda digits: f"{len(digits[0]):03}{digits[0]}", _fold(cell)) for cell in found]
+        keys = [re.sub(r"[0-9]+", lambda digits: f"{len(digits[0]):03}{digits[0]}", fold(cell)) for cell in found]
         _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
         return Variable(self.title(name), codes, [found[k] for k in firsts])
 
@@ -135,10 +135,6 @@ class Subjects:
         return found[0]
 
 
-def _fold(text: str) -> str:
-    return fold(text).rstrip(".")
-
-
 def _is_gap(cell: str) -> bool:
     """A medication may be "none", which is a name. Stata and SAS write a dot."""
     return cell.lower() in ("nan", ".") or (bool(cells.GAP.fullmatch(cell)) and cell.lower() != "none")
@@ -146,9 +142,9 @@ def _is_gap(cell: str) -> bool:
 
 def _matches(name: str, header: Sequence[str]) -> list[int]:
     """The columns of this name or, failing that, of this name and a unit."""
-    key = _fold(name)
-    exact = [k for k, title in enumerate(header) if _fold(title) == key]
-    return exact or [k for k, title in enumerate(header) if _fold(_UNIT.sub("", _fold(title))) == key]
+    key = fold(name)
+    exact = [k for k, title in enumerate(header) if fold(title) == key]
+    return exact or [k for k, title in enumerate(header) if fold(_UNIT.sub("", fold(title))) == key]
 
 
 def _read(path: Path, expected: Sequence[str]) -> Table:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from geodesica.io.text import suffix_of
 
-_TABLES = (".txt", ".csv", ".tsv", ".xyz", ".pts", ".asc")
+_TABLES = (".txt", ".csv", ".tsv", ".xyz", ".pts", ".asc", ".tum", ".kitti")
 # Text that would pass for a table, with the faces of a mesh or the cells of a grid among its points.
 _MESHES = (".obj", ".off", ".stl", ".vtk", ".vtp", ".wrl", ".ply", ".pcd")
 
