@@ -23,6 +23,7 @@ import laws
 import linear_model
 import matrices
 import numerical
+import optimisation
 import outliers
 import own_metrics
 import pose_graphs
@@ -65,6 +66,7 @@ SECTIONS = {
     "copies": own_metrics.copies,
     "three-methods": own_metrics.three_methods,
     "any-dimension": own_metrics.any_dimension,
+    "optimisation": optimisation.beside_pymanopt,
     "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,

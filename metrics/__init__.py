@@ -9,6 +9,7 @@ from geodesica.metrics.constructions.product import ProductMetric
 from geodesica.metrics.constructions.quotient import QuotientMetric
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -41,6 +42,7 @@ __all__ = [
     "LogEuclidean",
     "MeanResult",
     "Moments",
+    "MovingFrame",
     "OrientedPointChart",
     "OrientedPointMetric",
     "PhiEntropy",

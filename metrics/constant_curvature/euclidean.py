@@ -14,6 +14,7 @@ from geodesica.manifolds.arrays import as_real, flatten_items
 from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.frame import Linear, MovingFrame
 
 
 def _if_finite(task: int, first: str, second: str) -> Method:
@@ -83,6 +84,12 @@ class Euclidean(FlatMetric):
         """Coordinates are the differences from the base point, packed on SPD."""
         kind = _VectorChart if isinstance(self.manifold, EuclideanSpace) else _StraightChart
         return (_PackedChart if isinstance(self.manifold, SPD) else kind)(self, base_point, validate=False)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """Among plain vectors, the entries."""
+        if type(self.manifold) is not EuclideanSpace:
+            return super().moving_frame(base_point)
+        return _VectorFrame(self, base_point)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
@@ -174,3 +181,17 @@ class _PackedChart(_StraightChart):
 
     def _spread(self, coords: Array) -> Array:
         return coords if self.base_point.ndim == 2 else coords + self.constant(0.0, coords)[..., None]
+
+
+class _VectorFrame(MovingFrame):
+    def slopes(self, gradient: Array) -> Array:
+        return gradient.flatten()
+
+    def tangent(self, row: Array) -> Array:
+        return row.reshape(self.point.shape)
+
+    def moved(self, row: Array) -> MovingFrame:
+        return _VectorFrame(self.metric, self.point + self.tangent(row))
+
+    def bend(self, gradient: Array) -> Linear:
+        return np.zeros_like

@@ -15,6 +15,7 @@ from geodesica.manifolds import Sphere, checked
 from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.frame import Linear, MovingFrame
 from geodesica.metrics.core.hessian import constant_curvature_hessian
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -90,6 +91,10 @@ class Round(RiemannianMetric):
     def working_chart(self, base_point: Array) -> Chart:
         """`chart`."""
         return _ReflectionChart(self, base_point, validate=False)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """A step is added to the point, and the sum scaled back."""
+        return (_ScaledFrame if base_point.ndim == 1 else _StackFrame)(self, base_point)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
@@ -223,3 +228,52 @@ def _moments_without_matrix(points: Array, weights: Array, bases: Array) -> Mome
     reach = np.where(isotropic > 1e-9, np.where(shares > 0, angles, 0).max(axis=1), np.inf)
     variance, is_exact = (shares * squares).sum(axis=1), bool(isotropic.min() > 0.5)
     return Moments(variance, mixed(shares + np.zeros_like(angles)), times, reach, is_exact)
+
+
+class _ScaledFrame(MovingFrame):
+    """For one point. Its rows are the vectors themselves."""
+
+    radius, resolution = 1.0, float(np.finfo(float).eps)
+
+    def project(self, row: Array) -> Array:
+        part = self.point * -row.dot(self.point)
+        part += row
+        return part
+
+    slopes = along = project
+
+    def tangent(self, row: Array) -> Array:
+        return row
+
+    def moved(self, row: Array) -> MovingFrame:
+        there = _ScaledFrame(self.metric, self.point + row)
+        square = float(there.point.dot(there.point))
+        there.point *= square**-0.5
+        there.is_near = square < 1.5
+        return there
+
+    def bend(self, gradient: Array) -> Linear:
+        inward = -gradient.dot(self.point)
+        return lambda row: inward * row
+
+
+class _StackFrame(MovingFrame):
+    radius = 1.0
+
+    def project(self, row: Array) -> Array:
+        return spheres.tangent_parts(self.tangent(row), self.point)[0].ravel()
+
+    slopes = project
+
+    def tangent(self, row: Array) -> Array:
+        return row.reshape(self.point.shape)
+
+    def moved(self, row: Array) -> MovingFrame:
+        vectors = self.tangent(row)
+        there = _StackFrame(self.metric, spheres.normalise(self.point + vectors)[0])
+        there.is_near = bool(np.vecdot(vectors, vectors).max() < 0.5)
+        return there
+
+    def bend(self, gradient: Array) -> Linear:
+        inward = -np.vecdot(gradient, self.point)[..., None]
+        return lambda row: (inward * self.tangent(row)).ravel()

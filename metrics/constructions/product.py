@@ -15,6 +15,7 @@ from geodesica.manifolds.checking import Method, is_checked
 from geodesica.manifolds.layout import side_by_side
 from geodesica.manifolds.product import gather_factors
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.frame import JointFrame, MovingFrame
 from geodesica.metrics.core.logs import safe_log
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
@@ -99,6 +100,16 @@ class ProductMetric(RiemannianMetric):
         return _ProductChart(
             self, base_point, self._each(lambda factor, base: factor.unchecked.chart(base), base_point)
         )
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """Those of the factors. Equal ones share a frame, as a stack."""
+        entries = self.manifold.layout.split(np.arange(base_point.size).reshape(base_point.shape))
+        groups: dict[RiemannianMetric, list[Array]] = {}
+        for factor, own in zip(self.factors, entries, strict=True):
+            groups.setdefault(factor, []).append(own)
+        places = [np.stack(group) if len(group) > 1 else group[0] for group in groups.values()]
+        parts = [factor.moving_frame(base_point.take(own)) for factor, own in zip(groups, places, strict=True)]
+        return JointFrame(self, base_point, parts, places)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:

@@ -16,6 +16,7 @@ from geodesica.manifolds.finite_group import FiniteGroup, Symmetries, probe_poin
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import average
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -91,6 +92,10 @@ class QuotientMetric(RiemannianMetric):
     def working_chart(self, base_point: Array) -> WorkingChart:
         """That of `metric`, for the nearest images."""
         return _AlignedChart(self, base_point)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """That of `metric`."""
+        return self.metric.moving_frame(base_point)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:

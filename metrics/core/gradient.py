@@ -1,6 +1,5 @@
 """The Riemannian gradient from the Euclidean one, for any metric."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -9,12 +8,11 @@ import numpy as np
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import flatten_items, probe_generator
+from geodesica.metrics.core.frame import Linear
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.chart import Chart
     from geodesica.metrics.core.metric import RiemannianMetric
-
-Linear = Callable[[Array], Array]
 
 LARGEST_FRAME = 600  # dimensions. Above, making a basis orthonormal takes seconds.
 _FEW = 16  # up to here, one basis for each base point costs less than a loop over them
@@ -49,10 +47,11 @@ def probes(shape: Shape) -> Array:
     return probe_generator().normal(size=(3, *shape))
 
 
-def short_form(metric: "RiemannianMetric", base: Array) -> Linear | None:
+def short_form(metric: "RiemannianMetric", base: Array, roughly: bool = False) -> Linear | None:
     """The map as a multiple of a projected product of the gradient and the point, if probes show that it is one.
 
-    Nothing else spares a metric that has only `inner_product` a call of it for each entry.
+    Nothing else spares a metric that has only `inner_product` a call of it for each entry. `roughly` leaves out the
+    probe that tests the directions which the form shrinks most.
     """
     to_tangent, arrays = metric.manifold.unchecked.to_tangent, probes(base.shape)
 
@@ -67,11 +66,14 @@ def short_form(metric: "RiemannianMetric", base: Array) -> Linear | None:
             forms.append(lambda array: project(unit @ project(array)))
     for form in forms:
         vectors = np.concatenate([form(arrays[:2]), project(arrays[2:])])
-        slopes = vectors.reshape(3, -1) @ arrays[0].ravel()
-        products = np.asarray(metric.unchecked.inner_product(vectors[0], vectors, base))
+        rows = vectors.reshape(3, -1)
+        slopes, sizes = rows @ arrays[0].ravel(), np.linalg.norm(rows, axis=1)
+        products = np.asarray(metric.unchecked.inner_product(vectors[[0, 0, 0, 2]], vectors[[0, 1, 2, 2]], base))
         if slopes[0] > 0 and products[0] > 0:
             factor = slopes[0] / products[0]
-            if (abs(factor * products - slopes) <= 1e-10 * np.linalg.norm(vectors.reshape(3, -1), axis=1)).all():
+            errors = abs(factor * products[:3] - slopes) / sizes
+            condition = products[3] / products[0] * (sizes[0] / sizes[2]) ** 2
+            if errors[: 2 if roughly else 3].max() <= min(1e-10 + 1e-14 * condition, 1e-3):
                 return lambda array: factor * form(array)
     return None
 

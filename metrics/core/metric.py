@@ -16,9 +16,11 @@ from geodesica.manifolds.base import require_room_for_basis
 from geodesica.manifolds.checking import Method, bare_form, is_checked
 from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
+from geodesica.metrics.core.ambient_frame import ambient_frame
 from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.curvature import curvature_from_geodesics, orthonormal_frame
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.gradient import general_gradient
 from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.means.basin import is_only_basin
@@ -37,6 +39,7 @@ _DERIVED = (
     *("curvature_bounds", "injectivity_radius", "is_symmetric_space", "has_numerical_geodesics", "resolution"),
     *("norm", "dist", "squared_dist", "geodesic", "chart", "volume_density", "log_volume_element"),
     "riemannian_gradient",
+    "moving_frame",
     *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean"),
 )
 
@@ -234,6 +237,10 @@ class RiemannianMetric(Value, Interface, ABC):
         """The trace of the Ricci curvature."""
         frame = orthonormal_frame(self, base_point)
         return self.unchecked.ricci(frame, frame, base_point).sum(axis=0)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """What `optimize.minimize` moves in, from a valid point or a stack of them."""
+        return ambient_frame(self, base_point, RiemannianMetric.riemannian_gradient)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:

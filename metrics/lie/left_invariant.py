@@ -15,6 +15,7 @@ from geodesica.manifolds.arrays import all_true, as_real, positive_number
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.flat import average
+from geodesica.metrics.core.frame import Linear, MovingFrame
 from geodesica.metrics.core.hessian import constant_curvature_hessian
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
@@ -115,6 +116,13 @@ class LeftInvariant(RiemannianMetric):
         """`chart`."""
         kind = _RotationChart if self.manifold.dim == 3 else _IsotropicChart
         return (kind if self._is_isotropic else _BodyChart)(self, base_point, validate=False)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """Without an inertia, the coordinates of `chart`."""
+        if not self._is_isotropic:
+            return super().moving_frame(base_point)
+        hats = self.manifold.from_body_twist(self.twist_geometry.roots[1], self.manifold.identity)
+        return _TwistFrame(self, base_point, hats[:, :3].reshape(len(hats), -1))
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
@@ -279,3 +287,37 @@ class _RotationChart(_IsotropicChart):
 
     def step(self, coords: Array) -> Array:
         return rotations.move(coords, self.base_point, rotations.STRAIGHT)
+
+
+class _TwistFrame(MovingFrame):
+    metric: LeftInvariant
+    radius = 1.0
+
+    def __init__(self, metric: LeftInvariant, point: Array, hats: Array) -> None:
+        super().__init__(metric, point)
+        self._hats = hats  # the upper three rows of the matrix of each unit twist
+
+    @property
+    def width(self) -> int:
+        return self.point.size // self.point.shape[-1] ** 2 * self.metric.manifold.dim
+
+    def _twists(self, row: Array) -> Array:
+        return row.reshape(*self.point.shape[:-2], -1)
+
+    def slopes(self, gradient: Array) -> Array:
+        body = (self.point[..., :3, :3].mT @ gradient[..., :3, :]).reshape(*gradient.shape[:-2], -1)
+        return (body @ self._hats.T).ravel()
+
+    def tangent(self, row: Array) -> Array:
+        return self.point[..., :3] @ (self._twists(row) @ self._hats).reshape(*self.point.shape[:-2], 3, -1)
+
+    def moved(self, row: Array) -> MovingFrame:
+        ends = rotations.move(self._twists(row), self.point, rotations.STRAIGHT, self.metric.length_scale)
+        return _TwistFrame(self.metric, ends, self._hats)
+
+    def bend(self, gradient: Array) -> Linear:
+        """A turn ω accelerates R by R·(ωωᵀ − |ω|²·I), and a shift not at all."""
+        body, dim = self.point[..., :3, :3].mT @ gradient[..., :3, :3], self.metric.manifold.dim
+        matrices = np.zeros((*body.shape[:-2], dim, dim))
+        matrices[..., :3, :3] = 0.5 * (body + body.mT) - np.einsum("...ii", body)[..., None, None] * np.eye(3)
+        return lambda row: (matrices @ self._twists(row)[..., None]).ravel()

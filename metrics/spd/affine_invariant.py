@@ -1,6 +1,7 @@
 """The affine-invariant metric on positive-definite matrices."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeGuard
 
@@ -19,6 +20,7 @@ from geodesica.manifolds import SPD, checked
 from geodesica.manifolds.arrays import positive_number
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.frame import Linear, MovingFrame
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.means.steps import newton_step
@@ -95,6 +97,12 @@ class AffineInvariant(RiemannianMetric):
     def working_chart(self, base_point: Array) -> WorkingChart:
         """The same with the Cholesky factor in place of Σ^½."""
         return _CholeskyChart(self, base_point)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """A factor of the matrix is carried along, so that no step needs a decomposition."""
+        if type(self.manifold) is not SPD:
+            return super().moving_frame(base_point)
+        return _FactorFrame(self, base_point, np.linalg.cholesky(base_point), math.inf)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
@@ -244,3 +252,53 @@ class _SymmetricRootChart(Chart):
             shears = pack(outer + outer.mT).reshape(-1, self.dim)
             hessian += (shears.T * (0.5 * excess.ravel())) @ shears
         return hessian
+
+
+class _FactorFrame(MovingFrame):
+    """At F·Fᵀ, the row W stands for F·W·Fᵀ/√scale. A step takes F to F·exp(W/2), which is parallel transport."""
+
+    metric: AffineInvariant
+
+    def __init__(self, metric: AffineInvariant, point: Array, factor: Array, unchecked: float) -> None:
+        super().__init__(metric, point)
+        self._factor, self._unchecked, self.radius = factor, unchecked, math.sqrt(metric.scale)
+
+    def slopes(self, gradient: Array) -> Array:
+        white = self._factor.mT @ gradient @ self._factor
+        white = white + white.mT
+        white *= 0.5 / self.radius
+        return white.ravel()
+
+    def tangent(self, row: Array) -> Array:
+        return _scaled(self._factor @ row.reshape(self.point.shape) @ self._factor.mT, 1 / self.radius)
+
+    def moved(self, row: Array) -> MovingFrame | None:
+        if not (length := self.length(row) / self.radius) < 100 * math.sqrt(row.size):
+            return None
+        squarings = max(math.frexp(length)[1], 0)
+        change = row.reshape(self.point.shape) * (0.5 ** (squarings + 1) / self.radius)  # the exponential, less I
+        if length > 0.02:
+            change = change + 0.5 * (change @ change)
+        for _ in range(squarings):
+            change = 2 * change + change @ change
+        factor = self._factor + self._factor @ change
+        point = factor @ factor.mT
+        if self._unchecked + length < 0.3:  # too short a way to use up the margin of the last check
+            return _FactorFrame(self.metric, point, factor, self._unchecked + length)
+        is_valid = np.isfinite(spectral.asymmetry(point, 2 * rank_margin(point.dtype, point.shape[-1]))).all()
+        return _FactorFrame(self.metric, point, factor, 0.0) if is_valid else None
+
+    def bend(self, gradient: Array) -> Linear:
+        half = self.slopes(gradient).reshape(self.point.shape) * (0.5 / self.radius)
+
+        def times(row: Array) -> Array:
+            product = row.reshape(half.shape) @ half
+            return (product + product.mT).ravel()
+
+        return times
+
+    def axes(self) -> Iterator[tuple[Array, Array]]:
+        leading, dim = self.point.shape[:-2], self.metric.manifold.dim
+        for k in range(count := math.prod(leading) * dim):
+            row = unpack(np.eye(1, count, k).reshape(*leading, dim)).ravel()
+            yield row, row

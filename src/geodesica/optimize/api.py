@@ -1,0 +1,96 @@
+"""`minimize`: its arguments and its result."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from geodesica.manifolds.arrays import positive_integer, positive_number
+from geodesica.metrics import MovingFrame, RiemannianMetric
+from geodesica.optimize.lbfgs import lbfgs
+from geodesica.optimize.objective import Objective, TensorObjective
+from geodesica.optimize.progress import BELIED, ROUNDING, Outcome, Progress, State, steepness
+from geodesica.optimize.trust_region import trust_region
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+
+_METHODS = {"l-bfgs": lbfgs, "trust-region": trust_region}
+
+
+def minimize(
+    cost: Callable[[Any], Any],
+    x0: Any,
+    metric: RiemannianMetric,
+    gradient: Callable[[Any], Any] | None = None,
+    hessian: Callable[[Any, Any], Any] | None = None,
+    method: str | None = None,
+    *,
+    tol: float = 1e-7,
+    max_iter: int = 10_000,
+) -> "OptimizeResult":
+    """Go down from `x0` to a local minimum of a smooth cost on the metric's manifold.
+
+    Args:
+        cost: Takes an array like `x0` and returns a number. Infinity makes the search step back. NaN is an error.
+        x0: A point, or a stack of points that move together. If it is a PyTorch tensor, all functions get tensors of
+            its dtype and device, and `x` is one.
+        metric: Any metric. It shapes the steps, and has no bearing on where the minima are.
+        gradient: The derivatives of the cost by the entries of the point. Without it they come from PyTorch, if `x0`
+            is a tensor, or else from central differences, at two calls of `cost` for each dimension.
+        hessian: `hessian(x, v)` is the derivative of `gradient` at x along v. Only the trust region uses it, and
+            without it takes differences of gradients.
+        method: `"l-bfgs"` or `"trust-region"`. By default the second if `hessian` is given.
+        tol: The search ends when the way that is left is about this share of the way gone, and of the size of the
+            manifold or, in flat space, of the point. It also ends where rounding hides any gain.
+        max_iter: The most steps to take.
+
+    Returns:
+        SciPy's `OptimizeResult`, with the point `x`, its cost `fun`, `success`, a `message`, the number of steps
+            `nit`, and those of costs `nfev`, gradients `njev` and products by `hessian` `nhev`. Without success, a
+            `ConvergenceWarning` is given too.
+    """
+    from scipy.optimize import OptimizeResult
+
+    if not isinstance(metric, RiemannianMetric):
+        raise ValueError(f"metric must be a metric, such as Round(Sphere(2)), not {metric!r}.")
+    for name, function in (("cost", cost), ("gradient", gradient), ("hessian", hessian)):
+        if not callable(function) and (function is not None or name == "cost"):
+            raise ValueError(f"{name} must be a function, not {function!r}.")
+    if (search := _METHODS.get(str(method or ("trust-region" if hessian else "l-bfgs")).lower())) is None:
+        raise ValueError(f"method must be {' or '.join(map(repr, _METHODS))}, not {method!r}.")
+    tol, max_iter = positive_number(tol, "tol"), positive_integer(max_iter, "max_iter")
+    if "torch" in sys.modules and sys.modules["torch"].is_tensor(x0):
+        objective: Objective = TensorObjective(cost, gradient, hessian, x0)
+        x0 = x0.numpy(force=True)
+    elif hessian and not gradient:
+        raise ValueError("hessian needs gradient as well: on a curved manifold it is only half of the Hessian.")
+    else:
+        objective = Objective(cost, gradient, hessian)
+    if not (start := metric.manifold.validate(x0, "x0")).size:
+        raise ValueError("x0 holds no point.")
+
+    with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
+        state, outcome, n_iter = _descend(search, objective, metric.moving_frame(start), tol, max_iter)
+    if not outcome.success:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warnings.warn(f"minimize did not converge in {n_iter} steps. {outcome.message}", ConvergenceWarning, 2)
+    counts = {"nit": n_iter, "nfev": objective.nfev, "njev": objective.njev, "nhev": objective.nhev}
+    return OptimizeResult(x=objective.given(state.frame.point), fun=state.value, **outcome._asdict(), **counts)
+
+
+def _descend(
+    search: Callable[..., Any], objective: Objective, frame: MovingFrame, tol: float, max_iter: int
+) -> tuple[State, Outcome, int]:
+    if math.isinf(value := objective.value(frame.point)) or (slopes := objective.slopes(frame, value)) is None:
+        raise ValueError("The cost or its gradient is infinite at x0. Start where both are finite.")
+    if not steepness(start := State(frame, value, slopes)):
+        return start, ROUNDING, 0
+    state, outcome = search(start, progress := Progress(objective, start, tol), max_iter)
+    if outcome.success and progress.has_lower_neighbour(state):
+        outcome = BELIED
+    return state, outcome, len(progress.lengths)
