@@ -1,6 +1,6 @@
 """The search for α-centres, written once for every metric."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from geodesica.metrics import RiemannianMetric, WorkingChart
 from geodesica.metrics.core.logs import distances_not_finite
 from geodesica.metrics.core.means.restarts import restart_points, spreads
 from geodesica.metrics.core.means.subsample import spread_evenly
+from geodesica.optimize.secants import Secants
 
 _STALLED, _HOPELESS = 3, 40  # passes in a row without progress, before looking at rounding, and before giving up
 _MEMORY, _PROBES, _SAMPLE_PAIRS = 8, 4, 4_000_000
@@ -23,14 +24,6 @@ class Centre(NamedTuple):
     view: FlatSpread
     n_iter: int
     converged: bool
-
-
-class _Secant(NamedTuple):
-    """A step, how much it lessened the pull, and their inner product."""
-
-    moved: Array
-    change: Array
-    overlap: float
 
 
 class CentreSearch:
@@ -135,7 +128,7 @@ class CentreSearch:
         chart, view = self._look(start)
         if not np.isfinite(view.spread):
             raise distances_not_finite(self.metric)
-        history: list[_Secant] = []
+        history = Secants(_MEMORY)  # steps, and how much each lessened the pull
         tried, step, failures, record = set(), None, 0, view.gradient_norm
         for passes in range(1, self.max_iter + 1):
             captured = view.is_captured() and view.nearest not in tried
@@ -150,7 +143,8 @@ class CentreSearch:
                 tried.add(view.nearest)
                 there = self._look(self.points[view.nearest])
                 if there[1].spread <= view.spread * (1 + 1e-13):
-                    (chart, view), history, step, record = there, [], None, there[1].gradient_norm
+                    (chart, view), step, record = there, None, there[1].gradient_norm
+                    history.clear()
                 continue
             step = _quasi_newton(view, history) if step is None else step / 4
             failures += 1
@@ -172,10 +166,11 @@ class CentreSearch:
                 if not parallel or view.on_sample or not 0.5 < new.stiffness / view.stiffness < 2:
                     history.clear()
                 else:
-                    history = _remembered(new_chart, history, step, view.pull - new.pull)
+                    _remember(new_chart, history, step, view.pull - new.pull)
                 chart, view, step = new_chart, new, None
             elif history:
-                history, step = [], None
+                history.clear()
+                step = None
         return Centre(chart, view, passes, False)
 
     def _has_joined(self, view: FlatSpread, known: list[Centre]) -> bool:
@@ -187,31 +182,25 @@ class CentreSearch:
         )
 
 
-def _quasi_newton(view: FlatSpread, history: list[_Secant]) -> Array:
-    """The two loops of L-BFGS about the flat Hessian. `history` holds steps, and how much each lessened the pull."""
+def _quasi_newton(view: FlatSpread, history: Secants) -> Array:
+    """The step of L-BFGS about the flat Hessian."""
     if view.on_sample:
         step = view.pull * (view.gradient_norm / view.pull_length / view.stiffness)
         return step * view.stride(step)
-    pull, factors = view.pull, []
-    for moved, change, overlap in reversed(history):
-        factors.append(view.inner(moved, pull) / overlap)
-        pull = pull - factors[-1] * change
-    step = view.newton(pull)
+    scale = 1.0
     if history:
-        _, change, overlap = history[-1]
-        step *= np.clip(overlap / view.inner(change, view.newton(change)), 0.01, 10)
-    for (moved, change, overlap), factor in zip(history, reversed(factors), strict=True):
-        step += (factor - view.inner(change, step) / overlap) * moved
+        _, change, overlap = history.last
+        scale = min(max(overlap / view.inner(change, view.newton(change)), 0.01), 10)
+    step = history.solve(view.pull, lambda pull: scale * view.newton(pull), view.inner)
     return step * view.stride(step)
 
 
-def _remembered(chart: WorkingChart, history: list[_Secant], moved: Array, change: Array) -> list[_Secant]:
-    """The history at the base of this chart, with one more step if the cost was convex along it."""
+def _remember(chart: WorkingChart, history: Secants, moved: Array, change: Array) -> None:
+    """Bring the history to the base of this chart, and add one more step."""
     if not chart.is_orthonormal:
-        *rows, (moved, change) = _tangent(chart, np.array([*(old[:2] for old in history), (moved, change)]))
-        history = [_Secant(new[0], new[1], old.overlap) for new, old in zip(rows, history, strict=True)]
-    overlap = float(chart.inner_product(moved, change))
-    return [*history[1 - _MEMORY :], _Secant(moved, change, overlap)] if overlap > 0 else history
+        history.carry(partial(_tangent, chart))
+        moved, change = _tangent(chart, np.array([moved, change]))
+    history.add(moved, change, chart.inner_product)
 
 
 def _tangent(chart: WorkingChart, rows: Array) -> Array:

@@ -8,11 +8,10 @@ With several predictors, each sample has its own geodesic from the centre, and i
 
 import math
 from collections.abc import Callable
-from itertools import compress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import LbfgsInvHessProduct
 
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
@@ -22,8 +21,10 @@ from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.logs import safe_log
 from geodesica.metrics.core.means.subsample import spread_evenly
+from geodesica.optimize.secants import Secants
 
 _SIGNS = np.array([1.0, -1.0])
+_MEMORY = 50
 _STUCK = 1e-6  # the share of the cost that the gradient may still promise where no step helps
 
 
@@ -113,28 +114,26 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         line = line.through(metric, middle)
     length = math.sqrt(squared_speeds(metric, line).sum()) * float(np.ptp(series.times))
     resolution = float(metric.resolution(line.point)) + 4e-16 * length
-    chart, has_drifted, record, stalls, gradient = None, False, math.inf, 0, np.empty(0)
-    moves: list[Array] = []
-    changes: list[Array] = []
+    chart, has_drifted, record, stalls = None, False, math.inf, 0
+    history, pending = Secants(_MEMORY), None  # the last step and the gradient before it, until the next is known
     for n_iter in range(1, max_iter + 1):
         if not cost:
             return Descent(line, cost, n_iter, True)
         if chart is None or has_drifted:
             earlier, chart = chart, metric.chart(line.point)
-            if earlier is not None and (carried := _carried(earlier, chart, np.array([gradient, *moves, *changes]))):
-                gradient, moves, changes = carried[0], carried[1 : 1 + len(moves)], carried[1 + len(moves) :]
+            pending = None if earlier is None or pending is None else _carried(earlier, chart, pending)
+            if earlier is None or pending is None:
+                history.clear()
             else:
-                moves, changes = [], []
+                history.carry(partial(_carried, earlier, chart))
             unknowns = np.zeros(chart.dim), deviation * chart.unchecked.from_tangent(line.velocity)
             stretch = _velocity_stretch(chart, series, line, deviation)
         rms = math.sqrt(cost)
         by_point, by_velocity = _gradient(chart, series, line, min(1.0, 2 * (resolution / rms) ** 0.25) or 1e-4)
-        previous, gradient = gradient, np.concatenate([by_point, stretch(by_velocity.ravel()) / deviation])
-        if moves:
-            changes.append(gradient - previous)
-            kept = [move @ change > 0 for move, change in zip(moves, changes, strict=True)]
-            moves, changes = list(compress(moves, kept)), list(compress(changes, kept))
-        step = -(LbfgsInvHessProduct(np.array(moves), np.array(changes)).matvec(gradient) if moves else gradient)
+        gradient = np.concatenate([by_point, stretch(by_velocity.ravel()) / deviation])
+        if pending is not None:
+            history.add(pending[0], gradient - pending[1])
+        step = history.solve(-gradient, np.positive)
         slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
         # Once the gain drowns in rounding, only a shrinking gradient shows progress.
         stalls = stalls + 1 if -step @ gradient < noise and slope > 0.7 * record else 0
@@ -151,21 +150,21 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
                 break
             step /= 2
         else:
-            if not (unknowns[0].any() or moves) or slope**2 < noise:
+            if not (unknowns[0].any() or history) or slope**2 < noise:
                 return Descent(line, cost, n_iter, slope**2 < noise + _STUCK * cost + (100 * resolution) ** 2)
             chart = None  # the longer the geodesic, the sooner a chart that it has moved away from misleads
             continue
         line, cost, unknowns = trial, trial_cost, (point, velocity)
-        moves.append(step)
+        pending = np.array([step, gradient])
         has_drifted = float(point @ point) > 0.1 * cost  # the gradient is only right near the chart's base
     return Descent(line, cost, max_iter, False)
 
 
-def _carried(old: Chart, new: Chart, rows: Array) -> list[Array]:
-    """What L-BFGS has learnt, in the next chart. Nothing if that is so far away that projection changes lengths."""
+def _carried(old: Chart, new: Chart, rows: Array) -> Array | None:
+    """What L-BFGS has learnt, in the next chart. None if that is so far away that projection changes lengths."""
     vectors = new.manifold.to_tangent(old.unchecked.to_tangent(rows.reshape(-1, old.dim)), new.base_point)
     carried = new.unchecked.from_tangent(vectors).reshape(rows.shape)
-    return list(carried) if np.allclose(np.vecdot(carried, carried), np.vecdot(rows, rows), 0.1, 0) else []
+    return carried if np.allclose(np.vecdot(carried, carried), np.vecdot(rows, rows), 0.1, 0) else None
 
 
 def _velocity_stretch(chart: Chart, series: Series, line: Line, deviation: float) -> Callable[[Array], Array]:

@@ -1,7 +1,6 @@
 """The field of least harmonic energy, given fixed voxels or springs to data."""
 
 import math
-from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from geodesica.imaging.neighbours import NeighbourModel
 from geodesica.imaging.runs import Runs
 from geodesica.imaging.stencil import Neighbourhood, laplacian
 from geodesica.imaging.voxels import warn_unconverged
+from geodesica.optimize.secants import Secants
 
 _TASK = "Extrapolating"
 _MEMORY, _MOST_PASSES, _PATIENCE, _HALVINGS = 5, 1000, 20, 30
@@ -100,17 +100,20 @@ class Energy:
 
 
 def minimise(energy: Energy, points: Array, spread: float, goal: float) -> Array:
-    """L-BFGS from the inverse of the flat Laplacian, until no voxel has farther to go than `goal`.
-
-    SciPy's takes neither a preconditioner nor steps along geodesics.
-    """
-    history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    """L-BFGS from the inverse of the flat Laplacian, until no voxel has farther to go than `goal`."""
+    history = Secants(_MEMORY)
     value, force = energy(points)
     alignment = energy.model.alignment(points[energy.free])
     force, done = alignment.there(force), 0.0
     record, stalled, damping = math.inf, 0, 1.0
+
+    def first_guess(entries: Array) -> Array:
+        guess = energy.precondition(entries.reshape(force.shape)).ravel()
+        guess *= damping
+        return guess
+
     for _ in range(_MOST_PASSES):
-        step = _quasi_newton_step(force, history, energy.precondition, damping)
+        step = history.solve(force.ravel(), first_guess).reshape(force.shape)
         longest = math.sqrt(np.einsum("bi,bi->b", step, step).max())
         if longest <= goal * damping:
             return points
@@ -133,27 +136,8 @@ def minimise(energy: Energy, points: Array, spread: float, goal: float) -> Array
             break
         alignment = energy.model.alignment(trial[energy.free])
         new_force = alignment.there(new_force)
-        change = force - new_force
-        if (curvature := float(np.vdot(step, change))) > 0:
-            history.append((step, change, curvature))
-        else:
+        if not history.add(step.ravel(), (force - new_force).ravel()):
             history.clear()
         points, value, force = trial, new_value, new_force
     warn_unconverged("The extrapolation")
     return points
-
-
-def _quasi_newton_step(
-    force: Array, history: deque[tuple[Array, Array, float]], precondition: Multigrid, damping: float
-) -> Array:
-    from scipy.linalg.blas import daxpy
-
-    rest, shares = force.flatten(), []
-    for step, change, curvature in reversed(history):
-        shares.append(np.vdot(step, rest) / curvature)
-        rest = daxpy(change.ravel(), rest, a=-shares[-1])
-    result = precondition(rest.reshape(force.shape)).ravel()
-    result *= damping
-    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
-        result = daxpy(step.ravel(), result, a=share - np.vdot(change, result) / curvature)
-    return result.reshape(force.shape)
