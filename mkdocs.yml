@@ -42,6 +42,7 @@ nav:
       - geometric-features.md
       - information-geometry.md
       - adding-a-manifold.md
+      - optimisation.md
   - Applications:
       - diffusion-tensors.md
       - registration.md
@@ -63,6 +64,7 @@ nav:
       - manifolds: api/manifolds.md
       - metrics: api/metrics.md
       - learning: api/learning.md
+      - optimize: api/optimize.md
       - imaging: api/imaging.md
       - registration: api/registration.md
       - curves: api/curves.md

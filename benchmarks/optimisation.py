@@ -40,7 +40,10 @@ def eigenvector(n: int, is_sparse: bool = False) -> Problem:
     else:
         A = rng.normal(size=(n, n))
         A = A + A.T
-    name, start = f"Lowest eigenvector, {'sparse' if is_sparse else 'dense'}, {n:,}", Sphere(n - 1).random_point(1, 0)[0]
+    name, start = (
+        f"Lowest eigenvector, {'sparse' if is_sparse else 'dense'}, {n:,}",
+        Sphere(n - 1).random_point(1, 0)[0],
+    )
     functions = lambda x: x @ (A @ x), lambda x: 2 * (A @ x), lambda x, v: 2 * (A @ v)
     return Problem(name, Round(Sphere(n - 1)), manifolds.Sphere(n), start, *functions)
 
@@ -89,7 +92,9 @@ def riccati(n: int) -> Problem:
         half = inverse @ V @ inverse @ B @ inverse
         return half + half.T
 
-    return _spd(f"Riccati equation, SPD({n})", n, lambda X: np.vdot(A, X) + np.vdot(B, np.linalg.inv(X)), gradient, hessian)
+    return _spd(
+        f"Riccati equation, SPD({n})", n, lambda X: np.vdot(A, X) + np.vdot(B, np.linalg.inv(X)), gradient, hessian
+    )
 
 
 def student(n: int) -> Problem:
@@ -131,7 +136,9 @@ def pymanopt_run(problem: Problem, kind: type, minimum: np.ndarray) -> Callable[
 
     def run(steps: int, log: int = 0) -> Any:
         limits = {"min_gradient_norm": 0, "min_step_size": 1e-14, "max_cost_evaluations": 10**6}
-        return kind(max_iterations=steps, verbosity=0, log_verbosity=log, **limits).run(theirs, initial_point=problem.start)
+        return kind(max_iterations=steps, verbosity=0, log_verbosity=log, **limits).run(
+            theirs, initial_point=problem.start
+        )
 
     if kind is optimizers.TrustRegions:  # which keeps no log
         points = (run(steps).point for steps in range(1, 100))

@@ -24,7 +24,7 @@ def table_rows(page, header):
 
 
 DATA_SETS = [pattern for row in table_rows("index.md", "Files") for pattern in row[0]]
-SIGNS = {"from dipy": "dipy", "import dask": "dask", ".pdb": "gemmi"}  # that an example needs a package
+SIGNS = {"from dipy": "dipy", "import torch": "torch", "import dask": "dask", ".pdb": "gemmi"}  # of a needed package
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])

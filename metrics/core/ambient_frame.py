@@ -74,14 +74,14 @@ class AmbientFrame(MovingFrame):
         try:
             end = self.point + vector
             is_point = manifold.defect(end, end.dtype) <= 1e-14 and manifold.belongs(end)
-            if is_point and (there := frame_at(end))._distortion < 1:
+            if is_point and (there := frame_at(end)).distortion < 1:
                 return there
             return frame_at(manifold.validate(self.metric.unchecked.exp(vector, self.point)))
         except (InvalidPointError, np.linalg.LinAlgError):
             return None
 
     @cached_property
-    def _distortion(self) -> float:
+    def distortion(self) -> float:
         """By how much the last step, seen from its end, differs in direction and length."""
         if self._came_by is None or not self._came_by[1]:
             return 0.0
@@ -91,7 +91,7 @@ class AmbientFrame(MovingFrame):
 
     @property
     def is_near(self) -> bool:  # type: ignore[override]
-        return self._distortion < _NEAR
+        return self.distortion < _NEAR
 
     @cached_property
     def radius(self) -> float:  # type: ignore[override]
@@ -99,7 +99,7 @@ class AmbientFrame(MovingFrame):
         row = self.steepest(self.slopes(probes(self.point.shape)[0]))
         row, reach = row / self.length(row), 1e3 * self.resolution or 1e-12
         for _ in range(12):
-            if (there := self.moved(reach * row)) is None or math.isnan(distortion := there._distortion):  # noqa: SLF001
+            if (there := self.moved(reach * row)) is None or math.isnan(distortion := there.distortion):
                 break
             reach *= math.sqrt(_NEAR / max(distortion, 1e-6 * _NEAR))
             if distortion > 0.1 * _NEAR:
@@ -116,7 +116,7 @@ class AmbientFrame(MovingFrame):
         metric, point = self.metric, self.point
         if self._is_closed:
             return lambda slopes: metric.unchecked.riemannian_gradient(slopes, point), 0.0
-        if self._earlier and (change := self._earlier[1] + self._distortion) < _NEAR:
+        if self._earlier and (change := self._earlier[1] + self.distortion) < _NEAR:
             return self._earlier[0], change
         if form := short_form(metric, point):
             return form, 0.0

@@ -47,7 +47,7 @@ class MovingFrame(ABC):
 
     @abstractmethod
     def moved(self, row: Array) -> "MovingFrame | None":
-        """The frame after this step, along the geodesic or a cheaper curve near it. None if that is off the manifold."""
+        """The frame after this step, along the geodesic or a cheaper curve near it. None off the manifold."""
 
     def bend(self, gradient: Array) -> Linear | None:
         """The symmetric map that gives Σ gradient·(the acceleration of a geodesic) as row·map(row), if it is known.
@@ -102,10 +102,6 @@ class JointFrame(MovingFrame):
     def radius(self) -> float:  # type: ignore[override]
         return min(part.radius for part in self._parts)
 
-    @property
-    def is_near(self) -> bool:  # type: ignore[override]
-        return all(part.is_near for part in self._parts)
-
     @cached_property
     def resolution(self) -> float:
         return math.hypot(*(part.resolution for part in self._parts))
@@ -132,7 +128,9 @@ class JointFrame(MovingFrame):
         parts = [there for part, own in self._rows(row) if (there := part.moved(own) if own.any() else part)]
         if len(parts) < len(self._parts):
             return None
-        return JointFrame(self.metric, self._joined([part.point for part in parts]), parts, self._places)
+        joint = JointFrame(self.metric, self._joined([part.point for part in parts]), parts, self._places)
+        joint.is_near = all(new is old or new.is_near for new, old in zip(parts, self._parts, strict=True))
+        return joint
 
     def bend(self, gradient: Array) -> Linear | None:
         bends = [bend for part, own in self._entries(gradient) if (bend := part.bend(own))]

@@ -94,7 +94,7 @@ def _learn(secants: Secants, before: State, step: Step, progress: Progress) -> N
 
 
 def _search(state: State, direction: Array, progress: Progress, blind: bool) -> Step | None:
-    """A step that meets Wolfe's conditions or, short of an edge, the first. If `blind`, slopes stand in for the cost."""
+    """A step that meets Wolfe's conditions or, short of an edge, the first. If `blind`, slopes tell the cost."""
     (frame, value, slopes), objective = state, progress.objective
     slope, length = float(slopes.dot(direction)), frame.length(direction)
     if not slope < 0 < length:

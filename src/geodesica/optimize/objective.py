@@ -47,7 +47,9 @@ class Objective:
         array = None if result is None else as_real(result, f"The result of {name}")
         if array is None or (array.shape != shape if shape else array.size != 1):
             expected = f"an array of the shape of x0, {shape}" if shape else "one number"
-            raise ValueError(f"{name} must return {expected}, not {'None' if array is None else f'shape {array.shape}'}.")
+            raise ValueError(
+                f"{name} must return {expected}, not {'None' if array is None else f'shape {array.shape}'}."
+            )
         return array.reshape(shape)
 
     def evaluate(self, point: Array) -> Any:

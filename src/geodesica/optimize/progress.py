@@ -130,9 +130,9 @@ class Progress:
         if left <= self.goal and self._is_level(state):
             return REACHED
         last = self.lengths[-1]
-        if not self._since_sized and self._entries and (largest := abs(state.frame.point).max()):
-            if not 1e-100 < largest / self._entries < 1e100:  # before squares overflow
-                return UNBOUNDED
+        growth = not self._since_sized and self._entries and abs(state.frame.point).max() / self._entries
+        if growth and not 1e-100 < growth < 1e100:  # before squares overflow
+            return UNBOUNDED
         if self._idle > max(10, len(self.lengths) // 5) or self._rate < 1e-80 * self._steepest:
             return self.verdict(state, sum(self.lengths[-self._idle - 1 :]) / (self._idle + 1))
         if last < 1e3 * self.goal and self._edge < 1e3 * self.goal:

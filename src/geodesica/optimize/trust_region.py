@@ -23,7 +23,7 @@ def trust_region(state: State, progress: Progress, max_iter: int) -> tuple[State
     objective, radius, steepest = progress.objective, progress.reach, 0.0
     first_radius, softness = radius, deque([math.inf], 4)  # the cost's curvature along the last Newton steps
     while len(progress.lengths) < max_iter:
-        frame, value, slopes = state
+        frame, _, slopes = state
         if not (slope := steepness(state)):
             return state, progress.verdict(state)
         steepest = max(steepest, slope)
@@ -77,7 +77,9 @@ def _tried(state: State, row: Array, slope: float, progress: Progress) -> tuple[
     return (State(there, value, slopes), gain) if gain > -1e-2 * slope else None
 
 
-def _truncated(state: State, hessian: Linear, radius: float, forcing: float, softest: float, progress: Progress) -> Proposal:
+def _truncated(
+    state: State, hessian: Linear, radius: float, forcing: float, softest: float, progress: Progress
+) -> Proposal:
     """Go down the quadratic model, until its gradient has fallen by `forcing` or the radius is reached."""
     frame, goal = state.frame, progress.goal
     residual = -frame.along(state.slopes)
