@@ -190,7 +190,7 @@ def _quasi_newton(view: FlatSpread, history: Secants) -> Array:
     scale = 1.0
     if history:
         _, change, overlap = history.last
-        scale = min(max(overlap / view.inner(change, view.newton(change)), 0.01), 10)
+        scale = min(max(float(overlap / view.inner(change, view.newton(change))), 0.01), 10)
     step = history.solve(view.pull, lambda pull: scale * view.newton(pull), view.inner)
     return step * view.stride(step)
 

@@ -114,7 +114,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         line = line.through(metric, middle)
     length = math.sqrt(squared_speeds(metric, line).sum()) * float(np.ptp(series.times))
     resolution = float(metric.resolution(line.point)) + 4e-16 * length
-    chart, has_drifted, record, stalls = None, False, math.inf, 0
+    chart: Chart | None = None
+    has_drifted, record, stalls = False, math.inf, 0
     history, pending = Secants(_MEMORY), None  # the last step and the gradient before it, until the next is known
     for n_iter in range(1, max_iter + 1):
         if not cost:

@@ -240,7 +240,8 @@ class _ScaledFrame(MovingFrame):
         part += row
         return part
 
-    slopes = along = project
+    def slopes(self, gradient: Array) -> Array:
+        return self.project(gradient)
 
     def tangent(self, row: Array) -> Array:
         return row
@@ -263,7 +264,8 @@ class _StackFrame(MovingFrame):
     def project(self, row: Array) -> Array:
         return spheres.tangent_parts(self.tangent(row), self.point)[0].ravel()
 
-    slopes = project
+    def slopes(self, gradient: Array) -> Array:
+        return self.project(gradient)
 
     def tangent(self, row: Array) -> Array:
         return row.reshape(self.point.shape)

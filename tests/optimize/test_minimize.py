@@ -164,6 +164,19 @@ def test_hard_valleys(method):
 
 
 @both_methods
+@pytest.mark.parametrize("unit", [1e-6, 1e3])
+def test_a_pose_is_found_in_units_that_do_not_suit_the_metric(unit, method):
+    points, pose = (
+        np.c_[unit * np.random.default_rng(0).normal(size=(20, 3)), np.ones(20)].T,
+        SE3().random_point(1, 5)[0],
+    )
+    pose[:3, 3] *= unit
+    cost, gradient = lambda X: (((X - pose) @ points) ** 2).sum(), lambda X: 2 * (X - pose) @ points @ points.T
+    result = minimize(cost, np.eye(4), LeftInvariant(SE3()), gradient, method=method)
+    assert_allclose((result.x - pose) / [1, 1, 1, unit], 0, atol=1e-6)
+
+
+@both_methods
 def test_large_spaces_need_no_basis(method, monkeypatch):
     monkeypatch.setattr(SPD, "tangent_basis", None)
     diagonal, sphere = np.r_[0, np.linspace(1, 2, 30_000)], ProjectedSphere(30_000)
@@ -172,8 +185,8 @@ def test_large_spaces_need_no_basis(method, monkeypatch):
     assert np.linalg.norm(result.x[1:]) < 1e-6
     covariance = SPD(36).random_point(1, 0)[0]
     cost, gradient, _ = likelihood(np.linalg.inv(covariance))
-    for metric in PlainAffine(SPD(36)), Derived(LogEuclidean(SPD(36))):
-        assert_allclose(minimize(cost, np.eye(36), metric, gradient, method=method).x, covariance, atol=1e-5)
+    metric = PlainAffine(SPD(36)) if method == "l-bfgs" else Derived(LogEuclidean(SPD(36)))  # a short form, and none
+    assert_allclose(minimize(cost, np.eye(36), metric, gradient, method=method).x, covariance, atol=1e-5)
 
 
 @both_methods

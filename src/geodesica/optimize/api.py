@@ -12,13 +12,14 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import MovingFrame, RiemannianMetric
 from geodesica.optimize.lbfgs import lbfgs
 from geodesica.optimize.objective import Objective, TensorObjective
-from geodesica.optimize.progress import BELIED, ROUNDING, Outcome, Progress, State, steepness
+from geodesica.optimize.progress import BELIED, ROUNDING, STUCK, Outcome, Progress, State, steepness
 from geodesica.optimize.trust_region import trust_region
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
 _METHODS = {"l-bfgs": lbfgs, "trust-region": trust_region}
+_FEW = 30  # dimensions, in which Newton steps are cheap
 
 
 def minimize(
@@ -91,6 +92,10 @@ def _descend(
     if not steepness(start := State(frame, value, slopes)):
         return start, ROUNDING, 0
     state, outcome = search(start, progress := Progress(objective, start, tol), max_iter)
+    # L-BFGS stalls where the cost is 1e12 times stiffer one way than another, as with poses in ill-chosen units.
+    if search is lbfgs and outcome in (ROUNDING, STUCK) and frame.width <= _FEW:
+        objective.slopes(state.frame, state.value)  # `hessian` starts from the latest gradient
+        state, outcome = trust_region(state, progress, max_iter)
     if outcome.success and progress.has_lower_neighbour(state):
         outcome = BELIED
     return state, outcome, len(progress.lengths)

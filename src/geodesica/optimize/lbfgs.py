@@ -7,7 +7,7 @@ from geodesica._typing import Array
 from geodesica.optimize.progress import OUT_OF_STEPS, UNBOUNDED, Outcome, Progress, State, steepness
 from geodesica.optimize.secants import Secants
 
-_HELD = 50_000  # numbers in the steps that are remembered, as far as there are from 4 to 30 steps
+_HELD = 50_000  # about how many numbers the remembered steps take, so that they stay in the cache
 _TRIALS, _LONGEST_RUN = 30, 20
 _DECREASE, _FLATTENING = 1e-4, 0.9  # the constants of Wolfe's conditions
 
@@ -72,7 +72,7 @@ def lbfgs(state: State, progress: Progress, max_iter: int) -> tuple[State, Outco
 
 def _direction(state: State, secants: Secants, progress: Progress) -> Array:
     frame = state.frame
-    scale = 1 / progress.curvature if progress.curvature else progress.reach / steepness(state)
+    scale = 1 / progress.curvature if progress.curvature else progress.reach / (steepness(state) or 1.0)
     return frame.project(secants.solve(-state.slopes, lambda slopes: scale * frame.steepest(slopes)))
 
 
@@ -148,6 +148,6 @@ def _search(state: State, direction: Array, progress: Progress, blind: bool) -> 
         if high < 1.01 * low:
             break
         t = math.sqrt(low * high)
-    if best and high == math.inf and not blind and best.state.value < value + 0.5 * best.slope:
+    if best and high == math.inf and not blind and best.state.value < value + 0.5 * best.slope:  # it never levels off
         return best._replace(state=best.state._replace(value=-math.inf))
     return best if best and not blind and not progress.is_noise(value - best.state.value, value) else None

@@ -77,7 +77,7 @@ class Progress:
         self.reach = 0.5 * size_of(start.frame) or abs(start.value) / steepness(start) or 1.0
         self.size = self._first_size = 2 * self.reach
         self.goal, self.lowest = self.eps * self.size, start.value
-        self.curvature = self._travelled = self._rate = self._steepest = self._since_sized = 0.0
+        self.curvature = self._travelled = self._promised = self._rate = self._steepest = self._since_sized = 0.0
         self._sized, self._edge = start.frame, math.inf
         self._idle, self._shortest, self._longest = 0, math.inf, 0.0
         self._entries, self._largest_row = abs(start.frame.point).max(), start.slopes.dot(start.slopes)
@@ -108,6 +108,7 @@ class Progress:
         """A step to `state`, along which the cost at first promised the change `slope`."""
         self.lengths.append(length)
         self._travelled += length
+        self._promised -= slope
         self._since_sized += length
         self._edge += length
         if self._since_sized > 0.1 * self.size:
@@ -127,18 +128,19 @@ class Progress:
 
     def outcome(self, state: State, left: float) -> Outcome | None:
         """After a step, from which the minimum seems to be the distance `left` away."""
-        if left <= self.goal and self._is_level(state):
+        # Short steps may be in stiff directions alone. They must also gain little, and have left no larger gradient.
+        is_short = left <= self.goal and self._rate * self.lengths[-1] <= self.tol**2 * self._promised
+        if is_short and steepness(state) <= self.curvature * left and self._is_level(state):
             return REACHED
         last = self.lengths[-1]
         growth = not self._since_sized and self._entries and abs(state.frame.point).max() / self._entries
         if growth and not 1e-100 < growth < 1e100:  # before squares overflow
             return UNBOUNDED
         if self._idle > max(10, len(self.lengths) // 5) or self._rate < 1e-80 * self._steepest:
-            return self.verdict(state, sum(self.lengths[-self._idle - 1 :]) / (self._idle + 1))
+            wasted, self._idle = self.lengths[-self._idle - 1 :], 0
+            return self.verdict(state, sum(wasted) / len(wasted))
         if last < 1e3 * self.goal and self._edge < 1e3 * self.goal:
             return STUCK
-        if self._idle > 1 and last <= _SUMS * self.resolution and self.verdict(state).success:
-            return ROUNDING
         return None
 
     def verdict(self, state: State, wander: float = 0.0) -> Outcome:
