@@ -137,7 +137,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         step = history.solve(-gradient, np.positive)
         slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
         # Once the gain drowns in rounding, only a shrinking gradient shows progress.
-        stalls = stalls + 1 if -step @ gradient < noise and slope > 0.7 * record else 0
+        is_drowned = -step @ gradient < noise
+        stalls = stalls + 1 if is_drowned and slope > 0.7 * record else 0
         record = min(record, slope)
         least = tol * rms + resolution
         if stalls >= 2 or np.linalg.norm(step) <= least:
@@ -155,6 +156,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
                 return Descent(line, cost, n_iter, slope**2 < noise + _STUCK * cost + (100 * resolution) ** 2)
             chart = None  # the longer the geodesic, the sooner a chart that it has moved away from misleads
             continue
+        if trial_cost >= cost and not is_drowned:  # likewise, if it has promised a gain and given none
+            chart = None
         line, cost, unknowns = trial, trial_cost, (point, velocity)
         pending = np.array([step, gradient])
         has_drifted = float(point @ point) > 0.1 * cost  # the gradient is only right near the chart's base

@@ -146,7 +146,7 @@ def test_cross_validation_and_pickling():
 
 @pytest.mark.parametrize(
     ("count", "speed", "noise", "seed"),
-    [(1000, 300, 0.6, 4), (5000, 1500, 0.5, 3), *((100, 30, 0.9, k) for k in range(12))],
+    [(1000, 300, 0.6, 4), (1000, 300, 0.6, 3), (5000, 1500, 0.5, 3), *((100, 30, 0.9, k) for k in range(12))],
 )
 def test_noisy_winding_data_are_fitted_at_least_as_well_as_by_the_truth(count, speed, noise, seed):
     rng = np.random.default_rng(seed)
