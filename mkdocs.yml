@@ -43,6 +43,7 @@ nav:
       - information-geometry.md
       - adding-a-manifold.md
       - gradients.md
+      - optimisation.md
   - Applications:
       - diffusion-tensors.md
       - registration.md
@@ -65,6 +66,7 @@ nav:
       - metrics: api/metrics.md
       - learning: api/learning.md
       - nn: api/nn.md
+      - optimize: api/optimize.md
       - imaging: api/imaging.md
       - registration: api/registration.md
       - curves: api/curves.md
