@@ -51,6 +51,13 @@ class Design:
         values = np.column_stack([column - intercept * column[0] for _, column in wanted])
         self.slopes = np.linalg.solve(self.tested.T @ values, self.tested.T)
 
+    def residuals(self, coords: Array, present: Array | None = None) -> Array:
+        """What the confounds leave of coordinates (..., N, k). It is zero where `present` (..., N) is false."""
+        rest = coords - self.nuisance @ (self.nuisance.T @ coords)
+        if present is not None and (gaps := ~present.all(axis=1)).any():
+            rest[gaps] = weighted_fit(self.nuisance, coords[gaps], present[gaps])[0] * present[gaps][..., None]
+        return rest
+
     def coefficients(self, residuals: Array, present: Array) -> Array:
         """Those (B, q, k) of the tested columns, for residuals (B, N, k) of the samples that are `present` (B, N)."""
         found = self.slopes @ residuals
@@ -81,6 +88,13 @@ class Design:
                     f"to tell it from a wider spread. It needs at least {FEWEST} independent {self._unit} at each "
                     "level. Add some, merge rare levels, or check those rows for a wrong value."
                 )
+
+
+def weighted_fit(basis: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The residuals of rows (..., N, k) under weights (..., N), and the leverages."""
+    weighted = basis.T * (weights / weights.max(axis=-1, keepdims=True))[..., None, :]
+    solver = np.linalg.inv(weighted @ basis + 1e-14 * np.eye(basis.shape[1])) @ weighted
+    return rows - basis @ (solver @ rows), np.einsum("np,...pn->...n", basis, solver)
 
 
 def two_sets(first: int, second: int, groups: ArrayLike | None = None) -> Design:

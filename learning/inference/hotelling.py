@@ -29,6 +29,12 @@ def varying_axes(rows: Array, noise: ArrayLike) -> tuple[Array, Array, Array]:
     return left, np.where(singular > floor, singular, 0.0), right
 
 
+def middle(singular: Array) -> Array:
+    """The median of the singular values that are not zero."""
+    rank = np.count_nonzero(singular, axis=-1, keepdims=True)
+    return np.take_along_axis(singular, np.maximum(rank - 1, 0) // 2, axis=-1)
+
+
 def _squared_third_moments(rows: Array) -> float:
     """The sum of the squares of Σ x⊗x⊗x, without that tensor: by pairs of rows, or a slice at a time."""
     if len(rows) < rows.shape[1] ** 2:

@@ -9,7 +9,9 @@ from geodesica.learning._base.checks import as_samples
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference.confidence import noise_level
 from geodesica.learning.inference.design import Design
-from geodesica.learning.inference.resampling import Resampling, pvalues
+from geodesica.learning.inference.draws import Draws, pvalues
+from geodesica.learning.inference.familywise import TYPICAL, Family, family_rows
+from geodesica.learning.inference.resampling import joint_test
 from geodesica.metrics import Chart
 from geodesica.metrics.names import MetricLike, resolve_metric
 
@@ -59,16 +61,15 @@ def regression_test(
     points = metric.manifold.validate_samples(points, "points")
     design = Design(len(points), tested, confounds, groups)
     design.require_replicates()
-    resampling = Resampling(design, n_permutations, random_state)
-    chart = sample_chart(metric, metric.mean(points), points)
-    residuals, noise = resampling.residuals(chart.to_coords(points)[None]), noise_level(chart)
-    whole = resampling.scores(residuals, noise)
-    each = Resampling(design, n_permutations, random_state, familywise=True).scores(residuals.swapaxes(0, 2), noise)
+    draws = Draws(design, n_permutations, random_state)
+    chart = sample_chart(metric, metric.fit_mean(points, tol=1e-3).mean, points)
+    residuals, noise = design.residuals(chart.to_coords(points)), noise_level(chart)
+    rows = family_rows(draws, residuals.T[..., None], noise)
+    each = Family(draws, rows[:: len(rows) // TYPICAL + 1]).scores(rows)
     return RegressionTest(
-        statistic=float(whole.observed[0]),
-        pvalue=float(pvalues(*whole)[0]),
+        *joint_test(draws, residuals, noise),
         coordinate_statistics=each.observed,
         coordinate_pvalues=pvalues(*each),
-        coefficients=design.slopes @ residuals[0],
+        coefficients=design.slopes @ residuals,
         chart=chart,
     )

@@ -11,7 +11,8 @@ from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference import hotelling
 from geodesica.learning.inference.confidence import ConfidenceRegion, influences, noise_level
 from geodesica.learning.inference.design import FEWEST, Design, group_codes, two_sets
-from geodesica.learning.inference.resampling import Resampling, pvalues
+from geodesica.learning.inference.draws import Draws
+from geodesica.learning.inference.resampling import joint_test
 from geodesica.manifolds.arrays import positive_integer
 from geodesica.metrics import Chart
 from geodesica.metrics.names import MetricLike, resolve_metric
@@ -152,9 +153,7 @@ def _one_set(count: int, groups: ArrayLike | None) -> Design:
 
 
 def _resample(chart: Chart, rows: Array, design: Design, count: int, random_state: Seed) -> tuple[float, float]:
-    resampling = Resampling(design, count, random_state)
-    scores = resampling.scores(resampling.residuals(rows[None]), noise_level(chart))
-    return float(scores.observed[0]), float(pvalues(*scores)[0])
+    return joint_test(Draws(design, count, random_state), design.residuals(rows), noise_level(chart))
 
 
 def _t_squared(sets: list[Array]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
@@ -69,9 +69,8 @@ class Cohort:
 
         Points have shape (subjects, B, *point_shape). Where a subject is not present, another's point stands in.
         """
-        chunked = any(isinstance(subject, ChunkedField) for subject in self._subjects)
         try:
-            yield from self._map_on_dask(function, task) if chunked else self._map_here(function, task)
+            yield from self._map_on_dask(function, task) if self._chunked else self._map_here(function, task)
         finally:
             if self._file is not None:
                 self._file.close()
@@ -80,6 +79,25 @@ class Cohort:
                 f"No voxel is usable in {self._coverage:.0%} of the subjects. "
                 "Check that they are aligned, or lower coverage."
             )
+
+    def sample(self, function: Callable[[Array, Array], Result], count: int) -> Result:
+        """`function`, as in `map`, of so many voxels spread over the mask. They do not depend on the chunks."""
+        if self._chunked:
+            delayed = require("dask").delayed
+            pick = delayed(partial(_sample_box, self._coverage, count, self.grid.shape))
+            parts = [pick(box, corner) for corner, box in self._boxes()]
+            gapped = reduce(delayed(partial(_merge_samples, count)), parts).compute()[1]
+        else:
+            voxels = np.flatnonzero(self.mask)
+            voxels = voxels[_scattered(voxels, count)]
+            gapped = np.stack([_gather(subject, voxels) for subject in self._subjects]) if len(voxels) else voxels
+        if not gapped.size:
+            list(self.map(function, "Reading"))  # which says why there is none
+        return _apply(function, gapped)
+
+    @property
+    def _chunked(self) -> bool:
+        return any(isinstance(subject, ChunkedField) for subject in self._subjects)
 
     def _admit(self, field: Field, name: str, held: bool) -> "Field | _Shelved":
         """`held` says that the caller keeps the field in memory anyway."""
@@ -109,8 +127,9 @@ class Cohort:
             yield from zip(indices, parallel_map(partial(_apply, function), parts), strict=True)
             report(task, batch.stop / len(blocks))
 
-    def _map_on_dask(self, function: Callable[[Array, Array], Result], task: str) -> Iterator[tuple[Any, Result]]:
-        dask, arrays = require("dask"), require("dask.array")
+    def _boxes(self) -> list[tuple[tuple[int, ...], Any]]:
+        """The corner of each box of the grid, and its delayed points (subjects, X, Y, Z, *point_shape)."""
+        arrays = require("dask.array")
         everywhere, shape = np.arange(self.count.size), self.grid.values.shape
         gapped = [
             subject.read_in_blocks(_STACK_BYTES / len(self._subjects)).with_gaps(self.metric).reshape(shape)
@@ -120,14 +139,18 @@ class Cohort:
         ]
         chunks = (-1, "auto", "auto", "auto", *(-1,) * len(shape[3:]))
         stack = arrays.stack(gapped).rechunk(chunks, block_size_limit=_STACK_BYTES)
+        corners = product(*(np.cumsum([0, *sizes[:-1]]) for sizes in stack.chunks[1:4]))
+        return list(zip(corners, stack.to_delayed().ravel(), strict=True))
+
+    def _map_on_dask(self, function: Callable[[Array, Array], Result], task: str) -> Iterator[tuple[Any, Result]]:
+        dask, (corners, stack) = require("dask"), zip(*self._boxes(), strict=True)
         work = dask.delayed(partial(_apply_to_box, function, self._coverage))
-        boxes = dask.compute(*persist([work(box) for box in stack.to_delayed().ravel()], task))
+        boxes = dask.compute(*persist([work(box) for box in stack], task))
         if not (seen := np.any([present for present, _, _ in boxes], axis=0)).all():
             raise ValueError(
                 f"{self._names[seen.argmin()]}: The field has no usable voxel. "
                 "Check its mask, and that its tensors are positive definite."
             )
-        corners = product(*(np.cumsum([0, *sizes[:-1]]) for sizes in stack.chunks[1:4]))
         for corner, (_, count, results) in zip(corners, boxes, strict=True):
             self.count[tuple(map(slice, corner, np.add(corner, count.shape)))] = count
             for index, result in results:
@@ -160,6 +183,26 @@ def _gather(subject: Field | _Shelved, voxels: Array) -> Array:
 
 def _block_spans(voxels: int, subjects: int, point_shape: tuple[int, ...]) -> list[slice]:
     return spans(voxels, _BLOCK_ENTRIES // (subjects * math.prod(point_shape)))
+
+
+def _scattered(voxels: Array, count: int) -> Array:
+    """The places of `count` of these flat indices, rising, chosen by a fixed rank that the golden ratio spreads."""
+    ranks = voxels.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    places = np.argpartition(ranks, count)[:count] if len(voxels) > count else np.arange(len(voxels))
+    return places[voxels[places].argsort()]
+
+
+def _sample_box(coverage: float, count: int, shape: tuple[int, ...], box: Array, corner: Any) -> tuple[Array, Array]:
+    index = np.array(np.nonzero(not_gaps(box, 4).sum(axis=0) / len(box) >= coverage))
+    voxels = np.ravel_multi_index(tuple(index + np.array(corner)[:, None]), shape)
+    places = _scattered(voxels, count)
+    return voxels[places], box[:, *index[:, places]]
+
+
+def _merge_samples(count: int, *parts: tuple[Array, Array]) -> tuple[Array, Array]:
+    voxels, points = (np.concatenate(each, axis) for axis, each in enumerate(zip(*parts, strict=True)))
+    places = _scattered(voxels, count)
+    return voxels[places], points[:, places]
 
 
 def _apply(function: Callable[[Array, Array], Result], gapped: Array) -> Result:

@@ -10,7 +10,8 @@ from geodesica._typing import Array, Seed
 from geodesica.imaging.cohort import Cohort
 from geodesica.imaging.field import Field
 from geodesica.learning.inference.design import Design, two_sets
-from geodesica.learning.inference.resampling import Resampling, Scores, pvalues
+from geodesica.learning.inference.draws import Draws, pvalues
+from geodesica.learning.inference.familywise import TYPICAL, Family, Scores, family_rows
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import RiemannianMetric
 
@@ -119,13 +120,19 @@ def regression_test(
 
 
 def _test_voxels(cohort: Cohort, design: Design, n_permutations: int, random_state: Seed) -> GroupTest:
-    resampling, metric = Resampling(design, n_permutations, random_state, familywise=True), cohort.metric
+    draws, metric = Draws(design, n_permutations, random_state), cohort.metric
+
+    def prepare(points: Array, present: Array) -> tuple[Array, Array]:
+        chart = metric.chart(metric.fit_mean(points, present, tol=1e-4).mean)
+        residuals = design.residuals(chart.to_coords(points).swapaxes(0, 1), present.T)
+        rows = family_rows(draws, residuals, 100 * metric.resolution(chart.base_point))
+        return rows, np.linalg.norm(design.coefficients(residuals, present.T), axis=(1, 2))
 
     def test(points: Array, present: Array) -> tuple[Scores, Array]:
-        chart = metric.chart(metric.fit_mean(points, present, tol=1e-4).mean)
-        residuals = resampling.residuals(chart.to_coords(points).swapaxes(0, 1), present.T)
-        scores = resampling.scores(residuals, 100 * metric.resolution(chart.base_point))
-        return scores, np.linalg.norm(design.coefficients(residuals, present.T), axis=(1, 2))
+        rows, gaps = prepare(points, present)
+        return family.scores(rows), gaps
+
+    family = Family(draws, cohort.sample(prepare, TYPICAL)[0])
 
     statistic, distance = np.zeros((2, *cohort.mask.shape))
     maxima: list[Array] = []

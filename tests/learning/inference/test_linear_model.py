@@ -24,7 +24,10 @@ def test_coordinates_get_the_sandwich_statistic_of_least_squares(visits, rng):
     variances = np.square((solver[0][:, None] * errors).reshape(-1, visits, 3).sum(axis=1)).sum(axis=0)
     found = regression_test(FLAT, rows, columns[:, 0], columns[:, 1:], subject, 199, 0)
     assert_allclose(found.coefficients[0], solver[0] @ rows)
-    assert_allclose(found.coordinate_statistics, (solver[0] @ rows) ** 2 / variances)
+    sandwich = (solver[0] @ rows) ** 2 / variances
+    alone = regression_test("euclidean", rows[:, :1], columns[:, 0], columns[:, 1:], subject, 9)
+    assert_allclose(alone.coordinate_statistics, sandwich[:1])
+    assert (found.coordinate_statistics <= sandwich * (1 + 1e-9)).all()  # a family gives the variance a floor
     assert (found.coordinate_pvalues < 0.02).tolist() == [True, False, False]
     fields = [imaging.Field(row[:, None, None]) for row in rows]
     voxels = imaging.regression_test(fields, columns[:, 0], columns[:, 1:], subject, n_permutations=199, random_state=0)
