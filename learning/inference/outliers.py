@@ -12,10 +12,9 @@ from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.span_chart import SpanChart, sample_chart
 from geodesica.learning._base.subsample import subsample_size
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
-from geodesica.learning.inference.outlier_rule import OutlierRule, representatives
+from geodesica.learning.inference.outlier_rule import OutlierRule, abrupt, representatives
 from geodesica.manifolds.arrays import unmasked
 
-_GRADUAL = 0.25  # the share of its excess over the median distance that a sample may gain in one step
 
 
 class Outliers(NamedTuple):
@@ -54,26 +53,10 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
     count = points.shape[0]
     chart = pca.chart_ if isinstance(pca.chart_, SpanChart) else sample_chart(metric, pca.mean_, few)
     rule = OutlierRule(chart, few, weights, level / count)
-    scores = rule.own_scores
+    scores, flagged = rule.own_scores, rule.own_outliers
     if len(few) < count:
-        scores = np.asarray(map_rows(lambda _, some: rule.scores(np.asarray(some)), points, np.empty(0)))
-    found = _abrupt(np.sqrt(scores) if rule.ellipsoid else scores, scores > rule.threshold)
+        scores, linked = np.asarray(map_rows(lambda _, some: rule.survey(np.asarray(some)), points, np.empty((0, 2)))).T
+        flagged = abrupt(scores > rule.threshold, linked > 0)
+    found = np.flatnonzero(flagged)
     name = "mahalanobis" if rule.ellipsoid else "distance"
     return Outliers(found[np.argsort(-scores[found], kind="stable")], scores, rule.threshold, name)
-
-
-def _abrupt(distances: Array, far: Array) -> Array:
-    """The far samples, less those that lie only a little farther than the last ordinary one before or after them.
-
-    A steeper step is gradual too if the next few go on rising like it.
-    """
-    excess, far = distances - np.median(distances), far.copy()
-    for flags, values in ((far, excess), (far[::-1], excess[::-1])):
-        last = -np.inf
-        for row in np.flatnonzero(flags):
-            if row and not flags[row - 1]:
-                last = values[row - 1]
-            step, next_steps = values[row] - last, np.diff(values[row : row + 4])
-            ramp = len(next_steps) == 3 and next_steps.min() > _GRADUAL * step
-            flags[row] = step > _GRADUAL * values[row] and not ramp
-    return np.flatnonzero(far)
