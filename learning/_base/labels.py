@@ -40,6 +40,16 @@ def check_labels(y: ArrayLike, count: int, offset: int = 0) -> Array:
     return labels
 
 
+def label_codes(values: ArrayLike, count: int, name: str) -> Array:
+    """The number of each sample's label, among the sorted ones."""
+    labels = as_labels(values)
+    if labels.shape != (count,):
+        raise ValueError(f"{name} must give one label for each of the {count} samples, but has shape {labels.shape}.")
+    if (missing := is_missing(labels)).any():
+        raise ValueError(f"{name}[{missing.argmax()}] is missing. Fill in that row, or leave the sample out.")
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+
+
 def is_missing(values: Array) -> Array:
     """Which labels are NaN or None."""
     if values.dtype != object:

@@ -1,5 +1,6 @@
 """Where the true mean may be."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from geodesica.learning.inference import serial
 from geodesica.learning.inference.design import group_codes
 from geodesica.learning.inference.hotelling import t_squared_pvalue, t_squared_quantile, varying_axes
 from geodesica.metrics import Chart
+
+Pool = Callable[[Array, Array], Array]  # from the samples' columns and shares to rows of independent errors
 
 _LEAST_BEND = 0.02
 _ENTRIES = 1_000_000  # held at once
@@ -59,20 +62,20 @@ class ConfidenceRegion:
 
     def __init__(self, chart: Chart, samples: Any, weights: Any, level: float, groups: ArrayLike | None = None) -> None:
         self.chart, self.centre, self.level = chart, chart.base_point, check_level(level)
-        kind = ChunkedSet if is_chunked(samples) else WholeSet
-        self._samples: SampleSet = kind(chart.metric, samples, weights)
+        codes = None if groups is None else group_codes(groups, samples.shape[0])
+        self._samples: SampleSet = (
+            ChunkedSet(chart.metric, samples, weights, codes)
+            if is_chunked(samples)
+            else WholeSet(chart.metric, samples, weights, codes=codes)
+        )
         self.dof = _effective_count(self._samples.count, weights, chart.dim) - 1
         self._noise, count = noise_level(chart), self._samples.count
-        self._pool: Callable[[Array, Array], Array] = _independent
-        if groups is not None:
-            if is_chunked(samples):
-                raise ValueError("groups needs the samples in memory. Fit an array, or one mean for each group.")
-            shares = np.ones(count) if weights is None else np.asarray(weights, float)
-            shares, codes = with_weight(shares, group_codes(groups, count))
-            codes = np.unique(codes, return_inverse=True)[1]
-            self.dof = _effective_count(codes.max() + 1, np.bincount(codes, shares), chart.dim, "groups") - 1
-            self._pool = partial(_by_group, csr_array((np.ones(len(codes)), (codes, np.arange(len(codes))))))
+        self._pool: Pool | None = _independent
+        if codes is not None:
+            (shares,) = with_weight(np.bincount(codes, None if weights is None else np.asarray(weights, float)))
+            self.dof, self._pool = _effective_count(len(shares), shares, chart.dim, "groups") - 1, None
         sums, lags = self._samples.total(partial(_sums_at_centre, chart, self._pool), _join_with_lags)
+        sums = sums.closed()
         if groups is None and sums.reach > self._noise:
             count = count if weights is None else int(np.count_nonzero(np.asarray(weights)))
             if terms := serial.slow_terms(lags, count, chart.dim + 2):
@@ -114,7 +117,7 @@ class ConfidenceRegion:
         return np.concatenate([np.empty(0), *parts]).reshape(array.shape[: array.ndim - len(shape)])[()]
 
     def _t_squared(self, points: Array) -> Array:
-        sums = self._samples.total(partial(_sums_at, points, self.chart, self._pool), _Sums.join)
+        sums = self._samples.total(partial(_sums_at, points, self.chart, self._pool), _Sums.join).closed()
         deviations, axes = sums.error_axes(self._noise)
         along, tiny = (axes @ sums.means[:, 1:-1, None])[..., 0], np.finfo(float).tiny
         floor = np.maximum(1e-9 * deviations[:, :1], self._noise + tiny)
@@ -137,19 +140,38 @@ class _Sums(NamedTuple):
     """Few rows whose outer products sum to those of the samples' contributions to the error of `means`."""
     reach: Array
     """The distance of the farthest."""
+    groups: Array | None = None
+    """If the samples come in groups, those seen so far. Until it is `closed`, `root` then holds each one's sums."""
 
     @classmethod
-    def of(cls, coords: Array, shares: Array, earlier_squares: Array | float, pool: Callable[..., Array]) -> "_Sums":
+    def of(
+        cls, coords: Array, shares: Array, earlier_squares: Array | float, pool: Pool | None, codes: Array
+    ) -> "_Sums":
+        """Without a `pool`, `codes` are the samples' groups."""
         squares = squared_lengths(coords)
         columns = np.empty((*squares.shape, coords.shape[-1] + 2))
         columns[..., 0], columns[..., 1:-1], columns[..., -1] = 1.0, coords, squares - earlier_squares
-        means = shares @ columns
-        columns = pool(columns, shares)
-        return cls(means, np.asarray(np.linalg.qr(columns, mode="r")), np.sqrt(squares.max(axis=-1, initial=0)))
+        means, reach = shares @ columns, np.sqrt(squares.max(axis=-1, initial=0))
+        if pool is None:
+            groups, sums = _by_group(codes, columns * shares[:, None])
+            return cls(means, sums, reach, groups)
+        return cls(means, np.asarray(np.linalg.qr(pool(columns, shares), mode="r")), reach)
 
     def join(self, other: "_Sums") -> "_Sums":
-        root = np.linalg.qr(np.concatenate([self.root, other.root], axis=-2), mode="r")
-        return _Sums(self.means + other.means, np.asarray(root), np.maximum(self.reach, other.reach))
+        root, groups = np.concatenate([self.root, other.root], axis=-2), None
+        if self.groups is None or other.groups is None:
+            root = np.asarray(np.linalg.qr(root, mode="r"))
+        else:
+            groups, root = _by_group(np.concatenate([self.groups, other.groups]), root)
+        return _Sums(self.means + other.means, root, np.maximum(self.reach, other.reach), groups)
+
+    def closed(self) -> "_Sums":
+        """Once all samples are in, each group counts as one."""
+        if self.groups is None:
+            return self
+        return _Sums(
+            self.means, np.asarray(np.linalg.qr(self.root / np.sqrt(1 - self.root[..., :1]), mode="r")), self.reach
+        )
 
     def centred(self) -> Array:
         """`root`, as if `means` had been taken off each sample."""
@@ -169,29 +191,34 @@ def _in_series(share: float, columns: Array, shares: Array) -> Array:
     return serial.slow_rows(share, _independent(columns, shares))
 
 
-def _by_group(members: csr_array, columns: Array, shares: Array) -> Array:
-    totals, rows = members @ shares, np.moveaxis(columns * shares[:, None], -2, 0)
-    means = members @ rows.reshape(len(rows), -1) / totals[:, None]
-    return _independent(np.moveaxis(means.reshape(-1, *rows.shape[1:]), 0, -2), totals)
+def _by_group(codes: Array, rows: Array) -> tuple[Array, Array]:
+    """The groups, and the sums of rows (..., N, k) within them."""
+    groups, places = np.unique(codes, return_inverse=True)
+    members = csr_array((np.ones(len(codes)), (places, np.arange(len(codes)))), (len(groups), len(codes)))
+    rows = np.moveaxis(rows, -2, 0)
+    sums = members @ rows.reshape(len(rows), math.prod(rows.shape[1:]))
+    return groups, np.moveaxis(sums.reshape(len(groups), *rows.shape[1:]), 0, -2)
 
 
-def _sums_at_centre(chart: Chart, pool: Any, points: Array, shares: Array, codes: Array | None) -> tuple[_Sums, Array]:
+def _sums_at_centre(chart: Chart, pool: Any, points: Array, shares: Array, codes: Any) -> tuple[_Sums, Array]:
+    codes = codes if pool else codes[shares > 0]
     shares, points = with_weight(shares, points)
     coords = chart.to_coords(points)
-    return _Sums.of(coords, shares, 0.0, pool), serial.lag_products(coords * shares[:, None])
+    return _Sums.of(coords, shares, 0.0, pool, codes), serial.lag_products(coords * shares[:, None])
 
 
 def _join_with_lags(first: tuple[_Sums, Array], second: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
     return first[0].join(second[0]), first[1] + second[1]
 
 
-def _sums_at(bases: Array, centre: Chart, pool: Any, points: Array, shares: Array, codes: Array | None) -> _Sums:
+def _sums_at(bases: Array, centre: Chart, pool: Any, points: Array, shares: Array, codes: Any) -> _Sums:
+    codes = codes if pool else codes[shares > 0]
     shares, points = with_weight(shares, points)
     squares, parts = squared_lengths(centre.to_coords(points)), []
     for run in spans(len(bases), _ENTRIES // max(points.size, 1)):
         coords = centre.metric.chart(bases[run]).to_coords(points[:, None]).swapaxes(0, 1)
-        parts.append(_Sums.of(coords, shares, squares, pool))
-    return _Sums(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(_Sums.of(coords, shares, squares, pool, codes))
+    return _Sums(*map(np.concatenate, list(zip(*parts, strict=True))[:3]), parts[0].groups)
 
 
 def _hessian(chart: Chart, points: Array, shares: Array, codes: Array | None) -> Array:

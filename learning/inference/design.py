@@ -1,13 +1,14 @@
 """The columns of a linear model, checked, and the groups of its samples."""
 
 from collections.abc import Mapping
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.learning._base.labels import as_labels, is_missing
+from geodesica.learning._base.labels import as_labels, is_missing, label_codes
 
 FEWEST = 3  # independent samples that can show a spread of their own
 _COLLINEAR = 1e-7
@@ -109,25 +110,12 @@ def two_sets(first: int, second: int, groups: ArrayLike | None = None) -> Design
     return Design(len(codes), np.arange(len(codes)) < first, groups=None if groups is None else codes)
 
 
-def group_codes(groups: ArrayLike | None, count: int, name: str = "groups") -> Array:
-    """The number of each sample's group."""
+def group_codes(groups: ArrayLike | None, count: int) -> Array:
+    """The number of each sample's group, in the order of appearance, so that draws do not depend on the labels."""
     if groups is None:
         return np.arange(count)
-    labels = as_labels(groups)
-    if labels.shape != (count,):
-        raise ValueError(f"{name} must give one label for each of the {count} samples, but has shape {labels.shape}.")
-    if (missing := is_missing(labels)).any():
-        raise ValueError(f"{name} has no label in row {missing.argmax()}. Fill it in, or leave that sample out.")
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()])
-
-
-def _is_na(value: object) -> bool:
-    return type(value).__name__ == "NAType"
-
-
-def _masked(given: Any, values: Array) -> Array:
-    return np.ma.getmaskarray(given) if np.ma.isMaskedArray(given) else np.zeros(values.shape, bool)
+    codes = label_codes(groups, count, "groups")
+    return np.unique(codes, return_index=True)[1].argsort().argsort()[codes]
 
 
 def _columns(table: Any, role: str, count: int) -> list[tuple[str, Array]]:
@@ -148,7 +136,7 @@ def _columns(table: Any, role: str, count: int) -> list[tuple[str, Array]]:
 
 
 def _numbers(column: Any, name: str, count: int) -> Array:
-    cells = np.asarray(column)
+    cells = as_labels(column)
     if cells.shape != (count,):
         raise ValueError(
             f"{_capital(name)} must have a value for each of the {count} samples, not shape {cells.shape}."
@@ -160,18 +148,29 @@ def _numbers(column: Any, name: str, count: int) -> Array:
     elif cells.dtype.kind in "biuf":
         values = cells.astype(float)
     else:
-        values = np.array([_number(cell, name, row) for row, cell in enumerate(cells.tolist())])
-    if (missing := ~np.isfinite(values) | _masked(column, cells)).any():
+        values, rows = np.full(count, np.nan), np.flatnonzero(~is_missing(cells))
+        first = cells[rows[0]] if len(rows) else None
+        values[rows] = [_number(cell, first, name, row) for row, cell in zip(rows, cells[rows].tolist(), strict=True)]
+    if (missing := ~np.isfinite(values)).any():
         raise ValueError(
             f"{_capital(name)} has no finite value in row {missing.argmax()}. Fill it in, or leave that sample out."
         )
     return values
 
 
-def _number(cell: Any, name: str, row: int) -> float:
+def _number(cell: Any, first: Any, name: str, row: int) -> float:
+    """Dates count in seconds from the `first`."""
     try:
-        return np.nan if cell is None or _is_na(cell) else float(cell)
+        if isinstance(cell, datetime) and cell.tzinfo:  # within a zone, Python would subtract the clocks' readings
+            cell = cell.astimezone(UTC)
+        value = cell - first if isinstance(cell, date) else cell
+        return value.total_seconds() if isinstance(value, timedelta) else float(value)
     except (TypeError, ValueError):
+        if isinstance(cell, date):
+            raise ValueError(
+                f"{_capital(name)} holds {cell} in row {row}, but begins with {first}. "
+                "Give dates of one kind, all with a time zone or all without."
+            ) from None
         raise ValueError(
             f"{_capital(name)} holds {cell!r} in row {row}, which is no real number. "
             "Give a category as a column of 0 and 1 for each level but one."

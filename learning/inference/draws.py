@@ -68,7 +68,8 @@ class Draws:
         alike = abs(columns[:, None] - levels).max(axis=2) < 1e-12
         self._first_set, chosen = alike[:, 0], int(alike[:, 0].sum())
         self._lists_groupings = bool(len(columns) == size and alike.any(axis=1).all()) and (
-            math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1) < math.log(self.count + 1.5)
+            math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1)
+            < math.log(self.count + 1.5)
         )
         self._lists_flips = size - 1 <= math.log2(self.count + 1)
         if self._lists_groupings if self.permutable else self._lists_flips:

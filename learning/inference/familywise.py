@@ -102,7 +102,8 @@ class _Kind:
         self.dof = float(draws.used @ np.maximum(1 - leverages, 0))
         spreads, gram = np.square(typical, dtype=float).sum(axis=0), (typical * draws.used) @ typical.T
         dim = gram.trace() ** 2 / (np.vdot(gram, gram) + 1e-30)  # neighbouring voxels tell the same
-        spreads = dim * spreads + PRIOR * np.average(spreads, weights=draws.used) + 1e-15
+        self.trust = float(dim / (dim + PRIOR))  # in the spread that the family shows of a single row
+        spreads = self.trust * spreads + (1 - self.trust) * np.average(spreads, weights=draws.used) + 1e-15
         self.weights = (draws.used * spreads.mean() / spreads).astype(draws.dtype)
         self._kept = list(self.batches()) if draws.count < _KEPT * draws.batch else None
 
@@ -195,7 +196,7 @@ class _Wild(_Kind):
             columns = _orthonormal(drawn)
             # A draw that leans on a subject who is noisy throughout would raise all its statistics.
             copy = spreads @ draws.squares(columns[:, : tested.shape[1]]) + 1e-15
-            yield self.prepare(columns, tested * self._inflation)._replace(gain=margin * true / copy)
+            yield self.prepare(columns, tested * self._inflation)._replace(gain=margin * (true / copy) ** self.trust)
 
 
 def _within(draws: Draws, values: Array) -> Array:

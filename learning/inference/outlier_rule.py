@@ -103,7 +103,7 @@ class OutlierRule:
         return np.column_stack([scores, self._linked(points, None, scores > self.threshold)])
 
     def _linked(self, points: Array, coords: Array | None, far: Array) -> Array:
-        """Which samples are only a short step from the one before, if either is far."""
+        """Which samples follow the one before, if either is far: by a short step, or within a steady run."""
         linked, later = np.zeros(len(far), bool), np.flatnonzero(far[1:] | far[:-1]) + 1
         if len(later):
             pairs = np.array([later - 1, later])
@@ -112,10 +112,17 @@ class OutlierRule:
             chords = squared_lengths(ends[1] - ends[0])
             across = np.flatnonzero(chords > 2 * squared_lengths(ends).max(axis=0))
             offsets = self._offsets(ends)
-            steps = squared_lengths(offsets[1] - offsets[0])
+            steps = squared_lengths(moves := offsets[1] - offsets[0])
             if len(across):
                 steps[across] *= self.chart.metric.unchecked.squared_dist(*points[pairs[:, across]]) / chords[across]
             linked[later] = steps < _GRADUAL**2 * squared_lengths(offsets).max(axis=0)
+            alike = (np.diff(later) == 1) & (squared_lengths(np.diff(moves, axis=0)) < _GRADUAL**2 * steps[1:])
+            # A steady run may begin or end with part of a step.
+            starts = np.flatnonzero(alike[:-1] & alike[1:])[:, None]
+            near = np.clip(starts + np.arange(-1, 4), 0, len(later) - 1)
+            linked[later[near[(steps[near] < 4 * steps[starts]) & (later[near] - later[starts] == near - starts)]]] = (
+                True
+            )
         return linked
 
     def _offsets(self, coords: Array) -> Array:

@@ -16,7 +16,6 @@ from geodesica.learning.inference.outlier_rule import OutlierRule, abrupt, repre
 from geodesica.manifolds.arrays import unmasked
 
 
-
 class Outliers(NamedTuple):
     """The result of `find_outliers`.
 

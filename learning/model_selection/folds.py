@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Seed
-from geodesica.learning._base.labels import as_labels, is_missing
+from geodesica.learning._base.labels import label_codes
 from geodesica.learning.inference.serial import lag_products, slow_terms
 from geodesica.manifolds.arrays import positive_integer
 
@@ -20,8 +20,8 @@ class Folds:
         # Importing these takes a tenth of the time to a program's first mean.
         from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-        self.labels = None if y is None else _codes(y, count, "y")
-        self._groups = np.arange(count) if groups is None else _codes(groups, count, "groups")
+        self.labels = None if y is None else label_codes(y, count, "y")
+        self._groups = np.arange(count) if groups is None else label_codes(groups, count, "groups")
         self.n_groups = int(self._groups.max(initial=-1)) + 1
         if count < 4 or self.n_groups < 2:
             raise ValueError(
@@ -70,12 +70,3 @@ def serial_groups(points: Array, fewest: int) -> Array | None:
     ranks = rankdata(entries[:, :: math.ceil(entries.shape[1] / min(max(count // 10, 1), 64))], axis=0)
     terms = slow_terms(lag_products(ranks - ranks.mean(axis=0)), count, fewest)
     return None if terms is None else np.arange(count) * terms // count
-
-
-def _codes(values: ArrayLike, count: int, name: str) -> Array:
-    array = as_labels(values)
-    if array.shape != (count,):
-        raise ValueError(f"{name} must give one value for each of the {count} samples, but has shape {array.shape}.")
-    if (missing := is_missing(array)).any():
-        raise ValueError(f"{name}[{np.argmax(missing)}] is missing. Leave that sample out, or give it a value.")
-    return np.unique(array.astype(str) if array.dtype == object else array, return_inverse=True)[1]

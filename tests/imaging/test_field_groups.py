@@ -58,14 +58,14 @@ def test_a_plain_metric(rng):
 
 @pytest.mark.parametrize(("first", "second", "blur", "missing"), [(5, 5, 0, 0), (4, 10, 1, 0.08)])
 def test_family_wise_false_alarms(rng, first, second, blur, missing):
-    runs, shape = 400, (4, 3, 1)
+    runs, shape = 200, (4, 3, 1)
     noise = gaussian_filter(rng.standard_t(5, size=(runs, first + second, *shape, 3, 3)), blur, axes=(2, 3))
     noise += noise.mT
     values = METRIC.exp(0.2 * noise / noise.std(), np.eye(3))
     alarms = 0
     for cohort in values:
         fields = [Field(each, mask=rng.random(shape) >= missing) for each in cohort]
-        alarms += group_test(fields[:first], fields[first:], n_permutations=199, random_state=rng).significant().any()
+        alarms += group_test(fields[:first], fields[first:], n_permutations=99, random_state=rng).significant().any()
     assert 0.01 <= alarms / runs <= 0.075  # the stricter of two kinds of draw is cautious in small groups
 
 

@@ -1,8 +1,7 @@
 """`geodesica dti atlas` and `group-test`."""
 
 import glob
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,10 +17,15 @@ from geodesica.cli.output import complain, progress_bars
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from geodesica.imaging import Field
+    from geodesica._typing import Array
+    from geodesica.imaging import Field, GroupTest
 
 _GROUP = "A folder of tensor images, a text file that lists them, or a pattern in quotes."
 Coverage = Annotated[float, typer.Option(metavar="SHARE", help="Use the voxels that this share of the subjects has.")]
+PValues = Annotated[Path | None, output_option("Save the corrected p-values.")]
+Significant = Annotated[Path | None, file_option("Save where there is an effect.")]
+Statistic = Annotated[Path | None, file_option("Save the test statistic.")]
+Distance = Annotated[Path | None, file_option("Save the size of the effect, such as the gap between the means.")]
 
 
 def atlas(
@@ -67,10 +71,10 @@ def atlas(
 def group_test(
     group_a: Annotated[Path, argument("GROUP_A", _GROUP)],
     group_b: Annotated[Path, argument("GROUP_B", _GROUP)],
-    output: Annotated[Path | None, output_option("Save the corrected p-values.")] = None,
-    significant: Annotated[Path | None, file_option("Save where the groups differ.")] = None,
-    statistic: Annotated[Path | None, file_option("Save the test statistic.")] = None,
-    distance: Annotated[Path | None, file_option("Save the gap between the means.")] = None,
+    output: PValues = None,
+    significant: Significant = None,
+    statistic: Statistic = None,
+    distance: Distance = None,
     level: Level = 0.05,
     permutations: Permutations = 999,
     seed: Seed = 0,
@@ -95,24 +99,33 @@ def group_test(
         reader = TensorReader(a + b, convention, mask, clustered)
         options = {"n_permutations": permutations, "random_state": seed}
         result = imaging.group_test(reader.read(a), reader.read(b), coverage=coverage, metric=geometry, **options)
-    found, grid = result.significant(level), imaging.Field(result.distance, reader.first.field.affine, result.mask)
-    groupings = min(math.comb(len(a + b), len(a)), permutations + 1)
-    if (least := (1 + (len(a) == len(b) and groupings <= permutations)) / groupings) > level:
-        # Among all groupings of equal groups, the true one ties with its mirror image.
-        cause = f"No p-value can be below {least:.3g} with these {groupings} groupings."
-        complain("Warning", f"{cause} Use more subjects or permutations.")
-    size, hits, smallest = int(result.mask.sum()), int(found.sum()), result.pvalue.min()
-    job.results |= {"subjects": [len(a), len(b)], "voxels": size, "groupings": groupings, "level": level}
-    job.results |= {"significant": hits, "min_pvalue": smallest}
-    volumes = result.pvalue, found, result.statistic, result.distance
-    for path, volume in zip((output, significant, statistic, distance), volumes, strict=True):
-        job.save_volume(path, volume, grid)
+    volumes = output, significant, statistic, distance
+    grid, found, count = report_voxels(job, result, reader.first.field.affine, level, volumes)
+    job.results |= {"subjects": [len(a), len(b)]}
     lines = [
-        f"{len(a)} against {len(b)} subjects, in {groupings:,} groupings.",
-        f"{hits:,} of {size:,} voxels differ at the family-wise level {level:g}. The least p is {smallest:.3g}.",
+        f"{len(a)} against {len(b)} subjects, in {len(result.maxima):,} groupings.",
+        f"They differ in {count}. The least p is {result.pvalue.min():.3g}.",
     ]
     title = f"Distance between the groups' means; outlined where p ≤ {level:g}"
     job.finish(lines, lambda draw: draw.region_figure(grid, found, title, volume=result.distance))
+
+
+def report_voxels(
+    job: ImageJob, result: "GroupTest", affine: "Array", level: float, paths: Sequence[Path | None]
+) -> tuple["Field", "Array", str]:
+    """Record a test, and save its p-values, hits, statistic and distance. Returns the grid, the hits and a count."""
+    from geodesica.imaging import Field
+
+    found, grid = result.significant(level), Field(result.distance, affine, result.mask)
+    if result.least_pvalue > level:
+        cause = f"No p-value can be below {result.least_pvalue:.3g} with these {len(result.maxima)} groupings."
+        complain("Warning", f"{cause} Use more subjects or permutations.")
+    size, hits = int(result.mask.sum()), int(found.sum())
+    job.results |= {"voxels": size, "groupings": len(result.maxima), "level": level}
+    job.results |= {"significant": hits, "min_pvalue": result.pvalue.min()}
+    for path, volume in zip(paths, (result.pvalue, found, result.statistic, result.distance), strict=True):
+        job.save_volume(path, volume, grid)
+    return grid, found, f"{hits:,} of {size:,} voxels at the family-wise level {level:g}"
 
 
 def _images(place: Path) -> list[Path]:

@@ -20,10 +20,10 @@ from geodesica.cli.design import (
     Tested,
     check_level,
 )
-from geodesica.cli.dti_groups import Coverage, TensorReader
+from geodesica.cli.dti_groups import Coverage, Distance, PValues, Significant, Statistic, TensorReader, report_voxels
 from geodesica.cli.images import Convention, ImageJob, Mask, Metric, is_image, masked
-from geodesica.cli.options import Json, Plot, Seed, argument, file_option, name_option, output_option
-from geodesica.cli.output import bold, complain, progress_bars
+from geodesica.cli.options import Json, Plot, Seed, argument, name_option
+from geodesica.cli.output import bold, progress_bars
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -45,10 +45,10 @@ def regression_test(
     images: Annotated[
         str | None, name_option("The column of the images, if several name some, or a pattern such as {id}/fa.nii.")
     ] = None,
-    output: Annotated[Path | None, output_option("Save the corrected p-values.")] = None,
-    significant: Annotated[Path | None, file_option("Save where there is an effect.")] = None,
-    statistic: Annotated[Path | None, file_option("Save the test statistic.")] = None,
-    distance: Annotated[Path | None, file_option("Save the size of the effect.")] = None,
+    output: PValues = None,
+    significant: Significant = None,
+    statistic: Statistic = None,
+    distance: Distance = None,
     level: Level = 0.05,
     permutations: Permutations = 999,
     seed: Seed = 0,
@@ -89,22 +89,15 @@ def regression_test(
         result = imaging.regression_test(fields, **study.arguments, metric=geometry, **options)
         peak = np.unravel_index(np.where(result.mask, result.statistic, -np.inf).argmax(), result.mask.shape)
         effects = _effects_at(peak, _read_maps(paths, mask, keep_zeros), study) if maps else None
-    if (least := 1 / len(result.maxima)) > level:
-        complain("Warning", f"No p-value can be below {least:.3g} with this design. Use more subjects or permutations.")
-
-    found, grid = result.significant(level), imaging.Field(result.distance, affine, result.mask)
-    size, hits, smallest, place = int(result.mask.sum()), int(found.sum()), result.pvalue.min(), grid.to_world(peak)
-    job.results |= study.summary | {"metric": job.results.get("metric", "euclidean"), "voxels": size, "level": level}
-    job.results |= {"significant": hits, "min_pvalue": smallest, "peak": place, "peak_coefficients": effects}
-    volumes = result.pvalue, found, result.statistic, result.distance
-    for path, volume in zip((output, significant, statistic, distance), volumes, strict=True):
-        job.save_volume(path, volume, grid)
+    job.results |= study.summary | {"metric": job.results.get("metric", "euclidean")}
+    grid, found, count = report_voxels(job, result, affine, level, (output, significant, statistic, distance))
+    job.results |= {"peak": (place := grid.to_world(peak)), "peak_coefficients": effects}
     lines = [
         f"{subjects.name}: {len(paths):,} {'maps' if maps else 'tensor images'}, {job.results['metric']} metric",
         *study.describe(),
         "",
-        bold(f"{study.question}: {hits:,} of {size:,} voxels at the family-wise level {level:g}"),
-        f"The least p is {smallest:.3g}, at {','.join(f'{x:z.1f}' for x in place)}.",
+        bold(f"{study.question}: {count}"),
+        f"The least p is {result.pvalue.min():.3g}, at {','.join(f'{x:z.1f}' for x in place)}.",
         *(f"There, the effect of {name} is {value:+.3g}." for name, value in (effects or {}).items()),
     ]
     title = f"{study.question}\nThe statistic, outlined where p ≤ {level:g}"

@@ -41,6 +41,11 @@ class GroupTest(NamedTuple):
     maxima: Array
     """The largest statistic in the field under the true design, and then under each draw, by the stricter kind."""
 
+    @property
+    def least_pvalue(self) -> float:
+        """The least that these draws allow: the share of them that repeat the true design, or mirror it."""
+        return float(_like_the_first(self.maxima).mean())
+
     def significant(self, level: float = 0.05) -> Array:
         """Where there is an effect. The chance of even one false alarm in the field is at most `level`."""
         if positive_number(level, "level") >= 1:
@@ -75,8 +80,8 @@ def group_test(
 ) -> GroupTest:
     """Test in each voxel whether two groups of subjects have the same mean, with family-wise correction.
 
-    Each voxel's statistic is set against the largest in the field when the subjects are regrouped, and when the
-    signs of their residuals are flipped. The groups may differ in spread, and the noise may be correlated in space.
+    Each voxel's statistic is set against the largest in the field when the subjects are regrouped, and in a wild
+    bootstrap of their residuals. The groups may differ in spread and skew, and the noise may be correlated in space.
 
     Args:
         a: A field for each subject of one group, at least three.
@@ -140,7 +145,12 @@ def _test_voxels(cohort: Cohort, design: Design, n_permutations: int, random_sta
         statistic[index], distance[index] = scores.observed, gaps
         maxima = list(map(np.maximum, maxima or scores.maxima, scores.maxima))
     pvalue = np.where(cohort.mask, pvalues(statistic, maxima), 1.0)
-    # One list for both kinds of draw: the last kind's, raised to the same quantile of the first where that is larger.
-    null, ranks = maxima[-1].copy(), (maxima[-1].argsort().argsort() + 0.5) / len(maxima[-1])
-    null[1:] = np.maximum(null, np.quantile(maxima[0], ranks, method="inverted_cdf"))[1:]
+    # One list for both kinds of draw: the first kind's, raised to the same quantile of the last where that is larger.
+    null, ranks = maxima[0], (maxima[0].argsort().argsort() + 0.5) / len(maxima[0])
+    raised = np.maximum(null, np.quantile(maxima[-1], ranks, method="inverted_cdf"))
+    null = np.where(_like_the_first(null), null, raised)
     return GroupTest(statistic, pvalue, distance, cohort.mask, null)
+
+
+def _like_the_first(maxima: Array) -> Array:
+    return np.isclose(maxima, maxima[0], rtol=1e-6, atol=0)

@@ -1,8 +1,10 @@
 import tracemalloc
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from optional import optional
 from scipy.signal import lfilter
 
 from geodesica import imaging
@@ -70,11 +72,51 @@ def test_designs_that_cannot_answer(rng):
         "'age' of confounds has no finite value in row 3": (age**2, {"age": np.where(age == age[3], np.nan, age)}),
         "rests on rows 0 and 1": (np.arange(22) < 2,),
         "holds 'f' in row 0": (["f", "m"] * 11,),
-        "groups has no label in row 21": (age, None, [*range(21), None]),
+        r"groups\[21\] is missing": (age, None, [*range(21), None]),
         "only 2 independent groups": (age, None, [0, 1] * 11),
     }.items():
         with pytest.raises(ValueError, match=message):
             regression_test(FLAT, rows, *arguments)
+
+
+def test_dates_count_in_seconds_whatever_their_zones(rng):
+    hours = rng.uniform(0, 1e4, 12)
+    dates = [datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=hour) for hour in hours]
+    dates = [date.astimezone(timezone(timedelta(hours=k))) for k, date in enumerate(dates)]
+    assert_allclose(regression_test(FLAT, np.outer(hours, [1, 2, 3]), dates).coefficients * 3600, [[1, 2, 3]])
+    with pytest.raises(ValueError, match=r"row 11.*time zone"):
+        regression_test(FLAT, np.outer(hours, [1, 2, 3]), [*dates[:11], datetime(2020, 1, 1)])
+
+
+def test_groups_that_straddle_chunks(rng):
+    rows, groups, weights = rng.normal(size=(200, 3)), rng.integers(20, size=200), np.arange(200) // 50.0
+    sums = np.array([weights[groups == k] @ (rows - np.average(rows, 0, weights))[groups == k] for k in range(20)])
+    sums /= weights.sum() * np.sqrt(1 - np.bincount(groups, weights) / weights.sum())[:, None]
+    chunked = optional("dask.array").from_array(rows, (50, 3))
+    regions = [
+        FrechetMean(FLAT).fit(X, sample_weight=weights).confidence_region(groups=groups) for X in (rows, chunked)
+    ]
+    for region in regions:
+        assert_allclose(region.covariance, sums.T @ sums)
+    assert_allclose(*(region.pvalue(0.1 * rows[:3]) for region in regions))
+
+
+@pytest.mark.parametrize(("first", "second", "shape"), [(10, 40, ()), (9, 9, (6,))])
+def test_a_family_of_skewed_and_unequally_spread_voxels(first, second, shape, rng):
+    metric, alarms = Euclidean(EuclideanSpace(6)) if shape else None, 0
+    for _ in range(40):
+        values = rng.gamma(2, size=(first + second, 10, 10, 1, *shape)) - 2
+        a, b = (map(imaging.Field, each) for each in (3 * values[:first], values[first:]))
+        alarms += imaging.group_test(a, b, n_permutations=59, metric=metric, random_state=rng).significant().any()
+    assert alarms <= 5  # at 5% there are 2
+
+
+def test_one_test_of_few_samples_under_skew_or_unequal_spreads(rng):
+    flat, options = Euclidean(EuclideanSpace(6)), {"n_permutations": 59, "random_state": rng}
+    z = rng.normal(size=(200, 24, 3, 4))
+    skewed = [one_sample_test(Euclidean(SPD(3)), X, 4 * np.eye(3), **options).pvalue for X in z @ z.mT]
+    unequal = [two_sample_test(flat, 3 * a, b, **options).pvalue for a, b in rng.normal(size=(200, 2, 7, 6))]
+    assert (np.mean(np.array([skewed, unequal]) <= 0.05, axis=1) <= 0.09).all()  # flips alone give 14% and 24%
 
 
 def test_draws_come_in_batches(rng):

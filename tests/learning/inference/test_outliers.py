@@ -56,3 +56,22 @@ def test_a_stream_is_followed_and_its_artefacts_are_not(rng):
     for sample in X:
         detector.partial_fit(sample[None])
     assert detector.predict([[20, 0, 0], [0, 0, 0], [20, 20, 0]]).tolist() == [1, -1, -1]
+
+
+def test_a_second_mode_is_no_cluster_of_outliers_but_scattered_samples_are(rng):
+    X = rng.normal(size=(200, 10))
+    X[:80, 0] += 40
+    X[-3:, 1] += 20
+    assert sorted(find_outliers(TangentPCA("euclidean").fit(X), X).indices) == [197, 198, 199]
+    X[:80] = 40 * rng.normal(size=(80, 10))
+    assert (OutlierDetector("euclidean").fit_predict(X)[:80] == -1).all()
+
+
+@pytest.mark.parametrize("count", [150, 30_000])
+def test_a_trajectory_may_wander_off_but_not_jump(count, rng):
+    time = np.linspace(0, 1, count)
+    X = np.column_stack([np.cos(9 * time), np.sin(9 * time), 30 * np.maximum(time - 0.75, 0)])
+    X += 0.01 * rng.normal(size=X.shape)
+    X[count // 3 : count // 3 + 4, 0] += 20
+    assert sorted(find_outliers(TangentPCA(SPACE).fit(X), X).indices - count // 3) == [0, 1, 2, 3]
+    assert np.mean(OutlierDetector(SPACE).fit_predict(X) == -1) < 0.08
