@@ -14,9 +14,9 @@ FLAT, FIRST = Euclidean(EuclideanSpace(6)), np.eye(6)[0]
 Trial = Callable[[np.random.Generator, float], float]  # from the size of the effect to a p-value
 
 
-def unequal(spread) -> Trial:
+def unequal(spread, first: int = 10, second: int = 40) -> Trial:
     def trial(rng, effect):
-        a, b = spread * (rng.normal(size=(10, 6)) + 1.5 * effect * FIRST), rng.normal(size=(40, 6))
+        a, b = spread * (rng.normal(size=(first, 6)) + 1.5 * effect * FIRST), rng.normal(size=(second, 6))
         return two_sample_test(FLAT, a, b, n_permutations=199, random_state=rng).pvalue
 
     return trial
@@ -48,13 +48,14 @@ def visits(within: bool) -> Trial:
     return trial
 
 
-def voxels(spread: float, shape: tuple[int, ...] = ()) -> Trial:
+def voxels(spread: float, shape: tuple[int, ...] = (), *, first: int = 10, skewed: bool = False) -> Trial:
     def trial(rng, effect):
-        values = rng.normal(size=(50, 5, 5, 5, *shape))
-        values[:10, 0, 0, 0] += 2 * effect / (shape[0] ** 0.25 if shape else 1)
-        values[:10] *= spread
+        size = (5 * first, 5, 5, 5, *shape)
+        values = (rng.gamma(2, size=size) - 2) / 2**0.5 if skewed else rng.normal(size=size)
+        values[:first, 0, 0, 0] += 2 * effect / (shape[0] ** 0.25 if shape else 1)
+        values[:first] *= spread
         fields, metric = [imaging.Field(each) for each in values], FLAT if shape else None
-        found = imaging.group_test(fields[:10], fields[10:], n_permutations=199, metric=metric, random_state=rng)
+        found = imaging.group_test(fields[:first], fields[first:], n_permutations=199, metric=metric, random_state=rng)
         return found.pvalue[0, 0, 0] if effect else found.pvalue.min()
 
     return trial
@@ -71,12 +72,15 @@ def series(correlation: float) -> Trial:
 CASES = {
     "10 against 40, three times the spread": unequal(3),
     "10 against 40, three times in one direction": unequal(1 + 2 * FIRST),
+    "9 against 9, three times the spread": unequal(3, 9, 9),
     "28 Wishart matrices of 4 degrees of freedom, Euclidean": wishart,
     "A correlated confound, and a spread that grows": confounded,
     "2 to 5 visits, an effect between subjects": visits(within=False),
     "2 to 5 visits, an effect within subjects": visits(within=True),
     "125 voxels of numbers, 10 against 40, three times the spread": voxels(3),
-    "125 voxels of dimension 6, likewise": voxels(3, (6,)),
+    "Likewise, 5 against 20": voxels(3, first=5),
+    "Likewise, 10 against 40, with a skewness of 1.4": voxels(3, skewed=True),
+    "125 voxels of dimension 6, 10 against 40, three times the spread": voxels(3, (6,)),
     "Region of 300 independent samples": series(0),
     "Region of 300 at a serial correlation of 0.6": series(0.6),
 }

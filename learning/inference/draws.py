@@ -130,8 +130,12 @@ class Draws:
         total = 2 ** (size - 1) if every else self.count + 1
         for start in range(0, total, self.batch):
             index = np.arange(start, min(start + self.batch, total))
-            flips = index >> np.arange(size)[:, None] & 1 if every else generator.integers(2, size=(size, len(index)))
-            yield self.tested[..., None] * (1 - 2 * flips * (index > 0))[self.codes, None]
+            flips = (
+                index >> np.arange(size)[:, None] & 1
+                if every
+                else generator.integers(2, size=(size, len(index)), dtype=bool)
+            )
+            yield self.tested[..., None] * (1 - 2 * (flips.astype(np.int8) * (index > 0)))[self.codes, None]
 
     def permutations(self) -> Iterator[Array]:
         """The tested columns (rows, q, P), the true ones first, with the groups in other orders."""
@@ -149,18 +153,23 @@ class Draws:
                 sources = np.full((len(index), size), order[-1])
                 np.put_along_axis(sources, members.reshape(-1, chosen), 0, axis=1)
             else:
-                places = np.tile(np.arange(size), (len(index), 1))
-                for length in np.unique(lengths):  # only groups with as many rows can change places
-                    drawn = np.ix_(index > 0, lengths == length)
-                    places[drawn] = generator.permuted(places[drawn], axis=1)
-                sources = (firsts[places] - firsts)[:, self.codes] + np.arange(len(columns))
-            yield columns[sources.T].mT
+                sources = np.tile(np.arange(size), (len(index), 1))
+                if np.ptp(lengths):
+                    for length in np.unique(lengths):  # only groups with as many rows can change places
+                        drawn = np.ix_(index > 0, lengths == length)
+                        sources[drawn] = generator.permuted(sources[drawn], axis=1)
+                else:
+                    generator.permuted(sources[int(not start) :], axis=1, out=sources[int(not start) :])
+                if len(columns) > size:
+                    sources = (firsts[sources] - firsts)[:, self.codes] + np.arange(len(columns))
+            yield columns.take(sources.T, axis=0).mT
 
 
 def beyond(basis: Array, columns: Array) -> Array:
     """What an orthonormal basis (rows, m) leaves of columns (rows, ...)."""
     flat = columns.reshape(len(columns), -1)
-    return (flat - basis @ (basis.T @ flat)).reshape(columns.shape)
+    fitted = np.dot(basis, basis.T @ flat)
+    return np.subtract(flat, fitted, out=fitted).reshape(columns.shape)
 
 
 def inflation(leverages: Array) -> Array:

@@ -94,7 +94,7 @@ def one_sample_test(
 ) -> MeanTest:
     """Test whether points come from a law with this Fréchet mean, where their coordinates would average zero.
 
-    "permutation" flips the signs of the coordinates, and is exact for laws that are symmetric about the mean.
+    "permutation" flips the signs of the coordinates, and allows for the skew that they show.
     Samples that share a label in `groups` are not independent, and are flipped together.
     """
     X = as_samples(X, "X")

@@ -23,6 +23,7 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
     """Flags the samples that lie too far from the bulk of those fitted, by distance or by Mahalanobis distance.
 
     The fit is robust, so its samples need not be clean: 30% of them may be outliers, even in one cluster.
+    A larger cluster is a second mode, and is not flagged.
 
     Args:
         level: The chance, at most, that a new sample is flagged if it is as Gaussian as the bulk.
@@ -55,7 +56,7 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the next samples of a stream, outliers included. The fit is renewed once a tenth of its window is new.
 
-        So it follows a drift, ignores a burst of artefacts, and adopts a change that lasts for half the window.
+        So it follows a drift, ignores a burst of artefacts, and adopts a change that lasts for a third of the window.
         """
         if not hasattr(self, "offset_"):
             return self.fit(X)

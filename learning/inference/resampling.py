@@ -29,14 +29,16 @@ def joint_test(draws: Draws, residuals: Array, noise: float) -> tuple[float, flo
     if rows.shape[1] > 1:
         rows, leverages = _whiten(draws, rows, leverages, noise / largest)
     errors = rows * inflation(leverages)[:, None]
-    products, floor = draws.products(errors.T), 1e-5 * np.square(errors).mean() + 1e-30
+    products, floor = draws.products(errors.T), 1e-5 * float(np.square(errors).mean()) + 1e-30
+    products, data, nuisance = (each.astype(draws.dtype) for each in (products, rows.T, draws.nuisance))
 
-    def score(columns: Array) -> Array:
-        effects = np.tensordot(rows.T, columns, 1)
-        return np.einsum("kqp,kqp->p", effects, effects) / np.maximum(products @ draws.squares(columns), floor)
+    def score(drawn: Array) -> Array:
+        columns = beyond(nuisance, drawn.astype(draws.dtype, order="C"))
+        effects = (data @ columns.reshape(len(columns), -1)).reshape(-1, columns.shape[2])
+        return np.einsum("kp,kp->p", effects, effects) / np.maximum(products @ draws.squares(columns), floor)
 
     def scores(kind: Iterator[Array]) -> Array:
-        return np.concatenate([score(beyond(draws.nuisance, columns)) for columns in kind])
+        return np.concatenate(list(map(score, kind)))
 
     nulls = [scores(draws.flips()), *([scores(draws.permutations())] if draws.permutable else [])]
     statistic = float(nulls[0][0])
