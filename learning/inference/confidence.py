@@ -218,7 +218,8 @@ def _sums_at(bases: Array, centre: Chart, pool: Any, points: Array, shares: Arra
     for run in spans(len(bases), _ENTRIES // max(points.size, 1)):
         coords = centre.metric.chart(bases[run]).to_coords(points[:, None]).swapaxes(0, 1)
         parts.append(_Sums.of(coords, shares, squares, pool, codes))
-    return _Sums(*map(np.concatenate, list(zip(*parts, strict=True))[:3]), parts[0].groups)
+    means, root, reach, groups = zip(*parts, strict=True)
+    return _Sums(np.concatenate(means), np.concatenate(root), np.concatenate(reach), groups[0])
 
 
 def _hessian(chart: Chart, points: Array, shares: Array, codes: Array | None) -> Array:

@@ -23,6 +23,7 @@ class Design:
         tested: One (N, q) of what the tested columns add to them.
         codes: The group of each sample, numbered from 0. Without groups, each sample is its own.
         slopes: Takes residuals (N, k) to the coefficients (q, k) of the tested columns, in their own units.
+        categorical: Whether the tested columns only tell sets apart.
         names: Those of the tested columns, for messages.
     """
 
@@ -50,6 +51,7 @@ class Design:
             basis = np.column_stack([basis, *found])
         self.tested = basis[:, self.nuisance.shape[1] :]
         values = np.column_stack([column - intercept * column[0] for _, column in wanted])
+        self.categorical = all(len(np.unique(column)) <= 2 for column in values.T)
         self.slopes = np.linalg.solve(self.tested.T @ values, self.tested.T)
 
     def residuals(self, coords: Array, present: Array | None = None) -> Array:

@@ -8,6 +8,7 @@ Two kinds of draw are run, and the larger p-value counts. Permutations are exact
 for symmetric ones. A wild bootstrap is approximate, but follows each group's own spread and skew.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -94,12 +95,12 @@ class _Batch(NamedTuple):
     """A factor for the statistic."""
 
 
-class _Kind:
+class _Kind(ABC):
     """One kind of draws, with what does not depend on the tests."""
 
     def __init__(self, draws: Draws, typical: Array, width: int, leverages: Array) -> None:
         self.draws, self.typical, self.width = draws, typical[None], width
-        self.dof = float(draws.used @ np.maximum(1 - leverages, 0))
+        self.dof = float(draws.used @ (1 - leverages))
         spreads, gram = np.square(typical, dtype=float).sum(axis=0), (typical * draws.used) @ typical.T
         dim = gram.trace() ** 2 / (np.vdot(gram, gram) + 1e-30)  # neighbouring voxels tell the same
         self.trust = float(dim / (dim + PRIOR))  # in the spread that the family shows of a single row
@@ -107,8 +108,8 @@ class _Kind:
         self.weights = (draws.used * spreads.mean() / spreads).astype(draws.dtype)
         self._kept = list(self.batches()) if draws.count < _KEPT * draws.batch else None
 
-    def batches(self) -> Iterator[_Batch]:
-        raise NotImplementedError
+    @abstractmethod
+    def batches(self) -> Iterator[_Batch]: ...
 
     def scores(self, rows: Array) -> tuple[Array, Array]:
         """Each test's statistic under the first draw, and each draw's largest."""

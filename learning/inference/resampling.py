@@ -15,6 +15,7 @@ from geodesica.learning.inference.hotelling import middle, skew_factor, varying_
 
 _COUNTLESS = 1000
 _ROUNDS = 3
+_FEW = 5  # groups per dimension, below which the rows' own spreads even out too little
 
 
 def joint_test(draws: Draws, residuals: Array, noise: float) -> tuple[float, float]:
@@ -43,12 +44,14 @@ def joint_test(draws: Draws, residuals: Array, noise: float) -> tuple[float, flo
     nulls = [scores(draws.flips()), *([scores(draws.permutations())] if draws.permutable else [])]
     statistic = float(nulls[0][0])
     if not draws.permutable and draws.tested.shape[1] == 1:
-        nulls[0][1:] *= _allowance_for_skew(draws.sum @ (draws.tested * rows))
+        sizes = np.sqrt(draws.sum @ draws.tested**2)
+        counted = sizes[:, 0] > 1e-6 * sizes.max()
+        nulls[0][1:] *= _allowance_for_skew((draws.sum @ (draws.tested * rows))[counted] / sizes[counted])
     return statistic, float(pvalues(statistic, nulls))
 
 
 def _allowance_for_skew(parts: Array) -> float:
-    """By how much flips understate the statistic, given the part (groups, k) of the effect that each group gives.
+    """By how much flips understate the statistic, given the effect (groups, k) that each group shows.
 
     A sample that misses a long tail has a mean that points away from it, and too small a variance. Only then does skew
     mislead. So the factor for T² is spared in the other case, and counts twice in this one.
@@ -73,11 +76,15 @@ def _whiten(draws: Draws, rows: Array, fitted: Array, noise: float) -> tuple[Arr
     if rows.shape[1] > len(rows):
         rows = np.asarray(np.linalg.qr(rows.T, mode="r")).T
     left, singular, _ = varying_axes(rows, noise)
-    if not (dim := np.count_nonzero(singular)):
+    if not (dim := int(np.count_nonzero(singular))):
         return 0 * rows, fitted
-    if draws.design.n_groups >= 2 * dim + 2 and dim < len(rows) - draws.model.shape[1]:
-        return _whiten_fully(draws, left[:, singular > 0])
-    if dim >= len(rows) - draws.nuisance.shape[1]:  # the rows cannot show how many more there are
+    design = draws.design
+    enough = design.n_groups >= 2 * dim + 2 and dim < len(rows) - draws.model.shape[1]
+    if enough:
+        rows, noise, singular = left[:, singular > 0], 0.0, np.sign(singular)
+        if draws.permutable and (design.categorical or design.n_groups < _FEW * dim):
+            return _whiten_by_design(draws, rows)
+    elif dim >= len(rows) - draws.nuisance.shape[1]:  # the rows cannot show how many more there are
         dim = _COUNTLESS
     # Distances by the other rows' covariance, so that all directions tell of the spreads.
     own = np.square(left * (singular / np.hypot(singular, middle(singular)))).sum(axis=1)
@@ -86,14 +93,17 @@ def _whiten(draws: Draws, rows: Array, fitted: Array, noise: float) -> tuple[Arr
     rows, leverages = weighted_fit(draws.nuisance, rows, 1 / spreads)
     weights = np.sqrt(draws.used * spreads.min() / spreads)
     _, singular, axes = varying_axes(rows * weights[:, None], noise * weights.mean())
-    # Full whitening would make so few rows all alike.
-    gains = np.divide(singular[0], np.hypot(singular, middle(singular)), out=0 * singular, where=singular > 0)
+    ridge = 0.0 if enough else middle(singular)  # full whitening would make few rows all alike
+    gains = np.divide(singular[0], np.hypot(singular, ridge), out=0 * singular, where=singular > 0)
     rows = rows @ (axes.T * gains)
     return rows / max(abs(rows).max(), 1e-300), leverages
 
 
-def _whiten_fully(draws: Draws, rows: Array) -> tuple[Array, Array]:
-    """Each round tells the spreads better, since no direction then drowns the others."""
+def _whiten_by_design(draws: Draws, rows: Array) -> tuple[Array, Array]:
+    """With spreads that are fitted by the model. Each round tells them better.
+
+    They are precise for sets. Along a continuous variable they cost power, since its quiet end then sets the fit.
+    """
     for _ in range(_ROUNDS):
         weights = draws.precisions(rows)
         rows, leverages = weighted_fit(draws.nuisance, rows, weights)
