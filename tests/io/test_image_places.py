@@ -58,6 +58,19 @@ def test_results_stay_in_the_space_of_their_input(rng):
     assert nib.load("moved.nii").header["sform_code"] == 1
 
 
+def test_a_changed_affine_has_left_its_space():
+    affine = read_image(save(np.ones((3, 4, 5)), 4, 1)).affine
+    write_image(Field(np.ones((3, 4, 5)), edited := affine.copy()), "copy.nii")
+    assert_in_mni("copy.nii")
+    edited[:3, 3] = 0
+    for changed in edited, affine.dot(np.diag([2, 2, 2, 1])):
+        write_image(Field(np.ones((3, 4, 5)), changed), "out.nii")
+        header = nib.load("out.nii").header
+        assert header["sform_code"] == 1
+        assert_allclose(header.get_qform(), changed, atol=1e-4)
+        assert b"geodesica" not in pickle.dumps(changed)
+
+
 @needs("zarr")
 def test_a_store_keeps_the_space(rng):
     write_tensors(Field(fibres(rng, (3, 4, 5)), read_image(save(np.ones((3, 4, 5)), 4, 1)).affine), "a.zarr")

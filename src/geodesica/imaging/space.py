@@ -25,13 +25,13 @@ class Space(NamedTuple):
 class Affine(np.ndarray):
     """An affine that carries its `Space`, so that every `Field(values, other.affine)` lies in that of `other`.
 
-    Its parts, and whatever is computed from it, are plain arrays.
+    The space holds for these sixteen numbers only: a copy has it, until it is changed.
     """
 
-    space: Space
+    spaces: dict[bytes, Space]
 
     def __array_finalize__(self, source: Any) -> None:
-        self.space = space_of(source)
+        self.spaces = source.spaces if isinstance(source, Affine) else {}
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -40,7 +40,8 @@ class Affine(np.ndarray):
         return np.asarray(self)[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return in_space, (np.asarray(self), self.space)
+        plain, space = np.asarray(self), space_of(self)
+        return (np.array, (plain,)) if space is SCANNER else (in_space, (plain, space))
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
@@ -50,14 +51,14 @@ SCANNER = Space()
 
 
 def space_of(affine: ArrayLike | None) -> Space:
-    return affine.space if isinstance(affine, Affine) else SCANNER
+    return affine.spaces.get(affine.tobytes(), SCANNER) if isinstance(affine, Affine) else SCANNER
 
 
 def in_space(matrix: Array, space: Space) -> Array:
     if space is SCANNER:
         return np.asarray(matrix)
     affine = matrix.view(Affine)
-    affine.space = space
+    affine.spaces = {affine.tobytes(): space}
     return affine
 
 
