@@ -10,6 +10,7 @@ from geodesica.io.table import Table
 from geodesica.io.text import suffix_of
 
 NANOSECONDS = 1e15  # no stamp in seconds is as large
+_UNIX_NANOSECONDS = 1e17  # nor is one in microseconds
 _LEAST_STEP = 1e6  # between stamps in nanoseconds that start at zero
 _EXACT, _ROUNDED = 2e-3, 0.03  # the misfits that three and two decimals leave
 _MOST_ROWS = 64
@@ -82,6 +83,7 @@ def _best_layout(table: Table, layouts: list[Columns]) -> Columns:
         [k for k in range(table.width) if k not in table.text_columns] or [0], gaps=bool(found)
     )  # a nearer cause
     evidence = ""
+    found = [run for run in found if len(run) == 9 or any([row[k] for k in run] != [0, 0, 0, 1] for row in rows)]
     if len(found) == 1 or (found and len(found[0]) == 9):
         kind = "a unit quaternion" if len(found[0]) == 4 else "a rotation matrix"
         evidence = f" Columns {found[0][0] + 1} to {found[0][-1] + 1} could be {kind}."
@@ -101,12 +103,18 @@ def _is_order_known(table: Table, columns: Columns, samples: list[Row]) -> bool:
     stamps = [row[0] for row in samples if math.isfinite(row[0])]
     if not stamps:
         return True  # the rows will be refused for that
-    if columns == EUROC:
-        return stamps[0] > NANOSECONDS or (stamps[-1] - stamps[0] >= _LEAST_STEP * max(len(table) - 1, 1))
-    if stamps[0] < NANOSECONDS or suffix_of(table.path) == ".tum":  # as evo names them
-        return True
+    if suffix_of(table.path) == ".tum":  # as evo names them
+        return columns == TUM
+    # Odometry starts at the identity, and hardly ever at a half turn that the other order would make the identity.
+    other = EUROC if columns == TUM else TUM
+    if [abs(samples[0][k]) for k in other.position + other.rotation] == [0, 0, 0, 0, 0, 0, 1]:
+        return False
     # ORB-SLAM3 prints nanoseconds with decimals, between blanks. Whole ones may as well be EuRoC's first columns.
-    return table.separator is None and bool(_WITH_DECIMALS.fullmatch(table.samples[0][0]))
+    is_orb_slam = table.separator is None and bool(_WITH_DECIMALS.fullmatch(table.samples[0][0]))
+    if columns == TUM:
+        return stamps[0] < NANOSECONDS or is_orb_slam
+    least_span = _LEAST_STEP * max(len(table) - 1, 1)
+    return not is_orb_slam and (stamps[0] > _UNIX_NANOSECONDS or stamps[-1] - stamps[0] >= least_span)
 
 
 def _numbers(cells: list[str], table: Table) -> Row:
