@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 
@@ -117,6 +118,18 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
 def test_faults_are_named(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=message):
         read_points(saved(tmp_path, name, content))
+
+
+def test_a_gzipped_table_keeps_slicers_frame(tmp_path):
+    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress((FCSV.format("LPS") + "id,1,2,3\n").encode()))
+    assert read_points(path).tolist() == [[-1, -2, 3]]
+
+
+@needs("gemmi")
+def test_an_unknown_protein_file_is_told_the_formats(tmp_path):
+    (path := tmp_path / "a.bcif").write_bytes(b"\x83\0")
+    with pytest.raises(ValueError, match=r"read from \.pdb"):
+        read_frames(path)
 
 
 @needs("gemmi")

@@ -12,7 +12,7 @@ from geodesica._typing import Array
 from geodesica.io.cells import is_comment, likeliest_mark, split_row
 from geodesica.io.point_tables import LPS_TO_RAS, parse_landmarks, placed
 from geodesica.io.table import Table
-from geodesica.io.text import PADDING, Lines, read_lines, read_text, suffix_of
+from geodesica.io.text import PADDING, Lines, read_lines, read_start, read_text, suffix_of
 from geodesica.manifolds.arrays import as_finite
 
 _FRAMES = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_TO_RAS, "1": LPS_TO_RAS}
@@ -36,8 +36,8 @@ def is_markups(path: Path) -> bool:
     """A spreadsheet saves an .fcsv file as .csv, and it still names its coordinate system."""
     if suffix_of(path) in (".fcsv", ".json"):
         return True
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return any(_SLICER.match(line) for line in file.read(4096).split("\n"))
+    start = read_start(path, 4096).decode("utf-8-sig", "replace")
+    return any(_SLICER.match(line) for line in start.splitlines())
 
 
 def read_markups(path: Path) -> list[Markup]:

@@ -18,8 +18,8 @@ from geodesica.manifolds import make_pose
 SUFFIXES = (".pdb", ".ent", ".cif", ".mmcif")
 _LINKED = 5.0  # the α-carbons of neighbours in a chain are closer, in ångström
 _FARTHEST = 1e9
-# An atom whose coordinates are not written as three times %8.3f.
 _CHAIN_END = re.compile(r"\nTER.*\nATOM.{17}(.)([ \d]{3}\d)")
+# An atom whose coordinates are not written as three times %8.3f.
 _UNUSUAL_ATOM = re.compile(r"\n(?:ATOM .|HETATM)(?!.{24}(?:(?:   |  [-\d]| [-\d]\d|[-\d]\d\d)\d\.\d\d\d){3})(.*)")
 
 
@@ -110,7 +110,12 @@ def _restarts_numbers(text: str) -> bool:
 
 
 def _structure(path: Path, gemmi: Any) -> Any:
-    text = read_text(path).replace("\xa0", " ").encode("ascii", "replace").decode()  # columns are bytes
+    try:
+        text = read_text(path).replace("\xa0", " ").encode("ascii", "replace").decode()  # columns are bytes
+    except ValueError as error:
+        if suffix_of(path) in SUFFIXES:
+            raise
+        raise ValueError(f"{error} Proteins are read from {', '.join(SUFFIXES)}.") from None
     is_cif = suffix_of(path) in (".cif", ".mmcif")
     for atom in () if is_cif else _UNUSUAL_ATOM.finditer("\n" + text):  # gemmi reads a damaged coordinate as zero
         if "," in atom[1][24:48] or not all(is_number(atom[1][k : k + 8]) for k in (24, 32, 40)):

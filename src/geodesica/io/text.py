@@ -52,11 +52,22 @@ def read_bytes(path: Path, limit: int, remedy: str) -> bytes:
         raise ValueError(f"{path} is a directory. Name a file in it.")
     if path.stat().st_size <= limit:
         data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b") and path.suffix.lower() == ".gz":  # a browser may have unpacked it
+        if _is_packed(data, path):
             data = _unpack(data, path, limit)
         if len(data) <= limit:
             return data
     raise ValueError(f"{path} is larger than the {limit // 2**30} GiB allowed. {remedy}")
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """The first bytes of the content."""
+    with path.open("rb") as stream:
+        data = stream.read(size)
+    return _unpack(path.read_bytes(), path, size)[:size] if _is_packed(data, path) else data
+
+
+def _is_packed(data: bytes, path: Path) -> bool:
+    return data.startswith(b"\x1f\x8b") and path.suffix.lower() == ".gz"  # a browser may have unpacked it
 
 
 def _unpack(data: bytes, path: Path, limit: int) -> bytes:
