@@ -150,11 +150,23 @@ def test_trx_as_dipy_writes_it(tmp_path):
 
 def test_names_that_differ_in_case_or_unicode_form_are_one(tmp_path):
     names = ["précentral", "Précentral", unicodedata.normalize("NFD", "précentral")]
-    rows = (f"{'sS'[k % 2]}{k // 2},{names[k // 2]},{k},0,0\n" for k in range(6))
+    rows = (f"s{k // 2},{names[k // 2]},{k},0,0\n" for k in range(6))
     table = write(tmp_path / "all.csv", "subject,family,x,y,z\n" + "".join(rows))
     folders = [save(tmp_path / str(k) / f"{name}.tck", [A, B]).parent for k, name in enumerate(names)]
     for paths in [table], folders:
         assert [list(families) for families in read_study(paths).values()] == [["précentral"]] * 3
+    with pytest.warns(UserWarning, match="'s a' and 'S A' are read as one curve"):
+        (curve,) = read_curves(write(table, "subject,family,x,y,z\ns,a,0,0,0\ns,a,1,0,0\nS,A,2,0,0\nS,A,3,0,0\n"))
+    assert len(curve) == 4
+
+
+def test_a_folder_gives_each_gzipped_file_once(tmp_path):
+    for name in "AF.trk", "CST.csv":
+        plain = save(tmp_path / name, [A, B]) if name == "AF.trk" else write(tmp_path / name, "0,0,0\n1,0,0\n")
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    (families,) = read_study([tmp_path]).values()
+    assert {name: len(curves) for name, curves in families.items()} == {"AF": 2, "CST": 1}
 
 
 @pytest.mark.parametrize(("name", "kind"), [("Float32BE", ">f4"), ("Float64LE", "<f8"), ("Float64BE", ">f8")])
@@ -174,6 +186,8 @@ def test_slicer_curves(tmp_path):
     assert [(curve * [-1, -1, 1]).tolist() for curve in found] == [B, [*A, A[0]]]
     with pytest.raises(ValueError, match="curve 0 has no points"):
         read_curves(markups(Curve=[]))
+    with pytest.warns(UserWarning, match="left out 1 of 2"):
+        assert len(read_curves(markups(Curve=B, Line=A[:1]))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Curves in text tables: a point in each row, and perhaps columns that say which curve and subject it belongs to."""
 
 import re
+import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.io.point_tables import bare_names, named_points, parse_landmarks, read_point_table
-from geodesica.io.spellings import speller
+from geodesica.io.spellings import composed, speller
 from geodesica.io.table import Table
 
 _CURVE = re.compile(r"(curve|streamline|sulcus|fib(er|re)|trac[kt]|(poly)?line)(id|name|index|number|no|nr)?")
@@ -79,7 +80,20 @@ def _group_rows(columns: Columns, table: Table) -> dict[Key, Array]:
     blocks: dict[Key, list[Array]] = {}
     for (start, stop), subject, family, curve in zip(pairwise([*starts, len(table)]), *names, strict=True):
         blocks.setdefault((subject, family, curve), []).append(np.arange(start, stop))
+    written = dict.fromkeys(zip(*(map(column.__getitem__, starts) for column in parts if column), strict=True))
+    if len(written) > len(blocks):
+        _warn_of_merged([composed(" ".join(key)) for key in written], table)
     return {key: np.concatenate(rows) for key, rows in blocks.items()}
+
+
+def _warn_of_merged(names: list[str], table: Table) -> None:
+    """Spellings may vary from subject to subject, but one subject's sulci "a" and "A" may be two."""
+    spell = speller()
+    if name := next((name for name in names if spell(name) != name), None):
+        warnings.warn(
+            f"{table.path}: the rows of {spell(name)!r} and {name!r} are read as one curve. If wrong, rename one.",
+            stacklevel=2,
+        )
 
 
 def _key_columns(columns: Columns, table: Table) -> list[list[str] | None]:

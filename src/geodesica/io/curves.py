@@ -19,7 +19,7 @@ from geodesica.io.text import suffix_of
 
 _BUNDLES = {".trk": read_trk, ".tck": read_tck, ".trx": read_trx}
 _FORMATS = Formats("Curves", (*_BUNDLES, ".mrk.json", ".fcsv"))
-SUFFIXES = (*_FORMATS.suffixes, ".trk.gz", ".tck.gz", ".csv", ".tsv")
+SUFFIXES = (*_FORMATS.suffixes, ".csv", ".tsv")
 _NO_KEY = (None, None, None)
 
 Study = dict[str, dict[str, list[Array]]]
@@ -82,13 +82,14 @@ def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -
 
 
 def curve_files(paths: Iterable[FilePath]) -> list[Path]:
-    """The files, with each folder replaced by the files of curves anywhere below it."""
+    """The files, with each folder replaced by the files of curves below it. A gzipped copy beside one is left out."""
     files: list[Path] = []
     for path in map(Path, paths):
         found = [path]
         if path.is_dir() and suffix_of(path) != ".trx":
-            named = (file for file in path.rglob("*") if file.name.lower().endswith(SUFFIXES))
-            below = (file for file in named if file.is_file() or suffix_of(file) == ".trx")
+            named = (file for file in path.rglob("*") if file.name.lower().removesuffix(".gz").endswith(SUFFIXES))
+            single = (file for file in named if file.suffix.lower() != ".gz" or not file.with_suffix("").exists())
+            below = (file for file in single if file.is_file() or suffix_of(file) == ".trx")
             found = sorted(file for file in below if not any(part[0] == "." for part in file.relative_to(path).parts))
         if not found:
             raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}. Name the files themselves.")
@@ -113,8 +114,8 @@ def _read(path: Path) -> _File:
     first = min(faults)
     name = " ".join(filter(None, keys[first]))
     example = f"curve {repr(name) if name else first} {faults[first]}"
-    # A tracker leaves many stubs. A table that is half stubs has more likely been misunderstood.
-    if len(faults) * (1 if suffix in _BUNDLES else 2) >= len(curves):
+    # Trackers and people leave stubs. A table that is half stubs has more likely been misunderstood.
+    if len(faults) * (1 if suffix in _FORMATS.suffixes or suffix == ".json" else 2) >= len(curves):
         raise ValueError(
             f"{path}: {example}, and {len(faults):,} of {len(curves):,} curves are unusable. "
             "A curve needs two different points."
