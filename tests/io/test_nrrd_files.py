@@ -39,6 +39,7 @@ def saved(tmp_path):
         (f"space dimension: 3\n{GRID}", LPS @ AFFINE),
         (f"space: 3D-right-handed\n{GRID}", LPS @ AFFINE),
         (f"space: right-anterior-superior\n{GRID}\nspace:=LPS\nsizes:=large", AFFINE),
+        (f"space: RAS\n{GRID}\nOME:x:=1\nOME:y:=2\nspace:old:=LPS\ncontent: a:=b", AFFINE),
         ("SPACE: ras\nSpace Directions: (2, 0, 0) ( 0,3,0 ) (0,0,4)\nspaceorigin: (10,20,30)", AFFINE),
         ("space: RAST\nspace directions: (2,0,0,0) (0,3,0,0) (0,0,4,0)\nspace origin: (10,20,30,5)", AFFINE),
         ("spacings: 2 3 4\naxis mins: 10 20 30\ncenters: node node node", LPS @ AFFINE),

@@ -62,11 +62,11 @@ def read_header(path: Path) -> Header:
             if fields.get("datafile", "").split()[:1] == ["LIST"]:
                 listed.append(line)
             elif not line.startswith("#"):
-                name, colon, value = line.partition(":")
+                (key, is_pair, text), (name, colon, value) = line.partition(":="), line.partition(":")
                 if not colon:
                     raise ValueError(f"its header has the line {line[:40]!r}, which is no field")
-                if value.startswith("="):
-                    keys[name.strip()] = value[1:].strip()
+                if is_pair and ": " not in key:  # a key may hold colons, and a field's value ":="
+                    keys[key.strip()] = text.strip()
                 elif fields.setdefault(name.lower().replace(" ", ""), value.strip()) != value.strip():
                     raise ValueError(f"its header gives {name} twice")
         names = listed or _file_names(fields.get("datafile"), path)
