@@ -1,4 +1,7 @@
-"""The points of the Point Cloud Library's PCD files."""
+"""The points of the Point Cloud Library's PCD files.
+
+pypcd4 refuses those from before version 0.7, which PCL still ships and reads, and Open3D is too heavy for one format.
+"""
 
 import re
 import struct
