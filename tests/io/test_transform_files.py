@@ -1,5 +1,7 @@
 """Transforms of ITK and FLIRT, and the images that they belong to."""
 
+import sys
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -136,3 +138,20 @@ def test_tensors_follow_a_flirt_matrix(run, rng):
         run("dti", "resample", "t.nii", "o.nrrd", "--like", "like.mgz", option, "a.mat")
         assert_allclose(read_tensors("o.nrrd").values, turn @ field.values @ turn.T, atol=1e-7)
     assert "--like" in run("dti", "resample", "t.nii", "o.nrrd", "--transform", "a.mat", status=1)
+
+
+@needs("h5py")
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
+def test_a_full_disk_names_the_hdf5_file(tmp_path):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    write_transform(np.eye(4), path := tmp_path / "a.h5")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large: .*a\.h5"):
+            write_transform(np.diag([2, 2, 2, 1]), path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [path]
+    assert_allclose(read_transform(path), np.eye(4))

@@ -176,11 +176,13 @@ def write(matrices: Array, path: Path) -> None:
 
         savemat(path, {_AFFINE: parameters[0], "fixed": np.zeros(3)}, False, "4", oned_as="column")
     elif path.suffix.lower() in (".h5", ".hdf5"):
-        with formats_extra("h5py", Path(path.name)).File(path, "w", locking=False) as file:
+        content = BytesIO()  # on a full disk, HDF5 would crash the process
+        with formats_extra("h5py", Path(path.name)).File(content, "w") as file:
             for index, row in enumerate(parameters):
                 group = file.create_group(f"TransformGroup/{index}")
                 group.update(TransformType=[_AFFINE.encode()], TransformParameters=row)
                 group.update(TransformFixedParameters=np.zeros(3))
+        path.write_bytes(content.getvalue())
     else:
         blocks = [
             f"#Transform {index}\nTransform: {_AFFINE}\nParameters: {' '.join(map(repr, row.tolist()))}\n"
