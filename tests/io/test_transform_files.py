@@ -128,6 +128,13 @@ def test_flirt_matrices():
         read_transform("a.mat", left)
 
 
+def test_flirts_own_text_is_known_under_any_name():
+    matrix, grid = nib.affines.from_matvec(np.eye(3), [2, 6, 0]), Field(np.ones((7, 8, 9)), GRID)
+    for name, ending, shift in ("a.txt", "  \n", -2), ("a2b", "  \n", -2), ("a.csv", "  \n", 2), ("b.txt", "\n", 2):
+        np.savetxt(name, matrix, "%g", "  ", ending)
+        assert_allclose(read_transform(name, grid, grid)[:3, 3], [shift, 6, 0], atol=1e-12)
+
+
 def test_tensors_follow_a_flirt_matrix(run, rng):
     """The identity lays the voxels of one grid on those of the other, and so turns the anatomy."""
     field, turn = Field(fibres(rng, (3, 4, 5)), oblique(-1)[0]), MOTION[:3, :3]

@@ -24,6 +24,7 @@ Image: TypeAlias = FilePath | Field | None
 _SWAP = np.outer([-1, -1, 1, 1], [-1, -1, 1, 1])  # between RAS and LPS, entry by entry
 _HDF5 = b"\x89HDF"
 _FLIRT_NAME = re.compile(r"(?i).*\.(mat|fsl|fslmat)|MAT_\d+")
+_FLIRT_ROW = re.compile(r"(\S+  ){4}")  # FSL puts two blanks after each number, the last included
 _OTHER_FRAMES = (".lta", ".dat", ".xfm", ".1d", ".aff")  # of FreeSurfer, MINC, AFNI and DTI-TK
 _WRITTEN = (".tfm", ".txt", ".h5", ".hdf5", ".csv", ".tsv")
 _WRITTEN_SINGLY = (".mat", ".fsl")
@@ -56,7 +57,7 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
             matrices = np.linalg.solve(_to_itk(target), matrices @ _to_itk(source))
     else:
         matrices = _parse_matrices(lines, file)
-        if _FLIRT_NAME.fullmatch(file.name):
+        if _is_flirt(lines, file, source is not None or target is not None):
             matrices = np.linalg.solve(_to_fsl(target, file), matrices @ _to_fsl(source, file))
     return matrices[0] if len(matrices) == 1 else matrices
 
@@ -83,6 +84,13 @@ def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, 
             if source is not None or target is not None:
                 matrices = _to_itk(target) @ matrices @ np.linalg.inv(_to_itk(source))
             itk_transforms.write(matrices * _SWAP, draft)
+
+
+def _is_flirt(lines: Lines, path: Path, with_images: bool) -> bool:
+    """FLIRT saves its matrix under whatever name it is given."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return False
+    return bool(_FLIRT_NAME.fullmatch(path.name)) or (with_images and all(map(_FLIRT_ROW.fullmatch, lines.texts)))
 
 
 def _grid(image: FilePath | Field) -> Field:
