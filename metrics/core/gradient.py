@@ -1,5 +1,6 @@
 """The Riemannian gradient from the Euclidean one, for any metric."""
 
+import math
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -94,13 +95,21 @@ def _by_chart(chart: "Chart", gradient: Array) -> Array:
     return to_tangent(np.moveaxis(np.concatenate(slopes), 0, -1))
 
 
-def at_each_entry(metric: "RiemannianMetric", function: Linear, base: Array) -> Array:
-    """A linear function of tangent vectors as an array: its values at the tangent parts of the unit arrays."""
-    values = []
-    for run in _units(base.size, base.size):
-        units = np.eye(run.stop - run.start, base.size, run.start).reshape(-1, *base.shape)
-        values.append(function(metric.manifold.unchecked.to_tangent(units, base)))
+def at_each_entry(metric: "RiemannianMetric", function: Linear, bases: Array, full: Shape | None = None) -> Array:
+    """A linear function of tangent vectors of the shape `full`, at the tangent part of each unit array, on axis 0."""
+    shape, full = tuple(metric.manifold.point_shape), full or bases.shape
+    size, room, values = math.prod(shape), (1,) * (len(full) - len(shape)), []
+    for run in _units(size, max(math.prod(full), 1)):
+        units = np.eye(run.stop - run.start, size, run.start).reshape(-1, *room, *shape)
+        values.append(function(metric.manifold.unchecked.to_tangent(units, bases)))
     return np.concatenate(values)
+
+
+def lowered(metric: "RiemannianMetric", vectors: Array, bases: Array) -> Array:
+    """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
+    full = np.broadcast_shapes(vectors.shape, bases.shape)
+    entries = at_each_entry(metric, lambda units: metric.unchecked.inner_product(vectors, units, bases), bases, full)
+    return np.moveaxis(entries, 0, -1).reshape(full)
 
 
 def _by_conjugate_gradients(metric: "RiemannianMetric", gradient: Array, base: Array) -> Array:
@@ -110,8 +119,7 @@ def _by_conjugate_gradients(metric: "RiemannianMetric", gradient: Array, base: A
         return np.asarray(metric.manifold.unchecked.to_tangent(entries.reshape(base.shape), base))
 
     def lower(entries: Array) -> Array:
-        vector = tangent(entries)
-        return at_each_entry(metric, lambda units: metric.unchecked.inner_product(vector, units, base), base)
+        return lowered(metric, tangent(entries), base).ravel()
 
     slopes = at_each_entry(metric, lambda units: flatten_items(units * gradient, base.shape).sum(axis=-1), base)
     operator = LinearOperator((base.size, base.size), lower, dtype=float)

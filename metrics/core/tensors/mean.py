@@ -20,13 +20,13 @@ from geodesica.manifolds.arrays import per_item
 from geodesica.manifolds.checking import bare_form
 from geodesica.manifolds.tensors import TensorCall, attempt
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.gradient import lowered
 from geodesica.metrics.core.logs import safe_log, sure_log
 from geodesica.metrics.core.means.samples import normalise_weights
 from geodesica.metrics.core.means.search import warn_unless_converged
 from geodesica.metrics.core.means.steps import conjugate_gradients
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.tensors.device_search import search_on_device, weighted_total
-from geodesica.metrics.core.tensors.plain import lowered
 from geodesica.metrics.core.working_chart import WorkingChart
 
 _PRECISION = 1e-8  # of the gradients, relative to their size

@@ -6,29 +6,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from geodesica._formulas.acceleration import Linearised
-from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import largest_entry, per_item
 from geodesica.manifolds.checking import POINTS, TANGENTS, Method
 from geodesica.manifolds.tensors import TensorCall
+from geodesica.metrics.core.gradient import lowered
 from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.metric import RiemannianMetric
 
 _STEPS = 1e-4 * 16.0 ** -np.arange(5)  # relative to the largest entry. The later ones are for ill-conditioned points.
 _AGREEMENT = 1e-4  # between a step and its half. Their extrapolation is then within about its square.
-
-
-def lowered(metric: RiemannianMetric, vectors: Array, bases: Array) -> Array:
-    """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
-    shape = tuple(metric.manifold.point_shape)
-    full, size = np.broadcast_shapes(vectors.shape, bases.shape), math.prod(shape)
-    entries = np.empty((size, *full[: len(full) - len(shape)]))
-    for run in spans(size, 2**20 // max(math.prod(full), 1)):
-        units = np.eye(run.stop - run.start, size, run.start).reshape(-1, *(1,) * (entries.ndim - 1), *shape)
-        entries[run] = metric.unchecked.inner_product(
-            vectors, metric.manifold.unchecked.to_tangent(units, bases), bases
-        )
-    return np.moveaxis(entries, 0, -1).reshape(full)
 
 
 def linearised_squared_dist(metric: RiemannianMetric, squared_dist: Method, a: Array, b: Array) -> Linearised:

@@ -1,19 +1,14 @@
 """Pairing a formula with the kernels that give its value and its derivative on the CPU."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeAlias
 
 from geodesica._arrays import is_tensor
-from geodesica._typing import Array
+from geodesica._typing import Array, Pullback
 
 Function: TypeAlias = Callable[..., Any]
-Pullback: TypeAlias = Callable[[Array, Sequence[bool]], Sequence[Array | None]]
-"""From the gradient by the result, and which arguments want one, to the gradients by the leading arguments.
-
-They may keep the axes that broadcasting gave them. That by a point need only be right along the manifold.
-"""
 Linearised: TypeAlias = tuple[Array, Pullback]
 
 

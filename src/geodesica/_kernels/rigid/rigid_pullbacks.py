@@ -1,7 +1,7 @@
 """Gradients of the maps of rotations and rigid transforms. Those by a point are right along the group."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,7 @@ from geodesica._kernels.runtime.jit import inline, kernel
 from geodesica._kernels.runtime.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._kernels.spd.spectral import identity
-from geodesica._typing import Array
-
-Pullback = Callable[[Array, Sequence[bool]], Sequence[Array | None]]
+from geodesica._typing import Array, Pullback
 
 _CHUNK = 8192
 _ZERO = (0.0, 0.0, 0.0)

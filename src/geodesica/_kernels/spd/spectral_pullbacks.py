@@ -5,7 +5,7 @@ C holds the divided differences of f for the matrix, and f(λi) − λi times th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,12 +42,10 @@ from geodesica._kernels.simd.lanes import (
 )
 from geodesica._kernels.spd import spectral
 from geodesica._kernels.spd.spectral_lanes import EXP, LOG
-from geodesica._typing import Array
+from geodesica._typing import Array, Pullback
 
 _SQUARED_LOG = -1
 _NONE = np.empty((0, 0))
-
-Pullback = Callable[[Array, Sequence[bool]], Sequence[Array | None]]
 
 
 @inline

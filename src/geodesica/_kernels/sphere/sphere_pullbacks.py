@@ -1,7 +1,7 @@
 """Gradients of the sphere's exp and log. Those by a point are right along the sphere."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,7 @@ from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._kernels.simd.lane_matrices import size_of
 from geodesica._kernels.spd.spectral import order_of
 from geodesica._kernels.sphere import spheres
-from geodesica._typing import Array
-
-Pullback = Callable[[Array, Sequence[bool]], Sequence[Array | None]]
+from geodesica._typing import Array, Pullback
 
 _ENTRIES = 80_000
 
