@@ -173,6 +173,54 @@ def test_a_pose_is_found_in_units_that_do_not_suit_the_metric(unit, method):
     assert_allclose((result.x - pose) / [1, 1, 1, unit], 0, atol=1e-6)
 
 
+@pytest.mark.parametrize("stiffness", [[1, 1, 1, 1, 1e-14], [1] * 39 + [1e-16], [1, 1e-10, 1e-20, 1e-30]], ids=len)
+def test_soft_directions_are_not_overlooked(stiffness):
+    start, target = np.random.default_rng(0).normal(size=(2, len(stiffness)))
+    functions = lambda x: stiffness @ (x - target) ** 2, lambda x: 2 * (x - target) * stiffness
+    for gradient in (functions[1], None)[: 1 + (len(start) < 10)]:
+        result = minimize(functions[0], start, Euclidean(EuclideanSpace(len(start))), gradient)
+        assert result.success
+        assert_allclose(result.x, target, atol=1e-6)
+
+
+def test_a_regression_on_columns_in_unlike_units():
+    rng, units = np.random.default_rng(0), np.array([1, 1e6, 1e-6])
+    X = rng.normal(size=(40, 3))
+    y, scaled = X @ [1, 2, 3] + rng.normal(size=40), X * units
+    for gradient in None, lambda w: 2 * (scaled @ w - y) @ scaled:
+        result = minimize(lambda w: ((scaled @ w - y) ** 2).sum(), np.zeros(3), FLAT, gradient)
+        assert_allclose(result.x * units, np.linalg.lstsq(X, y)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [[0, 0, 0, 1], [0, 1, 0, 0], [0, 0.6, 0.48, 0.64]], ids=["top", "saddle", "subspace"])
+def test_a_saddle_is_no_minimum(start):
+    for result in every_way(quadratic(np.diag([1.0, 2, 3, 40])), np.array(start, float), Round(Sphere(3))):
+        assert_allclose(abs(result.x), [1, 0, 0, 0], atol=1e-7)
+
+
+def test_equal_entries_may_part():
+    def cost(x):
+        return (x.sum() - 1) ** 2 + ((x[0] - x[1]) ** 2 - 0.01) ** 2
+
+    result = minimize(cost, np.zeros(2), Euclidean(EuclideanSpace(2)))
+    assert_allclose(np.sort(result.x), [0.45, 0.55], atol=1e-6)
+
+
+def test_what_the_cost_ignores_stays_as_it_was():
+    for start in [1.0, 2, 2], [3.0, 2, 2]:
+        result = minimize(lambda x: 1 + (x[0] - 3) ** 2, start, FLAT, lambda x: 2 * (x - 3) * [1, 0, 0])
+        assert result.success
+        assert_allclose(result.x, [3, 2, 2], rtol=1e-12)
+
+
+@both_methods
+def test_a_search_that_runs_into_the_edge_comes_away(method):
+    target, start = np.array([[2.0, 0.5], [0.5, 1]]), np.array([[1, 1 - 1e-12], [1 - 1e-12, 1]])
+    cost, gradient, _ = pull_to(target)
+    result = minimize(cost, start, AffineInvariant(SPD(2)), gradient, method=method, max_iter=300)
+    assert_allclose(result.x, target, atol=1e-7)
+
+
 @both_methods
 def test_large_spaces_need_no_basis(method, monkeypatch):
     monkeypatch.setattr(SPD, "tangent_basis", None)
@@ -213,6 +261,7 @@ def test_infinity_marks_the_edge_of_a_domain(method):
 
 
 CONE, (RAYLEIGH, ITS_GRADIENT, _) = AffineInvariant(SPD(2)), quadratic(A)
+OUTSIDE = np.array([[1.0, 1.5], [1.5, 0.7]])
 FAILURES = {
     "max_iter": (RAYLEIGH, START, SPHERE, ITS_GRADIENT, 2),
     "wrong sign": (RAYLEIGH, START, SPHERE, lambda x: -2 * A @ x, 1000),
@@ -220,6 +269,8 @@ FAILURES = {
     "unbounded": (np.sum, TARGET, FLAT, np.ones_like, 1000),
     "at infinity": (lambda X: 1 + np.trace(X), np.eye(2), CONE, lambda X: np.eye(2), 1000),
     "to zero": (lambda X: np.linalg.slogdet(X)[1], np.eye(2), CONE, np.linalg.inv, 1000),
+    "past a level": (lambda x: x[0] ** 3, [1.0], Euclidean(EuclideanSpace(1)), lambda x: 3 * x**2, 1000),
+    "singular": (lambda X: ((X - OUTSIDE) ** 2).sum(), np.eye(2), CONE, lambda X: 2 * (X - OUTSIDE), 1000),
     "at an edge": (np.trace, np.eye(2), Euclidean(SPD(2)), lambda X: np.eye(2), 1000),
 }
 
@@ -284,7 +335,7 @@ def test_tensors_in_and_out(dtype, accuracy, method):
     dtype = getattr(torch, dtype)
     matrix, start = torch.tensor(A, dtype=dtype, requires_grad=True), torch.tensor(START, dtype=dtype)
     cost, gradient, hessian = quadratic(matrix)  # which refuse any other type
-    with torch.no_grad():
+    with torch.inference_mode():
         results = [minimize(cost, start, SPHERE, *given, method=method) for given in [(), (gradient,), (None, hessian)]]
     for result in results:
         assert result.success

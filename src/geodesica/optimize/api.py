@@ -10,9 +10,21 @@ import numpy as np
 
 from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import MovingFrame, RiemannianMetric
+from geodesica.optimize import checks
 from geodesica.optimize.lbfgs import lbfgs
 from geodesica.optimize.objective import Objective, TensorObjective
-from geodesica.optimize.progress import BELIED, ROUNDING, STUCK, Outcome, Progress, State, steepness
+from geodesica.optimize.progress import (
+    AT_EDGE,
+    BELIED,
+    ILL_SCALED,
+    OUT_OF_STEPS,
+    ROUNDING,
+    STUCK,
+    Outcome,
+    Progress,
+    State,
+    steepness,
+)
 from geodesica.optimize.trust_region import trust_region
 
 if TYPE_CHECKING:
@@ -20,6 +32,7 @@ if TYPE_CHECKING:
 
 _METHODS = {"l-bfgs": lbfgs, "trust-region": trust_region}
 _FEW = 30  # dimensions, in which Newton steps are cheap
+_SEARCHES = 12
 
 
 def minimize(
@@ -87,15 +100,53 @@ def minimize(
 def _descend(
     search: Callable[..., Any], objective: Objective, frame: MovingFrame, tol: float, max_iter: int
 ) -> tuple[State, Outcome, int]:
-    if math.isinf(value := objective.value(frame.point)) or (slopes := objective.slopes(frame, value)) is None:
+    """Search, and search again from any lower point that the checks of the result find."""
+    if (start := _state_at(objective, frame)) is None:
         raise ValueError("The cost or its gradient is infinite at x0. Start where both are finite.")
-    if not steepness(start := State(frame, value, slopes)):
-        return start, ROUNDING, 0
-    state, outcome = search(start, progress := Progress(objective, start, tol), max_iter)
+    first_slopes, n_iter, longest = abs(start.slopes), 0, None
+    for _ in range(_SEARCHES):
+        state, outcome, progress = _search(search, objective, start, tol, max_iter - n_iter)
+        n_iter += len(progress.lengths)
+        longest = longest if longest and longest.travelled > progress.travelled else progress
+        if outcome.success and checks.is_at_edge(state, progress):
+            outcome = AT_EDGE
+        if not outcome.success:
+            lower = checks.off_the_edge(state, progress) if outcome in (AT_EDGE, STUCK) else None
+        elif lower := checks.along_neglected_entries(state, first_slopes, longest):
+            outcome = ILL_SCALED
+        elif lower := _past_saddle(search, start, state, progress) or progress.lower_neighbour(state):
+            outcome = BELIED
+        if lower is None or (start := _state_at(objective, lower)) is None:
+            break
+        if n_iter >= max_iter:
+            return state, OUT_OF_STEPS, n_iter
+        first_slopes = np.maximum(first_slopes, abs(start.slopes))
+    return state, outcome, n_iter
+
+
+def _state_at(objective: Objective, frame: MovingFrame) -> State | None:
+    if math.isinf(value := objective.value(frame.point)) or (slopes := objective.slopes(frame, value)) is None:
+        return None
+    return State(frame, value, slopes)
+
+
+def _search(
+    search: Callable[..., Any], objective: Objective, start: State, tol: float, max_iter: int
+) -> tuple[State, Outcome, Progress]:
+    progress = Progress(objective, start, tol, checks.off_the_edge)
+    state, outcome = search(start, progress, max_iter) if steepness(start) else (start, ROUNDING)
     # L-BFGS stalls where the cost is 1e12 times stiffer one way than another, as with poses in ill-chosen units.
-    if search is lbfgs and outcome in (ROUNDING, STUCK) and frame.width <= _FEW:
+    if search is lbfgs and outcome in (ROUNDING, STUCK) and start.frame.width <= _FEW:
         objective.slopes(state.frame, state.value)  # `hessian` starts from the latest gradient
         state, outcome = trust_region(state, progress, max_iter)
-    if outcome.success and progress.has_lower_neighbour(state):
-        outcome = BELIED
-    return state, outcome, len(progress.lengths)
+    return state, outcome, progress
+
+
+def _past_saddle(search: Callable[..., Any], start: State, state: State, progress: Progress) -> MovingFrame | None:
+    """Only a start that is stationary or symmetric leads to a saddle. A rough search from nearby then ends lower."""
+    if progress.has_moved and not checks.is_symmetric(start):
+        return None
+    if (frame := checks.nearby(state, progress)) is None or (aside := _state_at(progress.objective, frame)) is None:
+        return None
+    end = _search(search, progress.objective, aside, math.sqrt(progress.tol), max(len(progress.lengths), 30))[0]
+    return end.frame if progress.is_lower(end.value, state) else None

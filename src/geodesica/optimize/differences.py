@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,17 +30,31 @@ class Differences:
         for row, dual in frame.axes():
             for step in self.step / _RUNG ** np.arange(8):  # shorter ones, near an edge
                 if ends := self._ends(frame, step * row):
-                    total += (ends[0] - ends[1]) / (2 * step) * dual
+                    total += self._slope(frame, value, row, step, ends) * dual
                     break
             else:
                 return None
         return frame.along(total)
 
-    def _ends(self, frame: MovingFrame, row: Array) -> tuple[float, float] | None:
+    def _slope(self, frame: MovingFrame, value: float, row: Array, step: float, ends: tuple[float, float]) -> float:
+        """Along an axis in other units, the step is lengthened until the cost changes by more than its rounding."""
+        slope, noise = (ends[0] - ends[1]) / (2 * step), 100 * self._objective.eps * abs(value)
+        if max(abs(ends[0] - value), abs(ends[1] - value)) > noise:
+            return slope
+        for longer in step * (_RUNG**2) ** np.arange(1, 11):
+            if longer > 0.01 * frame.radius or not (others := self._ends(frame, longer * row, self._objective.probe)):
+                break
+            if (change := max(abs(others[0] - value), abs(others[1] - value))) > 100 * noise:
+                # No parabola grows so fast: the step has left a plateau.
+                return slope if change > 1e6 * noise else (others[0] - others[1]) / (2 * longer)
+        return slope
+
+    def _ends(self, frame: MovingFrame, row: Array, cost: Any = None) -> tuple[float, float] | None:
         ahead, behind = frame.moved(row), frame.moved(-row)
         if ahead is None or behind is None:
             return None
-        values = self._objective.value(ahead.point), self._objective.value(behind.point)
+        cost = cost or self._objective.value
+        values = cost(ahead.point), cost(behind.point)
         return values if math.isfinite(values[0] - values[1]) else None
 
     def _choose_step(self, frame: MovingFrame, value: float) -> None:

@@ -30,6 +30,11 @@ class Objective:
         self._differences = Differences(self) if gradient is None else None
 
     @property
+    def has_gradient(self) -> bool:
+        """Whether `gradient` can be called."""
+        return self._differences is None
+
+    @property
     def least_step(self) -> float:
         """The shortest step over which a change of gradient shows, if that comes from differences."""
         return 10 * self._differences.step if self._differences else 0.0
@@ -57,13 +62,19 @@ class Objective:
 
     def value(self, point: Array) -> float:
         """The cost, which may be infinite."""
-        self.nfev += 1
-        result = self.evaluate(point)
-        value = float(result if isinstance(result, float) else self.taken(result, "cost", ()))
-        if math.isnan(value):
+        if math.isnan(value := self._number(point)):
             where = "at x0" if self.nfev == 1 else f"in call {self.nfev}, at\n{np.array2string(point, threshold=20)}"
             raise ValueError(f"The cost is NaN {where}. {_OUTSIDE}")
         return value
+
+    def probe(self, point: Array) -> float:
+        """The cost where the search itself has not gone, so that NaN is no error, and counts as infinity."""
+        return math.inf if math.isnan(value := self._number(point)) else value
+
+    def _number(self, point: Array) -> float:
+        self.nfev += 1
+        result = self.evaluate(point)
+        return float(result if isinstance(result, float) else self.taken(result, "cost", ()))
 
     def gradient(self, point: Array) -> Array:
         """The Euclidean gradient."""
@@ -135,7 +146,7 @@ class TensorObjective(Objective):
     def evaluate(self, point: Array) -> Any:
         if self.is_apart:
             return super().evaluate(point)
-        with self._torch.enable_grad():
+        with self._torch.inference_mode(False), self._torch.enable_grad():
             tensor = self.given(point).requires_grad_()
             self._graph = point, tensor, self._cost(tensor)
         return self._graph[2]
