@@ -78,7 +78,8 @@ def checked(
     options = fused is not None, failure is not None, method.__name__ in _DIFFERENTIABLE
     checking = _wrapper_for(names, skip, *options)(method, fused, failure)
     checking.__defaults__ = method.__defaults__
-    return pair(checking, method)
+    vars(pair(checking, method))["_has_checks"] = True
+    return checking
 
 
 @cache
@@ -113,6 +114,20 @@ def wrap(method, fused, failure):
     return cast(Method, known["wrap"])
 
 
+def taking_tensors(method: Method, name: str, names: tuple[str, ...]) -> Method:
+    """An override that has no checks, and gets none, but hands on a call with tensors, under the usual names."""
+
+    def routing(self: Any, *given: Any, **named: Any) -> Any:
+        if "torch" in sys.modules and any(map(is_tensor, (*given, *named.values()))):
+            (bound := inspect.signature(method).bind(self, *given, **named)).apply_defaults()
+            if len(bound.args) <= 1 + len(names) and not bound.kwargs:
+                return self._on_tensors(routing, dict(zip(names, bound.args[1:], strict=False)))
+        return method(self, *given, **named)
+
+    pair(routing, method).__name__, vars(routing)["_has_checks"] = name, False
+    return routing
+
+
 def pair(checking: Method, bare: Method) -> Method:
     """`checking`, documented as `bare` is, and with `bare` as its unchecked form."""
     wraps(bare)(checking)
@@ -128,8 +143,11 @@ def bare_form(function: Method) -> Method:
 
 
 def is_checked(owner: Any, name: str) -> bool:
-    function = getattr(type(owner), name)
-    return getattr(function, "_forms", (None,))[0] is function
+    return has_checks(getattr(type(owner), name))
+
+
+def has_checks(function: Method) -> bool:
+    return bare_form(function) is not function and getattr(function, "_has_checks", True)
 
 
 class Unchecked:

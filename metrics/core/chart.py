@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._arrays import is_tensor, like, on_host
+from geodesica._arrays import is_tensor, on_host
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import checked
@@ -14,7 +14,7 @@ from geodesica.manifolds.arrays import as_finite, flatten_items
 from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.basis import Basis, orthonormal_basis, row_times
 from geodesica.metrics.core.hessian import hessian_by_differences
-from geodesica.metrics.core.logs import sure_log
+from geodesica.metrics.core.logs import safe_exp, sure_log
 from geodesica.metrics.core.volume import log_density_by_differences
 from geodesica.metrics.core.working_chart import WorkingChart
 
@@ -60,7 +60,7 @@ class Chart(WorkingChart):
     @checked
     def from_coords(self, coords: Array) -> Array:
         """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
-        return self.metric.unchecked.exp(self.unchecked.to_tangent(coords), like(self.base_point, coords))
+        return safe_exp(self.metric.unchecked, self.unchecked.to_tangent(coords), self.base_point)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:

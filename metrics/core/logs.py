@@ -1,5 +1,6 @@
 """Calls of a metric's own methods that allow for how formulas fail in floating point."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from geodesica._arrays import any_true, constant, is_tensor, like, namespace
 from geodesica._formulas.matrices import first_order
-from geodesica._typing import Array
+from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import flatten_items, per_item
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
+
+_NEAR = 1e-4  # of the largest entry. Beyond it, an arc cosine has kept half of its digits.
 
 
 def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bool = False) -> Array:
@@ -30,20 +33,59 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
     return np.where(per_item(same, shape), 0.0, logs)
 
 
+def safe_exp(metric: "RiemannianMetric", vectors: Array, bases: Array) -> Array:
+    """`exp`. On tensors, it has its true derivative at zero, which a formula that takes a length has not."""
+    if not is_tensor(vectors):
+        return metric.exp(vectors, bases)
+    bases, shape = like(bases, vectors), metric.manifold.point_shape
+    zero = (flatten_items(vectors, shape) == 0).all(-1)
+    if not any_true(zero):
+        return metric.exp(vectors, bases)
+    return except_at(zero, first_order(bases + vectors, bases + vectors), metric.exp, vectors, bases, shape)
+
+
+def except_at(flags: Any, others: Any, function: Callable[[Any, Any], Any], a: Any, b: Any, shape: Shape) -> Any:
+    """`function(a, b)`, but `others` at the flagged pairs, which it never sees: a NaN in a gradient has no mask."""
+    a, b = namespace(a).broadcast_tensors(a, b)
+    leading = a.shape[: a.ndim - len(shape)]
+    rest = ~flags.expand(leading).reshape(-1)
+    # It is called on no samples too, so that one for NumPy alone fails here as elsewhere.
+    results = function(a.reshape(-1, *shape)[rest], b.reshape(-1, *shape)[rest])
+    return others.reshape(-1, *others.shape[len(leading) :]).index_put((rest,), results).reshape(others.shape)
+
+
 def _log_of_tensors(metric: "RiemannianMetric", points: Any, bases: Any) -> Any:
-    """A NaN in a gradient cannot be masked afterwards, so the formula never sees a point that is its base."""
-    xp, shape = namespace(points), metric.manifold.point_shape
-    rows = [flatten_items(constant(array), shape) for array in (points, bases)]
-    for entries in (slice(1), slice(None)):  # one entry nearly always tells them apart
-        same = (abs(rows[0][..., entries] - rows[1][..., entries]) <= 1e-14 * abs(rows[1][..., entries])).all(-1)
-        if not any_true(same):
-            return metric.unchecked.log(points, bases)
-    points, bases = (array.reshape(-1, *shape) for array in xp.broadcast_tensors(points, bases))
-    apart = ~same.reshape(-1)
-    logs: Any = first_order(xp.zeros_like(points), points - bases)
-    # Called on no samples too, so that one for NumPy alone fails here as elsewhere.
-    logs = logs.index_put((apart,), metric.unchecked.log(points[apart], bases[apart]))
-    return logs.reshape(*same.shape, *shape)
+    """At its base, and so near it that the formula has lost its digits, the log has the derivative of the chord."""
+    xp, shape = namespace(points), tuple(metric.manifold.point_shape)
+    logs = metric.unchecked.log(points, bases)
+    rows: list[Any] = [flatten_items(constant(array), shape) for array in (bases, points, logs)]
+    here, there, values = rows
+    sizes = abs(here).amax(-1)
+    flags = abs(there[..., 0] - here[..., 0]) <= _NEAR * sizes  # one entry nearly always tells them apart
+    if any_true(flags):
+        (here, there), sizes = xp.broadcast_tensors(here, there), sizes.expand(flags.shape)
+        flags[flags.clone()] = abs(there[flags] - here[flags]).amax(-1) <= _NEAR * sizes[flags]
+    if any_true(flags):
+        values = values.nan_to_num(0.0, 0.0, 0.0)
+        with xp.no_grad():
+            values[flags], flags[flags.clone()] = _near_logs(metric, values[flags], there[flags], here[flags])
+    if not any_true(flags):
+        return logs
+    chords = points - bases
+    return except_at(
+        flags, first_order(values.reshape(chords.shape), chords), metric.unchecked.log, points, bases, shape
+    )
+
+
+def _near_logs(metric: "RiemannianMetric", logs: Any, points: Any, bases: Any) -> tuple[Any, Any]:
+    """For rows of entries: the logs, and whether each is zero, or leads back to its point worse than the chord does."""
+    shape, bare = (len(points), *metric.manifold.point_shape), metric.unchecked
+
+    def miss(vectors: Any) -> Any:
+        return abs(bare.exp(vectors.reshape(shape), bases.reshape(shape)).reshape(points.shape) - points).amax(-1)
+
+    logs = logs * ~(abs(points - bases) <= 1e-14 * abs(bases)).all(-1, keepdim=True)
+    return logs, (logs == 0).all(-1) | (miss(logs) > miss(points - bases) + 1e-13 * abs(bases).amax(-1))
 
 
 def sure_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bool = False) -> Array:

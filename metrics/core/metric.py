@@ -1,5 +1,6 @@
 """The interface of a Riemannian metric, and all that follows from its three required methods."""
 
+import inspect
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
@@ -7,14 +8,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._arrays import is_tensor
+from geodesica._arrays import constant, is_tensor
 from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError, Manifold, checked
 from geodesica.manifolds.arrays import all_true, as_finite, as_real, first_false, flatten_items, per_item
 from geodesica.manifolds.base import require_room_for_basis
-from geodesica.manifolds.checking import Method, bare_form, is_checked
+from geodesica.manifolds.checking import Method, bare_form, is_checked, taking_tensors
 from geodesica.manifolds.interface import Interface
 from geodesica.manifolds.value import Value
 from geodesica.metrics.core.ambient_frame import ambient_frame
@@ -23,7 +24,7 @@ from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.curvature import curvature_from_geodesics, orthonormal_frame
 from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.gradient import general_gradient
-from geodesica.metrics.core.logs import sure_log
+from geodesica.metrics.core.logs import safe_exp, sure_log
 from geodesica.metrics.core.means.basin import is_only_basin
 from geodesica.metrics.core.means.samples import checked_mean, heaviest
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult, find_means
@@ -43,6 +44,12 @@ _DERIVED = (
     "moving_frame",
     *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean"),
 )
+_ON_TENSORS = {  # what a user's override gives with gradients, even in plain NumPy and without `checked`
+    **dict.fromkeys(("dist", "squared_dist"), ("a", "b")),
+    "pairwise_dist": ("X", "Y"),
+    "mean": ("points", "weights"),
+    "chart": ("base_point",),
+}
 
 
 @lru_cache(16)
@@ -101,6 +108,12 @@ class RiemannianMetric(Value, Interface, ABC):
         "scalar_curvature": (*_REQUIRED, "curvature", "ricci"),
     }
     _follows: ClassVar = {"squared_dist": ("dist", _squaring_dist), "fit_mean": ("mean", _confirming_mean)}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, arguments in _ON_TENSORS.items():
+            if inspect.isfunction(own := vars(cls).get(name)) and bare_form(own) is own and name not in cls._added:
+                setattr(cls, name, taking_tensors(own, name, arguments))
 
     def __init__(self, manifold: Manifold) -> None:
         self.manifold = self.require(manifold, Manifold, "a manifold, such as SPD(3)")
@@ -168,7 +181,8 @@ class RiemannianMetric(Value, Interface, ABC):
         """The square of `dist`."""
         vectors = sure_log(self, a, b)
         squares = self.unchecked.inner_product(vectors, vectors, b)
-        return squares if is_tensor(squares) else np.asarray(squares)
+        # A log that is all rounding need not be tangent, and its square may then be negative.
+        return squares - constant(squares).clip(None, 0) if is_tensor(squares) else np.asarray(np.maximum(squares, 0))
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
@@ -178,7 +192,7 @@ class RiemannianMetric(Value, Interface, ABC):
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
-        return self.exp(per_item(t, self.manifold.point_shape) * sure_log(self, b, a), a)
+        return safe_exp(self, per_item(t, self.manifold.point_shape) * sure_log(self, b, a), a)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -224,7 +238,7 @@ class RiemannianMetric(Value, Interface, ABC):
     def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
         """Move points so that they lie about `end_point` as they did about `base_point`, by transporting their logs."""
         carried = self.unchecked.parallel_transport(sure_log(self, points, base_point), base_point, end_point)
-        return self.exp(carried, end_point)
+        return safe_exp(self, carried, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:

@@ -106,8 +106,8 @@ class WorkingChart(Interface, ABC):
         if self.is_orthonormal:
             sums, squares = residual_sums(rows, shares, np.zeros(rows.shape[1:]))
             return Moments(squares.sum(axis=1), sums)
-        squares = self.inner_product(coords, coords).reshape(len(rows), -1)
-        reach = np.sqrt(abs(np.maximum.reduce(squares, 0, where=shares > 0, initial=0)))
+        squares = abs(self.inner_product(coords, coords)).reshape(len(rows), -1)  # rounding need not be tangent
+        reach = np.sqrt(np.maximum.reduce(squares, 0, where=shares > 0, initial=0))
         return Moments((shares * squares).sum(axis=0), weighted_sum(rows, shares), reach=reach)
 
     def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:

@@ -13,23 +13,33 @@ import torch
 
 from geodesica._arrays import any_true, is_tensor, on_host
 from geodesica._formulas.autograd import on_host_with_gradient
+from geodesica._formulas.matrices import first_order
 from geodesica._formulas.special import root
+from geodesica._typing import Shape
 from geodesica.manifolds import InvalidPointError
-from geodesica.manifolds.checking import Method, bare_form
+from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.checking import Method, bare_form, has_checks
 from geodesica.manifolds.tensors import TensorCall, attempt
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.logs import except_at
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.tensors.mean import tensor_mean
 from geodesica.metrics.core.tensors.plain import linearised_by_differences, linearised_squared_dist
 
 
 def call_metric(metric: RiemannianMetric, method: Method, arguments: dict[str, Any], rooted: bool = False) -> Any:
     """A method, checked or not, on arguments by name. `rooted` asks for the square root of its result."""
-    if method.__name__ == "chart":
-        return TensorChart(metric, arguments["base_point"], partial(bare_form(method), metric))
-    if method.__name__ == "pairwise_dist":
+    name, bare = method.__name__, partial(bare_form(method), metric)
+    if name == "chart":
+        return TensorChart(metric, arguments["base_point"], bare)
+    if name == "pairwise_dist":
         return _pairwise_dist(metric, **arguments)
+    if name == "mean":  # a user's closed form
+        return tensor_mean(metric, arguments["points"], arguments.get("weights"))
     call = TensorCall(metric.manifold, arguments)
-    result = _run(metric, method.__name__, partial(bare_form(method), metric), partial(method, metric), call)
+    if name == "dist":  # a user's own, whose square has a derivative everywhere
+        return call.result(root(_run(metric, "squared_dist", lambda a, b: bare(a, b) ** 2, None, call)))
+    result = _run(metric, name, bare, partial(method, metric) if has_checks(method) else None, call)
     return call.result(root(result) if rooted else result)
 
 
@@ -47,36 +57,54 @@ def call_chart(chart: Chart, method: Method, arguments: dict[str, Any]) -> Any:
         return checking(chart, given)
 
     bare = partial(function, bare_form(method))
-    return call.result(_run(chart.metric, method.__name__, bare, partial(function, method), call))
+    checking = partial(function, method) if has_checks(method) else None
+    return call.result(_run(chart.metric, method.__name__, bare, checking, call))
 
 
-def _run(metric: RiemannianMetric, name: str, bare: Method, checking: Method, call: TensorCall) -> Any:
+def _run(metric: RiemannianMetric, name: str, bare: Method, checking: Method | None, call: TensorCall) -> Any:
+    """`checking` is the method with its own checks, if it has any."""
     if call.has_kernels and not call.needs_gradient:
         with suppress(Exception):  # the error comes again below, unless the metric itself holds tensors
-            return checking(*map(on_host, call.arguments.values()))
-    tensors = call.tensors()
-    result = attempt(lambda: bare(*tensors.values()))
+            return checking(*map(on_host, call.arguments.values())) if checking else bare(*call.arrays().values())
+    tensors, checking = call.tensors().values(), checking or bare
+    if name == "squared_dist":
+        result = attempt(lambda: _squared_dist(bare, call.item_shape("a"), *tensors))
+        linearised = partial(linearised_squared_dist, metric, checking)
+    else:
+        result = attempt(lambda: bare(*tensors))
+        linearised = partial(linearised_by_differences, metric, name, checking, call)
     if result is None:
-        if name == "squared_dist":
-            linearised = partial(linearised_squared_dist, metric, checking)
-        else:
-            linearised = partial(linearised_by_differences, metric, name, checking, call)
-        return on_host_with_gradient(linearised, None, *tensors.values())
+        return on_host_with_gradient(linearised, None, *tensors)
     if name in ("exp", "log") and any_true(~result.detach().sum().isfinite()):
         with suppress(RuntimeError, TypeError):
             checking(*call.arrays().values())  # it may have an error for this
     return result
 
 
-def _pairwise_dist(metric: RiemannianMetric, X: Any, Y: Any) -> Any:
-    shape = tuple(metric.manifold.point_shape)
-    for name, points in {"X": X, "Y": X if Y is None else Y}.items():
-        if not is_tensor(points) or points.ndim != len(shape) + 1:
-            metric.manifold.validate_samples(on_host(points), name)
+def _squared_dist(bare: Method, shape: Shape, a: Any, b: Any) -> Any:
+    """The gradient at zero is zero. A square of a root or of an arc cosine makes it NaN, as a trial shows."""
+    squares = bare(a, b)
+    if not squares.requires_grad or not any_true(zero := squares == 0):
+        return squares
+    ends = [end.detach().expand(*zero.shape, *shape)[zero].requires_grad_() for end in (a, b)]
+    if all(part.isfinite().all() for part in torch.autograd.grad(bare(*ends).sum(), ends, materialize_grads=True)):
+        return squares
+    flat = first_order(squares, 0 * flatten_items(a - b, shape).sum(-1))
+    return except_at(zero, flat, bare, a, b, shape)
+
+
+def _pairwise_dist(metric: RiemannianMetric, X: Any, Y: Any = None) -> Any:
+    def samples(points: Any, name: str) -> Any:
+        if is_tensor(points) and points.ndim == len(metric.manifold.point_shape) + 1:
+            return points
+        return metric.manifold.validate_samples(on_host(points), name)
+
+    X = samples(X, "X")
     try:
-        return metric.dist(X[:, None], X if Y is None else Y)
+        distances: Any = metric.dist(X[:, None], X if Y is None else samples(Y, "Y"))
     except InvalidPointError as error:
         raise InvalidPointError("X" if error.name == "a" else "Y", error.index[:1], error.cause) from None
+    return distances if Y is not None else (upper := distances.triu(1)) + upper.T
 
 
 class TensorChart:

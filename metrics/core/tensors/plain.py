@@ -55,12 +55,13 @@ def linearised_by_differences(
         # A point at the origin has no size of its own, and a vector moves one that has.
         alike = [array for other, array in arrays.items() if shape and shapes[other] == shape]
         largest = max((abs(array).max(initial=0) for array in alike), default=0) or 1.0
-        size = largest_entry(arrays[key], shape) if key in POINTS else np.zeros(())
-        size = np.where(size > 1e-6 * largest, size, largest)
+        own = largest_entry(arrays[key], shape) if key in POINTS else np.zeros(())
+        steps = [share * np.where(own > 1e-6 * largest, own, largest) for share in _STEPS]
+        steps += [share * np.where(own > 0, own, largest) for share in _STEPS]  # for a small point near an edge
         slopes = []
         for unit in np.eye(math.prod(shape)).reshape(-1, *shape):
             direction = manifold.unchecked.to_tangent(unit, base) if key in POINTS + TANGENTS else unit
-            slope = _slope(lambda step, d=direction: moved(key, per_item(step, shape) * d), size, gradient)  # type: ignore[misc]
+            slope = _slope(lambda step, d=direction: moved(key, per_item(step, shape) * d), steps, gradient)  # type: ignore[misc]
             if slope is None:
                 raise ValueError(
                     f"{name} has no derivative by {key} that differences can find under {metric!r}: it jumps there, "
@@ -76,10 +77,11 @@ def linearised_by_differences(
     return function(*arrays.values()), pullback
 
 
-def _slope(curve: Callable[[Array], Array], size: Array, gradient: Array) -> Array | None:
-    """That of gradient·curve at 0, from the longest step at which each sample's differences agree."""
+@np.errstate(all="ignore")
+def _slope(curve: Callable[[Array], Array], steps: list[Array], gradient: Array) -> Array | None:
+    """That of gradient·curve at 0, from the first step at which each sample's differences agree."""
     slopes = np.full(gradient.shape[:-1], np.nan)
-    for step in (share * size for share in _STEPS):
+    for step in steps:
         try:
             ahead, behind, half_ahead, half_behind = (curve(share * step) for share in (1, -1, 0.5, -0.5))
         except ValueError:  # the step has left the manifold

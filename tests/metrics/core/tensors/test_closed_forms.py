@@ -230,6 +230,15 @@ def test_other_bad_arguments(device):
             call()
 
 
+def test_distances_within_a_set_are_symmetric(device):
+    metric, points = BuresWasserstein(SPD(3)), SPD(3).random_point(5, 0)
+    distances = metric.pairwise_dist(*leaves(points, device=device))
+    assert torch.equal(distances, distances.T)
+    assert_allclose(distances.numpy(force=True), metric.pairwise_dist(points))
+    mixed = metric.pairwise_dist(points[:2].tolist(), *leaves(points[2:], device=device))
+    assert_allclose(mixed.numpy(force=True), distances[:2, 2:].numpy(force=True))
+
+
 def test_results_do_not_share_memory_with_arguments():
     (x,) = leaves(SPD(2).random_point(3, 0))
     before, metric = x.detach().clone(), Euclidean(SPD(2))
