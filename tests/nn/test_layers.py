@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from optional import needs, optional
 from plain import PlainRound, PlainSphere, scattered_spd, spectral
 
-from geodesica.manifolds import SPD
-from geodesica.metrics import AffineInvariant, BuresWasserstein, LogEuclidean
+from geodesica.manifolds import SPD, EuclideanSpace
+from geodesica.metrics import AffineInvariant, BuresWasserstein, Euclidean, LogEuclidean
 
 pytestmark = needs("torch")
 nn = optional("geodesica.nn", package="torch")
@@ -72,6 +72,29 @@ def test_tangent_space_is_the_matrix_logarithm(kind, device, rng):
     trained = nn.TangentSpace(metric, nn.Point(metric, x[0]))
     assert_allclose(trained(x).norm(dim=1).numpy(force=True), metric.dist(points, points[0]), atol=1e-12)
     assert torch.autograd.grad(trained(x).sum(), list(trained.parameters()))[0].any()
+
+
+def test_batch_norm_remembers_what_float32_cannot_hold(rng):
+    points, frame = scattered_spd(rng, 6, 2, 0.4), np.array([[1, 0], [1, 1e-5]])
+    for metric, x in [
+        (AffineInvariant(SPD(2)), torch.tensor(frame @ points @ frame.T)),
+        (Euclidean(EuclideanSpace(2)), torch.tensor(1e-26 * points[:, 0], dtype=torch.float32)),
+    ]:
+        layer = nn.BatchNorm(metric, scale=True)
+        layer.log_spread.data.fill_(np.log(0.1))
+        trained, restored = layer(x).detach(), nn.BatchNorm(metric, scale=True).eval()
+        restored.load_state_dict(layer.state_dict())
+        assert_allclose(restored(x).detach(), trained, atol=1e-4)
+        assert_allclose(metric.squared_dist(trained, layer.bias()).mean().item(), 0.01, rtol=1e-3)
+
+
+def test_layers_refuse_what_they_cannot_train():
+    metric = AffineInvariant(SPD(2))
+    for layer in nn.BatchNorm(metric), nn.TangentSpace(metric), nn.BiMap(2, 2), nn.ReEig():
+        with pytest.raises(ValueError, match="takes a tensor of floats, not ndarray"):
+            layer(SPD(2).random_point(3, 0))
+    with pytest.raises(ValueError, match="Pass a Point"):
+        nn.TangentSpace(metric, torch.nn.Parameter(torch.eye(2)))
 
 
 def test_bimap_stays_orthonormal(device, rng):

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from geodesica._arrays import is_tensor, on_host
 from geodesica._formulas.special import root
 from geodesica.manifolds import SPD, EuclideanSpace, HomogeneousSpace, LieGroup, Manifold, Product, Sphere
+from geodesica.manifolds.tensors import TensorCall
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.tensors.calls import TensorChart, call_named
 from geodesica.metrics.core.tensors.mean import tensor_mean
+from geodesica.nn.spd import require_tensor
 
 
 def _origin(manifold: Manifold) -> Any:
@@ -83,10 +85,13 @@ class TangentSpace(_Layer):
     def __init__(self, metric: RiemannianMetric, base_point: "ArrayLike | Point | None" = None) -> None:
         super().__init__(metric)
         self.base_point = base_point if isinstance(base_point, Point) else None
+        if getattr(base_point, "requires_grad", False):
+            raise ValueError("base_point would not be trained. Pass a Point to train it, or detach it.")
         if self.base_point is None:
             self._chart = metric.chart(_origin(metric.manifold) if base_point is None else on_host(base_point))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
+        require_tensor(self, points)
         if self.base_point is None:
             return call_named(self._chart, "to_coords", points=points)
         return TensorChart(self.metric, self.base_point()).to_coords(points).to(points.dtype)
@@ -111,15 +116,18 @@ class BatchNorm(_Layer):
         super().__init__(metric)
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must lie between 0 and 1, not {momentum!r}.")
-        origin = torch.tensor(np.array(_origin(metric.manifold)), dtype=torch.get_default_dtype())
-        self.momentum, self.bias = momentum, Point(metric, origin)
-        self.log_spread = torch.nn.Parameter(origin.new_zeros(())) if scale else None
-        self.register_buffer("running_mean", origin.clone())
+        origin = torch.tensor(np.array(_origin(metric.manifold)), dtype=torch.float64)
+        self.momentum, self.bias = momentum, Point(metric, origin.to(torch.get_default_dtype()))
+        self.log_spread = torch.nn.Parameter(torch.zeros(())) if scale else None
+        # In float32, an ill-conditioned mean would turn singular, and the variance of covariances in T² zero.
+        self.register_buffer("running_mean", origin)
         self.register_buffer("running_variance", origin.new_ones(()))
         self.register_buffer("batches", torch.tensor(0))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
+        require_tensor(self, points)
         metric, shape = self.metric, tuple(self.metric.manifold.point_shape)
+        dtype, points = points.dtype, TensorCall(metric.manifold, {"points": points}).tensors()["points"]
         mean, variance = self.running_mean, self.running_variance
         if self.training:
             if points.ndim <= len(shape) or points.shape[-len(shape) :] != shape or points.numel() < 2 * mean.numel():
@@ -135,7 +143,7 @@ class BatchNorm(_Layer):
         if self.log_spread is not None:
             factor = self.log_spread.exp() / root(variance + (variance == 0))
             moved = call_named(metric, "geodesic", a=mean, b=points, t=factor)
-        return call_named(metric, "translate", points=moved, base_point=mean, end_point=self.bias()).to(points.dtype)
+        return call_named(metric, "translate", points=moved, base_point=mean, end_point=self.bias()).to(dtype)
 
     @torch.no_grad()
     def _follow(self, mean: torch.Tensor, variance: torch.Tensor) -> None:

@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from geodesica._arrays import any_true, constant, like, on_host
+from geodesica._arrays import any_true, constant, is_tensor, like, on_host
 from geodesica._formulas.eigenframe import Eigenframe
 from geodesica._formulas.spectral import asymmetry, eigh
 from geodesica.manifolds import InvalidPointError
 from geodesica.manifolds.arrays import as_finite, first_false, positive_integer, positive_number
 
 _RELATIVE_THRESHOLD = 1e-4
+
+
+def require_tensor(layer: torch.nn.Module, given: Any) -> None:
+    if not (is_tensor(given) and given.is_floating_point()):
+        kind = given.dtype if is_tensor(given) else type(given).__name__
+        raise ValueError(f"{type(layer).__name__} takes a tensor of floats, not {kind}. Convert it to one.")
 
 
 class BiMap(torch.nn.Module):
@@ -34,6 +40,7 @@ class BiMap(torch.nn.Module):
         return f"{self.in_features}, {self.out_features}"
 
     def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        require_tensor(self, matrices)
         if matrices.shape[-2:] != (self.in_features, self.in_features):
             n = self.in_features
             raise ValueError(f"{self!r} takes the shape (..., {n}, {n}), not {tuple(matrices.shape)}.")
@@ -62,6 +69,7 @@ class ReEig(torch.nn.Module):
         return "" if self.threshold is None else f"threshold={self.threshold}"
 
     def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        require_tensor(self, matrices)
         if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
             raise ValueError(f"ReEig takes square matrices, not the shape {tuple(matrices.shape)}.")
         unit, values = like(np.eye(matrices.shape[-1]), matrices), constant(matrices)
