@@ -35,6 +35,7 @@ import sweep_applications
 import sweep_files
 import sweep_geometry
 import sweep_learning
+import wrong_poses
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -94,10 +95,13 @@ SECTIONS = {
     "landmark-fits": landmarks.fits,
     "landmark-calibration": landmarks.calibration,
     "closest-points": surfaces.closest_points,
+    "lidar": surfaces.lidar,
     "ellipsoid-coverage": surfaces.ellipsoid_coverage,
     "height-field-coverage": surfaces.height_field_coverage,
     "bunny-coverage": surfaces.bunny_coverage,
     "matching": surfaces.matching,
+    "scanner-noise": wrong_poses.scanner_noise,
+    "wrong-poses": wrong_poses.confidently_wrong,
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,

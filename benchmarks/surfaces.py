@@ -27,8 +27,10 @@ def _bunnies() -> list[np.ndarray]:
     return [read_points(DATA / name) for name in ("bun045.ply", "bun000.ply")]
 
 
-def _icp(source, target, start, step=1) -> np.ndarray:
-    return icp(source[::step], target[::step], start).transform
+def _icp(source, target, start, pairs=False) -> np.ndarray:
+    result = icp(source, target, start)
+    assert not pairs or len(result.pairs)
+    return result.transform
 
 
 def _small_gicp(source, target, start, reach, voxel=None) -> np.ndarray:
@@ -74,13 +76,32 @@ def closest_points() -> str:
     for name, (source, target, start, reach, truth) in cases.items():
         calls = [
             partial(_icp, source, target, start),
-            partial(_icp, source, target, start, max(len(source) // 5000, 1)),
+            partial(_icp, source, target, start, pairs=True),
             partial(_small_gicp, source, target, start, reach),
             partial(_small_gicp, source, target, start, reach, 0.4 * reach),
             partial(_trimesh, source, target, start, reach) if len(source) < 100_000 else None,
         ]
         rows.append([name, *(_cell(call, source, target, truth) if call else "" for call in calls)])
-    return table(["clouds", "`icp`", "`icp`, thinned", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
+    return table(["clouds", "`icp`", "`icp`, `pairs` read", "small_gicp", "small_gicp, voxels", "trimesh"], rows)
+
+
+def lidar() -> str:
+    source, target = (read_points(DATA / f"lidar_{name}.ply") for name in ("source", "target"))
+    truth, points = np.loadtxt(DATA / "lidar_source_to_target.txt"), source[source.any(axis=1)]
+
+    def peer(kind: str, voxel: float) -> np.ndarray:
+        options = {"registration_type": kind, "downsampling_resolution": voxel, "num_threads": THREADS}
+        return small_gicp.align(target, source, **options).T_target_source
+
+    calls = {"`icp`": partial(_icp, source, target, None), "`match`": lambda: match(source, target).transform}
+    for kind, voxel in (("GICP", 0.25), ("PLANE_ICP", 0.25), ("PLANE_ICP", 1.0), ("VGICP", 0.25)):
+        calls[f"small_gicp, {kind}, voxels of {voxel:g} m"] = partial(peer, kind, voxel)
+    rows = []
+    for name, call in calls.items():
+        gap = (call() - truth)[:3]
+        errors = np.linalg.norm(gap[:, 3]), np.linalg.norm(points @ gap[:, :3].T + gap[:, 3], axis=1).mean()
+        rows.append([name, duration(seconds(call)), *(f"{100 * error:.1f} cm" for error in errors)])
+    return table(["method", "time", "off at the scanner", "off at the points, on average"], rows)
 
 
 def matching() -> str:

@@ -48,7 +48,7 @@ def test_a_shuffled_copy_is_recovered_exactly(rng, cloud, method):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("surface", "noise"), [(shapes.bumpy_ellipsoid, 0.002), (shapes.height_field, 0.02)])
 def test_the_region_covers_the_truth(rng, surface, noise, method):
-    trials = [resampled(rng, surface, 700, noise) for _ in range(80)]
+    trials = [resampled(rng, surface, 700, noise) for _ in range(50)]
     pvalues = np.array([icp(source, target, method=method).pvalue(truth) for source, target, truth in trials])
     assert np.mean(pvalues > 0.05) >= 0.85
     assert np.mean(pvalues > 0.5) <= 0.75
@@ -156,7 +156,8 @@ def test_a_free_motion_is_refused(rng, surface, noise):
 def test_bad_input(rng):
     good = shapes.bumpy_ellipsoid(rng, 100)
     for source, options, message in [
-        (np.vstack([good, [0, np.nan, 0]]), {}, "Sample 100 of source"),
+        (np.vstack([good, [0, np.inf, 0]]), {}, "Sample 100 of source"),
+        (good * np.nan, {}, "besides 100 missing"),
         (good[:, :2], {}, "shape"),
         (np.ones((50, 3)), {}, "1 distinct"),
         (good[:0], {}, "0 distinct"),

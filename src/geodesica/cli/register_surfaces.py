@@ -56,8 +56,11 @@ def surfaces(
     pairs = np.asarray(result.pairs)
     rms = float(np.sqrt(np.mean(np.sum(np.asarray(result.residuals)[:, -3:] ** 2, axis=1))))
     job.results |= {"n_source": len(moving), "n_target": len(fixed), "n_pairs": len(pairs), "rms": rms}
+    job.results |= {"n_missing": list(result.n_missing)}
     job.results |= {"pairs": pairs} if chains else {}
     kind = "amino acids" if chains else "points"
     line = f"{len(pairs):,} pairs between {len(moving):,} and {len(fixed):,} {kind}, {rms:.3g} RMS apart."
+    if any(result.n_missing):
+        line += " Missing echoes were left out: {:,} and {:,}.".format(*result.n_missing)
     lines, title = report(job, result, moving[pairs[:, 0]], output, inverse), f"{source.name} onto {target.name}"
     job.finish([line, *lines], lambda draw: draw.matching_figure(result, moving, fixed, title, chains=chains))

@@ -47,8 +47,13 @@ def landmarks_figure(result: "Registration", source: Array, target: Array, label
 def matching_figure(result: "Matching", source: Array, target: Array, title: str, *, chains: bool = False) -> Figure:
     """The points (N, 3) before and after, with 95% ellipsoids, and the residuals. `chains` joins points in order."""
     figure = new_figure(12, 7.6, title)
+    # Missing echoes are not drawn.
+    source, target = (
+        np.where(points.any(axis=1, keepdims=True), points, np.nan) if missing else points
+        for points, missing in zip((source, target), result.n_missing, strict=True)
+    )
     top, (before, where, histogram) = figure.subplots(2, 3)
-    moved, pairs = SE3().act(result.transform, source), np.asarray(result.pairs)
+    moved, pairs = source @ result.transform[:3, :3].T + result.transform[:3, 3], np.asarray(result.pairs)
     size, marked = 12 if len(source) < 1000 else 1.5, source[pairs[_some(len(pairs), 9), 0]]
     zoom = _zoom(result, source[pairs[:, 0]])
     for axes, view in zip(top, _VIEWS, strict=True):

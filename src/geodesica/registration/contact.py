@@ -1,4 +1,4 @@
-"""Point-to-plane steps that bring one cloud onto the surface of another, and the error that they leave."""
+"""Two surfaces laid on each other: the steps that close the gap, and how well they then agree."""
 
 import math
 from typing import NamedTuple
@@ -6,29 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from geodesica._kernels.registration.patches import (
-    DISTANCE,
-    HEIGHT,
-    OUTWARD,
-    PATCH_RADIUS,
-    PATCH_ROUGHNESS,
-    heights_above,
-)
+from geodesica._kernels.registration.descent import descend
+from geodesica._kernels.registration.kdtree import nearest
+from geodesica._kernels.registration.patches import ASIDE, HEIGHT, OUTWARD, heights_above
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, quantile, spread_indices
+from geodesica.registration.cloud import quantile, spread_indices
 from geodesica.registration.motions import advance, motion_metric
-from geodesica.registration.result import NoMatchError, NotUniqueError
+from geodesica.registration.surface import Sample, Surface
 
-_TUKEY = 4.685  # 95% efficient under Gaussian noise
+TUKEY = 4.685  # 95% efficient under Gaussian noise
 _MAD = 1.4826
-_AROUND = 6  # a point is off the surface if so many points of it would be expected nearer than its partner
 # Past the rim of its patch a point is extrapolated to, and at an edge of the surface that pulls it inward.
 _RIM = 3.0
-_BLOCKS, _PROBES = 192, 512
-_NOT_UNIQUE = (
-    "The transform is not unique: the common part can slide or turn on itself, as a plane, a sphere or a cylinder can, "
-    "or its relief is lost in the noise. Include a part with more shape."
-)
+_SOME = 500
 
 
 class Contact(NamedTuple):
@@ -41,6 +31,8 @@ class Contact(NamedTuple):
     """The expected size of each height, up to one factor."""
     over: Array
     """Whether the point lies over the surface, not beyond its edge."""
+    scarcity: Array
+    """The factor in its square for cells that hold few points."""
 
     @property
     def scale(self) -> float:
@@ -48,105 +40,142 @@ class Contact(NamedTuple):
         ratios = (self.rows[HEIGHT] / self.noise)[self.over]
         return max(_MAD * quantile(abs(ratios)), 1.0) if len(ratios) else 1.0
 
-    def weights(self, scale: float) -> Array:
-        share = np.maximum(1 - (self.rows[HEIGHT] / (self.noise * (_TUKEY * scale))) ** 2, 0)
-        return (share * self.over / self.noise) ** 2
+    @property
+    def floor(self) -> float:
+        """A variance added to all: the smoothest patches share the scanner's errors, which do not average out."""
+        heights = abs(self.rows[HEIGHT][self.over])
+        return (2 * quantile(heights)) ** 2 if len(heights) else 0.0
+
+    def weights(self, scale: float, floor: float, slack: Array | float = 0.0) -> Array:
+        """Tukey's, if the pose may yet be `slack` off."""
+        share = np.maximum(1 - self.rows[HEIGHT] ** 2 / ((self.noise * (TUKEY * scale)) ** 2 + slack**2), 0)
+        return (share * self.over) ** 2 / (self.noise**2 + floor * self.scarcity)
 
 
-def touch(points: Array, surface: Cloud, poses: Array, reach: float) -> Contact:
-    partners, rows = heights_above(surface.tree, surface.cover, points, poses, reach, surface.is_noisy)
-    over = rows[DISTANCE] ** 2 - rows[HEIGHT] ** 2 < _AROUND / surface.patch_size * rows[PATCH_RADIUS] ** 2
-    over &= rows[OUTWARD] < _RIM
-    over &= rows[PATCH_ROUGHNESS] < np.maximum(0.12 * rows[PATCH_RADIUS], 4 * surface.roughness)  # not among strays
-    return Contact(partners, rows, np.sqrt(rows[PATCH_ROUGHNESS] ** 2 + surface.roughness**2), over)
+class Verdict(NamedTuple):
+    """How two surfaces agree at a pose. Where they are the same they stay together; others only cross or graze."""
+
+    pose: Array
+    stiffness: Array
+    """Roughly, against the free twists."""
+    overlap: float
+    """The share of the smaller that lies on the other."""
+    closeness: float
+    """From 0 to 1, how close the points that lie over the other surface are to it, on the scale of the noise."""
+    agreement: float
+    """The share of those points that lie on it."""
+    support: float
+    """The same among the points that resist a motion, for the motion where that is least. A floor resists no slide."""
+
+    @property
+    def score(self) -> float:
+        """Much overlap speaks for a pose, and points that hover over the other surface against it."""
+        return self.overlap**2 * self.closeness**4 * math.sqrt(max(self.support, 0))
 
 
-def _step(rows: Array, weights: Array, damping: Array) -> tuple[Array, Array]:
-    """The Gauss–Newton twist, and the gradient."""
-    system = (rows[:6] * weights) @ rows[: HEIGHT + 1].T
-    return -lapack.dposv(system[:, :6] + weights.sum() * damping, system[:, 6])[1], system[:, 6]
+class Overlay:
+    """A surface that moves onto a fixed one. `free` (6, k) spans the twists that it may take."""
 
+    def __init__(self, moving: Surface, fixed: Surface, limit: float | None, free: Array) -> None:
+        self.moving, self.fixed, self.limit, self.free = moving, fixed, limit, free
+        self.size = min(moving.size, fixed.size)
+        self.noise = math.hypot(min(moving.roughness, 0.1 * moving.size), fixed.roughness)
+        some = fixed.points[fixed.skin.flat[spread_indices(len(fixed.skin.flat), 128)]]
+        depth = math.sqrt(max(np.linalg.eigvalsh(np.cov(some.T))[int(fixed.is_planar)], 0))
+        self._distortion = 0.004 * min(self.size, 10 * depth)
+        """What a scanner may add to its noise. Where the land is nearly level, it must stay far below the relief."""
+        self.tolerance = max(2.5 * self.noise, 3 * self._distortion)
+        """The height within which a point lies on the surface."""
+        self.reach = (
+            math.hypot(limit, fixed.step) if limit else max(1.5 * fixed.patch_radius, 3 * self.noise, 0.03 * self.size)
+        )
+        # Of a larger surface, only a part can lie on the other.
+        step = min(moving.outline_step, fixed.outline_step)
+        places = moving.thinned(step)
+        self.excess = min(max(len(places) / len(fixed.thinned(step)), 1), 50)
+        self.outline = moving.sample(places, 300 * self.excess)
+        self._normals = moving.skin.normals[self.outline.cells] * (
+            moving.is_surface and moving.is_planar == fixed.is_planar
+        )
+        self.flat, self.some = moving.sample(moving.skin.flat), moving.sample(moving.skin.flat, _SOME * self.excess)
+        # In a sparser cloud, patches may be rough although each point is good.
+        sparser = not moving.is_surface or moving.patch_radius > 1.3 * fixed.patch_radius
+        self.all = moving.sample(np.arange(len(moving))) if sparser else self.flat
+        self.metric = motion_metric(self.outline.points)
+        places = np.column_stack([self.outline.points, np.ones(len(self.outline.points))])
+        self._moments = places.T @ places / len(places)
+        self._whitener = free @ np.linalg.inv(np.linalg.cholesky(free.T @ self.metric @ free)).T
+        self._held = self.metric - self.metric @ self._whitener @ self._whitener.T @ self.metric
 
-def approach(points: Array, surface: Cloud, pose: Array, reach: float, steps: int = 40) -> Array:
-    """From afar. Pairs count less with their distance, on a scale that shrinks as the clouds close."""
-    metric = motion_metric(points)
-    for _ in range(steps):
-        rows = heights_above(surface.tree, surface.cover, points, pose, reach, surface.is_noisy)[1]
-        distances = rows[DISTANCE][rows[DISTANCE] < reach]
-        if len(distances) < 6:
-            break
-        width = max(2 * quantile(distances, 0.4), 0.5 * surface.patch_radius)
-        twist, _ = _step(rows, (1 + (rows[DISTANCE] / width) ** 2) ** -2, 2e-3 * metric)
-        pose, reach = advance(pose, twist), min(reach, 4 * width)
-        if twist @ metric @ twist < (0.02 * width) ** 2:
-            break
-    return pose
+    def touch(self, sample: Sample, poses: Array, reach: float) -> Contact:
+        fixed, skin = self.fixed, self.fixed.skin
+        partners, rows = heights_above(fixed.tree, skin.cover, sample.points, poses, reach, fixed.smoothing)
+        over = (rows[ASIDE] < skin.around[partners]) & (rows[OUTWARD] < _RIM)
+        scarcity = (skin.scarcity[partners] + sample.scarcity) / 2
+        return Contact(partners, rows, np.sqrt(skin.variance[partners] * scarcity), over, scarcity)
 
+    def approach(self, poses: Array, widths: Array | float, count: int = 300, patience: int = 10) -> Array:
+        """From afar, by `count` points. At first pairs count that are `widths` apart, for at most `patience` steps."""
+        chosen, least = spread_indices(len(self._normals), int(count * self.excess)), 2 * self.tolerance
+        sample = self.outline.points[chosen], self._normals[chosen]
+        forms = self.metric, 5e-4 * self.metric + 1e6 * self._held
+        ranges = np.maximum(np.full(len(poses), widths), least), least, 0.5 * self.fixed.patch_radius, patience
+        return descend(self.fixed.tree, self.fixed.skin.normals, sample, forms, ranges, poses)
 
-def settle(points: Array, surface: Cloud, pose: Array, reach: float, tolerance: float) -> tuple[Array, Contact]:
-    """From nearby, until the squared step is within `tolerance` of the variance. Also returns the last pairs."""
-    damping, gain, last = 1e-9 * motion_metric(points[:: len(points) // 256 + 1]), 1.0, None
-    for _ in range(40):
-        contact = touch(points, surface, pose, reach)
-        weights = contact.weights(contact.scale)
-        if (count := np.count_nonzero(weights)) <= 6:
-            raise NoMatchError("Nothing matches: too few points of one cloud lie near the other.")
-        twist, gradient = _step(contact.rows, weights, damping)
-        if last is not None:
-            # Points change partners, so steps fall short or go round in circles. The secant corrects both.
-            left = (last[0] @ gradient) / (last[0] @ last[1])
-            gain = min(gain * min(max(1 / max(1 - left, 1e-9), 0.3), 2.0), 4.0)
-        pose, last = advance(pose, gain * twist), (twist, gradient)
-        variance = weights @ contact.rows[HEIGHT] ** 2 / count
-        if -(twist @ gradient) * gain**2 <= tolerance * variance + 1e-20 * count:
-            break
-    return pose, contact
+    def settle(self, sample: Sample, pose: Array, precision: float, slack: float) -> tuple[Array, Contact]:
+        """From `slack` off, until the squared step is within `precision` of the variance. Also gives the last pairs."""
+        gain, last, free = 1.0, None, self.free
+        damping = 1e-9 * free.T @ self.metric @ free
+        for _ in range(40):
+            contact = self.touch(sample, pose, self.reach)
+            weights = contact.weights(contact.scale, contact.floor, slack)
+            if (count := np.count_nonzero(weights)) <= 6:
+                break
+            system = free.T @ ((contact.rows[:6] * weights) @ contact.rows[: HEIGHT + 1].T)
+            gradient = system[:, 6]
+            step = -lapack.dposv(system[:, :6] @ free + weights.sum() * damping, gradient)[1]
+            if last is not None:
+                # Points change partners, so steps fall short or go round in circles. The secant corrects both.
+                left = (last[0] @ gradient) / (last[0] @ last[1])
+                gain = min(gain * min(max(1 / max(1 - left, 1e-9), 0.3), 2.0), 4.0)
+            twist = gain * free @ step
+            pose, last = advance(pose, twist), None if slack > 3 * self.noise else (step, gradient)
+            variance = weights @ contact.rows[HEIGHT] ** 2 / count
+            if slack < 3 * self.noise and -(step @ gradient) * gain**2 <= precision * variance + 1e-20 * count:
+                break
+            # The few points that resist a motion must not be dropped as outliers while it is under way.
+            slack = min(0.7 * slack, 5 * math.sqrt(twist @ self.metric @ twist))
+        return pose, contact
 
+    def scores(self, poses: Array) -> Array:
+        """As `Verdict.score`, but roughly, for poses (K, 4, 4) that have not settled."""
+        contact = self.touch(self.outline, poses, 5 * self.tolerance + self.fixed.patch_radius)
+        return ((np.exp(-((contact.rows[HEIGHT] / self.tolerance) ** 2)) - 0.3) * contact.over).sum(axis=-1)
 
-def uncertainty(points: Array, surface: Cloud, pose: Array, contact: Contact, reach: float) -> tuple[Array, float]:
-    """The covariance of the pose where `settle` ends, and its degrees of freedom.
+    def judge(self, sample: Sample, pose: Array) -> Verdict:
+        contact = self.touch(sample, pose, max(0.3 * self.size, 4 * self.tolerance))
+        own = np.minimum(self.moving.skin.roughness[sample.cells], 0.05 * self.size)
+        gaps, noise, counted = abs(contact.rows[HEIGHT]), 2.5 * np.maximum(contact.noise, own), contact.over
+        on = gaps < np.maximum(noise, self.tolerance)
+        if np.count_nonzero(on := on & counted) < 8:
+            return Verdict(pose, np.eye(self.free.shape[1]), 0.0, 0.0, 0.0, 0.0)
+        closeness = np.exp(-((gaps / np.maximum(noise, max(2.5 * self.noise, self._distortion)))[counted] ** 2)).mean()
+        slopes = self.free.T @ contact.rows[:6, on]
+        stiffness, overlap, agreement = slopes @ slopes.T, on.mean() * self.excess, on[counted].mean()
 
-    The pose zeroes a sum of forces, so its covariance is K⁻¹·B·K⁻ᵀ, for their covariance B and their stiffness K.
-    """
-    scale = contact.scale
-    weights = contact.weights(scale)
-    used = np.flatnonzero(weights)
-    if surface.is_noisy:  # points over one patch share its error, and belong in one block
-        used = used[np.argsort(surface.cover.owners[contact.partners[used]], kind="stable")]
-    rows, weights = contact.rows[: HEIGHT + 1, used], weights[used]
-    probes = points[used[spread_indices(len(used), _PROBES)]]
-    # In these coordinates the stiffness would be 1, if points kept their partners and normals were exact.
-    metric = motion_metric(probes)
-    firmness, basis, failed = lapack.dsygv((rows[:6] * weights) @ rows[:6].T / weights.sum(), metric)
-    if failed or firmness[0] < 1e-9:
-        raise NotUniqueError(_NOT_UNIQUE)
-    basis = basis / np.sqrt(firmness)
+        # A point may hover over a part that has a partner of its own, as a wall does that only one scanner saw behind a
+        # cupboard. No motion would close that gap.
+        hovering = np.flatnonzero(counted & ~on)
+        below = (self.fixed.points[contact.partners[hovering]] - pose[:3, 3]) @ pose[:3, :3]
+        counted[hovering] = nearest(self.moving.tree, below)[0] > 0.6 * gaps[hovering]
+        on = on[counted]
+        slopes = self._whitener.T @ contact.rows[:6, counted]
+        slopes /= np.sqrt(np.maximum((slopes**2).sum(axis=0) / 6, 1))  # far points have no more say
+        ridge = 1e-6 * len(on) * np.eye(len(slopes))
+        support = lapack.dsygv((slopes * on) @ slopes.T + ridge, slopes @ slopes.T + ridge)[0][0]
+        return Verdict(pose, stiffness, *map(float, (overlap, closeness, agreement, support)))
 
-    # Neighbours share partners and errors of the model, so their forces are summed by blocks before they are squared.
-    blocks = min(max(2 * len(used) // surface.patch_size, min(len(used), 24)), _BLOCKS)
-    forces = basis.T @ (rows[:6] * (weights * rows[HEIGHT] / weights.sum()))
-    sums = np.add.reduceat(forces, np.arange(blocks) * len(used) // blocks, axis=1)
-    scatter = sums @ sums.T
-    scatter = (blocks * scatter + 2 * scatter.trace() * np.eye(6)) / (blocks + 12) * blocks / (blocks - 6)
-
-    # Push each way along each axis by most of a residual, pair again, and see how hard the surface pushes back.
-    residual = 0.75 * math.sqrt(weights @ rows[HEIGHT] ** 2 / weights.sum())
-    push = np.minimum(max(residual, 0.3 * math.sqrt(len(used) / weights.sum())), 0.2 * surface.size * np.sqrt(firmness))
-    poses = advance(pose, np.stack([(basis * push).T, -(basis * push).T]))
-    for count in (_PROBES, 8 * _PROBES):
-        chosen = used[spread_indices(len(used), count)]
-        pushed = touch(points[chosen], surface, poses, reach)
-        pulls = np.vecdot(pushed.rows[:6], pushed.weights(scale) * pushed.rows[HEIGHT])
-        stiffness = basis.T @ (pulls[:, 0] - pulls[:, 1]) / (2 * push * weights.mean() * len(chosen))
-        values, axes = np.linalg.eigh((stiffness + stiffness.T) / 2)
-        if values[0] > 8 / math.sqrt(len(chosen)) or len(chosen) == len(used):
-            break
-    # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 8 to 23 in this unit.
-    relief = firmness[0] * surface.patch_size * (surface.patch_radius / surface.roughness) ** 2
-    values = values - abs(1 - values) / math.sqrt(len(chosen))  # about their error, from changes of partner
-    # Wide patches misfit a sphere, which also passes for relief, but does not push back.
-    least = 0.35 if relief < 27 else 0.2 if surface.is_widened else 0.06 if relief < 50 else 0.02
-    if relief < 22 or values[0] < least:
-        raise NotUniqueError(_NOT_UNIQUE)
-    response = basis @ (axes / values) @ axes.T
-    return response @ scatter @ response.T, float(blocks)
+    def distances(self, poses: Array, pose: Array) -> Array:
+        """The RMS distance between where poses (..., 4, 4) and `pose` send the moving surface."""
+        gaps = (poses - pose)[..., :3, :]
+        return np.sqrt(np.maximum((gaps @ self._moments * gaps).sum(axis=(-2, -1)), 0))

@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 from geodesica._kernels.registration import patches, votes
 from geodesica._kernels.registration.kdtree import nearest, neighbours
 from geodesica._kernels.registration.rigid_fit import fit_rigid
+from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.registration.cloud import Cloud, quantile, spread_indices
 from geodesica.registration.motions import moved
@@ -25,6 +26,8 @@ class Pairing(NamedTuple):
     """The log of the number of fits as good that chance would give."""
     pairs: Array
     """(M, 2), as places in the sorted clouds."""
+    rival: Array | None = None
+    """The pairs at another pose, if they are nearly as many."""
 
 
 class Features:
@@ -36,7 +39,8 @@ class Features:
         # The crowding round each point, and the depth of the layer that they lie in, say what chance would do.
         count = min(6, len(target) - 1)
         self._crowding = count / neighbours(target.tree, target.points, count + 1)[0][:, -1] ** 2
-        layers = patches.fit_patches(target.tree, target.sample(32), min(12, len(target)))
+        sizes = (min(12, len(target)),) * 2
+        layers = patches.fit_patches(target.tree, np.ones(len(target)), np.zeros(3), sizes, target.sample(32)).patches
         self._depth = max(2 * quantile(layers[:, patches.THICKNESS]), 1e-9 * target.spacing)
 
     def grow(self, poses: Array, around: Array) -> Pairing:
@@ -109,7 +113,8 @@ class Features:
             )
             table = neighbours(target.tree, target.points, int(count))
         best, record, confirmed = Pairing(math.inf, np.empty((0, 2), int)), 0.0, 0
-        for local in around:
+        for done, local in enumerate(around):
+            report("Searching for features", done / len(around))
             if self.turns is None:
                 points = _with_triangle_first(source.points[local], generator)
                 votes.triangle_guesses(*tree, *table, points.ravel(), 0.35 * target.spacing, *out)
@@ -125,11 +130,25 @@ class Features:
                     pairing.surprise == best.surprise and len(pairing.pairs) > len(best.pairs)
                 ):
                     best, confirmed = pairing, 0
+                    # A symmetry lays the same points just as well elsewhere.
+                    elsewhere = poses[np.flatnonzero(scores >= 0.85 * scores.max())], source.points[local[0]]
                 if best.surprise < _CERTAIN and (
                     len(best.pairs) > 0.8 * min(len(source), len(target)) or confirmed > 2
                 ):
                     break
-        return best
+        return best._replace(rival=self._rival(best, *elsewhere)) if is_match(best) else best
+
+    def _rival(self, best: Pairing, poses: Array, around: Array) -> Array | None:
+        """Grow guesses that are not the best pose, and keep their pairs if they are nearly as many."""
+        points, partners = self.source.points[best.pairs[:, 0]], self.target.points[best.pairs[:, 1]]
+        nearby = np.argsort(np.linalg.norm(points - around, axis=1))[: _LOCAL // 2]
+        gaps = np.linalg.norm(moved(poses, points[nearby]) - partners[nearby], axis=-1).mean(axis=-1)
+        if not len(poses := poses[gaps > self.reach][:8]):
+            return None
+        other = self.grow(poses, around)
+        shared = np.intersect1d(best.pairs @ [len(self.target), 1], other.pairs @ [len(self.target), 1])
+        differs = len(other.pairs) >= 0.8 * len(best.pairs) > 2 * len(shared)
+        return other.pairs if differs and is_match(other) and other.surprise < 0.7 * best.surprise else None
 
 
 def is_match(pairing: Pairing, started_nearby: bool = False) -> bool:

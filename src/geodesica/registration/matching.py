@@ -8,15 +8,16 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_real
-from geodesica.registration.closest_points import fit_pairs, fit_surfaces
 from geodesica.registration.cloud import Cloud
 from geodesica.registration.feature_search import Features, is_match
 from geodesica.registration.frames import register_frames
+from geodesica.registration.motions import shift_origins
+from geodesica.registration.partners import SPARSE, are_true_partners, fit_pairs, pose_of
 from geodesica.registration.result import Matching, NoMatchError
-from geodesica.registration.surface_search import surface_poses
+from geodesica.registration.surface import resample
+from geodesica.registration.surface_fit import fit_surfaces
 
-# A surface of fewer points may be a set of landmarks that lie on one. A volume of more takes too long to search.
-_SPARSE, _LARGEST_VOLUME = 600, 20_000
+_LEAST_SURFACE, _LARGEST_VOLUME = 100, 20_000  # a volume of more points takes too long to search
 _NO_MATCH = "Nothing matches: at no pose do source and target have a part in common. Check that their units agree."
 
 
@@ -24,7 +25,7 @@ def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Ma
     """Register two sets of points or of frames, in any order and at any pose.
 
     Points may sample a surface, or be features of which some have no partner. An object with symmetries gets one of
-    its poses.
+    its poses, and another as `alternative`.
 
     Args:
         source: Points (N, 3) or frames (N, 4, 4).
@@ -39,16 +40,19 @@ def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Ma
     if first.ndim == 3 or second.ndim == 3:
         return _match_frames(first, second, generator)
     clouds = Cloud(first, "source"), Cloud(second, "target")
-    smaller, larger = sorted(clouds, key=len)
-    if len(larger) <= (_SPARSE if larger.is_surface else _LARGEST_VOLUME):
-        pairing = Features(smaller, larger).search(generator)
-        if is_match(pairing):
-            return fit_pairs(*clouds, pairing.pairs if smaller is clouds[0] else pairing.pairs[:, ::-1])
-    if len(smaller) >= 100 and not larger.is_volume:
-        for effort in (1, 5):
-            for pose in surface_poses(*clouds, effort)[:3]:
-                with suppress(NoMatchError):
-                    return fit_surfaces(*clouds, pose, strict=True)
+    surfaces = resample(*clouds)
+    smaller, larger = sorted(surfaces, key=lambda surface: len(surface.cloud.echoes))
+    is_scan = len(smaller.cloud.echoes) >= _LEAST_SURFACE and not larger.is_volume
+    most = SPARSE if larger.is_surface else _LARGEST_VOLUME
+    if len(larger) <= most and len(larger.cloud) <= most and not (is_scan and larger.is_planar):
+        pairing = Features(smaller.cloud, larger.cloud).search(generator)
+        if is_match(pairing) and are_true_partners(smaller.cloud, larger, pairing.pairs):
+            order = 1 if smaller is surfaces[0] else -1
+            rival = None if pairing.rival is None else pairing.rival[:, ::order]
+            return fit_pairs(*clouds, pairing.pairs[:, ::order], rival)
+    if is_scan:
+        with suppress(NoMatchError):
+            return fit_surfaces(*surfaces, shift_origins(np.eye(4), clouds[0].origin, clouds[1].origin), anywhere=True)
     raise NoMatchError(_NO_MATCH)
 
 
@@ -56,9 +60,15 @@ def _match_frames(source: Array, target: Array, generator: np.random.Generator) 
     if source.ndim != target.ndim:
         raise ValueError(f"Give two sets of points or two of frames, not shapes {source.shape} and {target.shape}.")
     source, target = SE3().validate(source, "source"), SE3().validate(target, "target")
-    first, second = Cloud(source[:, :3, 3], "source", 3), Cloud(target[:, :3, 3], "target", 3)
-    pairing = Features(first, second, (source[first.order, :3, :3], target[second.order, :3, :3])).search(generator)
+    first, second = Cloud(source[:, :3, 3], "source", 3, True), Cloud(target[:, :3, 3], "target", 3, True)
+    pairing = Features(first, second, (source[first.tree.order, :3, :3], target[second.tree.order, :3, :3])).search(
+        generator
+    )
     if not is_match(pairing):
         raise NoMatchError(_NO_MATCH)
     pairs = first.pairs_with(second, pairing.pairs)
-    return Matching.of(register_frames(source[pairs[:, 0]], target[pairs[:, 1]]), pairs)
+    return Matching.of(
+        register_frames(source[pairs[:, 0]], target[pairs[:, 1]]),
+        pairs=pairs,
+        alternative=pose_of(first, second, pairing.rival),
+    )

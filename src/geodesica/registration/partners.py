@@ -1,30 +1,89 @@
-"""True partners of points, from a pose that is roughly right."""
+"""Partners of single points, from a pose that is roughly right: true ones if there are any, or else the nearest."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels.registration.kdtree import nearest
+from geodesica._kernels.registration.kdtree import Tree, nearest, neighbours
 from geodesica._kernels.registration.rigid_fit import fit_rigid
 from geodesica._typing import Array
-from geodesica.registration.cloud import Cloud, quantile
+from geodesica.registration.cloud import Cloud, quantile, some_of, spread_indices
 from geodesica.registration.feature_search import Features, is_match
-from geodesica.registration.motions import moved
+from geodesica.registration.motions import moved, shift_origins
+from geodesica.registration.points import register_points
+from geodesica.registration.result import Matching
+from geodesica.registration.surface import Surface
 
-_MANY = 4096
+_FEW, _MANY = 200, 4096
+SPARSE = 600  # fewer points may be landmarks, even if they lie on a surface
 _HALF_TURNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+_CHI_SQUARED = 22.5  # of six degrees of freedom, exceeded once in 1,000
 
 
-def pair_copy(source: Cloud, target: Cloud, pose: Array) -> Array | None:
+def fit_pairs(source: Cloud, target: Cloud, places: Array, rival: Array | None = None) -> Matching:
+    """Points with true partners are landmarks. A `rival` pairing gives the second pose."""
+    first, second = source.pairs_with(target, places).T
+    return Matching.of(
+        register_points(source.echoes[first], target.echoes[second]),
+        pairs=np.column_stack([source.rows[first], target.rows[second]]),
+        n_missing=(source.n_missing, target.n_missing),
+        alternative=pose_of(source, target, rival),
+    )
+
+
+def pose_of(source: Cloud, target: Cloud, places: Array | None) -> Array | None:
+    """The transform that fits pairs of sorted places, if there are any."""
+    if places is None:
+        return None
+    pose = fit_rigid(source.points[places[:, 0]], target.points[places[:, 1]])
+    return shift_origins(pose, -source.origin, -target.origin) if np.isfinite(pose).all() else None
+
+
+@dataclass
+class NearestPartners:
+    """Echoes of a moving cloud and the nearest of a fixed one. A fit by cells needs none, so they are found if read."""
+
+    moving: Surface
+    fixed: Cloud
+    cells: Array
+    """Those whose echoes were used."""
+    pose: Array
+    reach: float
+    swapped: bool
+    """Whether the moving cloud is the target."""
+
+    def pairs(self) -> Array:
+        return self._found[0]
+
+    def residuals(self) -> Array:
+        return self._found[1]
+
+    @cached_property
+    def _found(self) -> tuple[Array, Array]:
+        moving, echoes = self.moving.cloud, self.moving.echoes_in(self.cells)
+        places = moved(self.pose, moving.echoes.take(echoes, axis=0) - moving.origin)
+        partners = nearest(self.fixed.tree, places, self.reach)[1]
+        kept = np.flatnonzero(partners >= 0)
+        pairs = np.column_stack([moving.rows[echoes], self.fixed.rows[self.fixed.tree.order[partners]]])
+        gaps = self.fixed.points.take(partners, axis=0) - places
+        if self.swapped:
+            pairs, gaps, kept = pairs[:, ::-1], -gaps @ self.pose[:3, :3], kept[np.argsort(pairs[kept, 1])]
+        return pairs.take(kept, axis=0), gaps.take(kept, axis=0)
+
+
+def pair_copy(source: Surface, target: Surface, pose: Array) -> Array | None:
     """The pairs (M, 2) of sorted places, if one cloud is the other moved, with noise well below the spacing.
 
     Principal axes find the motion, also along a plane or a sphere, and where a lattice would slip by a cell.
     """
-    if len(source) != len(target):
+    if len(source.cloud.echoes) != len(target.cloud.echoes):
         return None
     (centre, spreads, axes), (other_centre, other_spreads, other_axes) = map(_principal_axes, (source, target))
-    if abs(spreads - other_spreads).max() > 0.5 * target.spacing:
+    noise = 0.1 * target.patch_radius
+    if (abs(spreads**2 - other_spreads**2) > noise * (noise + 6 * spreads / math.sqrt(len(source.cloud.echoes)))).any():
         return None
     turns = (other_axes * _HALF_TURNS[:, None]) @ axes.T
     near = np.eye(4)
@@ -33,44 +92,78 @@ def pair_copy(source: Cloud, target: Cloud, pose: Array) -> Array | None:
     return pair_coincident(source, target, near)
 
 
-def pair_coincident(source: Cloud, target: Cloud, pose: Array) -> Array | None:
+def pair_coincident(source: Surface, target: Surface, pose: Array) -> Array | None:
     """The pairs (M, 2) of sorted places, if at this pose nearly every point of the source is one of the target."""
-    # Half of the distances between unrelated points are above the spacing, and a seventh below half of it.
-    if quantile(nearest(target.tree, moved(pose, source.sample(64)), target.spacing)[0]) > 0.5 * target.spacing:
+    probes = moved(pose, some_of(source.cloud.echoes, 16) - source.cloud.origin)
+    around = target.echoes_around(probes, 6)
+    gaps = neighbours(around, probes, min(8, len(around.order)))[0]
+    # Among unrelated points the nearest is half as far as the next, or farther. Repeats do not count as the next.
+    if quantile(gaps[:, 0] - 0.45 * np.where(gaps > gaps[:, :1], gaps, gaps[:, -1:]).min(axis=1), 0.55) > 0:
         return None
-    pairing = Features(source, target).pair_up(pose)
-    return pairing.pairs if is_match(pairing) and len(pairing.pairs) > 0.9 * len(source) else None
+    pairing = Features(source.cloud, target.cloud).pair_up(pose)
+    if not is_match(pairing) or len(pairing.pairs) <= 0.9 * len(source.cloud):
+        return None
+    return pairing.pairs if are_true_partners(source.cloud, target, pairing.pairs) else None
 
 
-def _principal_axes(cloud: Cloud) -> tuple[Array, Array, Array]:
-    """The mean, the spread along each axis, and the axes as a rotation."""
-    centre = np.ones(len(cloud)) @ cloud.points / len(cloud)
-    variances, axes = np.linalg.eigh(cloud.points.T @ cloud.points / len(cloud) - np.outer(centre, centre))
+def are_true_partners(source: Cloud, target: Surface, places: Array) -> bool:
+    """Whether pairs are the same points, and not just the same pixels of a scanner, between which things have slid.
+
+    Pixels differ along their rays alone, and a slide leaves heights that another pose would remove.
+    """
+    if not target.is_surface and len(target.cloud) <= SPARSE:
+        return True
+    if len(places) < 0.1 * min(len(source), len(target.cloud)):  # a few pixels repeat their range by chance
+        return False
+    first, second = source.points[places[:, 0]], target.cloud.points[places[:, 1]]
+    chosen = spread_indices(len(places), _MANY)
+    gaps, second = moved(fit_rigid(first, second), first[chosen]) - second[chosen], second[chosen]
+    squares, products = np.vecdot(gaps, gaps), np.vecdot(gaps[1:], gaps[:-1])
+    if not squares.mean() > (0.05 * target.roughness) ** 2:
+        return True
+    if products @ products > 0.7 * squares[1:] @ squares[:-1]:
+        return False
+    if not target.is_surface:
+        return True
+    normals = target.skin.normals[nearest(target.tree, second)[1]]
+    heights, slopes = np.vecdot(gaps, normals), np.hstack([np.cross(second, normals) / target.size, normals])
+    explained = slopes @ np.linalg.lstsq(slopes, heights)[0]
+    return bool(explained @ explained <= _CHI_SQUARED * np.mean(heights**2))
+
+
+def _principal_axes(surface: Surface) -> tuple[Array, Array, Array]:
+    """The mean of the echoes, the spread along each axis, and the axes as a rotation."""
+    points = surface.cloud.echoes - surface.cloud.origin
+    centre = np.ones(len(points)) @ points / len(points)
+    variances, axes = np.linalg.eigh(points.T @ points / len(points) - np.outer(centre, centre))
     return centre, np.sqrt(np.maximum(variances, 0)), axes * np.sign(np.linalg.det(axes))
 
 
-def pair_nearby(points: Array, source: Cloud, target: Cloud, pose: Array, reach: float) -> Array | None:
+def pair_nearby(source: Cloud, target: Surface, pose: Array, reach: float) -> Array | None:
     """The pairs (M, 2) of sorted places, if more points find a partner than chance would give."""
-    features = Features(source, target)
-    for near in _starts(points, source, target, pose, reach):
-        if is_match(pairing := features.pair_up(near), started_nearby=True):
+    features = Features(source, target.cloud)
+    for near in _starts(source, target.cloud.tree, pose, reach):
+        pairing = features.pair_up(near)
+        if is_match(pairing, started_nearby=True) and are_true_partners(source, target, pairing.pairs):
             return pairing.pairs
     return None
 
 
-def _starts(points: Array, source: Cloud, target: Cloud, pose: Array, reach: float) -> Iterator[Array]:
+def _starts(source: Cloud, target: Tree, pose: Array, reach: float) -> Iterator[Array]:
     """Poses at which features may pair up, the cheapest first."""
     yield pose
-    yield point_to_point(points, target, pose, reach, shrink=True)
+    yield point_to_point(
+        source.sample(_FEW * min(math.ceil(len(source) / len(target.order)), 50)), target, pose, reach, shrink=True
+    )
     many = source.sample(_MANY)
     yield point_to_point(many, target, point_to_point(many, target, pose, reach), reach, shrink=True)
 
 
-def point_to_point(points: Array, target: Cloud, pose: Array, reach: float, shrink: bool = False) -> Array:
+def point_to_point(points: Array, target: Tree, pose: Array, reach: float, shrink: bool = False) -> Array:
     """Besl and McKay's iteration. With `shrink`, the farther pairs count less and less."""
     for _ in range(60):
         places = moved(pose, points)
-        distances, partners = nearest(target.tree, places, reach)
+        distances, partners = nearest(target, places, reach)
         width = max(2 * quantile(distances, 0.4), 1e-9 * reach) if shrink else math.inf
         fit = fit_rigid(
             points, target.points.take(partners, axis=0), (partners >= 0) / (1 + (distances / width) ** 2) ** 2

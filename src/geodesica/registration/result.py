@@ -1,6 +1,7 @@
 """A rigid transform, and how wrong it may be."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -142,17 +143,36 @@ class Registration:
         return _SE3.validate(self.transform, "transform")[:3, :3]
 
 
+class _OnDemand:
+    """A field that may be given a function, which is called when the field is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> Array | None:
+        value = None if instance is None else vars(instance)[self.name]
+        if callable(value):
+            value = vars(instance)[self.name] = value()
+        return value
+
+    def __set__(self, instance: object, value: Array | Callable[[], Array] | None) -> None:
+        vars(instance)[self.name] = value
+
+
 @dataclass(frozen=True, eq=False)
 class Matching(Registration):
     """What `icp` and `match` return: a `Registration` whose pairs had to be found."""
 
-    pairs: Array | None = None
+    residuals: _OnDemand = _OnDemand()
+    pairs: _OnDemand = _OnDemand()
     """(M, 2): the index in the source and in the target of each pair that the fit used."""
+    n_missing: tuple[int, int] = (0, 0)
+    """How many points of the source and of the target were left out as missing echoes."""
 
     @classmethod
-    def of(cls, fit: Registration, pairs: Array) -> Self:
-        """`fit`, with the `pairs` that it was made from."""
-        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)}, pairs=pairs)
+    def of(cls, fit: Registration, **details: Any) -> Self:
+        """`fit`, with the `pairs` that it was made from and other details."""
+        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)} | details)
 
 
 def starting_transform(init: ArrayLike | Registration | None) -> Array:

@@ -57,31 +57,32 @@ def _select(points: Array, order: Array, low: int, high: int, rank: int, axis: i
 
 
 @kernel
-def _build(points: Array, order: Array, nodes: Array) -> None:
-    count, leaves, width = len(order), len(nodes) // (2 * _NODE), 1
-    while width <= leaves:
-        for place in range(width):
-            low, high, at = place * count // width, (place + 1) * count // width, _NODE * (width + place)
-            least = most = read(points, 3 * low, 1)
-            for i in range(low, high):
-                x, y, z = read(points, 3 * i, 1)
-                least = min(least[0], x), min(least[1], y), min(least[2], z)
-                most = max(most[0], x), max(most[1], y), max(most[2], z)
-            write(nodes, at, 1, least)
-            write(nodes, at + 3, 1, most)
-            if width < leaves:
-                x, y, z = plus(most, -1.0, least)
-                axis, middle = 0 if x >= max(y, z) else 1 if y >= z else 2, (2 * place + 1) * count // (2 * width)
-                _select(points, order, low, high, middle, axis)
-                nodes[at + 6], nodes[at + 7] = axis, points[3 * middle + axis]
-        width *= 2
+def _split(points: Array, order: Array, nodes: Array, width: int) -> None:
+    """Bound and halve each of the `width` nodes of one level."""
+    count, leaves = len(order), len(nodes) // (2 * _NODE)
+    for place in range(width):
+        low, high, at = place * count // width, (place + 1) * count // width, _NODE * (width + place)
+        least = most = read(points, 3 * low, 1)
+        for i in range(low, high):
+            x, y, z = read(points, 3 * i, 1)
+            least = min(least[0], x), min(least[1], y), min(least[2], z)
+            most = max(most[0], x), max(most[1], y), max(most[2], z)
+        write(nodes, at, 1, least)
+        write(nodes, at + 3, 1, most)
+        if width < leaves:
+            x, y, z = plus(most, -1.0, least)
+            axis, middle = 0 if x >= max(y, z) else 1 if y >= z else 2, (2 * place + 1) * count // (2 * width)
+            _select(points, order, low, high, middle, axis)
+            nodes[at + 6], nodes[at + 7] = axis, points[3 * middle + axis]
 
 
 def build_tree(points: Array) -> Tree:
     """Of finite points (N, 3), with N at least 1."""
-    leaves = 1 << ((len(points) - 1) // _LEAF).bit_length()
-    tree = Tree(np.array(points, float, order="C"), np.arange(len(points)), np.zeros(2 * _NODE * leaves))
-    _build(tree.points.reshape(-1), tree.order, tree.nodes)
+    depth = ((len(points) - 1) // _LEAF).bit_length()
+    tree = Tree(np.array(points, float, order="C"), np.arange(len(points)), np.zeros(2 * _NODE << depth))
+    flat = tree.points.reshape(-1)
+    for level in range(depth + 1):  # Ctrl-C is heard between calls
+        _split(flat, tree.order, tree.nodes, 1 << level)
     return tree
 
 

@@ -27,12 +27,16 @@ from geodesica._typing import Array
 
 # The columns of a patch: its centre; its axes, the normal last; the coefficients of x, y, x², xy and y² in its height;
 # its radius; the RMS of its points about the quadric, about the plane, and along the narrower axis of the plane;
-# the constant in its height, once `level_patches` has set it; xx, xy and yy of its points' inverse covariance.
+# the constant in its height; xx, xy and yy of its points' inverse covariance;
+# their number, and their mean mass.
 CENTRE, AXES, NORMAL, SHAPE, RADIUS, ROUGHNESS, THICKNESS, WIDTH = 0, 3, 9, 12, 17, 18, 19, 20
-LEVEL, FOOTPRINT, COLUMNS = 21, 22, 25
+LEVEL, FOOTPRINT, SIZE, MASS, COLUMNS = 21, 22, 25, 26, 27
 # The rows that `heights_above` fills, after the six derivatives of the height by a twist of the moved point.
-# The last is the squared Mahalanobis distance along the patch from its centre.
-HEIGHT, DISTANCE, PATCH_RADIUS, PATCH_ROUGHNESS, OUTWARD, ROWS = 6, 7, 8, 9, 10, 11
+# They are the height; the squared distance to the partner along the surface; and the squared Mahalanobis distance along
+# the patch from its centre.
+HEIGHT, ASIDE, OUTWARD, ROWS = 6, 7, 8, 9
+_MOST_STRAYS = 3
+_LEAST_PIVOT = 5e-4  # a disc has 0.04 or more, and half a disc 0.005
 _SEARCHES_PER_TASK = 4096
 
 
@@ -67,91 +71,118 @@ def _thinnest(scatter: Matrix) -> Vector:
 
 
 @helper
-def _fit_patch(points: Array, found: Array, radius: float, system: Array, out: Array, at: int) -> None:
-    count, zero = len(found), (0.0, 0.0, 0.0)
+def _fit_patch(
+    points: Array, masses: Array, up: Vector, found: Array, radius: float, system: Array, out: Array, at: int
+) -> bool:
+    """Returns whether the points fix the quadric, which those of one or two scan lines do not."""
+    count, zero, mass, is_curve = len(found), (0.0, 0.0, 0.0), 0.0, dot(up, up) > 0
     centre, scatter = zero, (zero, zero, zero)
     for k in range(count):
-        centre = plus(centre, 1 / count, read(points, 3 * found[k], 1))
+        centre, mass = plus(centre, 1 / count, read(points, 3 * found[k], 1)), mass + masses[found[k]] / count
     for k in range(count):
         offset = plus(read(points, 3 * found[k], 1), -1.0, centre)
         scatter = add_outer(scatter, offset, offset)
-    axes = axes_around(_thinnest(scatter))
+    normal = _thinnest(add_outer(scatter, scaled(count * radius**2, up), up))
+    normal = normalised(plus(normal, -dot(normal, up), up))
+    axes = (cross(up, normal), up, normal) if is_curve else axes_around(normal)
 
     # The normal equations of 1, x, y, x², xy, y², bordered by the height.
     for k in range(49):
         system[k] = 0.0
     for k in range(count):
         x, y, z = scaled(1 / radius, apply(axes, plus(read(points, 3 * found[k], 1), -1.0, centre)))
-        terms = (1.0, x, y, x * x, x * y, y * y, z)
+        y = 0.0 if is_curve else y
+        terms, weight = (1.0, x, y, x * x, x * y, y * y, z), masses[found[k]] / mass
         for row in range(7):
             for column in range(7):
-                system[7 * row + column] += terms[row] * terms[column]
-    xx, xy, yy = system[8], system[9], system[16]
+                system[7 * row + column] += weight * terms[row] * terms[column]
+    xx, xy, yy = system[8], system[9], system[8] if is_curve else system[16]
     out[at + WIDTH] = radius * math.sqrt(max((xx + yy) / 2 - math.sqrt((xx - yy) ** 2 / 4 + xy * xy), 0.0) / count)
     write(out, at + FOOTPRINT, 1, scaled(count / radius**2 / max(xx * yy - xy * xy, 1e-6), (yy, -xy, xx)))
     out[at + THICKNESS] = radius * math.sqrt(system[48] / max(count - 3, 1))
+    fixed = True
     for pivot in range(6):
-        system[8 * pivot] += 1e-5 * count  # keeps the quadric tame where the points lie on two lines
+        if system[8 * pivot] < _LEAST_PIVOT * count:
+            system[8 * pivot], fixed = _LEAST_PIVOT * count, is_curve
         for row in range(pivot + 1, 7):
             factor = system[7 * pivot + row] / system[8 * pivot]
             for column in range(row, 7):
                 system[7 * row + column] -= factor * system[7 * pivot + column]
-    for row in range(5, 0, -1):
+    for row in range(5, -1, -1):
         value = system[7 * row + 6]
         for column in range(row + 1, 6):
             value -= system[7 * row + column] * system[7 * column + 6]
         system[7 * row + 6] = value / system[8 * row]
-        out[at + SHAPE + row - 1] = system[7 * row + 6] / (radius if row > 2 else 1.0)
-    out[at + LEVEL] = 0.0
+        if row:
+            out[at + SHAPE + row - 1] = system[7 * row + 6] / (radius if row > 2 else 1.0)
     write(out, at + CENTRE, 1, centre)
     for k in range(3):
         write(out, at + AXES + 3 * k, 1, axes[k])
-    out[at + RADIUS], out[at + ROUGHNESS] = radius, radius * math.sqrt(max(system[48], 0.0) / max(count - 6, 1))
+    out[at + RADIUS], out[at + LEVEL], out[at + SIZE], out[at + MASS] = radius, radius * system[6], count, mass
+    out[at + ROUGHNESS] = radius * math.sqrt(max(system[48], 0.0) / max(count - (3 if is_curve else 6), 1))
+    return fixed
+
+
+@helper
+def _stray(points: Array, found: Array, patches: Array, at: int) -> int:
+    """Which of its points makes a patch rough nearly alone, or -1."""
+    if patches[at + ROUGHNESS] < 0.03 * patches[at + RADIUS]:
+        return -1
+    axes = read(patches, at + AXES, 1), read(patches, at + AXES + 3, 1), read(patches, at + NORMAL, 1)
+    worst, largest, total = -1, 0.0, 0.0
+    for k in range(len(found)):
+        square = (_local(patches, at, axes, read(points, 3 * found[k], 1))[0] - patches[at + LEVEL]) ** 2
+        worst, largest, total = k if square > largest else worst, max(square, largest), total + square
+    return worst if largest > 0.4 * total else -1
 
 
 @kernel
-def _cover(
-    start: int, stop: int, points: Array, nodes: Array, seeds: Array, size: int, shared: int, owners: Array, out: Array
-) -> None:
-    """Fit a patch at each seed that has none. Its `shared` nearest points take it too, unless theirs is nearer."""
-    stack, found, squares, system = np.empty(DEEPEST, np.int64), np.empty(size, np.int64), np.empty(size), np.empty(49)
-    claims, patch = np.empty(stop - start), start
+def _cover(start: int, stop: int, cloud: tuple, seeds: Array, sizes: tuple, owners: Array, out: Array) -> None:
+    """Fit a patch at each seed that has none. If seeds are `shared`, the nearer half of its points take it too."""
+    (points, nodes, masses, up), (least, most, shared) = cloud, sizes
+    stack, found, squares, system = np.empty(DEEPEST, np.int64), np.empty(most, np.int64), np.empty(most), np.empty(49)
+    claims, kept, upward, patch = np.empty(stop - start), np.empty(most, np.int64), read(up, 0, 1), start
     for i in range(start, stop):
         if owners[i] >= 0:
             continue
-        find_neighbours(points, nodes, read(seeds, 3 * i, 1), stack, found, squares)
-        _fit_patch(points, found, max(math.sqrt(squares[size - 1]), 1e-150), system, out, COLUMNS * patch)
+        size, at = least, COLUMNS * patch
+        while True:
+            find_neighbours(points, nodes, read(seeds, 3 * i, 1), stack, found[:size], squares)
+            radius = max(math.sqrt(squares[size - 1]), 1e-150)
+            if _fit_patch(points, masses, upward, found[:size], radius, system, out, at) or size == most:
+                break
+            size = min(2 * size, most)
+        for k in range(size):
+            kept[k] = found[k]
+        for count in range(size, max(size - _MOST_STRAYS, 16), -1):
+            stray = _stray(points, kept[:count], out, at)
+            if stray < 0:
+                break
+            kept[stray] = kept[count - 1]
+            _fit_patch(points, masses, upward, kept[: count - 1], radius, system, out, at)
         owners[i], claims[i - start] = patch, 0.0
-        for k in range(shared):
+        for k in range(size // 2 * shared):
             j = found[k]
             if start <= j < stop and (owners[j] < 0 or squares[k] < claims[j - start]):
                 owners[j], claims[j - start] = patch, squares[k]
         patch += 1
 
 
-def _run_cover(tree: Tree, seeds: Array, size: int, shared: int) -> Cover:
-    cover = Cover(np.empty((len(seeds), COLUMNS)), np.full(len(seeds), -1))
-    arguments = tree.points.reshape(-1), tree.nodes, seeds.reshape(-1), size, shared
-    run_kernel(_cover, len(seeds), 8192, *arguments, cover.owners, cover.patches.reshape(-1))
+def fit_patches(tree: Tree, masses: Array, up: Array, sizes: tuple[int, int], seeds: Array | None = None) -> Cover:
+    """A patch at each seed (M, 3), or by default for each point of the tree, where neighbours share one.
+
+    Args:
+        tree: The points.
+        masses: Their weights.
+        up: Zero, or the normal of a plane in which the points trace curves. Patches then stand upright on it.
+        sizes: A patch takes so many nearest points, and up to so many if it needs them to span scan lines.
+        seeds: Where to fit.
+    """
+    places = tree.points if seeds is None else np.array(seeds, order="C")
+    cover = Cover(np.empty((len(places), COLUMNS)), np.full(len(places), -1))
+    cloud, counts = (tree.points.reshape(-1), tree.nodes, masses, up), (*sizes, seeds is None)
+    run_kernel(_cover, len(places), 8192, cloud, places.reshape(-1), counts, cover.owners, cover.patches.reshape(-1))
     return cover
-
-
-def fit_patches(tree: Tree, seeds: Array, size: int) -> Array:
-    """A patch (M, COLUMNS) through the `size` points nearest to each seed (M, 3)."""
-    return _run_cover(tree, np.array(seeds, order="C"), size, 0).patches
-
-
-def cover_with_patches(tree: Tree, size: int) -> Cover:
-    """Give every point a patch. Neighbours share one, which saves most of the searches and fits."""
-    return _run_cover(tree, tree.points, size, size // 2)
-
-
-def level_patches(tree: Tree, cover: Cover) -> None:
-    """Shift each patch to the mean height of its own points, which cancels most of what a quadric cannot follow."""
-    heights = heights_above(tree, cover, tree.points, np.eye(4), math.inf, True)[1][HEIGHT]
-    counts = np.bincount(cover.owners)
-    owned = np.flatnonzero(counts)
-    cover.patches[owned, LEVEL] = np.bincount(cover.owners, heights)[owned] / counts[owned]
 
 
 @inline
@@ -161,6 +192,33 @@ def _local(patches: Array, at: int, axes: Matrix, point: Vector) -> tuple[float,
     (a, b, _), (xx, xy, yy) = read(patches, at + SHAPE, 1), read(patches, at + SHAPE + 2, 1)
     height = z - x * (a + xx * x + xy * y) - y * (b + yy * y)
     return height, (-a - 2 * xx * x - xy * y, -b - xy * x - 2 * yy * y, 1.0)
+
+
+@kernel
+def _drape(points: Array, spreads: Array, patches: Array, owners: Array, normals: Array, heights: Array) -> None:
+    for i in range(len(owners)):
+        at, point = COLUMNS * owners[i], read(points, 3 * i, 1)
+        axes = read(patches, at + AXES, 1), read(patches, at + AXES + 3, 1), read(patches, at + NORMAL, 1)
+        height, gradient = _local(patches, at, axes, point)
+        lift = (patches[at + SHAPE + 2] + patches[at + SHAPE + 4]) * spreads[i] / 2
+        write(points, 3 * i, 1, plus(point, -lift, axes[2]))
+        write(normals, 3 * i, 1, apply_transpose(axes, normalised(gradient)))
+        heights[i] = height - lift
+
+
+def drape(tree: Tree, cover: Cover, masses: Array, spreads: Array) -> tuple[Array, Array]:
+    """Put means of cells, which lie inside a bend, back on the surface. Returns their normals, and which lie on it.
+
+    Each patch also shifts to the mean height of its own points, which cancels most of what a quadric cannot follow.
+    """
+    normals, heights = np.empty_like(tree.points), np.empty(len(masses))
+    _drape(tree.points.reshape(-1), spreads, cover.patches.reshape(-1), cover.owners, normals.reshape(-1), heights)
+    level, radius, roughness = (cover.patches[:, column][cover.owners] for column in (LEVEL, RADIUS, ROUGHNESS))
+    on = abs(heights - level) < np.maximum(4 * roughness, 0.1 * radius)
+    totals = np.bincount(cover.owners, masses * on)
+    owned = np.flatnonzero(totals)
+    cover.patches[owned, LEVEL] = np.bincount(cover.owners, masses * on * heights)[owned] / totals[owned]
+    return normals, on
 
 
 @kernel
@@ -174,7 +232,7 @@ def _heights(
     queries: Array,
     poses: Array,
     reach: float,
-    smooth: bool,
+    smooth: float,
     found: Array,
     out: Array,
 ) -> None:
@@ -195,26 +253,24 @@ def _heights(
                 height, gradient = _local(patches, at, axes, moved)
                 height -= base
             norm = 1 / math.sqrt(dot(gradient, gradient))
-            if smooth:
-                lift = base - patches[at + LEVEL]
-                square, height = max(square + lift * (2 * height + lift) * norm**2, 0.0), height + lift
+            lift = smooth * (base - patches[at + LEVEL])
+            square, height = max(square + lift * (2 * height + lift) * norm**2, 0.0), height + lift
             normal = apply_transpose(rotation, apply_transpose(axes, scaled(norm, gradient)))
             write(out, item, total, cross(query, normal))
             write(out, 3 * total + item, total, normal)
-            distance = math.sqrt(square) if j >= 0 else math.inf
-            write(out, HEIGHT * total + item, total, (height * norm, distance, patches[at + RADIUS]))
-            out[PATCH_ROUGHNESS * total + item] = patches[at + ROUGHNESS]
+            aside = square - (height * norm) ** 2 if j >= 0 else math.inf
             x, y, _ = apply(axes, plus(moved, -1.0, read(patches, at + CENTRE, 1)))
-            out[OUTWARD * total + item] = dot(read(patches, at + FOOTPRINT, 1), (x * x, 2 * x * y, y * y))
+            outward = dot(read(patches, at + FOOTPRINT, 1), (x * x, 2 * x * y, y * y))
+            write(out, HEIGHT * total + item, total, (height * norm, aside, outward))
 
 
 def heights_above(
-    tree: Tree, cover: Cover, queries: Array, poses: Array, reach: float, smooth: bool
+    tree: Tree, cover: Cover, queries: Array, poses: Array, reach: float, smooth: float
 ) -> tuple[Array, Array]:
     """Move contiguous queries (N, 3) by poses (..., 4, 4), and pair them with their nearest points within `reach`.
 
     Returns these (..., N), or -1, and measurements (ROWS, ..., N). The height is that above the partner's patch,
-    shifted to pass through the partner. With `smooth` the patch stays, and the partner is moved onto it.
+    shifted to pass through the partner, once that has been moved the share `smooth` of the way onto the patch.
     """
     shape = (*poses.shape[:-2], len(queries))
     found, out = np.empty(shape, np.int64), np.empty((ROWS, *shape))

@@ -60,7 +60,7 @@ def _linearise(
 
 
 @helper
-def _sweep(system: Array) -> None:
+def sweep(system: Array) -> None:
     """Sweep the six unknowns: that leaves minus their covariance, and the step beside it."""
     floors = 1e-16 * system[::8]  # whatever the units of length
     for k in range(6):
@@ -74,6 +74,14 @@ def _sweep(system: Array) -> None:
         system[8 * k] = -1 / pivot
 
 
+@helper
+def small_turn(vector: Vector) -> Matrix:
+    """Cayley's rotation, which is that of the rotation vector to second order."""
+    scalar = 1 / math.sqrt(1 + 0.25 * dot(vector, vector))
+    half = scaled(0.5 * scalar, vector)
+    return turn_row(half, scalar, _AXES[0]), turn_row(half, scalar, _AXES[1]), turn_row(half, scalar, _AXES[2])
+
+
 @kernel
 def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, system: Array) -> None:
     trial = np.empty(49)
@@ -83,14 +91,11 @@ def _refine(pairs: tuple, whitening: Array, pose: Array, residuals: Array, syste
         cost = trial[48]
         for entry in range(49):
             system[entry] = trial[entry]
-        _sweep(system)
+        sweep(system)
         if cost - system[48] <= 1e-14 * cost:
             break
         for cut in range(_MAX_CUTS):
-            half = scaled(0.5 * 0.25**cut, read(system, 42, 1))
-            scalar = 1 / math.sqrt(1 + dot(half, half))
-            half = scaled(scalar, half)
-            turn = turn_row(half, scalar, _AXES[0]), turn_row(half, scalar, _AXES[1]), turn_row(half, scalar, _AXES[2])
+            turn = small_turn(scaled(0.25**cut, read(system, 42, 1)))
             turned, shifted = product(turn, rotation), plus(apply(turn, shift), 0.25**cut, read(system, 45, 1))
             _linearise(pairs, whitening, turned, shifted, residuals, trial)
             if trial[48] < cost:

@@ -1,0 +1,113 @@
+"""The registration of two surfaces, from the search to the covariance."""
+
+import math
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from geodesica._progress import report
+from geodesica._typing import Array
+from geodesica.manifolds import SE3
+from geodesica.registration.contact import Overlay
+from geodesica.registration.contact_error import uncertainty
+from geodesica.registration.motions import shift_origins
+from geodesica.registration.partners import NearestPartners, fit_pairs, pair_coincident, point_to_point
+from geodesica.registration.planar import out_of_plane_covariance, planar_twists
+from geodesica.registration.resting_poses import TASK, resting_poses
+from geodesica.registration.result import Matching, NoMatchError, NotUniqueError, Registration
+from geodesica.registration.surface import Surface
+
+_SE3 = SE3()
+_FIRM_TURN = math.radians(1)
+
+
+def fit_surfaces(
+    source: Surface,
+    target: Surface,
+    start: Array,
+    limit: float | None = None,
+    method: str = "plane",
+    anywhere: bool = False,
+) -> Matching:
+    """Register from a pose between the centred clouds: near it, or `anywhere`."""
+    fit = partial(_fit, start=start, limit=limit, method=method, anywhere=anywhere)
+    while True:
+        try:
+            result, inflation = fit(source, target)
+            break
+        except NotUniqueError:
+            if source.is_coarse and target.is_coarse and not target.is_widened:  # the cells may hide a fine relief
+                with suppress(NoMatchError, NotUniqueError):
+                    return fit(source.finer(), target.finer())[0]
+            wider = source.with_wider_patches(), target.with_wider_patches()  # and noise a gentle one
+            if wider == (source, target):
+                raise
+            source, target = wider
+    # Where the scanner's own errors do not set the limit, the size of the cells may.
+    if inflation < 5 and source.hides_detail() and target.hides_detail():
+        with suppress(NoMatchError, NotUniqueError):
+            return fit(source.finer(), target.finer())[0]
+    return result
+
+
+def _source_stays(source: Surface, target: Surface) -> bool:
+    """The cloud that describes the surface better stays fixed, and of equals the larger."""
+    if source.is_planar != target.is_planar:
+        return target.is_planar
+    if 0.7 < source.patch_radius / target.patch_radius < 1 / 0.7:
+        return source.is_surface and source.outline_step > 1.3 * target.outline_step
+    return source.is_surface and source.patch_radius < target.patch_radius
+
+
+def _fit(
+    source: Surface, target: Surface, start: Array, limit: float | None, method: str, anywhere: bool
+) -> tuple[Matching, float]:
+    swapped = _source_stays(source, target)
+    moving, fixed, start = (target, source, _SE3.inverse(start)) if swapped else (source, target, start)
+
+    def solve(free: Array) -> tuple[Matching, float]:
+        overlay = Overlay(moving, fixed, limit, free)
+        return _finish(overlay, resting_poses(overlay, start, anywhere), method, swapped)
+
+    if moving.is_planar and not fixed.is_planar:
+        with suppress(NoMatchError, NotUniqueError):  # a profile fixes all six on a curved surface, but not on walls
+            fit = solve(np.eye(6))
+            if fit[0].sigma_rot < _FIRM_TURN:
+                return fit
+    return solve(planar_twists(moving)[0] if moving.is_planar else np.eye(6))
+
+
+def _finish(overlay: Overlay, poses: list[Array], method: str, swapped: bool) -> tuple[Matching, float]:
+    """The result, and how much errors of long range inflate its covariance."""
+    report(TASK, 0.7)
+    moving, fixed, order = overlay.moving, overlay.fixed, -1 if swapped else 1
+    source, target = (moving.cloud, fixed.cloud)[::order]
+    pose, contact = overlay.settle(overlay.all, poses[0], 1.0, 0.0)
+    # Cells and patches would blur an answer that true partners give exactly.
+    if (places := pair_coincident(moving, fixed, pose)) is not None:
+        return fit_pairs(source, target, places[:, ::order]), math.inf
+    covariance, dof, inflation = uncertainty(overlay, pose, contact)
+    apart = overlay.tolerance + 4 * math.sqrt(np.vdot(covariance, overlay.metric))
+    other = next((other for other in poses[1:] if overlay.distances(other, pose) > apart), None)
+    if overlay.free.shape[1] < 6:
+        covariance = covariance + out_of_plane_covariance(moving, fixed, overlay.metric)
+
+    cells = overlay.all.cells[np.flatnonzero(contact.weights(contact.scale, 0.0))]
+    if method == "point":
+        # Its error is that of the better estimate, which is known, and the way from one to the other.
+        points = moving.cloud.echoes[moving.echoes_in(cells)] - moving.cloud.origin
+        own = point_to_point(points, fixed.cloud.tree, pose, overlay.reach)
+        gap = _SE3.group_log(_SE3.inverse(own) @ pose)
+        pose, covariance = own, covariance + np.outer(gap, gap)
+    origins = -moving.cloud.origin, -fixed.cloud.origin
+    other = None if other is None else shift_origins(other, *origins)
+    fit = Registration.about(moving.cloud.origin, shift_origins(pose, *origins), covariance, dof, alternative=other)
+    partners = NearestPartners(moving, fixed.cloud, cells, pose, overlay.limit or math.inf, swapped)
+    report(TASK, 1.0)
+    return Matching.of(
+        fit.inverse() if swapped else fit,
+        pairs=partners.pairs,
+        residuals=partners.residuals,
+        n_missing=(source.n_missing, target.n_missing),
+    ), inflation
