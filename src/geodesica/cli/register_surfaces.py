@@ -53,7 +53,7 @@ def surfaces(
         else:
             start = match(*sets) if init is None else load_transform(init)
             result = icp(moving, fixed, start, method=method.value, max_distance=max_distance)
-    pairs = np.asarray(result.pairs)
+        pairs = np.asarray(result.pairs)
     rms = float(np.sqrt(np.mean(np.sum(np.asarray(result.residuals)[:, -3:] ** 2, axis=1))))
     job.results |= {"n_source": len(moving), "n_target": len(fixed), "n_pairs": len(pairs), "rms": rms}
     job.results |= {"n_missing": list(result.n_missing)}

@@ -9,6 +9,8 @@ import numpy as np
 
 from geodesica._kernels.registration.kdtree import Tree, nearest, neighbours
 from geodesica._kernels.registration.rigid_fit import fit_rigid
+from geodesica._kernels.runtime.threads import spans
+from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.registration.cloud import Cloud, quantile, some_of, spread_indices
 from geodesica.registration.feature_search import Features, is_match
@@ -65,7 +67,11 @@ class NearestPartners:
     def _found(self) -> tuple[Array, Array]:
         moving, echoes = self.moving.cloud, self.moving.echoes_in(self.cells)
         places = moved(self.pose, moving.echoes.take(echoes, axis=0) - moving.origin)
-        partners = nearest(self.fixed.tree, places, self.reach)[1]
+        partners = np.empty(len(places), int)
+        for span in spans(len(places), 2**18):
+            report("Pairing points", span.start / len(places))
+            partners[span] = nearest(self.fixed.tree, places[span], self.reach)[1]
+        report("Pairing points", 1.0)
         kept = np.flatnonzero(partners >= 0)
         pairs = np.column_stack([moving.rows[echoes], self.fixed.rows[self.fixed.tree.order[partners]]])
         gaps = self.fixed.points.take(partners, axis=0) - places
