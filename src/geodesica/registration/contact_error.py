@@ -37,7 +37,7 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
     fixed, free, scale = overlay.fixed, overlay.free, (contact.scale, contact.floor)
     weights = contact.weights(*scale)
     used = np.flatnonzero(weights)
-    if len(used) <= 12:
+    if len(used) <= 8:
         raise NotUniqueError(_NOT_UNIQUE)
     # Points over one patch share its error, and belong in one block.
     used = used[np.argsort(fixed.skin.cover.owners[contact.partners[used]], kind="stable")]

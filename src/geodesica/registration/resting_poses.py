@@ -23,23 +23,20 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> list[Array]
         NoMatchError: If the surfaces lie on each other at none. With a limit on the range, they need only touch.
     """
     start = into_plane(start[None], overlay.moving, overlay.fixed)[0]
-    reach = max(overlay.moving.size, overlay.fixed.size)
-    everything = _search(overlay, start, anywhere, reach / 2)
-    # Far from the start, a pose can only cast doubt.
-    found = [
-        verdict
-        for verdict in everything
-        if anywhere or verdict is everything[0] or overlay.distances(verdict.pose, start) < 1.5 * reach
-    ]
+    search = _Search(overlay, start, anywhere)
+    search.run()
+    everything, found = search.found, search.allowed
     record = max(verdict.score for verdict in found)
     found = [verdict for verdict in found if verdict.score >= _RIVAL * record]
     if len(found) > 1:  # a close call needs all cells
         found = [overlay.judge(overlay.flat, overlay.settle(overlay.all, each.pose, 1.0, 0.0)[0]) for each in found]
     best = max(found, key=lambda verdict: verdict.score)
-    others = [each for each in everything if overlay.distances(each.pose, best.pose) > 4 * overlay.tolerance]
+    apart = max(4 * overlay.tolerance, 0.15 * overlay.size)
+    others = [each for each in everything if overlay.distances(each.pose, best.pose) > apart]
 
     # Things move, and the two sides of a thin part hover over each other. Such a fit needs a clear lead.
-    leads = _is_plausible(best) and all(each.score < min(best.support / 2, 0.3) * best.score for each in others)
+    second = max((each.score for each in others if each.overlap > 0.6 * best.overlap), default=0.0)
+    leads = _is_plausible(best) and second < min(best.support / 2, 0.3) * best.score
     # A small part fits cleanly by chance, and a profile lies along any wall.
     least = 0.6 if overlay.moving.is_planar != overlay.fixed.is_planar and overlay.free.shape[1] == 6 else 0.0
     least = max([least, *(0.75 * each.overlap for each in others if _is_plausible(each) and each.score > 0.3 * record)])
@@ -54,30 +51,13 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> list[Array]
     raise NoMatchError("Nothing matches: the surfaces cross or touch, but do not lie on each other.")
 
 
-def _search(overlay: Overlay, start: Array, anywhere: bool, widest: float) -> list[Verdict]:
-    """Ever wider, until a fit is clear. The first is where the start itself leads."""
-    search, starts = _Search(overlay), start[None]
-    search.consider(np.concatenate([overlay.approach(starts, min(widest, overlay.limit or widest)), starts]), 1)
-    if not _is_clear(search.best):
-        # A wide range reaches farther, and a narrow one keeps a small overlap from being dragged away.
-        widths = np.array([1, 0.25, 0]) * (widest if overlay.limit else overlay.size / 2)
-        search.consider(overlay.approach(starts.repeat(3, axis=0), widths), 3)
-    report(TASK, 0.2)
-    if anywhere or not _is_clear(search.best):
-        search.guess(1)
-    report(TASK, 0.4)
-    if not (_is_clear(search.best) or (_holds(search.best) and not anywhere)):
-        search.guess(5)
-    search.shove()
-    return search.found
-
-
 def _is_plausible(verdict: Verdict) -> bool:
     return verdict.overlap > 0.25 and verdict.agreement > 0.7 and verdict.support > 0.12
 
 
 def _holds(verdict: Verdict) -> bool:
-    return verdict.overlap >= _LEAST_OVERLAP and verdict.agreement > 0.9 and verdict.support > 0.5
+    is_enough = verdict.overlap >= _LEAST_OVERLAP and verdict.overlap * verdict.closeness > 0.1
+    return is_enough and verdict.agreement > 0.9 and verdict.support > 0.5
 
 
 def _is_clear(verdict: Verdict) -> bool:
@@ -95,13 +75,33 @@ def _rivals(other: Verdict, best: Verdict) -> bool:
 
 
 class _Search:
-    def __init__(self, overlay: Overlay) -> None:
-        self.overlay = overlay
+    def __init__(self, overlay: Overlay, start: Array, anywhere: bool) -> None:
+        self.overlay, self.start, self.anywhere = overlay, start, anywhere
+        self.radius = max(overlay.moving.size, overlay.fixed.size)
         self.found: list[Verdict] = []
+        """The first is where the start itself leads."""
+        self.allowed: list[Verdict] = []
+        """Those that may be returned. Far from the start, a pose can only cast doubt."""
 
     @property
     def best(self) -> Verdict:
-        return max(self.found, key=lambda verdict: verdict.score)
+        return max(self.allowed, key=lambda verdict: verdict.score)
+
+    def run(self) -> None:
+        """Search ever more widely, until a fit is clear."""
+        overlay, starts, widest = self.overlay, self.start[None], self.radius / 2
+        self.consider(np.concatenate([overlay.approach(starts, min(widest, overlay.limit or widest)), starts]), 1)
+        if not _is_clear(self.best):
+            # A wide range reaches farther, and a narrow one keeps a small overlap from being dragged away.
+            widths = np.array([1, 0.25, 0]) * (widest if overlay.limit else overlay.size / 2)
+            self.consider(overlay.approach(starts.repeat(3, axis=0), widths), 3)
+        report(TASK, 0.2)
+        if self.anywhere or not _is_clear(self.best):
+            self.guess(1)
+        report(TASK, 0.4)
+        if not (_is_clear(self.best) or (_holds(self.best) and not self.anywhere)):
+            self.guess(5)
+        self.shove()
 
     def consider(self, poses: Array, most: int) -> None:
         """Settle and judge the most promising of the poses that are new."""
@@ -117,6 +117,8 @@ class _Search:
             pose = overlay.settle(overlay.some, pose, 10.0, 2 * overlay.tolerance)[0]
             if all(overlay.distances(pose, other.pose) > overlay.tolerance for other in self.found):
                 self.found.append(overlay.judge(overlay.some, pose))
+                if self.anywhere or not self.allowed or overlay.distances(pose, self.start) < 1.5 * self.radius:
+                    self.allowed.append(self.found[-1])
 
     def guess(self, effort: int) -> None:
         """Try poses from anywhere."""
