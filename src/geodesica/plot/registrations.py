@@ -13,6 +13,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.plot.canvas import DOTS, new_figure
 from geodesica.plot.ellipses import draw_ellipses, round_down
+from geodesica.registration.cloud import some_of
 
 if TYPE_CHECKING:
     from geodesica.registration import Matching, Registration
@@ -97,5 +98,5 @@ def _ellipses(axes: Axes, view: list[int], result: "Registration", points: Array
     draw_ellipses(axes, centres[:, view], covariances[:, view][:, :, view], radius, "black", f"95% error × {zoom:g}")
 
 
-def _some(total: int, most: int) -> slice:
-    return slice(None, None, -(-total // most))
+def _some(total: int, most: int) -> Array:
+    return some_of(np.arange(total), most)

@@ -14,7 +14,7 @@ from geodesica.registration.frames import register_frames
 from geodesica.registration.motions import shift_origins
 from geodesica.registration.partners import SPARSE, are_true_partners, fit_pairs, pose_of
 from geodesica.registration.result import Matching, NoMatchError
-from geodesica.registration.surface import resample
+from geodesica.registration.surface import SMALLEST_PATCH, Surface, resample
 from geodesica.registration.surface_fit import fit_surfaces
 
 _LEAST_SURFACE, _LARGEST_VOLUME = 100, 20_000  # a volume of more points takes too long to search
@@ -40,20 +40,32 @@ def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Ma
     if first.ndim == 3 or second.ndim == 3:
         return _match_frames(first, second, generator)
     clouds = Cloud(first, "source"), Cloud(second, "target")
+    if max(len(cloud.echoes) for cloud in clouds) < 4 * SMALLEST_PATCH:  # too few to show a surface
+        return _match_features(*clouds, generator)
     surfaces = resample(*clouds)
     smaller, larger = sorted(surfaces, key=lambda surface: len(surface.cloud.echoes))
     is_scan = len(smaller.cloud.echoes) >= _LEAST_SURFACE and not larger.is_volume
     most = SPARSE if larger.is_surface else _LARGEST_VOLUME
     if len(larger) <= most and len(larger.cloud) <= most and not (is_scan and larger.is_planar):
-        pairing = Features(smaller.cloud, larger.cloud).search(generator)
-        if is_match(pairing) and are_true_partners(smaller.cloud, larger, pairing.pairs):
-            order = 1 if smaller is surfaces[0] else -1
-            rival = None if pairing.rival is None else pairing.rival[:, ::order]
-            return fit_pairs(*clouds, pairing.pairs[:, ::order], rival)
+        with suppress(NoMatchError):
+            return _match_features(*clouds, generator, larger)
     if is_scan:
         with suppress(NoMatchError):
             return fit_surfaces(*surfaces, shift_origins(np.eye(4), clouds[0].origin, clouds[1].origin), anywhere=True)
     raise NoMatchError(_NO_MATCH)
+
+
+def _match_features(
+    source: Cloud, target: Cloud, generator: np.random.Generator, surface: Surface | None = None
+) -> Matching:
+    """`surface` is that of the larger cloud, if it may be a scan."""
+    order = 1 if len(source.echoes) <= len(target.echoes) else -1
+    smaller, larger = (source, target)[::order]
+    pairing = Features(smaller, larger).search(generator)
+    if not is_match(pairing) or (surface and not are_true_partners(smaller, surface, pairing.pairs)):
+        raise NoMatchError(_NO_MATCH)
+    rival = None if pairing.rival is None else pairing.rival[:, ::order]
+    return fit_pairs(source, target, pairing.pairs[:, ::order], rival)
 
 
 def _match_frames(source: Array, target: Array, generator: np.random.Generator) -> Matching:

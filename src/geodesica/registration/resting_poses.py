@@ -70,7 +70,8 @@ def _rivals(other: Verdict, best: Verdict) -> bool:
     # Along a corridor, the one thing that favours a pose may be that the rings of both scans coincide there.
     firmness = np.linalg.eigvalsh(best.stiffness[len(best.stiffness) // 2 :, len(best.stiffness) // 2 :])
     has_slid = firmness[0] < 0.03 * firmness.sum() and np.vdot(other.pose[:3, :3], best.pose[:3, :3]) > 2.99
-    as_close |= has_slid and other.agreement > best.agreement - 0.04 and other.closeness > best.closeness - 0.04
+    if has_slid and other.agreement > best.agreement - 0.04 and other.closeness > best.closeness - 0.04:
+        as_close = True
     return other.score > (_RIVAL if as_close else 0.88) * best.score
 
 
