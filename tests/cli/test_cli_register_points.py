@@ -1,3 +1,6 @@
+import gzip
+from pathlib import Path
+
 import numpy as np
 import pytest
 import shapes
@@ -45,6 +48,19 @@ def test_rows_numbered_from_0_and_from_1_are_paired_by_order(run, rng):
     assert (results["n"], results["paired_by"]) == (6, "order")
 
 
+@pytest.mark.filterwarnings("ignore:.*not finite")
+def test_a_point_that_is_left_out_takes_its_partner_along(run, rng):
+    source = rng.normal(size=(8, 3))
+    target = source + 1
+    source[2] = np.nan
+    np.savetxt("a.xyz", source)
+    for count, options in (7, []), (6, ["--by-order"]):
+        np.savetxt("b.xyz", target)
+        results = run("register", "points", "a.xyz", "b.xyz", "--noise", "1", "--json", *options)
+        assert (results["n"], results["rms"]) == (count, pytest.approx(0, abs=1e-9))
+        target[6] = np.nan
+
+
 def test_surfaces(run, rng):
     truth = SE3().random_point(1, rng)[0]
     source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 1500) for _ in "ab"), 0.002, truth)
@@ -64,6 +80,7 @@ def test_proteins_go_by_frames(run, shared_data):
     arguments = "register", "surfaces", *(shared_data / "points" / f"d1{name}a_.pdb" for name in ("mba", "eca"))
     assert "max_distance" in run(*arguments, "--max-distance", -1, status=1)
     assert len(run(*arguments, "--max-distance", 3, "--json")["pairs"]) > 80
-    results = run(*arguments, "--json")
+    Path("a.pdb.gz").write_bytes(gzip.compress(arguments[2].read_bytes()))
+    results = run("register", "surfaces", "a.pdb.gz", arguments[3], "--json")
     assert len(results["pairs"]) > 100
     assert results["rms"] == pytest.approx(1.5, abs=0.5)

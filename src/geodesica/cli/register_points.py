@@ -37,12 +37,14 @@ def points(
     job.claim(TRANSFORM_SUFFIXES, output, inverse)
     import numpy as np
 
-    from geodesica.io import read_landmarks
+    from geodesica.io.points import read_all_landmarks
     from geodesica.manifolds import SE3
     from geodesica.registration import register_points
 
-    first, second = read_landmarks(source), read_landmarks(target)
+    (first, _), (second, _) = read_all_landmarks(source), read_all_landmarks(target)
     rows, partners, paired_by = _pair(first, second, by_order)
+    finite = np.flatnonzero(np.isfinite(np.hstack([first.points[rows], second.points[partners]])).all(axis=1))
+    rows, partners = [rows[k] for k in finite], [partners[k] for k in finite]
     moving, fixed = first.points[rows], second.points[partners]
     labels = [first.labels[row] if first.labels else str(row + 1) for row in rows]
     with progress_bars():

@@ -39,9 +39,10 @@ def surfaces(
     import numpy as np
 
     from geodesica.io import proteins, read_frames, read_points
+    from geodesica.io.text import suffix_of
     from geodesica.registration import icp, match
 
-    chains = {source.suffix.lower(), target.suffix.lower()} <= set(proteins.SUFFIXES)
+    chains = {suffix_of(source), suffix_of(target)} <= set(proteins.SUFFIXES)
     with progress_bars():
         if chains and init is None:
             sets = read_frames(source), read_frames(target)

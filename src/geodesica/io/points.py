@@ -35,10 +35,16 @@ def read_landmarks(path: FilePath) -> Landmarks:
 
     Where points without labels were left out, the others are labelled by their numbers in the file, from 1.
     """
-    points, labels, kept = _read(Path(path))
+    (points, labels), kept = read_all_landmarks(Path(path))
     if kept is not None:
-        return Landmarks(points[kept], [composed(labels[k]) if labels else str(k + 1) for k in kept.tolist()])
-    return Landmarks(points, labels if not labels or "".join(labels).isascii() else list(map(composed, labels)))
+        return Landmarks(points[kept], [labels[k] if labels else str(k + 1) for k in kept.tolist()])
+    return Landmarks(points, labels)
+
+
+def read_all_landmarks(path: Path) -> tuple[Landmarks, Array | None]:
+    """Each in its row, and the indices of the finite ones unless all are."""
+    points, labels, kept = _read(path)
+    return Landmarks(points, labels if not labels or "".join(labels).isascii() else list(map(composed, labels))), kept
 
 
 def _read(path: Path) -> tuple[Array, list[str] | None, Array | None]:
