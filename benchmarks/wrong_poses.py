@@ -1,6 +1,7 @@
 """How often `icp` and `match` are confidently wrong, on real scans and on simulated scanners."""
 
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,6 +23,7 @@ import shapes
 from scanners import DOME, SIXTEEN_RINGS, SPINNING, station, sweep
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "points"
+MORE = Path(os.environ.get("MORE_SCANS", DATA))  # docs/benchmarks.md says how to make these two files
 G = SE3()
 
 
@@ -146,7 +148,7 @@ def _real_lidar(rng) -> Iterator[Case]:
 
 def _bunny_views(rng, tuned: bool) -> Iterator[Case]:
     """All pairs of the ten scans. One is solvable if 30% of a scan is within 1 mm of the other."""
-    with np.load(DATA / "bunny_scans.npz") as file:
+    with np.load(MORE / "bunny_scans.npz") as file:
         scans = {name: (file[name].astype(float), file[f"{name}_pose"]) for name in file if "_pose" not in name}
     for names in itertools.combinations(scans, 2):
         if (set(names) <= {"bun000", "bun045", "bun090", "bun180", "bun315"}) == tuned:
@@ -159,7 +161,7 @@ def _bunny_views(rng, tuned: bool) -> Iterator[Case]:
 
 
 def _car(rng) -> Iterator[Case]:
-    with np.load(DATA / "car_scans.npz") as file:
+    with np.load(MORE / "car_scans.npz") as file:
         source, target, truth = (file[name].astype(float) for name in ("source", "target", "pose"))
     for every in (1, 2, 5):
         yield from _both(rng, Case(source[::every], target[::every], truth, doubt=0.02))
@@ -204,7 +206,11 @@ def outcome(case: Case) -> tuple[str, float]:
 def confidently_wrong(seed: int = 0) -> str:
     rows, totals = [], np.zeros(5, int)
     for name, cases in GROUPS.items():
-        results = [(*outcome(case), case.solvable) for case in cases(np.random.default_rng(seed))]
+        try:
+            results = [(*outcome(case), case.solvable) for case in cases(np.random.default_rng(seed))]
+        except FileNotFoundError as error:
+            rows.append([name, f"needs {Path(error.filename).name}", *[""] * 5])
+            continue
         kinds, ratios, solvable = map(np.array, zip(*results, strict=True))
         counts = [
             len(kinds),
