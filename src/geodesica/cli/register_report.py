@@ -36,9 +36,20 @@ def report(
     rms, largest = math.sqrt((errors**2).mean()), float(errors.max())
     job.results |= {name: getattr(result, name) for name in ("transform", "covariance", "sigma_rot", "sigma_trans")}
     job.results |= {"dof": result.dof, "rotvec": rotvec, "target_error": {"rms": rms, "max": largest}}
-    return [
+    job.results["alternative"] = result.alternative
+    lines: list[object] = [
         "\nTransform, from source to target:",
-        table(["x", "y", "z", "shift"], [[f"{value:.8g}" for value in row] for row in result.transform[:3]]),
+        _matrix(result.transform),
         f"\nRotation: {math.degrees(math.hypot(*rotvec)):.5g}° ± {math.degrees(result.sigma_rot):.2g}°",
         f"Expected error where the source lies: {rms:.3g} RMS, {largest:.3g} at worst",
     ]
+    if result.alternative is not None:
+        gaps = SE3().act(result.alternative, points) - SE3().act(result.transform, points)
+        apart = math.sqrt((gaps**2).sum(axis=-1).mean())
+        lines.append(f"\nAmbiguous: a second pose, {apart:.3g} RMS away, fits nearly as well:")
+        lines.append(_matrix(result.alternative))
+    return lines
+
+
+def _matrix(transform: "Array") -> object:
+    return table(["x", "y", "z", "shift"], [[f"{value:.8g}" for value in row] for row in transform[:3]])

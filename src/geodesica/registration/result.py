@@ -49,6 +49,8 @@ class Registration:
     """A point of the source, amid the data."""
     centred_covariance: Array | None = None
     """The covariance with `centre` as the origin. Far from the origin, `covariance` loses this to rounding."""
+    alternative: Array | None = None
+    """4×4, a second pose that fits nearly as well, if one was found. The covariance does not reach it."""
 
     @classmethod
     def about(
@@ -116,9 +118,9 @@ class Registration:
     def inverse(self) -> "Registration":
         """The registration from target to source."""
         (centre, covariance), back = self._centred(), _SE3.inverse(self.transform)
-        return Registration.about(
-            (centre - back[:3, 3]) @ back[:3, :3], back, turned_covariance(covariance, back[:3, :3].T), self.dof
-        )
+        centre, covariance = (centre - back[:3, 3]) @ back[:3, :3], turned_covariance(covariance, back[:3, :3].T)
+        other = None if self.alternative is None else _SE3.inverse(self.alternative)
+        return Registration.about(centre, back, covariance, self.dof, alternative=other)
 
     def compose(self, first: "Registration") -> "Registration":
         """`first`, and then this one. Their errors must be independent."""
@@ -126,7 +128,10 @@ class Registration:
         before = _SE3.validate(first.transform, "first")
         own = turned_covariance(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
         dof = pooled_dof(own + covariance, [(own, self.dof), (covariance, first.dof)])
-        return Registration.about(centre, _SE3.validate(self.transform, "transform") @ before, own + covariance, dof)
+        after = _SE3.validate(self.transform, "transform")
+        other = None if first.alternative is None else after @ first.alternative
+        other = other if self.alternative is None else self.alternative @ before
+        return Registration.about(centre, after @ before, own + covariance, dof, alternative=other)
 
     def _centred(self) -> tuple[Array, Array]:
         if self.centre is None or self.centred_covariance is None:
