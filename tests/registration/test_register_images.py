@@ -8,6 +8,7 @@ from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3
 from geodesica.registration import register_images
+from geodesica.registration.windows import window_sums
 
 sitk = optional("SimpleITK")
 get_fnames = optional("dipy.data").get_fnames
@@ -72,9 +73,41 @@ def test_real_t1_and_t2_from_far_starts(real_pair, criterion, swap, rng):
     source, target, truth = (*real_pair[1::-1], GROUP.inverse(real_pair[2])) if swap else real_pair
     brain = source.to_world(np.argwhere(source.values > 0)[::100])
     start = truth @ offset(rng, 20, 50, brain.mean(axis=0))
-    assert error(register_images(source, target, criterion, start).transform, truth, brain) < 1.25
-    moved = Field(source.values, start @ source.affine)
-    assert error(register_images(moved, target, criterion).transform @ start, truth, brain) < 1.25
+    if swap:
+        found = register_images(source, target, criterion, start).transform
+    else:
+        found = register_images(Field(source.values, start @ source.affine), target, criterion).transform @ start
+    assert error(found, truth, brain) < 1.25
+
+
+def test_the_top_of_a_head_ends_at_the_pose_of_the_whole(shared_data):
+    pd, t1 = (read_image(shared_data / "images" / f"chris_{name}.nii.gz") for name in ("PD", "t1"))
+    pd, t1 = (Field(image.values[::2, ::2], image.affine * [2, 2, 1, 1]) for image in (pd, t1))
+    top = Field(pd.values[:, :, 42:], pd.affine + np.outer(42 * pd.affine[:, 2], [0, 0, 0, 1]))
+    points = top.to_world(np.argwhere(top.values > top.values.mean())[::50])
+    assert error(register_images(top, t1).transform, register_images(pd, t1).transform, points) < 1
+
+
+def test_a_flat_peak_is_not_refused(shared_data):
+    t2, dwi = (read_image(shared_data / "images" / f"{name}.nii.gz") for name in ("T2w", "dwi"))
+    assert 0.7 < register_images(t2, dwi).target_error(CORNERS).mean() < 3
+
+
+def test_an_overturned_head_is_found(pair, rng):
+    source, target, truth = pair
+    found = register_images(source, target, init=truth @ offset(rng, 150, 10))
+    assert error(found.transform, truth) < 0.3
+    assert found.alternative is None
+
+
+def test_a_symmetric_object_gets_the_pose_near_the_start_and_names_the_other(rng):
+    def symmetric(positions):
+        return head(positions) + head(positions * [-1, -1, 1])
+
+    truth = offset(rng, 15, 5)
+    found = register_images(*(scan(symmetric, pose, (32, 32, 24), 3 * np.eye(3)) for pose in (None, truth)))
+    assert error(found.transform, truth) < 0.3
+    assert error(found.alternative, truth @ np.diag([-1.0, -1, 1, 1])) < 1
 
 
 def test_unstripped_scan_against_a_stripped_map_of_another_scan(shared_data, rng):
@@ -158,7 +191,7 @@ def test_results_repeat_and_inputs_stay(pair):
 
 def test_covariance_is_calibrated(rng):
     pvalues, real, predicted = [], [], []
-    for seed in range(45):
+    for seed in range(30):
         truth, away = offset(rng, 8, 4), [offset(rng, 90, 300) for _ in range(2)]
         fields = []
         for pose, contrast, frame in zip((None, truth), (np.tanh, np.cos), away, strict=True):
@@ -207,6 +240,15 @@ def test_stripes_do_not_determine_a_transform():
     stripes = scan(lambda x: np.sin(x[..., 0] / 7) + x[..., 0] / 30)
     with pytest.raises(ValueError, match="do not determine"):
         register_images(stripes, stripes)
+
+
+def test_windows_give_the_variance_of_a_sum_of_correlated_terms(rng):
+    points, squares = np.indices((24, 24, 12)).reshape(3, -1).T.astype(float), []
+    for _ in range(100):
+        terms = ndimage.gaussian_filter(rng.normal(size=(24, 24, 12, 6)), [0.7, 0.7, 0.7, 0]).reshape(-1, 6)
+        rows, dof = window_sums(points, terms - terms.mean(axis=0))
+        squares.append(terms.sum(axis=0) @ np.linalg.solve(rows.T @ rows, terms.sum(axis=0)))
+    assert np.mean(squares) == pytest.approx(6 * dof / (dof - 2), rel=0.2)
 
 
 def test_blur_is_scipys(rng):

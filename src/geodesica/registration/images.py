@@ -1,5 +1,6 @@
 """Rigid registration of images by their intensities."""
 
+import itertools
 from typing import Literal
 
 import numpy as np
@@ -11,14 +12,21 @@ from geodesica._progress import report
 from geodesica._typing import Array, Seed
 from geodesica.imaging.field import Field
 from geodesica.manifolds import SE3
-from geodesica.registration.image_search import ImagePair
-from geodesica.registration.motions import moved, shift, shift_origins
+from geodesica.registration.image_pair import ImagePair
+from geodesica.registration.image_search import Candidates, Search
+from geodesica.registration.least_squares import inverse_information
+from geodesica.registration.motions import advance, moved, shift, shift_origins
 from geodesica.registration.pyramid import Pyramid
 from geodesica.registration.result import Registration, starting_transform
-from geodesica.registration.similarity import CRITERIA
+from geodesica.registration.similarity import CRITERIA, Peak
 
 _SE3 = SE3()
 _TASK = "Registering"
+_SAMPLES = 32_000
+_SHARP, _FLAT = 0.7, 1.0  # RMS errors of a peak, in units of the resolution
+_ALIKE = 1.6  # the ratio by which two estimates of one error can differ
+_AT_ODDS = 50  # as μ²
+_NEARLY, _CONCEIVABLE = 0.8, 0.5  # scores of a rival pose
 
 
 def register_images(
@@ -33,7 +41,7 @@ def register_images(
     """The rigid transform that takes positions in `source` to the same anatomy in `target`, in world coordinates.
 
     The covariance covers noise, sampling, and misfit that varies from place to place. It cannot cover a bias that the
-    whole image shares, or a wrong maximum.
+    whole overlap shares. Where another pose fits nearly as well, it is the result's `alternative`.
 
     Args:
         source: A scalar image. Its intensities explain those of the target, so against ultrasound it is the MR image.
@@ -51,22 +59,71 @@ def register_images(
     with serial_blas():
         generator = np.random.default_rng(random_state)
         pair = ImagePair(Pyramid(source, "source"), Pyramid(target, "target"), criterion, generator)
-        start = _start(pair, init)
-        report(_TASK, 0.2)
-        poses = pair.approach(start, search)
-        report(_TASK, 0.6)
-        peaks = pair.peaks(poses)
-    found = [peak for peak in peaks if peak is not None]
-    if not found:
+        report(_TASK, 0.1)
+        searcher = Search(pair, _start(pair, init), search)
+        report(_TASK, 0.3)
+        found = searcher.quick()
+        if found is None or (peak := _first_peak(pair, found)) is None:
+            report(_TASK, 0.4)
+            found = searcher.thorough()
+            peak = _pooled_peak(pair, found)
+    report(_TASK, 1)
+    return _result(pair, found, peak)
+
+
+def _first_peak(pair: ImagePair, found: Candidates) -> Peak | None:
+    """The maximum in the most promising view, if it is sharp. A wrong one seldom is."""
+    draw = pair.draw(pair.last, found.views[0], found.poses, _SAMPLES)
+    pair.forget()
+    peak = pair.similarity_at(pair.last, found.views[0], draw).peak(found.poses[0], slack=3)
+    if peak is None or peak.error > _SHARP * pair.resolution:
+        return None
+    return peak
+
+
+def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
+    """Of all views. Where the finest level has no sharp maximum, as between distorted images, the next joins in."""
+    peaks: list[Peak] = []
+    for number, (index, view) in enumerate(itertools.product((pair.last, pair.last - 1), found.views)):
+        if index < pair.last and any(peak.error < _SHARP * pair.resolution for peak in peaks):
+            break
+        report(_TASK, 0.6 + 0.06 * number)
+        if peak := pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES).peak(found.poses[0]):
+            peaks.append(peak)
+    if not peaks:
         raise ValueError(
             "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
             "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
         )
-    pose, covariance, dof, _ = min(found, key=lambda peak: peak.error)
-    report(_TASK, 1)
-    to_source = _SE3.adjoint(shift(pair.source.origin) @ pose)
-    transform = shift_origins(_SE3.inverse(pose), -pair.source.origin, -pair.target.origin)
-    return Registration(transform, symmetric_part(to_source @ covariance @ to_source.T), dof)
+    return _intersection(sorted(peaks, key=lambda peak: peak.error))
+
+
+def _intersection(peaks: list[Peak]) -> Peak:
+    """Covariance intersection, which holds for any correlation. Peaks at odds with the first have no say."""
+    best = peaks[0]
+    weights, precisions, pulls = [], [], []
+    for peak in peaks:
+        twist = _SE3.group_log(_SE3.inverse(best.pose) @ peak.pose)
+        if twist @ inverse_information(peak.covariance + best.covariance) @ twist < _AT_ODDS or peak is best:
+            weights.append(min(_ALIKE * best.error / peak.error, 1) ** 4)
+            precisions.append(weights[-1] * inverse_information(peak.covariance))
+            pulls.append(precisions[-1] @ twist)
+    inverse = inverse_information(np.sum(precisions, axis=0))
+    return best._replace(pose=advance(best.pose, inverse @ sum(pulls)), covariance=sum(weights) * inverse)
+
+
+def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
+    rivals, scores, covariance = found.poses[1:], found.scores[1:], peak.covariance
+    if peak.error > _FLAT * pair.resolution:
+        # A flat peak is one bump of many, and may have won by chance. The others show how far off it can be.
+        twists = _SE3.group_log(_SE3.inverse(peak.pose) @ rivals)
+        weights = ((scores - _CONCEIVABLE) / (1 - _CONCEIVABLE)).clip(0)
+        covariance = covariance + twists.T * weights @ twists / (1 + weights.sum())
+    poses = np.concatenate([[peak.pose], rivals[scores > _NEARLY][:1]])
+    transform, *second = shift_origins(_SE3.inverse(poses), -pair.source.origin, -pair.target.origin)
+    to_source = _SE3.adjoint(shift(pair.source.origin) @ peak.pose)
+    covariance = symmetric_part(to_source @ covariance @ to_source.T)
+    return Registration(transform, covariance, peak.dof, alternative=second[0] if second else None)
 
 
 def _start(pair: ImagePair, init: ArrayLike | Registration | str | None) -> Array:

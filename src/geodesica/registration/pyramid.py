@@ -28,6 +28,7 @@ class Level:
 
     def __init__(self, sums: Array, cover: Array, affine: Array, finer: "Level | None" = None) -> None:
         self.affine, self.to_voxels, self._finer = affine, np.linalg.inv(affine), finer
+        self._voxel_volume = float(abs(np.linalg.det(affine[:3, :3])))
         probes = spread_evenly(cover.size, _PROBES)
         if np.count_nonzero(cover.ravel()[probes]) < 200:
             probes = np.flatnonzero(cover)
@@ -42,19 +43,25 @@ class Level:
         return look_up(self.trust, self.to_voxels @ pose, points) > least_trust
 
     def draw(self, interest: Array, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
-        """Points in `cells`, as dense as their `interest`, and that of each.
+        """Points in `cells`, as dense as their `interest`, and the volume that each stands for.
 
         They lie between voxels, so that no pose is favoured for lining up the grids.
         """
         ends = np.cumsum(interest)
         repeats = np.diff((ends * (count / ends[-1]) + generator.random()).astype(int), prepend=0)
         jitter = generator.random((repeats.sum(), 3)) - 0.5
-        return self.cells[0].repeat(repeats, axis=0) + jitter @ self.affine[:3, :3].T, interest.repeat(repeats)
+        volumes = self._voxel_volume * ends[-1] / count / interest.repeat(repeats)
+        return self.cells[0].repeat(repeats, axis=0) + jitter @ self.affine[:3, :3].T, volumes
 
-    def samples(self, points: Array, densities: Array) -> tuple[Array, Array, Array]:
-        """The points, their intensities, and weights that make up for how densely they were drawn."""
-        weights = look_up(self.trust, self.to_voxels, points) / densities
-        return points, look_up(self.intensity, self.to_voxels, points).clip(0, 1), weights / (weights.mean() or 1)
+    def samples(self, points: Array, volumes: Array) -> tuple[Array, Array, Array]:
+        """The points, their intensities, and the trusted volume that each stands for."""
+        trusted = look_up(self.trust, self.to_voxels, points) * volumes
+        return points, look_up(self.intensity, self.to_voxels, points).clip(0, 1), trusted
+
+    @cached_property
+    def volume(self) -> float:
+        """That of the trusted voxels."""
+        return float(self.trust.sum()) * self._voxel_volume
 
     @cached_property
     def edges(self) -> Array:
@@ -129,7 +136,7 @@ class Pyramid:
         self._levels: dict[tuple[tuple[float, ...], str], Level] = {}
 
     def level(self, spacings: tuple[float, ...], view: str, *, finest: bool = False) -> Level:
-        """The level of the last spacing, made by way of the others, which are finer. For views see `image_search`.
+        """The level of the last spacing, made by way of the others, which are finer. For views see `image_pair`.
 
         The `finest` one is large and serves once, so it is not kept.
         """
@@ -139,11 +146,10 @@ class Pyramid:
         blurred = self._blur if finest else self._kept_blur
         cover, affine = blurred(spacings, "mask" if view == "whole" or self.blank is None else "inner")
         sums = blurred(spacings, "values")[0]
+        if view == "detail":
+            sums = _without_trend(sums, cover, _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0))
         if finest:
             return Level(sums, cover, affine)
-        if view == "detail":
-            wide = _TREND * spacings[-1] / np.linalg.norm(affine[:3, :3], axis=0), np.ones(3, np.int64)
-            sums = sums - cover * (blur(sums, *wide, margin=0) / (blur(cover, *wide, margin=0) + _TINY))
         finer = self.level(spacings[:-1], view) if len(spacings) > 1 else None
         self._levels[spacings, view] = Level(sums.copy(), cover.copy(), affine, finer)
         return self._levels[spacings, view]
@@ -172,6 +178,17 @@ class Pyramid:
         thinning = np.diag([*steps, 1.0])
         thinning[:3, 3] = -steps
         return blur(volume, np.maximum(sigmas, _LEAST_BLUR), steps), affine @ thinning
+
+
+def _without_trend(sums: Array, cover: Array, sigmas: Array) -> Array:
+    """The trend is smooth, so it is found on a thinner grid and interpolated."""
+    steps = np.maximum(sigmas + 0.5, 1).astype(np.int64)
+    trend = blur(sums, sigmas, steps) / (blur(cover, sigmas, steps) + _TINY)
+    for size, step in zip(sums.shape, steps, strict=True):  # each product brings its axis to the back
+        hats = (1 - abs(np.arange(size) / step + 1 - np.arange(len(trend))[:, None])).clip(0)
+        trend = np.tensordot(trend, hats.astype(np.float32), (0, 0))
+    trend *= cover
+    return np.subtract(sums, trend, out=trend)
 
 
 def _check(field: Field, name: str) -> None:

@@ -11,26 +11,36 @@ from geodesica._kernels.registration.similarity import compare
 from geodesica._typing import Array
 from geodesica.registration.motions import advance, motion_metric, twists_about
 from geodesica.registration.pyramid import Level
+from geodesica.registration.windows import window_sums
 
 CRITERIA = ("mi", "cr", "bcr")
 
-_CUTS = 4  # along each axis, so 64 blocks
+_FEWEST_SAMPLES = 256
+_SPAN = 2.5  # of a secant, in standard deviations
+_SHORTEST, _FIRST, _LONGEST = 0.065, 0.17, 0.75  # secants, in spacings
+_MOST_ROUNDS = 4
 
 
 class Peak(NamedTuple):
     pose: Array
     covariance: Array
     """Of the twist."""
-    dof: int
+    dof: float
     error: float
-    """The expected squared displacement of the samples, in spacings."""
+    """The RMS error at the samples."""
 
 
 class Similarity:
     """How well the source explains samples of the target."""
 
-    def __init__(self, source: Level, samples: tuple[Array, Array, Array], criterion: str, spacing: float) -> None:
-        self.source, self.spacing, self.points, self._samples = source, spacing, samples[0], samples
+    def __init__(
+        self, source: Level, samples: tuple[Array, Array, Array], criterion: str, spacing: float, room: float
+    ) -> None:
+        """`room` is the largest volume that the images could share."""
+        self.points, values, volumes = samples
+        unit = volumes.mean() or 1.0
+        self.source, self.spacing, self._room = source, spacing, room / unit
+        self._samples = self.points, values, volumes / unit
         self._channels = [source.trust, source.intensity, *([source.edges] if criterion == "bcr" else [])]
         n = int(np.clip(1.2 * len(self.points) ** (1 / 3), 10, 40))
         self._bins = {"mi": (n, 1, n), "cr": (n, 1, 0), "bcr": (n // 2 + 2, n // 4 + 3, 0)}[criterion]
@@ -44,7 +54,8 @@ class Similarity:
         information, overlap, _, _ = self._compare(poses, 0)
         first, second, columns = self._bins
         chance = first * second * max(columns / 4, 1) / 2
-        return (information - chance / (overlap + 1e-9)) * np.sqrt(overlap / len(self.points))
+        weight, count = overlap.T
+        return (information - chance / (count + 1e-9)) * np.sqrt(weight / self._room)
 
     def distances(self, poses: Array, pose: Array) -> Array:
         """About the RMS distance, in spacings, between where poses and one other put the samples."""
@@ -77,25 +88,46 @@ class Similarity:
             curvatures = _update(curvatures, steps, before - gradients, rescale=iteration == 0)
         return poses
 
-    def peak(self, start: Array) -> Peak | None:
-        """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over blocks of samples."""
+    def peak(self, start: Array, slack: float = 1.5) -> Peak | None:
+        """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over overlapping windows.
+
+        The Hessian is taken again if its secants turn out over `slack` times too short.
+        """
         pose = self.climb(start[None], 0.003, 60)[0]
-        step = 0.25
-        probes = advance(pose, step * np.concatenate([self._basis.T, -self._basis.T]))
-        gradients = self._compare(probes, 1)[2]
-        hessian = (gradients[6:] - gradients[:6]) / (2 * step)
-        hessian = (hessian + hessian.T) / 2
         scores = self._compare(pose[None], 2)[3][0]
         used = np.flatnonzero(scores[:, 3])
-        strengths = np.linalg.eigvalsh(hessian)
-        if len(used) < 4 * _CUTS**3 or not strengths[0] > 1e-4 * strengths[-1] > 0:
+        if len(used) < _FEWEST_SAMPLES:
             return None
-        blocks = _blocks(self.points[used])
-        sums = np.array([scores[used[block]].sum(axis=0, dtype=float) for block in blocks]) @ self._basis
-        dof = len(blocks) - 6
-        shifts = np.linalg.solve(hessian, sums.T) * np.sqrt(len(blocks) / dof)
+        scores = scores[used] @ self._basis.astype(np.float32)
+        forces, dof = window_sums(self.points[used], scores)
+        if (compliance := self._compliance(pose, forces, slack)) is None:
+            return None
+        shifts = compliance @ forces.T
         twists = self._basis @ shifts
-        return Peak(pose, twists @ twists.T, dof, np.sum(shifts**2))
+        return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)))
+
+    def _compliance(self, pose: Array, forces: Array, slack: float) -> Array | None:
+        """The inverse of the Hessian, by secants that span the error which `forces` then cause.
+
+        Shorter ones would see the ripples that noise leaves on a flat peak, and longer ones the flanks of a sharp one.
+        """
+        axes, steps = np.eye(6), np.full(6, _FIRST)
+        for _ in range(_MOST_ROUNDS):
+            twists = (self._basis @ axes * steps).T
+            gradients = self._compare(advance(pose, np.concatenate([twists, -twists])), 1)[2]
+            hessian = axes / (2 * steps) @ (gradients[6:] - gradients[:6])
+            strengths, directions = np.linalg.eigh(hessian + hessian.T)
+            if not (least := 1e-4 * strengths[-1]) > 0:
+                return None
+            compliance = 2 * directions / np.maximum(strengths, least) @ directions.T
+            wanted, deviations, _ = np.linalg.svd(compliance @ forces.T, full_matrices=False)
+            probed = 1 / np.linalg.norm(wanted.T @ axes / steps, axis=1)
+            spans = np.clip(_SPAN * deviations, _SHORTEST, _LONGEST)
+            too_long = (_SPAN * deviations < probed / 3) & (spans < probed / 1.5)
+            if strengths[0] > least and not too_long.any() and (spans < slack * probed).all():
+                break
+            axes, steps = wanted, spans
+        return compliance if strengths[0] > least else None
 
     def _compare(self, poses: Array, detail: int) -> tuple[Array, Array, Array, Array]:
         matrices = self.source.to_voxels @ poses
@@ -118,12 +150,3 @@ def _update(curvatures: Array, steps: Array, changes: Array, rescale: bool) -> A
     changes = share[:, None] * changes + (1 - share[:, None]) * pushes
     gained = changes[:, :, None] * changes[:, None] / np.vecdot(changes, steps)[:, None, None]
     return curvatures + gained - pushes[:, :, None] * pushes[:, None] / expected[:, None, None]
-
-
-def _blocks(points: Array) -> list[Array]:
-    """Compact groups of equally many points."""
-    blocks = [np.arange(len(points))]
-    for axis in np.linalg.eigh(np.cov(points.T))[1].T[::-1]:
-        heights = points @ axis
-        blocks = [part for block in blocks for part in np.array_split(block[heights[block].argsort()], _CUTS)]
-    return blocks
