@@ -88,11 +88,30 @@ def test_seven_landmarks_are_calibrated(rng, noise):
     assert np.sqrt(np.mean([r.target_error(probe) ** 2 for r in results]) / real.mean()) == pytest.approx(1, abs=0.06)
 
 
-def test_real_placements_are_covered(shared_data):
+@pytest.mark.parametrize(("robust", "least"), [(False, 0.9), (True, 0.85)])
+def test_real_placements_are_covered(shared_data, robust, least):
     sets = [read_points(path) for path in sorted((shared_data / "points/afids_colin27").glob("*.fcsv"))]
-    covered = [register_points(a, b).pvalue(np.eye(4)) > 0.05 for a, b in itertools.combinations(sets, 2)]
-    assert len(covered) == 496
-    assert 0.90 <= np.mean(covered) <= 0.98
+    pairs = list(itertools.combinations(sets, 2))[:: 1 + robust]
+    assert least <= np.mean([register_points(a, b, robust=robust).pvalue(np.eye(4)) > 0.05 for a, b in pairs]) <= 0.98
+
+
+def test_few_landmarks_that_agree_by_chance_are_not_taken_at_their_word(rng):
+    results = [register_points(*landmarks(rng, 6, rng.chisquare(2, (6, 1)) ** -0.5), robust=True) for _ in range(300)]
+    covered = [result.pvalue(TRUTH) > 0.05 for result in results if not result.inliers.all()]
+    assert len(covered) > 30
+    assert np.mean(covered) > 0.87
+
+
+@pytest.mark.parametrize(("draw", "register"), [(landmarks, register_points), (frames, register_frames)])
+def test_two_groups_of_nearly_one_size_give_two_poses(rng, draw, register):
+    (x, y), other = draw(rng, 21), G.group_exp([0, 0, 0, 60, 0, 0])
+    y[:10] = G.act(other, y[:10]) if y.ndim == 2 else other @ y[:10]
+    result = register(x, y, robust=True)
+    assert result.pvalue(TRUTH) > 0.001
+    np.testing.assert_allclose(result.alternative, register(x[:10], y[:10]).transform)
+    assert register(x[6:], y[6:], robust=True).alternative is None
+    y[:10] = y[:10][rng.permutation(10)]
+    assert register(x, y, robust=True).alternative is None
 
 
 @pytest.mark.parametrize(("count", "clustered", "noise"), [(10, False, None), (30, True, None), (5, False, 1.0)])

@@ -6,7 +6,9 @@ threshold on residuals, that needs no estimate of the noise, and allows for how 
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, gammaln, zeta
@@ -20,15 +22,24 @@ _BEST_STARTS = 4
 _SIZES = 26
 _LOG_RANGE = math.log(1000)  # the size of an outlier is taken as uniform in its logarithm, over three decades
 _LOG_ODDS = math.log(20)  # the evidence asked for before anything is left out
+_NEARLY, _AS_CLOSE = 0.7, 10  # a second group has this share of the inliers, and at most this many times their variance
 _FALSE_ALARM = 0.01  # for a whole set, once the noise is known
+
+
+class Split(NamedTuple):
+    """The most probable inliers, and what the less probable choices say about them."""
+
+    inliers: Array
+    doubt: float = 1.0
+    """The squared error of their fit, averaged over all choices, in units of what it is if theirs is right."""
 
 
 def searched(count: int, generator: np.random.Generator) -> Array:
     return np.arange(count) if count <= MAX_SEARCHED else generator.choice(count, MAX_SEARCHED, replace=False)
 
 
-def likeliest_subset(squares: Array, refit: Callable[[Array, Array], Array], smallest: int, known: bool) -> Array:
-    """A mask (N,), from the squared residuals (B, N, K) of B first guesses. Each of K kinds has three coordinates.
+def likeliest_subset(squares: Array, refit: Callable[[Array, Array], Array], smallest: int, known: bool) -> Split:
+    """From the squared residuals (B, N, K) of B first guesses. Each of K kinds has three coordinates.
 
     `refit(masks, variances)` gives the same for fits to subsets (B, N), under variances (B, K) of each kind. Squares
     are positive, or NaN where a fit is not unique. If the noise is `known`, they are in units of its variance.
@@ -49,7 +60,13 @@ def likeliest_subset(squares: Array, refit: Callable[[Array, Array], Array], sma
         variances = (masks[:, None] @ squares)[:, 0] / (3 * sizes[:, None])
     rest = np.where((sizes < count)[:, None], ~masks, True)
     evidence = _log_evidence(squares, refit(rest, np.nan_to_num(variances, nan=1.0)), masks, known)
-    return np.ones(count, bool) if np.isnan(evidence).all() else masks[np.nanargmax(evidence)]
+    if np.isnan(evidence).all():
+        return Split(np.ones(count, bool))
+    values, distinct = np.unique(np.nan_to_num(evidence, nan=-np.inf), return_index=True)
+    odds, chosen = np.exp(values - values[-1]), distinct[-1]
+    # A pair that comes in raises the variance, and moves the fit by as much again.
+    growths = np.nan_to_num((variances[distinct] / variances[chosen]).mean(axis=1) - 1).clip(0)
+    return Split(masks[chosen], 1.0 if known else 1 + 2 * float(odds @ growths / odds.sum()))
 
 
 def _log_evidence(squares: Array, rival: Array, masks: Array, known: bool) -> Array:
@@ -77,8 +94,9 @@ def _any_scale(total: Array, dof: Array) -> Array:
     return gammaln(dof / 2) - dof / 2 * np.log(math.pi * total)
 
 
-def settle(inliers: Array, fit: Callable[[Array], tuple[Registration, Array]], dim: int, smallest: int) -> Registration:
+def settle(split: Split, fit: Callable[[Array], tuple[Registration, Array]], dim: int, smallest: int) -> Registration:
     """Refit until the inliers are the pairs that the fit explains. `fit` also gives each pair's χ² of `dim` degrees."""
+    inliers = split.inliers
     limit = chdtri(dim, _FALSE_ALARM / len(inliers))
     for _ in range(30):
         result, misfits = fit(inliers)
@@ -94,18 +112,40 @@ def settle(inliers: Array, fit: Callable[[Array], tuple[Registration, Array]], d
                 "Check that the rows correspond, or leave noise as None to estimate it."
             )
         inliers = chosen
-    return _widened(result, misfits[~inliers] / limit, dim)
+    return result if inliers.all() else widened(result, split.doubt * _crossings(misfits / limit, inliers, dim))
 
 
-def _widened(result: Registration, excesses: Array, dim: int) -> Registration:
-    """Allow for the choice of inliers, from the χ² of those left out, in units of the limit.
+def _crossings(misfits: Array, inliers: Array, dim: int) -> float:
+    """What the choice of inliers multiplies the variance by, from each pair's χ² in units of the limit.
 
     An error of the fit lets pairs cross the limit on one side and sends them out on the other, and both add to it. So
     the slope of the estimating equation, as in Huber's variance, loses 2/dim of the density of log χ² at the limit.
     """
-    kept = np.count_nonzero(np.asarray(result.inliers))
+    kept, excesses = np.count_nonzero(inliers), misfits[~inliers]
     width = 1.06 * math.sqrt(zeta(2, dim / 2)) * (kept + len(excesses)) ** -0.2  # Silverman's rule, for log χ²
     density = np.exp(-0.5 * (np.log(np.maximum(excesses, 1)) / width) ** 2).sum() * math.sqrt(2 / math.pi) / width
-    factor = max(1 - 2 / dim * density / kept, 0.5) ** -2
+    return max(1 - 2 / dim * density / kept, 0.5) ** -2
+
+
+def with_second_pose(result: Registration, fit: Callable[[Array], Registration]) -> Registration:
+    """Name the pose of the pairs left out, if nearly as many agree on it. `fit` is robust, and takes a mask."""
+    inliers = np.asarray(result.inliers)
+    enough = max(_NEARLY * inliers.sum(), 3)
+    if (~inliers).sum() >= enough:
+        with suppress(ValueError):  # they fix no pose
+            rival = fit(~inliers)
+            close = (_variances(rival) <= _AS_CLOSE * _variances(result)).all()
+            if close and np.asarray(rival.inliers).sum() >= enough:
+                return replace(result, alternative=rival.transform)
+    return result
+
+
+def _variances(result: Registration) -> Array:
+    """Of the inliers' residuals, for each kind. One that is lost beside the outliers' counts as that much."""
+    squares = np.asarray(result.residuals).reshape(len(np.asarray(result.inliers)), -1, 3) ** 2
+    return squares[result.inliers].mean(axis=(0, 2)) + 1e-12 * squares.mean(axis=(0, 2))
+
+
+def widened(result: Registration, factor: float) -> Registration:
     centred = np.asarray(result.centred_covariance)
     return replace(result, covariance=factor * result.covariance, centred_covariance=factor * centred)

@@ -9,7 +9,7 @@ from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3, SO3
 from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.symmetries import non_oriented_symmetries, semi_oriented_symmetries
-from geodesica.registration.consensus import likeliest_subset, searched, settle
+from geodesica.registration.consensus import Split, likeliest_subset, searched, settle, with_second_pose
 from geodesica.registration.frame_pairs import ORIENTED, FramePairs
 from geodesica.registration.least_squares import deviations, whiteners
 from geodesica.registration.result import Registration
@@ -74,10 +74,11 @@ def register_frames(
 
     sample, inliers, smallest = pairs[rows], np.zeros(len(x), bool), min(2, len(x))
     starts = sample.guesses(generator.permutation(len(rows))[:_GUESSES], ORIENTED)
-    inliers[rows] = (
-        likeliest_subset(sample.squares(starts), sample.refit, smallest, known=False) if len(x) > 2 else True
+    inliers[rows], doubt = (
+        likeliest_subset(sample.squares(starts), sample.refit, smallest, known=False) if len(x) > 2 else (True, 1.0)
     )
-    return settle(inliers, fit, 6, smallest)
+    result = settle(Split(inliers, doubt), fit, 6, smallest)
+    return with_second_pose(result, lambda rest: register_frames(x[rest], y[rest], None, True, group, generator))
 
 
 def _group(symmetries: str | ArrayLike) -> Array:

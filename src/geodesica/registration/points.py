@@ -15,12 +15,13 @@ from geodesica._kernels.runtime.jit import frozen
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SO3
 from geodesica.manifolds.arrays import as_finite, as_real
-from geodesica.registration.consensus import likeliest_subset, searched, settle
+from geodesica.registration.consensus import Split, likeliest_subset, searched, settle, widened, with_second_pose
 from geodesica.registration.least_squares import deviations, rounding_variance, uncentred, whiteners
 from geodesica.registration.motions import moved
 from geodesica.registration.result import Registration
 
 _TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
+_PRODUCTS = np.triu_indices(4)
 
 
 def register_points(
@@ -38,7 +39,8 @@ def register_points(
             deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a
             covariance, (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
             By default it is estimated.
-        robust: Leave out pairs that disagree with the majority.
+        robust: Leave out pairs that disagree with the majority. If nearly as many agree on another pose, that is the
+            result's `alternative`.
         random_state: Draws the first guesses of a robust fit.
     """
     x, y = as_real(source, "source", (3,)), as_real(target, "target", (3,))
@@ -142,8 +144,27 @@ def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -
     else:
         triples = np.argpartition(generator.random((_TRIPLES, len(rows))), 3, axis=1)[:, :3]
     inliers = np.zeros(len(x), bool)
-    inliers[rows] = likeliest_subset(squares(fit_rigid(source[triples], target[triples])), refit, 3, isotropic)
-    return settle(inliers, fit, 3, 3)
+    inliers[rows], doubt = likeliest_subset(squares(fit_rigid(source[triples], target[triples])), refit, 3, isotropic)
+    result = settle(Split(inliers, doubt), fit, 3, 3)
+    result = with_second_pose(result, lambda rest: _fit_majority(x[rest], y[rest], None, generator))
+    return result if noise is not None else _with_correlation(result, x)
+
+
+def _with_correlation(result: Registration, x: Array) -> Registration:
+    """Errors that neighbours share move the fit most, and also show in the smooth part of the residuals.
+
+    So the variance is taken from their quadratic trend, where that exceeds the overall one by a standard error.
+    """
+    inliers = np.asarray(result.inliers)
+    arms, residuals = x[inliers] - result.centre, np.asarray(result.residuals)[inliers]
+    arms = np.column_stack([np.ones(len(arms)), arms / np.linalg.norm(arms) * math.sqrt(len(arms))])
+    terms = arms[:, _PRODUCTS[0]] * arms[:, _PRODUCTS[1]]
+    solution, _, rank, _ = np.linalg.lstsq(terms, residuals, rcond=1e-6)
+    few, many = 3.0 * rank - 6, residuals.size - 6
+    smooth, total = np.sum((terms @ solution) ** 2) / few, np.sum(residuals**2) / many
+    if few == many or not smooth > total * (1 + math.sqrt(2 / few - 2 / many)):
+        return result
+    return replace(widened(result, smooth / total), dof=min(result.dof, few))
 
 
 def _misfits(result: Registration, x: Array, residuals: Array, noise: Array | None, floor: float) -> Array:
