@@ -141,6 +141,15 @@ def test_command(run, rng):
     assert "would overwrite" in run(*COMMAND, "b.g2o", "--output", "b.g2o", status=1)
 
 
+def test_indefinite_information_is_no_obstacle_where_it_is_ignored(run):
+    with open("a.g2o", "w", encoding="ascii") as file:
+        file.write(TEXT.replace("10 0 0 0 1 0 20", "10 500 0 0 1 0 20").replace(" 800 ", " -800 ", 1))
+    assert "--estimate-noise" in run(*COMMAND, "a.g2o", status=1)
+    assert "Consistency of one pair" in run(*COMMAND, "a.g2o", "--estimate-noise", "--output", "b.g2o")
+    solved = read_pose_graph("b.g2o")
+    assert_allclose(relative(solved.poses, solved.pairs), solved.transforms, atol=1e-9)
+
+
 def test_command_on_a_tree(run):
     write_pose_graph(PoseGraph([[0, 1]], np.eye(4)[None], np.eye(6)), "a.g2o")
     results = run(*COMMAND, "a.g2o", "--estimate-noise", "--json", "--plot", "a.png")

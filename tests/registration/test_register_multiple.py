@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -6,9 +7,10 @@ from graphs import SIGMAS, G, complete, grid, relative, ring, scattered, simulat
 from numpy.testing import assert_allclose, assert_array_equal
 from optional import optional
 
-from geodesica.io import read_pose_graph
-from geodesica.manifolds import make_pose
-from geodesica.registration import register_multiple
+from geodesica._progress import listening
+from geodesica.io import read_points, read_pose_graph
+from geodesica.manifolds import from_rotvec, make_pose
+from geodesica.registration import register_multiple, register_points
 from geodesica.registration.graph import system
 
 gtsam = optional("gtsam")
@@ -270,3 +272,62 @@ def test_failures_that_are_all_alike_are_outvoted(twist, covariance, rng):
 def test_small_graphs_without_failures_keep_their_pairs(count, share, rng):
     results = [register_multiple(complete(count), simulate(complete(count), rng).transforms) for _ in range(100)]
     assert np.mean([result.inliers.all() for result in results]) > share
+
+
+@pytest.mark.parametrize("pairs", [complete(12), ring(16, 4)])
+def test_errors_of_the_images_cancel_round_loops_and_are_still_covered(pairs, rng):
+    squares, count = [], pairs.max() + 1
+    for _ in range(25):
+        poses = simulate(pairs, rng, spread=1).poses
+        seen = poses @ G.group_exp(rng.normal(0, SIGMAS, (count, 6)))
+        transforms = relative(seen, pairs) @ G.group_exp(rng.normal(0, SIGMAS / 4, (len(pairs), 6)))
+        back = G.adjoint(G.inverse(transforms))
+        covariances = back @ COVARIANCE @ back.mT + 17 / 16 * COVARIANCE
+        squares.append(pose_errors(register_multiple(pairs, transforms, covariances), poses))
+    assert 4 < np.mean(squares) < 7.5
+
+
+def test_all_pairs_of_real_placements(shared_data):
+    sets = [read_points(path) for path in sorted((shared_data / "points/afids_colin27").glob("*.fcsv"))]
+    pairs = complete(32)
+    fits = [register_points(sets[j], sets[i]) for i, j in pairs]
+    transforms = [fit.transform for fit in fits]
+    result = register_multiple(pairs, transforms, [fit.covariance for fit in fits])
+    assert np.mean(pose_errors(result, np.eye(4)) < 12.592) >= 0.8
+    assert register_multiple(pairs, transforms).inliers.mean() > 0.9
+
+
+def test_pairs_of_very_unequal_noise_are_not_failures(rng):
+    pairs = complete(20)
+    roots = np.exp(rng.normal(0, 1, (len(pairs), 1, 1))) * np.diag(SIGMAS) / 30
+    transforms, failed = simulate(pairs, rng, root=roots).transforms, rng.random(len(pairs)) < 0.2
+    transforms[failed] = G.random_point(failed.sum(), rng)
+    inliers = register_multiple(pairs, transforms).inliers
+    assert not inliers[failed].any()
+    assert inliers[~failed].mean() > 0.95
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_loose_chain_bends_to_its_closures(seed):
+    rng = np.random.default_rng(seed)
+    steps = make_pose(from_rotvec(np.outer(rng.normal(0, 0.1, 44), [0, 0, 1])), [1, 0, 0])
+    pairs = np.vstack([np.column_stack([np.arange(44), np.arange(1, 45)]), [[30, 11], [28, 9]]])
+    transforms = np.concatenate([steps, G.group_exp(rng.normal(0, 0.3, (2, 6)))])
+    with warnings.catch_warnings(action="error"):
+        plain, robust = (register_multiple(pairs, transforms, 0.4 * np.eye(6), robust) for robust in (False, True))
+    assert plain.variance_factor < 1
+    assert robust.inliers.all()
+
+
+def test_a_large_factor_is_made_in_parts_between_which_a_call_can_be_stopped(monkeypatch, rng):
+    pairs, transforms, *_ = simulate(scattered(40, 4, rng), rng)
+    expected, shares = register_multiple(pairs, transforms, COVARIANCE, robust=False), {}
+    monkeypatch.setattr(system, "_EFFORT", 200)
+    monkeypatch.setattr(system, "_EDGES", 7)
+    with listening(lambda task, share: shares.setdefault(task, []).append(share)):
+        covariances = register_multiple(pairs, transforms, COVARIANCE, robust=False).covariances
+    monkeypatch.undo()
+    assert_array_equal(covariances, expected.covariances)
+    assert len(shares["Factorising"]) > len(shares["Inverting"]) > 3
+    assert shares["Inverting"] == sorted(shares["Inverting"])
+    assert shares["Inverting"][-1] == 1

@@ -38,7 +38,7 @@ def multiple(
     from geodesica.registration import register_multiple
 
     with progress_bars():
-        graph = read_pose_graph(file, convention)
+        graph = read_pose_graph(file, convention, strict=not estimate_noise)
         result = register_multiple(graph.pairs, graph.transforms, None if estimate_noise else graph.covariances, robust)
         poses = _in_file_frame(graph, result.poses)
         job.results |= _summary(graph, result) | {"ids": graph.ids, "poses": poses, "inliers": result.inliers}
@@ -81,7 +81,8 @@ def _sentences(summary: dict[str, Any], stated: bool) -> list[str]:
     lines = [f"Failed pairs: {len(failed):,}" + (f" ({', '.join(listed)})" if listed else "")]
     if not summary["dof"]:
         return [*lines, "The pairs close no loop, so nothing checks them."]
-    lines.append(f"RMS error of one pair: {math.degrees(summary['sigma_rot']):.3g}° and {summary['sigma_trans']:.3g}")
+    turn, shift = math.degrees(summary["sigma_rot"]), summary["sigma_trans"]
+    lines.append(f"Consistency of one pair with the rest: {turn:.3g}° and {shift:.3g} RMS")
     if loops:
         lines.append(
             f"RMS gap of a loop: {math.degrees(loops['rotation']):.3g}° and {loops['translation']:.3g}, "
@@ -89,4 +90,5 @@ def _sentences(summary: dict[str, Any], stated: bool) -> list[str]:
         )
     if stated:
         lines.append(f"The residuals show {summary['variance_factor']:.3g} times the variance that the file states.")
+    lines.append("Loops cannot show an error that belongs to one image, so the true errors may be larger.")
     return lines

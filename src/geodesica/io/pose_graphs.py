@@ -45,10 +45,11 @@ class PoseGraph(NamedTuple):
     """The positions in `ids` that FIX lines name."""
 
 
-def read_pose_graph(path: FilePath, convention: str = "g2o") -> PoseGraph:
+def read_pose_graph(path: FilePath, convention: str = "g2o", *, strict: bool = True) -> PoseGraph:
     """Read a 3-D g2o file. With `convention="gtsam"`, its rotations weigh four times more, as in GTSAM's reader.
 
-    A direction in which an edge has no information gets a variance 1e9 times that of the others.
+    A direction in which an edge has no information gets a variance 1e9 times that of the others. So does one whose
+    information is negative, unless `strict` refuses it.
     """
     file, scales = Path(path), _scales(convention)
     records = _records(file)
@@ -60,7 +61,7 @@ def read_pose_graph(path: FilePath, convention: str = "g2o") -> PoseGraph:
     ends = np.column_stack([_ids(edges, values, column) for column in range(2)])
     edges.require(ends[:, 0] != ends[:, 1], "the edge ties a vertex to itself. Remove the line.")
     ids, pairs = np.unique(ends, return_inverse=True)
-    covariances = _covariances(values[:, 9:], scales, edges)
+    covariances = _covariances(values[:, 9:], scales, edges, strict)
     poses = _vertices(records[VERTEX], ids, file) if records[VERTEX] else None
     return PoseGraph(pairs, _poses(edges, values[:, 2:9]), covariances, ids, poses, _fixed(records["FIX"], ids, file))
 
@@ -177,7 +178,7 @@ def _fixed(lines: Lines, ids: Array, path: Path) -> tuple[int, ...]:
 
 
 @np.errstate(all="ignore")
-def _covariances(triangles: Array, weights: Array, table: Table) -> Array:
+def _covariances(triangles: Array, weights: Array, table: Table, strict: bool) -> Array:
     """The inverses of the file's information matrices, times `weights` and with the rotation first."""
     entries = _PACKED[_SWAP[:, None], _SWAP]
     diagonal = triangles.T[entries.diagonal()] * weights.diagonal()[:, None]
@@ -196,8 +197,11 @@ def _covariances(triangles: Array, weights: Array, table: Table) -> Array:
             valid[part][~trusted] = values[:, 0] > -_ROUNDING
             inverses[..., ~trusted] = (vectors / np.maximum(values, _LEAST_INFORMATION)[:, None] @ vectors.mT).T
         covariances[part] = ((inverses + inverses.swapaxes(0, 1)) * (scales / 2)).T
-    cause = "the information matrix has a negative eigenvalue. Its 21 numbers must be the upper triangle, row by row."
-    table.require(valid, cause)
+    cause = (
+        "the information matrix has a negative eigenvalue. Its 21 numbers must be the upper triangle, row by row. "
+        "To do without them, use --estimate-noise, or read with strict=False."
+    )
+    table.require(valid | (not strict), cause)
     table.require(np.isfinite(covariances), "the information is too small to invert. Correct or remove the line.")
     return covariances
 

@@ -27,7 +27,9 @@ def register_multiple(
         transforms: (E, 4, 4). That of the pair (i, j) measures Tᵢ⁻¹Tⱼ.
         covariances: One 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. By default the pairs
             share a covariance that their loops reveal.
-        robust: Cap each pair's μ², so that failed registrations are found and have no say.
+        robust: Cap each pair's μ², so that failed registrations are found and have no say. Also hold stated
+            covariances against the loops, and allow for errors that belong to an image and cancel round them. Without
+            it, the pairs are taken to be independent and their covariances right.
     """
     data = given = Measurements.checked(pairs, transforms)
     whitening = None if covariances is None else _whitening(covariances, len(data.pairs))
@@ -51,7 +53,7 @@ def register_multiple(
 
         message = "The poses did not converge. Check that pair (i, j) measures Tᵢ⁻¹Tⱼ, and that rotations come first."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    result = MultipleRegistration(given, search, distinct)
+    result = MultipleRegistration(given, search, distinct, robust)
     if not result.placed.all():
         warnings.warn(
             f"{np.sum(~result.placed)} of the poses, first pose {np.argmin(result.placed)}, could not be placed: the "

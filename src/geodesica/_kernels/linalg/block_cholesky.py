@@ -72,13 +72,9 @@ def trace_fill(starts: Array, neighbours: Array, marks: Array, cursors: Array, c
 
 
 @kernel
-def factorise(
-    starts: Array, columns: Array, ends: Array, slots: Array, jacobians: Array, blocks: Array, work: Array, links: Array
-) -> None:
-    """Factor ΣJᵀJ, for `jacobians` (E, 2, 6, 6). `work` holds three blocks, and `links` is (4, n), full of −1."""
+def assemble(starts: Array, ends: Array, slots: Array, jacobians: Array, blocks: Array, work: Array) -> None:
+    """Subtract ΣJᵀJ from `blocks`, for `jacobians` (E, 2, 6, 6). `work` holds two blocks."""
     u, pair = tile_of(blocks, 0, 1), tile_of(work, 0, 1)
-    for row in range(6 * len(columns)):
-        u[row, 0] = 0.0
     for e in range(len(ends)):
         for side in range(2):
             for r in range(6):
@@ -89,22 +85,35 @@ def factorise(
         if slots[e] >= 0:
             upper = 1 if ends[e, 1] < ends[e, 0] else 0
             _subtract_transposed(u, slots[e], pair, upper, pair, 1 - upper)
+    keep_alive(blocks)
+    keep_alive(work)
 
+
+@kernel
+def factorise(
+    start: int, effort: int, starts: Array, columns: Array, blocks: Array, work: Array, links: Array
+) -> tuple:
+    """Factor what `assemble` left, from row `start`, for about `effort` products. Returns the next row and their count.
+
+    `work` holds a block. `links` is (4, n), and full of −1 before the first row.
+    """
+    u, least, products, j = tile_of(blocks, 0, 1), tile_of(work, 0, 1), 0, start
     # Each finished row waits, in a linked list, for the next row that it changes.
     place, waiting, following, reached = links[0], links[1], links[2], links[3]
-    for j in range(len(place)):
+    while j < len(place) and products < effort:
         first, stop = starts[j], starts[j + 1]
         for slot in range(first, stop):
             place[columns[slot]] = slot
             for r in range(6):
                 u[6 * slot, r] = -u[6 * slot, r]
         for r in range(6):
-            pair[12, 0, r] = _LEAST_PIVOT * u[6 * first, r, r]
+            least[0, 0, r] = _LEAST_PIVOT * u[6 * first, r, r]
         reached[j], following[j] = first, waiting[j]
         k = j
         while k >= 0:
             later = following[k]
             if k != j:
+                products += starts[k + 1] - reached[k]
                 for slot in range(reached[k], starts[k + 1]):
                     _subtract_product(u, place[columns[slot]], u, reached[k], u, slot, True)
             reached[k] += 1
@@ -112,15 +121,17 @@ def factorise(
                 following[k], waiting[columns[reached[k]]] = waiting[columns[reached[k]]], k
             k = later
         for s in range(6):
-            u[6 * first, s, s] = max(u[6 * first, s, s], pair[12, 0, s])
+            u[6 * first, s, s] = max(u[6 * first, s, s], least[0, 0, s])
             shrink = 1.0 / math.sqrt(u[6 * first, s, s])
             for slot in range(first, stop):
                 pivot_row = shrink * u[6 * slot, s]
                 u[6 * slot, s] = pivot_row
                 for r in range(s + 1, 6):
                     u[6 * slot, r] = u[6 * slot, r] - u[6 * first, s, r] * pivot_row
+        j += 1
     keep_alive(blocks)
     keep_alive(work)
+    return j, products
 
 
 @kernel
@@ -165,11 +176,16 @@ def solve(
 
 
 @kernel
-def invert(starts: Array, columns: Array, blocks: Array, work: Array) -> None:
-    """Replace U by the blocks of Z = (UᵀU)⁻¹, from the last row up (Takahashi). `work` holds three longest rows."""
-    z, w = tile_of(blocks, 0, 1), tile_of(work, 0, 1)
-    for j in range(len(starts) - 2, -1, -1):
+def invert(start: int, effort: int, starts: Array, columns: Array, blocks: Array, work: Array) -> tuple:
+    """Replace U by the blocks of Z = (UᵀU)⁻¹, from the last row up (Takahashi). `work` holds three longest rows.
+
+    It goes on after `start` rows, and stops and returns as `factorise` does.
+    """
+    z, w, products, j = tile_of(blocks, 0, 1), tile_of(work, 0, 1), 0, len(starts) - 1 - start
+    while j > 0 and products < effort:
+        j -= 1
         first, count = starts[j], starts[j + 1] - starts[j]
+        products += count * (count - 1) // 2
         # w holds this row of N = diag(U)⁻¹·U (but U_jj⁻¹ first), then its transposes, then sums that add to Zᵀ.
         mirrors, sums = count, 2 * count
         for a in range(count):
@@ -206,6 +222,7 @@ def invert(starts: Array, columns: Array, blocks: Array, work: Array) -> None:
                 z[6 * first, r, c] = z[6 * first, c, r] = 0.5 * (z[6 * first, r, c] + z[6 * first, c, r])
     keep_alive(blocks)
     keep_alive(work)
+    return len(starts) - 1 - j, products
 
 
 def as_matrices(blocks: Array) -> Array:

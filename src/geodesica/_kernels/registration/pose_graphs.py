@@ -78,6 +78,8 @@ def join(pairs: Array, order: Array, roots: Array, chosen: Array) -> None:
 
 @kernel
 def close_loops(
+    start: int,
+    stop: int,
     starts: Array,
     heads: Array,
     steps: Array,
@@ -89,7 +91,7 @@ def close_loops(
     reached: Array,
     out: Array,
 ) -> None:
-    """Compare each arc with other walks between its ends, shortest first, by the angle and by how far its probe moves.
+    """Compare each arc out of these nodes with other walks, shortest first, by the angle and how far its probe moves.
 
     Arcs are sorted by tail and head, and `steps` are their transforms. A node tries `breadth` walks for each of its
     arcs. `out` gets the least product of angle and distance against one arc, and against longer walks; then the angle,
@@ -97,7 +99,7 @@ def close_loops(
     """
     first_arc, repeats = marks[0], marks[1]
     tips, previous, lengths, openers = walks[0], walks[1], walks[2], walks[3]
-    for source in range(len(starts) - 1):
+    for source in range(start, stop):
         for arc in range(starts[source + 1] - 1, starts[source] - 1, -1):
             first_arc[heads[arc]] = arc
             repeats[heads[arc]] += 1

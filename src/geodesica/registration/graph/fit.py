@@ -10,8 +10,9 @@ from geodesica.manifolds import SO3
 from geodesica.registration.graph.system import GraphSystem
 from geodesica.registration.motions import advance
 
-_MAX_STEPS = 200
+_MAX_STEPS, _STRIDE = 500, 8
 _MAX_HALVINGS = 12
+_NEGLIGIBLE = 1e-6  # share of the cost
 _GOOD_PROGRESS = 0.03  # an old factor serves while each step gains less than this share of the one before
 
 
@@ -58,8 +59,13 @@ class GraphFit:
             return residuals, -errors, np.einsum("ei,ei", errors, errors)
 
         residuals, targets, cost = evaluate(poses)
-        last_gain = 0.0
-        for _ in range(_MAX_STEPS):
+        last_gain, earlier = 0.0, poses
+        for count in range(1, _MAX_STEPS):
+            if count % _STRIDE == 0:  # large residuals make the steps creep or zigzag: go on the way that they drift
+                drift = rotations.relative_log(poses, earlier, rotations.SCREW)
+                while (outcome := evaluate(trial := advance(poses, drift)))[2] < cost:
+                    poses, (residuals, targets, cost), drift = trial, outcome, 2 * drift
+                earlier = poses
             jacobians = differentiate(self.measured, residuals, whiteners)
             step, gain = self.system.solve(jacobians, targets) if last_gain else (poses, np.inf)
             enough = tolerance * cost + rounding
@@ -81,9 +87,9 @@ class GraphFit:
                     break
             else:
                 if fresh:
-                    return poses, gain <= 1e-6 * cost + rounding
+                    break
                 last_gain = 0.0
-        return poses, False
+        return poses, gain <= _NEGLIGIBLE * cost + rounding
 
     def spread(self, jacobians: Array) -> Array:
         """The covariance (E, 6, 6) that the poses pass on to each pair, under the last factor. This uses it up."""

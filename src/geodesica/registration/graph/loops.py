@@ -12,6 +12,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import SE3
 
 _MOST_WALKS = 2**16  # from one node, beyond its own arcs
+_WALKS_AT_ONCE = 2**20
 
 
 class Loops(NamedTuple):
@@ -41,7 +42,9 @@ def close_loops(
     reached[0] = np.eye(4)
     arcs = np.append(0, degrees.cumsum()), heads[order], flat(steps), flat(points)
     work = np.zeros((2, len(degrees)), int), np.empty((4, room), int), reached.reshape(-1)
-    pose_graphs.close_loops(*arcs, floors, breadth, *work, found)
+    nodes = max(_WALKS_AT_ONCE * len(degrees) // (breadth * len(order) + 1), 1)
+    for first in range(0, len(degrees), nodes):  # in parts, so that Ctrl-C is heard
+        pose_graphs.close_loops(first, min(first + nodes, len(degrees)), *arcs, floors, breadth, *work, found)
     found[order] = found.copy()
     there, back = found.reshape(2, -1, 5)
     best = np.minimum(there, back)

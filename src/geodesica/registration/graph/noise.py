@@ -14,6 +14,8 @@ _LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_AXES, _LOOPS_FOR_SHAPE = 4, 4, 6
 _THINNEST = 1e-2  # share of the isotropic deviation that any direction keeps
 _LEAST_RATIO = 1e-5  # of translation noise to that of rotation over a typical pair; beyond it, rounding spoils the fit
 _MOST_SLACK = 100
+_EVEN_SPREAD = 1.21  # of log χ²₆, between its quantiles 0.16 and 0.84
+_REACH, _USUAL_CAP = 3.5, 30  # standard deviations of log μ²; and about the μ² at which a pair fails
 
 
 class StatedNoise:
@@ -95,6 +97,27 @@ class CommonNoise:
         turn = max(turn, self._data.floors[0])
         shift = max(shift, self._data.floors[1], _LEAST_RATIO * turn * self._data.length)
         return about / np.repeat([turn, shift], 3)[:, None]
+
+
+def leniency(squares: Array, used: Array, n_nodes: int) -> float:
+    """What the pairs' μ² must be divided by before they are judged: 1, unless those in use differ much in noise.
+
+    Their logarithms then spread more widely than χ²'s. The limit moves out along that spread until no more pairs join.
+    """
+    checked = squares > 1e-4  # the rest lie on no loop
+    logs, loops = np.sort(np.log(squares[used & checked])), np.count_nonzero(used) - n_nodes + 1
+    if loops < 1 or not len(logs):
+        return 1.0
+    # Beyond a tenth more, and about three standard errors.
+    if logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] < _EVEN_SPREAD * (1.1 + 3 / math.sqrt(loops)):
+        return 1.0
+    count, logs = len(logs), np.sort(np.log(squares[checked]))
+    while True:
+        low, middle, high = logs[[int(0.16 * count), count // 2, int(0.84 * count)]]
+        limit = middle + _REACH * max(middle - low, high - middle)
+        if (within := int(np.searchsorted(logs, limit))) <= count:
+            return max(math.exp(limit) / _USUAL_CAP, 1.0)
+        count = within
 
 
 def _power(matrix: Array, exponent: float, least: float) -> Array:

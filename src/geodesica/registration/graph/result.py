@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from geodesica._typing import Array
+from geodesica.manifolds import SE3
 from geodesica.registration.graph.fit import residuals_of
 from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
 from geodesica.registration.graph.measurements import Measurements
@@ -44,12 +46,12 @@ class MultipleRegistration:
     dof: int
     """Six for each independent loop of inliers."""
 
-    def __init__(self, given: Measurements, search: Search, distinct: Array) -> None:
+    def __init__(self, given: Measurements, search: Search, distinct: Array, robust: bool) -> None:
         """`distinct` holds, for each pair `given`, its place in the search."""
         search.fit()[1].system.release()
         self._given, self._search, self._distinct, data = given, search, distinct, search.data
         self.poses = shift_origins(search.poses, -data.pivot, -data.pivot)
-        self.pairs = given.pairs
+        self.pairs, self._robust = given.pairs, robust
         self.dof = 6 * int(search.used.sum() - data.n_nodes + 1)
         inliers, self._groups = _uncontested(data.pairs, search.used, search.gross, data.n_nodes)
         self.inliers, self.placed = inliers[distinct], self._groups == np.bincount(self._groups).argmax()
@@ -67,6 +69,8 @@ class MultipleRegistration:
         blocks = search.fit()[1].system.invert()[0]
         if isinstance(search.noise, CommonNoise):  # Student's factor: half of `dof` went into each of two variances
             blocks[1:] *= self.dof / (self.dof - 4) if self.dof else np.nan
+        elif self._robust and self.dof:
+            blocks = self._with_image_errors(blocks * max(search.noise.scale, 1))
         if self._groups.any():  # such a pose could be anywhere that a measurement reaches
             reach = np.sum(search.residuals()[:, 3:] ** 2, axis=1).max() + np.sum(search.poses[:, :3, 3] ** 2, 1).max()
             blocks[self._groups > 0] += np.diag(np.repeat([_UNIFORM_TURN, reach], 3))
@@ -74,14 +78,29 @@ class MultipleRegistration:
             blocks = self._outwards @ blocks @ self._outwards.T
         return (blocks + blocks.mT) / 2
 
+    def _with_image_errors(self, blocks: Array) -> Array:
+        """The share of the stated variance that the loops do not show is taken to belong to the images.
+
+        It cancels round every loop, and more pairs do not average it away: a pose is no surer than one pair.
+        """
+        search, used = self._search, self._search.used
+        residuals = np.einsum("eij,ej->ei", search.noise.whiteners[used], search.residuals()[used])
+        unseen = 1 - np.sum(residuals**2) / chdtri(self.dof, 0.95)
+        if unseen <= 0:
+            return blocks
+        roots = np.linalg.inv(search.noise.whiteners[used])
+        single = _of_one_pair(search.data.pairs[used], search.poses, roots)
+        blocks[1:] += unseen * _excess(single, blocks[1:])
+        return blocks
+
     @property
     def sigma_rot(self) -> float:
-        """The RMS error of one measurement's rotation, in radians, as the residuals show it."""
+        """The RMS angle, in radians, by which one pair is inconsistent with the rest. Its error may be far larger."""
         return self._sigmas[0]
 
     @property
     def sigma_trans(self) -> float:
-        """The RMS error of one measurement's translation, as the residuals show it."""
+        """The RMS distance by which one pair is inconsistent with the rest."""
         return self._sigmas[1]
 
     @cached_property
@@ -132,6 +151,35 @@ class MultipleRegistration:
         absorbed = np.sum((roots @ spread[used] * roots).reshape(-1, 2, 18), axis=2)
         squares = np.sum((roots @ errors[used, :, None]).reshape(-1, 2, 3) ** 2, axis=(0, 2))
         return np.sqrt(squares / np.sum(1 - absorbed / stated, axis=0)).tolist()
+
+
+def _of_one_pair(pairs: Array, poses: Array, roots: Array) -> Array:
+    """The covariance (N − 1, 6, 6) of a pair from the first pose to each other. `roots` are those of the pairs'.
+
+    Each image adds half of its pairs' mean. A pair's own covariance counts only where it is larger, since it is an
+    estimate that no loop checks, and may be small by luck.
+    """
+    relative = SE3().inverse(poses[pairs[:, 0]]) @ poses[pairs[:, 1]]
+    roots = np.stack([SE3().adjoint(relative) @ roots, roots], axis=1)  # in the frames of both ends
+    covariances = roots @ roots.mT
+
+    def means(ends: Array) -> Array:
+        sums = np.zeros((len(poses), 6, 6))
+        np.add.at(sums, pairs[ends], covariances[ends])
+        return sums / np.bincount(pairs[ends], minlength=len(poses)).clip(1)[:, None, None]
+
+    own, back = means(pairs >= 0) / 2, SE3().adjoint(SE3().inverse(poses[1:]))
+    usual = own[1:] + back @ own[0] @ back.mT
+    return usual + _excess(means(pairs[:, ::-1] == 0)[1:], usual)
+
+
+def _excess(first: Array, second: Array) -> Array:
+    """By how much covariances exceed others, in the directions in which they do."""
+    scales = np.sqrt((first + second).diagonal(axis1=1, axis2=2))[..., None]
+    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(6))
+    gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
+    axes = root @ axes
+    return axes * gaps.clip(0)[:, None] @ axes.mT
 
 
 def _uncontested(pairs: Array, used: Array, gross: Array, n_nodes: int) -> tuple[Array, Array]:

@@ -12,15 +12,18 @@ from geodesica.registration.graph.agreement import CONTRADICTED, Trust, better_b
 from geodesica.registration.graph.fit import GraphFit, differentiate, residuals_of
 from geodesica.registration.graph.loops import spanning_forest
 from geodesica.registration.graph.measurements import Measurements
-from geodesica.registration.graph.noise import CommonNoise, StatedNoise
+from geodesica.registration.graph.noise import CommonNoise, StatedNoise, leniency
 
 FALSE_DISCOVERIES = 0.01
 _MAX_ROUNDS, _MAX_PURGES, _MAX_REPAIRS = 60, 20, 8
 _MOST_DEPARTURES = 3  # then a borderline pair stays in, or it could go in and out for ever
+_PATIENCE = 4  # rounds
 _FEW_NODES = 100  # even a dense factor is cheap
+_FEW_PAIRS = 16  # too few to fill a factor
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _BEYOND_DOUBT = 100  # as μ²
 _MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
+_LOOSE = 0.3  # radians
 _WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
 
 
@@ -41,6 +44,7 @@ class Search:
         self.data, self.used, self._stated = data, trust.used, whiteners
         self._near = np.full(len(self.used), data.n_nodes <= _FEW_NODES)
         self.gross = np.zeros(len(self.used), bool)
+        self._uneven = False
         self._fitted: tuple[Array, GraphFit] | None = None
         self.restart()
         self._purge(trust)
@@ -121,7 +125,7 @@ class Search:
     def settle(self, robust: bool) -> None:
         """Repeat until nothing changes. No pair is judged before the noise is roughly right."""
         departures = np.zeros(len(self.used), int)
-        judging = False
+        judging, streak = False, 0
         for count in range(_MAX_ROUNDS):
             report("Fitting poses", 1 - 0.8**count)
             self.refine(1e-4)
@@ -129,6 +133,12 @@ class Search:
             errors, spread, squares = self.examine(widen=judging)
             all_heard = (judging or len(active) == len(errors)) and self._near[active].sum() == self._near.sum()
             squares = squares / self.noise.scale
+            if judging and self._stated is None:
+                allowance = leniency(squares, self.used, self.data.n_nodes)
+                # Failures that are still in use spread μ² too, but only until they are found.
+                streak = streak + 1 if allowance > 1 else 0
+                self._uneven |= streak > _PATIENCE
+                squares /= allowance if self._uneven else 1
             self.gross = squares >= _BEYOND_DOUBT
             failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
             excess = np.where(failed, squares / cap, 1).clip(1)
@@ -137,7 +147,9 @@ class Search:
             spared = (departures >= _MOST_DEPARTURES) & ~self.gross
             revised = self._drop_worst(self.used | ~failed, failed & ~spared, squares) if judging else self.used
             if change < 2e-3 and all_heard and np.array_equal(revised, self.used):
-                return
+                if self._uneven or not streak or revised.all():
+                    return
+                self._uneven = True
             departures += self.used & ~revised
             self.used = revised
 
@@ -160,7 +172,7 @@ class Search:
 
     def repair(self, trust: Trust) -> None:
         """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
-        for propose in better_votes, better_bridges:
+        for propose in better_votes, better_bridges, self._with_loose_pairs:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
                 before = self.used, self.poses, self.gross, vars(self.noise).copy()
                 noisiest = self._log_noise() + math.log(_MOST_GROWTH)
@@ -173,6 +185,17 @@ class Search:
                     self.used, self.poses, self.gross = before[:3]
                     vars(self.noise).update(before[3])
                     break
+
+    def _with_loose_pairs(self, data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+        """The test of a rejected pair is linear, and void where the rest lets its ends turn far. A refit is not."""
+        self._near |= ~used & (np.count_nonzero(~used) <= _FEW_PAIRS)
+        if not self._near[~used].any():
+            return used
+        roots = np.linalg.inv(self.noise.whiteners[~used])[:, :3]
+        variances = np.sum(roots @ self.examine().spread[~used] * roots, axis=(1, 2))
+        chosen = used.copy()
+        chosen[~used] = variances * self.noise.scale / self.noise.slack > _LOOSE**2
+        return chosen
 
     def _log_noise(self) -> float:
         """The mean logarithm of the deviations by which the first pair is judged."""

@@ -1,14 +1,18 @@
 """Sparse least squares with six unknowns a node and six equations an edge. Node 0 is held at zero."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import spilu
 
 from geodesica._kernels.linalg import block_cholesky
 from geodesica._kernels.linalg.block_cholesky import as_matrices, new_blocks
+from geodesica._progress import report
 from geodesica._typing import Array
 
 MAX_BLOCKS = 2**23  # 3 GiB
+_EFFORT, _EDGES = 2**21, 2**15  # products of blocks, and edges, in one call of a kernel: about a tenth of a second
 _ALWAYS_CHEAP = 24  # nodes, for which a dense factor takes less time than finding an order
 
 
@@ -32,10 +36,27 @@ class GraphSystem:
     def factorise(self, jacobians: Array) -> None:
         if not len(self._blocks):
             self._blocks = new_blocks(len(self._columns))
-        links = np.full((4, len(self._ranks) - 1), -1)
-        block_cholesky.factorise(
-            self._starts, self._columns, self._ends, self._slots, jacobians, self._blocks, new_blocks(3), links
-        )
+        else:
+            for first in range(0, len(self._blocks), _EFFORT):
+                self._blocks[first : first + _EFFORT] = 0
+        work = new_blocks(2)
+        for first in range(0, len(jacobians), _EDGES):
+            part = slice(first, first + _EDGES)
+            block_cholesky.assemble(
+                self._starts, self._ends[part], self._slots[part], jacobians[part], self._blocks, work
+            )
+        self._sweep("Factorising", block_cholesky.factorise, work, np.full((4, len(self._ranks) - 1), -1))
+
+    def _sweep(self, task: str, kernel: Callable[..., tuple[int, int]], *work: Array) -> None:
+        """Run a kernel over all rows, a little at a time, so that Python can report progress and hear Ctrl-C."""
+        rows = done = 0
+        while True:
+            rows, products = kernel(rows, _EFFORT, self._starts, self._columns, self._blocks, *work)
+            finished, done = rows == len(self._starts) - 1, done + products
+            if done > _EFFORT:
+                report(task, 1 if finished else done / (np.sum(np.diff(self._starts) ** 2) / 2))
+            if finished:
+                return
 
     def solve(self, jacobians: Array, targets: Array) -> tuple[Array, float]:
         """The x (N, 6) that brings J·x nearest to `targets` (E, 6), and how much it lowers the sum of squares.
@@ -51,7 +72,7 @@ class GraphSystem:
 
     def invert(self) -> tuple[Array, Array]:
         """The blocks of (JᵀJ)⁻¹ for each node (N, 6, 6) and for each pair (E, 6, 6). This uses up the factor."""
-        block_cholesky.invert(self._starts, self._columns, self._blocks, new_blocks(3 * np.diff(self._starts).max()))
+        self._sweep("Inverting", block_cholesky.invert, new_blocks(3 * np.diff(self._starts).max()))
         inverse = as_matrices(self._blocks)
         self.release()
         own, shared = inverse[self._starts[self._ranks.clip(0)]], inverse[self._slots]
