@@ -12,9 +12,9 @@ import gtsam
 import numpy as np
 from timing import duration, race, seconds, table
 
-from geodesica.io import read_pose_graph
+from geodesica.io import read_points, read_pose_graph
 from geodesica.manifolds import SE3, from_rotvec, make_pose
-from geodesica.registration import register_multiple
+from geodesica.registration import register_multiple, register_points
 from geodesica.registration.multiple import TOLERANCE
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "poses"
@@ -152,3 +152,22 @@ def _trial(pairs: np.ndarray, kind: str, rng: np.random.Generator) -> list[float
     errors = G.group_log(G.inverse(poses[0] @ result.poses[1:]) @ poses[1:])
     squares = np.vecdot(errors, np.linalg.solve(result.covariances[1:], errors[..., None])[..., 0])
     return [np.mean(result.inliers != failed), (abs(ratios - 1) < 0.2).all(), np.mean(squares < 12.592)]
+
+
+def raters() -> str:
+    sets = [read_points(path) for path in sorted(DATA.parent.glob("points/afids_colin27/*.fcsv"))]
+    pairs, rows = complete(len(sets)), []
+    for name, robust in ("Least squares", False), ("Robust", True):
+        fits = [register_points(sets[j], sets[i], robust=robust) for i, j in pairs]
+        transforms, covariances = (np.array([getattr(fit, key) for fit in fits]) for key in ("transform", "covariance"))
+        covered = []
+        for first in range(len(sets)):
+            result = register_multiple((pairs - first) % len(sets), transforms, covariances)
+            errors = G.group_log(result.poses[1:])
+            covered.append(
+                np.vecdot(errors, np.linalg.solve(result.covariances[1:], errors[..., None])[..., 0]) < 12.592
+            )
+        blind, real = register_multiple(pairs, transforms), np.sqrt(3 * np.mean(G.group_log(transforms)[:, :3] ** 2))
+        angles = (f"{np.degrees(angle):.2f}°" for angle in (blind.sigma_rot, real))
+        rows.append([name, f"{np.mean(covered):.0%}", f"{np.mean(~blind.inliers):.1%}", *angles])
+    return table(["Pairs", "Truth in 95% region", "Pairs failed", "`sigma_rot`", "True RMS error"], rows)

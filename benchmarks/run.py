@@ -35,6 +35,7 @@ import sweep_applications
 import sweep_files
 import sweep_geometry
 import sweep_learning
+import wrong_images
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -101,9 +102,11 @@ SECTIONS = {
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
+    "wrong-images": wrong_images.count,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,
+    "pose-graph-raters": pose_graphs.raters,
     "curve-accuracy": curve_families.accuracy,
     "curve-pipeline": curve_families.pipeline,
     "curve-volume": curve_families.volume,
