@@ -85,7 +85,7 @@ class Search:
 def _views(pair: ImagePair, pose: Array, detail: float) -> list[str]:
     if detail < _FAINT or (pair.source.blank is None and pair.target.blank is None):
         return ["whole", "detail"]
-    if pair.source.blank is None or pair.target.blank is None or not pair.outlines_agree(pose):
+    if not pair.outlines_agree(pose):
         return ["inner", "detail"]
     # Where the inside tells much, an outline may add nothing but its partial volumes.
     return ["inner", "whole", "detail"] if detail > _RICH else ["whole", "inner", "detail"]

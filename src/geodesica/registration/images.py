@@ -25,7 +25,7 @@ _TASK = "Registering"
 _SAMPLES = 32_000
 _SHARP, _FLAT = 0.7, 1.0  # RMS errors of a peak, in units of the resolution
 _ALIKE = 1.6  # the ratio by which two estimates of one error can differ
-_AT_ODDS = 50  # as μ²
+_AT_ODDS = 22  # as μ², which chance exceeds once in 1,000
 _NEARLY, _CONCEIVABLE = 0.8, 0.5  # scores of a rival pose
 
 
@@ -84,23 +84,26 @@ def _first_peak(pair: ImagePair, found: Candidates) -> Peak | None:
 def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
     """Of all views. Where the finest level has no sharp maximum, as between distorted images, the next joins in."""
     peaks: list[Peak] = []
+    plain: list[Peak] = []
     for number, (index, view) in enumerate(itertools.product((pair.last, pair.last - 1), found.views)):
         if index < pair.last and any(peak.error < _SHARP * pair.resolution for peak in peaks):
             break
         report(_TASK, 0.6 + 0.06 * number)
         if peak := pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES).peak(found.poses[0]):
             peaks.append(peak)
+            if view != "detail" and peak.error < _SHARP * pair.resolution:
+                plain.append(peak)
     if not peaks:
         raise ValueError(
             "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
             "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
         )
-    return _intersection(sorted(peaks, key=lambda peak: peak.error))
+    # Between unlike images, such as echoes and tissues, detail can match best a little aside. So it leads last.
+    return _intersection(peaks, min(plain or peaks, key=lambda peak: peak.error))
 
 
-def _intersection(peaks: list[Peak]) -> Peak:
-    """Covariance intersection, which holds for any correlation. Peaks at odds with the first have no say."""
-    best = peaks[0]
+def _intersection(peaks: list[Peak], best: Peak) -> Peak:
+    """Covariance intersection, which holds for any correlation. Peaks at odds with `best` have no say."""
     weights, precisions, pulls = [], [], []
     for peak in peaks:
         twist = _SE3.group_log(_SE3.inverse(best.pose) @ peak.pose)
