@@ -1,0 +1,1 @@
+"""Distances and kernels, for the estimators of scikit-learn that take them precomputed."""
