@@ -1,6 +1,8 @@
 from .classification.gaussian_classifier import GaussianClassifier
 from .classification.minimum_distance import MinimumDistanceClassifier
 from .cluster.kmeans import KMeans
+from .cluster.kmedoids import KMedoids
+from .cluster.mean_shift import MeanShift
 from .cluster.mixture import GaussianMixture
 from .decomposition.tangent_pca import TangentPCA
 from .decomposition.tangent_space import TangentSpace
@@ -19,12 +21,15 @@ from .means.frechet_mean import FrechetMean
 from .means.group_mean import GroupMean
 from .means.robust_mean import RobustMean
 from .model_selection.comparison import MetricComparison, MetricScore, compare_metrics
+from .pairwise.distances import Distances
+from .pairwise.kernel import Kernel
 from .regression.geodesic_regression import GeodesicRegression
 
 __all__ = [
     "AlphaCentre",
     "ChiSquaredTest",
     "ConfidenceRegion",
+    "Distances",
     "FrechetMean",
     "GaussianClassifier",
     "GaussianMixture",
@@ -32,6 +37,9 @@ __all__ = [
     "GeometricMedian",
     "GroupMean",
     "KMeans",
+    "KMedoids",
+    "Kernel",
+    "MeanShift",
     "MeanTest",
     "MetricComparison",
     "MetricScore",

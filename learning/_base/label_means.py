@@ -24,7 +24,18 @@ def means_by_label(
 
     Points are valid, and weights positive.
     """
-    members = [(labels == label).nonzero()[0] for label in wanted]
+    return means_of_groups(metric, points, weights, [(labels == label).nonzero()[0] for label in wanted], starts, tol)
+
+
+def means_of_groups(
+    metric: RiemannianMetric,
+    points: Array,
+    weights: Array,
+    members: list[Array],
+    starts: Array | None = None,
+    tol: float = TOLERANCE,
+) -> tuple[Array, Array]:
+    """The same for groups that are given by their rows, and may overlap."""
     means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
         rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)

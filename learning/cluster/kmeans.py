@@ -1,21 +1,17 @@
 """Clustering by nearest Fréchet means."""
 
 import operator
-import warnings
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from geodesica._chunks import is_dask
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import check_fitted, check_tolerance, one_point_each, with_weight
 from geodesica.learning._base.chunked_set import ChunkedSet
-from geodesica.learning._base.chunkwise import chunkwise
-from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.nearest import distance, label_and_distance, nearest_centre
+from geodesica.learning.cluster.base import CentreClusters, cluster_count, warn_if_empty
 from geodesica.learning.cluster.chart_clusters import starts_from_chart
 from geodesica.learning.cluster.lloyd import best_run, lloyd
 from geodesica.learning.cluster.partitions import ChunkedPartition
@@ -25,7 +21,7 @@ from geodesica.metrics.core.means.search import TOLERANCE
 from geodesica.metrics.names import MetricLike
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricEstimator):
+class KMeans(CentreClusters):
     """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
 
     `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
@@ -66,9 +62,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         chunked = self._chunked_set(X, sample_weight)
         everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
         weights, points = with_weight(weights, everything)
-        count, max_iter = positive_integer(self.n_clusters, "n_clusters"), positive_integer(self.max_iter, "max_iter")
-        if count > (size := chunked.count if chunked else len(everything)):
-            raise ValueError(f"n_clusters={count} is more than n_samples={size}. Ask for fewer clusters.")
+        count = cluster_count(self.n_clusters, chunked.count if chunked else len(everything))
+        max_iter = positive_integer(self.max_iter, "max_iter")
         tol, generator = check_tolerance(self.tol), np.random.default_rng(self.random_state)
         if chunked and isinstance(self.init, str):
             seeds = seed_points(self.metric_, points, weights, (1, count), generator)[0]
@@ -79,7 +74,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             starts = [run.centres]
         if chunked:
             run = lloyd(ChunkedPartition(chunked), starts[0], tol, max_iter)
-        self.cluster_centers_: Array = run.partition.means(run.centres, TOLERANCE)[0]
+        self.cluster_centers_ = run.partition.means(run.centres, TOLERANCE)[0]
         self.n_iter_, self.converged_, self._n_features_out = run.n_iter, run.converged, count
         if chunked:
             self.labels_, self.inertia_ = self.predict(chunked.array), self._summed_inertia(chunked)
@@ -87,12 +82,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
             self.labels_, lengths = nearest_centre(self.metric_, everything, self.cluster_centers_, label_and_distance)
             self.inertia_ = _inertia(lengths, sample_weight)
         self.n_passes_ = chunked.n_passes + (not is_dask(X)) if chunked else 1
-        if (used := np.count_nonzero(run.partition.shares)) < count:
-            warnings.warn(
-                f"Only {used} of the {count} clusters have samples, because there are too few distinct points.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_if_empty(np.count_nonzero(run.partition.shares), count)
         return self
 
     def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:
@@ -103,18 +93,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Me
         runs = 10 if self.n_init == "auto" else positive_integer(self.n_init, "n_init")
         task = self.metric_, points, weights, (runs, self.n_clusters), generator, self.init
         return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
-
-    @chunkwise
-    def transform(self, X: ArrayLike) -> Array:
-        """Distances (n_samples, n_clusters) to the centres."""
-        points = self._valid_samples(X, "cluster_centers_")
-        return self.metric_.unchecked.pairwise_dist(points, self.cluster_centers_)
-
-    @chunkwise
-    def predict(self, X: ArrayLike) -> Array:
-        """The index of each point's nearest centre."""
-        points = self._valid_samples(X, "cluster_centers_")
-        return nearest_centre(self.metric_, points, self.cluster_centers_)[0]
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these points."""

@@ -38,6 +38,10 @@ ESTIMATORS = [
     (learning.TangentSpace("euclidean"), lambda fit, X: fit.transform(X)),
     (learning.TangentPCA("euclidean", 1), lambda fit, X: learning.find_outliers(fit, X).scores),
     (learning.KMeans("euclidean", 2, n_init=2, random_state=0), lambda fit, X: fit.score(X) * fit.transform(X)),
+    (learning.KMedoids("euclidean", 2, random_state=0), lambda fit, X: fit.score(X) * fit.transform(X)),
+    (learning.MeanShift("euclidean"), lambda fit, X: fit.transform(X)),
+    (learning.Distances("euclidean"), lambda fit, X: fit.transform(X)),
+    (learning.Kernel("euclidean"), lambda fit, X: fit.transform(X)),
     (learning.MinimumDistanceClassifier("euclidean"), lambda fit, X: fit.predict_proba(X)),
 ]
 every_estimator = pytest.mark.parametrize(("estimator", "result"), ESTIMATORS, ids=lambda x: type(x).__name__)

@@ -3,6 +3,8 @@
 They pass several features and a number as the target, so GeodesicRegression is covered in its own file.
 """
 
+import functools
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -29,6 +31,10 @@ ESTIMATORS = [
     (learning.TangentSpace(FLAT), {}),
     (learning.TangentPCA(FLAT, 1), {}),
     (learning.KMeans(FLAT, 2, n_init=2), RANDOM_STARTS),
+    (learning.KMedoids(FLAT, 2, n_init=2), RANDOM_STARTS),
+    (learning.MeanShift(FLAT), {}),
+    (learning.Distances(FLAT), {}),
+    (learning.Kernel(FLAT), {}),
     (learning.MinimumDistanceClassifier(FLAT), {}),
     (learning.RiemannianGaussian(FLAT), NO_DENSITY),
     (learning.WrappedGaussian(FLAT), NO_DENSITY),
@@ -50,11 +56,12 @@ def fit_any_width(monkeypatch, kind):
     """The checks vary the number of features, which a metric fixes. So `fit` first takes the metric that suits X."""
     fit = kind.fit
 
-    def adapted(self, X, y=None, sample_weight=None):
+    @functools.wraps(fit)
+    def adapted(self, X, y=None, *weights, **named):
         shape = np.asarray(X).shape
         if len(shape) == 2 and shape[1] not in (0, self.metric.manifold.dim):
             self.metric = Euclidean(EuclideanSpace(shape[1]))
-        return fit(self, X, y, sample_weight)
+        return fit(self, X, y, *weights, **named)
 
     monkeypatch.setattr(kind, "fit", adapted)
 

@@ -1,0 +1,141 @@
+"""Clustering by the modes of the density."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.runtime.threads import spans
+from geodesica._typing import Array
+from geodesica.learning._base.checks import with_weight
+from geodesica.learning._base.label_means import means_of_groups
+from geodesica.learning._base.nearest import distance, label_and_distance, nearest_centre
+from geodesica.learning.cluster.base import CentreClusters, warn_unless_at_rest
+from geodesica.manifolds.arrays import positive_integer, positive_number
+from geodesica.metrics import RiemannianMetric
+from geodesica.metrics.core.logs import distances_not_finite
+from geodesica.metrics.core.means.search import TOLERANCE
+from geodesica.metrics.core.means.subsample import spread_evenly
+from geodesica.metrics.names import MetricLike
+
+_QUANTILE, _REST = 0.3, 1e-3  # scikit-learn's: the share of samples within a bandwidth, and the move that is none
+_SEEDS = 1000
+_ENTRIES = 2**22  # of the samples, times the centres that are moved at once
+
+
+class MeanShift(CentreClusters):
+    """Each seed moves to the Fréchet mean of the samples within `bandwidth`, until it rests at a mode of the density.
+
+    Of modes within a bandwidth of each other, the one with most weight around it is kept, as in scikit-learn.
+
+    Args:
+        bandwidth: A distance. By default the mean, over the samples, of the radius that holds 30% of them.
+        seeds: Points to start from. By default the samples or, of more than 1,000, so many and all that those leave
+            farther than a bandwidth away.
+        cluster_all: If False, samples farther than a bandwidth from every mode get the label −1 in `labels_`.
+
+    Attributes:
+        cluster_centers_: The modes, densest first.
+        labels_: The nearest mode of each sample.
+        bandwidth_: The bandwidth that was used.
+        n_iter_: The moves of the seed that made most.
+        converged_: Whether all came to rest within `max_iter`.
+    """
+
+    def __init__(
+        self,
+        metric: MetricLike,
+        bandwidth: float | None = None,
+        *,
+        seeds: ArrayLike | None = None,
+        cluster_all: bool = True,
+        max_iter: int = 300,
+    ) -> None:
+        self.metric = metric
+        self.bandwidth = bandwidth
+        self.seeds = seeds
+        self.cluster_all = cluster_all
+        self.max_iter = max_iter
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        everything, weights = self._valid_fit_input(X, sample_weight)
+        weights, points = with_weight(weights, everything)
+        metric, max_iter = self.metric_, positive_integer(self.max_iter, "max_iter")
+        if self.bandwidth is None:
+            radius = _usual_radius(metric, points, weights)
+        else:
+            radius = positive_number(self.bandwidth, "bandwidth")
+        moving, rested, n_iter = self._seeds(points, radius), [], 0
+        while len(moving) and n_iter < max_iter:
+            starts, ends, masses, variances = _shifted(metric, points, weights, moving, radius, _REST)
+            n_iter += 1
+            going = metric.unchecked.squared_dist(starts, ends) > (_REST * radius) ** 2
+            going &= radius > 0
+            done, moving = ~going | (n_iter == max_iter), ends[going]
+            rested.append((ends[done], masses[done], variances[done]))
+        modes, masses, variances = map(np.concatenate, zip(*rested, strict=True))
+        modes = _apart(metric, modes[np.lexsort((variances, -masses.round(12)))], radius)
+        self.cluster_centers_ = _shifted(metric, points, weights, modes, radius, TOLERANCE)[1]
+        self.bandwidth_, self.n_iter_, self.converged_ = radius, n_iter, not len(moving)
+        self._n_features_out = len(self.cluster_centers_)
+        labels, lengths = nearest_centre(metric, everything, self.cluster_centers_, label_and_distance)
+        self.labels_ = labels if self.cluster_all else np.where(lengths <= radius, labels, -1)
+        warn_unless_at_rest(self.converged_, max_iter)
+        return self
+
+    def _seeds(self, points: Array, radius: float) -> Array:
+        if self.seeds is None:
+            if len(points) <= _SEEDS:
+                return points
+            seeds = points[spread_evenly(len(points), _SEEDS)]
+            return np.concatenate([seeds, points[nearest_centre(self.metric_, points, seeds, distance)[0] > radius]])
+        seeds = self.metric_.manifold.validate_samples(self.seeds, "seeds")
+        if not (near := nearest_centre(self.metric_, seeds, points, distance)[0] <= radius).any():
+            raise ValueError(f"No sample is within bandwidth={radius:.3g} of any seed. Raise it, or give other seeds.")
+        return seeds[near]
+
+
+def _distances(metric: RiemannianMetric, centres: Array, points: Array) -> Iterator[tuple[slice, Array]]:
+    for rows in spans(len(centres), _ENTRIES // points.size):
+        if not np.isfinite((block := metric.unchecked.pairwise_dist(centres[rows], points)).max()):
+            raise distances_not_finite(metric)
+        yield rows, block
+
+
+def _usual_radius(metric: RiemannianMetric, points: Array, weights: Array) -> float:
+    some = spread_evenly(len(points), _SEEDS)
+    radii = [
+        np.quantile(block, _QUANTILE - 1e-12, axis=1, weights=weights, method="inverted_cdf")
+        for _, block in _distances(metric, points[some], points)
+    ]
+    return float(np.average(np.concatenate(radii), weights=weights[some]))
+
+
+def _shifted(
+    metric: RiemannianMetric, points: Array, weights: Array, centres: Array, radius: float, tol: float
+) -> tuple[Array, ...]:
+    """Centres, and the means, weights and variances of their neighbours. Those with the same count once."""
+    parts, seen = [], set()
+    for rows, block in _distances(metric, centres, points):
+        within = block <= np.maximum(radius, block.min(axis=1, keepdims=True))  # a radius may be below the rounding
+        new = []
+        for row, key in enumerate(map(bytes, np.packbits(within, axis=1))):
+            if key not in seen:
+                seen.add(key)
+                new.append(row)
+        if new:
+            starts, members = centres[rows][new], [within[row].nonzero()[0] for row in new]
+            means, variances = means_of_groups(metric, points, weights, members, starts, tol)
+            parts.append((starts, means, within[new] @ weights, variances))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _apart(metric: RiemannianMetric, modes: Array, radius: float) -> Array:
+    """Those that are not within `radius` of an earlier one that is kept."""
+    kept = []
+    while len(modes) > 1:
+        kept.append(modes[0].copy())
+        modes = modes[1:][metric.unchecked.pairwise_dist(modes[1:], modes[:1])[:, 0] > radius]
+    return np.array([*kept, *modes])
