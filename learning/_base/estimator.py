@@ -55,6 +55,11 @@ class MetricEstimator(BaseEstimator):
         points = self.metric_.manifold.validate(points, name)
         return points, np.full(len(points), 1 / len(points)) if weights is None else weights
 
+    def _next_batch(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array]:
+        """Valid points for `partial_fit`, and their weights as given, since those compare across batches."""
+        points = self._valid_fit_input(X, sample_weight, reset=False)[0]
+        return points, np.ones(len(points)) if sample_weight is None else np.array(sample_weight, float)
+
     def _sample_set(self, X: ArrayLike, sample_weight: ArrayLike | None) -> SampleSet:
         """The samples of an estimator that can work in chunks."""
         if chunked := self._chunked_set(X, sample_weight):

@@ -11,10 +11,14 @@ from scipy.optimize import brentq
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from geodesica._typing import Array
-from geodesica.learning._base.checks import check_fitted
+from geodesica.learning._base.checks import check_fitted, with_weight
 from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.labels import as_labels, check_labels
 from geodesica.learning._base.nearest import nearest_centre
+from geodesica.learning._base.sample_sets import PROBES, WholeSet
 from geodesica.learning.classification.base import MetricClassifier
+from geodesica.learning.means.running_mean import RunningMean, few_rows, total_weight
+from geodesica.metrics.core.means.subsample import spread_evenly
 from geodesica.metrics.names import MetricLike
 
 
@@ -38,18 +42,62 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances, shares = samples.class_means()
-        isotropic = 2 * float(shares @ variances) / self.metric_.manifold.dim
-        points, weights, codes = samples.probes
-        self._calibration = _Calibration(
-            self.metric_.unchecked.pairwise_dist(points, self.means_), codes, weights, isotropic
-        )
+        self._calibration: _Calibration | None = self._calibrated(*samples.probes, float(shares @ variances))
         self.n_passes_ = samples.n_passes
+        rows, masses = few_rows(samples.points, len(shares)), shares * total_weight(samples, sample_weight)
+        points, weights, codes = samples.points[rows], samples.weights[rows], samples.codes[rows]
+        self._running = [
+            RunningMean(self.metric_, self.means_[k], variances[k], masses[k], points[own], weights[own])
+            for k, own in enumerate((codes == k).nonzero()[0] for k in range(len(shares)))
+        ]
         return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add samples to their classes, as in `FrechetMean.partial_fit`.
+
+        A class joins `classes_` with its first sample, so `classes` is not needed. If given, no other label may occur.
+        """
+        if classes is not None and len(others := np.setdiff1d(as_labels(y), as_labels(classes))):
+            raise ValueError(f"y has the label {others.tolist()[0]!r}, which is not in classes. Add it there.")
+        if not hasattr(self, "means_"):
+            return self.fit(X, y, sample_weight)
+        points, weights = self._next_batch(X, sample_weight)
+        weights, points, labels = with_weight(weights, points, check_labels(y, len(points)))
+        running = dict(zip(self.classes_.tolist(), self._running, strict=True))
+        if isinstance(labels.item(0), str) != isinstance(self.classes_.item(0), str):
+            raise ValueError(f"y has labels like {labels.item(0)!r}, but the classes so far are {list(running)}.")
+        for label in np.unique(labels).tolist():
+            own = points[labels == label], weights[labels == label]
+            if label in running:
+                running[label] = running[label].added(*own)
+            else:
+                samples = WholeSet(self.metric_, own[0], own[1] / own[1].sum())
+                running[label] = RunningMean.of(samples, samples.fit_mean(), own[1])
+        if len(running) > len(self.classes_):
+            self.classes_, self._n_features_out = np.union1d(self.classes_, labels), len(running)
+        self._running = [running[label] for label in self.classes_.tolist()]
+        self.means_, self._calibration = np.stack([one.mean for one in self._running]), None
+        return self
+
+    def _calibrated(self, points: Array, weights: Array, codes: Array, variance: float) -> "_Calibration":
+        distances = self.metric_.unchecked.pairwise_dist(points, self.means_)
+        return _Calibration(distances, codes, weights, 2 * variance / self.metric_.manifold.dim)
 
     @property
     def temperature_(self) -> float:
         """A squared distance. Only probabilities need it, so it is solved for on first use."""
         check_fitted(self, "means_")
+        if self._calibration is None:  # after partial_fit, on the samples that stand for each class
+            held = [one.samples for one in self._running]
+            points, weights = map(np.concatenate, zip(*held, strict=True))
+            codes, some = (
+                np.repeat(np.arange(len(held)), [len(own) for own, _ in held]),
+                spread_evenly(len(points), PROBES),
+            )
+            variance = sum(one.mass * one.variance for one in self._running) / weights.sum()
+            self._calibration = self._calibrated(points[some], weights[some], codes[some], variance)
         return self._calibration.temperature
 
     @chunkwise

@@ -9,6 +9,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning.means.running_mean import RunningMean
 from geodesica.metrics.names import MetricLike
 
 
@@ -29,12 +30,25 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         """Place the chart at the mean of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
         if self.base_point is None:
-            chart = self.metric_.chart(samples.fit_mean().mean)
+            running = RunningMean.of(samples, samples.fit_mean(), sample_weight)
+            chart = self.metric_.chart(running.mean)
         else:
+            running = None
             self.metric_.manifold.validate(samples.points, "X")
             chart = self.metric_.chart(one_point(self.metric_.manifold, self.base_point, "base_point"))
         self.chart_, self.base_point_, self._n_features_out = chart, chart.base_point, chart.dim
         self.n_passes_ = samples.n_passes
+        self._running: RunningMean | None = running
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Move the chart to the mean of all samples so far, as `FrechetMean.partial_fit` finds it."""
+        if not hasattr(self, "chart_"):
+            return self.fit(X, y, sample_weight)
+        batch = self._next_batch(X, sample_weight)
+        if self._running is not None:
+            self._running = self._running.added(*batch)
+            self.chart_, self.base_point_ = self.metric_.chart(self._running.mean), self._running.mean
         return self
 
     @chunkwise

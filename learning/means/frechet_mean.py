@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.inference.confidence import ConfidenceRegion, noise_level
+from geodesica.learning.means.running_mean import RunningMean
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE
 from geodesica.metrics.names import MetricLike
 
@@ -51,6 +52,16 @@ class FrechetMean(MetricEstimator):
         self.n_passes_ = samples.n_passes
         self._samples = (samples.points, samples.weights) if samples.complete else None
         self._chunks = (samples.array, sample_weight) if isinstance(samples, ChunkedSet) else None
+        self._running = RunningMean.of(samples, result, sample_weight)
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Add samples to those seen so far, in bounded memory. In curved space the result is close to `fit` on all."""
+        if not hasattr(self, "mean_"):
+            return self.fit(X, y, sample_weight)
+        self._running = now = self._running.added(*self._next_batch(X, sample_weight), self.tol, self.max_iter)
+        self.mean_, self.variance_, self.n_iter_, self.converged_ = now.mean, now.variance, now.n_iter, now.converged
+        self._samples = self._chunks = None
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,7 +83,9 @@ class FrechetMean(MetricEstimator):
         elif self._chunks is not None:
             region = ConfidenceRegion(chart, *self._chunks, level, groups)
         else:
-            raise ValueError("Samples that come in chunks are not saved with the estimator. Call fit again.")
+            raise ValueError(
+                "Samples that come in chunks, or through partial_fit, are not saved with the estimator. Call fit again."
+            )
         if abs(region.variance**0.5 - self.variance_**0.5) > 1e-6 * region.variance**0.5 + 10 * noise_level(chart):
             raise ValueError("The samples have changed since fit. Call fit again.")
         return region
