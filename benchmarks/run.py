@@ -24,6 +24,7 @@ import laws
 import linear_model
 import matrices
 import numerical
+import optimisation
 import outliers
 import own_metrics
 import pose_graphs
@@ -69,6 +70,7 @@ SECTIONS = {
     "gradient-matrices": gradients.matrices,
     "gradient-poses": gradients.poses,
     "training": gradients.training,
+    "optimisation": optimisation.beside_pymanopt,
     "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,
