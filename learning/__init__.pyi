@@ -4,6 +4,7 @@ from .cluster.kmeans import KMeans
 from .cluster.kmedoids import KMedoids
 from .cluster.mean_shift import MeanShift
 from .cluster.mixture import GaussianMixture
+from .decomposition.principal_geodesics import PrincipalGeodesicAnalysis
 from .decomposition.tangent_pca import TangentPCA
 from .decomposition.tangent_space import TangentSpace
 from .distributions.gaussian import RiemannianGaussian, SmallVarianceGaussian, WrappedGaussian
@@ -46,6 +47,7 @@ __all__ = [
     "MinimumDistanceClassifier",
     "OutlierDetector",
     "Outliers",
+    "PrincipalGeodesicAnalysis",
     "RegressionTest",
     "RiemannianGaussian",
     "RobustMean",

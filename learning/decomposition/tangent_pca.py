@@ -12,6 +12,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
@@ -56,13 +57,16 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         if (missing := min(samples.count, metric.manifold.dim) - len(axes)) > 0:  # modes beyond the samples' span
             singular, axes = np.pad(singular, (0, missing)), np.pad(axes, ((0, missing), (0, 0)))
         self.n_passes_ = samples.n_passes
-        variances = singular**2
-        ratios = variances / (variances.sum() or 1.0)
-        self.n_components_ = self._n_features_out = kept = self._count(ratios)
-        axes = axes[:kept]
+        variances, axes = self._modes(samples, singular**2, axes)
+        self.n_components_ = self._n_features_out = kept = len(axes)
         self.components_ = axes * np.sign(axes[np.arange(kept), abs(axes).argmax(axis=1), None])
-        self.explained_variance_, self.explained_variance_ratio_ = variances[:kept], ratios[:kept]
+        self.explained_variance_, self.explained_variance_ratio_ = variances, variances / (singular @ singular or 1.0)
         return self
+
+    def _modes(self, samples: SampleSet, variances: Array, axes: Array) -> tuple[Array, Array]:
+        """The variances and axes that are kept, from all those of the chart."""
+        kept = self._count(variances / (variances.sum() or 1.0))
+        return variances[:kept], axes[:kept]
 
     def _count(self, ratios: Array) -> int:
         wanted = len(ratios) if self.n_components is None else self.n_components

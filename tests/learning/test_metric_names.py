@@ -37,6 +37,7 @@ ESTIMATORS = [
     (learning.RobustMean("euclidean"), lambda fit, X: fit.covariance_),
     (learning.TangentSpace("euclidean"), lambda fit, X: fit.transform(X)),
     (learning.TangentPCA("euclidean", 1), lambda fit, X: learning.find_outliers(fit, X).scores),
+    (learning.PrincipalGeodesicAnalysis("euclidean"), lambda fit, X: fit.transform(X)),
     (learning.KMeans("euclidean", 2, n_init=2, random_state=0), lambda fit, X: fit.score(X) * fit.transform(X)),
     (learning.KMedoids("euclidean", 2, random_state=0), lambda fit, X: fit.score(X) * fit.transform(X)),
     (learning.MeanShift("euclidean"), lambda fit, X: fit.transform(X)),

@@ -30,6 +30,7 @@ ESTIMATORS = [
     ),
     (learning.TangentSpace(FLAT), {}),
     (learning.TangentPCA(FLAT, 1), {}),
+    (learning.PrincipalGeodesicAnalysis(FLAT), {}),
     (learning.KMeans(FLAT, 2, n_init=2), RANDOM_STARTS),
     (learning.KMedoids(FLAT, 2, n_init=2), RANDOM_STARTS),
     (learning.MeanShift(FLAT), {}),
