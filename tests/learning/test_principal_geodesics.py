@@ -66,7 +66,7 @@ def test_all_modes_are_nested_and_explain_everything(rng):
 
 def test_curvature_can_change_which_axis_is_first():
     """By symmetry, both axes are stationary."""
-    coords = np.array([[1.2, 0.9], [0, 0.82]])[:, None] * [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+    coords = np.array([[1.2, 0.7], [0, 0.92]])[:, None] * [[1, 1], [1, -1], [-1, 1], [-1, -1]]
     metric = Round(Sphere(2))
     points = metric.chart(np.array([0, 0, 1.0])).from_coords(coords.reshape(-1, 2))
     costs = np.mean(np.arcsin(points[:, :2]) ** 2, axis=0)
