@@ -25,6 +25,7 @@ import linear_model
 import matrices
 import numerical
 import optimisation
+import other_estimators
 import outliers
 import own_metrics
 import pose_graphs
@@ -83,6 +84,8 @@ SECTIONS = {
     "classification": estimators.classification,
     "kmeans-given": estimators.clustering_from_given_centres,
     "kmeans-defaults": estimators.clustering_with_defaults,
+    "other-estimators": other_estimators.beside_peers,
+    "streams": other_estimators.streams,
     "gaussian-classifier": laws.gaussian_classifier,
     "gaussian-mixture": laws.gaussian_mixture,
     "mixture-optima": laws.mixture_optima,

@@ -72,9 +72,10 @@ def libraries():
     X = metric.geodesic(np.eye(3), SPD(3).random_point(12, 0), 0.3) * 4.0 ** y[:, None, None]
     data = {"X": X, "y": y, "a": X[0], "b": X[1], "v": X[2] - X[4], "SPD": SPD}
     learners = "learning.frechet_mean learning.geometric_median learning.mdm learning.kmeans"
+    learners += " learning.incremental_frechet_mean"
     geomstats = public_names("geomstats.", f"geometry.spd_matrices {learners}")
     functions = "geometry.distance geometry.geodesic geometry.mean geometry.median geometry.tangentspace"
-    pyriemann = public_names("pyriemann.", f"{functions} tangentspace classification clustering")
+    pyriemann = public_names("pyriemann.", f"{functions} geometry.kernel tangentspace classification clustering")
     ours = {name: getattr(module, name) for module in (learning, metrics) for name in module.__all__}
     return geomstats | data | {"space": geomstats["SPDMatrices"](3)}, pyriemann | data, ours | data | {"metric": metric}
 
@@ -87,7 +88,7 @@ def test_peers_do_the_same(row, libraries):
         if "labels_" in row[-1][0]:  # clusters come in any order
             assert ((result == result[0]) == (ours == ours[0])).all()
         else:  # the peers' iterations stop early
-            assert_allclose(result, ours, atol=1e-2 if ".fit(" in row[-1][0] else 1e-6)
+            assert_allclose(result, ours, atol=1e-2 if "fit(" in row[-1][0] else 1e-6)
 
 
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Metric"), ids=lambda row: row[0][0])

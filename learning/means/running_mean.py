@@ -5,6 +5,7 @@ So the variance of the whole stream is known there with its gradient, and its He
 """
 
 import copy
+import math
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,8 @@ from geodesica.metrics.core.means.subsample import subsample
 
 _MOST, _ENTRIES = 128, 2**18  # samples that stand for the past, and their size
 _GROWTH = 4  # how many times as many are held before they are thinned
-_STALE = 1 / 16  # the share of the weight that may come in by single steps before the mean is searched for again
+_ROUGH = 1e-4  # the tolerance for longer streams, whose error is larger anyway
+_STALE = 0.02  # how far single steps may move the mean, as a share of the RMS distance, before it is searched for again
 
 
 def total_weight(samples: SampleSet, sample_weight: ArrayLike | None) -> float:
@@ -55,7 +57,7 @@ class RunningMean:
         self.metric, self.mean, self.variance, self.mass = metric, mean, variance, mass
         self._held, self._count = [(points.copy(), weights.copy())], len(points)
         self._lost: float | None = None  # the sum of squares that the held samples lack, once they are balanced
-        self._searched = mass
+        self._searched = mean
 
     @classmethod
     def of(cls, samples: SampleSet, found: MeanResult, sample_weight: ArrayLike | None) -> Self:
@@ -85,26 +87,31 @@ class RunningMean:
         self._held, self._count = [*self._held, (points.copy(), weights)], self._count + len(points)
         self.mass += float(weights.sum())
         is_full = self._count > _GROWTH * capacity
-        if not is_full and self.mass - self._searched < _STALE * self.mass:
-            self._step(points, weights, earlier)
+        is_cheap = self._count <= min(capacity, 16 * len(points))
+        if not (is_full or is_cheap) and self._step(points, weights, earlier):
             return
         points, weights = self.samples
+        tol = tol if self._count <= capacity else max(tol, _ROUGH)
         found = self.metric.fit_mean(points, weights, init=self.mean, tol=tol, max_iter=max_iter)
-        self.mean, self.variance, self._searched = found.mean, float(found.variance) + lost / self.mass, self.mass
+        self.mean, self.variance, self._searched = found.mean, float(found.variance) + lost / self.mass, found.mean
         self.n_iter, self.converged = int(found.n_iter), bool(found.converged)
         if is_full:
             drawn = subsample(points[:, None], weights[:, None] / self.mass, capacity)[0][:, 0]
             self._balance(drawn, np.full(capacity, self.mass / capacity))
 
-    def _step(self, points: Array, weights: Array, earlier: float) -> None:
-        """One step, which is exact in flat space. The next search takes back its error."""
-        chart, share = self.metric.working_chart(self.mean), 1 - earlier / self.mass
-        there = chart.moments(points[:, None], weights[:, None] / weights.sum())
-        if not np.isfinite(there.variance[0]):
+    def _step(self, points: Array, weights: Array, earlier: float) -> bool:
+        """Take one step, which is exact in flat space, if it is short. The next search takes back its error."""
+        chart = self.metric.working_chart(self.mean)
+        rows = chart.unchecked.to_coords(np.concatenate([self._searched[None], points]))
+        searched, coords = rows[0], rows[1:]
+        step, added = weights @ coords / self.mass, float(weights @ chart.inner_product(coords, coords))
+        if not math.isfinite(added):
             raise distances_not_finite(self.metric, "the new samples and the mean")
-        step = share * there.mean[0]
-        squares = (1 - share) * self.variance + share * there.variance[0] - chart.inner_product(step, step)
+        if not chart.inner_product(step - searched, step - searched) <= _STALE**2 * self.variance:
+            return False
+        squares = (earlier * self.variance + added) / self.mass - chart.inner_product(step, step)
         self.mean, self.variance, self.n_iter = chart.step(step), max(float(squares), 0.0), 1
+        return True
 
     def _balance(self, points: Array, weights: Array) -> float:
         """Hold these samples, shifted and scaled to the mean and variance. Return the sum of squares that they lack."""
