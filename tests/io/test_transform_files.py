@@ -1,5 +1,7 @@
 """Transforms of ITK and FLIRT, and the images that they belong to."""
 
+import sys
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -126,6 +128,13 @@ def test_flirt_matrices():
         read_transform("a.mat", left)
 
 
+def test_flirts_own_text_is_known_under_any_name():
+    matrix, grid = nib.affines.from_matvec(np.eye(3), [2, 6, 0]), Field(np.ones((7, 8, 9)), GRID)
+    for name, ending, shift in ("a.txt", "  \n", -2), ("a2b", "  \n", -2), ("a.csv", "  \n", 2), ("b.txt", "\n", 2):
+        np.savetxt(name, matrix, "%g", "  ", ending)
+        assert_allclose(read_transform(name, grid, grid)[:3, 3], [shift, 6, 0], atol=1e-12)
+
+
 def test_tensors_follow_a_flirt_matrix(run, rng):
     """The identity lays the voxels of one grid on those of the other, and so turns the anatomy."""
     field, turn = Field(fibres(rng, (3, 4, 5)), oblique(-1)[0]), MOTION[:3, :3]
@@ -136,3 +145,20 @@ def test_tensors_follow_a_flirt_matrix(run, rng):
         run("dti", "resample", "t.nii", "o.nrrd", "--like", "like.mgz", option, "a.mat")
         assert_allclose(read_tensors("o.nrrd").values, turn @ field.values @ turn.T, atol=1e-7)
     assert "--like" in run("dti", "resample", "t.nii", "o.nrrd", "--transform", "a.mat", status=1)
+
+
+@needs("h5py")
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
+def test_a_full_disk_names_the_hdf5_file(tmp_path):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    write_transform(np.eye(4), path := tmp_path / "a.h5")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large: .*a\.h5"):
+            write_transform(np.diag([2, 2, 2, 1]), path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [path]
+    assert_allclose(read_transform(path), np.eye(4))
