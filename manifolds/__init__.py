@@ -12,6 +12,7 @@ from geodesica.manifolds.conversions import (
     to_rotvec,
     to_scipy,
 )
+from geodesica.manifolds.correlation import Correlation
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.features import Lines, OrientedPoints
 from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
@@ -33,6 +34,7 @@ __all__ = [
     "SE3",
     "SO3",
     "SPD",
+    "Correlation",
     "EuclideanSpace",
     "HomogeneousSpace",
     "InvalidPointError",

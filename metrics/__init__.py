@@ -13,6 +13,9 @@ from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
+from geodesica.metrics.correlation.euclidean_cholesky import EuclideanCholesky
+from geodesica.metrics.correlation.log_scaled import LogScaled
+from geodesica.metrics.correlation.off_log import OffLog
 from geodesica.metrics.information.alpha_connection import AlphaConnection
 from geodesica.metrics.information.fisher_rao import FisherRao
 from geodesica.metrics.information.phi_entropy import PhiEntropy
@@ -33,14 +36,17 @@ __all__ = [
     "Chart",
     "CoordinateMetric",
     "Euclidean",
+    "EuclideanCholesky",
     "FisherRao",
     "FlatMetric",
     "HomogeneousMetric",
     "LeftInvariant",
     "LogCholesky",
     "LogEuclidean",
+    "LogScaled",
     "MeanResult",
     "Moments",
+    "OffLog",
     "OrientedPointChart",
     "OrientedPointMetric",
     "PhiEntropy",

@@ -1,0 +1,123 @@
+"""Flat metrics that follow from a map onto a whole Euclidean space, and its differential."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from geodesica._arrays import any_true, constant, like, namespace, zeros
+from geodesica._formulas.rows import combine
+from geodesica._kernels.linalg.distances import all_gaps
+from geodesica._kernels.linalg.rows import DOT
+from geodesica._kernels.runtime.threads import spans
+from geodesica._typing import Array
+from geodesica.manifolds import checked
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.metric import OVERFLOW
+
+_NEAR = 1e-5  # at this distance, the difference of two vectors and the midpoint rule are both within about 1e-11
+
+
+class FlatPullback(FlatMetric):
+    """On a convex set of arrays, which `embed` maps onto all vectors of `dim` numbers that have no unit.
+
+    A subclass writes `embed`, `restore`, and a `chart` that returns a `FlatChart`.
+    """
+
+    keeps_geometry, injectivity_radius, is_symmetric_space = True, math.inf, True
+
+    @abstractmethod
+    def chart(self, base_point: Array) -> "FlatChart":
+        """Coordinates are the differences of the vectors that `embed` gives."""
+
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
+        """The dot product of the changes that the vectors make to `embed`."""
+        chart = self.unchecked.chart(base_point).unchecked
+        left = chart.from_tangent(u)
+        return combine(left, left if v is u else chart.from_tangent(v), DOT)
+
+    @checked(failure=OVERFLOW)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
+        """Follow a straight line among the vectors."""
+        chart = self.unchecked.chart(base_point).unchecked
+        return chart.from_coords(chart.from_tangent(tangent_vec))
+
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
+        """The tangent vector that changes `embed` by the difference of the two vectors."""
+        chart = self.unchecked.chart(base_point).unchecked
+        return chart.to_tangent(chart.to_coords(point))
+
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """That between the vectors."""
+        gaps = self.refined(self.embed(a) - self.embed(b), a, b)
+        return combine(gaps, gaps, DOT)
+
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Each point is embedded once."""
+        distances, others = all_gaps(self.embed(X), None if Y is None else self.embed(Y)), X if Y is None else Y
+        rows, columns = np.nonzero((distances > 0) & (distances < _NEAR))
+        for run in spans(len(rows), 2**20 // math.prod(X.shape[1:])):
+            i, j = rows[run], columns[run]
+            distances[i, j] = np.linalg.norm(self._by_midpoint(X[i], others[j]), axis=-1)
+        return np.maximum(distances, distances.T) if Y is None and len(rows) else distances
+
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """The change that the vector makes to `embed` is kept."""
+        start, end = (self.unchecked.chart(point).unchecked for point in (base_point, end_point))
+        return end.to_tangent(start.from_tangent(v))
+
+    @checked
+    def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
+        """A shift of the vectors."""
+        return self.restore(self.embed(points) - self.embed(base_point) + self.embed(end_point))
+
+    @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The tangent vector whose coordinates are the slopes along the axes."""
+        chart = self.unchecked.chart(base_point)
+        return chart.unchecked.to_tangent(chart.slopes(gradient))
+
+    def refined(self, gaps: Array, a: Array, b: Array) -> Array:
+        """`gaps`, which is embed(a) − embed(b), with the digits that close points lose by that subtraction."""
+        squares = combine(constant(gaps), constant(gaps), DOT)
+        if not any_true(near := (squares > 0) & (squares < _NEAR**2)):
+            return gaps
+        xp, shape = namespace(gaps), (*gaps.shape[:-1], *self.manifold.point_shape)
+        a, b = (xp.broadcast_to(constant(like(point, gaps)), shape)[near] for point in (a, b))
+        corrections = zeros(gaps.shape, gaps)
+        corrections[near] = self._by_midpoint(a, b) - constant(gaps)[near]
+        return gaps + corrections
+
+    def _by_midpoint(self, a: Array, b: Array) -> Array:
+        middles = 0.5 * (a + b)
+        return self.unchecked.chart(middles).unchecked.from_tangent(self.manifold.unchecked.to_tangent(a - b, middles))
+
+
+class FlatChart(Chart):
+    """A subclass writes `from_tangent` and `to_tangent`, which are the differentials of `embed` and `restore`."""
+
+    metric: FlatPullback
+    is_flat = True
+
+    @abstractmethod
+    def slopes(self, gradient: Array) -> Array:
+        """The transpose of `to_tangent`: derivatives by the coordinates, from those by the entries."""
+
+    @cached_property
+    def _origin(self) -> Array:
+        return self.metric.embed(self.base_point)
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return self.metric.refined(self.metric.embed(points) - like(self._origin, points), points, self.base_point)
+
+    @checked
+    def from_coords(self, coords: Array) -> Array:
+        return self.metric.restore(coords + like(self._origin, coords))
