@@ -15,12 +15,15 @@ from geodesica.manifolds.conversions import (
 from geodesica.manifolds.correlation import Correlation
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.features import Lines, OrientedPoints
+from geodesica.manifolds.fixed_rank import FixedRankPSD
 from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
+from geodesica.manifolds.hpd import HPD
 from geodesica.manifolds.lie_group import LieGroup
 from geodesica.manifolds.open_subset import OpenSubset
 from geodesica.manifolds.product import Product
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
+from geodesica.manifolds.simplex import Simplex
 from geodesica.manifolds.spd import SPD
 from geodesica.manifolds.sphere import Sphere
 from geodesica.manifolds.symmetries import (
@@ -29,13 +32,16 @@ from geodesica.manifolds.symmetries import (
     non_oriented_symmetries,
     semi_oriented_symmetries,
 )
+from geodesica.manifolds.torus import Torus
 
 __all__ = [
+    "HPD",
     "SE3",
     "SO3",
     "SPD",
     "Correlation",
     "EuclideanSpace",
+    "FixedRankPSD",
     "HomogeneousSpace",
     "InvalidPointError",
     "LieGroup",
@@ -45,7 +51,9 @@ __all__ = [
     "OpenSubset",
     "OrientedPoints",
     "Product",
+    "Simplex",
     "Sphere",
+    "Torus",
     "axis_symmetries",
     "checked",
     "common_range",

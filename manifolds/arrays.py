@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -49,7 +50,7 @@ def unmasked(values: ArrayLike) -> Array:
         return array
     if not np.ma.is_masked(array):
         return np.asarray(array)
-    return np.where(np.ma.getmask(array), np.nan, array if array.dtype.kind in "biuf" else array.astype(object))
+    return np.where(np.ma.getmask(array), np.nan, array if array.dtype.kind in "biufc" else array.astype(object))
 
 
 def _holds_masks(items: Any, depth: int) -> bool:
@@ -82,13 +83,26 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
     return array
 
 
+def as_complex(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
+    """`as_real`, for complex128."""
+    try:
+        array = unmasked(values)
+        if array.dtype.kind not in "biufcO":
+            raise TypeError(f"got {array.dtype}")
+        array = array.astype(np.complex128, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of complex numbers ({error}).") from None
+    as_real(array.real, name, item_shape)
+    return array
+
+
 def real_or_tensor(values: Any, name: str, item_shape: Shape) -> Array:
     """`as_real`, for a method that checks an argument itself. A tensor has been checked on its way there."""
     return values if is_tensor(values) else as_real(values, name, item_shape)
 
 
-def as_finite(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
-    return require_finite(as_real(values, name, item_shape), item_shape, name, NOT_FINITE)
+def as_finite(values: ArrayLike, name: str, item_shape: Shape = (), convert: Callable[..., Array] = as_real) -> Array:
+    return require_finite(convert(values, name, item_shape), item_shape, name, NOT_FINITE)
 
 
 def require_finite(values: Array, item_shape: Shape, name: str, cause: str) -> Array:
@@ -103,6 +117,18 @@ def flatten_items(array: Array, item_shape: Shape) -> Array:
     if len(item_shape) == 1:
         return array
     return array.reshape(*array.shape[: array.ndim - len(item_shape)], math.prod(item_shape))
+
+
+def real_rows(array: Array, item_shape: Shape) -> Array:
+    """`flatten_items`, with a complex entry as two real ones."""
+    rows = flatten_items(array, item_shape)
+    return np.ascontiguousarray(rows).view(np.float64) if rows.dtype == np.complex128 else rows
+
+
+def from_real_rows(rows: Array, item_shape: Shape) -> Array:
+    """The inverse of `real_rows`."""
+    entries = rows if rows.shape[-1] == math.prod(item_shape) else rows[..., ::2] + 1j * rows[..., 1::2]
+    return entries.reshape(rows.shape[:-1] + tuple(item_shape))
 
 
 def largest_entry(array: Array, item_shape: Shape) -> Array:

@@ -12,6 +12,7 @@ from geodesica.manifolds.arrays import (
     NOT_FINITE,
     InvalidPointError,
     all_true,
+    as_complex,
     as_finite,
     as_real,
     first_false,
@@ -43,11 +44,18 @@ class Manifold(Value, Interface, ABC):
     may_have_holes: bool = True
     """Whether a geodesic may leave the manifold and come back. If not, Gaussians are normalised sooner."""
 
+    is_complex: ClassVar[bool] = False
+    """Whether the entries of points and tangent vectors are complex. Coordinates are always real."""
+    as_array = staticmethod(as_real)
+
     _depends_on: ClassVar = {"may_have_holes": ("belongs", "projection", "defect")}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.to_tangent is not Manifold.to_tangent or cls.tangent_basis is not Manifold.tangent_basis:
+        if cls.is_complex:
+            cls.as_array = staticmethod(as_complex)  # type: ignore[assignment]
+        own = cls.to_tangent is not Manifold.to_tangent, cls.tangent_basis is not Manifold.tangent_basis
+        if all(own) if cls.is_complex else any(own):  # each is derived from the other for real entries alone
             cls._to_tangent_or_tangent_basis = None
 
     # Each of the two is derived from the other, so a class with neither is abstract.
@@ -88,7 +96,7 @@ class Manifold(Value, Interface, ABC):
 
     def belongs(self, points: ArrayLike) -> Array:
         """Whether each array is a point, up to `tolerance`."""
-        array = as_real(points, "points", tuple(self.point_shape))
+        array = self.as_array(points, "points", tuple(self.point_shape))
         return self.defect(array, array.dtype if array is points else np.asarray(points).dtype) <= self.tolerance
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
@@ -96,7 +104,7 @@ class Manifold(Value, Interface, ABC):
 
         The input is never written to, and is returned itself when it needs no change.
         """
-        array = as_real(points, name, tuple(self.point_shape))
+        array = self.as_array(points, name, tuple(self.point_shape))
         defect = self.defect(array, array.dtype if array is points else np.asarray(points).dtype)
         worst = np.maximum.reduce(defect, None, initial=0.0) if defect.ndim else float(defect)
         own_rule = type(self).belongs is not Manifold.belongs
@@ -118,8 +126,8 @@ class Manifold(Value, Interface, ABC):
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
         """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
-        vectors = as_finite(tangent_vec, name, tuple(self.point_shape))
-        bases = as_real(base_point, "base_point", tuple(self.point_shape))
+        vectors = as_finite(tangent_vec, name, tuple(self.point_shape), self.as_array)
+        bases = self.as_array(base_point, "base_point", tuple(self.point_shape))
         tangent = self.tangent_defect(vectors, bases) <= TANGENT_TOLERANCE
         if not all_true(tangent):
             cause = f"is not tangent to {self!r} at base_point. Use manifold.to_tangent(vector, base_point)."

@@ -30,6 +30,8 @@ class Product(Manifold):
     def __init__(self, *manifolds: Manifold | Sequence[Manifold]) -> None:
         example = "manifolds, as in Product(EuclideanSpace(3), Sphere(2))"
         self.factors: tuple[Manifold, ...] = gather_factors(manifolds, Manifold, "Product", example)
+        if any(factor.is_complex for factor in self.factors):
+            raise ValueError("A Product has real entries. For HPD, join the coordinates that TangentSpace gives.")
         self.dim = sum(factor.dim for factor in self.factors)
         self.point_shape = (sum(math.prod(factor.point_shape) for factor in self.factors),)
 

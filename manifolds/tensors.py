@@ -17,6 +17,7 @@ from geodesica.manifolds.checking import POINTS, TANGENTS, bare_form
 from geodesica.manifolds.product import Product
 
 _TYPES: dict[Any, np.dtype[Any]] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_COMPLEX_TYPES = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 _NUDGE = 1e-5  # a vector this much smaller than its base may point anywhere: `gradcheck` nudges zero entry by entry
 
 
@@ -25,6 +26,7 @@ class TensorCall:
 
     def __init__(self, manifold: Manifold, arguments: dict[str, Any]) -> None:
         self.manifold, self.arguments = manifold, arguments
+        shaped = [name for name in arguments if manifold.is_complex and name in (*POINTS, *TANGENTS, "array")]
         tensors = {name: given for name, given in arguments.items() if is_tensor(given)}
         (first, self.example), *_ = tensors.items()
         for name, tensor in tensors.items():
@@ -32,11 +34,13 @@ class TensorCall:
                 raise ValueError(
                     f"{first} is on {self.example.device} and {name} on {tensor.device}. Move them to one device."
                 )
-            if tensor.dtype not in _TYPES and (tensor.is_floating_point() or tensor.is_complex()):
+            known = tensor.dtype in _TYPES or (tensor.dtype in _COMPLEX_TYPES and name in shaped)
+            if not known and (tensor.is_floating_point() or tensor.is_complex()):
                 raise ValueError(f"{name} has the type {tensor.dtype}. Convert it to float32 or float64.")
             if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:  # NumPy would drop it in silence
                 raise NotImplementedError("geodesica has no forward-mode derivatives. Use torch.autograd.grad.")
-        floating = [tensor.dtype for tensor in tensors.values() if tensor.dtype in _TYPES]
+        floating = [kind for tensor in tensors.values() if (kind := _real_type(tensor)) in _TYPES]
+        self.arguments = arguments | {name: tensors[name] + 0j for name in shaped if name in tensors}
         self.dtype = functools.reduce(torch.promote_types, floating or [torch.float64])
         self.has_kernels, self.needs_gradient = has_kernels(self.example), needs_gradient(*tensors.values())
 
@@ -47,7 +51,8 @@ class TensorCall:
 
     def result(self, values: Any) -> Any:
         """With the type and the device of the arguments."""
-        return (values if is_tensor(values) else wrap(values, self.example.device)).to(self.dtype)
+        tensor = values if is_tensor(values) else wrap(values, self.example.device)
+        return tensor.to(self.dtype.to_complex() if tensor.is_complex() else self.dtype)
 
     def arrays(self) -> dict[str, Array]:
         """The valid arguments in NumPy."""
@@ -69,7 +74,7 @@ class TensorCall:
                 valid[name] = on_host_with_gradient(functools.partial(self._snapped, name), self._projected, given)
             else:
                 self._valid_array(name, on_host(given), valid)
-                valid[name] = given.double()
+                valid[name] = _widened(given)
         return {name: valid[name] for name in self.arguments}
 
     def _in_order(self) -> list[str]:
@@ -80,8 +85,8 @@ class TensorCall:
         if name in POINTS:
             return self.manifold.validate(values, name)
         if name not in TANGENTS:
-            return as_finite(values, name, shape)
-        vectors, bases = as_real(values, name, shape), on_host(valid["base_point"])
+            return as_finite(values, name, shape, self.manifold.as_array if name == "array" else as_real)
+        vectors, bases = self.manifold.as_array(values, name, shape), on_host(valid["base_point"])
         try:
             return self.manifold.validate_tangent(vectors, bases, name)
         except InvalidPointError:
@@ -94,7 +99,7 @@ class TensorCall:
         return valid, lambda gradient, _: [self.manifold.unchecked.to_tangent(gradient, valid)]
 
     def _projected(self, points: Any) -> Any:
-        return self.manifold.smooth_projection(points.double())
+        return self.manifold.smooth_projection(_widened(points))
 
     def _valid_on_device(self, name: str, given: Any, valid: dict[str, Any]) -> Any:
         """Only what is in doubt is copied to the host, where the usual checks accept it or say what is wrong."""
@@ -104,20 +109,29 @@ class TensorCall:
         doubts = attempt(lambda: self._doubts(name, given, valid)) if given.numel() else None
         if doubts is None or any_true(doubts):
             self._valid_array(name, on_host(given), valid)
-        return self._projected(given) if name in POINTS else given.double()
+        return self._projected(given) if name in POINTS else _widened(given)
 
     def _doubts(self, name: str, given: Any, valid: dict[str, Any]) -> Any:
-        manifold, values, shape = self.manifold, constant(given).double(), self.item_shape(name)
+        manifold, values, shape = self.manifold, _widened(constant(given)), self.item_shape(name)
         if name in POINTS:
             if _has_own_rule(manifold):
                 return None
-            return ~(manifold.defect(values, _TYPES.get(given.dtype, _TYPES[torch.float64])) <= manifold.tolerance)
+            precision = _TYPES.get(_real_type(given), _TYPES[torch.float64])
+            return ~(manifold.defect(values, precision) <= manifold.tolerance)
         if name not in TANGENTS:
             return ~values.isfinite()
         across = values - manifold.unchecked.to_tangent(values, constant(valid["base_point"]))
         # Far stricter than on the host, where each block or factor is judged by its own size.
         limits = 1e-4 * TANGENT_TOLERANCE * torch.amax(flatten_items(abs(values), shape), -1, keepdim=True)
         return ~(flatten_items(abs(across), shape) <= limits)
+
+
+def _real_type(tensor: Any) -> Any:
+    return _COMPLEX_TYPES.get(tensor.dtype, tensor.dtype)
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor.cdouble() if tensor.is_complex() else tensor.double()
 
 
 def _has_own_rule(manifold: Manifold) -> bool:

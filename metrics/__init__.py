@@ -2,10 +2,13 @@
 
 from geodesica.manifolds import checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
+from geodesica.metrics.constant_curvature.fisher_simplex import FisherSimplex
 from geodesica.metrics.constant_curvature.round import Round
+from geodesica.metrics.constant_curvature.torus import FlatTorus
 from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
 from geodesica.metrics.constructions.oriented_points import OrientedPointMetric
 from geodesica.metrics.constructions.product import ProductMetric
+from geodesica.metrics.constructions.pullback import PullbackMetric
 from geodesica.metrics.constructions.quotient import QuotientMetric
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
@@ -25,6 +28,8 @@ from geodesica.metrics.lie.right_invariant import RightInvariant
 from geodesica.metrics.numerical.coordinate import CoordinateMetric
 from geodesica.metrics.spd.affine_invariant import AffineInvariant
 from geodesica.metrics.spd.bures_wasserstein import BuresWasserstein
+from geodesica.metrics.spd.fixed_rank import FixedRankBuresWasserstein
+from geodesica.metrics.spd.hermitian import HermitianAffineInvariant, HermitianLogEuclidean
 from geodesica.metrics.spd.log_cholesky import LogCholesky
 from geodesica.metrics.spd.log_euclidean import LogEuclidean
 
@@ -38,7 +43,12 @@ __all__ = [
     "Euclidean",
     "EuclideanCholesky",
     "FisherRao",
+    "FisherSimplex",
+    "FixedRankBuresWasserstein",
     "FlatMetric",
+    "FlatTorus",
+    "HermitianAffineInvariant",
+    "HermitianLogEuclidean",
     "HomogeneousMetric",
     "LeftInvariant",
     "LogCholesky",
@@ -52,6 +62,7 @@ __all__ = [
     "PhiEntropy",
     "PrincipalChart",
     "ProductMetric",
+    "PullbackMetric",
     "QuotientMetric",
     "RiemannianMetric",
     "RightInvariant",

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.manifolds import Manifold
-from geodesica.manifolds.arrays import as_real, unmasked
+from geodesica.manifolds.arrays import as_complex, unmasked
 
 
 def as_samples(X: ArrayLike, name: str) -> Array:
@@ -20,7 +20,7 @@ def as_samples(X: ArrayLike, name: str) -> Array:
     if issparse(X):
         raise ValueError(f"{name} is a sparse matrix, but points are dense arrays. Pass {name}.toarray().")
     if not hasattr(X, "dtype"):
-        as_real(X, name)  # for its error, if the list is ragged
+        as_complex(X, name)  # for its error, if the list is ragged
     return unmasked(X)
 
 

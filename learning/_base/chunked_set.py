@@ -15,7 +15,7 @@ from geodesica.learning._base.nearest import distance, nearest_centre
 from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning._base.subsample import Subsample
 from geodesica.manifolds import InvalidPointError, Manifold
-from geodesica.manifolds.arrays import as_real, positive_integer, positive_number
+from geodesica.manifolds.arrays import as_complex, as_real, positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.chunked import Statistic, Total, find_chunked_means
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, MeanResult
@@ -166,7 +166,8 @@ def _on_valid(
     weights: Array | None,
     labels: Array | None,
 ) -> Any:
-    points = as_real(stored, "X") if manifold is None else manifold.validate(stored, "X")
+    convert = as_complex if np.iscomplexobj(stored) else as_real
+    points = convert(stored, "X") if manifold is None else manifold.validate(stored, "X")
     shares = np.full(len(points), 1 / total_weight) if weights is None else as_real(weights, "weights") / total_weight
     return statistic(points, shares, None if labels is None else np.searchsorted(classes, labels))
 

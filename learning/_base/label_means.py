@@ -25,7 +25,7 @@ def means_by_label(
     Points are valid, and weights positive.
     """
     members = [(labels == label).nonzero()[0] for label in wanted]
-    means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
+    means, variances = np.empty((len(members), *points.shape[1:]), points.dtype), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
         rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)
         shares = np.zeros(rows.shape)

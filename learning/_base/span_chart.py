@@ -55,7 +55,7 @@ class SpanChart(Chart):
 
     def _logs(self, points: Array) -> Array:
         stack = points.reshape(-1, *self.base_point.shape)
-        logs = np.empty(stack.shape)
+        logs = np.empty(stack.shape, stack.dtype)
         for rows in spans(len(stack), _ENTRIES // self.base_point.size):
             logs[rows] = safe_log(self.metric, stack[rows], self.base_point)
         if not np.isfinite(logs).all():

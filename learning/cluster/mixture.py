@@ -151,7 +151,7 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         check_fitted(self, "laws_")
         generator = np.random.default_rng(self.random_state if random_state is None else random_state)
         labels = generator.choice(len(self.laws_), positive_integer(n_samples, "n_samples", 0), p=self.weights_)
-        points = np.empty((len(labels), *self.means_.shape[1:]))
+        points = np.empty((len(labels), *self.means_.shape[1:]), self.means_.dtype)
         for label in np.unique(labels):
             points[labels == label] = self.laws_[label].sample(np.count_nonzero(labels == label), generator)
         return points, labels

@@ -16,6 +16,8 @@ from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import Chart
+from geodesica.metrics.core.flat import average
+from geodesica.metrics.core.flat_pullback import FlatPullback
 from geodesica.metrics.names import MetricLike
 
 
@@ -49,10 +51,16 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
-        self.mean_ = samples.fit_mean().mean
         metric, complete = self.metric_, samples.complete
-        self.chart_ = sample_chart(metric, self.mean_, samples.points) if complete else metric.chart(self.mean_)
-        singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
+        if complete and isinstance(metric, FlatPullback) and metric.curvature_bounds == (0, 0):  # one pass gives both
+            vectors = metric.embed(metric.manifold.validate(samples.points, "X"))
+            self.mean_ = metric.restore(centre := average(vectors[:, None], samples.weights[:, None]).mean[0])
+            self.chart_, root = metric.chart(self.mean_), (vectors - centre) * np.sqrt(samples.weights)[:, None]
+        else:
+            self.mean_ = samples.fit_mean().mean
+            self.chart_ = sample_chart(metric, self.mean_, samples.points) if complete else metric.chart(self.mean_)
+            root = samples.total(partial(_chunk_root, self.chart_), _join_roots)
+        singular, axes = principal_axes(root)
         if (missing := min(samples.count, metric.manifold.dim) - len(axes)) > 0:  # modes beyond the samples' span
             singular, axes = np.pad(singular, (0, missing)), np.pad(axes, ((0, missing), (0, 0)))
         self.n_passes_ = samples.n_passes

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,13 @@ from geodesica._formulas.rows import combine
 from geodesica._kernels.linalg import rows
 from geodesica._kernels.linalg.rows import DIFFERENCE, DOT, SQUARED_GAP, SUM
 from geodesica._typing import Array
-from geodesica.manifolds import SPD, EuclideanSpace, Manifold, checked
+from geodesica.manifolds import SPD, EuclideanSpace, Manifold, Torus, checked
 from geodesica.manifolds.arrays import as_real, flatten_items
 from geodesica.manifolds.checking import Method
+from geodesica.metrics.constant_curvature.torus import FlatTorus
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.variants import is_for
 
 
 def _if_finite(task: int, first: str, second: str) -> Method:
@@ -39,14 +42,24 @@ _dot_if_finite = _if_finite(DOT, "u", "v")
 class Euclidean(FlatMetric):
     """Straight lines, and the sum of squared entries, on a convex part of a linear space such as SPD(n).
 
-    On SPD it is incomplete: `exp`, principal modes and extrapolated geodesics can leave the cone.
+    On SPD it is incomplete: `exp`, principal modes and extrapolated geodesics can leave the cone. On a `Torus` it
+    gives a `FlatTorus`, whose straight lines wrap round.
     """
 
     keeps_geometry = True
 
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        if cls is Euclidean and is_for(Torus, given, named):
+            return FlatTorus(*given, **named)
+        return super().__new__(cls)
+
     def __init__(self, manifold: Manifold) -> None:
         super().__init__(manifold)
-        if not isinstance(manifold, SPD) and manifold.dim != math.prod(manifold.point_shape) and _is_bent(manifold):
+        if manifold.is_complex:
+            raise ValueError(f"Euclidean takes real entries, and those of {manifold!r} are complex. Use LogEuclidean.")
+        if isinstance(manifold, Torus):
+            raise ValueError(f"Straight lines do not wrap round {manifold!r}. Subclass FlatTorus instead.")
+        if not isinstance(manifold, SPD) and manifold.dim != math.prod(manifold.point_shape) and is_bent(manifold):
             raise ValueError(
                 f"Straight lines leave {manifold!r}, so Euclidean is no metric on it. "
                 "Use one that follows the manifold, such as BiInvariant on SO3 or LeftInvariant on SE3."
@@ -118,7 +131,7 @@ class Euclidean(FlatMetric):
         return values + zeros(leading, values) if leading else values
 
 
-def _is_bent(manifold: Manifold) -> bool:
+def is_bent(manifold: Manifold) -> bool:
     with suppress(ValueError):  # with no random points, nothing speaks against it
         points = manifold.random_point(8, random_state=0)
         chords = points[1:] - points[:-1]

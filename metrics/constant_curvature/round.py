@@ -16,6 +16,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import Sphere, checked
 from geodesica.manifolds.arrays import as_real
 from geodesica.manifolds.checking import Method
+from geodesica.metrics.constant_curvature.torus import mean_angles
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.hessian import constant_curvature_hessian
 from geodesica.metrics.core.means.search import MeanResult
@@ -145,13 +146,7 @@ class Round(RiemannianMetric):
 
 
 def _circular_mean(points: Array, weights: Array) -> Array:
-    """The plain mean of the angles, after the best of the N ways to cut the circle open."""
-    angles, weights = np.broadcast_arrays(np.arctan2(points[..., 1], points[..., 0]), weights)
-    order = angles.argsort(axis=0)
-    angles, weights = np.take_along_axis(angles, order, 0), np.take_along_axis(weights, order, 0)
-    means = (weights * angles).sum(axis=0) + 2 * math.pi * weights.cumsum(axis=0)
-    variances = 4 * math.pi * (weights * (angles + math.pi)).cumsum(axis=0) - means**2  # up to a constant
-    best = means[variances.argmin(axis=0), np.arange(means.shape[1])]
+    best = mean_angles(np.arctan2(points[..., 1], points[..., 0]), weights)
     return np.stack([np.cos(best), np.sin(best)], axis=-1)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from geodesica._arrays import like
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import flatten_items
+from geodesica.manifolds.arrays import from_real_rows, real_rows
 from geodesica.manifolds.base import require_room_for_basis
 
 if TYPE_CHECKING:
@@ -40,14 +40,14 @@ def orthonormal_basis(metric: "RiemannianMetric", base_point: Array) -> Basis:
     """`tangent_basis` times the symmetric inverse square root of its Gram matrix."""
     manifold = metric.manifold
     require_room_for_basis(manifold)
-    basis = np.asarray(manifold.unchecked.tangent_basis(base_point), float)
-    vectors = flatten_items(basis, manifold.point_shape)
+    basis = np.asarray(manifold.unchecked.tangent_basis(base_point), complex if manifold.is_complex else float)
+    vectors = real_rows(basis, manifold.point_shape)
     if vectors.shape[-2:-1] != (manifold.dim,):
         raise ValueError(f"tangent_basis must have shape (..., {manifold.dim}, *point_shape), not {basis.shape}.")
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     dual = np.linalg.pinv(vectors / lengths) / lengths.mT
     for _ in range(5):  # an ill-conditioned Gram matrix is only partly undone by one round
-        unflattened = vectors.reshape(vectors.shape[:-1] + tuple(manifold.point_shape))
+        unflattened = from_real_rows(vectors, manifold.point_shape)
         values, axes = np.linalg.eigh(gram_matrix(metric, unflattened, base_point))
         roots = np.sqrt(np.maximum(values, 1e-14 * abs(values[..., -1:])))[..., None, :]
         if not (roots > 0).all() or (values[..., 0] < -1e-3 * values[..., -1]).any():

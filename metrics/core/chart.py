@@ -10,7 +10,7 @@ from geodesica._arrays import is_tensor, like, on_host
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import checked
-from geodesica.manifolds.arrays import as_finite, flatten_items
+from geodesica.manifolds.arrays import as_finite, from_real_rows, real_rows
 from geodesica.manifolds.checking import Method
 from geodesica.metrics.core.basis import Basis, orthonormal_basis, row_times
 from geodesica.metrics.core.hessian import hessian_by_differences
@@ -65,13 +65,12 @@ class Chart(WorkingChart):
     @checked
     def to_tangent(self, coords: Array) -> Array:
         """The tangent vectors with these coordinates."""
-        entries = row_times(coords, self._basis.vectors)
-        return entries.reshape(entries.shape[:-1] + tuple(self.manifold.point_shape))
+        return from_real_rows(row_times(coords, self._basis.vectors), self.manifold.point_shape)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
         """Coordinates of tangent vectors."""
-        return row_times(flatten_items(tangent_vec, self.manifold.point_shape), self._basis.dual)
+        return row_times(real_rows(tangent_vec, self.manifold.point_shape), self._basis.dual)
 
     @checked
     def contains(self, coords: Array) -> Array:

@@ -4,20 +4,16 @@ import math
 from abc import abstractmethod
 from functools import cached_property
 
-import numpy as np
-
 from geodesica._arrays import any_true, constant, like, namespace, zeros
 from geodesica._formulas.rows import combine
 from geodesica._kernels.linalg.distances import all_gaps
 from geodesica._kernels.linalg.rows import DOT
-from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.metric import OVERFLOW
-
-_NEAR = 1e-5  # at this distance, the difference of two vectors and the midpoint rule are both within about 1e-11
+from geodesica.metrics.core.pairwise import NEAR, refine_near
 
 
 class FlatPullback(FlatMetric):
@@ -60,12 +56,8 @@ class FlatPullback(FlatMetric):
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
         """Each point is embedded once."""
-        distances, others = all_gaps(self.embed(X), None if Y is None else self.embed(Y)), X if Y is None else Y
-        rows, columns = np.nonzero((distances > 0) & (distances < _NEAR))
-        for run in spans(len(rows), 2**20 // math.prod(X.shape[1:])):
-            i, j = rows[run], columns[run]
-            distances[i, j] = np.linalg.norm(self._by_midpoint(X[i], others[j]), axis=-1)
-        return np.maximum(distances, distances.T) if Y is None and len(rows) else distances
+        distances = all_gaps(self.embed(X), None if Y is None else self.embed(Y))
+        return refine_near(distances, self.unchecked.squared_dist, X, Y)
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
@@ -87,7 +79,7 @@ class FlatPullback(FlatMetric):
     def refined(self, gaps: Array, a: Array, b: Array) -> Array:
         """`gaps`, which is embed(a) − embed(b), with the digits that close points lose by that subtraction."""
         squares = combine(constant(gaps), constant(gaps), DOT)
-        if not any_true(near := (squares > 0) & (squares < _NEAR**2)):
+        if not any_true(near := (squares > 0) & (squares < NEAR**2)):
             return gaps
         xp, shape = namespace(gaps), (*gaps.shape[:-1], *self.manifold.point_shape)
         a, b = (xp.broadcast_to(constant(like(point, gaps)), shape)[near] for point in (a, b))

@@ -22,7 +22,7 @@ _FEW = 16  # up to here, one basis for each base point costs less than a loop ov
 
 def general_gradient(metric: "RiemannianMetric", gradient: Array, base_point: Array) -> Array:
     manifold, shape = metric.manifold, tuple(metric.manifold.point_shape)
-    if manifold.dim <= _FEW and base_point.shape != shape:
+    if manifold.is_complex or (manifold.dim <= _FEW and base_point.shape != shape):
         return _by_chart(metric.unchecked.chart(base_point), gradient)
     if base_point.shape == shape:
         return _at_one_point(metric, gradient, base_point)
@@ -88,7 +88,7 @@ def _by_chart(chart: "Chart", gradient: Array) -> Array:
     for run in _units(chart.dim, max(chart.base_point.size, 1)):
         rows = np.eye(run.stop - run.start, chart.dim, run.start)
         axes = flatten_items(to_tangent(rows.reshape(len(rows), *room, chart.dim)), shape)
-        slopes.append(np.vecdot(axes, flatten_items(gradient, shape)))
+        slopes.append(np.vecdot(axes, flatten_items(gradient, shape)).real)
     return to_tangent(np.moveaxis(np.concatenate(slopes), 0, -1))
 
 

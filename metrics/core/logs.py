@@ -22,7 +22,7 @@ def safe_log(metric: "RiemannianMetric", points: Array, bases: Array, always: bo
     if is_tensor(points) or is_tensor(bases):
         return _log_of_tensors(metric, like(points, bases), like(bases, points))
     with np.errstate(invalid="ignore", divide="ignore"):
-        logs = np.asarray(metric.unchecked.log(points, bases), float)
+        logs = np.asarray(metric.unchecked.log(points, bases), complex if metric.manifold.is_complex else float)
     if not (always or np.isnan(logs).any()):
         return logs
     shape = metric.manifold.point_shape

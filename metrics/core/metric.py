@@ -12,7 +12,7 @@ from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds import InvalidPointError, Manifold, checked
-from geodesica.manifolds.arrays import all_true, as_finite, as_real, first_false, flatten_items, per_item
+from geodesica.manifolds.arrays import NOT_FINITE, all_true, first_false, per_item, real_rows, require_finite
 from geodesica.manifolds.base import require_room_for_basis
 from geodesica.manifolds.checking import Method, bare_form, is_checked
 from geodesica.manifolds.interface import Interface
@@ -142,9 +142,9 @@ class RiemannianMetric(Value, Interface, ABC):
             if is_tensor(tangent_vec) or is_tensor(base):
                 arguments = {"u": tangent_vec, "v": tangent_vec, "base_point": base}
                 return self._on_tensors(type(self).inner_product, arguments, rooted=True)
-            vectors = as_real(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
+            vectors = self.manifold.as_array(tangent_vec, "tangent_vec", tuple(self.manifold.point_shape))
             if not is_checked(self, "inner_product"):
-                vectors = as_finite(vectors, "tangent_vec", tuple(self.manifold.point_shape))
+                vectors = require_finite(vectors, self.manifold.point_shape, "tangent_vec", NOT_FINITE)
                 base = self.manifold.validate(base_point, "base_point")
             return np.sqrt(self.inner_product(vectors, vectors, base))
         except InvalidPointError as error:
@@ -208,7 +208,7 @@ class RiemannianMetric(Value, Interface, ABC):
         """
         require_room_for_basis(self.manifold, "give the metric a log_volume_element")
         basis = self.manifold.unchecked.tangent_basis(points)
-        entries = flatten_items(basis, self.manifold.point_shape)
+        entries = real_rows(basis, self.manifold.point_shape)
         own, plain = np.linalg.slogdet(gram_matrix(self, basis, points)), np.linalg.slogdet(entries @ entries.mT)
         return 0.5 * (own.logabsdet - plain.logabsdet)
 
@@ -266,7 +266,7 @@ class RiemannianMetric(Value, Interface, ABC):
     def resolution(self, points: Array) -> Array:
         """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
         shape = tuple(self.manifold.point_shape)
-        points = as_real(points, "points", shape)
+        points = self.manifold.as_array(points, "points", shape)
         errors = _rounding_errors(shape).reshape(-1, *(1,) * (points.ndim - len(shape)), *shape)
         squares = 0.0
         for some in spans(len(errors), 100_000 // max(points.size, 1)):

@@ -1,5 +1,6 @@
 """All distances between two stacks of points, or within one if `Y` is None, in bounded memory."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from geodesica._typing import Array
 
 SquaredDist = Callable[[Array, Array], Array]
 
+NEAR = 1e-5  # a distance at which the difference of two images is within about 1e-11, and so is the midpoint rule
 _ENTRIES = 2_000_000
 _LONG_ROW = 2000  # entries, from which a row's work outweighs the call
 
@@ -51,3 +53,15 @@ def _finished(squares: Array, upper_only: bool) -> Array:
         squares = np.triu(squares, 1)
         squares += squares.T
     return np.sqrt(squares, out=squares)
+
+
+def refine_near(distances: Array, squared_dist: SquaredDist, X: Array, Y: Array | None) -> Array:
+    """Measure the close pairs again, where the distances are those of images whose rounding would show."""
+    near = (distances > 0) & (distances < NEAR)
+    rows, columns = np.nonzero(np.triu(near) if Y is None else near)
+    for run in spans(len(rows), _ENTRIES // math.prod(X.shape[1:])):
+        i, j = rows[run], columns[run]
+        distances[i, j] = np.sqrt(squared_dist(X[i], (X if Y is None else Y)[j]))
+    if Y is None:
+        distances[columns, rows] = distances[rows, columns]
+    return distances

@@ -11,7 +11,7 @@ from geodesica._kernels.linalg.sums import residual_sums, select, weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import InvalidPointError, Manifold
-from geodesica.manifolds.arrays import all_true, flatten_items, per_item
+from geodesica.manifolds.arrays import all_true, from_real_rows, per_item, real_rows
 from geodesica.manifolds.interface import Interface
 from geodesica.metrics.core.logs import inner_product_or_nan, safe_log
 
@@ -141,7 +141,7 @@ class AmbientChart(WorkingChart):
     is_orthonormal = False
 
     def to_coords(self, points: Array) -> Array:
-        return flatten_items(safe_log(self.metric, points, self.base_point), self.manifold.point_shape)
+        return real_rows(safe_log(self.metric, points, self.base_point), self.manifold.point_shape)
 
     def from_coords(self, coords: Array) -> Array:
         return self.metric.unchecked.exp(self._vectors(coords), self.base_point)
@@ -158,4 +158,4 @@ class AmbientChart(WorkingChart):
         return manifold.snap(points, manifold.defect(points, points.dtype) <= manifold.tolerance)
 
     def _vectors(self, rows: Array) -> Array:
-        return rows.reshape(rows.shape[:-1] + tuple(self.manifold.point_shape))
+        return from_real_rows(rows, self.manifold.point_shape)

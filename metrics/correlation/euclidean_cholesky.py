@@ -1,14 +1,16 @@
 """The Euclidean–Cholesky metric on correlation matrices."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from geodesica._arrays import like, namespace
-from geodesica._formulas import correlation
-from geodesica._formulas.correlation import below_diagonal, diagonal, strictly_lower
-from geodesica._formulas.matrices import cholesky, congruence, symmetric_part, whitener
+from geodesica._formulas import correlation, log_cholesky
+from geodesica._formulas.correlation import below_diagonal, diagonal, strictly_lower, take, times
+from geodesica._formulas.matrices import cholesky, congruence, mirrored, symmetric_part, whitener
+from geodesica._kernels.spd.log_cholesky import COORDS, POINT
+from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.manifolds import Correlation, checked
 from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
@@ -25,8 +27,10 @@ class EuclideanCholesky(FlatPullback):
 
     def embed(self, points: Array) -> Array:
         """The entries of Θ below the diagonal, row by row."""
-        factors = cholesky(points)
-        return below_diagonal(factors / diagonal(factors)[..., None])
+        n = points.shape[-1]
+        packed = log_cholesky.convert(points, POINT, COORDS, identity(n))
+        below, on, rows = _places(n)
+        return take(packed, below) * take(namespace(packed).exp(-take(packed, on)), rows)
 
     def restore(self, vectors: Array) -> Array:
         """The correlations of Θ·Θᵀ."""
@@ -46,6 +50,13 @@ class EuclideanCholesky(FlatPullback):
         return -0.5 * ((points.shape[-1] + 1) * np.linalg.slogdet(points).logabsdet + self.manifold.dim * math.log(2))
 
 
+@lru_cache(8)
+def _places(n: int) -> tuple[Array, Array, Array]:
+    """Where log-Cholesky coordinates hold the entries below the diagonal and on it, and the rows of the former."""
+    places, (rows, columns) = mirrored(np.arange(n * (n + 1) // 2)), np.tril_indices(n, -1)
+    return places[rows, columns], places.diagonal().copy(), rows
+
+
 class _CholeskyChart(FlatChart):
     @cached_property
     def _factors(self) -> tuple[Array, Array]:
@@ -60,8 +71,11 @@ class _CholeskyChart(FlatChart):
     @checked
     def to_tangent(self, coords: Array) -> Array:
         factors, lengths = (like(part, coords) for part in self._factors)
-        half = strictly_lower(coords) @ factors.mT
-        return correlation.correlation_change(half + half.mT, like(self.base_point, coords), lengths)
+        factors = factors / lengths[..., None]
+        # Each row of the Cholesky factor keeps its length 1.
+        change = strictly_lower(coords * take(2 / lengths, _places(lengths.shape[-1])[2]))
+        change = change - namespace(change).einsum("...ij,...ij->...i", change, factors)[..., None] * factors
+        return correlation.with_diagonal(symmetric_part(times(change, factors.mT)), 0.0)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from geodesica._arrays import like, namespace
 from geodesica._formulas import correlation, spectral
-from geodesica._formulas.correlation import scaled, unit_row_scales
+from geodesica._formulas.correlation import scaled, times, unit_row_scales
 from geodesica._formulas.eigenframe import Eigenframe, exp_gain, log_exp_gain, log_gain
 from geodesica._formulas.matrices import pack, symmetric_part, unpack
 from geodesica._typing import Array
@@ -59,13 +59,13 @@ def _contrasts(n: int) -> Array:
 
 def _coords(matrices: Array) -> Array:
     axes = like(_contrasts(matrices.shape[-1]), matrices)
-    return pack(symmetric_part(axes.mT @ matrices @ axes))
+    return pack(symmetric_part(times(times(matrices, axes).mT, axes)))
 
 
 def _centred(coords: Array) -> Array:
     matrices = unpack(coords)
     axes = like(_contrasts(matrices.shape[-1] + 1), coords)
-    return symmetric_part(axes @ matrices @ axes.mT)
+    return symmetric_part(times(times(matrices, axes.mT).mT, axes.mT))
 
 
 class _LogScaledChart(FlatChart):

@@ -17,7 +17,7 @@ from geodesica._kernels.spd.moments import moments
 from geodesica._kernels.spd.neighbours import packed_logs
 from geodesica._kernels.spd.spectral import checked_squared_distance, eigenvalues
 from geodesica._typing import Array
-from geodesica.manifolds import SPD, checked
+from geodesica.manifolds import HPD, SPD, checked
 from geodesica.manifolds.arrays import positive_number
 from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.core.chart import Chart
@@ -27,6 +27,7 @@ from geodesica.metrics.core.means.steps import newton_step
 from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
+from geodesica.metrics.core.variants import is_for
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
 _MANY = 2**14
@@ -36,12 +37,20 @@ class AffineInvariant(RiemannianMetric):
     """⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V) at Σ. Distances do not change under Σ ↦ AΣAᵀ or Σ ↦ Σ⁻¹.
 
     `scale=0.5` gives the Fisher metric of zero-mean normal laws. Geodesics and means do not depend on the scale.
+    On `HPD` it gives a `HermitianAffineInvariant`.
     """
 
     injectivity_radius, is_symmetric_space = math.inf, True
 
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        if cls is AffineInvariant and is_for(HPD, given, named):
+            from geodesica.metrics.spd.hermitian import HermitianAffineInvariant
+
+            return HermitianAffineInvariant(*given, **named)
+        return super().__new__(cls)
+
     def __init__(self, spd: SPD, scale: float = 1) -> None:
-        super().__init__(self.require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n) or HPD(n)"))
         self.scale = positive_number(scale, "scale")
 
     @property

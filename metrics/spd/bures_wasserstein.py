@@ -14,7 +14,7 @@ from geodesica._kernels.runtime.threads import serial_blas_from
 from geodesica._kernels.spd import bures, bures_transport, spectral
 from geodesica._kernels.spd.bures import Eigenframe, eigenframe
 from geodesica._typing import Array
-from geodesica.manifolds import SPD, checked
+from geodesica.manifolds import SPD, FixedRankPSD, checked
 from geodesica.manifolds.arrays import flatten_items
 from geodesica.manifolds.checking import bare_form
 from geodesica.metrics.core.chart import Chart
@@ -22,6 +22,7 @@ from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
+from geodesica.metrics.core.variants import is_for
 from geodesica.metrics.core.working_chart import WorkingChart
 
 
@@ -31,12 +32,20 @@ class BuresWasserstein(RiemannianMetric):
     At Σ, ⟨U, V⟩ = ½·tr(L·U), where L·Σ + Σ·L = V, and exp(V) = (I + L)·Σ·(I + L). Its curvature is non-negative, and it
     is incomplete: a geodesic reaches a singular matrix where I + L does. `exp` carries on from there, back into the
     cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides apart.
+    On `FixedRankPSD` it gives a `FixedRankBuresWasserstein`.
     """
 
     curvature_bounds = (0.0, math.inf)
 
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        if cls is BuresWasserstein and is_for(FixedRankPSD, given, named):
+            from geodesica.metrics.spd.fixed_rank import FixedRankBuresWasserstein
+
+            return FixedRankBuresWasserstein(*given, **named)
+        return super().__new__(cls)
+
     def __init__(self, spd: SPD) -> None:
-        super().__init__(self.require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n) or FixedRankPSD(n, rank)"))
 
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
@@ -67,7 +76,7 @@ class BuresWasserstein(RiemannianMetric):
     def log_volume_element(self, points: Array) -> Array:
         """−½·Σ log(4λi) − ½·Σ log(2λi + 2λj) over i < j."""
         values = eigenframe(points).values
-        return -0.5 * (np.log(4 * values).sum(axis=-1) + _log_pair_sums(2 * values))
+        return -0.5 * (np.log(4 * values).sum(axis=-1) + log_pair_sums(2 * values))
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
@@ -150,7 +159,7 @@ def _ricci_weights(frame: Eigenframe) -> Array:
     return weights @ (1 / frame.sums) + weights / (2 * frame.values[..., None, :])
 
 
-def _log_pair_sums(values: Array) -> Array:
+def log_pair_sums(values: Array) -> Array:
     """Σ log(λi + λj) over i < j."""
     total = np.zeros(values.shape[:-1])
     for i in range(1, values.shape[-1]):
@@ -217,7 +226,7 @@ class _LyapunovChart(Chart):
         """Π (σi + σj) / √((λi + λj)(βi + βj)) over i < j, for the eigenvalues σ of (I + L)·Σ and β of the point."""
         lifted = self._roots * self._transport_map(coords)
         sigma, beta = (abs(eigenframe(matrix).values) for matrix in (lifted * self._roots.mT, lifted.mT @ lifted))
-        return _log_pair_sums(sigma) - 0.5 * (_log_pair_sums(self._eigen.values) + _log_pair_sums(beta))
+        return log_pair_sums(sigma) - 0.5 * (log_pair_sums(self._eigen.values) + log_pair_sums(beta))
 
 
 class _LiftChart(WorkingChart):

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +11,30 @@ from geodesica._formulas import spectral
 from geodesica._formulas.eigenframe import Eigenframe, exp_gain, log_exp_gain, log_gain
 from geodesica._formulas.matrices import congruence, pack, unpack
 from geodesica._typing import Array
-from geodesica.manifolds import SPD, checked
+from geodesica.manifolds import HPD, SPD, checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.metric import OVERFLOW
+from geodesica.metrics.core.variants import is_for
 
 
 class LogEuclidean(FlatMetric):
-    """dist(A, B) = ‖log A − log B‖. It is flat and complete, and unchanged by rotating, scaling or inverting."""
+    """dist(A, B) = ‖log A − log B‖. It is flat and complete, and unchanged by rotating, scaling or inverting.
+
+    On `HPD` it gives a `HermitianLogEuclidean`.
+    """
 
     injectivity_radius = math.inf
 
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        if cls is LogEuclidean and is_for(HPD, given, named):
+            from geodesica.metrics.spd.hermitian import HermitianLogEuclidean
+
+            return HermitianLogEuclidean(*given, **named)
+        return super().__new__(cls)
+
     def __init__(self, spd: SPD) -> None:
-        super().__init__(self.require(spd, SPD, "SPD(n)"))
+        super().__init__(self.require(spd, SPD, "SPD(n) or HPD(n)"))
 
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:

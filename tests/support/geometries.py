@@ -4,13 +4,18 @@ import pytest
 from numpy.testing import assert_allclose
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace
+from geodesica.manifolds import HPD, SE3, SO3, SPD, Correlation, EuclideanSpace, FixedRankPSD, Simplex, Torus
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
+    BuresWasserstein,
     Euclidean,
+    EuclideanCholesky,
+    FisherSimplex,
     LeftInvariant,
     LogEuclidean,
+    LogScaled,
+    OffLog,
     RiemannianMetric,
     RightInvariant,
 )
@@ -29,6 +34,14 @@ BUILT_IN = [
     LeftInvariant(SE3()),
     LeftInvariant(SE3(), length_scale=0.3),
     RightInvariant(SE3(), length_scale=2),
+    OffLog(Correlation(3)),
+    LogScaled(Correlation(3)),
+    EuclideanCholesky(Correlation(3)),
+    Euclidean(Torus(2)),
+    FisherSimplex(Simplex(2)),
+    BuresWasserstein(FixedRankPSD(3, 2)),
+    AffineInvariant(HPD(2)),
+    LogEuclidean(HPD(2)),
 ]
 PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
 LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]

@@ -4,15 +4,32 @@ import numpy as np
 from numpy.testing import assert_allclose
 from optional import optional
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, LieGroup, Sphere
+from geodesica.manifolds import (
+    HPD,
+    SE3,
+    SO3,
+    SPD,
+    Correlation,
+    EuclideanSpace,
+    FixedRankPSD,
+    LieGroup,
+    Simplex,
+    Sphere,
+    Torus,
+)
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
     BuresWasserstein,
     Euclidean,
+    EuclideanCholesky,
+    FisherSimplex,
+    FixedRankBuresWasserstein,
     LeftInvariant,
     LogCholesky,
     LogEuclidean,
+    LogScaled,
+    OffLog,
     OrientedPointMetric,
     ProductMetric,
     QuotientMetric,
@@ -41,6 +58,14 @@ CLOSED_FORMS = [
     ProductMetric(Euclidean(EuclideanSpace(1)), Round(Sphere(2)), AffineInvariant(SPD(3))),
     QuotientMetric(Round(Sphere(2)), [-np.eye(3)]),
     OrientedPointMetric(2),
+    OffLog(Correlation(3)),
+    LogScaled(Correlation(3)),
+    EuclideanCholesky(Correlation(3)),
+    Euclidean(Torus(2)),
+    FisherSimplex(Simplex(2)),
+    BuresWasserstein(FixedRankPSD(3, 2)),
+    AffineInvariant(HPD(2)),
+    LogEuclidean(HPD(2)),
 ]
 
 
@@ -69,7 +94,7 @@ def calls_of(metric, points):
         "from_coords at an array": (chart.from_coords, coords),
         "mean": (metric.mean, points, np.arange(1.0, 5)),
     }
-    if not isinstance(metric, BuresWasserstein):  # its transport has no closed form
+    if not isinstance(metric, BuresWasserstein | FixedRankBuresWasserstein):  # its transport has no closed form
         calls["parallel_transport"] = metric.parallel_transport, vectors, base, end
         calls["translate"] = metric.translate, some, base, end
     if isinstance(group := metric.manifold, LieGroup):
@@ -85,7 +110,7 @@ def nearby_points(metric, seed=0):
 def assert_differentiates(name, function, arrays, device="cpu", tolerance=1e-6):
     tensors, expected = leaves(*arrays, device=device), function(*arrays)
     result = function(*tensors)
-    assert (result.dtype, result.device) == (torch.float64, tensors[0].device), name
+    assert (result.dtype, result.device) == (torch.tensor(expected).dtype, tensors[0].device), name
     assert_allclose(result.numpy(force=True), expected, atol=1e-9 * max(abs(expected).max(), 1), err_msg=name)
     options = {"atol": tolerance, "rtol": tolerance, "nondet_tol": 1e-12, "fast_mode": True, "raise_exception": False}
     assert torch.autograd.gradcheck(function, tensors, **options), name

@@ -108,7 +108,7 @@ class Search:
     def descend(self, points: Array, weights: Array, start: Array, tol: float) -> tuple[MeanResult, Array]:
         """Take steps, halving any that does not help. Also return the distance to the farthest sample."""
         count = len(start)
-        means, final = np.empty(start.shape), descent.new_state(count)
+        means, final = np.empty(start.shape, np.result_type(start, float)), descent.new_state(count)
         n_iter, reached, active = np.empty(count, int), np.empty(count, bool), np.arange(count)
         base, trial, state, steps, branch = start, start, descent.new_state(count), np.zeros(()), None
         for passes in range(1, self.max_iter + 1):

@@ -20,6 +20,7 @@ from geodesica.manifolds.arrays import per_item
 from geodesica.manifolds.checking import bare_form
 from geodesica.manifolds.tensors import TensorCall, attempt
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.isometric import IsometricMetric
 from geodesica.metrics.core.logs import safe_log, sure_log
 from geodesica.metrics.core.means.samples import normalise_weights
 from geodesica.metrics.core.means.search import warn_unless_converged
@@ -73,6 +74,8 @@ def _by_problem(tensor: torch.Tensor, batch: tuple[int, ...], item_shape: tuple[
 
 
 def _average(metric: Any, points: torch.Tensor, weights: torch.Tensor) -> torch.Tensor | None:
+    if bare_form(type(metric).fit_mean) is bare_form(IsometricMetric.fit_mean):
+        return metric.from_image(metric.metric.mean(metric.to_image(points), weights))
     if bare_form(type(metric).fit_mean) is not bare_form(FlatMetric.fit_mean):
         return None
     return metric.restore(weighted_total(metric.embed(points), weights))

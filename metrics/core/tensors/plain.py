@@ -18,8 +18,17 @@ _STEPS = 1e-4 * 16.0 ** -np.arange(5)  # relative to the largest entry. The late
 _AGREEMENT = 1e-4  # between a step and its half. Their extrapolation is then within about its square.
 
 
+def _require_real(metric: RiemannianMetric) -> None:
+    if metric.manifold.is_complex:
+        raise ValueError(
+            f"{metric!r} takes NumPy arrays only, and differences do not cover complex points. "
+            "Detach the tensors, or write the metric against the array API."
+        )
+
+
 def lowered(metric: RiemannianMetric, vectors: Array, bases: Array) -> Array:
     """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
+    _require_real(metric)
     shape = tuple(metric.manifold.point_shape)
     full, size = np.broadcast_shapes(vectors.shape, bases.shape), math.prod(shape)
     entries = np.empty((size, *full[: len(full) - len(shape)]))
@@ -49,6 +58,7 @@ def linearised_by_differences(
     metric: RiemannianMetric, name: str, function: Method, call: TensorCall, *given: Array
 ) -> Linearised:
     """Each entry of an argument is moved along the manifold, in all samples at once."""
+    _require_real(metric)
     manifold, arrays = metric.manifold, call.arrays()
     shapes = {key: call.item_shape(key) for key in arrays}
     leading = np.broadcast_shapes(*(array.shape[: array.ndim - len(shapes[key])] for key, array in arrays.items()))

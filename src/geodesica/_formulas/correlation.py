@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from geodesica._arrays import any_true, constant, like, namespace, zeros
+from geodesica._arrays import any_true, constant, is_tensor, like, namespace, zeros
 from geodesica._formulas import spectral
 from geodesica._formulas.eigenframe import Eigenframe
 from geodesica._formulas.matrices import first_order, symmetric_part
@@ -24,7 +24,11 @@ def diagonal_matrix(entries: Array) -> Array:
 
 
 def with_diagonal(matrices: Array, value: float) -> Array:
-    return namespace(matrices).where(like(identity(matrices.shape[-1]) > 0, matrices), value, matrices)
+    if is_tensor(matrices):
+        return namespace(matrices).where(like(identity(matrices.shape[-1]) > 0, matrices), value, matrices)
+    changed = matrices.copy()
+    np.einsum("...ii->...i", changed)[...] = value
+    return changed
 
 
 def scaled(matrices: Array, scales: Array) -> Array:
@@ -57,21 +61,28 @@ def _lower_places(n: int) -> tuple[Array, Array]:
     return below, places
 
 
-def _take(rows: Array, indices: Array) -> Array:
+def take(rows: Array, indices: Array) -> Array:
     return rows.take(indices, -1) if isinstance(rows, np.ndarray) else rows[..., like(indices, rows)]
 
 
 def below_diagonal(matrices: Array) -> Array:
     """Row by row."""
     n = matrices.shape[-1]
-    return _take(matrices.reshape(*matrices.shape[:-2], n * n), _lower_places(n)[0])
+    return take(matrices.reshape(*matrices.shape[:-2], n * n), _lower_places(n)[0])
 
 
 def strictly_lower(entries: Array) -> Array:
     """The inverse of `below_diagonal`."""
     n = math.isqrt(2 * entries.shape[-1]) + 1
     padded = namespace(entries).concat([zeros((*entries.shape[:-1], 1), entries), entries], axis=-1)
-    return _take(padded, _lower_places(n)[1]).reshape(*entries.shape[:-1], n, n)
+    return take(padded, _lower_places(n)[1]).reshape(*entries.shape[:-1], n, n)
+
+
+def times(matrices: Array, other: Array) -> Array:
+    """matrices @ other, in one product if all share it."""
+    if other.ndim > 2:
+        return matrices @ other
+    return (matrices.reshape(-1, len(other)) @ other).reshape(*matrices.shape[:-1], other.shape[1])
 
 
 def solve(matrices: Array, vectors: Array) -> Array:

@@ -1,0 +1,8 @@
+"""One name for a metric whose formulas differ between manifolds, as `Path` is for the paths of each system."""
+
+from typing import Any
+
+
+def is_for(kind: type, given: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """Whether the arguments of `__new__` hold this kind of manifold. Copying and unpickling pass none."""
+    return any(isinstance(argument, kind) for argument in (*given, *named.values()))
