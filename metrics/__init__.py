@@ -12,6 +12,7 @@ from geodesica.metrics.constructions.pullback import PullbackMetric
 from geodesica.metrics.constructions.quotient import QuotientMetric
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
@@ -56,6 +57,7 @@ __all__ = [
     "LogScaled",
     "MeanResult",
     "Moments",
+    "MovingFrame",
     "OffLog",
     "OrientedPointChart",
     "OrientedPointMetric",
