@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, first_false
+from geodesica.manifolds.arrays import InvalidPointError, as_finite, first_false
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.chart import Chart
 
@@ -81,7 +81,7 @@ def propagate(
 
     def evaluate(position: int, point: Array) -> Array:
         arguments = [(point if k == position else chart.base_point).copy() for k, chart in enumerate(charts)]
-        value = as_real(function(*arguments), "The function's value")
+        value = target.manifold.as_array(function(*arguments), "The function's value")
         return value[None] if value.shape == () and tuple(target.manifold.point_shape) == (1,) else value
 
     value = evaluate(0, charts[0].base_point)

@@ -21,12 +21,39 @@ _NEAR = 0.3  # the relative change that a vector may suffer by being projected t
 
 def ambient_frame(metric: "RiemannianMetric", points: Array, general: object) -> MovingFrame:
     """`general` is the default `riemannian_gradient`, which is too dear to call at every step."""
+    if metric.manifold.is_complex:
+        return ChartFrame(metric, points)
     shape = tuple(metric.manifold.point_shape)
     is_closed = inspect.unwrap(type(metric).riemannian_gradient) is not inspect.unwrap(general)  # type: ignore[arg-type]
     if points.shape == shape:
         return AmbientFrame(metric, points, is_closed)
     parts = [AmbientFrame(metric, point, is_closed) for point in points.reshape(-1, *shape)]
     return JointFrame(metric, points, parts, list(np.arange(points.size).reshape(-1, *shape)))
+
+
+class ChartFrame(MovingFrame):
+    """The rows are the coordinates of the metric's chart, which are real although the entries are complex."""
+
+    radius = 1.0
+
+    def __init__(self, metric: "RiemannianMetric", point: Array) -> None:
+        super().__init__(metric, point)
+        self._chart = metric.unchecked.chart(point).unchecked
+        self._shape = (*point.shape[: point.ndim - len(metric.manifold.point_shape)], metric.manifold.dim)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self._shape)
+
+    def slopes(self, gradient: Array) -> Array:
+        return self._chart.from_tangent(self.metric.unchecked.riemannian_gradient(gradient, self.point)).flatten()
+
+    def tangent(self, row: Array) -> Array:
+        return self._chart.to_tangent(row.reshape(self._shape))
+
+    def moved(self, row: Array) -> MovingFrame | None:
+        end = self._chart.from_coords(row.reshape(self._shape))
+        return ChartFrame(self.metric, end) if self.metric.manifold.belongs(end).all() else None
 
 
 class AmbientFrame(MovingFrame):

@@ -70,7 +70,13 @@ CLOSED_FORMS = [
 
 
 def leaves(*arrays, device="cpu", dtype=None):
-    return [torch.tensor(np.array(array), device=device, dtype=dtype, requires_grad=True) for array in arrays]
+    types = [dtype.to_complex() if dtype and np.iscomplexobj(array) else dtype for array in arrays]
+    pairs = zip(arrays, types, strict=True)
+    return [torch.tensor(np.array(array), device=device, dtype=kind, requires_grad=True) for array, kind in pairs]
+
+
+def real_entries(tensor):
+    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).ravel()
 
 
 def calls_of(metric, points):

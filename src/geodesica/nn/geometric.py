@@ -6,9 +6,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from geodesica._arrays import is_tensor, on_host
+from geodesica._arrays import on_host
 from geodesica._formulas.special import root
-from geodesica.manifolds import SPD, EuclideanSpace, HomogeneousSpace, LieGroup, Manifold, Product, Sphere
+from geodesica.manifolds import (
+    HPD,
+    SPD,
+    Correlation,
+    EuclideanSpace,
+    HomogeneousSpace,
+    LieGroup,
+    Manifold,
+    Product,
+    Simplex,
+    Sphere,
+    Torus,
+)
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.tensors.calls import TensorChart, call_named
 from geodesica.metrics.core.tensors.mean import tensor_mean
@@ -17,11 +29,13 @@ from geodesica.metrics.core.tensors.mean import tensor_mean
 def _origin(manifold: Manifold) -> Any:
     if isinstance(manifold, Product):
         return manifold.join(*map(_origin, manifold.factors))
-    if isinstance(manifold, SPD):
+    if isinstance(manifold, SPD | HPD | Correlation):
         return np.eye(manifold.n)
     if isinstance(manifold, Sphere):
         return np.eye(1, manifold.dim + 1)[0]
-    if isinstance(manifold, EuclideanSpace):
+    if isinstance(manifold, Simplex):
+        return np.full(manifold.point_shape, 1 / (manifold.dim + 1))
+    if isinstance(manifold, EuclideanSpace | Torus):
         return np.zeros(manifold.dim)
     if isinstance(manifold, LieGroup):
         return manifold.identity
@@ -54,9 +68,11 @@ class Point(_Layer):
     def __init__(self, metric: RiemannianMetric, start: ArrayLike) -> None:
         super().__init__(metric)
         base = torch.tensor(metric.manifold.validate(on_host(start), "start"))
-        self.register_buffer("base", base.to(start) if is_tensor(start) and start.is_floating_point() else base)  # type: ignore[union-attr]
+        if isinstance(start, torch.Tensor) and start.real.is_floating_point():
+            base = base.to(start.device, start.dtype.to_complex() if base.is_complex() else start.dtype)
+        self.register_buffer("base", base)
         leading = base.shape[: base.ndim - len(metric.manifold.point_shape)]
-        self.coords = torch.nn.Parameter(self.base.new_zeros(*leading, metric.manifold.dim))
+        self.coords = torch.nn.Parameter(self.base.real.new_zeros(*leading, metric.manifold.dim))
 
     def forward(self) -> torch.Tensor:
         return TensorChart(self.metric, self.base).from_coords(self.coords)
@@ -89,7 +105,7 @@ class TangentSpace(_Layer):
     def forward(self, points: torch.Tensor) -> torch.Tensor:
         if self.base_point is None:
             return call_named(self._chart, "to_coords", points=points)
-        return TensorChart(self.metric, self.base_point()).to_coords(points).to(points.dtype)
+        return TensorChart(self.metric, self.base_point()).to_coords(points).to(points.real.dtype)
 
 
 class BatchNorm(_Layer):
@@ -114,7 +130,7 @@ class BatchNorm(_Layer):
         origin = torch.tensor(np.array(_origin(metric.manifold)), dtype=torch.get_default_dtype())
         self.momentum, self.bias = momentum, Point(metric, origin)
         self.log_spread = torch.nn.Parameter(origin.new_zeros(())) if scale else None
-        self.register_buffer("running_mean", origin.clone())
+        self.register_buffer("running_mean", self.bias.base.clone())
         self.register_buffer("running_variance", origin.new_ones(()))
         self.register_buffer("batches", torch.tensor(0))
 
@@ -135,7 +151,8 @@ class BatchNorm(_Layer):
         if self.log_spread is not None:
             factor = self.log_spread.exp() / root(variance + (variance == 0))
             moved = call_named(metric, "geodesic", a=mean, b=points, t=factor)
-        return call_named(metric, "translate", points=moved, base_point=mean, end_point=self.bias()).to(points.dtype)
+        moved = call_named(metric, "translate", points=moved, base_point=mean, end_point=self.bias())
+        return moved.to(points.dtype.to_complex() if moved.is_complex() else points.dtype)
 
     @torch.no_grad()
     def _follow(self, mean: torch.Tensor, variance: torch.Tensor) -> None:

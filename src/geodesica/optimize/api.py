@@ -71,6 +71,7 @@ def minimize(
         raise ValueError("hessian needs gradient as well: on a curved manifold it is only half of the Hessian.")
     else:
         objective = Objective(cost, gradient, hessian)
+    objective.is_complex = metric.manifold.is_complex
     if not (start := metric.manifold.validate(x0, "x0")).size:
         raise ValueError("x0 holds no point.")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import as_real
+from geodesica.manifolds.arrays import as_complex, as_real
 from geodesica.metrics.core.frame import Linear, MovingFrame
 from geodesica.optimize.differences import Differences
 
@@ -21,7 +21,10 @@ class Objective:
     Attributes:
         eps: The precision of the coarsest floats that it has shown.
         is_apart: Whether the gradient can be had without the cost, and for about as much work.
+        is_complex: Whether points and gradients are.
     """
+
+    is_complex = False
 
     def __init__(self, cost: Callable[..., Any], gradient: Any, hessian: Any) -> None:
         self._cost, self._gradient, self._hessian = cost, gradient, hessian
@@ -42,9 +45,10 @@ class Objective:
         """What one of them has returned."""
         if type(result) is np.ndarray and result.dtype == np.float64 and result.shape == shape:
             return result
-        if isinstance(result, np.ndarray | np.floating) and result.dtype.kind == "f":
+        if isinstance(result, np.ndarray | np.floating) and result.dtype.kind in "fc":
             self.eps = max(self.eps, float(np.finfo(result.dtype).eps))
-        array = None if result is None else as_real(result, f"The result of {name}")
+        convert = as_complex if shape and self.is_complex else as_real
+        array = None if result is None else convert(result, f"The result of {name}")
         if array is None or (array.shape != shape if shape else array.size != 1):
             expected = f"an array of the shape of x0, {shape}" if shape else "one number"
             raise ValueError(
@@ -75,7 +79,7 @@ class Objective:
         if self._differences:
             return self._differences.slopes(frame, self.value(frame.point) if value is None else value)
         self._latest = gradient = self.gradient(frame.point)
-        if np.vdot(gradient, gradient) < math.inf:
+        if np.vdot(gradient, gradient).real < math.inf:
             return frame.slopes(gradient)
         if np.isnan(gradient).any() and (self.value(frame.point) if value is None else value) < math.inf:
             raise ValueError(
@@ -103,7 +107,7 @@ class Objective:
             self.nhev += 1
             result = self._hessian(self.given(frame.point), self.given(frame.tangent(row)))
             product = self.taken(result, "hessian", frame.point.shape)
-            if not np.vdot(product, product) < math.inf:
+            if not np.vdot(product, product).real < math.inf:
                 raise ValueError("hessian has returned NaN or infinity. Check it, or leave it out.")
             total = frame.slopes(product)
             total += bend(row)
@@ -120,14 +124,15 @@ class TensorObjective(Objective):
 
         super().__init__(cost, gradient, hessian)
         self._torch, self._device, self._differences = torch, like.device, None
-        self._dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
+        self._dtype = like.real.dtype if like.real.is_floating_point() else torch.get_default_dtype()
         if (eps := torch.finfo(self._dtype).eps) > 1e-6:
             raise ValueError(f"x0 is of {self._dtype}, which is too coarse to stay on a manifold. Use float32.")
         self.eps = eps
         self._graph: tuple[Any, Any, Any] = None, None, None
 
     def given(self, array: Array) -> Any:
-        return self._torch.from_numpy(array.copy()).to(self._device, self._dtype)
+        dtype = self._dtype.to_complex() if self.is_complex else self._dtype
+        return self._torch.from_numpy(array.copy()).to(self._device, dtype)
 
     def taken(self, result: Any, name: str, shape: tuple[int, ...]) -> Array:
         return super().taken(result.numpy(force=True) if self._torch.is_tensor(result) else result, name, shape)

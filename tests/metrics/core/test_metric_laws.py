@@ -8,7 +8,7 @@ from geometries import BUILT_IN, LARGE, PLAIN, built_in, every_metric
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine
 
-from geodesica.manifolds import SPD
+from geodesica.manifolds import SPD, Correlation, FixedRankPSD, Simplex
 from geodesica.metrics import (
     AffineInvariant,
     Chart,
@@ -63,7 +63,8 @@ def test_closed_forms_equal_what_is_derived_from_exp_log_and_inner_product(metri
     coords = derived.to_coords(points)
     own = fast.to_coords(points)
     close(own @ own.T, coords @ coords.T, 1e-9)
-    if not isinstance(metric, RightInvariant):  # its basis is that of world-frame twists
+    has_own_axes = isinstance(metric.manifold, Correlation | Simplex | FixedRankPSD)
+    if not (has_own_axes or isinstance(metric, RightInvariant)):  # its basis is that of world-frame twists
         close(own, coords, 1e-9)
     close(fast.volume_density(own), derived.volume_density(coords), 1e-6)
     close(metric.volume_density(metric.log(points, base), base), fast.volume_density(own))

@@ -9,6 +9,7 @@ from gradients import (
     calls_of,
     leaves,
     nearby_points,
+    real_entries,
     torch,
 )
 from numpy.testing import assert_allclose
@@ -22,6 +23,7 @@ from geodesica.metrics import (
     BiInvariant,
     BuresWasserstein,
     Euclidean,
+    FixedRankBuresWasserstein,
     LogCholesky,
     LogEuclidean,
     Round,
@@ -83,9 +85,10 @@ def test_float32_keeps_its_type(metric, device):
         for dtype in (torch.float32, torch.float64):
             tensors = leaves(*arrays, device=device, dtype=dtype)
             result = function(*tensors)
-            parts = [result, *torch.autograd.grad(result.sin().sum(), tensors, materialize_grads=True)]
+            parts = [result, *torch.autograd.grad(real_entries(result).sin().sum(), tensors, materialize_grads=True)]
+            parts = list(map(real_entries, parts))
             assert {part.dtype for part in parts} == {dtype}, name
-            assert function(*(tensor.detach() for tensor in tensors)).dtype == dtype, name
+            assert function(*(tensor.detach() for tensor in tensors)).real.dtype == dtype, name
             found.append(torch.cat([part.double().ravel() for part in parts]).numpy(force=True))
         assert_allclose(*found, atol=2e-5 * abs(found[1]).max(), err_msg=name)
 
@@ -99,18 +102,18 @@ def test_second_derivatives_are_right_or_raise(metric, equal, device):
             continue
         tensors = leaves(*arrays, device=device)
         # With a constant gradient coming in, and another term beside it, a missing derivative would pass for zero.
-        slopes = torch.linspace(1, 2, function(*tensors).numel(), dtype=torch.float64, device=device)
+        slopes = torch.linspace(1, 2, real_entries(function(*tensors)).numel(), dtype=torch.float64, device=device)
 
         def gradient(*given, function=function, slopes=slopes):
-            total = function(*given).ravel() @ slopes + sum(tensor.square().sum() for tensor in given)
-            return torch.cat([part.ravel() for part in torch.autograd.grad(total, given, create_graph=True)])
+            total = real_entries(function(*given)) @ slopes + sum(real_entries(x).square().sum() for x in given)
+            return torch.cat([real_entries(part) for part in torch.autograd.grad(total, given, create_graph=True)])
 
         try:
             assert torch.autograd.gradcheck(gradient, tensors, atol=1e-5, rtol=1e-5, nondet_tol=1e-12, fast_mode=True)
             right.add(name)
         except NotImplementedError:
             pass
-    assert isinstance(metric, BuresWasserstein) or "squared_dist" in right
+    assert isinstance(metric, BuresWasserstein | FixedRankBuresWasserstein) or "squared_dist" in right
 
 
 @pytest.mark.parametrize("metric", [metric for metric in CLOSED_FORMS if not hasattr(metric, "order")], ids=repr)
@@ -122,7 +125,7 @@ def test_nothing_leaves_the_device(metric):
             result = function(*tensors)
             assert result.is_meta, name
             assert result.shape == function(*arrays).shape, name
-            assert torch.autograd.grad(result.sum(), tensors[0])[0].is_meta, name
+            assert torch.autograd.grad(result.sum().real, tensors[0])[0].is_meta, name
 
 
 @pytest.mark.parametrize(("n", "count"), [(3, 50), (9, 20), (30, 9), (70, 3)])
