@@ -36,7 +36,7 @@ def means_of_groups(
     tol: float = TOLERANCE,
 ) -> tuple[Array, Array]:
     """The same for groups that are given by their rows, and may overlap."""
-    means, variances = np.empty((len(members), *points.shape[1:])), np.empty(len(members))
+    means, variances = np.empty((len(members), *points.shape[1:]), points.dtype), np.empty(len(members))
     for batch in _batches([len(rows) for rows in members], _CALL_COST // points[0].size):
         rows = np.empty((len(members[batch[0]]), len(batch)), np.intp)
         shares = np.zeros(rows.shape)

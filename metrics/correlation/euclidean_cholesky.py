@@ -1,0 +1,89 @@
+"""The Euclidean–Cholesky metric on correlation matrices."""
+
+import math
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from geodesica._arrays import like, namespace
+from geodesica._formulas import correlation, log_cholesky
+from geodesica._formulas.correlation import below_diagonal, diagonal, strictly_lower, take, times
+from geodesica._formulas.matrices import cholesky, congruence, mirrored, symmetric_part, whitener
+from geodesica._kernels.spd.log_cholesky import COORDS, POINT
+from geodesica._kernels.spd.spectral import identity
+from geodesica._typing import Array
+from geodesica.manifolds import Correlation, checked
+from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
+
+
+class EuclideanCholesky(FlatPullback):
+    """dist(A, B) = ‖Θ(A) − Θ(B)‖, for the Cholesky factor Θ with each row divided by its diagonal entry.
+
+    It is flat, complete and cheap, but depends on the order of the variables (Thanwerdas and Pennec).
+    """
+
+    def __init__(self, correlation: Correlation) -> None:
+        super().__init__(self.require(correlation, Correlation, "Correlation(n)"))
+
+    def embed(self, points: Array) -> Array:
+        """The entries of Θ below the diagonal, row by row."""
+        n = points.shape[-1]
+        packed = log_cholesky.convert(points, POINT, COORDS, identity(n))
+        below, on, rows = _places(n)
+        return take(packed, below) * take(namespace(packed).exp(-take(packed, on)), rows)
+
+    def restore(self, vectors: Array) -> Array:
+        """The correlations of Θ·Θᵀ."""
+        lower = strictly_lower(vectors)
+        factors = lower + like(np.eye(lower.shape[-1]), lower)
+        with np.errstate(all="ignore"):
+            return correlation.correlations(symmetric_part(factors @ factors.mT))
+
+    @checked
+    def chart(self, base_point: Array) -> FlatChart:
+        """Coordinates are the differences of the vectors that `embed` gives."""
+        return _CholeskyChart(self, base_point, validate=False)
+
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """−½(n + 1)·log det, less a constant for counting each correlation once."""
+        return -0.5 * ((points.shape[-1] + 1) * np.linalg.slogdet(points).logabsdet + self.manifold.dim * math.log(2))
+
+
+@lru_cache(8)
+def _places(n: int) -> tuple[Array, Array, Array]:
+    """Where log-Cholesky coordinates hold the entries below the diagonal and on it, and the rows of the former."""
+    places, (rows, columns) = mirrored(np.arange(n * (n + 1) // 2)), np.tril_indices(n, -1)
+    return places[rows, columns], places.diagonal().copy(), rows
+
+
+class _CholeskyChart(FlatChart):
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """Θ, and the lengths of its rows."""
+        factors = cholesky(self.base_point)
+        return factors / diagonal(factors)[..., None], 1 / diagonal(factors)
+
+    @cached_property
+    def _whitener(self) -> Array:
+        return whitener(self.base_point)
+
+    @checked
+    def to_tangent(self, coords: Array) -> Array:
+        factors, lengths = (like(part, coords) for part in self._factors)
+        factors = factors / lengths[..., None]
+        # Each row of the Cholesky factor keeps its length 1.
+        change = strictly_lower(coords * take(2 / lengths, _places(lengths.shape[-1])[2]))
+        change = change - namespace(change).einsum("...ij,...ij->...i", change, factors)[..., None] * factors
+        return correlation.with_diagonal(symmetric_part(times(change, factors.mT)), 0.0)
+
+    @checked
+    def from_tangent(self, tangent_vec: Array) -> Array:
+        factors, white = like(self._factors[0], tangent_vec), congruence(self._whitener, tangent_vec)
+        halves = 0.5 * diagonal(white)
+        rescaling = factors * (halves[..., None, :] - halves[..., :, None])
+        return below_diagonal(factors @ namespace(white).tril(white, -1) + rescaling)
+
+    def slopes(self, gradient: Array) -> Array:
+        factors, lengths = self._factors
+        return 2 * below_diagonal(correlation.covariance_gradient(gradient, self.base_point, lengths) @ factors)
