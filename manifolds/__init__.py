@@ -14,12 +14,16 @@ from geodesica.manifolds.conversions import (
 )
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.features import Lines, OrientedPoints
+from geodesica.manifolds.frames import Grassmann, Stiefel
 from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
+from geodesica.manifolds.hyperbolic import Hyperboloid, PoincareBall
 from geodesica.manifolds.lie_group import LieGroup
+from geodesica.manifolds.motions import SE, SO
 from geodesica.manifolds.open_subset import OpenSubset
 from geodesica.manifolds.product import Product
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
+from geodesica.manifolds.shapes import KendallShapes
 from geodesica.manifolds.spd import SPD
 from geodesica.manifolds.sphere import Sphere
 from geodesica.manifolds.symmetries import (
@@ -30,20 +34,27 @@ from geodesica.manifolds.symmetries import (
 )
 
 __all__ = [
+    "SE",
     "SE3",
+    "SO",
     "SO3",
     "SPD",
     "EuclideanSpace",
+    "Grassmann",
     "HomogeneousSpace",
+    "Hyperboloid",
     "InvalidPointError",
+    "KendallShapes",
     "LieGroup",
     "Lines",
     "Manifold",
     "NoInvariantMetricError",
     "OpenSubset",
     "OrientedPoints",
+    "PoincareBall",
     "Product",
     "Sphere",
+    "Stiefel",
     "axis_symmetries",
     "checked",
     "common_range",

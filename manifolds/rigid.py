@@ -122,22 +122,7 @@ class RigidGroup(LieGroup):
         return rigid.orthonormalise(points)
 
     def diagnose(self, point: Array) -> str:
-        if abs(point[3:] - self.identity[3:]).max(initial=0) > self.tolerance:
-            return (
-                f"is not a rigid transform: its last row is {point[3].tolist()}, not [0, 0, 0, 1]. "
-                "If that row holds the translation, transpose the matrix."
-            )
-        block = point[:3, :3]
-        with np.errstate(over="ignore", invalid="ignore"):
-            error = abs(block @ block.T - np.eye(3)).max()
-        if not error <= self.tolerance:
-            return (
-                f"is not orthogonal: R·Rᵀ is {error:.2g} from the identity, and rounding explains {self.tolerance:g} "
-                "at most. Leave it out, or take the nearest rotation with manifold.projection(point)."
-            )
-        if np.linalg.det(block) < 0:
-            return "is a reflection (determinant −1), not a rotation. Negate one axis to make the frame right-handed."
-        return super().diagnose(point)
+        return diagnose_motion(point, 3, self.tolerance) or super().diagnose(point)
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
@@ -145,6 +130,26 @@ class RigidGroup(LieGroup):
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
         return rigid_groups.tangent_defect(vectors, base_point)
+
+
+def diagnose_motion(point: Array, n: int, tolerance: float) -> str | None:
+    """Why a matrix is no rotation or rigid transform of n dimensions."""
+    if abs(point[n:] - np.eye(len(point))[n:]).max(initial=0) > tolerance:
+        return (
+            f"is not a rigid transform: its last row is {point[n].tolist()}, not {[0] * n + [1]}. "
+            "If that row holds the translation, transpose the matrix."
+        )
+    block = point[:n, :n]
+    with np.errstate(over="ignore", invalid="ignore"):
+        error = abs(block @ block.T - np.eye(n)).max()
+    if not error <= tolerance:
+        return (
+            f"is not orthogonal: R·Rᵀ is {error:.2g} from the identity, and rounding explains {tolerance:g} "
+            "at most. Leave it out, or take the nearest rotation with manifold.projection(point)."
+        )
+    if np.linalg.det(block) < 0:
+        return "is a reflection (determinant −1), not a rotation. Negate one axis to make the frame right-handed."
+    return None
 
 
 class SO3(RigidGroup):

@@ -14,6 +14,7 @@ from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items, largest_entry, per_item
 from geodesica.manifolds.base import TANGENT_TOLERANCE, Manifold
 from geodesica.manifolds.checking import POINTS, TANGENTS, bare_form
+from geodesica.manifolds.orbits import OrbitSpace
 from geodesica.manifolds.product import Product
 
 _TYPES: dict[Any, np.dtype[Any]] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
@@ -65,6 +66,9 @@ class TensorCall:
                 valid[name] = like(self._valid_array(name, given, valid), self.example)
             elif not self.has_kernels:
                 valid[name] = self._valid_on_device(name, given, valid)
+            elif name in POINTS and _has_orbits(self.manifold):  # a gradient may also turn the matrix within its orbit
+                self._valid_array(name, on_host(given), valid)
+                valid[name] = self._projected(given)
             elif name in POINTS and type(self.manifold).smooth_projection is not Manifold.smooth_projection:
                 valid[name] = on_host_with_gradient(functools.partial(self._snapped, name), self._projected, given)
             else:
@@ -118,6 +122,12 @@ class TensorCall:
         # Far stricter than on the host, where each block or factor is judged by its own size.
         limits = 1e-4 * TANGENT_TOLERANCE * torch.amax(flatten_items(abs(values), shape), -1, keepdim=True)
         return ~(flatten_items(abs(across), shape) <= limits)
+
+
+def _has_orbits(manifold: Manifold) -> bool:
+    if isinstance(manifold, Product):
+        return any(map(_has_orbits, manifold.factors))
+    return isinstance(manifold, OrbitSpace)
 
 
 def _has_own_rule(manifold: Manifold) -> bool:

@@ -2,6 +2,7 @@
 
 from geodesica.manifolds import checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
+from geodesica.metrics.constant_curvature.hyperbolic import Hyperbolic
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
 from geodesica.metrics.constructions.oriented_points import OrientedPointMetric
@@ -12,7 +13,11 @@ from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.symmetric_chart import SymmetricChart
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
+from geodesica.metrics.frames.canonical import Canonical
+from geodesica.metrics.frames.principal_angles import PrincipalAngles
+from geodesica.metrics.frames.procrustes import Procrustes
 from geodesica.metrics.information.alpha_connection import AlphaConnection
 from geodesica.metrics.information.fisher_rao import FisherRao
 from geodesica.metrics.information.phi_entropy import PhiEntropy
@@ -30,12 +35,14 @@ __all__ = [
     "AlphaConnection",
     "BiInvariant",
     "BuresWasserstein",
+    "Canonical",
     "Chart",
     "CoordinateMetric",
     "Euclidean",
     "FisherRao",
     "FlatMetric",
     "HomogeneousMetric",
+    "Hyperbolic",
     "LeftInvariant",
     "LogCholesky",
     "LogEuclidean",
@@ -44,12 +51,15 @@ __all__ = [
     "OrientedPointChart",
     "OrientedPointMetric",
     "PhiEntropy",
+    "PrincipalAngles",
     "PrincipalChart",
+    "Procrustes",
     "ProductMetric",
     "QuotientMetric",
     "RiemannianMetric",
     "RightInvariant",
     "Round",
+    "SymmetricChart",
     "WorkingChart",
     "checked",
     "checked_mean",

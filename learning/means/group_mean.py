@@ -13,6 +13,7 @@ from geodesica.learning._base.checks import with_weight
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.manifolds import LieGroup
 from geodesica.manifolds.arrays import positive_integer, positive_number
+from geodesica.manifolds.motions import MotionGroup
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics import LeftInvariant, RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
@@ -80,7 +81,7 @@ class GroupMean(MetricEstimator):
 
     def _start(self, group: LieGroup, points: Array, weights: Array) -> Array:
         """Spread samples have several Cartan means. Begin where the turning, by Killing's invariant form, is least."""
-        if isinstance(group, RigidGroup):
+        if isinstance(group, RigidGroup | MotionGroup):
             return self.metric_.mean(points, weights)
         few, shares = subsample(points[:, None], weights[:, None], _JACOBIAN_SAMPLES)
         candidates = subsample(few, shares, _STARTS)[0][:, 0]

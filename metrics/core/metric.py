@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import lru_cache
+from types import UnionType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -117,7 +118,7 @@ class RiemannianMetric(Value, Interface, ABC):
 
         return call_metric(self, method, arguments, rooted)
 
-    def require(self, argument: Kind, kind: type, description: str) -> Kind:
+    def require(self, argument: Kind, kind: type | UnionType, description: str) -> Kind:
         """An argument of the constructor, unless it is of the wrong kind."""
         if not isinstance(argument, kind):
             raise ValueError(f"{type(self).__name__} needs {description}, not {argument!r}.")

@@ -1,15 +1,18 @@
 """The bi-invariant metric on rotations."""
 
-from geodesica.manifolds import SO3
+from geodesica.manifolds import SO, SO3
 from geodesica.metrics.lie.left_invariant import LeftInvariant
 
 
 class BiInvariant(LeftInvariant):
-    """The distance is the angle of the rotation between two frames, whichever side they are turned from."""
+    """The distance is the angle of the rotation between two frames, whichever side they are turned from.
 
-    def __init__(self, group: SO3) -> None:
-        hint = "SO3() (rigid transforms have no bi-invariant metric: use LeftInvariant)"
-        self.require(group, SO3, hint)
+    In more than three dimensions, dist² is the sum of the squared angles of its planes.
+    """
+
+    def __init__(self, group: SO3 | SO) -> None:
+        hint = "SO3() or SO(n) (rigid transforms have no bi-invariant metric: use LeftInvariant)"
+        self.require(group, SO3 | SO, hint)
         super().__init__(group)
 
     def __repr__(self) -> str:

@@ -67,6 +67,13 @@ class EulerArnold:
     def sure_between(self, points: Array, bases: Array) -> Array:
         return require_finite(self.between(points, bases), (self.group.dim,), "point", NO_GEODESIC)
 
+    def velocity(self, points: Array, bases: Array) -> Array:
+        """`sure_between`, as tangent vectors."""
+        return self.group.from_body_twist(self.sure_between(points, bases), bases)
+
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        return np.asarray(self.squared_norm(self.sure_between(a, b)))
+
     def carry(self, twists: Array, routes: Array) -> Array:
         """What body-frame twists become along the geodesics with the twists `routes`."""
         return self._follow(routes, twists)[1]

@@ -1,8 +1,8 @@
 """Left-invariant metrics on Lie groups, with closed forms for isotropic rotations and rigid transforms."""
 
 import math
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +11,9 @@ from geodesica._formulas import rigid
 from geodesica._kernels.linalg.sums import select, weighted_sum
 from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
-from geodesica.manifolds import SO3, SPD, LieGroup, checked
+from geodesica.manifolds import SPD, LieGroup, checked
 from geodesica.manifolds.arrays import all_true, as_real, positive_number
+from geodesica.manifolds.motions import SO, MotionGroup
 from geodesica.manifolds.rigid import RigidGroup
 from geodesica.metrics.core.basis import row_times
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
@@ -23,6 +24,7 @@ from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.volume import log_density_by_differences
 from geodesica.metrics.core.working_chart import Moments
+from geodesica.metrics.lie.any_dimension import PlaneChart, PlaneTwists
 from geodesica.metrics.lie.euler_arnold import EulerArnold
 from geodesica.metrics.lie.isotropic import IsotropicTwists, is_lowest_rotation
 
@@ -30,8 +32,8 @@ from geodesica.metrics.lie.isotropic import IsotropicTwists, is_lowest_rotation
 class LeftInvariant(RiemannianMetric):
     """The metric ξᵀ·inertia·ξ on body-frame twists ξ. Distances do not change with the world frame.
 
-    On SE3, translations are first divided by `length_scale`, the displacement that counts as much as one radian.
-    `inertia` is a positive-definite (dim, dim) matrix or its diagonal. Without it, on SO3 and SE3,
+    On SE(n), translations are first divided by `length_scale`, the displacement that counts as much as one radian.
+    `inertia` is a positive-definite (dim, dim) matrix or its diagonal. Without it, on SO(n) and SE(n),
     dist² = θ² + |Δt|²/length_scale², and geodesics turn and translate separately: they are not the screw motions of
     `group_exp`. With it, and on other groups, geodesics are found numerically.
     """
@@ -41,15 +43,17 @@ class LeftInvariant(RiemannianMetric):
     def __init__(self, group: LieGroup, length_scale: float = 1, inertia: ArrayLike | None = None) -> None:
         super().__init__(self.require(group, LieGroup, "a Lie group, such as SE3()"))
         self.length_scale = positive_number(length_scale, "length_scale")
-        if self.length_scale != 1 and not isinstance(group, RigidGroup):
-            raise ValueError(f"length_scale applies to SE3. Weigh the twists of {group!r} with inertia.")
+        if self.length_scale != 1 and not isinstance(group, RigidGroup | MotionGroup):
+            raise ValueError(f"length_scale applies to SE3 and SE(n). Weigh the twists of {group!r} with inertia.")
         self.inertia = None if inertia is None else _as_inertia(inertia, group.dim)
 
     @cached_property
     def twist_geometry(self) -> EulerArnold:
         """The same geometry in body-frame twists, for valid arrays."""
+        if self._has_planes:
+            return PlaneTwists(cast(MotionGroup, self.manifold), self.length_scale)
         dim = self.manifold.dim
-        units = np.where(np.arange(dim) < 3, 1.0, self.length_scale)
+        units = np.where(np.arange(dim) < self._n_turns, 1.0, self.length_scale)
         inertia = (np.eye(dim) if self.inertia is None else self.inertia) / np.outer(units, units)
         return (IsotropicTwists if self._is_isotropic else EulerArnold)(self.manifold, inertia)
 
@@ -57,25 +61,36 @@ class LeftInvariant(RiemannianMetric):
     def _is_isotropic(self) -> bool:
         return self.inertia is None and isinstance(self.manifold, RigidGroup)
 
+    @cached_property
+    def _has_planes(self) -> bool:
+        """The same geometry in another dimension than three, where it has no kernels."""
+        return self.inertia is None and isinstance(self.manifold, MotionGroup)
+
+    @property
+    def _n_turns(self) -> int:
+        return self.manifold.n_turns if isinstance(self.manifold, MotionGroup) else 3
+
     @property
     def has_numerical_geodesics(self) -> bool:  # type: ignore[override]
-        """With an inertia, or on a group other than SO3 and SE3."""
-        return not self._is_isotropic
+        """With an inertia, or on a group other than SO(n) and SE(n)."""
+        return not (self._is_isotropic or self._has_planes)
 
     @property
     def is_symmetric_space(self) -> bool:  # type: ignore[override]
-        """Without an inertia, SO3 and SE3 are."""
-        return self._is_isotropic
+        """Without an inertia, SO(n) and SE(n) are."""
+        return self._is_isotropic or self._has_planes
 
     @property
     def curvature_bounds(self) -> tuple[float, float]:  # type: ignore[override]
-        """For those, from 0 to ¼."""
+        """For those, from 0 to ¼, or to ½ in more than three dimensions."""
+        if self._has_planes:
+            return 0.0, 0.5 if self._n_turns > 1 else 0.0
         return (0.0, 0.25) if self._is_isotropic else (-math.inf, math.inf)
 
     @property
     def injectivity_radius(self) -> float:  # type: ignore[override]
         """For those, half a turn."""
-        return math.pi if self._is_isotropic else 0.0
+        return math.pi if self._is_isotropic or self._has_planes else 0.0
 
     @checked(skip=("u", "v"))
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
@@ -94,14 +109,14 @@ class LeftInvariant(RiemannianMetric):
         """The velocity of a shortest geodesic to `point`. A numerical one is shorter than all its neighbours."""
         if self._is_isotropic:
             return rigid.relative_log(point, base_point, rotations.TANGENT)
-        return self.manifold.from_body_twist(self.twist_geometry.sure_between(point, base_point), base_point)
+        return self.twist_geometry.velocity(point, base_point)
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
         """Without an inertia, θ² + |Δt|²/length_scale²."""
         if self._is_isotropic:
             return rigid.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
-        return np.asarray(self.twist_geometry.squared_norm(self.twist_geometry.sure_between(a, b)))
+        return self.twist_geometry.squared_dist(a, b)
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
@@ -115,12 +130,16 @@ class LeftInvariant(RiemannianMetric):
 
     def working_chart(self, base_point: Array) -> Chart:
         """`chart`."""
+        if self._has_planes:
+            return PlaneChart(self, base_point, validate=False)
         kind = _RotationChart if self.manifold.dim == 3 else _IsotropicChart
         return (kind if self._is_isotropic else _BodyChart)(self, base_point, validate=False)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
         """Without an inertia, the tangent part, with turns doubled and shifts times length_scale²."""
+        if isinstance(self.twist_geometry, PlaneTwists):
+            return self.manifold.unchecked.to_tangent(gradient, base_point) * self.twist_geometry.gains
         if not self._is_isotropic:
             return super().riemannian_gradient(gradient, base_point)
         vectors = self.manifold.unchecked.to_tangent(gradient, base_point)
@@ -128,12 +147,12 @@ class LeftInvariant(RiemannianMetric):
 
     @checked
     def log_volume_element(self, points: Array) -> Array:
-        """On SO3 and SE3, a constant."""
-        if not isinstance(self.manifold, RigidGroup):
+        """On SO(n) and SE(n), a constant."""
+        if not isinstance(self.manifold, RigidGroup | MotionGroup):
             return super().log_volume_element(points)
-        return np.full(
-            points.shape[:-2], 0.5 * np.linalg.slogdet(self.twist_geometry.inertia).logabsdet - 1.5 * math.log(2)
-        )
+        weighted = 0.0 if self.inertia is None else 0.5 * np.linalg.slogdet(self.inertia).logabsdet
+        units = 0.5 * self._n_turns * math.log(2) + (self.manifold.dim - self._n_turns) * math.log(self.length_scale)
+        return np.full(points.shape[:-2], weighted - units)
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
@@ -155,20 +174,22 @@ class LeftInvariant(RiemannianMetric):
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
         """Without an inertia, turns and shifts are solved apart, so that the unit of length cannot affect the turn."""
-        if not self._is_isotropic or self.manifold.dim == 3:
+        if not (self._is_isotropic or self._has_planes) or self.manifold.dim == self._n_turns:
             return find_means(self, points, weights, init, **search)
-        turn = find_means(_ROTATIONS, points[..., :3, :3], weights, None if init is None else init[:, :3, :3], **search)
-        shift = average(points[..., :3, 3], weights)
-        poses = np.zeros((len(turn.mean), 4, 4))
-        poses[:, :3, :3], poses[:, :3, 3], poses[:, 3, 3] = turn.mean, shift.mean, 1.0
+        n = points.shape[-1] - 1
+        start = None if init is None else init[:, :n, :n]
+        turn = find_means(_rotations(n), points[..., :n, :n], weights, start, **search)
+        shift = average(points[..., :n, n], weights)
+        poses = np.zeros((len(turn.mean), n + 1, n + 1))
+        poses[:, :n, :n], poses[:, :n, n], poses[:, n, n] = turn.mean, shift.mean, 1.0
         variance = turn.variance + shift.variance / self.length_scale / self.length_scale
         return turn._replace(mean=poses, variance=variance)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
         """The chordal mean or, with an inertia, the mean without it."""
-        if self._is_isotropic:
+        if self._is_isotropic or self._has_planes:
             return self.manifold.projection(weighted_sum(points, weights))
-        if isinstance(self.manifold, RigidGroup):
+        if isinstance(self.manifold, RigidGroup | MotionGroup):
             return LeftInvariant(self.manifold).unchecked.fit_mean(points, weights, tol=1e-3).mean
         return super().initial_mean(points, weights)
 
@@ -187,7 +208,9 @@ class LeftInvariant(RiemannianMetric):
         return sure
 
 
-_ROTATIONS = LeftInvariant(SO3())
+@cache
+def _rotations(n: int) -> LeftInvariant:
+    return LeftInvariant(SO(n))
 
 
 def _as_inertia(inertia: ArrayLike, dim: int) -> Array:

@@ -1,0 +1,174 @@
+"""The metric of curvature −1."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._arrays import like
+from geodesica._formulas.hyperbolic import asinh_ratio, gyrate, height, sinh_ratio
+from geodesica._formulas.rows import dot
+from geodesica._formulas.special import log_sinhc
+from geodesica._kernels.linalg.sums import weighted_sum
+from geodesica._typing import Array
+from geodesica.manifolds import Hyperboloid, checked
+from geodesica.manifolds.hyperbolic import HyperbolicModel
+from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.means.samples import heaviest
+from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.symmetric_chart import LiftedChart
+from geodesica.metrics.core.working_chart import Moments
+
+_TOO_FAR = (
+    "is so long that floating point cannot hold its end point, which must be within 36 of the origin in the ball."
+)
+_LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
+
+
+class Hyperbolic(RiemannianMetric):
+    """The geometry of constant curvature −1, on a `Hyperboloid` or a `PoincareBall`.
+
+    In the ball, the distance from the origin is 2·artanh|x|. Both models give a point the same chart coordinates.
+    """
+
+    manifold: HyperbolicModel
+    curvature_bounds, injectivity_radius, is_symmetric_space = (-1.0, -1.0), math.inf, True
+
+    def __init__(self, model: HyperbolicModel) -> None:
+        super().__init__(self.require(model, HyperbolicModel, "Hyperboloid(d) or PoincareBall(d)"))
+
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
+        """Minkowski's on the hyperboloid, and 4·u·v / (1 − |x|²)² in the ball."""
+        first = self.manifold.lower(u, base_point)
+        return dot(first, first if v is u else self.manifold.lower(v, base_point))[..., 0]
+
+    @checked(failure=_TOO_FAR)
+    def exp(self, tangent_vec: Array, base_point: Array) -> Array:
+        """Follow the geodesic for the length of the vector."""
+        return _from_coords(self.manifold, self.manifold.lower(tangent_vec, base_point), base_point)
+
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
+        """The velocity of the one geodesic to `point`."""
+        return self.manifold.lift(_to_coords(self.manifold, point, base_point), base_point)
+
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """Accurate for close points, and far from the origin."""
+        seen = self.manifold.seen_from(a, b)
+        squares = dot(seen, seen)[..., 0]
+        return squares * asinh_ratio(squares) ** 2
+
+    @checked(failure=_TOO_FAR)
+    def geodesic(self, a: Array, b: Array, t: Array) -> Array:
+        """The one geodesic."""
+        return _from_coords(self.manifold, t[..., None] * _to_coords(self.manifold, b, a), a)
+
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """Along the one geodesic."""
+        (base, own), (end, theirs) = self.manifold.in_ball(base_point), self.manifold.in_ball(end_point)
+        return self.manifold.lift(gyrate(self.manifold.lower(v, base_point), base, end, own + theirs), end_point)
+
+    @checked
+    def chart(self, base_point: Array) -> Chart:
+        """The axes are those of the origin, carried straight to the base point."""
+        return _BoostedChart(self, base_point, validate=False)
+
+    def working_chart(self, base_point: Array) -> Chart:
+        """`chart`."""
+        return _BoostedChart(self, base_point, validate=False)
+
+    @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The slopes along the axes, as a vector."""
+        if not isinstance(self.manifold, Hyperboloid):
+            return self.manifold.lift(self.manifold.lift(gradient, base_point), base_point)
+        t, x, space = base_point[..., :1], base_point[..., 1:], gradient[..., 1:]
+        return self.manifold.lift(space + (gradient[..., :1] + dot(space, x) / (1 + t)) * x, base_point)
+
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """In closed form."""
+        if isinstance(self.manifold, Hyperboloid):
+            return -0.5 * np.log(2 * points[..., 0] ** 2 - 1)
+        return self.manifold.dim * np.log(2 / self.manifold.in_ball(points)[1][..., 0])
+
+    @checked
+    def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
+        """⟨u, w⟩v − ⟨v, w⟩u."""
+        inner = self.unchecked.inner_product
+        return inner(u, w, base_point)[..., None] * v - inner(v, w, base_point)[..., None] * u
+
+    @checked
+    def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
+        """−(dim − 1)·⟨u, v⟩."""
+        return (1 - self.manifold.dim) * self.unchecked.inner_product(u, v, base_point)
+
+    @checked
+    def scalar_curvature(self, base_point: Array) -> Array:
+        """−dim·(dim − 1)."""
+        return np.full(base_point.shape[:-1], self.manifold.dim * (1.0 - self.manifold.dim))
+
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The centroid on the hyperboloid, taken in the frame of one sample, where its length keeps its digits."""
+        origins = heaviest(points, weights)
+        seen = self.manifold.seen_from(points, origins)
+        space, time = weighted_sum(seen, weights), weighted_sum(height(seen), weights)
+        return self.manifold.placed(
+            space / np.sqrt(np.maximum(time**2 - dot(space, space), 1 + 1e-8 * time**2)), origins
+        )
+
+
+def _to_coords(model: HyperbolicModel, points: Array, bases: Array) -> Array:
+    seen = model.seen_from(points, bases)
+    return asinh_ratio(dot(seen, seen)) * seen
+
+
+def _from_coords(model: HyperbolicModel, coords: Array, bases: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return model.placed(sinh_ratio(dot(coords, coords)) * coords, bases)
+
+
+class _BoostedChart(LiftedChart):
+    has_smooth_axes = True
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        return _to_coords(self.manifold, points, like(self.base_point, points))
+
+    @checked
+    def from_coords(self, coords: Array) -> Array:
+        return _from_coords(self.manifold, coords, like(self.base_point, coords))
+
+    @checked
+    def log_volume_density(self, coords: Array) -> Array:
+        """(dim − 1)·log(sinh r / r)."""
+        return (self.dim - 1) * log_sinhc(np.sqrt(dot(coords, coords)[..., 0])) + self.constant(0.0, coords)
+
+    def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        rows, shares = self.weighted_coords(coords, weights)
+        across, along = _bends(dot(rows, rows)[:, 0], shares)
+        return across * np.eye(self.dim) + (rows.T * along) @ rows
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        logs = self.unchecked.to_coords(points).swapaxes(0, 1)
+        squares = dot(logs, logs)[..., 0]
+        shares = np.broadcast_to(weights.T, np.broadcast_shapes(weights.T.shape, squares.shape))
+        across, along = _bends(squares, shares)
+
+        def times(rows: Array) -> Array:
+            return across * rows + ((along * (logs @ rows[..., None])[..., 0])[:, None] @ logs)[:, 0]
+
+        is_small = self.dim <= _LARGEST_HESSIAN
+        hessian = across[..., None] * np.eye(self.dim) + (logs.mT * along[:, None]) @ logs if is_small else times
+        reach = np.sqrt(np.where(shares > 0, squares, 0.0).max(axis=1))
+        return Moments((shares * squares).sum(axis=1), (shares[:, None] @ logs)[:, 0], hessian, reach)
+
+
+def _bends(squares: Array, weights: Array) -> tuple[Array, Array]:
+    """The Hessian of ½r² is r·coth r across the log, and 1 along it: the sum of the one, and each log's correction."""
+    lengths = np.sqrt(squares) + 1e-100
+    across = lengths / np.tanh(lengths)
+    return (weights * across).sum(axis=-1, keepdims=True), weights * (1 - across) / lengths**2

@@ -1,0 +1,67 @@
+"""Quotients by a continuous group of rotations, from the alignment of two points."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from geodesica._arrays import zeros
+from geodesica._formulas.orthogonal import frobenius, with_slopes
+from geodesica._typing import Array
+from geodesica.manifolds import checked
+from geodesica.manifolds.orbits import OrbitSpace
+from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.working_chart import AmbientChart, WorkingChart
+
+
+class AlignedMetric(RiemannianMetric):
+    """The metric that an `OrbitSpace` inherits from the entries of its matrices.
+
+    A geodesic is that from one matrix to the other's aligned form. A subclass writes `exp`, `log` and `carry`.
+    """
+
+    manifold: OrbitSpace
+
+    @abstractmethod
+    def carry(self, vectors: Array, routes: Array, bases: Array) -> Array:
+        """What tangent vectors become by parallel transport to the matrix `exp(routes, bases)`, for valid arrays."""
+
+    @checked
+    def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
+        """The sum of the products of the entries."""
+        return frobenius(u, v) + zeros(base_point.shape[:-2], u)
+
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """The same for all matrices that stand for the two points."""
+        return with_slopes(self.squared_length, lambda there, here: -2 * self.unchecked.log(there, here), a, b)
+
+    def squared_length(self, a: Array, b: Array) -> Array:
+        """`squared_dist`, for valid arrays that need no gradient."""
+        logs = self.unchecked.log(a, b)
+        return frobenius(logs, logs)
+
+    @checked
+    def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
+        """The result is tangent at the very matrix `end_point`."""
+        routes = self.unchecked.log(end_point, base_point)
+        turns = self.manifold.best_turn(self.unchecked.exp(routes, base_point), end_point)
+        return self.carry(v, routes, base_point) @ turns
+
+    @checked
+    def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
+        """The tangent part."""
+        return self.manifold.unchecked.to_tangent(gradient, base_point)
+
+    @checked
+    def log_volume_element(self, points: Array) -> Array:
+        """Zero: lengths are those of the entries."""
+        return np.zeros(points.shape[:-2])
+
+
+class EntryChart(AmbientChart):
+    """The working chart of an `AlignedMetric`, which needs no axes."""
+
+    rounding = 2e-15
+
+    def inner_product(self, a: Array, b: Array) -> Array:
+        return WorkingChart.inner_product(self, a, b)

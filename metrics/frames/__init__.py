@@ -1,0 +1,1 @@
+"""Subspaces, orthonormal frames and shapes."""
