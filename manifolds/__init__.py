@@ -16,13 +16,17 @@ from geodesica.manifolds.correlation import Correlation
 from geodesica.manifolds.euclidean_space import EuclideanSpace
 from geodesica.manifolds.features import Lines, OrientedPoints
 from geodesica.manifolds.fixed_rank import FixedRankPSD
+from geodesica.manifolds.frames import Grassmann, Stiefel
 from geodesica.manifolds.homogeneous import HomogeneousSpace, NoInvariantMetricError
 from geodesica.manifolds.hpd import HPD
+from geodesica.manifolds.hyperbolic import Hyperboloid, PoincareBall
 from geodesica.manifolds.lie_group import LieGroup
+from geodesica.manifolds.motions import SE, SO
 from geodesica.manifolds.open_subset import OpenSubset
 from geodesica.manifolds.product import Product
 from geodesica.manifolds.rank_deficiency import common_range, project_onto_range, shrink
 from geodesica.manifolds.rigid import SE3, SO3
+from geodesica.manifolds.shapes import KendallShapes
 from geodesica.manifolds.simplex import Simplex
 from geodesica.manifolds.spd import SPD
 from geodesica.manifolds.sphere import Sphere
@@ -36,23 +40,30 @@ from geodesica.manifolds.torus import Torus
 
 __all__ = [
     "HPD",
+    "SE",
     "SE3",
+    "SO",
     "SO3",
     "SPD",
     "Correlation",
     "EuclideanSpace",
     "FixedRankPSD",
+    "Grassmann",
     "HomogeneousSpace",
+    "Hyperboloid",
     "InvalidPointError",
+    "KendallShapes",
     "LieGroup",
     "Lines",
     "Manifold",
     "NoInvariantMetricError",
     "OpenSubset",
     "OrientedPoints",
+    "PoincareBall",
     "Product",
     "Simplex",
     "Sphere",
+    "Stiefel",
     "Torus",
     "axis_symmetries",
     "checked",

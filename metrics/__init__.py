@@ -3,6 +3,7 @@
 from geodesica.manifolds import checked
 from geodesica.metrics.constant_curvature.euclidean import Euclidean
 from geodesica.metrics.constant_curvature.fisher_simplex import FisherSimplex
+from geodesica.metrics.constant_curvature.hyperbolic import Hyperbolic
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.constant_curvature.torus import FlatTorus
 from geodesica.metrics.constructions.homogeneous import HomogeneousMetric, OrientedPointChart, PrincipalChart
@@ -16,10 +17,14 @@ from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.metric import RiemannianMetric
+from geodesica.metrics.core.symmetric_chart import SymmetricChart
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from geodesica.metrics.correlation.euclidean_cholesky import EuclideanCholesky
 from geodesica.metrics.correlation.log_scaled import LogScaled
 from geodesica.metrics.correlation.off_log import OffLog
+from geodesica.metrics.frames.canonical import Canonical
+from geodesica.metrics.frames.principal_angles import PrincipalAngles
+from geodesica.metrics.frames.procrustes import Procrustes
 from geodesica.metrics.information.alpha_connection import AlphaConnection
 from geodesica.metrics.information.fisher_rao import FisherRao
 from geodesica.metrics.information.phi_entropy import PhiEntropy
@@ -39,6 +44,7 @@ __all__ = [
     "AlphaConnection",
     "BiInvariant",
     "BuresWasserstein",
+    "Canonical",
     "Chart",
     "CoordinateMetric",
     "Euclidean",
@@ -51,6 +57,7 @@ __all__ = [
     "HermitianAffineInvariant",
     "HermitianLogEuclidean",
     "HomogeneousMetric",
+    "Hyperbolic",
     "LeftInvariant",
     "LogCholesky",
     "LogEuclidean",
@@ -62,13 +69,16 @@ __all__ = [
     "OrientedPointChart",
     "OrientedPointMetric",
     "PhiEntropy",
+    "PrincipalAngles",
     "PrincipalChart",
+    "Procrustes",
     "ProductMetric",
     "PullbackMetric",
     "QuotientMetric",
     "RiemannianMetric",
     "RightInvariant",
     "Round",
+    "SymmetricChart",
     "WorkingChart",
     "checked",
     "checked_mean",
