@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 from estimators import blobs, geomstats_space
+from geomstats.geometry.hyperboloid import Hyperboloid as GeomstatsHyperboloid
 from geomstats.learning.incremental_frechet_mean import IncrementalFrechetMean
+from geomstats.learning.pca import ExactPGA
 from geomstats.learning.kmedoids import RiemannianKMedoids
 from geomstats.learning.riemannian_mean_shift import RiemannianMeanShift
 from matrices import REAL_DATA
@@ -14,9 +16,9 @@ from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.kernel import kernel
 from timing import race, table
 
-from geodesica.learning import Distances, FrechetMean, Kernel, KMedoids, MeanShift
-from geodesica.manifolds import SPD, Sphere
-from geodesica.metrics import AffineInvariant, RiemannianMetric, Round
+from geodesica.learning import Distances, FrechetMean, Kernel, KMedoids, MeanShift, PrincipalGeodesicAnalysis
+from geodesica.manifolds import SPD, Hyperboloid, Sphere
+from geodesica.metrics import AffineInvariant, Hyperbolic, RiemannianMetric, Round
 
 _BATCH = 25
 
@@ -94,3 +96,17 @@ def streams() -> str:
             errors = [metric.dist(metric.manifold.projection(run()), whole.mean) / whole.variance**0.5 for run in runs]
             rows.append([name, str(size), *race(*runs), *(f"{error:.2%}" for error in errors)])
     return table(["stream", "batch", "geodesica", "geomstats", "our error", "geomstats' error"], rows)
+
+
+def principal_geodesics() -> str:
+    metric, rows = Hyperbolic(Hyperboloid(2)), []
+    for count in (30, 300, 3000):
+        coords = np.random.default_rng(0).normal(size=(count, 2)) * [1, 0.5]
+        coords[:, 1] += 0.3 * coords[:, 0] ** 2
+        X = metric.chart(np.array([1.0, 0, 0])).from_coords(coords)
+        ours, theirs = PrincipalGeodesicAnalysis(metric), ExactPGA(GeomstatsHyperboloid(2))
+        times = race(partial(ours.fit, X), partial(theirs.fit, X))
+        feet = ours.inverse_transform(ours.transform(X)), theirs.fit_transform(X)[0]
+        costs = [metric.squared_dist(metric.manifold.projection(points), X).sum() for points in feet]
+        rows.append([f"{count:,} points", *times, f"{costs[0] / costs[1]:.4f}"])
+    return table(["`fit`", "geodesica", "geomstats", "squared residuals over geomstats'"], rows)

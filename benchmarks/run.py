@@ -86,6 +86,7 @@ SECTIONS = {
     "kmeans-defaults": estimators.clustering_with_defaults,
     "other-estimators": other_estimators.beside_peers,
     "streams": other_estimators.streams,
+    "principal-geodesics": other_estimators.principal_geodesics,
     "gaussian-classifier": laws.gaussian_classifier,
     "gaussian-mixture": laws.gaussian_mixture,
     "mixture-optima": laws.mixture_optima,

@@ -1,82 +1,102 @@
 """The metrics that estimators and the command line know by name."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import NamedTuple, TypeAlias
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from geodesica import manifolds, metrics
 from geodesica._typing import Shape
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, Manifold, Sphere
-from geodesica.metrics import (
-    AffineInvariant,
-    BiInvariant,
-    BuresWasserstein,
-    Euclidean,
-    LeftInvariant,
-    LogCholesky,
-    LogEuclidean,
-    RiemannianMetric,
-    RightInvariant,
-    Round,
-)
+from geodesica.manifolds import Manifold
+from geodesica.metrics import RiemannianMetric
 
 MetricLike: TypeAlias = RiemannianMetric | str
 
-# The first of each is the command line's default.
-METRICS: dict[type[Manifold], dict[str, Callable[..., RiemannianMetric]]] = {
-    SPD: {
-        "affine-invariant": AffineInvariant,
-        "log-euclidean": LogEuclidean,
-        "euclidean": Euclidean,
-        "bures-wasserstein": BuresWasserstein,
-        "log-cholesky": LogCholesky,
-    },
-    SO3: {"bi-invariant": BiInvariant, "left-invariant": LeftInvariant},
-    SE3: {"left-invariant": LeftInvariant, "right-invariant": RightInvariant},
-    EuclideanSpace: {"euclidean": Euclidean},
-    Sphere: {"round": Round},
-}
+_FEW = 16  # samples that tell manifolds of one shape apart
+_CONE = {"affine-invariant": metrics.AffineInvariant, "log-euclidean": metrics.LogEuclidean}
+_POSES = {"left-invariant": metrics.LeftInvariant, "right-invariant": metrics.RightInvariant}
+_EUCLIDEAN = {"euclidean": metrics.Euclidean}
+_BURES = {"bures-wasserstein": metrics.BuresWasserstein}
 
 
-class _Sizing(NamedTuple):
+class Family(NamedTuple):
+    """Manifolds of all sizes, and their metrics, of which the first is the command line's default."""
+
     point_shape: str
-    manifold: Callable[[int], Manifold]
-    """From the length of a point's last axis."""
+    sized: Callable[..., Manifold]
+    """From the lengths of a point's axes."""
+    metrics: dict[str, Callable[..., RiemannianMetric]]
+    is_implied: bool = True
+    """False if a metric's name is no reason to take the samples for points of this manifold."""
 
 
-_SIZINGS: dict[type[Manifold], _Sizing] = {
-    SPD: _Sizing("n, n", SPD),
-    SO3: _Sizing("3, 3", lambda _: SO3()),
-    SE3: _Sizing("4, 4", lambda _: SE3()),
-    EuclideanSpace: _Sizing("d", EuclideanSpace),
-    Sphere: _Sizing("d + 1", lambda length: Sphere(max(length - 1, 1))),
+FAMILIES: dict[type[Manifold], Family] = {
+    manifolds.SPD: Family(
+        "n, n", lambda n, _: manifolds.SPD(n), _CONE | _EUCLIDEAN | _BURES | {"log-cholesky": metrics.LogCholesky}
+    ),
+    manifolds.HPD: Family("n, n", lambda n, _: manifolds.HPD(n), _CONE),
+    manifolds.FixedRankPSD: Family("n, n", lambda n, _: manifolds.FixedRankPSD(n, n), _BURES, is_implied=False),
+    manifolds.Correlation: Family(
+        "n, n",
+        lambda n, _: manifolds.Correlation(n),
+        {"off-log": metrics.OffLog, "log-scaled": metrics.LogScaled, "euclidean-cholesky": metrics.EuclideanCholesky},
+    ),
+    manifolds.SO3: Family(
+        "3, 3",
+        lambda *_: manifolds.SO3(),
+        {"bi-invariant": metrics.BiInvariant, "left-invariant": metrics.LeftInvariant},
+    ),
+    manifolds.SE3: Family("4, 4", lambda *_: manifolds.SE3(), _POSES),
+    manifolds.SO: Family("n, n", lambda n, _: manifolds.SO(n), {"bi-invariant": metrics.BiInvariant}),
+    manifolds.SE: Family("n + 1, n + 1", lambda n, _: manifolds.SE(n - 1), _POSES),
+    manifolds.Grassmann: Family("n, p", manifolds.Grassmann, {"principal-angles": metrics.PrincipalAngles}),
+    manifolds.Stiefel: Family("n, p", manifolds.Stiefel, {"canonical": metrics.Canonical}),
+    manifolds.KendallShapes: Family("n_landmarks, d", manifolds.KendallShapes, {"procrustes": metrics.Procrustes}),
+    manifolds.EuclideanSpace: Family("d", manifolds.EuclideanSpace, _EUCLIDEAN),
+    manifolds.Torus: Family("d", manifolds.Torus, _EUCLIDEAN, is_implied=False),
+    manifolds.Sphere: Family("d + 1", lambda n: manifolds.Sphere(n - 1), {"round": metrics.Round}),
+    manifolds.Simplex: Family("d + 1", lambda n: manifolds.Simplex(n - 1), {"fisher-simplex": metrics.FisherSimplex}),
+    manifolds.Hyperboloid: Family("d + 1", lambda n: manifolds.Hyperboloid(n - 1), {"hyperbolic": metrics.Hyperbolic}),
+    manifolds.PoincareBall: Family("d", manifolds.PoincareBall, {"hyperbolic": metrics.Hyperbolic}),
 }
+_IMPLIED = [family for family in FAMILIES.values() if family.is_implied]
+_NAMES = list({name: None for family in _IMPLIED for name in family.metrics})
 
 
-def resolve_metric(metric: MetricLike, shape: Shape, name: str = "X") -> RiemannianMetric:
-    """A metric as it is, or the one of this name for the samples `name`, whose `shape` is (n_samples, *point_shape)."""
+def resolve_metric(metric: MetricLike, samples: Any, name: str = "X") -> RiemannianMetric:
+    """A metric as it is, or the one of this name for an array (n_samples, *point_shape), which is called `name`."""
     if isinstance(metric, RiemannianMetric):
         return metric
-    if isinstance(metric, str) and metric in (suited := _metrics_for(shape[1:])):
-        return suited[metric]()
-    kinds = [kind for kind, offered in METRICS.items() if isinstance(metric, str) and metric in offered]
-    if not kinds:
-        names = ", ".join({repr(known): None for offered in METRICS.values() for known in offered})
+    if not isinstance(metric, str) or metric not in _NAMES:
         raise ValueError(
-            f"metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), or one of {names}, not {metric!r}."
+            "metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), "
+            f"or one of {', '.join(map(repr, _NAMES))}, not {metric!r}."
         )
-    expected = " or ".join(f"(n_samples, {_SIZINGS[kind].point_shape})" for kind in kinds)
-    others = f" For that shape there are {', '.join(map(repr, suited))}." if suited else ""
-    raise ValueError(f"Under the metric {metric!r}, {name} must have shape {expected}, but has shape {shape}.{others}")
+    shape = tuple(samples.shape)
+    if not (suited := _suited(metric, shape[1:])):
+        shapes = {f"(n_samples, {family.point_shape})": None for family in _IMPLIED if metric in family.metrics}
+        others = ", ".join(repr(other) for other in _NAMES if _suited(other, shape[1:]))
+        raise ValueError(
+            f"Under the metric {metric!r}, {name} must have shape {' or '.join(shapes)}, but has shape {shape}."
+            + (f" For that shape there are {others}." if others else "")
+        )
+    is_complex = np.iscomplexobj(samples)
+    alike = [one for one in suited if one.manifold.is_complex == is_complex]
+    if len(alike) > 1:  # such as the two models of hyperbolic space
+        with suppress(ValueError):  # the fit names the fault
+            first = np.asarray(samples[:_FEW])
+            return max(alike, key=lambda one: one.manifold.belongs(first).sum())
+    return (alike or suited)[0]
 
 
-@lru_cache(64)
-def _metrics_for(point_shape: Shape) -> dict[str, Callable[[], RiemannianMetric]]:
-    if not point_shape or not point_shape[-1] > 0:
-        return {}
-    manifolds = {kind: sizing.manifold(point_shape[-1]) for kind, sizing in _SIZINGS.items()}
-    return {
-        name: partial(build, manifold)
-        for kind, manifold in manifolds.items()
-        if manifold.point_shape == point_shape
-        for name, build in METRICS[kind].items()
-    }
+@lru_cache(256)
+def _suited(metric: str, point_shape: Shape) -> list[RiemannianMetric]:
+    found = {}
+    for family in _IMPLIED:
+        if metric in family.metrics and len(point_shape) == family.point_shape.count(",") + 1:
+            with suppress(ValueError):  # there is none of that size
+                if (manifold := family.sized(*point_shape)).point_shape == point_shape:
+                    found[repr(manifold)] = family.metrics[metric](manifold)
+    return list(found.values())

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from geodesica._chunks import by_rows, is_chunked
-from geodesica._typing import Array, Shape
+from geodesica._typing import Array
 from geodesica.learning._base.checks import as_samples, check_fitted
 from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.sample_sets import SampleSet, WholeSet
@@ -39,7 +39,7 @@ class MetricEstimator(BaseEstimator):
     ) -> tuple[Array, Array | None]:
         """Check shapes, and normalise the weights. The metric checks the points themselves when it first sees them."""
         points = as_samples(X, name)
-        self._check_shape(points.shape, name, reset)
+        self._check_shape(points, name, reset)
         if sample_weight is None:
             return points, None
         weights = normalise_weights(sample_weight, len(points), "sample_weight")
@@ -71,7 +71,7 @@ class MetricEstimator(BaseEstimator):
         """None if the samples are in memory, or so few that they might as well be."""
         if not is_chunked(X) or (array := by_rows(X)).shape[0] <= subsample_size(array.shape):
             return None
-        self._check_shape(array.shape, "X", reset)
+        self._check_shape(array, "X", reset)
         return ChunkedSet(self.metric_, array, sample_weight, y)
 
     def _valid_samples(self, X: ArrayLike, fitted_attribute: str) -> Array:
@@ -79,9 +79,9 @@ class MetricEstimator(BaseEstimator):
         check_fitted(self, fitted_attribute)
         return self.metric_.manifold.validate_samples(X, "X")
 
-    def _check_shape(self, shape: Shape, name: str, reset: bool) -> None:
-        metric = resolve_metric(self.metric, shape, name) if reset else self.metric_
-        point_shape = tuple(metric.manifold.point_shape)
+    def _check_shape(self, samples: Any, name: str, reset: bool) -> None:
+        metric = resolve_metric(self.metric, samples, name) if reset else self.metric_
+        shape, point_shape = samples.shape, tuple(metric.manifold.point_shape)
         if shape[1:] != point_shape or not shape or not shape[0]:
             expected = ", ".join(["n_samples", *map(str, point_shape)])
             raise ValueError(f"{name} must have shape ({expected}) with at least one sample, but has shape {shape}.")

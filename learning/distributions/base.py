@@ -133,7 +133,7 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
     def _unfitted(cls, metric: MetricLike, mean: ArrayLike) -> tuple[Self, Chart]:
         """A law that has only its `metric_`, and the chart at `mean`."""
         law = cls(metric)
-        law.metric_ = resolve_metric(metric, (1, *np.shape(mean)), "[mean]")
+        law.metric_ = resolve_metric(metric, np.asarray(mean)[None], "[mean]")
         cls._check_dim(law.metric_)
         return law, law.metric_.chart(one_point(law.metric_.manifold, mean, "mean"))
 

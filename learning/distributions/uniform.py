@@ -37,7 +37,7 @@ class Uniform(Distribution):
     @serial_blas()
     def __init__(self, metric: MetricLike, centre: ArrayLike | None = None, radius: float | None = None) -> None:
         if centre is not None:
-            metric = resolve_metric(metric, (1, *np.shape(centre)), "[centre]")
+            metric = resolve_metric(metric, np.asarray(centre)[None], "[centre]")
         if not isinstance(metric, RiemannianMetric):
             raise ValueError(
                 f"metric must be a RiemannianMetric such as BiInvariant(SO3()), not {metric!r}. A name needs a centre."

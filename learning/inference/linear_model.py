@@ -57,7 +57,7 @@ def regression_test(
         random_state: Makes the draws.
     """
     points = as_samples(points, "points")
-    metric = resolve_metric(metric, points.shape, "points")
+    metric = resolve_metric(metric, points, "points")
     points = metric.manifold.validate_samples(points, "points")
     design = Design(len(points), tested, confounds, groups)
     design.require_replicates()

@@ -56,7 +56,7 @@ def two_sample_test(
     is the pair of those two lists. With `paired` it has one for each pair.
     """
     a = as_samples(a, "a")
-    metric = resolve_metric(metric, a.shape, "a")
+    metric = resolve_metric(metric, a, "a")
     sets = [metric.manifold.validate_samples(a, "a"), metric.manifold.validate_samples(b, "b")]
     sizes = [len(points) for points in sets]
     if paired and sizes[0] != sizes[1]:
@@ -98,7 +98,7 @@ def one_sample_test(
     Samples that share a label in `groups` are not independent, and are flipped together.
     """
     X = as_samples(X, "X")
-    metric = resolve_metric(metric, X.shape)
+    metric = resolve_metric(metric, X)
     points = metric.manifold.validate_samples(X, "X")
     base = one_point(metric.manifold, mean, "mean")
     method = _choose(method, n_permutations, len(points), metric.manifold.dim, groups)

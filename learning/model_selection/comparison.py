@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from geodesica._progress import report
-from geodesica._typing import Array, Seed, Shape
+from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import as_samples
 from geodesica.learning.classification.minimum_distance import MinimumDistanceClassifier
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
@@ -138,7 +138,7 @@ def compare_metrics(
         classifier: Likewise, the classifier.
         random_state: Shuffles the folds.
     """
-    named = _named(metrics, as_samples(X, "X").shape)
+    named = _named(metrics, as_samples(X, "X"))
     points = next(iter(named.values())).manifold.validate_samples(X, "X")
     folds = apart = Folds(len(points), y, groups, cv, random_state)
     if groups is None and (stretches := serial_groups(points, cv)) is not None:
@@ -165,13 +165,13 @@ def compare_metrics(
     return MetricComparison([_ranked(score, likelihoods, apart) for score in scores])
 
 
-def _named(metrics: Iterable[MetricLike] | Mapping[str, MetricLike], shape: Shape) -> dict[str, RiemannianMetric]:
+def _named(metrics: Iterable[MetricLike] | Mapping[str, MetricLike], X: Array) -> dict[str, RiemannianMetric]:
     listed: list[Any] = []
     if isinstance(metrics, Iterable) and not isinstance(metrics, str):
         listed = list(metrics.values() if isinstance(metrics, Mapping) else metrics)
     if not listed or not all(isinstance(x, RiemannianMetric | str) for x in listed):
         raise ValueError('metrics must be a list such as [AffineInvariant(SPD(3)), "euclidean"].')
-    given = [resolve_metric(metric, shape) for metric in listed]
+    given = [resolve_metric(metric, X) for metric in listed]
     for metric in given:
         own, first = metric.manifold, given[0].manifold
         if (own.dim, tuple(own.point_shape)) != (first.dim, tuple(first.point_shape)):

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import estimator_checks_generator
 from sklearn.utils.validation import check_is_fitted
 
-from geodesica import learning, metrics
+from geodesica import learning, manifolds, metrics
 from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, Sphere
 
 NAMED = [
@@ -28,6 +28,16 @@ NAMED = [
     ("left-invariant", metrics.LeftInvariant(SE3())),
     ("right-invariant", metrics.RightInvariant(SE3())),
     ("round", metrics.Round(Sphere(3))),
+    ("log-euclidean", metrics.LogEuclidean(manifolds.HPD(2))),
+    ("log-scaled", metrics.LogScaled(manifolds.Correlation(3))),
+    ("bi-invariant", metrics.BiInvariant(manifolds.SO(4))),
+    ("left-invariant", metrics.LeftInvariant(manifolds.SE(2))),
+    ("principal-angles", metrics.PrincipalAngles(manifolds.Grassmann(4, 2))),
+    ("canonical", metrics.Canonical(manifolds.Stiefel(4, 2))),
+    ("procrustes", metrics.Procrustes(manifolds.KendallShapes(4, 2))),
+    ("fisher-simplex", metrics.FisherSimplex(manifolds.Simplex(2))),
+    ("hyperbolic", metrics.Hyperbolic(manifolds.Hyperboloid(2))),
+    ("hyperbolic", metrics.Hyperbolic(manifolds.PoincareBall(3))),
 ]
 # Each estimator, and a result of its fit.
 ESTIMATORS = [
@@ -97,7 +107,7 @@ def test_scores_do_not_change_the_metric():
 @pytest.mark.parametrize(
     ("metric", "shape", "message"),
     [
-        ("riemann", (5, 3, 3), "one of 'affine-invariant', .*'round', not 'riemann'"),
+        ("riemann", (5, 3, 3), "one of 'affine-invariant', .*'round', .*, not 'riemann'"),
         (["euclidean"], (5, 3), "must be a RiemannianMetric"),
         ("affine-invariant", (5, 3), r"\(n_samples, n, n\), but has shape \(5, 3\).*'euclidean', 'round'"),
         ("euclidean", (5, 3, 4), r"\(n_samples, n, n\) or \(n_samples, d\)"),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source
 from geodesica.cli.job import Job
 from geodesica.cli.options import Json, Plot, Seed, argument, name_option
 from geodesica.cli.output import bold, progress_bars
@@ -29,6 +29,8 @@ def compare(
     ] = None,
     folds: Annotated[int, typer.Option(min=2, metavar="N", help="The folds of the cross-validation.")] = 5,
     seed: Seed = 0,
+    manifold: ManifoldName = None,
+    project: Project = False,
     key: Key = None,
     shrink: Shrink = None,
     common_range: CommonRange = False,
@@ -37,15 +39,18 @@ def compare(
     plot: Plot = None,
 ) -> None:
     """Compare metrics on the points in a file, and say which one the data favour."""
-    job = Job([file, *(Path(name) for name in (labels, groups) if name)], plot, as_json)
-    from geodesica.cli.metric_names import METRICS, choose_metric, manifold_name
+    given = Source([file], manifold, project, key, skip_invalid, shrink, common_range)
+    job = Job([file, *given.paths, *(Path(name) for name in (labels, groups) if name)], plot, as_json)
+    from geodesica.cli.metric_names import choose_metric, manifold_name
     from geodesica.io.labels import label_names
     from geodesica.learning import compare_metrics
     from geodesica.learning.model_selection.comparison import N_SIGMAS
+    from geodesica.metrics.names import FAMILIES
 
     with progress_bars():
-        data = load(file, key, skip_invalid, shrink, common_range)
-        wanted = [part.strip() for name in metric or [] for part in name.split(",")] or METRICS[type(data.manifold)]
+        data = given.load()
+        wanted = [part.strip() for name in metric or [] for part in name.split(",")]
+        wanted = wanted or list(FAMILIES[type(data.manifold)].metrics)
         metrics = dict(choose_metric(name, data.manifold, None) for name in wanted)
         sources, offered = {"labels": labels, "groups": groups}, label_names(file, len(data.points) + data.skipped)
         used = {role: source or role for role, source in sources.items() if source or role in offered}

@@ -24,8 +24,8 @@ def complain(kind: str, message: str) -> None:
 
 
 def print_json(results: dict[str, Any]) -> None:
-    """JSON has no NaN or infinity, so they become null."""
-    text = json.dumps(results, default=lambda value: value.tolist())
+    """JSON has no NaN or infinity, so they become null. A complex number is the pair of its parts."""
+    text = json.dumps(results, default=lambda x: [x.real, x.imag] if isinstance(x, complex) else x.tolist())
     if "NaN" in text or "Infinity" in text:
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
     print(text)

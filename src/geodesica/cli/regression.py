@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source
 from geodesica.cli.design import (
     Categorical,
     Confounds,
@@ -48,6 +48,8 @@ def regression_test(
     length_scale: Annotated[
         float | None, typer.Option(metavar="LENGTH", help="For poses: the length that counts as much as one radian.")
     ] = None,
+    manifold: ManifoldName = None,
+    project: Project = False,
     key: Key = None,
     shrink: Shrink = None,
     common_range: CommonRange = False,
@@ -56,14 +58,15 @@ def regression_test(
     plot: Plot = None,
 ) -> None:
     """Test whether the points in a file depend on a column of a table of subjects, given confounds."""
-    job = Job([file, subjects], plot, as_json)
+    source = Source([file], manifold, project, key, skip_invalid, shrink, common_range)
+    job = Job([file, *source.paths, subjects], plot, as_json)
     job.claim([".csv"], output)
     check_level(level)
     from geodesica import learning
     from geodesica.cli.metric_names import choose_metric, manifold_name
 
     with progress_bars():
-        data = load(file, key, skip_invalid, shrink, common_range)
+        data = source.load()
         if subjects is None and data.lines is None:
             raise ValueError(f"{file} holds arrays, not columns. Name a table after it, with a row for each point.")
         study = Study(subjects or file, tested, confounds, groups, categorical, only)
@@ -81,7 +84,7 @@ def regression_test(
     if 1 / (permutations + 1) > level:
         complain("Warning", f"No p-value can be below {1 / (permutations + 1):.3g}. Use more permutations.")
 
-    names, pvalues = _coordinate_names(data.manifold), result.coordinate_pvalues
+    names, pvalues = _coordinate_names(data.manifold, result.chart.dim), result.coordinate_pvalues
     effects = dict(zip(study.arguments["tested"], result.coefficients, strict=True))
     hits = int((pvalues <= level).sum())
     job.results |= study.summary | {"skipped": data.skipped, "manifold": manifold_name(data.manifold), "metric": name}
@@ -105,11 +108,13 @@ def regression_test(
     job.finish(lines, lambda draw: draw.effect_figure(result, points, names, *design, level, verdict))
 
 
-def _coordinate_names(manifold: "Manifold") -> list[str]:
-    from geodesica.manifolds import SPD
+def _coordinate_names(manifold: "Manifold", dim: int) -> list[str]:
+    from geodesica.manifolds import SE3, SO3, SPD
 
     if isinstance(manifold, SPD):
         return [f"entry ({row}, {column})" for row in range(manifold.n) for column in range(row, manifold.n)]
+    if not isinstance(manifold, SO3 | SE3):
+        return [f"coordinate {k}" for k in range(dim)]
     return [f"{part} {axis}" for part in ("rotation", "translation") for axis in "xyz"][: manifold.dim]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from geodesica.cli.cluster import Scheduler, Workers, cluster
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, Shrink, SkipInvalid, load_many, naming_files
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source
 from geodesica.cli.job import Job
 from geodesica.cli.options import MATRIX_METRICS, Json, Plot, argument, name_option
 from geodesica.cli.output import progress_bars
@@ -18,13 +18,16 @@ def stats(
         str | None,
         name_option(
             f"For matrices: {MATRIX_METRICS} For rotations: bi-invariant. "
-            "For poses: left-invariant (the default) or right-invariant."
+            "For poses: left-invariant (the default) or right-invariant. "
+            "For correlations: off-log (the default), log-scaled or euclidean-cholesky."
         ),
     ] = None,
     length_scale: Annotated[
         float | None,
         typer.Option(metavar="LENGTH", help="For poses: the length that counts as much as one radian. By default 1."),
     ] = None,
+    manifold: ManifoldName = None,
+    project: Project = False,
     key: Key = None,
     shrink: Shrink = None,
     common_range: CommonRange = False,
@@ -35,23 +38,23 @@ def stats(
     plot: Plot = None,
 ) -> None:
     """Print the mean, spread, principal modes and outliers of the points in some files."""
-    from geodesica.io.file_lists import expand_list
-
-    paths = [path for file in files for path in expand_list(file)]
-    job = Job([*files, *paths], plot, as_json)
+    source = Source(files, manifold, project, key, skip_invalid, shrink, common_range)
+    job = Job([*files, *source.paths], plot, as_json)
     from geodesica.cli import stats_report
     from geodesica.cli.metric_names import choose_metric
+    from geodesica.cli.spaces import space_of
 
-    with cluster(workers, scheduler) as clustered, naming_files(paths, key):
+    with cluster(workers, scheduler) as clustered, source.naming_files():
         with progress_bars():
-            data = load_many(paths, key, skip_invalid, shrink, common_range, clustered)
+            data = source.open(clustered)
             name, geometry = choose_metric(metric, data.manifold, length_scale)
             from geodesica.learning import TangentPCA, find_outliers
 
             pca = TangentPCA(geometry).fit(data.points)
             outliers = find_outliers(pca, data.points)
             job.results |= stats_report.summarise(data, name, pca, outliers)
-        source = files[0].name + (f" and {len(files) - 1:,} more" if files[1:] else "")
-        title = f"{source}: {len(data.points):,} points of {job.results['manifold']}, {name} metric"
-        lines = stats_report.describe(source, data, job.results)
-        job.finish(lines, lambda draw: draw.summary_figure(pca, data.points, outliers, title, data.indices))
+        origin = files[0].name + (f" and {len(files) - 1:,} more" if files[1:] else "")
+        title = f"{origin}: {len(data.points):,} points of {job.results['manifold']}, {name} metric"
+        lines = stats_report.describe(origin, data, job.results)
+        picture = space_of(data.manifold).picture
+        job.finish(lines, lambda draw: draw.summary_figure(pca, data.points, outliers, title, data.indices, picture))

@@ -7,14 +7,14 @@ import numpy as np
 
 from geodesica.cli.metric_names import manifold_name
 from geodesica.cli.output import bold, table
+from geodesica.cli.spaces import space_of
 from geodesica.io import Dataset
-from geodesica.manifolds import to_rotvec
+from geodesica.manifolds import SE, SE3, SO3, to_rotvec
 from geodesica.metrics import LeftInvariant, RightInvariant
 
 if TYPE_CHECKING:
     from geodesica.learning import Outliers, TangentPCA
 
-_NOUNS = {"SPD": "positive-definite matrices", "SO3": "rotations", "SE3": "rigid transforms"}
 _MODES_SHOWN, _OUTLIERS_SHOWN, _ROWS_SHOWN = 6, 10, 8
 
 
@@ -45,7 +45,10 @@ def summarise(data: Dataset, metric_name: str, pca: "TangentPCA", outliers: "Out
         "outliers": [dict(zip(columns, row, strict=True)) for row in rows],
     }
     if isinstance(pca.metric_, LeftInvariant | RightInvariant):
-        results |= _rigid_parts(pca.metric_, pca)
+        if isinstance(data.manifold, SO3 | SE3):
+            results |= _rigid_parts(pca.metric_, pca)
+        if isinstance(data.manifold, SE3 | SE):
+            results["length_scale"] = pca.metric_.length_scale
     return results
 
 
@@ -54,23 +57,26 @@ def _rigid_parts(metric: LeftInvariant | RightInvariant, pca: "TangentPCA") -> d
     parts = {"mean_rotvec": to_rotvec(mean[:3, :3]), "rms_angle": math.sqrt(squares[:3].sum())}
     if len(mean) == 4:
         parts["rms_translation"] = metric.length_scale * math.sqrt(squares[3:].sum())
-        parts["length_scale"] = metric.length_scale
     return parts
 
 
 def describe(source: str, data: Dataset, results: dict[str, Any]) -> list[object]:
     skipped = f", {results['skipped']:,} skipped" if results["skipped"] else ""
     lines: list[object] = [
-        f"{source} ({data.source}): {results['n']:,} {_NOUNS[type(data.manifold).__name__]}{skipped}",
+        f"{source} ({data.source}): {results['n']:,} {space_of(data.manifold).noun}{skipped}",
         f"Manifold {results['manifold']}, of dimension {results['dim']}, with the {results['metric']} metric",
     ]
     if "length_scale" in results:
         lines.append(f"A displacement of {results['length_scale']:g} counts as one radian (see --length-scale)")
 
-    mean = results["mean"]
-    whole = len(mean) <= _ROWS_SHOWN
+    mean = np.atleast_2d(results["mean"])
+    width, columns = (20, 4) if np.iscomplexobj(mean) else (12, _ROWS_SHOWN)
+    whole = len(mean) <= _ROWS_SHOWN and mean.shape[1] <= columns
+    corner = mean[:6, : min(columns, 6)]
     lines.append(bold("\nMean" if whole else "\nMean (upper left corner; --json gives all of it)"))
-    lines += ["".join(f"{entry:12.5g}" for entry in row) for row in (mean if whole else mean[:6, :6])]
+    lines += [
+        "".join(f"{entry:{width}.{3 if width > 12 else 5}g}" for entry in row) for row in (mean if whole else corner)
+    ]
     if "mean_rotvec" in results:
         degrees = "  ".join(f"{angle:.3f}" for angle in np.degrees(results["mean_rotvec"]))
         lines.append(f"  rotation vector in degrees: {degrees}")

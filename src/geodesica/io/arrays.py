@@ -29,10 +29,14 @@ class Entry(NamedTuple):
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}"
 
+    def holds(self, ndim: int, kinds: str) -> bool:
+        """Whether it has samples of `ndim` axes, with numbers of one of NumPy's `kinds`."""
+        return len(self.shape) > ndim and self.dtype.kind in kinds and math.prod(self.shape) > 0
+
     @property
     def holds_matrices(self) -> bool:
         square_or_pose = len(self.shape) > 2 and (self.shape[-1] == self.shape[-2] or self.shape[-2:] == (3, 4))
-        return square_or_pose and self.dtype.kind in "iuf" and math.prod(self.shape) > 0
+        return square_or_pose and self.holds(2, "iuf")
 
 
 def _signature(path: Path) -> bytes:
@@ -78,9 +82,9 @@ def read_array(path: Path, name: str) -> Array:
         return np.lib.format.read_array(streams[name], allow_pickle=False)
 
 
-def read_matrices(path: Path, name: str, entry: Entry) -> Array:
-    """An entry that `holds_matrices`, as one stack. Rows [R t] become 4×4 transforms."""
-    if 8 * math.prod(entry.shape) > MAX_BYTES or entry.shape[-1] > MAX_ORDER:
+def read_stack(path: Path, name: str, entry: Entry, ndim: int) -> Array:
+    """An entry that `holds` samples of `ndim` axes, with its leading axes flattened."""
+    if 8 * math.prod(entry.shape) > MAX_BYTES or (ndim == 2 and entry.shape[-1] > MAX_ORDER):
         raise ValueError(
             f"{path} holds an array of shape {entry.shape}, but the limits are {MAX_BYTES // 2**30} GiB in float64 and "
             f"{MAX_ORDER} rows a matrix. Use a part of it."
@@ -88,7 +92,15 @@ def read_matrices(path: Path, name: str, entry: Entry) -> Array:
     packing = BEST_COMPRESSION if name else 1
     if math.prod(entry.shape) * entry.dtype.itemsize > packing * path.stat().st_size:
         raise ValueError(f"{path} is cut short: its header promises an array of shape {entry.shape}. Write it again.")
-    stack = read_array(path, name).reshape(-1, *entry.shape[-2:])
+    return read_array(path, name).reshape(-1, *entry.shape[-ndim:])
+
+
+def read_matrices(path: Path, name: str, entry: Entry) -> Array:
+    """An entry that `holds_matrices`, as one stack. Rows [R t] become 4×4 transforms."""
+    return as_transforms(read_stack(path, name, entry, 2))
+
+
+def as_transforms(stack: Array) -> Array:
     if stack.shape[1:] == (3, 4):
         return np.concatenate([stack, np.broadcast_to([0, 0, 0, 1], (len(stack), 1, 4))], axis=1)
     return stack

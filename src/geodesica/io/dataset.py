@@ -12,10 +12,11 @@ from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
 from geodesica.io.orientations import parse_orientations
 from geodesica.io.suffixes import Formats
 from geodesica.io.trajectories import parse_poses, read_pose_table
-from geodesica.manifolds import SE3, SO3, SPD, InvalidPointError, Manifold
+from geodesica.manifolds import SE3, SO3, SPD, Correlation, InvalidPointError, Manifold
 from geodesica.manifolds.rank_deficiency import is_covariance
 
 _FORMATS = Formats("Samples", (".npy", ".npz", ".g2o"), "text tables of poses (TUM, KITTI, EuRoC) or orientations")
+_OTHERS = " For points of another space, name it with --manifold."
 
 
 class Dataset(NamedTuple):
@@ -53,22 +54,35 @@ def read_dataset(
         except ValueError as error:
             raise _FORMATS.explain(path, error) from None
         skip_invalid |= isinstance(manifold, SO3)
+    return valid_dataset(path, points, manifold, source, lines, skip_invalid, repair)
+
+
+def valid_dataset(
+    path: Path,
+    points: Array,
+    manifold: Manifold,
+    source: str,
+    lines: Array | None,
+    skip_invalid: bool,
+    repair: Callable[[Array], Array] | None = None,
+) -> Dataset:
+    """Check the samples that were read from a file."""
     count, indices = len(points), np.arange(len(points))
     try:
         if repair is not None:
-            if not isinstance(manifold, SPD):
+            if not isinstance(manifold, SPD | Correlation):
                 raise ValueError(f"{path} holds points of {manifold!r}, and only covariances can be rank deficient.")
             if skip_invalid:
                 indices = np.flatnonzero(is_covariance(points))
             points = repair(points[indices]) if len(indices) else points[indices]
-            manifold = SPD(points.shape[-1])
+            manifold = manifold if points.shape[1:] == manifold.point_shape else SPD(points.shape[-1])
         if skip_invalid:
             valid = manifold.belongs(points)
             points, indices = points[valid], indices[valid]
         points = manifold.validate(points)
     except InvalidPointError as error:
-        sample = indices[error.index[0]]
-        place = f"{path}: sample {sample}" if lines is None else f"{path}, line {lines[sample]}: the pose"
+        sample, item = indices[error.index[0]], "pose" if isinstance(manifold, SE3) else "point"
+        place = f"{path}: sample {sample}" if lines is None else f"{path}, line {lines[sample]}: the {item}"
         raise InvalidPointError(place, (), error.cause) from None
     if not len(points):
         raise ValueError(f"{path}: none of its {count} samples is valid. Read it without skipping to see why.")
@@ -95,7 +109,9 @@ def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
             hint = " If the samples lie along the last axis, move it first with numpy.moveaxis(array, -1, 0)."
         elif any(entry.shape[1:] in ((3,), (4,)) and entry.shape[0] > 4 for entry in entries.values()):
             hint = " Convert quaternions and rotation vectors with geodesica.manifolds.from_quaternion or from_rotvec."
-        raise ValueError(f"{path} holds {contents}, but points are real numbers of shape (N, n, n) or (N, 3, 4).{hint}")
+        raise ValueError(
+            f"{path} holds {contents}, but points are real numbers of shape (N, n, n) or (N, 3, 4).{hint}{_OTHERS}"
+        )
     found = {}
     for name in names:
         stack = read_matrices(path, name, entries[name])
@@ -108,7 +124,7 @@ def _choose_array(path: Path, key: str | None) -> tuple[Array, Manifold, str]:
     if not found:
         raise ValueError(
             f"{path}: sample 0, like the others, is not symmetric, not a rotation and not a rigid transform. "
-            f"Check that samples lie along the first axis: the file holds {contents}."
+            f"Check that samples lie along the first axis: the file holds {contents}.{_OTHERS}"
         )
     return next(iter(found.values()))
 

@@ -6,7 +6,21 @@ from pathlib import Path
 from geodesica.io.text import PADDING, read_text
 
 _SUFFIXES = (".txt", ".lst", ".list")
-_LISTED = (".npy", ".npz", ".zarr", ".nii", ".gz", ".nrrd", ".nhdr", ".mif", ".mih", ".mgh", ".mgz")
+_LISTED = (
+    ".npy",
+    ".npz",
+    ".zarr",
+    ".nii",
+    ".gz",
+    ".nrrd",
+    ".nhdr",
+    ".mif",
+    ".mih",
+    ".mgh",
+    ".mgz",
+    ".fcsv",
+    ".mrk.json",
+)
 _MAX_BYTES = 2**26
 _MOST_TITLES = 3
 

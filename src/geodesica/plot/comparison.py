@@ -54,7 +54,7 @@ def _draw_modes(axes: Axes, scores: Sequence["MetricScore"]) -> None:
         draw_ellipsoids(axes, points * np.outer([1, -1, 1], [1, -1, 1]))
     else:
         for row, column in zip(*np.nonzero(valid), strict=True):
-            entries = np.atleast_2d(points[row, column]).reshape(-1, (points.shape[2:] or (1,))[-1])
+            entries = np.atleast_2d(points[row, column].real).reshape(-1, (points.shape[2:] or (1,))[-1])
             extent, top = (column - 0.45, column + 0.45, row + 0.45, row - 0.45), abs(entries).max()
             axes.imshow(entries, extent=extent, cmap="RdBu_r", vmin=-top, vmax=top)
         rows, columns = np.nonzero(~valid)

@@ -16,7 +16,7 @@ from geodesica.plot.canvas import DOTS, new_figure
 if TYPE_CHECKING:
     from geodesica.learning import RegressionTest
 
-_MOST_PANELS = 3
+_MOST_PANELS, _MOST_NAMES = 3, 24
 
 
 class Column(Protocol):
@@ -68,7 +68,8 @@ def _draw_coordinates(axes: Axes, result: "RegressionTest", names: Sequence[str]
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_locator(MaxNLocator(integer=True))
     else:
-        axes.barh(names, statistics, color=np.where(found, "C3", "C0").tolist())
+        places = names if len(names) <= _MOST_NAMES else np.arange(len(names))
+        axes.barh(places, statistics, color=np.where(found, "C3", "C0").tolist())
         axes.set(xlabel="statistic", ylim=(len(names) - 0.5, -0.5))
     axes.set_title(f"Coordinates, red where corrected p ≤ {level:g}")
 

@@ -8,19 +8,28 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from geodesica._typing import Array
+from geodesica.plot import spaces
 from geodesica.plot.canvas import DOTS, new_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
 
 if TYPE_CHECKING:
     from geodesica.learning import Outliers, TangentPCA
 
-_MOST_DOTS = 20_000
+_MOST_DOTS, _MOST_SHOWN = 20_000, 2000
 
 
-def summary_figure(pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array) -> Figure:
-    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample."""
-    figure = new_figure(12, 4, title)
-    plane, bars, scores = figure.subplots(1, 3)
+def summary_figure(
+    pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array, picture: str | None = None
+) -> Figure:
+    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample.
+
+    `picture` names a function of `geodesica.plot.spaces`, which draws the samples in a row above.
+    """
+    figure = new_figure(12, 8 if picture else 4, title)
+    *above, below = figure.subfigures(2 if picture else 1, squeeze=False)[:, 0]
+    plane, bars, scores = below.subplots(1, 3)
+    if picture:
+        getattr(spaces, picture)(above[0], pca, np.asarray(points[:: len(points) // _MOST_SHOWN + 1]))
     ratios = np.append(pca.explained_variance_ratio_, 0.0)
 
     ordinary = np.arange(0, len(points), len(points) // _MOST_DOTS + 1)
