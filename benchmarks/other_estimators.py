@@ -7,8 +7,8 @@ import numpy as np
 from estimators import blobs, geomstats_space
 from geomstats.geometry.hyperboloid import Hyperboloid as GeomstatsHyperboloid
 from geomstats.learning.incremental_frechet_mean import IncrementalFrechetMean
-from geomstats.learning.pca import ExactPGA
 from geomstats.learning.kmedoids import RiemannianKMedoids
+from geomstats.learning.pca import ExactPGA
 from geomstats.learning.riemannian_mean_shift import RiemannianMeanShift
 from matrices import REAL_DATA
 from pyriemann import clustering

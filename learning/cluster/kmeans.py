@@ -82,7 +82,7 @@ class KMeans(CentreClusters):
             self.labels_, lengths = nearest_centre(self.metric_, everything, self.cluster_centers_, label_and_distance)
             self.inertia_ = _inertia(lengths, sample_weight)
         self.n_passes_ = chunked.n_passes + (not is_dask(chunked.array)) if chunked else 1
-        warn_if_empty(np.count_nonzero(run.partition.shares), count)
+        warn_if_empty(int(np.count_nonzero(run.partition.shares)), count)
         return self
 
     def _starts(self, points: Array, weights: Array, generator: np.random.Generator) -> list[Array]:

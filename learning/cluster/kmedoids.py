@@ -117,7 +117,7 @@ def _swapped(distances: Array, weights: Array, medoids: Array, max_iter: int) ->
             first, second, members = _assigned(distances, weights, medoids)
         elif (idle := idle + 1) == len(blocks):
             break
-    return _Run(medoids, weights @ first, step // (len(blocks) * len(medoids)) + 1, idle == len(blocks))
+    return _Run(medoids, float(weights @ first), step // (len(blocks) * len(medoids)) + 1, idle == len(blocks))
 
 
 def _assigned(distances: Array, weights: Array, medoids: Array) -> tuple[Array, Array, Array]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from geodesica._typing import Array
-from geodesica.learning._base.checks import with_weight
+from geodesica.learning._base.checks import check_fitted, with_weight
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning.decomposition.projection import Feet, Projector
@@ -52,7 +52,7 @@ class PrincipalGeodesicAnalysis(TangentPCA):
         self._projector = Projector(self.chart_, total**0.5, tol / 10)
         weights, points = with_weight(samples.weights, samples.points)
         search = _Search(self._projector, self.metric_.manifold.validate(points), weights, tol, max_iter)
-        rank = np.count_nonzero(variances > search.projector.noise(0.0) + 1e-14 * total)
+        rank = int(np.count_nonzero(variances > search.projector.noise(0.0) + 1e-14 * total))
         count, varying = min(len(modes), rank), (variances[:rank], axes[:rank])
         if not count:
             return explained, modes
@@ -77,11 +77,13 @@ class PrincipalGeodesicAnalysis(TangentPCA):
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
         """The coordinates, along the modes, of the nearest points of the submanifold."""
-        scores = super().transform(X)
-        if self._projector is None or not scores.size:
-            return scores
+        check_fitted(self, "components_")
+        coords = self.chart_.to_coords(X)
+        if self._projector is None or not coords.size:
+            return coords @ self.components_.T
         points = self.metric_.manifold.validate(X).reshape(-1, *self.mean_.shape)
-        return self._projector(points, self.components_, scores.reshape(len(points), -1)).scores.reshape(scores.shape)
+        feet = self._projector(points, coords.reshape(len(points), -1), self.components_)
+        return feet.scores.reshape(*coords.shape[:-1], -1)
 
 
 class _Fit(NamedTuple):
@@ -123,8 +125,7 @@ class _Search:
         return min((self._fit(np.vstack([first, axis])) for axis in rivals), key=lambda fit: fit.cost)
 
     def _fit(self, axes: Array, near: Feet | None = None) -> _Fit:
-        start = (self.coords @ axes.T, None) if near is None else (near.scores, near.inverses)
-        feet = self.projector(self.points, axes, *start)
+        feet = self.projector(self.points, self.coords, axes, near)
         return _Fit(axes, feet, float(self.weights @ feet.squares))
 
     def _descend(self, fit: _Fit, held: int, variances: Array, principal: Array, confined: bool = False) -> _Fit:

@@ -1,5 +1,6 @@
 """The nearest points on a geodesic submanifold: the image of a subspace of a chart."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +42,14 @@ class Projector:
         """The rounding of squared distances."""
         return 10 * self.resolution * (np.sqrt(squares) + self.resolution)
 
-    def __call__(self, points: Array, axes: Array, scores: Array, inverses: Array | None = None) -> Feet:
-        """Start from `scores`. The axes (k, dim) are orthonormal."""
-        if inverses is None:
-            inverses = np.broadcast_to(np.eye(len(axes)), (len(points), len(axes), len(axes)))
+    def __call__(self, points: Array, coords: Array, axes: Array, near: Feet | None = None) -> Feet:
+        """For points and their coordinates, and orthonormal axes (k, dim). A search starts from `near`, if given."""
+        metric, inverses = self.chart.metric, np.broadcast_to(np.eye(len(axes)), (len(points), len(axes), len(axes)))
+        low, high = metric.curvature_bounds
+        cut = math.pi / high**0.5 if high > 0 else math.inf
+        if low == high != 0 and metric.injectivity_radius >= cut and self.chart.dim == metric.manifold.dim:
+            return Feet(*_in_constant_curvature(coords, axes, high), inverses)
+        scores, inverses = (coords @ axes.T, inverses) if near is None else (near.scores, near.inverses)
         with np.errstate(all="ignore"):  # a trial step may overshoot, and is then taken back
             parts = [
                 self._search(points[rows], axes, scores[rows].copy(), inverses[rows].copy())
@@ -99,6 +104,25 @@ class Projector:
             ends if metric.injectivity_radius == np.inf else chart.usable(ends)[1]
         )
         return np.where(usable & (squares >= 0), squares, np.inf), (towards - away) / (2 * self._nudge)
+
+
+def _in_constant_curvature(coords: Array, axes: Array, curvature: float) -> tuple[Array, Array, Array]:
+    """The base point, a sample and its foot are a right triangle on a sphere, or in hyperbolic space."""
+
+    def lengths(rows: Array) -> Array:
+        return np.maximum(np.sqrt(np.vecdot(rows, rows)), 1e-150)[:, None]
+
+    unit, sine = abs(curvature) ** -0.5, np.sin if curvature > 0 else np.sinh
+    angles = lengths(coords) / unit
+    seen = coords * (sine(angles) / angles / unit)
+    along = seen @ axes.T
+    across = seen - along @ axes
+    a, b = lengths(along), lengths(across)
+    if curvature > 0:
+        leg, residual = np.arctan2(a, np.cos(angles)), np.arctan2(b, np.hypot(a, np.cos(angles)))
+    else:
+        leg, residual = np.arcsinh(a / np.hypot(1, b)), np.arcsinh(b)
+    return along * (unit * leg / a), (unit * residual[:, 0]) ** 2, across * (unit * residual / b * (sine(leg) / leg))
 
 
 def _updated(inverses: Array, steps: Array, changes: Array) -> Array:

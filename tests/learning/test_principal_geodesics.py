@@ -9,8 +9,8 @@ from scipy.optimize import minimize, minimize_scalar
 from sklearn.exceptions import ConvergenceWarning
 
 from geodesica.learning import PrincipalGeodesicAnalysis, TangentPCA
-from geodesica.manifolds import SPD, EuclideanSpace, Sphere
-from geodesica.metrics import AffineInvariant, Euclidean, Round
+from geodesica.manifolds import SPD, EuclideanSpace, PoincareBall, Sphere
+from geodesica.metrics import AffineInvariant, Euclidean, Hyperbolic, Round
 
 AFFINE = AffineInvariant(SPD(2))
 
@@ -51,6 +51,13 @@ def test_scores_are_those_of_the_nearest_points_under_negative_curvature(rng):
     for point, (score,) in zip(points[:5], model.transform(points[:5]), strict=True):
         found = minimize_scalar(lambda t, point=point: AFFINE.squared_dist(model.inverse_transform([t]), point))
         assert_allclose([score, *model.transform(point)], found.x, atol=1e-5)
+
+
+def test_right_triangles_give_what_the_search_does(rng):
+    points = bent(plane := Hyperbolic(PoincareBall(3)), rng, 12, 1.5)
+    closed, searched = (PrincipalGeodesicAnalysis(metric, 2).fit(points) for metric in (plane, Derived(plane)))
+    assert_allclose(closed.explained_variance_, searched.explained_variance_, rtol=1e-5)
+    assert_allclose(abs(closed.transform(points)), abs(searched.transform(points)), atol=1e-4)
 
 
 def test_all_modes_are_nested_and_explain_everything(rng):

@@ -53,6 +53,9 @@ def stats(
             pca = TangentPCA(geometry).fit(data.points)
             outliers = find_outliers(pca, data.points)
             job.results |= stats_report.summarise(data, name, pca, outliers)
+        if len(source.paths) == len(data.points) + data.skipped > 1:  # a file for each sample
+            for outlier in job.results["outliers"]:
+                outlier["file"] = str(source.paths[outlier["index"]])
         origin = files[0].name + (f" and {len(files) - 1:,} more" if files[1:] else "")
         title = f"{origin}: {len(data.points):,} points of {job.results['manifold']}, {name} metric"
         lines = stats_report.describe(origin, data, job.results)

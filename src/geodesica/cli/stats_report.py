@@ -99,7 +99,7 @@ def describe(source: str, data: Dataset, results: dict[str, Any]) -> list[object
 def _describe_outliers(results: dict[str, Any]) -> list[object]:
     outliers, threshold = results["outliers"], results["outlier_threshold"]
     lines: list[object] = [bold(f"\nOutliers: {len(outliers):,}")]
-    columns = {"index": "sample", "line": "line", "distance": "distance"}
+    columns = {"index": "sample", "line": "line", "file": "file", "distance": "distance"}
     if results["outlier_rule"] == "mahalanobis":
         columns["score"] = "squared Mahalanobis"
         lines.append(f"  squared Mahalanobis distance from the bulk above {threshold:.4g} (the 5% level for the set)")

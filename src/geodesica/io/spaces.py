@@ -88,7 +88,7 @@ def read_named(
     except InvalidPointError as error:
         if len(paths) == 1:
             raise
-        raise InvalidPointError(str(paths[manifold.belongs(points).argmin()]), (), error.cause) from None
+        raise InvalidPointError(str(paths[int(manifold.belongs(points).argmin())]), (), error.cause) from None
 
 
 def read_samples(path: Path, key: str | None, expected: Expected) -> tuple[Array, str]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geodesica.manifolds import SPD
+from geodesica.manifolds import SPD, KendallShapes
 from geodesica.plot.canvas import new_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 
@@ -52,6 +52,10 @@ def _draw_modes(axes: Axes, scores: Sequence["MetricScore"]) -> None:
     if scores[0].metric.manifold == SPD(3):
         # The rows run downwards, so y is mirrored to keep the ellipsoids upright.
         draw_ellipsoids(axes, points * np.outer([1, -1, 1], [1, -1, 1]))
+    elif isinstance(scores[0].metric.manifold, KendallShapes):
+        places = 0.45 * points[..., :2] / abs(points).max() * [1, -1]
+        for row, column in np.ndindex(valid.shape):
+            axes.scatter(*(places[row, column] + [column, row]).T, s=10, color="C0")
     else:
         for row, column in zip(*np.nonzero(valid), strict=True):
             entries = np.atleast_2d(points[row, column].real).reshape(-1, (points.shape[2:] or (1,))[-1])
