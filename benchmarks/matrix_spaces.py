@@ -77,9 +77,9 @@ def speed() -> str:
     rows = []
     for name, metric, count, space, pyriemann in _cases():
         X = metric.manifold.random_point(count, 0)
-        X = 0.5 * X if isinstance(metric.manifold, Torus) else X
-        base = metric.mean(X)
-        Y, origin = (np.stack([np.cos(x), np.sin(x)], -1) if isinstance(metric.manifold, Torus) else x for x in (X, base))
+        is_torus = isinstance(metric.manifold, Torus)
+        base = metric.mean(X := 0.5 * X if is_torus else X)
+        Y, origin = (np.stack([np.cos(x), np.sin(x)], -1) if is_torus else x for x in (X, base))
         ours = [partial(metric.dist, X, base), partial(metric.log, X, base), partial(metric.mean, X)]
         theirs = [partial(space.metric.dist, Y, origin), partial(space.metric.log, Y, origin)]
         theirs.append(lambda space=space, Y=Y: GeomstatsMean(space).fit(Y))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._arrays import zeros
 from geodesica._formulas import spectral
-from geodesica._formulas.hermitian import doubled, halved, hermitian_part, unpack_doubled
+from geodesica._formulas.hermitian import asymmetry, doubled, halved, hermitian_part, unpack_doubled
 from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.manifolds.base import Manifold, require_room_for_basis
@@ -54,7 +54,7 @@ class HPD(Manifold):
         return halved(spectral.expm(logs))
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        return spectral.asymmetry(doubled(array), rank_margin(_real_type(dtype), self.n))
+        return asymmetry(array, rank_margin(_real_type(dtype), self.n))
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return hermitian_part(points)

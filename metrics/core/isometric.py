@@ -13,7 +13,7 @@ from geodesica.manifolds import checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.logs import safe_log
 from geodesica.metrics.core.means.samples import checked_mean
-from geodesica.metrics.core.means.search import MeanResult
+from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
@@ -138,7 +138,9 @@ class IsometricMetric(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, *, init: Any = None, **limits: Any) -> MeanResult:
-        """The search runs among the images, so each point is mapped once."""
+        """The search runs among the images, so each point is mapped once. A subclass's own chart is used instead."""
+        if type(self).working_chart is not IsometricMetric.working_chart:
+            return find_means(self, points, weights, init, **limits)
         start = None if init is None else self.to_image(init)
         found = self.metric.unchecked.fit_mean(self.to_image(points), weights, init=start, **limits)
         variance, gradient_norm = self.stretch**2 * found.variance, self.stretch * found.gradient_norm

@@ -1,4 +1,4 @@
-"""Two metrics on Hermitian matrices. Both work on the real matrices of twice the size that stand for them."""
+"""Two metrics on Hermitian matrices. Their formulas are those of the real matrices of twice the size."""
 
 import math
 from functools import cached_property
@@ -6,16 +6,22 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._formulas import spectral
+from geodesica._arrays import is_tensor
+from geodesica._formulas import hermitian, spectral
 from geodesica._formulas.eigenframe import Eigenframe, exp_gain, log_exp_gain, log_gain
-from geodesica._formulas.hermitian import doubled, halved, hermitian_part, pack_doubled, unpack_doubled
-from geodesica._formulas.matrices import pack, unpack
+from geodesica._formulas.hermitian import doubled, halved, hermitian_part, pack_hermitian, turned, unpack_doubled
+from geodesica._formulas.matrices import pack, polar_factor, unpack
+from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._typing import Array
 from geodesica.manifolds import HPD, SPD, checked
-from geodesica.manifolds.arrays import positive_number
+from geodesica.manifolds.arrays import from_real_rows, positive_number, real_rows
+from geodesica.manifolds.checking import bare_form
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
 from geodesica.metrics.core.isometric import ImageChart, IsometricMetric
+from geodesica.metrics.core.means.search import MeanResult
+from geodesica.metrics.core.pairwise import NEAR, pairwise_by_rows
+from geodesica.metrics.core.working_chart import WorkingChart
 from geodesica.metrics.spd.affine_invariant import AffineInvariant
 
 
@@ -24,6 +30,8 @@ class HermitianAffineInvariant(IsometricMetric):
 
     With `scale=1` it is the Fisher metric of circular complex normal laws.
     """
+
+    keeps_geometry = True
 
     def __init__(self, spd: HPD, scale: float = 1) -> None:
         super().__init__(self.require(spd, HPD, "HPD(n)"))
@@ -55,6 +63,33 @@ class HermitianAffineInvariant(IsometricMetric):
         return halved(vectors)
 
     @checked
+    def log(self, point: Array, base_point: Array) -> Array:
+        """Σ^½·log(Σ^-½·point·Σ^-½)·Σ^½."""
+        return hermitian.log_map(point, base_point)
+
+    @checked
+    def squared_dist(self, a: Array, b: Array) -> Array:
+        """scale·Σ log²λ over the eigenvalues of a⁻¹b."""
+        return self.scale * hermitian.squared_distance(a, b)
+
+    @checked
+    def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
+        """Each row factors its matrix once."""
+        return pairwise_by_rows(self.unchecked.squared_dist, X, Y)
+
+    def working_chart(self, base_point: Array) -> WorkingChart:
+        """Rows are the entries of the logarithm, once the Cholesky factor has whitened it."""
+        return _CholeskyChart(self, base_point)
+
+    def initial_mean(self, points: Array, weights: Array) -> Array:
+        """The average."""
+        return hermitian_part(weighted_sum(points, weights))
+
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """Always: there is no other minimum."""
+        return np.ones(len(reach), bool)
+
+    @checked
     def chart(self, base_point: Array) -> Chart:
         """Coordinates are those of √scale·log(Σ^-½·X·Σ^-½) along `tangent_basis`."""
         return _RootChart(self, base_point, validate=False)
@@ -81,9 +116,36 @@ class HermitianAffineInvariant(IsometricMetric):
         return np.full(base_point.shape[:-2], -n * (n * n - 1) / (2 * self.scale))
 
 
+class _CholeskyChart(WorkingChart):
+    has_smooth_axes = True
+
+    def __init__(self, metric: HermitianAffineInvariant, base_point: Array) -> None:
+        super().__init__(metric, base_point)
+        self._unit, self._factors = math.sqrt(metric.scale), np.linalg.cholesky(base_point)
+        self.rounding = 1e-15 * self._unit
+
+    def to_coords(self, points: Array) -> Array:
+        frames = np.broadcast_to(self._unit**0.5 * np.eye(points.shape[-1]), self._factors.shape)
+        return real_rows(hermitian.framed_log(points, self.base_point, self._factors, frames), points.shape[-2:])
+
+    def from_coords(self, coords: Array) -> Array:
+        logs = from_real_rows(coords / self._unit, self.manifold.point_shape)
+        return hermitian_part(turned(self._factors, halved(spectral.expm(doubled(logs)))))
+
+
 class _RootChart(ImageChart):
+    metric: HermitianAffineInvariant
+
+    @checked
+    def to_coords(self, points: Array) -> Array:
+        if is_tensor(points):
+            return bare_form(ImageChart.to_coords)(self, points)
+        factors = np.linalg.cholesky(self.base_point)
+        frames = self.metric.scale**0.25 * polar_factor(factors)
+        return pack_hermitian(hermitian.framed_log(points, self.base_point, factors, frames))
+
     def shown(self, coords: Array) -> Array:
-        return math.sqrt(2) * pack_doubled(unpack(coords))
+        return math.sqrt(2) * pack_hermitian(halved(unpack(coords)))
 
     def hidden(self, coords: Array) -> Array:
         return pack(unpack_doubled(coords / math.sqrt(2)))
@@ -100,16 +162,35 @@ class _RootChart(ImageChart):
 class HermitianLogEuclidean(FlatPullback):
     """What `LogEuclidean(HPD(n))` gives: dist(A, B) = ‖log A − log B‖. It is flat and complete."""
 
+    keeps_geometry = True
+
     def __init__(self, spd: HPD) -> None:
         super().__init__(self.require(spd, HPD, "HPD(n)"))
 
     def embed(self, points: Array) -> Array:
         """The coordinates of the matrix logarithms along `tangent_basis`."""
-        return pack_doubled(spectral.logm(doubled(points)))
+        return pack_hermitian(hermitian.logm(points))
 
     def restore(self, vectors: Array) -> Array:
         """The matrix exponentials."""
         return halved(spectral.expm(unpack_doubled(vectors)))
+
+    @checked
+    def log(self, point: Array, base_point: Array) -> Array:
+        """The difference of the logarithms, scaled in the eigenbasis of the base point."""
+        if is_tensor(point) or base_point.ndim > 2 or np.linalg.cond(base_point) > 1e4:
+            return bare_form(FlatPullback.log)(self, point, base_point)
+        values, axes = np.linalg.eigh(base_point)
+        logs, unit = np.log(values), np.eye(len(values))
+        gaps = hermitian.framed_log(point, unit, unit, axes.conj().T)
+        gaps -= np.diag(logs)
+        rows = real_rows(gaps, unit.shape)
+        near = np.vecdot(rows, rows) < NEAR**2
+        gaps *= exp_gain(logs[:, None], logs)
+        vectors = hermitian_part(turned(axes, gaps))
+        if near.any():
+            vectors[near] = bare_form(FlatPullback.log)(self, point[near], base_point)
+        return vectors
 
     @checked
     def chart(self, base_point: Array) -> FlatChart:
@@ -134,7 +215,7 @@ class _LogChart(FlatChart):
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return pack_doubled(self._frame.weigh(doubled(tangent_vec), log_gain))
+        return pack_hermitian(halved(self._frame.weigh(doubled(tangent_vec), log_gain)))
 
     def slopes(self, gradient: Array) -> Array:
-        return pack_doubled(self._frame.weigh(doubled(gradient), exp_gain))
+        return pack_hermitian(halved(self._frame.weigh(doubled(gradient), exp_gain)))

@@ -73,5 +73,5 @@ def residual_sums(values: Array, weights: Array, centres: Array) -> tuple[Array,
 
 def weighted_sum(values: Array, weights: Array) -> Array:
     if values.dtype.kind == "c":
-        return weighted_sum(values.real, weights) + 1j * weighted_sum(values.imag, weights)
+        return weighted_sum(np.ascontiguousarray(values).view(float), weights).view(complex)
     return residual_sums(values, weights, np.zeros((max(values.shape[1], weights.shape[1]), *values.shape[2:])))[0]

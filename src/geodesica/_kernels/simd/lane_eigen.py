@@ -135,9 +135,16 @@ def _tridiagonalise(matrix: Tile, vectors: Tile, work: Tile, n: int, with_vector
 
 @helper
 def eigh_any_size(matrix: Tile, vectors: Tile, work: Tile, n: int, with_vectors: bool) -> None:
-    """Tridiagonal QL. The shift is explicit: an implicit one is lost in lanes whose matrix has split in two."""
     size = normalise(matrix, n)
     _tridiagonalise(matrix, vectors, work, n, with_vectors)
+    diagonalise(matrix, vectors, work, n, with_vectors)
+    for i in range(n):
+        vectors[n, i] *= size
+
+
+@helper
+def diagonalise(matrix: Tile, vectors: Tile, work: Tile, n: int, with_vectors: bool) -> None:
+    """Tridiagonal QL. The shift is explicit: an implicit one is lost in lanes whose matrix has split in two."""
     for top in range(n - 1):
         for _ in range(_MAX_SWEEPS):
             coupling = matrix[n, top]
@@ -162,8 +169,6 @@ def eigh_any_size(matrix: Tile, vectors: Tile, work: Tile, n: int, with_vectors:
             vectors[n, top] = where(active, cosine * pivot + shift, vectors[n, top])
             if with_vectors:
                 _rotate_columns(vectors, work, top, n)
-    for i in range(n):
-        vectors[n, i] *= size
 
 
 @inline
