@@ -40,6 +40,7 @@ nav:
       - large-cohorts.md
   - Geometry:
       - geometric-features.md
+      - matrix-spaces.md
       - information-geometry.md
       - adding-a-manifold.md
       - gradients.md

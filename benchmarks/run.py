@@ -23,6 +23,7 @@ import landmarks
 import laws
 import linear_model
 import matrices
+import matrix_spaces
 import numerical
 import optimisation
 import outliers
@@ -60,6 +61,8 @@ SECTIONS = {
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
+    "matrix-spaces": matrix_spaces.speed,
+    "connectomes": matrix_spaces.connectomes,
     "spaces": spaces.table_of_spaces,
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,

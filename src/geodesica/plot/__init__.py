@@ -6,6 +6,7 @@ from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
+from geodesica.plot.matrix_spaces import coherence_figure, matrix_modes_figure, simplex_figure, torus_figure
 from geodesica.plot.modes import summary_figure, tensor_modes_figure
 from geodesica.plot.overlays import overlay_figure
 from geodesica.plot.pose_graph import pose_graph_figure
@@ -14,6 +15,7 @@ from geodesica.plot.slices import Slice
 
 __all__ = [
     "Slice",
+    "coherence_figure",
     "comparison_figure",
     "curves_figure",
     "draw_ellipsoids",
@@ -22,11 +24,14 @@ __all__ = [
     "landmarks_figure",
     "maps_figure",
     "matching_figure",
+    "matrix_modes_figure",
     "overlay_figure",
     "pose_graph_figure",
     "region_figure",
     "save_figure",
+    "simplex_figure",
     "summary_figure",
     "tensor_modes_figure",
     "tensors_figure",
+    "torus_figure",
 ]

@@ -1,0 +1,19 @@
+"""Draw the results of the page on correlations, spectra, angles and shares, by running its examples."""
+
+import re
+
+from pictures import ROOT, data, save
+
+from geodesica import plot
+
+page = (ROOT / "docs" / "matrix-spaces.md").read_text("utf-8")
+code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
+found = {}
+exec(re.sub(r'"(\w+\.(npz|pdb))"', lambda match: repr(str(data(match[1]))), code), found)
+
+save(plot.matrix_modes_figure(found["pca"]), "connectome-modes.png")
+save(plot.coherence_figure(found["means"], ["TP9", "AF7", "AF8", "TP10", "AUX"]), "coherence.png")
+centres = [found["fisher"].mean(group) for group in found["groups"]]
+save(plot.simplex_figure(found["shares"], found["flicker"], centres, ["10 Hz", "20 Hz", "30 Hz"]), "ternary.png")
+clusters = found["clusters"]
+save(plot.torus_figure(found["torsions"], clusters.labels_, clusters.cluster_centers_), "ramachandran.png")
