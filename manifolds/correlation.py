@@ -37,7 +37,8 @@ class Correlation(Manifold):
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
         """The symmetric part, off the diagonal."""
-        return with_diagonal(symmetric_part(array), 0.0) + zeros(base_point.shape, array)
+        parts = with_diagonal(symmetric_part(array), 0.0)
+        return parts if base_point.ndim == 2 else parts + zeros(base_point.shape, parts)
 
     @checked
     def tangent_basis(self, base_point: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from functools import cached_property
 
-from geodesica._arrays import any_true, constant, like, namespace, zeros
+from geodesica._arrays import any_true, constant, is_tensor, like, namespace, zeros
 from geodesica._formulas.rows import combine
 from geodesica._kernels.linalg.distances import all_gaps
 from geodesica._kernels.linalg.rows import DOT
@@ -14,6 +14,8 @@ from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.metric import OVERFLOW
 from geodesica.metrics.core.pairwise import NEAR, refine_near
+
+_FEW_AXES = 70
 
 
 class FlatPullback(FlatMetric):
@@ -45,7 +47,11 @@ class FlatPullback(FlatMetric):
     def log(self, point: Array, base_point: Array) -> Array:
         """The tangent vector that changes `embed` by the difference of the two vectors."""
         chart = self.unchecked.chart(base_point).unchecked
-        return chart.to_tangent(chart.to_coords(point))
+        coords, dim, shape = chart.to_coords(point), self.manifold.dim, self.manifold.point_shape
+        if is_tensor(coords) or base_point.shape != shape or dim > _FEW_AXES or coords.size < 4 * dim * dim:
+            return chart.to_tangent(coords)
+        # Among many samples, one product with the axes is quicker. Its rounding need not be tangent.
+        return self.manifold.unchecked.to_tangent(np.tensordot(coords, chart.to_tangent(np.eye(dim)), 1), base_point)
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,17 @@ from geodesica._arrays import like, namespace
 from geodesica._formulas import correlation, log_cholesky
 from geodesica._formulas.correlation import below_diagonal, diagonal, strictly_lower, take, times
 from geodesica._formulas.matrices import cholesky, congruence, mirrored, symmetric_part, whitener
+from geodesica._kernels.spd import unit_cholesky
 from geodesica._kernels.spd.log_cholesky import COORDS, POINT
 from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.manifolds import Correlation, checked
+from geodesica.manifolds.checking import bare_form
+from geodesica.manifolds.spd import rank_margin
 from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
+from geodesica.metrics.core.pairwise import NEAR
+
+_MANY_ENTRIES = 4000  # fewer are not worth compiling for
 
 
 class EuclideanCholesky(FlatPullback):
@@ -21,6 +28,9 @@ class EuclideanCholesky(FlatPullback):
 
     It is flat, complete and cheap, but depends on the order of the variables (Thanwerdas and Pennec).
     """
+
+    manifold: Correlation
+    keeps_geometry = True
 
     def __init__(self, correlation: Correlation) -> None:
         super().__init__(self.require(correlation, Correlation, "Correlation(n)"))
@@ -38,6 +48,32 @@ class EuclideanCholesky(FlatPullback):
         factors = lower + like(np.eye(lower.shape[-1]), lower)
         with np.errstate(all="ignore"):
             return correlation.correlations(symmetric_part(factors @ factors.mT))
+
+    def _compared(self, points: Any, base: Any, name: str, with_logs: bool) -> Array | None:
+        """By the kernel, for many valid samples. Those so near the base point that it loses digits are redone."""
+        manifold = self.manifold
+        if type(points) is not np.ndarray or points.dtype != float or points.shape[1:] != manifold.point_shape:
+            return None
+        is_plain = (type(self), type(manifold)) == (EuclideanCholesky, Correlation)
+        if not is_plain or np.ndim(base) != 2 or len(points) < 8 or points.size < _MANY_ENTRIES:
+            return None
+        margin, base = rank_margin(points.dtype, manifold.n), manifold.validate(base, name)
+        squares, logs = unit_cholesky.compare(points, base, margin, with_logs)
+        if np.isnan(squares).any():
+            return None
+        result = logs.reshape(points.shape) if with_logs else squares
+        if (near := squares < NEAR**2).any():
+            result[near] = (self.unchecked.log if with_logs else self.unchecked.squared_dist)(points[near], base)
+        return result
+
+    def _logs_if_valid(self, point: Any, base_point: Any) -> Array | None:
+        return self._compared(point, base_point, "base_point", True)
+
+    def _squares_if_valid(self, a: Any, b: Any) -> Array | None:
+        return self._compared(b, a, "a", False) if np.ndim(a) == 2 else self._compared(a, b, "b", False)
+
+    log = checked(fused=_logs_if_valid)(bare_form(FlatPullback.log))
+    squared_dist = checked(fused=_squares_if_valid)(bare_form(FlatPullback.squared_dist))
 
     @checked
     def chart(self, base_point: Array) -> FlatChart:

@@ -82,8 +82,10 @@ class HermitianAffineInvariant(IsometricMetric):
         return _CholeskyChart(self, base_point)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """The average."""
-        return hermitian_part(weighted_sum(points, weights))
+        """The average, scaled to the determinant that the mean is known to have."""
+        averages = hermitian_part(weighted_sum(points, weights))
+        excess = _log_det(averages) - (weights * _log_det(points)).sum(axis=0)
+        return averages * np.exp(-excess / points.shape[-1])[:, None, None]
 
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
         """Always: there is no other minimum."""
@@ -102,7 +104,7 @@ class HermitianAffineInvariant(IsometricMetric):
     @checked
     def log_volume_element(self, points: Array) -> Array:
         """−n·log det, plus a constant for the scale."""
-        return 0.5 * self.manifold.dim * math.log(self.scale) - points.shape[-1] * np.linalg.slogdet(points).logabsdet
+        return 0.5 * self.manifold.dim * math.log(self.scale) - points.shape[-1] * _log_det(points)
 
     @checked
     def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
@@ -114,6 +116,10 @@ class HermitianAffineInvariant(IsometricMetric):
         """−n(n² − 1)/(2·scale)."""
         n = base_point.shape[-1]
         return np.full(base_point.shape[:-2], -n * (n * n - 1) / (2 * self.scale))
+
+
+def _log_det(points: Array) -> Array:
+    return 2 * np.log(np.linalg.cholesky(points).diagonal(0, -2, -1).real).sum(axis=-1)
 
 
 class _CholeskyChart(WorkingChart):
@@ -130,7 +136,9 @@ class _CholeskyChart(WorkingChart):
 
     def from_coords(self, coords: Array) -> Array:
         logs = from_real_rows(coords / self._unit, self.manifold.point_shape)
-        return hermitian_part(turned(self._factors, halved(spectral.expm(doubled(logs)))))
+        values, axes = np.linalg.eigh(np.nan_to_num(logs))
+        roots = self._factors @ (axes * np.exp(0.5 * values)[..., None, :])
+        return hermitian_part(roots @ roots.conj().mT) + 0 * logs
 
 
 class _RootChart(ImageChart):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from geodesica._arrays import any_true, constant, like, namespace
-from geodesica._formulas import bures
+from geodesica._formulas import bures, spectral
+from geodesica._formulas.acceleration import accelerated
 from geodesica._formulas.matrices import polar_factor, symmetric_part
 from geodesica._typing import Array
 
@@ -38,10 +39,25 @@ def lift(vectors: Array, factors: Array) -> Array:
     return (images - factors @ overlap) @ namespace(gram).linalg.inv(gram)
 
 
+def _turn_by_eigenvectors(matrices: Array) -> Array:
+    """M·(MᵀM)^-½ takes a quarter of the time of the singular vectors, which remain for where it would lose digits."""
+    with np.errstate(all="ignore"):
+        matrices = matrices / (np.einsum("...ij->...", abs(matrices))[..., None, None] + 1e-300)
+        values, axes = spectral.eigh(matrices.mT @ matrices)
+        turns = matrices @ (axes.mT @ (axes / np.sqrt(values)[..., None]))
+        hard = ~(1e3 * values > np.einsum("...i->...", values)[..., None] / values.shape[-1]).all(axis=-1)
+    if hard.any():
+        turns[hard] = polar_factor(np.nan_to_num(matrices[hard])) + 0 * matrices[hard]
+    return turns
+
+
+_nearest_turn = accelerated(_turn_by_eigenvectors)(polar_factor)
+
+
 def displacement(points: Array, bases: Array, factors: Array) -> Array:
     """From the factors of the bases to the nearest factors of the points."""
     xp, own = namespace(points), factor(points, factors.shape[-1])
-    moves = own @ polar_factor(own.mT @ factors) - factors
+    moves = own @ _nearest_turn(own.mT @ factors) - factors
     fixed, ends = constant(moves), constant(factors)
     near = xp.einsum("...ij,...ij", fixed, fixed) < 1e-8 * xp.amin((ends**2).sum(-2), -1)
     if not any_true(near):

@@ -167,7 +167,7 @@ def _squared_norm(coords: Tile, n: int) -> Pack:
 
 
 @inline
-def _has_full_rank(point: Tile, factor: Tile, work: Tile, margin: float, n: int) -> Mask:
+def has_full_rank(point: Tile, factor: Tile, work: Tile, margin: float, n: int) -> Mask:
     """`clears_margin`, which can mostly be skipped: substitution with absolute values bounds the inverse factor."""
     size = splat(0.0)
     for i in range(n):
@@ -204,7 +204,7 @@ def _from_point(point: Tile, base: Tile, factor: Tile, own_factor: Tile, coords:
     valid = remove_asymmetry(point, n) <= tolerance
     cholesky(point, own_factor, n)
     if margin > 0:
-        valid = valid & _has_full_rank(point, own_factor, coords, margin, n)
+        valid = valid & has_full_rank(point, own_factor, coords, margin, n)
     gap = splat(0.0)
     for i in range(n):
         for j in range(i + 1):
