@@ -40,6 +40,7 @@ nav:
       - large-cohorts.md
   - Geometry:
       - geometric-features.md
+      - curved-spaces.md
       - information-geometry.md
       - adding-a-manifold.md
       - gradients.md

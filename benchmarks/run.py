@@ -12,6 +12,7 @@ import centres
 import cohorts
 import commands
 import curve_families
+import curved_spaces
 import estimators
 import filters
 import fitting
@@ -60,6 +61,7 @@ SECTIONS = {
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
     "spaces": spaces.table_of_spaces,
+    "curved-spaces": curved_spaces.table_of_spaces,
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,

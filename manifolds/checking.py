@@ -34,6 +34,7 @@ _CHECKS = {
 _DIFFERENTIABLE = (
     *("inner_product", "exp", "log", "squared_dist", "pairwise_dist", "geodesic", "parallel_transport", "chart"),
     "translate",
+    "align",
     *("to_coords", "from_coords", "to_tangent", "from_tangent", "compose", "inverse", "hat", "group_exp", "group_log"),
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._arrays import namespace, zeros
+from geodesica._arrays import any_true, like, namespace, zeros
 from geodesica._formulas import hyperbolic
 from geodesica._formulas.hyperbolic import height, margin, with_time
 from geodesica._formulas.rows import dot
@@ -14,6 +14,10 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_finite, positive_integer
 from geodesica.manifolds.base import Manifold
 from geodesica.manifolds.checking import checked
+
+
+def _squares(vectors: Array) -> Array:
+    return (vectors * vectors) @ like(np.ones(vectors.shape[-1]), vectors)  # NumPy is slow to sum along a short axis
 
 
 class HyperbolicModel(Manifold):
@@ -99,7 +103,7 @@ class Hyperboloid(HyperbolicModel):
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
         with np.errstate(all="ignore"):
-            return abs(array[..., :1] / height(array[..., 1:]) - 1)[..., 0]
+            return abs(array[..., 0] / (1 + _squares(array[..., 1:])) ** 0.5 - 1)
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return np.where(np.asarray(rounded)[..., None], self.smooth_projection(points), points)
@@ -157,7 +161,9 @@ class PoincareBall(HyperbolicModel):
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
         with np.errstate(all="ignore"):
-            return namespace(array).where(margin(array)[..., 0] > 0, 0.0, np.inf)
+            if any_true(~(inside := _squares(array) < 1 - 1e-12)):
+                inside = margin(array)[..., 0] > 0
+        return namespace(array).where(inside, 0.0, np.inf)
 
     def diagnose(self, point: Array) -> str:
         return (

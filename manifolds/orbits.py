@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from geodesica._formulas.orthogonal import singular_function
+from geodesica._formulas.orthogonal import nearest_rotation, singular_function
 from geodesica._typing import Array
 from geodesica.manifolds.base import Manifold, require_room_for_basis
 from geodesica.manifolds.checking import checked
@@ -25,7 +25,7 @@ class OrbitSpace(Manifold):
 
     def best_turn(self, points: Array, bases: Array) -> Array:
         """The R of `align`, for valid arrays."""
-        return singular_function(points.mT @ bases, proper=not self.allows_reflections)
+        return (singular_function if self.allows_reflections else nearest_rotation)(points.mT @ bases)
 
     @abstractmethod
     def lift(self, coords: Array, bases: Array) -> Array:

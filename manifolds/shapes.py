@@ -1,5 +1,6 @@
 """Kendall's shapes: landmarks without their position, size and orientation."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,14 @@ from geodesica.manifolds.checking import checked
 from geodesica.manifolds.orbits import OrbitSpace
 
 
+@lru_cache(16)
+def _averaging(count: int, d: int) -> Array:
+    return np.tile(np.eye(d) / count, (count, 1))
+
+
 def _centroids(landmarks: Array) -> Array:
-    count = landmarks.shape[-2]
-    return like(np.full((1, count), 1 / count), landmarks) @ landmarks
+    count, d = landmarks.shape[-2:]
+    return (flatten_items(landmarks, (count, d)) @ like(_averaging(count, d), landmarks))[..., None, :]
 
 
 class KendallShapes(OrbitSpace):

@@ -5,13 +5,15 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._arrays import like
+from geodesica._arrays import is_tensor, like
 from geodesica._formulas.hyperbolic import asinh_ratio, gyrate, height, sinh_ratio
 from geodesica._formulas.rows import dot
 from geodesica._formulas.special import log_sinhc
-from geodesica._kernels.linalg.sums import weighted_sum
+from geodesica._kernels.sphere import hyperbolic as kernels
 from geodesica._typing import Array
-from geodesica.manifolds import Hyperboloid, checked
+from geodesica.manifolds import Hyperboloid, PoincareBall, checked
+from geodesica.manifolds.arrays import as_real
+from geodesica.manifolds.checking import Method
 from geodesica.manifolds.hyperbolic import HyperbolicModel
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.means.samples import heaviest
@@ -23,6 +25,20 @@ _TOO_FAR = (
     "is so long that floating point cannot hold its end point, which must be within 36 of the origin in the ball."
 )
 _LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
+
+
+def _by_kernel(model: HyperbolicModel, points: Array, bases: Array, layout: int) -> Array | None:
+    if is_tensor(points) or is_tensor(bases) or type(model) not in (Hyperboloid, PoincareBall):
+        return None
+    return kernels.log(points, bases, model.dim, layout)
+
+
+def _if_clean(layout: int, *names: str) -> Method:
+    def fused(metric: "Hyperbolic", first: ArrayLike, second: ArrayLike) -> Array | None:
+        model, shape = metric.manifold, metric.manifold.point_shape
+        return _by_kernel(model, as_real(first, names[0], shape), as_real(second, names[1], shape), layout)
+
+    return fused
 
 
 class Hyperbolic(RiemannianMetric):
@@ -48,14 +64,16 @@ class Hyperbolic(RiemannianMetric):
         """Follow the geodesic for the length of the vector."""
         return _from_coords(self.manifold, self.manifold.lower(tangent_vec, base_point), base_point)
 
-    @checked
+    @checked(fused=_if_clean(kernels.TANGENT, "point", "base_point"))
     def log(self, point: Array, base_point: Array) -> Array:
         """The velocity of the one geodesic to `point`."""
         return self.manifold.lift(_to_coords(self.manifold, point, base_point), base_point)
 
-    @checked
+    @checked(fused=_if_clean(kernels.SQUARED_NORM, "a", "b"))
     def squared_dist(self, a: Array, b: Array) -> Array:
         """Accurate for close points, and far from the origin."""
+        if (squares := _by_kernel(self.manifold, a, b, kernels.SQUARED_NORM)) is not None:
+            return squares
         seen = self.manifold.seen_from(a, b)
         squares = dot(seen, seen)[..., 0]
         return squares * asinh_ratio(squares) ** 2
@@ -114,14 +132,21 @@ class Hyperbolic(RiemannianMetric):
     def initial_mean(self, points: Array, weights: Array) -> Array:
         """The centroid on the hyperboloid, taken in the frame of one sample, where its length keeps its digits."""
         origins = heaviest(points, weights)
-        seen = self.manifold.seen_from(points, origins)
-        space, time = weighted_sum(seen, weights), weighted_sum(height(seen), weights)
-        return self.manifold.placed(
-            space / np.sqrt(np.maximum(time**2 - dot(space, space), 1 + 1e-8 * time**2)), origins
-        )
+        if (rows := _by_kernel(self.manifold, points, origins, kernels.SEEN)) is None:
+            seen = self.manifold.seen_from(points, origins)
+            rows = np.concatenate([seen, height(seen)], axis=-1)
+        space, time = np.split(_totals(rows, weights), [-1], axis=1)
+        squares = np.maximum(time**2 - dot(space, space), 1 + 1e-8 * time**2)
+        return self.manifold.placed(space / np.sqrt(squares), origins)
+
+
+def _totals(rows: Array, weights: Array) -> Array:
+    return (np.broadcast_to(weights, (len(rows), weights.shape[1])).T.copy()[:, None] @ rows.swapaxes(0, 1))[:, 0]
 
 
 def _to_coords(model: HyperbolicModel, points: Array, bases: Array) -> Array:
+    if (coords := _by_kernel(model, points, bases, kernels.COORDS)) is not None:
+        return coords
     seen = model.seen_from(points, bases)
     return asinh_ratio(dot(seen, seen)) * seen
 
@@ -148,27 +173,27 @@ class _BoostedChart(LiftedChart):
         return (self.dim - 1) * log_sinhc(np.sqrt(dot(coords, coords)[..., 0])) + self.constant(0.0, coords)
 
     def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
-        rows, shares = self.weighted_coords(coords, weights)
-        across, along = _bends(dot(rows, rows)[:, 0], shares)
-        return across * np.eye(self.dim) + (rows.T * along) @ rows
+        logs, shares = self.weighted_coords(coords, weights)
+        squares, across = _with_bends(logs)[:, -2:].T
+        return (shares @ across) * np.eye(self.dim) + (logs.T * (shares * (1 - across) / (squares + 1e-30))) @ logs
 
     def moments(self, points: Array, weights: Array) -> Moments:
-        logs = self.unchecked.to_coords(points).swapaxes(0, 1)
-        squares = dot(logs, logs)[..., 0]
-        shares = np.broadcast_to(weights.T, np.broadcast_shapes(weights.T.shape, squares.shape))
-        across, along = _bends(squares, shares)
+        if (rows := _by_kernel(self.manifold, points, self.base_point, kernels.BENDS)) is None:
+            rows = _with_bends(self.unchecked.to_coords(points))
+        totals, logs, squares = _totals(rows, weights), rows[..., :-2].swapaxes(0, 1), rows[..., -2].T
+        across, along = totals[:, -1:], weights.T * (1 - rows[..., -1].T) / (squares + 1e-30)
 
-        def times(rows: Array) -> Array:
-            return across * rows + ((along * (logs @ rows[..., None])[..., 0])[:, None] @ logs)[:, 0]
+        def times(vectors: Array) -> Array:
+            return across * vectors + ((along * (logs @ vectors[..., None])[..., 0])[:, None] @ logs)[:, 0]
 
-        is_small = self.dim <= _LARGEST_HESSIAN
-        hessian = across[..., None] * np.eye(self.dim) + (logs.mT * along[:, None]) @ logs if is_small else times
-        reach = np.sqrt(np.where(shares > 0, squares, 0.0).max(axis=1))
-        return Moments((shares * squares).sum(axis=1), (shares[:, None] @ logs)[:, 0], hessian, reach)
+        if self.dim > _LARGEST_HESSIAN:
+            return Moments(totals[:, -2], totals[:, :-2], times)
+        hessian = across[..., None] * np.eye(self.dim) + np.multiply(logs.mT, along[:, None], order="C") @ logs
+        return Moments(totals[:, -2], totals[:, :-2], hessian)
 
 
-def _bends(squares: Array, weights: Array) -> tuple[Array, Array]:
-    """The Hessian of ½r² is r·coth r across the log, and 1 along it: the sum of the one, and each log's correction."""
+def _with_bends(logs: Array) -> Array:
+    """Followed by r² and r·coth r. The Hessian of ½r² is the latter across the log, and 1 along it."""
+    squares = dot(logs, logs)
     lengths = np.sqrt(squares) + 1e-100
-    across = lengths / np.tanh(lengths)
-    return (weights * across).sum(axis=-1, keepdims=True), weights * (1 - across) / lengths**2
+    return np.concatenate([logs, squares, lengths / np.tanh(lengths)], axis=-1)

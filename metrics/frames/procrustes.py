@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from geodesica._arrays import is_tensor, like
 from geodesica._formulas import spheres
-from geodesica._formulas.orthogonal import chosen, frobenius, residual, skew, sylvester
+from geodesica._formulas.orthogonal import arc_ratio, chosen, frobenius, nearest_rotation, residual, skew, sylvester
 from geodesica._formulas.skew import planes
 from geodesica._formulas.special import sinc, versine_ratio
 from geodesica._formulas.spectral import eigh
-from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.manifolds import KendallShapes, checked
@@ -21,12 +20,14 @@ from geodesica.metrics.constructions.aligned import AlignedMetric, EntryChart
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.hessian import constant_curvature_hessian
 from geodesica.metrics.core.means.samples import heaviest
+from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.symmetric_chart import LiftedChart
-from geodesica.metrics.core.working_chart import WorkingChart
+from geodesica.metrics.core.working_chart import Moments, WorkingChart
 from geodesica.metrics.numerical.ode import flow
 from geodesica.metrics.numerical.rows import row_by_row
 
 _CLOSE = 1e-7  # a squared distance, below which plain products leave fewer than 12 digits
+_NEAR = 1e-3  # the same for a cosine
 _SINGULAR = "cannot be transported: the geodesic passes through a collinear shape. Choose another end point."
 
 
@@ -71,6 +72,15 @@ class Procrustes(AlignedMetric):
             logs[close] = self._short_log(*chosen(close, point, base_point, turns))
         return logs
 
+    def squared_length(self, a: Array, b: Array) -> Array:
+        """From the cosine, where that has the digits."""
+        if is_tensor(a):
+            return super().squared_length(a, b)
+        squares = np.asarray(np.arccos(_alignment(a, b)[1]) ** 2)
+        if (close := squares < _NEAR).any():
+            squares[close] = super().squared_length(*chosen(close, a, b))
+        return squares
+
     def _short_log(self, points: Array, bases: Array, turns: Array) -> Array:
         """The turn is made orthogonal beyond rounding. What remains of its error is not tangent."""
         chords = 0.5 * bases @ residual(np.eye(self.manifold.d), turns.mT, turns) - residual(bases, points, turns)
@@ -109,7 +119,7 @@ class Procrustes(AlignedMetric):
 
     def working_chart(self, base_point: Array) -> WorkingChart:
         """The entries of the tangent vectors."""
-        return EntryChart(self, base_point)
+        return _ShapeEntryChart(self, base_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
@@ -124,8 +134,59 @@ class Procrustes(AlignedMetric):
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
         """The average of the samples, each turned onto the heaviest."""
-        aligned = self.manifold.unchecked.align(points, heaviest(points, weights))
-        return self.manifold.smooth_projection(weighted_sum(aligned, weights))
+        turns = _alignment(points, heaviest(points, weights))[0]
+        return self.manifold.smooth_projection(_turned_sum(points, weights[..., None, None] * turns))
+
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """In the plane, wherever the mean of θ·cot 2θ is positive.
+
+        θ² is a convex function of cos²θ, which is a Hermitian form. The variance thus lies above such a form that
+        touches it here, and that is lowest here if this one eigenvalue is over half its trace.
+        """
+        if self.manifold.d == 2:
+            angles = np.arccos(_alignment(points, found.mean)[1]) + 1e-100
+            if (sure := (weights * angles / np.tan(2 * angles)).sum(axis=0) > 1e-9).all():
+                return sure
+        return super().is_global_mean(points, weights, found, reach)
+
+
+def _alignment(points: Array, bases: Array) -> tuple[Array, Array]:
+    """The best turns, and the cosines that they reach. One base for all takes one large product."""
+    count, d = bases.shape[-2:]
+    if bases.size == count * d and bases.ndim <= points.ndim:
+        spread = (bases.reshape(count, 1, 1, d) * np.eye(d)[..., None]).reshape(count * d, d * d)
+        overlaps = (points.reshape(-1, count * d) @ spread).reshape(*points.shape[:-2], d, d)
+    else:
+        overlaps = points.mT @ bases
+    turns = nearest_rotation(overlaps)
+    return turns, np.minimum(frobenius(turns, overlaps), 1.0)
+
+
+def _turned_sum(points: Array, turns: Array) -> Array:
+    """Σ point·turn along axis 0 of (N, B, …)."""
+    shape, d = points.shape[-2:], turns.shape[-1]
+    products = flatten_items(points, shape).transpose(1, 2, 0) @ flatten_items(turns, (d, d)).swapaxes(0, 1)
+    return np.einsum("bkiij->bkj", products.reshape(-1, *shape, d, d))
+
+
+class _ShapeEntryChart(EntryChart):
+    def from_coords(self, coords: Array) -> Array:
+        rows = spheres.exp(coords, flatten_items(self.base_point, self.manifold.point_shape))
+        return rows.reshape(*rows.shape[:-1], *self.manifold.point_shape)
+
+    def step(self, coords: Array) -> Array:
+        return self.manifold.smooth_projection(self.from_coords(coords))
+
+    def moments(self, points: Array, weights: Array) -> Moments:
+        """A log is θ/sin θ times the aligned sample's part across the base, so their sum needs none of them."""
+        turns, cosines = _alignment(points, self.base_point)
+        angles = np.arccos(cosines)
+        variance, shares = (weights * angles**2).sum(axis=0), weights * arc_ratio(cosines)
+        if variance.min() < _NEAR:
+            return super().moments(points, weights)
+        sums = _turned_sum(points, shares[..., None, None] * turns)
+        mean = sums - frobenius(sums, self.base_point)[:, None, None] * self.base_point
+        return Moments(variance, mean.reshape(len(mean), -1), reach=np.where(weights > 0, angles, 0.0).max(axis=0))
 
 
 def _on_sphere(function: Callable[[Array, Array], Array], first: Array, bases: Array) -> Array:

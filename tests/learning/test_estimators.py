@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from geometries import every_metric
+from geometries import aligned, every_metric
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine, scattered_spd
 from sklearn.base import clone
@@ -28,7 +28,7 @@ def test_variances_add_up_and_coordinates_go_back(metric, rng):
         np.average(pca.transform(points) ** 2, axis=0, weights=weights), pca.explained_variance_, atol=1e-12
     )
     for model in (pca, TangentSpace(metric).fit(points)):
-        assert_allclose(model.inverse_transform(model.transform(points)), points, atol=1e-9)
+        assert_allclose(aligned(metric, model.inverse_transform(model.transform(points)), points), points, atol=1e-9)
     assert_allclose(metric.dist(pca.mode(0, [-0.3, 0.3]), pca.mean_), 0.3 * pca.explained_variance_[0] ** 0.5)
 
 

@@ -4,13 +4,29 @@ import pytest
 from numpy.testing import assert_allclose
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace
+from geodesica.manifolds import (
+    SE,
+    SE3,
+    SO,
+    SO3,
+    SPD,
+    EuclideanSpace,
+    Grassmann,
+    Hyperboloid,
+    KendallShapes,
+    PoincareBall,
+    Stiefel,
+)
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
+    Canonical,
     Euclidean,
+    Hyperbolic,
     LeftInvariant,
     LogEuclidean,
+    PrincipalAngles,
+    Procrustes,
     RiemannianMetric,
     RightInvariant,
 )
@@ -29,12 +45,24 @@ BUILT_IN = [
     LeftInvariant(SE3()),
     LeftInvariant(SE3(), length_scale=0.3),
     RightInvariant(SE3(), length_scale=2),
+    Hyperbolic(Hyperboloid(2)),
+    Hyperbolic(PoincareBall(3)),
+    PrincipalAngles(Grassmann(5, 2)),
+    Procrustes(KendallShapes(4, 2)),
+    BiInvariant(SO(4)),
+    LeftInvariant(SE(2), length_scale=0.5),
+    Canonical(Stiefel(3, 2)),
 ]
 PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
 LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]
 
 every_metric = pytest.mark.parametrize("metric", BUILT_IN + PLAIN + LARGE, ids=repr)
 built_in = pytest.mark.parametrize("metric", BUILT_IN, ids=repr)
+
+
+def aligned(metric, points, others):
+    """The points, written as the others are where several arrays stand for one point."""
+    return metric.manifold.align(points, others) if hasattr(metric.manifold, "align") else points
 
 
 class Derived(RiemannianMetric):

@@ -4,16 +4,34 @@ import numpy as np
 from numpy.testing import assert_allclose
 from optional import optional
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace, LieGroup, Sphere
+from geodesica.manifolds import (
+    SE,
+    SE3,
+    SO,
+    SO3,
+    SPD,
+    EuclideanSpace,
+    Grassmann,
+    Hyperboloid,
+    KendallShapes,
+    LieGroup,
+    PoincareBall,
+    Sphere,
+    Stiefel,
+)
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
     BuresWasserstein,
+    Canonical,
     Euclidean,
+    Hyperbolic,
     LeftInvariant,
     LogCholesky,
     LogEuclidean,
     OrientedPointMetric,
+    PrincipalAngles,
+    Procrustes,
     ProductMetric,
     QuotientMetric,
     RightInvariant,
@@ -41,6 +59,13 @@ CLOSED_FORMS = [
     ProductMetric(Euclidean(EuclideanSpace(1)), Round(Sphere(2)), AffineInvariant(SPD(3))),
     QuotientMetric(Round(Sphere(2)), [-np.eye(3)]),
     OrientedPointMetric(2),
+    Hyperbolic(Hyperboloid(2)),
+    Hyperbolic(PoincareBall(2)),
+    PrincipalAngles(Grassmann(4, 2)),
+    Procrustes(KendallShapes(4, 2)),
+    BiInvariant(SO(4)),
+    LeftInvariant(SE(2), length_scale=0.5),
+    Canonical(Stiefel(5, 2)),
 ]
 
 
@@ -72,6 +97,8 @@ def calls_of(metric, points):
     if not isinstance(metric, BuresWasserstein):  # its transport has no closed form
         calls["parallel_transport"] = metric.parallel_transport, vectors, base, end
         calls["translate"] = metric.translate, some, base, end
+    if hasattr(metric.manifold, "align"):  # which matrix stands for the mean is the search's choice
+        calls["mean"] = lambda x, w: metric.manifold.align(metric.mean(x, w), base), *calls["mean"][1:]
     if isinstance(group := metric.manifold, LieGroup):
         calls |= {"group_exp": (group.group_exp, coords), "group_log": (group.group_log, some)}
     return calls

@@ -8,6 +8,7 @@ from geodesica._arrays import any_true, constant, like, namespace, zeros
 from geodesica._formulas.acceleration import accelerated
 from geodesica._formulas.matrices import first_order
 from geodesica._formulas.spectral import eigh
+from geodesica._kernels.rigid import rigid_groups
 from geodesica._typing import Array
 
 _GAP = 1e-5  # at this half width, a divided difference and a derivative are both within 1e-10
@@ -96,6 +97,25 @@ def singular_function(matrices: Array, function: Callable[[Array], Array] | None
         half = (0.5 * abs(values[..., None] - values[..., None, :])).clip(min=_GAP)
         change = change + (inner + inner.mT) * (function(sums / 2 + half) - function(sums / 2 - half)) / (4 * half)
     return first_order(result, left @ change @ right)
+
+
+def _nearest_rotation_by_kernel(matrices: Array) -> Array:
+    if matrices.shape[-1] == 2:
+        turns = (matrices[..., 0, 0] + matrices[..., 1, 1]) + 1j * (matrices[..., 1, 0] - matrices[..., 0, 1])
+        turns = np.where(abs(turns) > 1e-100, turns, 1.0)
+        turns = turns / abs(turns)
+        return np.stack([turns.real, -turns.imag, turns.imag, turns.real], axis=-1).reshape(matrices.shape)
+    if matrices.shape[-1] > 3:
+        return singular_function(matrices, proper=True)
+    turns, unique = rigid_groups.project(matrices)
+    if not unique.all():
+        turns[~unique] = singular_function(matrices[~unique], proper=True)
+    return turns
+
+
+@accelerated(_nearest_rotation_by_kernel)
+def nearest_rotation(matrices: Array) -> Array:
+    return singular_function(matrices, proper=True)
 
 
 def arc_ratio(cosines: Array) -> Array:

@@ -3,6 +3,7 @@
 from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.curve_figures import curves_figure
+from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
@@ -16,9 +17,11 @@ __all__ = [
     "Slice",
     "comparison_figure",
     "curves_figure",
+    "disc_figure",
     "draw_ellipsoids",
     "effect_figure",
     "field_figure",
+    "frame_modes_figure",
     "landmarks_figure",
     "maps_figure",
     "matching_figure",
@@ -26,6 +29,7 @@ __all__ = [
     "pose_graph_figure",
     "region_figure",
     "save_figure",
+    "shape_modes_figure",
     "summary_figure",
     "tensor_modes_figure",
     "tensors_figure",

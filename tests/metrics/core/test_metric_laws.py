@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from geometries import BUILT_IN, LARGE, PLAIN, built_in, every_metric
+from geometries import BUILT_IN, LARGE, PLAIN, aligned, built_in, every_metric
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine
 
@@ -26,7 +26,7 @@ def close(actual, expected, tolerance=1e-11):
 def test_exp_undoes_log_whose_norm_is_the_distance(metric):
     a, b = metric.manifold.random_point(11, 0), metric.manifold.random_point(11, 1)
     vectors = metric.log(b, a)
-    close(metric.exp(vectors, a), b)
+    close(aligned(metric, metric.exp(vectors, a), b), b)
     close(metric.norm(vectors, a), metric.dist(a, b))
     close(metric.dist(b, a) ** 2, metric.squared_dist(a, b))
     close(metric.manifold.to_tangent(vectors, a), vectors)
@@ -38,7 +38,7 @@ def test_geodesics_have_constant_speed_under_the_inner_product(metric):
     t, step = np.linspace(0, 1, 5), 1e-5
     path = metric.geodesic(a, b, t)
     velocity = (metric.geodesic(a, b, t + step) - metric.geodesic(a, b, t - step)) / (2 * step)
-    close(path[[0, -1]], np.stack([a, b]))
+    close(aligned(metric, path[[0, -1]], [a, b]), np.stack([a, b]))
     close(metric.dist(a, path), t * metric.dist(a, b))
     close(metric.norm(velocity, path), np.full(5, metric.dist(a, b)), 1e-7)
 
@@ -50,7 +50,7 @@ def test_charts_are_orthonormal(metric):
     coords, vectors = chart.to_coords(points), metric.log(points, base)
     assert coords.shape == (5, metric.manifold.dim)
     close(coords @ coords.T, metric.inner_product(vectors[:, None], vectors, base))
-    close(chart.from_coords(coords), points)
+    close(aligned(metric, chart.from_coords(coords), points), points)
     close(chart.to_tangent(coords), vectors)
     close(chart.from_tangent(vectors), coords)
     assert chart.contains(coords).all()

@@ -21,6 +21,7 @@ from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
     BuresWasserstein,
+    Canonical,
     Euclidean,
     LogCholesky,
     LogEuclidean,
@@ -113,7 +114,9 @@ def test_second_derivatives_are_right_or_raise(metric, equal, device):
     assert isinstance(metric, BuresWasserstein) or "squared_dist" in right
 
 
-@pytest.mark.parametrize("metric", [metric for metric in CLOSED_FORMS if not hasattr(metric, "order")], ids=repr)
+@pytest.mark.parametrize(
+    "metric", [one for one in CLOSED_FORMS if not hasattr(one, "order") and not isinstance(one, Canonical)], ids=repr
+)
 def test_nothing_leaves_the_device(metric):
     """The meta device has no values to copy to the host, and does not mix with the CPU."""
     for name, (function, *arrays) in calls_of(metric, nearby_points(metric)).items():

@@ -1,0 +1,89 @@
+"""The Poincaré disc, the modes of shapes, and the axes of frames."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from numpy.typing import ArrayLike
+
+from geodesica._typing import Array
+from geodesica.manifolds import Grassmann, Hyperboloid, KendallShapes, PoincareBall, Stiefel
+from geodesica.metrics import Hyperbolic
+from geodesica.plot.canvas import new_figure
+
+if TYPE_CHECKING:
+    from geodesica.learning import TangentPCA
+
+
+def disc_figure(
+    points: ArrayLike, labels: ArrayLike | None = None, edges: ArrayLike | None = None, title: str = ""
+) -> Figure:
+    """Points of `PoincareBall(2)` or `Hyperboloid(2)`, with each label's mean, and geodesics for pairs of indices."""
+    metric = Hyperbolic(PoincareBall(2))
+    points = metric.manifold.validate_samples(
+        Hyperboloid(2).to_ball(points) if np.shape(points)[-1:] == (3,) else points, "points"
+    )
+    groups = np.full(len(points), "samples") if labels is None else np.asarray(labels)
+    if groups.shape != (len(points),):
+        raise ValueError(f"labels must have shape ({len(points)},), but has shape {groups.shape}.")
+    figure = new_figure(6.5, 5, title)
+    axes = figure.add_subplot(aspect="equal", xlim=(-1.02, 1.02), ylim=(-1.02, 1.02))
+    axes.set_axis_off()
+    axes.add_patch(Circle((0, 0), 1, fill=False))
+    first, second = points[_pairs(edges, len(points)).T, None]
+    arcs = metric.geodesic(first, second, np.linspace(0, 1, 33))
+    axes.add_collection(LineCollection(list(arcs), colors="0.75", linewidths=0.7, zorder=0))
+    for k, label in enumerate(np.unique(groups)):
+        axes.scatter(*points[groups == label].T, s=20, color=f"C{k}", label=str(label))
+        axes.scatter(*metric.mean(points[groups == label]), s=130, marker="P", color=f"C{k}", edgecolors="black")
+    axes.scatter([], [], s=130, marker="P", color="white", edgecolors="black", label="mean")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def shape_modes_figure(
+    pca: "TangentPCA", edges: ArrayLike | None = None, n_modes: int = 2, n_sigmas: float = 2, title: str = ""
+) -> Figure:
+    """A row for each mode of shapes, over the mean in grey, in its widest plane. `edges` pair up landmarks to join."""
+    space = pca.metric_.manifold
+    if not isinstance(space, KendallShapes):
+        raise ValueError(f"shape_modes_figure needs a TangentPCA of KendallShapes, not of {space!r}.")
+    pairs, steps = _pairs(edges, space.n_landmarks), np.linspace(-n_sigmas, n_sigmas, 5)
+    view = np.eye(2) if space.d == 2 else np.linalg.svd(pca.mean_, full_matrices=False).Vh[1::-1].T
+    ratios, mean = pca.explained_variance_ratio_[:n_modes], pca.mean_ @ view
+    figure = new_figure(10, 2.4 * len(ratios) + 0.4, title)
+    for k, row in enumerate(figure.subplots(len(ratios), 5, sharex=True, sharey=True, squeeze=False)):
+        for axes, step, shape in zip(row, steps, pca.mode(k, steps) @ view, strict=True):
+            for landmarks, colour in ((mean, "0.8"), (shape, f"C{k}")):
+                axes.add_collection(LineCollection(list(landmarks[pairs]), colors=colour))
+                axes.plot(*landmarks.T, ".", color=colour)
+            axes.set(aspect="equal", xticks=[], yticks=[], title="" if k else f"{step:+g}σ" if step else "mean")
+        row[0].set_ylabel(f"mode {k} ({ratios[k]:.0%})")
+    return figure
+
+
+def frame_modes_figure(pca: "TangentPCA", n_modes: int = 2, n_sigmas: float = 2, title: str = "") -> Figure:
+    """For subspaces or frames: the entries of each column of the mean, and where each mode takes them."""
+    space = pca.metric_.manifold
+    if not isinstance(space, Grassmann | Stiefel):
+        raise ValueError(f"frame_modes_figure needs a TangentPCA of Grassmann or Stiefel, not of {space!r}.")
+    ratios, count = pca.explained_variance_ratio_[:n_modes], min(space.p, 5)
+    figure = new_figure(max(3.1 * count, 6), 2.2 * len(ratios) + 0.6, title)
+    styles = {f"−{n_sigmas:g}σ": "C0", "mean": "black", f"+{n_sigmas:g}σ": "C3"}
+    for k, row in enumerate(figure.subplots(len(ratios), count, sharex=True, sharey=True, squeeze=False)):
+        for frame, (label, colour) in zip(pca.mode(k, [-n_sigmas, 0, n_sigmas]), styles.items(), strict=True):
+            for column, axes in enumerate(row):
+                axes.plot(frame[:, column], ".-", color=colour, label=None if k or column else label)
+                axes.set_title("" if k else f"column {column}")
+        row[0].set_ylabel(f"mode {k} ({ratios[k]:.0%})")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _pairs(edges: ArrayLike | None, count: int) -> Array:
+    pairs = np.empty((0, 2), int) if edges is None or not np.size(edges) else np.asarray(edges)
+    if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu" or ((pairs < 0) | (pairs >= count)).any():
+        raise ValueError(f"edges must be pairs of indices from 0 to {count - 1}, of shape (n_edges, 2).")
+    return pairs

@@ -1,0 +1,246 @@
+"""Hyperbolic space, subspaces, frames, shapes, SO(n) and SE(n): against geomstats, mpmath and known angles."""
+
+import pickle
+
+import numpy as np
+import pytest
+from geomstats.geometry import grassmannian, hyperboloid, poincare_ball, pre_shape, stiefel
+from geomstats.geometry.special_euclidean import SpecialEuclidean
+from geomstats.geometry.special_orthogonal import SpecialOrthogonal
+from numpy.testing import assert_allclose
+from optional import needs, optional
+from scipy.linalg import block_diag, expm
+
+from geodesica.manifolds import (
+    SE,
+    SE3,
+    SO,
+    SO3,
+    Grassmann,
+    Hyperboloid,
+    InvalidPointError,
+    KendallShapes,
+    PoincareBall,
+    Stiefel,
+)
+from geodesica.metrics import (
+    BiInvariant,
+    Canonical,
+    Chart,
+    Hyperbolic,
+    LeftInvariant,
+    PrincipalAngles,
+    Procrustes,
+    RightInvariant,
+)
+from geodesica.testing import check_metric
+
+mp = optional("mpmath")
+SHAPES = Procrustes(KendallShapes(6, 3))
+
+
+def near(metric, distance, count=3):
+    base = metric.manifold.random_point(1, 5)[0]
+    coords = np.random.default_rng(1).normal(size=(count, metric.manifold.dim))
+    return metric.chart(base).from_coords(distance * coords / np.linalg.norm(coords, axis=1, keepdims=True)), base
+
+
+@pytest.mark.parametrize(
+    "metric", [SHAPES, PrincipalAngles(Grassmann(5, 3)), Canonical(Stiefel(5, 2)), RightInvariant(SE(4), 2)], ids=repr
+)
+def test_laws_and_volumes_at_other_sizes(metric):
+    points, base = near(metric, 0.6)
+    check_metric(metric, points)
+    chart = metric.chart(base)
+    coords = chart.to_coords(points)
+    assert_allclose(chart.log_volume_density(coords), Chart.log_volume_density(chart, coords), atol=1e-6)
+    assert_allclose(chart.hessian(coords), Chart.hessian(chart, coords), atol=1e-6)
+
+
+def peer_shapes():
+    space = pre_shape.PreShapeSpace(6, 3)
+    space.equip_with_group_action("rotations")
+    space.equip_with_quotient()
+    return space.quotient
+
+
+@pytest.mark.parametrize(
+    ("metric", "space", "scale"),
+    [
+        (Hyperbolic(Hyperboloid(3)), lambda: hyperboloid.Hyperboloid(3), 1),
+        (Hyperbolic(PoincareBall(3)), lambda: poincare_ball.PoincareBall(3), 1),
+        (PrincipalAngles(Grassmann(5, 2)), lambda: grassmannian.Grassmannian(5, 2), 2**0.5),
+        (Canonical(Stiefel(5, 2)), lambda: stiefel.Stiefel(5, 2), 1),
+        (SHAPES, peer_shapes, 1),
+        (BiInvariant(SO(4)), lambda: SpecialOrthogonal(4), 1),
+        (LeftInvariant(SE(2), 2**0.5), lambda: SpecialEuclidean(2), 2**0.5),
+    ],
+    ids=lambda value: repr(value) if hasattr(value, "dist") else "",
+)
+def test_geomstats_agrees(metric, space, scale):
+    (points, base), peer = near(metric, 0.7, 2), space().metric
+    logs, distances = metric.log(points, base), metric.dist(points, base)
+    if isinstance(metric, PrincipalAngles):  # its points are projectors
+        points, base, logs = points @ points.mT, base @ base.T, logs @ base.T + base @ logs.mT
+    assert_allclose(logs, peer.log(points, base), atol=1e-7)
+    assert_allclose(scale * distances, peer.dist(points, base), atol=1e-7)
+
+
+def exact_dist(manifold, a, b):
+    """That of the points nearest to the arrays, in 100 digits."""
+    with mp.workdps(100):
+        x, y = (mp.matrix(array.tolist()) for array in (a, b))
+        if isinstance(manifold, PoincareBall):
+            return float(mp.acosh(1 + 2 * mp.norm(x - y) ** 2 / (1 - mp.norm(x) ** 2) / (1 - mp.norm(y) ** 2)))
+        if isinstance(manifold, Hyperboloid):
+            x[0] = y[0] = 0
+            return float(mp.acosh(mp.sqrt((1 + mp.norm(x) ** 2) * (1 + mp.norm(y) ** 2)) - (x.T * y)[0]))
+        if isinstance(manifold, KendallShapes):
+            x, y = ((z := each - mp.ones(len(a)) * each / len(a)) / mp.mnorm(z, "f") for each in (x, y))
+            values = mp.svd_r(x.T * y, compute_uv=False)
+            return float(mp.acos(sum(values) - 2 * min(values) * (mp.det(x.T * y) < 0)))
+        x, y = (left * right for left, _, right in map(mp.svd_r, (x, y)))
+        if isinstance(manifold, Grassmann):
+            return float(mp.norm([mp.acos(value) for value in mp.svd_r(x.T * y, compute_uv=False)]))
+        # For close frames and rotations, the chord has the length of the arc to second order.
+        return float(mp.sqrt(mp.mnorm(y - x, "f") ** 2 - mp.mnorm(x.T * (y - x), "f") ** 2 / 2))
+
+
+@needs("mpmath")
+@pytest.mark.parametrize(
+    "metric",
+    [
+        *(Hyperbolic(model(3)) for model in (Hyperboloid, PoincareBall)),
+        *(PrincipalAngles(Grassmann(5, 2)), Canonical(Stiefel(5, 2)), BiInvariant(SO(4))),
+        *(SHAPES, Procrustes(KendallShapes(4, 2))),
+    ],
+    ids=repr,
+)
+def test_nearly_equal_points(metric):
+    points, base = near(metric, 1e-8, 2)
+    if hasattr(metric.manifold, "align"):
+        points[1] = points[1] @ SO(base.shape[1]).random_point(1, 0)[0]
+    expected = [exact_dist(metric.manifold, point, base) for point in points]
+    assert_allclose(metric.dist(points, base), expected, rtol=1e-12)
+    assert_allclose(metric.norm(metric.log(points, base), base), expected, rtol=1e-12)
+    assert metric.dist(base, base) == 0
+
+
+@needs("mpmath")
+@pytest.mark.parametrize("model", [Hyperboloid(3), PoincareBall(3)], ids=repr)
+def test_far_hyperbolic_points(model, rng):
+    metric, directions = Hyperbolic(model), rng.normal(size=(5, 3))
+    radii = np.array([0, 1, 3, 15, 30.0])
+    chart = metric.chart(model.projection(np.zeros(model.point_shape)))
+    points = chart.from_coords(directions * (radii / np.linalg.norm(directions, axis=1))[:, None])
+    assert_allclose(metric.dist(points, points[0]), radii, rtol=1e-4)  # the ball rounds the farthest by that much
+    for k, base in enumerate(points):
+        others = np.delete(points, k, axis=0)
+        expected = [exact_dist(model, other, base) for other in others]
+        assert_allclose(metric.dist(others, base), expected, rtol=1e-12)
+        assert_allclose(np.linalg.norm(metric.chart(base).to_coords(others), axis=1), expected, rtol=1e-12)
+    on_axis = chart.from_coords([[-15.0, 0, 0], [15, 0, 0], [18, 0, 0]])
+    assert_allclose(chart.to_coords(metric.mean(on_axis)), [6, 0, 0], atol=1e-7)
+    with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec is so long"):
+        metric.exp(chart.to_tangent([[1, 0, 0], [800, 0, 0]]), points[0])
+
+
+def test_the_models_are_isometric():
+    ball, sheet = PoincareBall(3), Hyperboloid(3)
+    points = ball.random_point(4, 0)
+    lifted = ball.to_hyperboloid(points)
+    assert_allclose(sheet.to_ball(lifted), points)
+    coords = Hyperbolic(ball).chart(points[0]).to_coords(points)
+    assert_allclose(Hyperbolic(sheet).chart(lifted[0]).to_coords(lifted), coords, atol=1e-14)
+
+
+@pytest.mark.parametrize("angles", [[0, 0, 1], [0, 1e-9, np.pi / 2], [np.pi / 2] * 3, [1, 1, np.pi / 2 - 1e-9]])
+def test_principal_angles_of_zero_and_a_quarter_turn(angles):
+    metric, turns = PrincipalAngles(Grassmann(6, 3)), SO(6).random_point(20, 0)  # enough for the batched SVD
+    a, b = (
+        turns[..., :3],
+        (turns[..., :3] * np.cos(angles) + turns[..., 3:] * np.sin(angles)) @ SO3().random_point(20, 0),
+    )
+    logs = metric.log(b, a)
+    assert_allclose(np.linalg.svdvals(logs)[:, ::-1] - angles, 0, atol=1e-13)
+    assert metric.dist(metric.exp(logs, a), b).max() < 1e-13
+
+
+@pytest.mark.parametrize("gaps", [[0, 0, 0], [0, 0, 2], [1e-9, 2e-9, 0], [1e-4, 1e-13, 3], [0.08, 0.08, 0.07]])
+def test_half_turns_in_several_planes(gaps):
+    metric, angles, axes = BiInvariant(SO(7)), np.pi - np.array(gaps), SO(7).random_point(5, 0)
+    turn = block_diag(*[[[np.cos(a), -np.sin(a)], [np.sin(a), np.cos(a)]] for a in angles], 1)
+    points = np.concatenate([axes @ turn @ axes.mT, [turn.round(15)]])
+    assert_allclose(metric.dist(points, np.eye(7)), np.linalg.norm(angles), rtol=1e-12)
+    assert_allclose(expm(metric.log(points, np.eye(7))), points, atol=1e-11)
+
+
+def test_groups(rng):
+    assert (SO(3), SE(3)) == (SO3(), SE3())
+    assert pickle.loads(pickle.dumps(SE(4))) == SE(4) != SE(2)
+    group, twists = SE(4), 0.5 * rng.normal(size=(3, 10))
+    poses = group.group_exp(twists)
+    assert_allclose(poses, expm(group.hat(twists)), atol=1e-13)
+    assert_allclose(group.group_log(poses), twists, atol=1e-13)
+    assert_allclose(group.adjoint(poses), expm(group.ad(twists)), atol=1e-12)
+    assert_allclose(SE(2).act(SE(2).group_exp([np.pi / 2, 0, 0]), [1, 0]), [0, 1], atol=1e-15)
+
+
+@needs("mpmath")
+@pytest.mark.parametrize("squeeze", [[1, 1, 1], [1, 1, 0], [1, 1, 1e-7], [1, 1e-4, 1e-4], [1, 0, 0]])
+def test_flat_and_mirrored_shapes(squeeze, rng):
+    space, turn = SHAPES.manifold, SO3().random_point(1, 0)[0]
+    base, other = space.projection(rng.normal(size=(2, 6, 3)) * squeeze)
+    points = np.array([other, -base, space.random_point(1, 0)[0]]) @ turn
+    expected = [exact_dist(space, point, base) for point in points]
+    assert_allclose(SHAPES.dist(points, base), expected, rtol=1e-11, atol=1e-14)
+    assert SHAPES.dist(SHAPES.exp(SHAPES.log(points, base), base), points).max() < 1e-10
+    if squeeze[1] == 0:
+        with pytest.raises(InvalidPointError, match="singular there"):
+            SHAPES.chart(base).to_coords(points)
+
+
+def test_a_triangle_is_farthest_from_its_mirror_image():
+    metric, angles = Procrustes(KendallShapes(3, 2)), np.arange(3) * 2 * np.pi / 3
+    triangle = metric.manifold.projection(1e7 + np.column_stack([np.cos(angles), np.sin(angles)]))
+    assert metric.norm(metric.log(triangle * [1, -1], triangle), triangle) == pytest.approx(np.pi / 2)
+
+
+def test_frames_far_apart():
+    metric, base = Canonical(Stiefel(5, 2)), np.eye(5, 2)
+    assert_allclose(metric.dist([-base, base * [1, -1], base[:, ::-1]], base), np.pi)
+    points = metric.manifold.random_point(40, 0)
+    assert_allclose(metric.exp(metric.log(points, base), base), points, atol=1e-11)
+    assert_allclose(metric.dist(points, base), metric.dist(base, points), rtol=1e-10)
+    square = Canonical(Stiefel(3, 3))
+    for call in (square.log, square.dist):
+        with pytest.raises(InvalidPointError, match=r"Sample 1 .* opposite handedness"):
+            call([np.eye(3), -np.eye(3)], np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("manifold", "spoil", "cause"),
+    [
+        (Hyperboloid(2), np.negative, "Put the time first"),
+        (PoincareBall(2), lambda _: [0, 1], "not inside the unit ball"),
+        (Grassmann(4, 2), lambda x: 2 * x, "orthonormalise it"),
+        (Stiefel(4, 2), lambda x: x[:, [0, 0]], "orthonormalise it"),
+        (KendallShapes(4, 2), lambda x: x + 1, "Centre and scale"),
+        (SO(4), lambda x: x * [1, 1, 1, -1], "is a reflection"),
+        (SE(2), np.transpose, "transpose the matrix"),
+    ],
+    ids=lambda value: repr(value) if hasattr(value, "dim") else "",
+)
+def test_refusals(manifold, spoil, cause):
+    points = manifold.random_point(3, 0)
+    assert manifold.defect(manifold.validate(points.round(4)), points.dtype).max() < 1e-14
+    for flaw, message in [(spoil(points[1]), cause), (np.nan, "not finite"), (np.inf, "not finite")]:
+        points[1] = flaw
+        with pytest.raises(InvalidPointError, match=f"Sample 1 of points .*{message}"):
+            manifold.validate(points)
+
+
+def test_degenerate_arrays_have_no_projection():
+    for manifold, cause in [(Grassmann(4, 2), "dependent columns"), (KendallShapes(4, 2), "no shape")]:
+        with pytest.raises(InvalidPointError, match=f"Sample 1 of array .*{cause}"):
+            manifold.projection([np.eye(4, 2), np.ones((4, 2))])
