@@ -41,6 +41,7 @@ nav:
   - Geometry:
       - geometric-features.md
       - matrix-spaces.md
+      - curved-spaces.md
       - information-geometry.md
       - adding-a-manifold.md
       - gradients.md

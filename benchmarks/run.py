@@ -12,6 +12,7 @@ import centres
 import cohorts
 import commands
 import curve_families
+import curved_spaces
 import estimators
 import filters
 import fitting
@@ -65,6 +66,7 @@ SECTIONS = {
     "matrix-spaces": matrix_spaces.speed,
     "connectomes": matrix_spaces.connectomes,
     "spaces": spaces.table_of_spaces,
+    "curved-spaces": curved_spaces.table_of_spaces,
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,

@@ -6,31 +6,42 @@ from optional import optional
 
 from geodesica.manifolds import (
     HPD,
+    SE,
     SE3,
+    SO,
     SO3,
     SPD,
     Correlation,
     EuclideanSpace,
     FixedRankPSD,
+    Grassmann,
+    Hyperboloid,
+    KendallShapes,
     LieGroup,
+    PoincareBall,
     Simplex,
     Sphere,
+    Stiefel,
     Torus,
 )
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
     BuresWasserstein,
+    Canonical,
     Euclidean,
     EuclideanCholesky,
     FisherSimplex,
     FixedRankBuresWasserstein,
+    Hyperbolic,
     LeftInvariant,
     LogCholesky,
     LogEuclidean,
     LogScaled,
     OffLog,
     OrientedPointMetric,
+    PrincipalAngles,
+    Procrustes,
     ProductMetric,
     QuotientMetric,
     RightInvariant,
@@ -66,6 +77,13 @@ CLOSED_FORMS = [
     BuresWasserstein(FixedRankPSD(3, 2)),
     AffineInvariant(HPD(2)),
     LogEuclidean(HPD(2)),
+    Hyperbolic(Hyperboloid(2)),
+    Hyperbolic(PoincareBall(2)),
+    PrincipalAngles(Grassmann(4, 2)),
+    Procrustes(KendallShapes(4, 2)),
+    BiInvariant(SO(4)),
+    LeftInvariant(SE(2), length_scale=0.5),
+    Canonical(Stiefel(5, 2)),
 ]
 
 
@@ -103,6 +121,8 @@ def calls_of(metric, points):
     if not isinstance(metric, BuresWasserstein | FixedRankBuresWasserstein):  # its transport has no closed form
         calls["parallel_transport"] = metric.parallel_transport, vectors, base, end
         calls["translate"] = metric.translate, some, base, end
+    if hasattr(metric.manifold, "align"):  # which matrix stands for the mean is the search's choice
+        calls["mean"] = lambda x, w: metric.manifold.align(metric.mean(x, w), base), *calls["mean"][1:]
     if isinstance(group := metric.manifold, LieGroup):
         calls |= {"group_exp": (group.group_exp, coords), "group_log": (group.group_log, some)}
     return calls
