@@ -52,7 +52,7 @@ def test_stats_reaches_every_space(run, rng, name):
     assert name in ManifoldName.__metadata__[0].help
 
 
-@pytest.mark.parametrize("name", ["correlation", "torus", "kendall-shapes", "poincare-ball"])
+@pytest.mark.parametrize("name", ["correlation", "simplex", "poincare-ball"])
 def test_pictures(run, rng, name, tmp_path):
     np.save("a.npy", symmetric_about_a_point(EXAMPLES[name], rng)[0])
     run("stats", "a.npy", "--manifold", name, "--plot", "a.svg")

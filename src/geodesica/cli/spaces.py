@@ -23,20 +23,20 @@ class Space(NamedTuple):
 
 SPACES = {
     "spd": Space(manifolds.SPD, "positive-definite matrices"),
-    "hpd": Space(manifolds.HPD, "Hermitian positive-definite matrices", "draw_matrices"),
-    "fixed-rank-psd": Space(manifolds.FixedRankPSD, "matrices of one rank", "draw_matrices"),
-    "correlation": Space(manifolds.Correlation, "correlation matrices", "draw_matrices"),
+    "hpd": Space(manifolds.HPD, "Hermitian positive-definite matrices", "coherence"),
+    "fixed-rank-psd": Space(manifolds.FixedRankPSD, "matrices of one rank", "matrices"),
+    "correlation": Space(manifolds.Correlation, "correlation matrices", "matrices"),
     "so": Space(manifolds.SO, "rotations"),
     "se": Space(manifolds.SE, "rigid transforms"),
-    "grassmann": Space(manifolds.Grassmann, "subspaces", "draw_matrices"),
-    "stiefel": Space(manifolds.Stiefel, "orthonormal frames", "draw_matrices"),
-    "kendall-shapes": Space(manifolds.KendallShapes, "shapes", "draw_shapes"),
+    "grassmann": Space(manifolds.Grassmann, "subspaces", "frames"),
+    "stiefel": Space(manifolds.Stiefel, "orthonormal frames", "frames"),
+    "kendall-shapes": Space(manifolds.KendallShapes, "shapes", "shapes"),
     "euclidean-space": Space(manifolds.EuclideanSpace, "vectors"),
     "sphere": Space(manifolds.Sphere, "unit vectors"),
-    "torus": Space(manifolds.Torus, "sets of angles", "draw_angles"),
-    "simplex": Space(manifolds.Simplex, "probability vectors", "draw_shares"),
-    "hyperboloid": Space(manifolds.Hyperboloid, "points of hyperbolic space", "draw_disc"),
-    "poincare-ball": Space(manifolds.PoincareBall, "points of hyperbolic space", "draw_disc"),
+    "torus": Space(manifolds.Torus, "sets of angles", "angles"),
+    "simplex": Space(manifolds.Simplex, "probability vectors", "shares"),
+    "hyperboloid": Space(manifolds.Hyperboloid, "points of hyperbolic space", "disc"),
+    "poincare-ball": Space(manifolds.PoincareBall, "points of hyperbolic space", "disc"),
 }
 _OF_KIND = {row.kind: row for row in SPACES.values()} | {manifolds.SO3: SPACES["so"], manifolds.SE3: SPACES["se"]}
 _WITH_SIZES = re.compile(r"(\D*?)[ (:]*(\d{1,9}(?: *, *\d{1,9})?)?\)?")
@@ -54,7 +54,8 @@ def choose_space(name: str, project: bool) -> Expected:
         raise ValueError(f"There is no manifold {name!r}. Choose from: {', '.join(SPACES)}.")
     space, sizes = SPACES[chosen], [int(size) for size in re.findall(r"\d+", parts[2] or "")]
     sized = partial(_sized, name, space.kind, sizes)
-    return Expected(space.kind, FAMILIES[space.kind].point_shape, sized, project or chosen == "kendall-shapes")
+    project = chosen == "kendall-shapes" or (project and chosen != "torus")  # wrapping would hide angles in degrees
+    return Expected(space.kind, FAMILIES[space.kind].point_shape, sized, project)
 
 
 def _sized(name: str, kind: type[Manifold], sizes: list[int], samples: Array) -> Manifold:

@@ -53,9 +53,9 @@ def _draw_modes(axes: Axes, scores: Sequence["MetricScore"]) -> None:
         # The rows run downwards, so y is mirrored to keep the ellipsoids upright.
         draw_ellipsoids(axes, points * np.outer([1, -1, 1], [1, -1, 1]))
     elif isinstance(scores[0].metric.manifold, KendallShapes):
-        places = 0.45 * points[..., :2] / abs(points).max() * [1, -1]
+        places = 0.35 * points[..., :2] / abs(points).max() * [1, -1]
         for row, column in np.ndindex(valid.shape):
-            axes.scatter(*(places[row, column] + [column, row]).T, s=10, color="C0")
+            axes.plot(*(places[row, column] + [column, row]).T, ".", color=("C0", "black", "C3")[column])
     else:
         for row, column in zip(*np.nonzero(valid), strict=True):
             entries = np.atleast_2d(points[row, column].real).reshape(-1, (points.shape[2:] or (1,))[-1])

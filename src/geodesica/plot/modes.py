@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from geodesica._typing import Array
 from geodesica.plot import spaces
-from geodesica.plot.canvas import DOTS, new_figure
+from geodesica.plot.canvas import DOTS, new_figure, row_below
 from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
 
 if TYPE_CHECKING:
@@ -23,13 +23,15 @@ def summary_figure(
 ) -> Figure:
     """The samples along the first two modes, the variance of each mode, and the outlier score of each sample.
 
-    `picture` names a function of `geodesica.plot.spaces`, which draws the samples in a row above.
+    `picture` names a function of `geodesica.plot.spaces`, whose figure goes above them.
     """
-    figure = new_figure(12, 8 if picture else 4, title)
-    *above, below = figure.subfigures(2 if picture else 1, squeeze=False)[:, 0]
-    plane, bars, scores = below.subplots(1, 3)
-    if picture:
-        getattr(spaces, picture)(above[0], pca, np.asarray(points[:: len(points) // _MOST_SHOWN + 1]))
+    if picture is None:
+        figure = new_figure(12, 4, title)
+        plane, bars, scores = figure.subplots(1, 3)
+    else:
+        figure = getattr(spaces, picture)(pca, np.asarray(points[:: len(points) // _MOST_SHOWN + 1]))
+        figure.suptitle(title, parse_math=False)
+        plane, bars, scores = row_below(figure, 12, 4, 3)
     ratios = np.append(pca.explained_variance_ratio_, 0.0)
 
     ordinary = np.arange(0, len(points), len(points) // _MOST_DOTS + 1)
