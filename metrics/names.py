@@ -1,6 +1,6 @@
 """The metrics that estimators and the command line know by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -27,7 +27,7 @@ class Family(NamedTuple):
     point_shape: str
     sized: Callable[..., Manifold]
     """From the lengths of a point's axes."""
-    metrics: dict[str, Callable[..., RiemannianMetric]]
+    metrics: Mapping[str, Callable[..., RiemannianMetric]]
     is_implied: bool = True
     """False if a metric's name is no reason to take the samples for points of this manifold."""
 

@@ -89,7 +89,7 @@ class Projector:
         """
         chart, metric = self.chart, self.chart.metric
         if np.vecdot(coords, coords).max() < metric.injectivity_radius**2:
-            usable, feet = np.True_, chart.unchecked.from_coords(coords)
+            usable, feet = np.array(True), chart.unchecked.from_coords(coords)
             back = safe_log(metric, chart.base_point, feet)
         else:  # the shortest way back may be another
             usable, (feet, halfway) = chart.usable(chart.unchecked.from_coords(np.stack([coords, coords / 2])))

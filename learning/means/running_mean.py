@@ -78,7 +78,8 @@ class RunningMean:
     def added(self, points: Array, weights: Array, tol: float = TOLERANCE, max_iter: int = MAX_ITER) -> Self:
         """The state after these valid points. This one is left as it is, so a batch that fails changes nothing."""
         new = copy.copy(self)
-        new._add(*with_weight(weights, points), tol, max_iter)
+        weights, points = with_weight(weights, points)
+        new._add(weights, points, tol, max_iter)
         return new
 
     def _add(self, weights: Array, points: Array, tol: float, max_iter: int) -> None:
