@@ -53,7 +53,7 @@ class Manifold(Value, Interface, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.is_complex:
-            cls.as_array = staticmethod(as_complex)  # type: ignore[assignment]
+            cls.as_array = staticmethod(as_complex)
         own = cls.to_tangent is not Manifold.to_tangent, cls.tangent_basis is not Manifold.tangent_basis
         if all(own) if cls.is_complex else any(own):  # each is derived from the other for real entries alone
             cls._to_tangent_or_tangent_basis = None

@@ -44,6 +44,8 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
+    chart_: Chart
+
     def __init__(self, metric: MetricLike, n_components: int | float | None = None) -> None:
         self.metric = metric
         self.n_components = n_components

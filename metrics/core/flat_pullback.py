@@ -4,6 +4,8 @@ import math
 from abc import abstractmethod
 from functools import cached_property
 
+import numpy as np
+
 from geodesica._arrays import any_true, constant, is_tensor, like, namespace, zeros
 from geodesica._formulas.rows import combine
 from geodesica._kernels.linalg.distances import all_gaps

@@ -104,8 +104,9 @@ def _scatter(axes: Axes, positions: Array, labels: ArrayLike | None, marks: Arra
     if groups.shape != positions.shape[:1]:
         raise ValueError(f"labels must have shape ({len(positions)},), but has shape {groups.shape}.")
     for group in np.unique(groups):
-        axes.scatter(*positions[groups == group].T, s=14, label=str(group), **DOTS)
+        x, y = positions[groups == group].T
+        axes.scatter(x, y, s=14, label=str(group), **DOTS)
     if marks is not None:
-        axes.scatter(*marks.reshape(-1, 2).T, marker="+", color="black", s=110)
+        axes.scatter(marks[..., 0], marks[..., 1], marker="+", color="black", s=110)
     if labels is not None:
         axes.legend(loc="upper right")
