@@ -105,8 +105,17 @@ def at_each_entry(metric: "RiemannianMetric", function: Linear, bases: Array, fu
     return np.concatenate(values)
 
 
+def require_real(metric: "RiemannianMetric") -> None:
+    if metric.manifold.is_complex:
+        raise ValueError(
+            f"{metric!r} takes NumPy arrays only, and differences do not cover complex points. "
+            "Detach the tensors, or write the metric against the array API."
+        )
+
+
 def lowered(metric: "RiemannianMetric", vectors: Array, bases: Array) -> Array:
     """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
+    require_real(metric)
     full = np.broadcast_shapes(vectors.shape, bases.shape)
     entries = at_each_entry(metric, lambda units: metric.unchecked.inner_product(vectors, units, bases), bases, full)
     return np.moveaxis(entries, 0, -1).reshape(full)

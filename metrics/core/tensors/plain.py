@@ -10,7 +10,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import largest_entry, per_item
 from geodesica.manifolds.checking import POINTS, TANGENTS, Method
 from geodesica.manifolds.tensors import TensorCall
-from geodesica.metrics.core.gradient import lowered
+from geodesica.metrics.core.gradient import lowered, require_real
 from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.metric import RiemannianMetric
 
@@ -18,17 +18,8 @@ _STEPS = 1e-4 * 16.0 ** -np.arange(5)  # relative to the largest entry. The late
 _AGREEMENT = 1e-4  # between a step and its half. Their extrapolation is then within about its square.
 
 
-def _require_real(metric: RiemannianMetric) -> None:
-    if metric.manifold.is_complex:
-        raise ValueError(
-            f"{metric!r} takes NumPy arrays only, and differences do not cover complex points. "
-            "Detach the tensors, or write the metric against the array API."
-        )
-
-
 def linearised_squared_dist(metric: RiemannianMetric, squared_dist: Method, a: Array, b: Array) -> Linearised:
     """The Riemannian gradient at either end is −2 times the log of the other."""
-    _require_real(metric)
 
     def pullback(gradient: Array, wanted: Sequence[bool]) -> list[Array | None]:
         factors = -2 * per_item(gradient, metric.manifold.point_shape)
@@ -45,7 +36,7 @@ def linearised_by_differences(
     metric: RiemannianMetric, name: str, function: Method, call: TensorCall, *given: Array
 ) -> Linearised:
     """Each entry of an argument is moved along the manifold, in all samples at once."""
-    _require_real(metric)
+    require_real(metric)
     manifold, arrays = metric.manifold, call.arrays()
     shapes = {key: call.item_shape(key) for key in arrays}
     leading = np.broadcast_shapes(*(array.shape[: array.ndim - len(shapes[key])] for key, array in arrays.items()))

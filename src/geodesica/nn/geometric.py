@@ -136,7 +136,7 @@ class BatchNorm(_Layer):
         self.momentum, self.bias = momentum, Point(metric, origin.to(torch.get_default_dtype()))
         self.log_spread = torch.nn.Parameter(torch.zeros(())) if scale else None
         # In float32, an ill-conditioned mean would turn singular, and the variance of covariances in T² zero.
-        self.register_buffer("running_mean", origin.cdouble() if metric.manifold.is_complex else origin)
+        self.register_buffer("running_mean", origin + 0j if metric.manifold.is_complex else origin)
         self.register_buffer("running_variance", origin.new_ones(()))
         self.register_buffer("batches", torch.tensor(0))
 
