@@ -16,8 +16,9 @@ from geodesica.manifolds.base import Manifold
 from geodesica.manifolds.checking import checked
 
 
-def _squares(vectors: Array) -> Array:
-    return (vectors * vectors) @ like(np.ones(vectors.shape[-1]), vectors)  # NumPy is slow to sum along a short axis
+def _squares(vectors: Array, first: int = 0) -> Array:
+    """Their sum from this entry on. NumPy is slow to slice and sum along a short axis."""
+    return (vectors * vectors) @ like(1.0 * (np.arange(vectors.shape[-1]) >= first), vectors)
 
 
 class HyperbolicModel(Manifold):
@@ -103,7 +104,7 @@ class Hyperboloid(HyperbolicModel):
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
         with np.errstate(all="ignore"):
-            return abs(array[..., 0] / (1 + _squares(array[..., 1:])) ** 0.5 - 1)
+            return abs(array[..., 0] / (1 + _squares(array, 1)) ** 0.5 - 1)
 
     def snap(self, points: Array, rounded: Array) -> Array:
         return np.where(np.asarray(rounded)[..., None], self.smooth_projection(points), points)

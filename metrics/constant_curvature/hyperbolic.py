@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._arrays import is_tensor, like
-from geodesica._formulas.hyperbolic import asinh_ratio, gyrate, height, sinh_ratio
+from geodesica._formulas.hyperbolic import asinh_ratio, gyrate, height, sinh_ratio, with_time
 from geodesica._formulas.rows import dot
 from geodesica._formulas.special import log_sinhc
 from geodesica._kernels.sphere import hyperbolic as kernels
@@ -130,7 +130,10 @@ class Hyperbolic(RiemannianMetric):
         return np.full(base_point.shape[:-1], self.manifold.dim * (1.0 - self.manifold.dim))
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """The centroid on the hyperboloid, taken in the frame of one sample, where its length keeps its digits."""
+        """The centroid on the hyperboloid, in the frame of one sample unless its length keeps its digits as it is."""
+        if isinstance(self.manifold, Hyperboloid) and (totals := _totals(points, weights))[:, 0].max() < 100:
+            space = totals[:, 1:]
+            return with_time(space / np.sqrt(totals[:, :1] ** 2 - dot(space, space)))
         origins = heaviest(points, weights)
         if (rows := _by_kernel(self.manifold, points, origins, kernels.SEEN)) is None:
             seen = self.manifold.seen_from(points, origins)

@@ -170,6 +170,11 @@ def _turned_sum(points: Array, turns: Array) -> Array:
 
 
 class _ShapeEntryChart(EntryChart):
+    def to_coords(self, points: Array) -> Array:
+        """To absolute precision, which is all that a search needs."""
+        aligned = points @ _alignment(points, self.base_point)[0]
+        return flatten_items(_on_sphere(spheres.log, aligned, self.base_point), self.manifold.point_shape)
+
     def from_coords(self, coords: Array) -> Array:
         rows = spheres.exp(coords, flatten_items(self.base_point, self.manifold.point_shape))
         return rows.reshape(*rows.shape[:-1], *self.manifold.point_shape)

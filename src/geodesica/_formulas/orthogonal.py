@@ -77,7 +77,7 @@ def _svd_by_gram(matrices: Array) -> tuple[Array, Array, Array]:
 @accelerated(_svd_by_gram)
 def svd(matrices: Array) -> tuple[Array, Array, Array]:
     """Of square constants: U, the singular values in no particular order, and Vᵀ."""
-    return tuple(namespace(matrices).linalg.svd(matrices))  # type: ignore[return-value]
+    return tuple(namespace(matrices).linalg.svd(matrices))
 
 
 def singular_function(matrices: Array, function: Callable[[Array], Array] | None = None, proper: bool = False) -> Array:

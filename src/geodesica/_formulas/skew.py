@@ -20,7 +20,7 @@ _NEAR_HALF_TURN = -0.997  # below this cosine, θ/sin θ would lose more than tw
 @lru_cache(32)
 def planes(n: int) -> tuple[Array, Array]:
     """The pairs of axes i < j, row by row."""
-    return np.triu_indices(n, 1)  # type: ignore[return-value]
+    return np.triu_indices(n, 1)
 
 
 def hat(turns: Array, n: int) -> Array:
