@@ -1,6 +1,7 @@
 """Quotients by a continuous group of rotations, from the alignment of two points."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from geodesica._formulas.orthogonal import frobenius, with_slopes
 from geodesica._typing import Array
 from geodesica.manifolds import checked
 from geodesica.manifolds.orbits import OrbitSpace
+from geodesica.metrics.core.means.samples import checked_mean, heaviest
+from geodesica.metrics.core.means.search import MeanResult, find_means, or_equal
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.working_chart import AmbientChart, WorkingChart
 
@@ -46,6 +49,18 @@ class AlignedMetric(RiemannianMetric):
         routes = self.unchecked.log(end_point, base_point)
         turns = self.manifold.best_turn(self.unchecked.exp(routes, base_point), end_point)
         return self.carry(v, routes, base_point) @ turns
+
+    @checked_mean
+    def fit_mean(
+        self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
+    ) -> MeanResult:
+        """The mean is aligned with the heaviest sample, so that its matrix does not depend on the search."""
+        found = find_means(self, points, weights, init, **search)
+        if init is not None:  # a caller's coordinates keep their meaning
+            return found
+        return found._replace(
+            mean=self.manifold.unchecked.align(found.mean, heaviest(points, or_equal(weights, points)))
+        )
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:

@@ -35,7 +35,7 @@ class Canonical(RiemannianMetric):
     """The metric tr(Uᵀ·(I − ½XXᵀ)·V), under which a turn of a frame by θ in any one plane has length θ.
 
     `log` is iterated to rounding. Up to a length of 0.894·π it is the shortest geodesic, and beyond that the shortest
-    from seven starts. It raises where it finds none.
+    from three starts. It raises where it finds none.
     """
 
     manifold: Stiefel
@@ -157,7 +157,7 @@ class _FrameChart(LiftedChart):
     def contains(self, coords: Array) -> Array:
         """Only between the injectivity radius and a half turn in some plane does `log` have to tell."""
         if self.base_point.ndim > 2:  # it is the same at every point
-            one = _FrameChart(self.metric, np.eye(*self.manifold.point_shape))
+            one = _FrameChart(self.metric, np.eye(self.manifold.n, self.manifold.p))
             return one.unchecked.contains(coords) & self.constant(True, coords)
         inside = np.asarray(np.linalg.norm(coords, axis=-1) < stiefel.SURELY_SHORTEST)
         doubtful = np.array(~inside)
@@ -170,7 +170,7 @@ class _FrameChart(LiftedChart):
 
     def _generators(self, coords: Array) -> Array:
         spins, moves = self.manifold.blocks(coords)
-        moves = np.linalg.qr(moves, "r") if moves.shape[-2] > self.manifold.p else moves
+        moves = np.asarray(np.linalg.qr(moves, "r")) if moves.shape[-2] > self.manifold.p else moves
         return joined([joined([spins, -moves.mT], -1), joined([moves, 0 * moves @ moves.mT], -1)], -2)
 
     @checked

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from geometries import aligned, every_metric
+from geometries import aligned, every_metric, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine, scattered_spd
 from sklearn.base import clone
@@ -21,7 +21,7 @@ ESTIMATORS = [FrechetMean, TangentSpace, TangentPCA, RiemannianGaussian]
 
 @every_metric
 def test_variances_add_up_and_coordinates_go_back(metric, rng):
-    points, weights = metric.manifold.random_point(12, rng), rng.random(12)
+    points, weights = sample(metric, 12, rng), rng.random(12)
     pca = TangentPCA(metric).fit(points, sample_weight=weights)
     assert_allclose(pca.explained_variance_.sum(), FrechetMean(metric).fit(points, sample_weight=weights).variance_)
     assert_allclose(

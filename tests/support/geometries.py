@@ -31,6 +31,15 @@ from geodesica.metrics import (
     RightInvariant,
 )
 
+CURVED = [
+    Hyperbolic(Hyperboloid(2)),
+    Hyperbolic(PoincareBall(3)),
+    PrincipalAngles(Grassmann(5, 2)),
+    Procrustes(KendallShapes(4, 2)),
+    BiInvariant(SO(4)),
+    LeftInvariant(SE(2), length_scale=0.5),
+    Canonical(Stiefel(3, 2)),
+]
 BUILT_IN = [
     AffineInvariant(SPD(1)),
     AffineInvariant(SPD(2)),
@@ -45,19 +54,19 @@ BUILT_IN = [
     LeftInvariant(SE3()),
     LeftInvariant(SE3(), length_scale=0.3),
     RightInvariant(SE3(), length_scale=2),
-    Hyperbolic(Hyperboloid(2)),
-    Hyperbolic(PoincareBall(3)),
-    PrincipalAngles(Grassmann(5, 2)),
-    Procrustes(KendallShapes(4, 2)),
-    BiInvariant(SO(4)),
-    LeftInvariant(SE(2), length_scale=0.5),
-    Canonical(Stiefel(3, 2)),
+    *CURVED,
 ]
 PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
 LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]
 
 every_metric = pytest.mark.parametrize("metric", BUILT_IN + PLAIN + LARGE, ids=repr)
 built_in = pytest.mark.parametrize("metric", BUILT_IN, ids=repr)
+
+
+def sample(metric, count, random_state):
+    """Points to average. In many curved dimensions, uniform ones would spend seconds on restarts."""
+    points = metric.manifold.random_point(count, random_state)
+    return metric.geodesic(points[0], points, 0.15) if metric in CURVED else points
 
 
 def aligned(metric, points, others):

@@ -17,7 +17,7 @@ from geodesica._typing import Array
 SURELY_SHORTEST = math.sqrt(0.8) * math.pi
 """No conjugate point is nearer, as curvature is at most 5/4, and no closed geodesic is shorter than 2π."""
 
-_MAX_ITER, _RESTARTS = 300, 6
+_MAX_ITER, _RESTARTS = 300, 2
 
 
 def generator(steps: Array) -> Array:

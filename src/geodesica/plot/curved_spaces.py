@@ -36,8 +36,9 @@ def disc_figure(
     arcs = metric.geodesic(first, second, np.linspace(0, 1, 33))
     axes.add_collection(LineCollection(list(arcs), colors="0.75", linewidths=0.7, zorder=0))
     for k, label in enumerate(np.unique(groups)):
-        axes.scatter(*points[groups == label].T, s=20, color=f"C{k}", label=str(label))
-        axes.scatter(*metric.mean(points[groups == label]), s=130, marker="P", color=f"C{k}", edgecolors="black")
+        mean = metric.mean(own := points[groups == label])
+        axes.scatter(own[:, 0], own[:, 1], s=20, color=f"C{k}", label=str(label))
+        axes.scatter(mean[0], mean[1], s=130, marker="P", color=f"C{k}", edgecolors="black")
     axes.scatter([], [], s=130, marker="P", color="white", edgecolors="black", label="mean")
     figure.legend(loc="outside right center", frameon=False)
     return figure

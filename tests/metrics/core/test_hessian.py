@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from geometries import BUILT_IN, PLAIN
+from geometries import BUILT_IN, PLAIN, sample
 
 from geodesica.manifolds import SO3, SPD, Sphere
 from geodesica.metrics import BiInvariant, Euclidean, ProductMetric, QuotientMetric, Round
@@ -15,7 +15,7 @@ OTHERS = [
 
 @pytest.mark.parametrize("metric", [*BUILT_IN, *PLAIN, *OTHERS], ids=repr)
 def test_hessian_is_the_second_derivative_along_geodesics(metric, rng):
-    points, weights = metric.manifold.random_point(6, rng), rng.random(6)
+    points, weights = sample(metric, 6, rng), rng.random(6)
     chart = metric.chart(metric.mean(points))
     hessian = chart.hessian(chart.to_coords(points), weights)
     for direction in rng.normal(size=(3, chart.dim)):

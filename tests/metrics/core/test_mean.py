@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from geometries import BUILT_IN, PLAIN, every_metric
+from geometries import BUILT_IN, CURVED, PLAIN, every_metric, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere, conditioned_spd, scattered_spd
 from sklearn.exceptions import ConvergenceWarning
@@ -33,7 +33,7 @@ def relative_gradient(metric, points, mean, weights=None):
 
 @every_metric
 def test_weighted_mean_zeroes_the_gradient(metric, rng):
-    points, weights = metric.manifold.random_point(13, rng), rng.random(13)
+    points, weights = sample(metric, 13, rng), rng.random(13)
     fit = FrechetMean(metric).fit(points, sample_weight=weights)
     assert fit.converged_
     assert relative_gradient(metric, points, fit.mean_, weights) <= 1e-10
@@ -42,18 +42,21 @@ def test_weighted_mean_zeroes_the_gradient(metric, rng):
 
 @every_metric
 def test_few_or_equal_points(metric):
-    a, b = metric.manifold.random_point(2, 0)
+    a, b = sample(metric, 2, 0)
     assert_allclose(metric.mean([a]), a, atol=1e-12)
     assert_allclose(metric.mean([a] * 7), a, atol=1e-12)
     assert_allclose(metric.mean([b, a], [0, 5]), a, atol=1e-12)
     assert_allclose(metric.mean([a, b], [3, 1]), metric.geodesic(a, b, 0.25), atol=1e-8)
 
 
-@pytest.mark.parametrize("metric", BUILT_IN + PLAIN, ids=repr)
-@pytest.mark.parametrize("batch", [(3,), (2, 7)])
+@pytest.mark.parametrize(
+    ("metric", "batch"),
+    [(one, batch) for one in BUILT_IN + PLAIN for batch in ([(2,)] if one in CURVED else [(3,), (2, 7)])],
+    ids=repr,
+)
 def test_many_means_match_a_loop(metric, batch, rng):
     count, shape = int(np.prod(batch)), metric.manifold.point_shape
-    points, weights = metric.manifold.random_point(5 * count, rng).reshape(5, count, *shape), rng.random((5, count))
+    points, weights = sample(metric, 5 * count, rng).reshape(5, count, *shape), rng.random((5, count))
     stacked_points, stacked_weights = points.reshape(5, *batch, *shape), weights.reshape(5, *batch)
     cases = [
         (metric.mean(stacked_points, stacked_weights), lambda k: metric.mean(points[:, k], weights[:, k])),

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from geometries import BUILT_IN, LARGE, PLAIN, aligned, built_in, every_metric
+from geometries import BUILT_IN, LARGE, PLAIN, aligned, built_in, every_metric, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine
 
@@ -120,7 +120,7 @@ def test_empty_batches(metric):
 
 @every_metric
 def test_read_only_and_strided_arrays_work(metric):
-    points = metric.manifold.random_point(10, 0)
+    points = sample(metric, 10, 0)
     awkward = np.asfortranarray(np.repeat(points, 2, axis=0))[::2]
     awkward.setflags(write=False)
     close(metric.dist(awkward, awkward[0]), metric.dist(points, points[0]))

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from geometries import CURVED
 from geomstats.geometry import grassmannian, hyperboloid, poincare_ball, pre_shape, stiefel
 from geomstats.geometry.special_euclidean import SpecialEuclidean
 from geomstats.geometry.special_orthogonal import SpecialOrthogonal
@@ -11,6 +12,15 @@ from numpy.testing import assert_allclose
 from optional import needs, optional
 from scipy.linalg import block_diag, expm
 
+from geodesica.learning import (
+    FrechetMean,
+    GeodesicRegression,
+    KMeans,
+    RiemannianGaussian,
+    TangentPCA,
+    Uniform,
+    two_sample_test,
+)
 from geodesica.manifolds import (
     SE,
     SE3,
@@ -33,6 +43,7 @@ from geodesica.metrics import (
     Procrustes,
     RightInvariant,
 )
+from geodesica.plot import disc_figure, shape_modes_figure
 from geodesica.testing import check_metric
 
 mp = optional("mpmath")
@@ -55,6 +66,65 @@ def test_laws_and_volumes_at_other_sizes(metric):
     coords = chart.to_coords(points)
     assert_allclose(chart.log_volume_density(coords), Chart.log_volume_density(chart, coords), atol=1e-6)
     assert_allclose(chart.hessian(coords), Chart.hessian(chart, coords), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("metric", "volume"),
+    [
+        (PrincipalAngles(Grassmann(3, 1)), 2 * np.pi),  # half a sphere
+        (Procrustes(KendallShapes(4, 2)), np.pi**2 / 2),  # the complex projective plane
+        (Procrustes(KendallShapes(3, 3)), np.pi / 2),  # half a sphere of radius ½
+    ],
+    ids=repr,
+)
+def test_known_volumes(metric, volume):
+    assert Uniform(metric).volume == pytest.approx(volume, rel=1e-3)
+
+
+@pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(4, 2)), Procrustes(KendallShapes(4, 3))], ids=repr)
+def test_estimators_do_not_see_which_matrix_stands_for_a_point(metric, rng):
+    labels, coords = np.arange(20) % 2, rng.normal(0, 0.02, (20, metric.manifold.dim))
+    coords[:, 0] += 0.2 * labels
+    points = metric.chart(metric.manifold.random_point(1, 1)[0]).from_coords(coords)
+    turned = points @ SO(points.shape[-1]).random_point(20, 0)
+    for result in (
+        lambda X: TangentPCA(metric).fit(X).explained_variance_,
+        lambda X: RiemannianGaussian(metric).fit(X).score(X),
+        lambda X: GeodesicRegression(metric).fit(labels, X).score(labels, X),
+        lambda X: two_sample_test(metric, X[::2], X[1::2], random_state=0).statistic,
+    ):
+        assert_allclose(result(turned), result(points), rtol=1e-4)
+    assert abs(np.corrcoef(KMeans(metric, 2, random_state=0).fit(turned).labels_, labels)[0, 1]) > 0.999
+
+
+@needs("dask")
+@pytest.mark.parametrize("metric", CURVED, ids=repr)
+def test_chunks(metric):
+    points = near(metric, 0.2, 8)[0]
+    chunks = optional("dask.array", package="dask").from_array(points, chunks=(5, *points.shape[1:]))
+    assert metric.dist(FrechetMean(metric).fit(chunks).mean_, metric.mean(points)) < 1e-9
+
+
+@needs("torch")
+def test_gradients_of_shapes_in_space(no_differences):
+    from gradients import assert_differentiates, calls_of
+
+    points = SHAPES.manifold.projection(near(SHAPES, 0.2, 4)[0] * [1, 1, 0])
+    for name, (function, *arrays) in calls_of(SHAPES, points).items():
+        if name not in ("parallel_transport", "translate"):  # which are integrated in NumPy
+            assert_differentiates(name, function, arrays, tolerance=1e-4 if name == "mean" else 1e-6)
+
+
+def test_figures_refuse_what_they_cannot_draw():
+    points = Hyperboloid(2).random_point(3, 0)
+    assert_allclose(disc_figure(points).axes[0].collections[1].get_offsets(), Hyperboloid(2).to_ball(points))
+    for message, call in {
+        "edges must be pairs": lambda: disc_figure(points, edges=[[0, 3]]),
+        "labels must have shape": lambda: disc_figure(points, [0]),
+        "of KendallShapes": lambda: shape_modes_figure(TangentPCA(Hyperbolic(Hyperboloid(2))).fit(points)),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()
 
 
 def peer_shapes():
