@@ -93,7 +93,7 @@ class Projector:
             back = safe_log(metric, chart.base_point, feet)
         else:  # the shortest way back may be another
             usable, (feet, halfway) = chart.usable(chart.unchecked.from_coords(np.stack([coords, coords / 2])))
-            usable, back = usable.all(axis=0), 2 * safe_log(metric, halfway, feet)
+            usable, back = usable[0] & usable[1], 2 * safe_log(metric, halfway, feet)
         residuals = safe_log(metric, points, feet)
         squares = abs(inner_product_or_nan(metric, residuals, residuals, feet))
         turned = back + np.multiply.outer(self._nudge * _SIGNS, residuals)

@@ -27,13 +27,13 @@ def square_panels(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
 
 def row_below(figure: Figure, width: float, height: float, count: int) -> Any:
     """Enlarge a finished figure, and give a row of new panels below its own."""
-    above, below = figure.add_gridspec(2, 1, height_ratios=[figure.get_figheight(), height])  # type: ignore[misc]
+    rows = figure.add_gridspec(2, 1, height_ratios=[figure.get_figheight(), height])
     places = {axes: place for axes in figure.axes if (place := axes.get_subplotspec())}  # colour bars follow them
-    grid = above.subgridspec(*next(iter(places.values())).get_gridspec().get_geometry())
+    grid = rows[0].subgridspec(*next(iter(places.values())).get_gridspec().get_geometry())
     for axes, place in places.items():
         axes.set_subplotspec(grid[place.num1])
     figure.set_size_inches(max(figure.get_figwidth(), width), figure.get_figheight() + height)
-    return below.subgridspec(1, count).subplots()
+    return rows[1].subgridspec(1, count).subplots()
 
 
 def save_figure(figure: Figure, path: FilePath) -> None:
