@@ -8,6 +8,7 @@ from geodesica._arrays import like, on_host
 from geodesica._formulas import stiefel
 from geodesica._formulas.matrices import first_order
 from geodesica._formulas.orthogonal import (
+    TOO_LONG,
     Complement,
     frame_flow,
     frobenius,
@@ -50,7 +51,7 @@ class Canonical(RiemannianMetric):
         first = base_point.mT @ u
         return frobenius(u, v) - 0.5 * frobenius(first, first if v is u else base_point.mT @ v)
 
-    @checked
+    @checked(failure=TOO_LONG)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The closed form of Edelman, Arias and Smith."""
         spin, moves = _split(tangent_vec, base_point)

@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from geodesica._arrays import is_tensor, zeros
-from geodesica._formulas.orthogonal import arc_ratio, chosen, frame_flow, frobenius, residual, singular_function
+from geodesica._formulas.orthogonal import (
+    TOO_LONG,
+    arc_ratio,
+    chosen,
+    frame_flow,
+    frobenius,
+    residual,
+    singular_function,
+)
 from geodesica._formulas.skew import root_spectrum
 from geodesica._formulas.spectral import eigh
 from geodesica._typing import Array
@@ -31,7 +39,7 @@ class PrincipalAngles(AlignedMetric):
     def __init__(self, subspaces: Grassmann) -> None:
         super().__init__(self.require(subspaces, Grassmann, "subspaces, such as Grassmann(5, 2)"))
 
-    @checked
+    @checked(failure=TOO_LONG)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Turn the basis out of its subspace, and not within it."""
         vectors = self.manifold.unchecked.to_tangent(tangent_vec, base_point)

@@ -13,6 +13,7 @@ from geodesica._typing import Array
 
 _GAP = 1e-5  # at this half width, a divided difference and a derivative are both within 1e-10
 _NULL = 1e-14
+TOO_LONG = "turns by over 1e9 radians, so that its end point is lost in rounding. Check its units."
 
 
 def eye(n: int, other: Array) -> Array:
@@ -140,9 +141,11 @@ def sylvester(symmetric: Array, skews: Array) -> Array:
 
 
 def expm1(matrices: Array) -> Array:
-    """exp(M) − I for any square matrices, by scaling, Taylor's series and squaring."""
+    """exp(M) − I for any square matrices, by scaling, Taylor's series and squaring. NaN where few digits remain."""
     squares, halvings = frobenius(constant(matrices), constant(matrices)), 0
-    while halvings < 64 and any_true(squares > 0.1 * 4**halvings):
+    if any_true(huge := squares > 1e18):
+        matrices = namespace(matrices).where(huge[..., None, None], np.nan, matrices)
+    while any_true(~huge & (squares > 0.1 * 4**halvings)):
         halvings += 1
     first = matrices / 2.0**halvings
     second = first @ first
@@ -157,9 +160,9 @@ def expm1(matrices: Array) -> Array:
 
 def frame_flow(spin: Array, gram: Array) -> tuple[Array, Array]:
     """F and G, for which the geodesic from a frame X with velocity X·spin + H ends at X + X·F + H·G. `gram` is HᵀH."""
-    p = gram.shape[-1]
-    flow = expm1(joined([joined([spin, -gram], -1), like(np.eye(p, 2 * p), gram)], -2))
-    return flow[..., :p, :p], flow[..., p:, :p]
+    p, balance = gram.shape[-1], (0.01 + constant(gram).diagonal(0, -2, -1).sum(-1)[..., None, None]) ** 0.5
+    flow = expm1(joined([joined([spin, -gram / balance], -1), balance * like(np.eye(p, 2 * p), gram)], -2))
+    return flow[..., :p, :p], flow[..., p:, :p] / balance
 
 
 class Complement:
@@ -168,8 +171,8 @@ class Complement:
     def __init__(self, frames: Array) -> None:
         xp, (n, p) = namespace(frames), frames.shape[-2:]
         rest, signs = constant(frames)[..., :p, :], zeros((*frames.shape[:-2], 1, p), frames)
-        for k in range(p):  # each sign keeps its pivot at least 1
-            signs[..., k] = sign = 2 * xp.signbit(rest[..., :1, 0]) - 1
+        for k in range(p):  # each sign keeps its pivot away from 0. It jumps where special frames have no entry.
+            signs[..., k] = sign = 2 * (rest[..., :1, 0] < -0.1234) - 1
             rest = rest[..., 1:, 1:] - rest[..., 1:, :1] * rest[..., :1, 1:] / (rest[..., :1, :1] - sign[..., None])
         mirrors = frames - like(np.eye(n, p), frames) * signs
         self.p, self.below = p, frames[..., p:, :]

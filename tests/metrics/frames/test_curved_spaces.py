@@ -276,6 +276,17 @@ def test_a_triangle_is_farthest_from_its_mirror_image():
     assert metric.norm(metric.log(triangle * [1, -1], triangle), triangle) == pytest.approx(np.pi / 2)
 
 
+@pytest.mark.parametrize(
+    "metric", [PrincipalAngles(Grassmann(4, 2)), Canonical(Stiefel(4, 2)), BiInvariant(SO(4))], ids=repr
+)
+def test_long_vectors(metric):
+    points, base = near(metric, 1, 1)
+    vector = metric.log(points[0], base)
+    assert metric.manifold.defect(metric.exp(1e4 * vector, base), base.dtype) < 1e-10
+    with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec turns by over"):
+        metric.exp([vector, 1e16 * vector], base)
+
+
 def test_frames_far_apart():
     metric, base = Canonical(Stiefel(5, 2)), np.eye(5, 2)
     assert_allclose(metric.dist([-base, base * [1, -1], base[:, ::-1]], base), np.pi)
