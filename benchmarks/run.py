@@ -25,6 +25,7 @@ import laws
 import linear_model
 import matrices
 import numerical
+import optimisation
 import outliers
 import own_metrics
 import pose_graphs
@@ -37,6 +38,7 @@ import sweep_applications
 import sweep_files
 import sweep_geometry
 import sweep_learning
+import wrong_poses
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
@@ -71,6 +73,7 @@ SECTIONS = {
     "gradient-matrices": gradients.matrices,
     "gradient-poses": gradients.poses,
     "training": gradients.training,
+    "optimisation": optimisation.beside_pymanopt,
     "memory": matrices.memory,
     "medians": centres.medians,
     "global-means": centres.global_means,
@@ -100,10 +103,13 @@ SECTIONS = {
     "landmark-fits": landmarks.fits,
     "landmark-calibration": landmarks.calibration,
     "closest-points": surfaces.closest_points,
+    "lidar": surfaces.lidar,
     "ellipsoid-coverage": surfaces.ellipsoid_coverage,
     "height-field-coverage": surfaces.height_field_coverage,
     "bunny-coverage": surfaces.bunny_coverage,
     "matching": surfaces.matching,
+    "scanner-noise": wrong_poses.scanner_noise,
+    "wrong-poses": wrong_poses.confidently_wrong,
     "images": images.beside_simpleitk,
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,

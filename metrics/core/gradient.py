@@ -1,6 +1,6 @@
 """The Riemannian gradient from the Euclidean one, for any metric."""
 
-from collections.abc import Callable
+import math
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,11 @@ import numpy as np
 from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import flatten_items, probe_generator
+from geodesica.metrics.core.frame import Linear
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.chart import Chart
     from geodesica.metrics.core.metric import RiemannianMetric
-
-Linear = Callable[[Array], Array]
 
 LARGEST_FRAME = 600  # dimensions. Above, making a basis orthonormal takes seconds.
 _FEW = 16  # up to here, one basis for each base point costs less than a loop over them
@@ -49,10 +48,11 @@ def probes(shape: Shape) -> Array:
     return probe_generator().normal(size=(3, *shape))
 
 
-def short_form(metric: "RiemannianMetric", base: Array) -> Linear | None:
+def short_form(metric: "RiemannianMetric", base: Array, roughly: bool = False) -> Linear | None:
     """The map as a multiple of a projected product of the gradient and the point, if probes show that it is one.
 
-    Nothing else spares a metric that has only `inner_product` a call of it for each entry.
+    Nothing else spares a metric that has only `inner_product` a call of it for each entry. `roughly` leaves out the
+    probe that tests the directions which the form shrinks most.
     """
     to_tangent, arrays = metric.manifold.unchecked.to_tangent, probes(base.shape)
 
@@ -67,11 +67,14 @@ def short_form(metric: "RiemannianMetric", base: Array) -> Linear | None:
             forms.append(lambda array: project(unit @ project(array)))
     for form in forms:
         vectors = np.concatenate([form(arrays[:2]), project(arrays[2:])])
-        slopes = vectors.reshape(3, -1) @ arrays[0].ravel()
-        products = np.asarray(metric.unchecked.inner_product(vectors[0], vectors, base))
+        rows = vectors.reshape(3, -1)
+        slopes, sizes = rows @ arrays[0].ravel(), np.linalg.norm(rows, axis=1)
+        products = np.asarray(metric.unchecked.inner_product(vectors[[0, 0, 0, 2]], vectors[[0, 1, 2, 2]], base))
         if slopes[0] > 0 and products[0] > 0:
             factor = slopes[0] / products[0]
-            if (abs(factor * products - slopes) <= 1e-10 * np.linalg.norm(vectors.reshape(3, -1), axis=1)).all():
+            errors = abs(factor * products[:3] - slopes) / sizes
+            condition = products[3] / products[0] * (sizes[0] / sizes[2]) ** 2
+            if errors[: 2 if roughly else 3].max() <= min(1e-10 + 1e-14 * condition, 1e-3):
                 return lambda array: factor * form(array)
     return None
 
@@ -92,13 +95,21 @@ def _by_chart(chart: "Chart", gradient: Array) -> Array:
     return to_tangent(np.moveaxis(np.concatenate(slopes), 0, -1))
 
 
-def at_each_entry(metric: "RiemannianMetric", function: Linear, base: Array) -> Array:
-    """A linear function of tangent vectors as an array: its values at the tangent parts of the unit arrays."""
-    values = []
-    for run in _units(base.size, base.size):
-        units = np.eye(run.stop - run.start, base.size, run.start).reshape(-1, *base.shape)
-        values.append(function(metric.manifold.unchecked.to_tangent(units, base)))
+def at_each_entry(metric: "RiemannianMetric", function: Linear, bases: Array, full: Shape | None = None) -> Array:
+    """A linear function of tangent vectors of the shape `full`, at the tangent part of each unit array, on axis 0."""
+    shape, full = tuple(metric.manifold.point_shape), full or bases.shape
+    size, room, values = math.prod(shape), (1,) * (len(full) - len(shape)), []
+    for run in _units(size, max(math.prod(full), 1)):
+        units = np.eye(run.stop - run.start, size, run.start).reshape(-1, *room, *shape)
+        values.append(function(metric.manifold.unchecked.to_tangent(units, bases)))
     return np.concatenate(values)
+
+
+def lowered(metric: "RiemannianMetric", vectors: Array, bases: Array) -> Array:
+    """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
+    full = np.broadcast_shapes(vectors.shape, bases.shape)
+    entries = at_each_entry(metric, lambda units: metric.unchecked.inner_product(vectors, units, bases), bases, full)
+    return np.moveaxis(entries, 0, -1).reshape(full)
 
 
 def _by_conjugate_gradients(metric: "RiemannianMetric", gradient: Array, base: Array) -> Array:
@@ -108,8 +119,7 @@ def _by_conjugate_gradients(metric: "RiemannianMetric", gradient: Array, base: A
         return np.asarray(metric.manifold.unchecked.to_tangent(entries.reshape(base.shape), base))
 
     def lower(entries: Array) -> Array:
-        vector = tangent(entries)
-        return at_each_entry(metric, lambda units: metric.unchecked.inner_product(vector, units, base), base)
+        return lowered(metric, tangent(entries), base).ravel()
 
     slopes = at_each_entry(metric, lambda units: flatten_items(units * gradient, base.shape).sum(axis=-1), base)
     operator = LinearOperator((base.size, base.size), lower, dtype=float)

@@ -1,9 +1,10 @@
+import gzip
 import json
 import sys
 
 import numpy as np
 import pytest
-from optional import needs, optional, skip_without
+from optional import needs, optional
 
 from geodesica.io import read_frames, read_landmarks, read_points, read_transform, write_transform
 from geodesica.manifolds import SE3
@@ -13,6 +14,7 @@ sitk = optional("SimpleITK")
 
 LPS = np.array([-1, -1, 1])
 FCSV = "# Markups fiducial file version = 5.2\n# CoordinateSystem = {}\n"
+PCD = "FIELDS z y x\nSIZE 8 8 8\nTYPE F F F\nPOINTS {}\nDATA {}\n"
 PLY = "ply\nformat {} 1.0\nelement vertex {}\nproperty double x\nproperty double y\nproperty double z\nend_header\n"
 
 
@@ -48,6 +50,8 @@ def samples(points):
         "named.tsv": rows("p {k}\t{}\t{}\t{}\n", points),
         "bare.xyz": rows("{} {}\t{}\n", points),
         "text.ply": PLY.format("ascii", len(points)) + rows("{} {} {}\n", points),
+        "text.pcd": PCD.format(len(points), "ascii") + rows("{2} {1} {0}\n", points),
+        "binary.pcd": PCD.format(len(points), "binary").encode() + points[:, ::-1].astype("<f8").tobytes(),
         "binary.ply": PLY.format("binary_big_endian", len(points)).encode() + points.astype(">f8").tobytes(),
     }
 
@@ -56,11 +60,11 @@ def samples(points):
 def test_every_format_gives_the_points_back(tmp_path, rng, count):
     points = rng.normal(size=(count, 3)) * 10.0 ** rng.integers(-6, 6, (count, 3))
     for name, content in samples(points).items():
-        if name == "binary.ply":  # the last
-            skip_without("trimesh")
         found = read_landmarks(saved(tmp_path, name, content))
         np.testing.assert_array_equal(found.points, points, err_msg=name)
-        assert found.labels == (None if name.endswith(("xyz", "ply")) else [f"p {k}" for k in range(count)]), name
+        assert found.labels == (None if name.endswith(("xyz", "ply", "pcd")) else [f"p {k}" for k in range(count)]), (
+            name
+        )
 
 
 @pytest.mark.parametrize("template", ["{},1.5,2,3", "1.5, 2, 3,{}", "{};1,5;2;3", "1.5\t2\t3\t{}", '"{}" 1.5 2 3'])
@@ -114,6 +118,18 @@ def test_damaged_files_give_finite_numbers_or_a_value_error(tmp_path, rng):
 def test_faults_are_named(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=message):
         read_points(saved(tmp_path, name, content))
+
+
+def test_a_gzipped_table_keeps_slicers_frame(tmp_path):
+    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress((FCSV.format("LPS") + "id,1,2,3\n").encode()))
+    assert read_points(path).tolist() == [[-1, -2, 3]]
+
+
+@needs("gemmi")
+def test_an_unknown_protein_file_is_told_the_formats(tmp_path):
+    (path := tmp_path / "a.bcif").write_bytes(b"\x83\0")
+    with pytest.raises(ValueError, match=r"read from \.pdb"):
+        read_frames(path)
 
 
 @needs("gemmi")
@@ -170,7 +186,6 @@ def test_several_transforms_in_one_file(tmp_path, suffix):
 
 
 @needs("gemmi")
-@needs("trimesh")
 def test_real_files(shared_data):
     skull = [read_points(shared_data / f"points/Gorilla_template_LM1.{end}") for end in ("fcsv", "mrk.json")]
     np.testing.assert_allclose(*skull)
