@@ -1,6 +1,7 @@
 """A rigid transform, and how wrong it may be."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -49,6 +50,8 @@ class Registration:
     """A point of the source, amid the data."""
     centred_covariance: Array | None = None
     """The covariance with `centre` as the origin. Far from the origin, `covariance` loses this to rounding."""
+    alternative: Array | None = None
+    """4×4, a second pose that fits nearly as well, if one was found. The covariance does not reach it."""
 
     @classmethod
     def about(
@@ -116,9 +119,9 @@ class Registration:
     def inverse(self) -> "Registration":
         """The registration from target to source."""
         (centre, covariance), back = self._centred(), _SE3.inverse(self.transform)
-        return Registration.about(
-            (centre - back[:3, 3]) @ back[:3, :3], back, turned_covariance(covariance, back[:3, :3].T), self.dof
-        )
+        centre, covariance = (centre - back[:3, 3]) @ back[:3, :3], turned_covariance(covariance, back[:3, :3].T)
+        other = None if self.alternative is None else _SE3.inverse(self.alternative)
+        return Registration.about(centre, back, covariance, self.dof, alternative=other)
 
     def compose(self, first: "Registration") -> "Registration":
         """`first`, and then this one. Their errors must be independent."""
@@ -126,7 +129,10 @@ class Registration:
         before = _SE3.validate(first.transform, "first")
         own = turned_covariance(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
         dof = pooled_dof(own + covariance, [(own, self.dof), (covariance, first.dof)])
-        return Registration.about(centre, _SE3.validate(self.transform, "transform") @ before, own + covariance, dof)
+        after = _SE3.validate(self.transform, "transform")
+        other = None if first.alternative is None else after @ first.alternative
+        other = other if self.alternative is None else self.alternative @ before
+        return Registration.about(centre, after @ before, own + covariance, dof, alternative=other)
 
     def _centred(self) -> tuple[Array, Array]:
         if self.centre is None or self.centred_covariance is None:
@@ -137,17 +143,36 @@ class Registration:
         return _SE3.validate(self.transform, "transform")[:3, :3]
 
 
+class _OnDemand:
+    """A field that may be given a function, which is called when the field is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> Array | None:
+        value = None if instance is None else vars(instance)[self.name]
+        if callable(value):
+            value = vars(instance)[self.name] = value()
+        return value
+
+    def __set__(self, instance: object, value: Array | Callable[[], Array] | None) -> None:
+        vars(instance)[self.name] = value
+
+
 @dataclass(frozen=True, eq=False)
 class Matching(Registration):
     """What `icp` and `match` return: a `Registration` whose pairs had to be found."""
 
-    pairs: Array | None = None
+    residuals: _OnDemand = _OnDemand()
+    pairs: _OnDemand = _OnDemand()
     """(M, 2): the index in the source and in the target of each pair that the fit used."""
+    n_missing: tuple[int, int] = (0, 0)
+    """How many points of the source and of the target were left out as missing echoes."""
 
     @classmethod
-    def of(cls, fit: Registration, pairs: Array) -> Self:
-        """`fit`, with the `pairs` that it was made from."""
-        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)}, pairs=pairs)
+    def of(cls, fit: Registration, **details: Any) -> Self:
+        """`fit`, with the `pairs` that it was made from and other details."""
+        return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)} | details)
 
 
 def starting_transform(init: ArrayLike | Registration | None) -> Array:
