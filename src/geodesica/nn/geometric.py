@@ -107,7 +107,7 @@ class TangentSpace(_Layer):
             self._chart = metric.chart(_origin(metric.manifold) if base_point is None else on_host(base_point))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        require_tensor(self, points)
+        require_tensor(self, points, self.metric.manifold.is_complex)
         if self.base_point is None:
             return call_named(self._chart, "to_coords", points=points)
         return TensorChart(self.metric, self.base_point()).to_coords(points).to(points.real.dtype)
@@ -141,7 +141,7 @@ class BatchNorm(_Layer):
         self.register_buffer("batches", torch.tensor(0))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        require_tensor(self, points)
+        require_tensor(self, points, self.metric.manifold.is_complex)
         metric, shape = self.metric, tuple(self.metric.manifold.point_shape)
         dtype, points = points.dtype, TensorCall(metric.manifold, {"points": points}).tensors()["points"]
         mean, variance = self.running_mean, self.running_variance

@@ -14,8 +14,8 @@ from geodesica.manifolds.arrays import as_finite, first_false, positive_integer,
 _RELATIVE_THRESHOLD = 1e-4
 
 
-def require_tensor(layer: torch.nn.Module, given: Any) -> None:
-    if not (is_tensor(given) and given.is_floating_point()):
+def require_tensor(layer: torch.nn.Module, given: Any, is_complex: bool = False) -> None:
+    if not (is_tensor(given) and (given.is_floating_point() or (is_complex and given.is_complex()))):
         kind = given.dtype if is_tensor(given) else type(given).__name__
         raise ValueError(f"{type(layer).__name__} takes a tensor of floats, not {kind}. Convert it to one.")
 
