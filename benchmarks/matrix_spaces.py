@@ -65,14 +65,6 @@ def _cases() -> Iterator[tuple[str, RiemannianMetric, int, Any, list[Callable[..
         yield "FisherSimplex", FisherSimplex(Simplex(d)), 20_000 // d, CategoricalDistributions(d), None
 
 
-def _if_it_runs(call: Callable[[], Any]) -> Callable[[], Any] | None:
-    try:
-        call()
-    except (ValueError, TypeError, AttributeError, NotImplementedError):
-        return None
-    return call
-
-
 def speed() -> str:
     rows = []
     for name, metric, count, space, pyriemann in _cases():
@@ -85,7 +77,7 @@ def speed() -> str:
         theirs.append(lambda space=space, Y=Y: GeomstatsMean(space).fit(Y))
         row = [f"`{name}({metric.manifold!r})`, {count:,}"]
         for k, arguments in enumerate([(X, base), (X, base), (X,)]):
-            row += race(ours[k], _if_it_runs(theirs[k]), pyriemann and partial(pyriemann[k], *arguments))
+            row += race(ours[k], theirs[k], pyriemann and partial(pyriemann[k], *arguments))
         rows.append(row)
     headers = [name for task in ("distances", "log", "mean") for name in (task, "geomstats", "pyRiemann")]
     return table(["metric, samples", *headers], rows)

@@ -35,7 +35,7 @@ def mean_angles(angles: Array, weights: Array) -> Array:
 class FlatTorus(RiemannianMetric):
     """What `Euclidean(Torus(d))` gives: dist² is the sum of the squared angles, each taken the shorter way round.
 
-    The mean is the global minimum, found by sorting.
+    In memory, the mean is the global minimum, found by sorting.
     """
 
     curvature_bounds, injectivity_radius, is_symmetric_space = (0.0, 0.0), math.pi, True
