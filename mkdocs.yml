@@ -40,6 +40,8 @@ nav:
       - large-cohorts.md
   - Geometry:
       - geometric-features.md
+      - matrix-spaces.md
+      - curved-spaces.md
       - information-geometry.md
       - adding-a-manifold.md
       - gradients.md

@@ -12,6 +12,7 @@ import centres
 import cohorts
 import commands
 import curve_families
+import curved_spaces
 import estimators
 import filters
 import fitting
@@ -23,8 +24,10 @@ import landmarks
 import laws
 import linear_model
 import matrices
+import matrix_spaces
 import numerical
 import optimisation
+import other_estimators
 import outliers
 import own_metrics
 import pose_graphs
@@ -62,7 +65,10 @@ SECTIONS = {
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,
     "spd-metrics": spd_metrics.table_of_metrics,
+    "matrix-spaces": matrix_spaces.speed,
+    "connectomes": matrix_spaces.connectomes,
     "spaces": spaces.table_of_spaces,
+    "curved-spaces": curved_spaces.table_of_spaces,
     "groups": numerical.groups,
     "coordinates": numerical.coordinates,
     "laws": information.table_of_laws,
@@ -85,6 +91,9 @@ SECTIONS = {
     "classification": estimators.classification,
     "kmeans-given": estimators.clustering_from_given_centres,
     "kmeans-defaults": estimators.clustering_with_defaults,
+    "other-estimators": other_estimators.beside_peers,
+    "streams": other_estimators.streams,
+    "principal-geodesics": other_estimators.principal_geodesics,
     "gaussian-classifier": laws.gaussian_classifier,
     "gaussian-mixture": laws.gaussian_mixture,
     "mixture-optima": laws.mixture_optima,

@@ -24,8 +24,8 @@ _CHECKS = {
     "X": "manifold.validate_samples(X, 'X')",
     "Y": "None if Y is None else manifold.validate_samples(Y, 'Y')",
     "t": "as_finite(t, 't')",
-    "array": "as_finite(array, 'array', tuple(manifold.point_shape))",
-    "gradient": "as_finite(gradient, 'gradient', tuple(manifold.point_shape))",
+    "array": "as_finite(array, 'array', tuple(manifold.point_shape), manifold.as_array)",
+    "gradient": "as_finite(gradient, 'gradient', tuple(manifold.point_shape), manifold.as_array)",
     "coords": "as_finite(coords, 'coords', (self.dim,))",
     "twist": "as_finite(twist, 'twist', (self.dim,))",
     "n_samples": "positive_integer(n_samples, 'n_samples', 0)",
@@ -34,6 +34,7 @@ _CHECKS = {
 _DIFFERENTIABLE = (
     *("inner_product", "exp", "log", "squared_dist", "pairwise_dist", "geodesic", "parallel_transport", "chart"),
     "translate",
+    "align",
     *("to_coords", "from_coords", "to_tangent", "from_tangent", "compose", "inverse", "hat", "group_exp", "group_log"),
 )
 

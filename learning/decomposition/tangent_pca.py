@@ -12,10 +12,13 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.chunkwise import chunkwise
 from geodesica.learning._base.estimator import MetricEstimator
+from geodesica.learning._base.sample_sets import SampleSet
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.decomposition.principal_axes import principal_axes, shortened
 from geodesica.manifolds.arrays import as_finite
 from geodesica.metrics import Chart
+from geodesica.metrics.core.flat import average
+from geodesica.metrics.core.flat_pullback import FlatPullback
 from geodesica.metrics.names import MetricLike
 
 
@@ -42,6 +45,8 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         n_passes_: How often the samples were read, as in `FrechetMean`.
     """
 
+    chart_: Chart
+
     def __init__(self, metric: MetricLike, n_components: int | float | None = None) -> None:
         self.metric = metric
         self.n_components = n_components
@@ -49,20 +54,29 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
         samples = self._sample_set(X, sample_weight)
-        self.mean_ = samples.fit_mean().mean
         metric, complete = self.metric_, samples.complete
-        self.chart_ = sample_chart(metric, self.mean_, samples.points) if complete else metric.chart(self.mean_)
-        singular, axes = principal_axes(samples.total(partial(_chunk_root, self.chart_), _join_roots))
+        if complete and isinstance(metric, FlatPullback) and metric.curvature_bounds == (0, 0):  # one pass gives both
+            vectors = metric.embed(metric.manifold.validate(samples.points, "X"))
+            self.mean_ = metric.restore(centre := average(vectors[:, None], samples.weights[:, None]).mean[0])
+            self.chart_, root = metric.chart(self.mean_), (vectors - centre) * np.sqrt(samples.weights)[:, None]
+        else:
+            self.mean_ = samples.fit_mean().mean
+            self.chart_ = sample_chart(metric, self.mean_, samples.points) if complete else metric.chart(self.mean_)
+            root = samples.total(partial(_chunk_root, self.chart_), _join_roots)
+        singular, axes = principal_axes(root)
         if (missing := min(samples.count, metric.manifold.dim) - len(axes)) > 0:  # modes beyond the samples' span
             singular, axes = np.pad(singular, (0, missing)), np.pad(axes, ((0, missing), (0, 0)))
         self.n_passes_ = samples.n_passes
-        variances = singular**2
-        ratios = variances / (variances.sum() or 1.0)
-        self.n_components_ = self._n_features_out = kept = self._count(ratios)
-        axes = axes[:kept]
+        variances, axes = self._modes(samples, singular**2, axes)
+        self.n_components_ = self._n_features_out = kept = len(axes)
         self.components_ = axes * np.sign(axes[np.arange(kept), abs(axes).argmax(axis=1), None])
-        self.explained_variance_, self.explained_variance_ratio_ = variances[:kept], ratios[:kept]
+        self.explained_variance_, self.explained_variance_ratio_ = variances, variances / (singular @ singular or 1.0)
         return self
+
+    def _modes(self, samples: SampleSet, variances: Array, axes: Array) -> tuple[Array, Array]:
+        """The variances and axes that are kept, from all those of the chart."""
+        kept = self._count(variances / (variances.sum() or 1.0))
+        return variances[:kept], axes[:kept]
 
     def _count(self, ratios: Array) -> int:
         wanted = len(ratios) if self.n_components is None else self.n_components

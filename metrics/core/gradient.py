@@ -21,7 +21,7 @@ _FEW = 16  # up to here, one basis for each base point costs less than a loop ov
 
 def general_gradient(metric: "RiemannianMetric", gradient: Array, base_point: Array) -> Array:
     manifold, shape = metric.manifold, tuple(metric.manifold.point_shape)
-    if manifold.dim <= _FEW and base_point.shape != shape:
+    if manifold.is_complex or (manifold.dim <= _FEW and base_point.shape != shape):
         return _by_chart(metric.unchecked.chart(base_point), gradient)
     if base_point.shape == shape:
         return _at_one_point(metric, gradient, base_point)
@@ -91,7 +91,7 @@ def _by_chart(chart: "Chart", gradient: Array) -> Array:
     for run in _units(chart.dim, max(chart.base_point.size, 1)):
         rows = np.eye(run.stop - run.start, chart.dim, run.start)
         axes = flatten_items(to_tangent(rows.reshape(len(rows), *room, chart.dim)), shape)
-        slopes.append(np.vecdot(axes, flatten_items(gradient, shape)))
+        slopes.append(np.vecdot(axes, flatten_items(gradient, shape)).real)
     return to_tangent(np.moveaxis(np.concatenate(slopes), 0, -1))
 
 
@@ -105,8 +105,17 @@ def at_each_entry(metric: "RiemannianMetric", function: Linear, bases: Array, fu
     return np.concatenate(values)
 
 
+def require_real(metric: "RiemannianMetric") -> None:
+    if metric.manifold.is_complex:
+        raise ValueError(
+            f"{metric!r} takes NumPy arrays only, and differences do not cover complex points. "
+            "Detach the tensors, or write the metric against the array API."
+        )
+
+
 def lowered(metric: "RiemannianMetric", vectors: Array, bases: Array) -> Array:
     """The Euclidean gradients for which `riemannian_gradient` gives these vectors."""
+    require_real(metric)
     full = np.broadcast_shapes(vectors.shape, bases.shape)
     entries = at_each_entry(metric, lambda units: metric.unchecked.inner_product(vectors, units, bases), bases, full)
     return np.moveaxis(entries, 0, -1).reshape(full)

@@ -4,17 +4,52 @@ import pytest
 from numpy.testing import assert_allclose
 from plain import PlainAffine, PlainAngle, PlainRotations, PlainRound, PlainSphere
 
-from geodesica.manifolds import SE3, SO3, SPD, EuclideanSpace
+from geodesica.manifolds import (
+    HPD,
+    SE,
+    SE3,
+    SO,
+    SO3,
+    SPD,
+    Correlation,
+    EuclideanSpace,
+    FixedRankPSD,
+    Grassmann,
+    Hyperboloid,
+    KendallShapes,
+    PoincareBall,
+    Simplex,
+    Stiefel,
+    Torus,
+)
 from geodesica.metrics import (
     AffineInvariant,
     BiInvariant,
+    BuresWasserstein,
+    Canonical,
     Euclidean,
+    EuclideanCholesky,
+    FisherSimplex,
+    Hyperbolic,
     LeftInvariant,
     LogEuclidean,
+    LogScaled,
+    OffLog,
+    PrincipalAngles,
+    Procrustes,
     RiemannianMetric,
     RightInvariant,
 )
 
+CURVED = [
+    Hyperbolic(Hyperboloid(2)),
+    Hyperbolic(PoincareBall(3)),
+    PrincipalAngles(Grassmann(5, 2)),
+    Procrustes(KendallShapes(4, 2)),
+    BiInvariant(SO(4)),
+    LeftInvariant(SE(2), length_scale=0.5),
+    Canonical(Stiefel(3, 2)),
+]
 BUILT_IN = [
     AffineInvariant(SPD(1)),
     AffineInvariant(SPD(2)),
@@ -29,12 +64,32 @@ BUILT_IN = [
     LeftInvariant(SE3()),
     LeftInvariant(SE3(), length_scale=0.3),
     RightInvariant(SE3(), length_scale=2),
+    OffLog(Correlation(3)),
+    LogScaled(Correlation(3)),
+    EuclideanCholesky(Correlation(3)),
+    Euclidean(Torus(2)),
+    FisherSimplex(Simplex(2)),
+    BuresWasserstein(FixedRankPSD(3, 2)),
+    AffineInvariant(HPD(2)),
+    LogEuclidean(HPD(2)),
+    *CURVED,
 ]
 PLAIN = [PlainRound(PlainSphere()), PlainAffine(SPD(3)), PlainAngle(PlainRotations())]
 LARGE = [AffineInvariant(SPD(20), scale=2), AffineInvariant(SPD(100)), LogEuclidean(SPD(100))]
 
 every_metric = pytest.mark.parametrize("metric", BUILT_IN + PLAIN + LARGE, ids=repr)
 built_in = pytest.mark.parametrize("metric", BUILT_IN, ids=repr)
+
+
+def sample(metric, count, random_state):
+    """Points to average. In many curved dimensions, uniform ones would spend seconds on restarts."""
+    points = metric.manifold.random_point(count, random_state)
+    return metric.geodesic(points[0], points, 0.15) if metric in CURVED else points
+
+
+def aligned(metric, points, others):
+    """The points, written as the others are where several arrays stand for one point."""
+    return metric.manifold.align(points, others) if hasattr(metric.manifold, "align") else points
 
 
 class Derived(RiemannianMetric):

@@ -10,7 +10,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import largest_entry, per_item
 from geodesica.manifolds.checking import POINTS, TANGENTS, Method
 from geodesica.manifolds.tensors import TensorCall
-from geodesica.metrics.core.gradient import lowered
+from geodesica.metrics.core.gradient import lowered, require_real
 from geodesica.metrics.core.logs import sure_log
 from geodesica.metrics.core.metric import RiemannianMetric
 
@@ -36,6 +36,7 @@ def linearised_by_differences(
     metric: RiemannianMetric, name: str, function: Method, call: TensorCall, *given: Array
 ) -> Linearised:
     """Each entry of an argument is moved along the manifold, in all samples at once."""
+    require_real(metric)
     manifold, arrays = metric.manifold, call.arrays()
     shapes = {key: call.item_shape(key) for key in arrays}
     leading = np.broadcast_shapes(*(array.shape[: array.ndim - len(shapes[key])] for key, array in arrays.items()))

@@ -8,19 +8,30 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from geodesica._typing import Array
-from geodesica.plot.canvas import DOTS, new_figure
+from geodesica.plot import spaces
+from geodesica.plot.canvas import DOTS, new_figure, row_below
 from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
 
 if TYPE_CHECKING:
     from geodesica.learning import Outliers, TangentPCA
 
-_MOST_DOTS = 20_000
+_MOST_DOTS, _MOST_SHOWN = 20_000, 2000
 
 
-def summary_figure(pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array) -> Figure:
-    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample."""
-    figure = new_figure(12, 4, title)
-    plane, bars, scores = figure.subplots(1, 3)
+def summary_figure(
+    pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array, picture: str | None = None
+) -> Figure:
+    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample.
+
+    `picture` names a function of `geodesica.plot.spaces`, whose figure goes above them.
+    """
+    if picture is None:
+        figure = new_figure(12, 4, title)
+        plane, bars, scores = figure.subplots(1, 3)
+    else:
+        figure = getattr(spaces, picture)(pca, np.asarray(points[:: len(points) // _MOST_SHOWN + 1]))
+        figure.suptitle(title, parse_math=False)
+        plane, bars, scores = row_below(figure, 12, 4, 3)
     ratios = np.append(pca.explained_variance_ratio_, 0.0)
 
     ordinary = np.arange(0, len(points), len(points) // _MOST_DOTS + 1)

@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from geometries import BUILT_IN, LARGE, PLAIN, built_in, every_metric
+from geometries import BUILT_IN, LARGE, PLAIN, aligned, built_in, every_metric, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from plain import PlainAffine
 
-from geodesica.manifolds import SPD
+from geodesica.manifolds import SPD, Correlation, FixedRankPSD, Simplex
 from geodesica.metrics import (
     AffineInvariant,
     Chart,
@@ -26,7 +26,7 @@ def close(actual, expected, tolerance=1e-11):
 def test_exp_undoes_log_whose_norm_is_the_distance(metric):
     a, b = metric.manifold.random_point(11, 0), metric.manifold.random_point(11, 1)
     vectors = metric.log(b, a)
-    close(metric.exp(vectors, a), b)
+    close(aligned(metric, metric.exp(vectors, a), b), b)
     close(metric.norm(vectors, a), metric.dist(a, b))
     close(metric.dist(b, a) ** 2, metric.squared_dist(a, b))
     close(metric.manifold.to_tangent(vectors, a), vectors)
@@ -38,7 +38,7 @@ def test_geodesics_have_constant_speed_under_the_inner_product(metric):
     t, step = np.linspace(0, 1, 5), 1e-5
     path = metric.geodesic(a, b, t)
     velocity = (metric.geodesic(a, b, t + step) - metric.geodesic(a, b, t - step)) / (2 * step)
-    close(path[[0, -1]], np.stack([a, b]))
+    close(aligned(metric, path[[0, -1]], [a, b]), np.stack([a, b]))
     close(metric.dist(a, path), t * metric.dist(a, b))
     close(metric.norm(velocity, path), np.full(5, metric.dist(a, b)), 1e-7)
 
@@ -50,7 +50,7 @@ def test_charts_are_orthonormal(metric):
     coords, vectors = chart.to_coords(points), metric.log(points, base)
     assert coords.shape == (5, metric.manifold.dim)
     close(coords @ coords.T, metric.inner_product(vectors[:, None], vectors, base))
-    close(chart.from_coords(coords), points)
+    close(aligned(metric, chart.from_coords(coords), points), points)
     close(chart.to_tangent(coords), vectors)
     close(chart.from_tangent(vectors), coords)
     assert chart.contains(coords).all()
@@ -63,7 +63,8 @@ def test_closed_forms_equal_what_is_derived_from_exp_log_and_inner_product(metri
     coords = derived.to_coords(points)
     own = fast.to_coords(points)
     close(own @ own.T, coords @ coords.T, 1e-9)
-    if not isinstance(metric, RightInvariant):  # its basis is that of world-frame twists
+    has_own_axes = isinstance(metric.manifold, Correlation | Simplex | FixedRankPSD)
+    if not (has_own_axes or isinstance(metric, RightInvariant)):  # its basis is that of world-frame twists
         close(own, coords, 1e-9)
     close(fast.volume_density(own), derived.volume_density(coords), 1e-6)
     close(metric.volume_density(metric.log(points, base), base), fast.volume_density(own))
@@ -120,7 +121,7 @@ def test_empty_batches(metric):
 
 @every_metric
 def test_read_only_and_strided_arrays_work(metric):
-    points = metric.manifold.random_point(10, 0)
+    points = sample(metric, 10, 0)
     awkward = np.asfortranarray(np.repeat(points, 2, axis=0))[::2]
     awkward.setflags(write=False)
     close(metric.dist(awkward, awkward[0]), metric.dist(points, points[0]))
