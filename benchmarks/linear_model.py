@@ -61,6 +61,17 @@ def voxels(spread: float, shape: tuple[int, ...] = (), *, first: int = 10, skewe
     return trial
 
 
+def pairs(rng, effect):
+    subject, after = np.divmod(np.arange(30), 2)
+    changes = (rng.gamma(2, size=(15, 5, 5, 5)) - 2) / 2**0.5
+    changes[:, 0, 0, 0] += 2 * effect
+    values = rng.normal(size=changes.shape)[subject] + changes[subject] * after[:, None, None, None]
+    found = imaging.regression_test(
+        map(imaging.Field, values), after, None, subject, n_permutations=199, random_state=rng
+    )
+    return found.pvalue[0, 0, 0] if effect else found.pvalue.min()
+
+
 def series(correlation: float) -> Trial:
     def trial(rng, effect):
         rows = lfilter([1 - correlation], [1, -correlation], rng.normal(size=(400, 6)), axis=0)[100:]
@@ -80,6 +91,7 @@ CASES = {
     "125 voxels of numbers, 10 against 40, three times the spread": voxels(3),
     "Likewise, 5 against 20": voxels(3, first=5),
     "Likewise, 10 against 40, with a skewness of 1.4": voxels(3, skewed=True),
+    "125 voxels of numbers, 15 pairs, with a skewness of 1.4": pairs,
     "125 voxels of dimension 6, 10 against 40, three times the spread": voxels(3, (6,)),
     "Region of 300 independent samples": series(0),
     "Region of 300 at a serial correlation of 0.6": series(0.6),

@@ -24,6 +24,7 @@ class Design:
         codes: The group of each sample, numbered from 0. Without groups, each sample is its own.
         slopes: Takes residuals (N, k) to the coefficients (q, k) of the tested columns, in their own units.
         categorical: Whether the tested columns only tell sets apart.
+        scarce: The groups in a set of only `FEWEST`, beside a larger one.
         names: Those of the tested columns, for messages.
     """
 
@@ -52,6 +53,10 @@ class Design:
         self.tested = basis[:, self.nuisance.shape[1] :]
         values = np.column_stack([column - intercept * column[0] for _, column in wanted])
         self.categorical = all(len(np.unique(column)) <= 2 for column in values.T)
+        firsts = values[np.unique(self.codes, return_index=True)[1]]
+        first_set = firsts == firsts[0]
+        sizes = np.where(first_set, first_set.sum(axis=0), (~first_set).sum(axis=0)).min(axis=1)
+        self.scarce = np.flatnonzero((sizes <= FEWEST) & (2 * sizes < self.n_groups) & self.categorical)
         self.slopes = np.linalg.solve(self.tested.T @ values, self.tested.T)
 
     def residuals(self, coords: Array, present: Array | None = None) -> Array:

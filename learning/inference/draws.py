@@ -18,7 +18,7 @@ MOST_PERMUTATIONS = 10_000_000
 PRIOR = 4  # dimensions' worth of belief that all samples are equally spread
 _BATCH = 250_000  # entries of one column of the draws that are held at once
 _MANY = 500  # from here on, one tie lost to single precision cannot matter
-_HIGH = 0.25  # the share of the higher of two weights. Near this, as Mammen's, they keep third moments.
+_BLUR = 0.5  # half the way from a sign to zero. Normal weights would raise false alarms under skew.
 _JITTER = 0.2  # gives a few groups more than a few distinct draws
 
 
@@ -106,26 +106,30 @@ class Draws:
         features = np.column_stack([np.full(len(gains), len(gains) ** -0.5), self.model])
         return gains, features, np.linalg.pinv(features * told[:, None], 1e-5) * told
 
-    def wild(self, columns: Array, *, even: bool) -> Iterator[Array]:
+    def wild(self, columns: Array, share: float, *, even: bool) -> Iterator[Array]:
         """Columns (rows, m) with a skewed weight on each group, less their fit by the model, as (rows, m, P).
 
-        They see the errors alone, so an effect cannot leak into them. With `even`, the groups on each side of a
-        contrast get their due share of high weights in every draw.
+        They see the errors alone, so an effect cannot leak into them. A weight is high with the chance `share`.
+        With `even`, the groups on each side of a contrast get just that share in every draw.
         """
         generators = [np.random.default_rng([self._seed, kind]) for kind in (2, 3)]
         sides = np.unique(self.sum @ self.tested > 1e-9, axis=0, return_inverse=True)[1].ravel()
         for start in range(0, self.count, self.batch):
             chance, jitter = (each.random((min(self.batch, self.count - start), len(sides))).T for each in generators)
-            high = chance < _HIGH
+            high = chance < share
             for members in (np.flatnonzero(sides == side) for side in range(sides.max() + 1) if even):
-                due = np.floor(_HIGH * len(members) + (1 + jitter[members[0]]) / 2)
+                due = np.floor(share * len(members) + (1 + jitter[members[0]]) / 2)
                 high[members] = chance[members].argsort(axis=0) < due
             weights = high + _JITTER * jitter
             yield beyond(self.model, columns[..., None] * weights[self.codes, None])
 
     def flips(self) -> Iterator[Array]:
-        """The tested columns (rows, q, P), the true ones first, with the signs of some groups changed."""
+        """The tested columns (rows, q, P), the true ones first, with the signs of some groups changed.
+
+        In a quarter of the draws, the signs of a set of three would agree and repeat its effect. So those are blurred.
+        """
         size, generator = self.design.n_groups, np.random.default_rng([self._seed, 0])
+        scarce = self.design.scarce if self.permutable else []
         every = self._lists_flips
         total = 2 ** (size - 1) if every else self.count + 1
         for start in range(0, total, self.batch):
@@ -135,7 +139,11 @@ class Draws:
                 if every
                 else generator.integers(2, size=(size, len(index)), dtype=bool)
             )
-            yield self.tested[..., None] * (1 - 2 * (flips.astype(np.int8) * (index > 0)))[self.codes, None]
+            signs = (1 - 2 * flips.astype(np.int8)).astype(self.dtype)
+            signs[scarce] += generator.normal(0, _BLUR, (len(scarce), len(index)))
+            if not start:
+                signs[:, 0] = 1
+            yield self.tested.astype(self.dtype)[..., None] * signs[self.codes, None]
 
     def permutations(self) -> Iterator[Array]:
         """The tested columns (rows, q, P), the true ones first, with the groups in other orders."""
@@ -162,7 +170,7 @@ class Draws:
                     generator.permuted(sources[int(not start) :], axis=1, out=sources[int(not start) :])
                 if len(columns) > size:
                     sources = (firsts[sources] - firsts)[:, self.codes] + np.arange(len(columns))
-            yield columns.take(sources.T, axis=0).mT
+            yield np.moveaxis(columns.T.astype(self.dtype).take(sources, axis=1), 2, 0)
 
 
 def beyond(basis: Array, columns: Array) -> Array:

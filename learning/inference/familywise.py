@@ -24,6 +24,15 @@ from geodesica.learning.inference.hotelling import middle, varying_axes
 
 TYPICAL = 512  # tests that show the groups' spreads across the family
 _ALIKE = 1.2  # a ratio of variances across the family that counts as 1
+# Shares of high weights in a wild draw. The fewer, the longer its tails on data that are not normal.
+_MILD = 0.4
+_MAMMEN = 0.25  # near Mammen's, which keeps third moments
+_RARE = (1 - 0.5**0.5) / 2  # doubles them, as dividing a mean by its own spread does
+# Skewnesses of a family
+_CHANCE = 0.15  # normal errors show less
+_UNMATCHED = 0.2  # what permutations may miss of it
+_SKEWED = 0.6  # asks for the rare share. Beyond it, the share falls with its root.
+_TELLING = 30  # tests that show a skewness about as large as its error
 _KEPT = 4  # up to so many batches, draws are kept for the next block of tests
 _TILE = 400_000  # entries of a product that stay in the cache
 
@@ -43,9 +52,11 @@ class Family:
     def __init__(self, draws: Draws, typical: Array) -> None:
         self._dim, self._tested = typical.shape[1], draws.tested.astype(draws.dtype)
         typical = typical.reshape(-1, typical.shape[2])
+        # In more dimensions skew matters less, and one far sample would swamp the sum.
+        share, even = _wild_weights(draws, self._errors(typical)) if self._dim == 1 else (_MAMMEN, True)
         if len(typical) > 2 * typical.shape[1]:
             typical = np.asarray(np.linalg.qr(typical, mode="r"))
-        self._exact, self._wild = _Exact(draws, typical), _Wild(draws, self._errors(typical), self._dim)
+        self._exact, self._wild = _Exact(draws, typical), _Wild(draws, self._errors(typical), share, even)
 
     def scores(self, rows: Array) -> Scores:
         """Score the `rows` of B tests."""
@@ -177,10 +188,8 @@ class _Wild(_Kind):
     design weighs the errors in that variance, so that a draw shows their long tail in full.
     """
 
-    def __init__(self, draws: Draws, typical: Array, dim: int) -> None:
-        # Draws that rest on very few groups show the longest tails. Skewed numbers need those, unless permutations
-        # serve them well. In more dimensions skew matters less, and one far sample would swamp the sum.
-        self._even = dim > 1 or (draws.permutable and draws.precisions(typical.T).min() > 1 / _ALIKE)
+    def __init__(self, draws: Draws, typical: Array, share: float, even: bool) -> None:
+        self._share, self._even = share, even
         self._columns = draws.model[:, : draws.tested.shape[1] + 1]
         fitted, copied = np.square(draws.model).sum(axis=1), np.square(self._columns).sum(axis=1)
         self._inflation = inflation(fitted + np.minimum(copied, 0.75 * (1 - fitted)))[:, None, None]
@@ -193,11 +202,47 @@ class _Wild(_Kind):
         true = parts.sum() + 1e-15
         # An effect that rests on n groups has few distinct draws. Simulation asks for a margin of 1/n².
         margin = 1 + (parts @ parts / true**2) ** 2
-        for drawn in draws.wild(self._columns, even=self._even):
+        for drawn in draws.wild(self._columns, self._share, even=self._even):
             columns = _orthonormal(drawn)
             # A draw that leans on a subject who is noisy throughout would raise all its statistics.
             copy = spreads @ draws.squares(columns[:, : tested.shape[1]]) + 1e-15
             yield self.prepare(columns, tested * self._inflation)._replace(gain=margin * (true / copy) ** self.trust)
+
+
+def _wild_weights(draws: Draws, errors: Array) -> tuple[float, bool]:
+    """The share of high weights for tests of numbers with the errors (B, rows), and whether each draw has just that.
+
+    Draws that rest on very few groups show the longest tails. A skewed effect needs those, unless permutations show
+    its skew too, as they do for errors that are alike.
+    """
+    skew = _skewness(draws, draws.tested, errors).max()
+    if draws.permutable and draws.precisions(errors.T).min() > 1 / _ALIKE:
+        drawn = beyond(draws.nuisance, next(draws.permutations())[..., -4:]).reshape(len(draws.tested), -1)
+        if (surplus := _skewness(draws, drawn, errors).mean() - skew) > -_UNMATCHED:
+            return float(np.interp(surplus, [_CHANCE, 2 * _CHANCE], [_MILD, _MAMMEN])), True
+    return float(np.interp(skew, [_CHANCE, _SKEWED], [_MAMMEN, _RARE]) * (_SKEWED / max(skew, _SKEWED)) ** 0.5), False
+
+
+def _skewness(draws: Draws, columns: Array, errors: Array) -> Array:
+    """That of the groups' parts in the effect of each column, across the tests. Sets that are alike cancel.
+
+    A mean of cubes shows it best if all tests share its sign. If not, their products do, beyond those of normal errors.
+    """
+
+    def squared(rows: Array) -> tuple[Array, Array]:
+        parts = np.stack([draws.sum @ (column * rows).T for column in columns.T])
+        parts /= np.linalg.norm(parts, axis=1, keepdims=True) + 1e-100
+        squares = parts * parts
+        cubes, count = squares * parts, 1 / (np.square(squares.mean(axis=2)).sum(axis=1) + 1e-100)
+        sums = cubes.sum(axis=1)
+        return count * sums.mean(axis=1) ** 2, count * (sums**2 - np.vecdot(cubes, cubes, axis=1)).mean(axis=1)
+
+    if not len(errors := errors[errors.any(axis=1)]):
+        return np.zeros(columns.shape[1])
+    normal = np.random.default_rng(0).normal(size=(errors.shape[1], TYPICAL)) * np.linalg.norm(errors, axis=0)[:, None]
+    shared, products = squared(errors)
+    squares = np.maximum(shared, 2 * (products - squared(beyond(draws.model, normal).T)[1]))
+    return np.sqrt(squares) * len(errors) / (len(errors) + _TELLING)
 
 
 def _within(draws: Draws, values: Array) -> Array:

@@ -34,7 +34,7 @@ def joint_test(draws: Draws, residuals: Array, noise: float) -> tuple[float, flo
     products, data, nuisance = (each.astype(draws.dtype) for each in (products, rows.T, draws.nuisance))
 
     def score(drawn: Array) -> Array:
-        columns = beyond(nuisance, drawn.astype(draws.dtype, order="C"))
+        columns = beyond(nuisance, np.ascontiguousarray(drawn))
         effects = (data @ columns.reshape(len(columns), -1)).reshape(-1, columns.shape[2])
         return np.einsum("kp,kp->p", effects, effects) / np.maximum(products @ draws.squares(columns), floor)
 

@@ -111,6 +111,22 @@ def test_a_family_of_skewed_and_unequally_spread_voxels(first, second, shape, rn
     assert alarms <= 5  # at 5% there are 2
 
 
+def test_a_family_of_differences_that_are_skewed_either_way(rng):
+    (subject, after), signs, alarms = np.divmod(np.arange(60), 2), [1, -1] * 250, 0
+    for _ in range(40):
+        rows = rng.normal(size=(30, 500))[subject] + (rng.gamma(2, size=(60, 500)) - 2) * signs * after[:, None]
+        fields = [imaging.Field(row[:, None, None]) for row in rows]
+        found = imaging.regression_test(fields, after, groups=subject, n_permutations=59, random_state=rng)
+        alarms += found.significant().any()
+    assert alarms <= 4  # at 5% there are 2
+
+
+def test_three_samples_can_differ_from_many(rng):
+    a, b = np.split(rng.normal(size=(23, 1)), [3])
+    assert two_sample_test("euclidean", a + 30, b, random_state=0).pvalue < 0.02
+    assert two_sample_test("euclidean", 30 * (a - a.mean(axis=0)) + 5, b, random_state=0).pvalue > 0.1
+
+
 def test_one_test_of_few_samples_under_skew_or_unequal_spreads(rng):
     flat, options = Euclidean(EuclideanSpace(6)), {"n_permutations": 59, "random_state": rng}
     z = rng.normal(size=(200, 24, 3, 4))
