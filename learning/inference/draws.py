@@ -129,7 +129,7 @@ class Draws:
         In a quarter of the draws, the signs of a set of three would agree and repeat its effect. So those are blurred.
         """
         size, generator = self.design.n_groups, np.random.default_rng([self._seed, 0])
-        scarce = self.design.scarce if self.permutable else []
+        scarce = self.design.scarce if self.permutable else np.arange(0)
         every = self._lists_flips
         total = 2 ** (size - 1) if every else self.count + 1
         for start in range(0, total, self.batch):
@@ -139,7 +139,7 @@ class Draws:
                 if every
                 else generator.integers(2, size=(size, len(index)), dtype=bool)
             )
-            signs = (1 - 2 * flips.astype(np.int8)).astype(self.dtype)
+            signs: Array = (1 - 2 * flips.astype(np.int8)).astype(self.dtype)
             signs[scarce] += generator.normal(0, _BLUR, (len(scarce), len(index)))
             if not start:
                 signs[:, 0] = 1

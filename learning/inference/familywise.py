@@ -28,6 +28,7 @@ _ALIKE = 1.2  # a ratio of variances across the family that counts as 1
 _MILD = 0.4
 _MAMMEN = 0.25  # near Mammen's, which keeps third moments
 _RARE = (1 - 0.5**0.5) / 2  # doubles them, as dividing a mean by its own spread does
+_FEWEST_HIGH = 2.5  # on average, among the groups that an effect between sets rests on
 # Skewnesses of a family
 _CHANCE = 0.15  # normal errors show less
 _UNMATCHED = 0.2  # what permutations may miss of it
@@ -220,7 +221,11 @@ def _wild_weights(draws: Draws, errors: Array) -> tuple[float, bool]:
         drawn = beyond(draws.nuisance, next(draws.permutations())[..., -4:]).reshape(len(draws.tested), -1)
         if (surplus := _skewness(draws, drawn, errors).mean() - skew) > -_UNMATCHED:
             return float(np.interp(surplus, [_CHANCE, 2 * _CHANCE], [_MILD, _MAMMEN])), True
-    return float(np.interp(skew, [_CHANCE, _SKEWED], [_MAMMEN, _RARE]) * (_SKEWED / max(skew, _SKEWED)) ** 0.5), False
+    share = np.interp(skew, [_CHANCE, _SKEWED], [_MAMMEN, _RARE]) * (_SKEWED / max(skew, _SKEWED)) ** 0.5
+    if draws.permutable:  # in a small set, enough draws rest on one group already
+        parts = draws.sum @ (np.square(draws.tested).sum(axis=1) * np.square(errors, dtype=float).sum(axis=0))
+        share = max(share, min(_FEWEST_HIGH * (parts @ parts) / (parts.sum() ** 2 + 1e-100), _MAMMEN))
+    return float(share), False
 
 
 def _skewness(draws: Draws, columns: Array, errors: Array) -> Array:
@@ -235,7 +240,7 @@ def _skewness(draws: Draws, columns: Array, errors: Array) -> Array:
         squares = parts * parts
         cubes, count = squares * parts, 1 / (np.square(squares.mean(axis=2)).sum(axis=1) + 1e-100)
         sums = cubes.sum(axis=1)
-        return count * sums.mean(axis=1) ** 2, count * (sums**2 - np.vecdot(cubes, cubes, axis=1)).mean(axis=1)
+        return count * sums.mean(axis=1) ** 2, count * (sums**2 - np.square(cubes).sum(axis=1)).mean(axis=1)
 
     if not len(errors := errors[errors.any(axis=1)]):
         return np.zeros(columns.shape[1])
