@@ -14,8 +14,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 from timing import duration, table, times
 
-from geodesica.manifolds import SO3, SPD, Sphere
-from geodesica.metrics import AffineInvariant, BiInvariant, RiemannianMetric, Round
+from geodesica.manifolds import SO3, SPD, Grassmann, Sphere, Stiefel
+from geodesica.metrics import AffineInvariant, BiInvariant, Canonical, PrincipalAngles, RiemannianMetric, Round
 from geodesica.optimize import minimize
 
 ACCURACY = 1e-6  # the distance from the minimum
@@ -46,6 +46,21 @@ def eigenvector(n: int, is_sparse: bool = False) -> Problem:
     )
     functions = lambda x: x @ (A @ x), lambda x: 2 * (A @ x), lambda x, v: 2 * (A @ v)
     return Problem(name, Round(Sphere(n - 1)), manifolds.Sphere(n), start, *functions)
+
+
+def eigenspace(n: int, p: int, is_ordered: bool) -> Problem:
+    """The leading eigenvectors of a covariance: their span or, by Brockett's cost, each of them."""
+    data = np.random.default_rng(n).normal(size=(n, 2 * n)) * np.arange(1, n + 1)[:, None] ** -0.5
+    A, weights = -data @ data.T / n, np.arange(1.0, p + 1) if is_ordered else np.ones(p)
+    metric = Canonical(Stiefel(n, p)) if is_ordered else PrincipalAngles(Grassmann(n, p))
+    theirs = (manifolds.Stiefel if is_ordered else manifolds.Grassmann)(n, p)
+    functions = (
+        lambda X: np.vdot(X * weights, A @ X),
+        lambda X: 2 * weights * (A @ X),
+        lambda X, V: 2 * weights * (A @ V),
+    )
+    name = f"Leading eigenvectors, {metric.manifold!r}"
+    return Problem(name, metric, theirs, metric.manifold.random_point(1, 0)[0], *functions)
 
 
 def one_rotation() -> Problem:
@@ -118,12 +133,15 @@ def student(n: int) -> Problem:
 
 def problems() -> Iterator[Problem]:
     yield from (eigenvector(3), eigenvector(100), eigenvector(1500), eigenvector(30_000, is_sparse=True))
+    yield from (eigenspace(n, p, is_ordered) for is_ordered in (False, True) for n, p in [(20, 3), (500, 5)])
     yield from (one_rotation(), many_rotations(20), many_rotations(500))
     yield from (riccati(3), riccati(30), riccati(200), student(5), student(100))
 
 
 def error(problem: Problem, point: np.ndarray, minimum: np.ndarray) -> float:
     metric = problem.metric
+    if isinstance(metric, Canonical):  # each column has either sign
+        point = point * np.sign((point * minimum).sum(axis=0))
     distance = float(np.linalg.norm(metric.dist(point, minimum)))
     return min(distance, np.pi - distance) if isinstance(metric, Round) else distance
 

@@ -23,8 +23,10 @@ from geodesica._typing import Array
 from geodesica.manifolds import Stiefel, checked
 from geodesica.manifolds.arrays import require_finite
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.symmetric_chart import LiftedChart
+from geodesica.metrics.frames.polar_frame import PolarFrame
 
 _NO_GEODESIC = (
     "is joined to the base point by no geodesic that could be found. With p = n, frames of opposite handedness have "
@@ -119,6 +121,10 @@ class Canonical(RiemannianMetric):
     def working_chart(self, base_point: Array) -> Chart:
         """`chart`."""
         return _FrameChart(self, base_point, validate=False)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """A step is added to the columns, and the sum orthonormalised."""
+        return PolarFrame(self, base_point, math.sqrt(2))
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:

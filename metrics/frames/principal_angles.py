@@ -20,9 +20,11 @@ from geodesica._typing import Array
 from geodesica.manifolds import Grassmann, checked
 from geodesica.metrics.constructions.aligned import AlignedMetric, EntryChart
 from geodesica.metrics.core.chart import Chart
+from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import heaviest
 from geodesica.metrics.core.symmetric_chart import LiftedChart, LinearMap, SymmetricChart
 from geodesica.metrics.core.working_chart import WorkingChart
+from geodesica.metrics.frames.polar_frame import PolarFrame
 
 _CLOSE = 1e-6  # a squared distance, below which plain products leave fewer than 13 digits
 
@@ -68,6 +70,10 @@ class PrincipalAngles(AlignedMetric):
     def working_chart(self, base_point: Array) -> WorkingChart:
         """The entries of the tangent vectors."""
         return EntryChart(self, base_point)
+
+    def moving_frame(self, base_point: Array) -> MovingFrame:
+        """A step is added to the columns, and the sum orthonormalised."""
+        return PolarFrame(self, base_point, 0.0)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:

@@ -43,6 +43,7 @@ from geodesica.metrics import (
     Procrustes,
     RightInvariant,
 )
+from geodesica.optimize import minimize
 from geodesica.plot import disc_figure, shape_modes_figure
 from geodesica.testing import check_metric
 
@@ -285,6 +286,20 @@ def test_long_vectors(metric):
     assert metric.manifold.defect(metric.exp(1e4 * vector, base), base.dtype) < 1e-10
     with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec turns by over"):
         metric.exp([vector, 1e16 * vector], base)
+
+
+@pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(5, 2)), Canonical(Stiefel(5, 2))], ids=repr)
+def test_moving_frames(metric, rng):
+    start, slopes = metric.manifold.random_point(1, 0)[0], rng.normal(size=(5, 2))
+    frame = metric.moving_frame(start)
+    row, other = (frame.project(entries) for entries in rng.normal(size=(2, 10)))
+    vector, bend = frame.tangent(row), frame.bend(slopes)
+    heights = (slopes * metric.exp(np.multiply.outer([-1e-4, 0, 1e-4], vector), start)).sum(axis=(1, 2))
+    assert_allclose(row @ row, metric.inner_product(vector, vector, start))
+    assert_allclose([row @ bend(row), row @ bend(other)], [np.diff(heights, 2)[0] / 1e-8, other @ bend(row)], rtol=1e-5)
+    weights = np.outer(np.arange(5.0), [1, 1 + isinstance(metric, Canonical)])
+    found = minimize(lambda X: (weights * X**2).sum(), start, metric, lambda X: 2 * weights * X)
+    assert_allclose(found.x @ found.x.T, np.diag([1, 1, 0, 0, 0]), atol=1e-5)
 
 
 def test_frames_far_apart():

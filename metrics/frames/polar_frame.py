@@ -1,0 +1,66 @@
+"""The moving frame of subspaces and of orthonormal frames."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from geodesica._formulas.orthogonal import skew
+from geodesica._typing import Array
+from geodesica.metrics.core.frame import Linear, MovingFrame
+
+if TYPE_CHECKING:
+    from geodesica.metrics.core.metric import RiemannianMetric
+
+
+class PolarFrame(MovingFrame):
+    """A step is added to the columns, which are then replaced by the nearest orthonormal ones.
+
+    A row holds the entries of X·A + H, and stands for X·A·spin + H. `spin` is 0 for subspaces and √2 for frames.
+    """
+
+    radius = 1.0
+
+    def __init__(self, metric: "RiemannianMetric", point: Array, spin: float) -> None:
+        super().__init__(metric, point)
+        self._spin = spin
+
+    def _weighed(self, entries: Array, spin: float) -> Array:
+        columns = entries.reshape(self.point.shape)
+        within = self.point.mT @ columns
+        return columns - self.point @ (within - (0.5 * spin) * (within - within.mT) if spin else within)
+
+    def slopes(self, gradient: Array) -> Array:
+        return self._weighed(gradient, self._spin).ravel()
+
+    def tangent(self, row: Array) -> Array:
+        return self._weighed(row, self._spin)
+
+    def project(self, row: Array) -> Array:
+        return self._weighed(row, float(self._spin > 0)).ravel()
+
+    def moved(self, row: Array) -> MovingFrame | None:
+        ends = self.point + self.tangent(row)
+        if not (square := row.dot(row)) < 1e100:
+            return None
+        if square > 10:  # the Gram matrix would lose digits
+            left, _, right = np.linalg.svd(ends, full_matrices=False)
+            return PolarFrame(self.metric, left @ right, self._spin)
+        values, axes = np.linalg.eigh(ends.mT @ ends)
+        return PolarFrame(self.metric, ends @ (axes / np.sqrt(values)[..., None, :] @ axes.mT), self._spin)
+
+    def bend(self, gradient: Array) -> Linear:
+        """The velocity X·A + H has the acceleration X·(A² − HᵀH) + H·A."""
+        x, spin = self.point, self._spin
+        overlaps = x.mT @ gradient
+        pull, outside = -0.5 * (overlaps + overlaps.mT), 0.5 * (gradient - x @ overlaps)
+
+        def times(row: Array) -> Array:
+            columns = row.reshape(x.shape)
+            within = x.mT @ columns
+            across = columns - x @ within
+            if not spin:
+                return (across @ pull).ravel()
+            turn = spin * skew(within)
+            return (across @ pull - outside @ turn + x @ (spin * skew(turn @ pull + across.mT @ outside))).ravel()
+
+        return times
