@@ -1,10 +1,11 @@
 """The moving frame of subspaces and of orthonormal frames."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from geodesica._formulas.orthogonal import skew
+from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.metrics.core.frame import Linear, MovingFrame
 
@@ -23,11 +24,12 @@ class PolarFrame(MovingFrame):
     def __init__(self, metric: "RiemannianMetric", point: Array, spin: float) -> None:
         super().__init__(metric, point)
         self._spin = spin
+        self._times: Any = np.ndarray.dot if point.ndim == 2 else np.matmul  # the one starts sooner
 
     def _weighed(self, entries: Array, spin: float) -> Array:
         columns = entries.reshape(self.point.shape)
-        within = self.point.mT @ columns
-        return columns - self.point @ (within - (0.5 * spin) * (within - within.mT) if spin else within)
+        within = self._times(self.point.mT, columns)
+        return columns - self._times(self.point, within - (0.5 * spin) * (within - within.mT) if spin else within)
 
     def slopes(self, gradient: Array) -> Array:
         return self._weighed(gradient, self._spin).ravel()
@@ -39,27 +41,34 @@ class PolarFrame(MovingFrame):
         return self._weighed(row, float(self._spin > 0)).ravel()
 
     def moved(self, row: Array) -> MovingFrame | None:
-        ends = self.point + self.tangent(row)
         if not (square := row.dot(row)) < 1e100:
             return None
+        ends = self.point + (self.tangent(row) if self._spin else row.reshape(self.point.shape))
         if square > 10:  # the Gram matrix would lose digits
             left, _, right = np.linalg.svd(ends, full_matrices=False)
-            return PolarFrame(self.metric, left @ right, self._spin)
-        values, axes = np.linalg.eigh(ends.mT @ ends)
-        return PolarFrame(self.metric, ends @ (axes / np.sqrt(values)[..., None, :] @ axes.mT), self._spin)
+            ends = left @ right
+        elif square > 1e-4:
+            values, axes = np.linalg.eigh(self._times(ends.mT, ends))
+            ends = self._times(ends, self._times(axes / np.sqrt(values)[..., None, :], axes.mT))
+        else:
+            for _ in range(1 + (square > 1e-9)):  # each Newton–Schulz step squares the defect
+                ends = self._times(ends, 1.5 * identity(ends.shape[-1]) - 0.5 * self._times(ends.mT, ends))
+        there = PolarFrame(self.metric, ends, self._spin)
+        there.is_near = square < 1
+        return there
 
     def bend(self, gradient: Array) -> Linear:
         """The velocity X·A + H has the acceleration X·(A² − HᵀH) + H·A."""
-        x, spin = self.point, self._spin
+        x, spin, dot = self.point, self._spin, self._times
         overlaps = x.mT @ gradient
         pull, outside = -0.5 * (overlaps + overlaps.mT), 0.5 * (gradient - x @ overlaps)
 
         def times(row: Array) -> Array:
             columns = row.reshape(x.shape)
-            within = x.mT @ columns
-            across = columns - x @ within
+            within = dot(x.mT, columns)
+            across = columns - dot(x, within)
             if not spin:
-                return (across @ pull).ravel()
+                return dot(across, pull).ravel()
             turn = spin * skew(within)
             return (across @ pull - outside @ turn + x @ (spin * skew(turn @ pull + across.mT @ outside))).ravel()
 
