@@ -10,6 +10,7 @@ from geodesica._arrays import any_true, constant, is_tensor, like, namespace
 from geodesica._formulas.matrices import first_order
 from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import flatten_items, per_item
+from geodesica.manifolds.orbits import OrbitSpace
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
@@ -58,6 +59,8 @@ def _log_of_tensors(metric: "RiemannianMetric", points: Any, bases: Any) -> Any:
     """At its base, and so near it that the formula has lost its digits, the log has the derivative of the chord."""
     xp, shape = namespace(points), tuple(metric.manifold.point_shape)
     logs = metric.unchecked.log(points, bases)
+    if isinstance(metric.manifold, OrbitSpace):  # where a chord may only turn the matrix
+        return logs
     rows: list[Any] = [flatten_items(constant(array), shape) for array in (bases, points, logs)]
     here, there, values = rows
     sizes = abs(here).amax(-1)
