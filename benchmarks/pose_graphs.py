@@ -169,5 +169,16 @@ def raters() -> str:
             )
         blind, real = register_multiple(pairs, transforms), np.sqrt(3 * np.mean(G.group_log(transforms)[:, :3] ** 2))
         angles = (f"{np.degrees(angle):.2f}°" for angle in (blind.sigma_rot, real))
-        rows.append([name, f"{np.mean(covered):.0%}", f"{np.mean(~blind.inliers):.1%}", *angles])
-    return table(["Pairs", "Truth in 95% region", "Pairs failed", "`sigma_rot`", "True RMS error"], rows)
+        failed = np.mean(~blind.inliers), *(_failed_in_subsets(pairs, transforms, count) for count in (8, 12))
+        rows.append([name, f"{np.mean(covered):.0%}", *(f"{share:.1%}" for share in failed), *angles])
+    headers = ["Truth in 95% region", "Pairs failed", "Among 8", "Among 12", "`sigma_rot`", "True RMS error"]
+    return table(["Pairs", *headers], rows)
+
+
+def _failed_in_subsets(pairs: np.ndarray, transforms: np.ndarray, count: int) -> float:
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(100):
+        kept = np.isin(pairs, rng.choice(pairs.max() + 1, count, replace=False)).all(axis=1)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of poses left with one good pair or none
+            shares.append(np.mean(~register_multiple(complete(count), transforms[kept]).inliers))
+    return float(np.mean(shares))

@@ -295,6 +295,19 @@ def test_all_pairs_of_real_placements(shared_data):
     result = register_multiple(pairs, transforms, [fit.covariance for fit in fits])
     assert np.mean(pose_errors(result, np.eye(4)) < 12.592) >= 0.8
     assert register_multiple(pairs, transforms).inliers.mean() > 0.9
+    dozens = (np.isin(pairs, range(first, first + 24, 2)).all(axis=1) for first in range(8))
+    assert np.mean([register_multiple(complete(12), np.array(transforms)[kept]).inliers for kept in dozens]) > 0.9
+
+
+@pytest.mark.parametrize("of_images", [True, False])
+def test_a_few_noisy_images_are_told_from_pairs_that_fail_narrowly(of_images, rng):
+    pairs, right = complete(12), []
+    for _ in range(10):
+        failed = rng.random(len(pairs)) < (0 if of_images else 0.3)
+        sizes = np.exp(rng.normal(0, 0.7, 12))[pairs].prod(axis=1) if of_images else np.where(failed, 5, 1)
+        transforms = simulate(pairs, rng, root=sizes[:, None, None] * np.diag(SIGMAS) / 10).transforms
+        right.append(register_multiple(pairs, transforms).inliers != failed)
+    assert np.mean(right) > 0.95
 
 
 def test_pairs_of_very_unequal_noise_are_not_failures(rng):

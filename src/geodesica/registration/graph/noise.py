@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtrc, chdtri
 
 from geodesica._typing import Array
 from geodesica.manifolds import SO3
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.motions import twists_about
 
+BEYOND_DOUBT = 100  # as μ²
 _LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_AXES, _LOOPS_FOR_SHAPE = 4, 4, 6, 15
 _THINNEST = 1e-2  # share of the isotropic deviation that any direction keeps
 _LEAST_RATIO = 1e-5  # of translation noise to that of rotation over a typical pair; beyond it, rounding spoils the fit
@@ -99,17 +100,20 @@ class CommonNoise:
         return about / np.repeat([turn, shift], 3)[:, None]
 
 
-def leniency(squares: Array, used: Array, n_nodes: int) -> float:
-    """What the pairs' μ² must be divided by before they are judged: 1, unless those in use differ much in noise.
+def leniency(squares: Array, used: Array, data: Measurements) -> float:
+    """What the pairs' μ² must be divided by before they are judged: 1, unless the pairs differ much in noise.
 
-    Their logarithms then spread more widely than χ²'s. The limit moves out along that spread until no more pairs join.
+    The logarithms of those in use then spread more widely than χ²'s. Or some only just fail, and μ² goes with the
+    image, which far fewer pairs can show. The limit moves out along the spread until no more pairs join.
     """
     checked = squares > 1e-4  # the rest lie on no loop
-    logs, loops = np.sort(np.log(squares[used & checked])), np.count_nonzero(used) - n_nodes + 1
+    logs, loops = np.sort(np.log(squares[used & checked])), np.count_nonzero(used) - data.n_nodes + 1
     if loops < 1 or not len(logs):
         return 1.0
     # Beyond a tenth more, and about three standard errors.
-    if logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] < _EVEN_SPREAD * (1.1 + 3 / math.sqrt(loops)):
+    wide = logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] >= _EVEN_SPREAD * (1.1 + 3 / math.sqrt(loops))
+    doubtful = (squares[checked & ~used] < BEYOND_DOUBT).any()
+    if not (wide or (doubtful and _goes_with_the_image(squares[checked], data.pairs[checked]))):
         return 1.0
     count, logs = len(logs), np.sort(np.log(squares[checked]))
     while True:
@@ -118,6 +122,18 @@ def leniency(squares: Array, used: Array, n_nodes: int) -> float:
         if (within := int(np.searchsorted(logs, limit))) <= count:
             return max(math.exp(limit) / _USUAL_CAP, 1.0)
         count = within
+
+
+def _goes_with_the_image(squares: Array, pairs: Array) -> bool:
+    """Kruskal and Wallis's test at 5%, with each pair in the groups of both its ends.
+
+    It needs most of all possible pairs. In a sparser graph, the μ² of neighbours go together under any noise.
+    """
+    count, ends = len(squares), np.unique(pairs.ravel(), return_inverse=True)[1]
+    ranks, degrees = squares.argsort().argsort() - (count - 1) / 2, np.bincount(ends)
+    seen = np.sum(np.bincount(ends, ranks.repeat(2)) ** 2 / degrees)
+    expected, dof = (count + 1) / 12 * np.sum(count - degrees), len(degrees) - 1
+    return bool(expected and degrees.mean() > dof / 2 and chdtrc(dof, dof * seen / expected) < 0.05)
 
 
 def _power(matrix: Array, exponent: float, least: float) -> Array:

@@ -12,7 +12,7 @@ from geodesica.registration.graph.agreement import CONTRADICTED, Trust, better_b
 from geodesica.registration.graph.fit import GraphFit, differentiate, residuals_of
 from geodesica.registration.graph.loops import spanning_forest
 from geodesica.registration.graph.measurements import Measurements
-from geodesica.registration.graph.noise import CommonNoise, StatedNoise, leniency
+from geodesica.registration.graph.noise import BEYOND_DOUBT, CommonNoise, StatedNoise, leniency
 
 FALSE_DISCOVERIES = 0.01
 _MAX_ROUNDS, _MAX_PURGES, _MAX_REPAIRS = 60, 20, 8
@@ -21,7 +21,6 @@ _PATIENCE = 4  # rounds
 _FEW_NODES = 100  # even a dense factor is cheap
 _FEW_PAIRS = 16  # too few to fill a factor
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
-_BEYOND_DOUBT = 100  # as μ²
 _MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
 _LOOSE = 0.3  # radians
 _WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
@@ -134,12 +133,12 @@ class Search:
             all_heard = (judging or len(active) == len(errors)) and self._near[active].sum() == self._near.sum()
             squares = squares / self.noise.scale
             if judging and self._stated is None:
-                allowance = leniency(squares, self.used, self.data.n_nodes)
+                allowance = leniency(squares, self.used, self.data)
                 # Failures that are still in use spread μ² too, but only until they are found.
                 streak = streak + 1 if allowance > 1 else 0
                 self._uneven |= streak > _PATIENCE
                 squares /= allowance if self._uneven else 1
-            self.gross = squares >= _BEYOND_DOUBT
+            self.gross = squares >= BEYOND_DOUBT
             failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
             excess = np.where(failed, squares / cap, 1).clip(1)
             change = self._learn_noise(errors / np.sqrt(excess)[:, None], spread, cap)
@@ -212,6 +211,6 @@ def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
         ratios = (dof - 1) / 6 * squares / np.maximum(dof + 5 - squares, 1e-9)
         chances[used] = fdtrc(6, dof - 1, ratios[used]) if dof > 6 else 1
     levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
-    plausible = np.sort(np.where(squares < _BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
+    plausible = np.sort(np.where(squares < BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
     level = levels[plausible <= levels].max(initial=levels[0])
     return chances <= level, float(chdtri(6, level))
