@@ -95,6 +95,14 @@ def test_a_part_of_a_noisy_scan_is_placed_exactly(rng):
     assert_allclose(icp(SE3().act(SE3().inverse(truth), target[:2000]), target).transform, truth, atol=1e-9)
 
 
+def test_two_parts_of_one_scan_are_placed_exactly(rng):
+    scan, truth = resampled(rng, shapes.height_field, 3000, 0.002)[1:]
+    for source, target in [(scan[scan[:, 0] > -0.4], scan[scan[:, 0] < 0.4]), (scan, scan[::2]), (scan[::2], scan)]:
+        result = icp(SE3().act(SE3().inverse(truth), source), target)
+        assert_allclose(result.transform, truth, atol=1e-9)
+        assert np.array_equal(source[result.pairs[:, 0]], target[result.pairs[:, 1]])
+
+
 @pytest.mark.parametrize(("count", "noise"), [(4, 0.001), (5, 0.01)])
 def test_a_few_noisy_points(rng, count, noise):
     for _ in range(10):

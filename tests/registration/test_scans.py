@@ -61,6 +61,13 @@ def test_pixels_of_one_raster_are_not_partners(rng, slide):
     assert error(icp(source, target).transform, truth, source) < 0.03
 
 
+@pytest.mark.parametrize("slide", [0.4, 2.7])
+def test_depths_rounded_to_a_lattice_are_not_partners(rng, slide):
+    source, target, truth = scanners.slid_part(rng, slide, relief=2)
+    result = icp(source.round(), target.round())
+    assert error(result.transform, truth, source) < min(0.15, 5 * result.target_error(source).mean())
+
+
 @pytest.mark.parametrize("noise", ["correlated over 2 pixels", "an offset for each line", "white, on 16 lines"])
 def test_the_region_covers_the_truth_under_a_scanners_noise(rng, noise):
     trials = [scanners.range_images(rng, noise) for _ in range(20)]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from geodesica._kernels.registration.kdtree import Tree, nearest, neighbours
+from geodesica._kernels.registration.kdtree import Tree, build_tree, nearest, neighbours
 from geodesica._kernels.registration.rigid_fit import fit_rigid
 from geodesica._kernels.runtime.threads import spans
 from geodesica._progress import report
@@ -95,21 +95,41 @@ def pair_copy(source: Surface, target: Surface, pose: Array) -> Array | None:
     near = np.eye(4)
     near[:3, :3] = turns[np.argmax((turns * pose[:3, :3]).sum(axis=(1, 2)))]
     near[:3, 3] = other_centre - near[:3, :3] @ centre
-    return pair_coincident(source, target, near)
+    return pair_coincident(source, target, near, np.arange(len(source.cloud.echoes)))
 
 
-def pair_coincident(source: Surface, target: Surface, pose: Array) -> Array | None:
-    """The pairs (M, 2) of sorted places, if at this pose nearly every point of the source is one of the target."""
-    probes = moved(pose, some_of(source.cloud.echoes, 16) - source.cloud.origin)
+def pair_overlap(surfaces: tuple[Surface, Surface], cells: tuple[Array, Array], pose: Array) -> Array | None:
+    """The pairs (M, 2) of sorted places, if two surfaces hold the same points in the `cells` where they overlap."""
+    first, second = (
+        each.counts @ (np.bincount(own, minlength=len(each)) > 0) for each, own in zip(surfaces, cells, strict=True)
+    )
+    order = -1 if second < 0.9 * first else 1  # only the sparser can be part of the other
+    source, target = surfaces[::order]
+    pairs = pair_coincident(
+        source, target, pose if order > 0 else np.linalg.inv(pose), source.echoes_in(cells[::order][0])
+    )
+    return None if pairs is None else pairs[:, ::order]
+
+
+def pair_coincident(source: Surface, target: Surface, pose: Array, echoes: Array) -> Array | None:
+    """The pairs (M, 2) of sorted places, if at this pose nearly all these echoes of the source are in the target."""
+    probes = moved(pose, source.cloud.echoes[some_of(echoes, 16)] - source.cloud.origin)
     around = target.echoes_around(probes, 6)
     gaps = neighbours(around, probes, min(8, len(around.order)))[0]
     # Among unrelated points the nearest is half as far as the next, or farther. Repeats do not count as the next.
     if quantile(gaps[:, 0] - 0.45 * np.where(gaps > gaps[:, :1], gaps, gaps[:, -1:]).min(axis=1), 0.55) > 0:
         return None
     pairing = Features(source.cloud, target.cloud).pair_up(pose)
-    if not is_match(pairing) or len(pairing.pairs) <= 0.9 * len(source.cloud):
+    if not is_match(pairing):
         return None
-    return pairing.pairs if are_true_partners(source.cloud, target, pairing.pairs) else None
+    places = pairing.pairs
+    if len(places) <= 0.9 * len(source.cloud):
+        # Rasters that are whole pixels apart pair up in part too, so a part must repeat its very noise.
+        wanted = np.isin(source.cloud.tree.order, echoes)
+        is_covered = wanted[places[:, 0]].sum() > 0.8 * wanted.sum()
+        if not (is_covered and _are_exact(_fit_some(source.cloud, target.cloud, places)[1], target)):
+            return None
+    return places if are_true_partners(source.cloud, target, places) else None
 
 
 def are_true_partners(source: Cloud, target: Surface, places: Array) -> bool:
@@ -121,12 +141,10 @@ def are_true_partners(source: Cloud, target: Surface, places: Array) -> bool:
         return True
     if len(places) < 0.1 * min(len(source), len(target.cloud)):  # a few pixels repeat their range by chance
         return False
-    first, second = source.points[places[:, 0]], target.cloud.points[places[:, 1]]
-    chosen = spread_indices(len(places), _MANY)
-    gaps, second = moved(fit_rigid(first, second), first[chosen]) - second[chosen], second[chosen]
+    pose, gaps, second = _fit_some(source, target.cloud, places)
+    if _are_exact(gaps, target):
+        return target.is_volume or not _have_stepped(source, target, places, pose)
     squares, products = np.vecdot(gaps, gaps), np.vecdot(gaps[1:], gaps[:-1])
-    if not squares.mean() > (0.05 * target.roughness) ** 2:
-        return True
     if products @ products > 0.7 * squares[1:] @ squares[:-1]:
         return False
     if not target.is_surface:
@@ -135,6 +153,29 @@ def are_true_partners(source: Cloud, target: Surface, places: Array) -> bool:
     heights, slopes = np.vecdot(gaps, normals), np.hstack([np.cross(second, normals) / target.size, normals])
     explained = slopes @ np.linalg.lstsq(slopes, heights)[0]
     return bool(explained @ explained <= _CHI_SQUARED * np.mean(heights**2))
+
+
+def _fit_some(source: Cloud, target: Cloud, places: Array) -> tuple[Array, Array, Array]:
+    """The pose that fits the pairs; and for some of them, what it leaves and their points in the target."""
+    first, second = source.points[places[:, 0]], target.points[places[:, 1]]
+    pose, chosen = fit_rigid(first, second), spread_indices(len(places), _MANY)
+    return pose, moved(pose, first[chosen]) - second[chosen], second[chosen]
+
+
+def _are_exact(gaps: Array, surface: Surface) -> bool:
+    return not np.vecdot(gaps, gaps).mean() > (0.05 * surface.roughness) ** 2
+
+
+def _have_stepped(source: Cloud, target: Surface, places: Array, pose: Array) -> bool:
+    """Whether the points left over are one step of a lattice apart. Rounding has then made the others coincide."""
+    first, second = np.delete(source.points, places[:, 0], 0), np.delete(target.cloud.points, places[:, 1], 0)
+    if min(len(first), len(second)) < 3:
+        return False
+    distances, partners = nearest(build_tree(second), moved(pose, first), 2 * target.patch_radius)
+    if len(distances := distances[partners >= 0]) < 3:
+        return False
+    step = quantile(distances, 0.1)
+    return bool(np.count_nonzero(abs(distances - step) < 1e-3 * step) >= max(3, 0.1 * len(distances)))
 
 
 def _principal_axes(surface: Surface) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from geodesica.manifolds import SE3
 from geodesica.registration.contact import Overlay
 from geodesica.registration.contact_error import uncertainty
 from geodesica.registration.motions import shift_origins
-from geodesica.registration.partners import NearestPartners, fit_pairs, pair_coincident, point_to_point
+from geodesica.registration.partners import NearestPartners, fit_pairs, pair_overlap, point_to_point
 from geodesica.registration.planar import out_of_plane_covariance, planar_twists
 from geodesica.registration.resting_poses import TASK, resting_poses
 from geodesica.registration.result import Matching, NoMatchError, NotUniqueError, Registration
@@ -84,8 +84,10 @@ def _finish(overlay: Overlay, poses: list[Array], method: str, swapped: bool) ->
     moving, fixed, order = overlay.moving, overlay.fixed, -1 if swapped else 1
     source, target = (moving.cloud, fixed.cloud)[::order]
     pose, contact = overlay.settle(overlay.all, poses[0], 1.0, 0.0)
+    used = np.flatnonzero(contact.weights(contact.scale, 0.0))
+    cells = overlay.all.cells[used]
     # Cells and patches would blur an answer that true partners give exactly.
-    if (places := pair_coincident(moving, fixed, pose)) is not None:
+    if len(used) and (places := pair_overlap((moving, fixed), (cells, contact.partners[used]), pose)) is not None:
         return fit_pairs(source, target, places[:, ::order]), math.inf
     covariance, dof, inflation = uncertainty(overlay, pose, contact)
     apart = overlay.tolerance + 4 * math.sqrt(np.vdot(covariance, overlay.metric))
@@ -93,7 +95,6 @@ def _finish(overlay: Overlay, poses: list[Array], method: str, swapped: bool) ->
     if overlay.free.shape[1] < 6:
         covariance = covariance + out_of_plane_covariance(moving, fixed, overlay.metric)
 
-    cells = overlay.all.cells[np.flatnonzero(contact.weights(contact.scale, 0.0))]
     if method == "point":
         # Its error is that of the better estimate, which is known, and the way from one to the other.
         points = moving.cloud.echoes[moving.echoes_in(cells)] - moving.cloud.origin
