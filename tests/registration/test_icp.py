@@ -145,6 +145,20 @@ def test_repeated_read_only_points_and_a_start(rng):
         assert error(icp(source, target[::-1], init), truth @ away, source) < 0.01
 
 
+def test_shapes_that_differ_do_not_end_farther_apart_than_they_start(rng):
+    source, target = shapes.height_field(rng, 1000, 1), shapes.height_field(rng, 1000, 21)
+    poses = np.eye(4), icp(source, target, max_distance=2).transform
+    before, after = (np.mean(KDTree(target).query(SE3().act(pose, source))[0] ** 2) for pose in poses)
+    assert after < before
+
+
+@pytest.mark.parametrize("scale", [0.97, 1.1])
+def test_with_a_range_a_scaled_shape_is_fitted(rng, scale):
+    truth = shapes.small_motion(rng)
+    source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 1500, 2) * k for k in (scale, 1)), 0, truth)
+    assert error(icp(source, target, max_distance=0.3), truth, source) < abs(scale - 1)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_nothing_matches(rng, method):
     surface = shapes.bumpy_ellipsoid(rng, 2000)

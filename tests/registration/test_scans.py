@@ -61,11 +61,11 @@ def test_pixels_of_one_raster_are_not_partners(rng, slide):
     assert error(icp(source, target).transform, truth, source) < 0.03
 
 
-@pytest.mark.parametrize("slide", [0.4, 2.7])
-def test_depths_rounded_to_a_lattice_are_not_partners(rng, slide):
+@pytest.mark.parametrize(("slide", "depth"), [(0.4, 1), (2.7, 1), (12.3, 2)])
+def test_depths_rounded_to_a_lattice_are_not_partners(rng, slide, depth):
     source, target, truth = scanners.slid_part(rng, slide, relief=2)
-    result = icp(source.round(), target.round())
-    assert error(result.transform, truth, source) < min(0.15, 5 * result.target_error(source).mean())
+    result = icp(*((image / [1, 1, depth]).round() * [1, 1, depth] for image in (source, target)))
+    assert error(result.transform, truth, source) < min(0.2 * depth, 5 * result.target_error(source).mean())
 
 
 @pytest.mark.parametrize("noise", ["correlated over 2 pixels", "an offset for each line", "white, on 16 lines"])

@@ -11,7 +11,7 @@ from geodesica._kernels.registration.kdtree import nearest
 from geodesica._kernels.registration.patches import ASIDE, HEIGHT, OUTWARD, heights_above
 from geodesica._typing import Array
 from geodesica.registration.cloud import quantile, spread_indices
-from geodesica.registration.motions import advance, motion_metric
+from geodesica.registration.motions import advance, motion_metric, moved
 from geodesica.registration.surface import Sample, Surface
 
 TUKEY = 4.685  # 95% efficient under Gaussian noise
@@ -174,6 +174,10 @@ class Overlay:
         ridge = 1e-6 * len(on) * np.eye(len(slopes))
         support = lapack.dsygv((slopes * on) @ slopes.T + ridge, slopes @ slopes.T + ridge)[0][0]
         return Verdict(pose, stiffness, *map(float, (overlap, closeness, agreement, support)))
+
+    def misfit(self, pose: Array) -> float:
+        """The RMS distance to the nearest cell, which counts up to the range of a pair."""
+        return math.sqrt(np.mean(nearest(self.fixed.tree, moved(pose, self.some.points), self.reach)[0] ** 2))
 
     def distances(self, poses: Array, pose: Array) -> Array:
         """The RMS distance between where poses (..., 4, 4) and `pose` send the moving surface."""

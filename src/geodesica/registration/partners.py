@@ -167,15 +167,13 @@ def _are_exact(gaps: Array, surface: Surface) -> bool:
 
 
 def _have_stepped(source: Cloud, target: Surface, places: Array, pose: Array) -> bool:
-    """Whether the points left over are one step of a lattice apart. Rounding has then made the others coincide."""
+    """Whether the points left over are whole steps of a lattice apart. Rounding has then made the others coincide."""
     first, second = np.delete(source.points, places[:, 0], 0), np.delete(target.cloud.points, places[:, 1], 0)
     if min(len(first), len(second)) < 3:
         return False
     distances, partners = nearest(build_tree(second), moved(pose, first), 2 * target.patch_radius)
-    if len(distances := distances[partners >= 0]) < 3:
-        return False
-    step = quantile(distances, 0.1)
-    return bool(np.count_nonzero(abs(distances - step) < 1e-3 * step) >= max(3, 0.1 * len(distances)))
+    distances = np.sort(some_of(distances[partners >= 0], 256))
+    return bool(np.count_nonzero(np.diff(distances) < 1e-4 * distances[1:]) >= max(2, len(distances) / 2))
 
 
 def _principal_axes(surface: Surface) -> tuple[Array, Array, Array]:

@@ -16,8 +16,8 @@ _LEAST_OVERLAP = 0.15
 _RIVAL = 0.2  # the least score of a second pose, over that of the best
 
 
-def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> list[Array]:
-    """The best pose, near the start or `anywhere`, and any others that fit nearly as well.
+def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> tuple[list[Array], bool]:
+    """The best pose, near the start or `anywhere`, and any that fit nearly as well; and whether the surfaces agree.
 
     Raises:
         NoMatchError: If the surfaces lie on each other at none. With a limit on the range, they need only touch.
@@ -43,9 +43,9 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> list[Array]
     if (_holds(best) or leads) and best.overlap >= least:
         rivals = [verdict for verdict in found if verdict is best or _rivals(verdict, best)]
         rivals.sort(key=lambda each: -each.score if anywhere else float(overlay.distances(each.pose, start)))
-        return [verdict.pose for verdict in rivals]
-    if overlay.limit and everything[0].overlap:
-        return [everything[0].pose]
+        return [verdict.pose for verdict in rivals], True
+    if overlay.limit and np.count_nonzero(overlay.touch(overlay.some, everything[0].pose, overlay.reach).over) > 8:
+        return [everything[0].pose], False
     if best.agreement > 0.9 and best.overlap < _LEAST_OVERLAP:
         raise NoMatchError(f"Nothing matches: only {best.overlap:.0%} of one cloud ends on the other.")
     raise NoMatchError("Nothing matches: the surfaces cross or touch, but do not lie on each other.")

@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from geodesica._kernels.registration.kdtree import nearest
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.registration.contact import Overlay
 from geodesica.registration.contact_error import uncertainty
-from geodesica.registration.motions import shift_origins
+from geodesica.registration.motions import moved, shift_origins
 from geodesica.registration.partners import NearestPartners, fit_pairs, pair_overlap, point_to_point
 from geodesica.registration.planar import out_of_plane_covariance, planar_twists
 from geodesica.registration.resting_poses import TASK, resting_poses
@@ -68,7 +69,7 @@ def _fit(
 
     def solve(free: Array) -> tuple[Matching, float]:
         overlay = Overlay(moving, fixed, limit, free)
-        return _finish(overlay, resting_poses(overlay, start, anywhere), method, swapped)
+        return _finish(overlay, start, *resting_poses(overlay, start, anywhere), method, swapped)
 
     if moving.is_planar and not fixed.is_planar:
         with suppress(NoMatchError, NotUniqueError):  # a profile fixes all six on a curved surface, but not on walls
@@ -78,7 +79,9 @@ def _fit(
     return solve(planar_twists(moving)[0] if moving.is_planar else np.eye(6))
 
 
-def _finish(overlay: Overlay, poses: list[Array], method: str, swapped: bool) -> tuple[Matching, float]:
+def _finish(
+    overlay: Overlay, start: Array, poses: list[Array], agree: bool, method: str, swapped: bool
+) -> tuple[Matching, float]:
     """The result, and how much errors of long range inflate its covariance."""
     report(TASK, 0.7)
     moving, fixed, order = overlay.moving, overlay.fixed, -1 if swapped else 1
@@ -95,10 +98,16 @@ def _finish(overlay: Overlay, poses: list[Array], method: str, swapped: bool) ->
     if overlay.free.shape[1] < 6:
         covariance = covariance + out_of_plane_covariance(moving, fixed, overlay.metric)
 
-    if method == "point":
-        # Its error is that of the better estimate, which is known, and the way from one to the other.
+    own = None
+    if not agree and overlay.misfit(pose) > overlay.misfit(start):
+        # Shapes that differ may slide apart until a small part fits. Steps between nearest points cannot lose.
+        own = point_to_point(overlay.all.points, fixed.tree, start, overlay.reach)
+        cells = overlay.all.cells[nearest(fixed.tree, moved(own, overlay.all.points), overlay.reach)[1] >= 0]
+    elif method == "point":
         points = moving.cloud.echoes[moving.echoes_in(cells)] - moving.cloud.origin
         own = point_to_point(points, fixed.cloud.tree, pose, overlay.reach)
+    if own is not None:
+        # Its error is that of the fit to the surface, which is known, and the way from one to the other.
         gap = _SE3.group_log(_SE3.inverse(own) @ pose)
         pose, covariance = own, covariance + np.outer(gap, gap)
     origins = -moving.cloud.origin, -fixed.cloud.origin
