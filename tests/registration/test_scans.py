@@ -61,7 +61,7 @@ def test_pixels_of_one_raster_are_not_partners(rng, slide):
     assert error(icp(source, target).transform, truth, source) < 0.03
 
 
-@pytest.mark.parametrize(("slide", "depth"), [(0.4, 1), (2.7, 1), (12.3, 2)])
+@pytest.mark.parametrize(("slide", "depth"), [(0.2, 1), (0.3, 2), (2.7, 1), (12.3, 2)])
 def test_depths_rounded_to_a_lattice_are_not_partners(rng, slide, depth):
     source, target, truth = scanners.slid_part(rng, slide, relief=2)
     result = icp(*((image / [1, 1, depth]).round() * [1, 1, depth] for image in (source, target)))
