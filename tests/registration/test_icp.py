@@ -95,6 +95,14 @@ def test_a_part_of_a_noisy_scan_is_placed_exactly(rng):
     assert_allclose(icp(SE3().act(SE3().inverse(truth), target[:2000]), target).transform, truth, atol=1e-9)
 
 
+def test_two_parts_of_one_scan_are_placed_exactly(rng):
+    scan, truth = resampled(rng, shapes.height_field, 3000, 0.002)[1:]
+    for source, target in [(scan[scan[:, 0] > -0.4], scan[scan[:, 0] < 0.4]), (scan, scan[::2]), (scan[::2], scan)]:
+        result = icp(SE3().act(SE3().inverse(truth), source), target)
+        assert_allclose(result.transform, truth, atol=1e-9)
+        assert np.array_equal(source[result.pairs[:, 0]], target[result.pairs[:, 1]])
+
+
 @pytest.mark.parametrize(("count", "noise"), [(4, 0.001), (5, 0.01)])
 def test_a_few_noisy_points(rng, count, noise):
     for _ in range(10):
@@ -135,6 +143,20 @@ def test_repeated_read_only_points_and_a_start(rng):
     source.setflags(write=False)
     for init in (away, Registration(away, np.eye(6))):
         assert error(icp(source, target[::-1], init), truth @ away, source) < 0.01
+
+
+def test_shapes_that_differ_do_not_end_farther_apart_than_they_start(rng):
+    source, target = shapes.height_field(rng, 1000, 1), shapes.height_field(rng, 1000, 21)
+    poses = np.eye(4), icp(source, target, max_distance=2).transform
+    before, after = (np.mean(KDTree(target).query(SE3().act(pose, source))[0] ** 2) for pose in poses)
+    assert after < before
+
+
+@pytest.mark.parametrize("scale", [0.97, 1.1])
+def test_with_a_range_a_scaled_shape_is_fitted(rng, scale):
+    truth = shapes.small_motion(rng)
+    source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 1500, 2) * k for k in (scale, 1)), 0, truth)
+    assert error(icp(source, target, max_distance=0.3), truth, source) < abs(scale - 1)
 
 
 @pytest.mark.parametrize("method", METHODS)
