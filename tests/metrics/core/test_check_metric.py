@@ -18,6 +18,7 @@ from geodesica.metrics import (
     OrientedPointMetric,
     PhiEntropy,
     ProductMetric,
+    PullbackMetric,
     QuotientMetric,
     RiemannianMetric,
     Round,
@@ -35,6 +36,7 @@ ENROLLED = [
     QuotientMetric(BiInvariant(SO3()), crystal_symmetries("cubic")),
     HomogeneousMetric(OrientedPoints()),
     OrientedPointMetric(2.0),
+    PullbackMetric(EuclideanSpace(2), Euclidean(EuclideanSpace(2)), np.arcsinh, np.sinh),
     FisherRao(OpenSubset(1, above_the_floor), lambda x, p: np.log(p[..., 0]) - p[..., 0] * x, (0, np.inf)),
     PhiEntropy(OpenSubset(1), lambda x, p: x * p[..., 0] - np.logaddexp(0, p[..., 0]), (0, 1), discrete=True, order=2),
 ]

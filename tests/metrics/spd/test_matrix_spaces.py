@@ -38,7 +38,6 @@ from geodesica.metrics import (
     Round,
 )
 from geodesica.optimize import minimize
-from geodesica.testing import check_metric
 
 mp, torch = optional("mpmath"), optional("torch")
 ON_CORRELATIONS = [OffLog, LogScaled, EuclideanCholesky]
@@ -228,10 +227,6 @@ def test_a_pullback_onto_part_of_a_sphere():
     assert_allclose(metric.log(points[1:], points[0]), fisher.log(points[1:], points[0]), atol=1e-10)
     coords = np.random.default_rng(0).normal(scale=0.4, size=(20, 2))
     assert_array_equal(metric.chart(points[0]).contains(coords), fisher.chart(points[0]).contains(2 * coords))
-
-
-def test_a_pullback_obeys_the_laws():
-    check_metric(PullbackMetric(POSITIVE, Euclidean(EuclideanSpace(2)), np.log, np.exp), [[1, 2], [3, 0.5]])
 
 
 def test_bad_pullbacks():
