@@ -55,7 +55,7 @@ def tensor_mean(metric: RiemannianMetric, points: Any, weights: Any) -> Any:
 def _shares(weights: Any, leading: tuple[int, ...], samples: torch.Tensor) -> torch.Tensor:
     count = leading[0] if leading else 0
     if weights is None or not count:
-        return samples.new_full((count,), 1 / max(count, 1))
+        return samples.new_full((count,), 1 / max(count, 1), dtype=torch.float64)
     if not is_tensor(weights):
         return like(normalise_weights(weights, count), samples)
     if weights.shape[:1] != (count,) or any_true(~((weights >= 0) & weights.isfinite() & (weights.amax(0) > 0))):
