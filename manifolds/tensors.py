@@ -9,7 +9,7 @@ import torch
 
 from geodesica._arrays import any_true, constant, is_tensor, like, on_host
 from geodesica._formulas.acceleration import Linearised
-from geodesica._formulas.autograd import has_kernels, needs_gradient, on_host_with_gradient, wrap
+from geodesica._formulas.autograd import has_kernels, needs_gradient, on_host_with_gradient, to_float32, wrap
 from geodesica._typing import Array, Shape
 from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real, flatten_items, largest_entry, per_item
 from geodesica.manifolds.base import TANGENT_TOLERANCE, Manifold
@@ -53,7 +53,9 @@ class TensorCall:
     def result(self, values: Any) -> Any:
         """With the type and the device of the arguments."""
         tensor = values if is_tensor(values) else wrap(values, self.example.device)
-        return tensor.to(self.dtype.to_complex() if tensor.is_complex() else self.dtype)
+        if tensor.is_complex():
+            return tensor.to(self.dtype.to_complex())
+        return to_float32(tensor) if self.dtype == torch.float32 else tensor.double()
 
     def arrays(self) -> dict[str, Array]:
         """The valid arguments in NumPy."""

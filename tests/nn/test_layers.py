@@ -43,7 +43,7 @@ def test_batch_norm_sets_mean_and_spread(metric, device):
     moved = layer(x)
     assert metric.dist(metric.mean(moved.numpy(force=True)), bias) < 1e-6
     assert_allclose(metric.squared_dist(moved.numpy(force=True), bias).mean(), 0.04, rtol=1e-6)
-    assert all(part.isfinite().all() for part in torch.autograd.grad(moved.sin().sum(), [x, *layer.parameters()]))
+    assert all(part.isfinite().all() for part in torch.autograd.grad(moved.sin().sum().real, [x, *layer.parameters()]))
 
     stored = copy.deepcopy(layer).eval()
     assert_allclose(stored(x[:1]).numpy(force=True), moved[:1].numpy(force=True), atol=1e-6)

@@ -1,14 +1,17 @@
 """The search for means among samples that stay on a device. Only sums come back to the host, which takes the steps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from geodesica._arrays import like, on_host
+from geodesica._formulas.acceleration import Linearised, accelerated
 from geodesica._formulas.autograd import wrap
+from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import per_item
+from geodesica.manifolds.arrays import flatten_items, per_item
 from geodesica.metrics.core.logs import safe_log
 from geodesica.metrics.core.means.basin import convexity_radius
 from geodesica.metrics.core.means.search import MAX_ITER, TOLERANCE, Search
@@ -17,10 +20,20 @@ from geodesica.metrics.core.metric import RiemannianMetric
 from geodesica.metrics.core.working_chart import AmbientChart, Moments
 
 
+def _linearised_total(items: Array, weights: Array) -> Linearised:
+    def pullback(gradient: Array, wanted: Sequence[bool]) -> list[Array | None]:
+        rows, slopes = (flatten_items(array, items.shape[2:]) for array in (items, gradient))
+        return [
+            per_item(weights, items.shape[2:]) * gradient if wanted[0] else None,
+            np.einsum("...i,...i", rows, slopes) if wanted[1] else None,
+        ]
+
+    return weighted_sum(items, weights), pullback
+
+
+@accelerated(weighted_sum, _linearised_total, lambda items, weights: not getattr(items, "is_complex", bool)())
 def weighted_total(items: Any, weights: Any) -> Any:
     """Along axis 0, for items (N, B, ...) and weights (N, B)."""
-    if weights.shape[1] == 1:
-        return (weights.T @ items.reshape(len(items), -1)).reshape(items.shape[1:])
     return (per_item(weights, items.shape[2:]) * items).sum(0)
 
 

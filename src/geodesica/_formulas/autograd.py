@@ -1,5 +1,6 @@
 """Kernels and hand-derived gradients as nodes of PyTorch's graph. Second derivatives are right, or raise."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from geodesica._arrays import is_tensor, like, on_host
 from geodesica._formulas.acceleration import Function, Linearised
 
 KERNEL_DEVICES = {"cpu"}
+_THREADED = 2**15  # entries, from which PyTorch shares out a loop
 
 
 def needs_gradient(*arguments: Any) -> bool:
@@ -68,15 +70,32 @@ class _OnHost(torch.autograd.Function):
             found = iter(torch.autograd.grad(result, inputs, gradient, create_graph=True, allow_unused=True))
             return None, None, *[next(found) if want else None for want in wanted]
         pulled = context.pullback(on_host(gradient), wanted)
-        gradients = [
-            _summed_to(pulled[k], tensors[k].shape, gradient.device) if want else None for k, want in enumerate(wanted)
-        ]
+        gradients = [_shaped_as(pulled[k], tensors[k]) if want else None for k, want in enumerate(wanted)]
         return None, None, *last_derivatives(gradients, gradient, *tensors)
 
 
-def _summed_to(array: Any, shape: torch.Size, device: Any) -> torch.Tensor:
-    tensor = wrap(array, device)
-    return tensor if tensor.shape == shape else tensor.sum_to_size(shape)
+def _shaped_as(array: Any, argument: torch.Tensor) -> torch.Tensor:
+    """Large sums and casts are left to NumPy. After one of PyTorch's, its threads spin on the kernels' cores."""
+    array = np.asarray(array)
+    if (extra := array.ndim - argument.ndim) > 0 and array.size:
+        array = np.einsum("ij->j", array.reshape(math.prod(array.shape[:extra]), -1)).reshape(array.shape[extra:])
+    if argument.dtype == torch.float32 and array.shape == argument.shape:
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32)
+    tensor = wrap(array, argument.device)
+    return tensor if tensor.shape == argument.shape else tensor.sum_to_size(argument.shape)
+
+
+def to_float32(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor.float()`, by NumPy where PyTorch would start its threads."""
+    if tensor.dtype != torch.float64 or tensor.numel() < _THREADED or not has_kernels(tensor):
+        return tensor.float()
+    return on_host_with_gradient(_linearised_cast, torch.Tensor.float, tensor)
+
+
+def _linearised_cast(array: Any) -> Linearised:
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32), lambda gradient, _: [gradient.astype(np.float64)]
 
 
 def last_derivatives(gradients: Sequence[Any], *sources: Any) -> Sequence[Any]:

@@ -270,3 +270,15 @@ def test_other_kinds_of_derivative_raise():
         metric.dist(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), np.eye(3))
     with pytest.raises(RuntimeError):
         torch.func.grad(lambda points: metric.dist(points, np.eye(3)).sum())(x)
+
+
+def test_many_samples_in_float32():
+    metric, points, found = AffineInvariant(SPD(3)), SPD(3).random_point(4000, 0), []
+    for dtype in (torch.float32, torch.float64):
+        x, base = leaves(points, points[0], dtype=dtype)
+        logs = metric.log(x, base)
+        parts = [logs, *torch.autograd.grad(logs.sin().mean(), (x, base))]
+        assert {part.dtype for part in parts} == {dtype}
+        found.append([part.detach() for part in parts])
+    for single, double in zip(*found, strict=True):
+        assert_allclose(single, double, atol=1e-5 * double.abs().max().item())
