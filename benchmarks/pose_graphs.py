@@ -93,7 +93,7 @@ def beside_gtsam() -> str:
         f"All pairs of {n}": (complete(n), measure(complete(n), scatter(n, rng), rng), np.diag(SIGMAS**2))
         for n in (12, 100)
     }
-    problems |= {f"`{path.stem}`": read_pose_graph(path)[:3] for path in sorted(DATA.glob("*.g2o"))}
+    problems |= {f"`{name}`": read_pose_graph(DATA / f"{name}.g2o")[:3] for name in ("parking-garage", "sphere2500")}
     rows = []
     for name, problem in problems.items():
         graph, ours = gtsam_graph(*problem), partial(register_multiple, *problem, robust=False)
