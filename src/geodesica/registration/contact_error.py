@@ -75,7 +75,12 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
     offsets = (fixed.points[partners[some]] - pose[:3, 3]) @ pose[:3, :3] - points[some]
     pull = free.T @ (offsets.ravel() @ motion_jacobians(points[some]).reshape(-1, 6)) / _PROBES
     lock = _LOCK * free @ np.linalg.solve(metric, pull)
-    covariance = inflation * response @ scatter @ response.T + np.outer(lock, lock)
+    scatter *= inflation
+    if fixed.doubt is not None:
+        starts = np.flatnonzero(np.diff(fixed.skin.cover.owners[partners], prepend=-1))
+        forces = np.add.reduceat(slopes * np.sqrt(shares) * fixed.doubt[partners], starts, axis=1)
+        scatter += forces @ forces.T
+    covariance = response @ scatter @ response.T + np.outer(lock, lock)
     return Uncertainty(covariance, max(blocks / inflation, min(blocks, 12)), inflation)
 
 

@@ -25,6 +25,7 @@ _CELLS, _POINTS_PER_CELL, _OUTLINE, _PROBES = 2600, 28, 200, 48
 SMALLEST_PATCH, _SMALLEST_ARC, _LARGEST_PATCH = 20, 10, 640
 _FLAT = 0.25  # a patch has a usable normal when its noise is below this share of its width
 _NOISY = 0.5
+_SMOOTH = 0.15  # of the variance about planes, quadrics leave under 0.1 on a smooth shape, and 0.3 or more in a room
 _AROUND = 6  # a point is off the surface if so many points of it would be expected nearer than its partner
 _NO_PLANE = np.zeros(3)
 
@@ -116,6 +117,24 @@ class Surface:
     def smoothing(self) -> float:
         """How far to trust patches over cells: wholly, where noise decides which cell is nearest."""
         return 1.0 if self.roughness > _NOISY * spacing(self.tree) else 0.5
+
+    @cached_property
+    def doubt(self) -> Array | None:
+        """How far the surface may be from each cell's patch, if patches bridge the gaps between scan lines blindly.
+
+        A quadric passes through any three lines, be they on a floor and two walls. A second sweep then has the same
+        false patch, so no residual shows the error. Creases elsewhere, which quadrics miss, show how likely that is.
+        """
+        roughness, thickness = self.skin.roughness, self.skin.cover.patches[self.skin.cover.owners, patches.THICKNESS]
+        missed = np.maximum(roughness**2 - 2 * quantile(roughness, 0.15) ** 2, 0).sum()
+        if self.is_planar or not missed > _SMOOTH * (thickness @ thickness):
+            return None
+        near = self.points[neighbours(self.tree, self._seeds, 5)[1]]
+        near -= near.mean(axis=1, keepdims=True)
+        variances = np.linalg.eigvalsh(near.mT @ near)
+        in_lines = np.interp(np.mean(variances[:, 1] < 0.04 * variances[:, 2]), (0.1, 0.25), (0, 1))
+        creased = np.interp(missed / (thickness @ thickness), (_SMOOTH, 0.5), (0, 1.5))
+        return in_lines * creased * thickness if in_lines else None
 
     @cached_property
     def skin(self) -> "Skin":
