@@ -53,10 +53,11 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
 
     # Noise alone tilts the fitted normals, which lends a plane or a sphere a firmness of 8 to 23 in this unit.
     relief = firmness[0] / (shares @ fixed.skin.tilt[partners])
-    # One scan line that bends round a corner makes a patch that is not there, so no motion may hang on a few.
-    by_patch = np.bincount(fixed.skin.cover.owners[partners], slopes[0] ** 2)
-    by_patch = np.sort(by_patch[by_patch > 0])[::-1]
-    few = by_patch[: min(len(by_patch) // 50, 3)].sum()
+    # One scan line that bends round a corner makes a patch that is not there, so no motion may hang on a few
+    # such patches. Scan lines on a floor make few patches too, but these are plane.
+    starts = np.flatnonzero(np.diff(fixed.skin.cover.owners[partners], prepend=-1))
+    by_patch = np.add.reduceat(slopes[0] ** 2 * fixed.skin.is_bent[partners], starts)
+    few = np.sort(by_patch)[::-1][: min(len(starts) // 50, 3)].sum()
     if relief * min(1.1 - few, 1) < 22 or few > 0.6:
         raise NotUniqueError(_NOT_UNIQUE)
     push = math.sqrt(max(0.56 * shares @ heights**2, 0.09 * shares @ contact.noise[used] ** 2))
@@ -77,7 +78,6 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
     lock = _LOCK * free @ np.linalg.solve(metric, pull)
     scatter *= inflation
     if fixed.doubt is not None:
-        starts = np.flatnonzero(np.diff(fixed.skin.cover.owners[partners], prepend=-1))
         forces = np.add.reduceat(slopes * np.sqrt(shares) * fixed.doubt[partners], starts, axis=1)
         scatter += forces @ forces.T
     covariance = response @ scatter @ response.T + np.outer(lock, lock)

@@ -125,7 +125,7 @@ class Surface:
         A quadric passes through any three lines, be they on a floor and two walls. A second sweep then has the same
         false patch, so no residual shows the error. Creases elsewhere, which quadrics miss, show how likely that is.
         """
-        roughness, thickness = self.skin.roughness, self.skin.cover.patches[self.skin.cover.owners, patches.THICKNESS]
+        roughness, thickness = self.skin.roughness, self.skin.thickness
         missed = np.maximum(roughness**2 - 2 * quantile(roughness, 0.15) ** 2, 0).sum()
         if self.is_planar or not missed > _SMOOTH * (thickness @ thickness):
             return None
@@ -234,10 +234,10 @@ class Skin:
     def __init__(self, surface: Surface, cover: patches.Cover, spreads: Array) -> None:
         self.cover = cover
         self.normals, flat = patches.drape(surface.tree, cover, surface.counts, spreads)
-        radius, roughness, width, size, mass = (
-            cover.patches[:, column][cover.owners]
-            for column in (patches.RADIUS, patches.ROUGHNESS, patches.WIDTH, patches.SIZE, patches.MASS)
-        )
+        columns = patches.RADIUS, patches.ROUGHNESS, patches.THICKNESS, patches.WIDTH, patches.SIZE, patches.MASS
+        radius, roughness, self.thickness, width, size, mass = (cover.patches[:, k][cover.owners] for k in columns)
+        self.is_bent = self.thickness > 0.02 * width
+        """Whether a patch is more than a plane, which its points could not be by chance."""
         flat &= (roughness < np.maximum(0.12 * radius, 4 * surface.roughness)) & (width > 0.12 * radius)
         flat |= np.count_nonzero(flat) < 8
         self.flat = np.flatnonzero(flat)
