@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.registration.kdtree import nearest
 from geodesica.manifolds.arrays import positive_number
-from geodesica.registration.cloud import Cloud, some_of
+from geodesica.registration.cloud import scans, some_of
 from geodesica.registration.motions import moved, shift_origins
 from geodesica.registration.partners import fit_pairs, pair_copy, pair_nearby
 from geodesica.registration.result import Matching, NoMatchError, Registration, starting_transform
@@ -25,7 +25,8 @@ def icp(
     """Register two clouds of points that overlap, by iterative closest points from a pose that is roughly right.
 
     Args:
-        source: (N, 3). Points with NaN, and several at (0, 0, 0), are missing echoes. They are left out and counted.
+        source: (N, 3). Missing echoes are left out and counted: points with NaN, several at (0, 0, 0), and many at
+            exactly the greatest range from there.
         target: (M, 3).
         init: The 4×4 transform to start from, or a result such as that of `match`. By default the identity.
         method: "plane" minimises distances to the target's surface, and "point" those to its nearest points. Sparse
@@ -40,7 +41,7 @@ def icp(
         raise ValueError(f"method must be 'plane' or 'point', not {method!r}.")
     start = starting_transform(init)
     limit = None if max_distance is None else positive_number(max_distance, "max_distance")
-    clouds = Cloud(source, "source"), Cloud(target, "target")
+    clouds = scans(source, target)
     moving, fixed = resample(*clouds)
     pose = shift_origins(start, clouds[0].origin, clouds[1].origin)
     reach = limit or max(cloud.size for cloud in clouds)

@@ -13,6 +13,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import as_real, require_finite
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_SHELL = 5e-4  # of a range, enough for coordinates that were rounded to millimetres
 
 
 def quantile(values: Array, share: float = 0.5) -> float:
@@ -120,6 +121,36 @@ class Cloud:
                 f"The transform is not unique: {self._name} has {count} distinct points{besides}. "
                 f"Give {self._fewest} or more."
             )
+
+
+def scans(source: ArrayLike, target: ArrayLike) -> tuple[Cloud, Cloud]:
+    """Both clouds, also without the missing echoes that a scanner at the origin has put at its greatest range.
+
+    These form a sphere that moves with the scanner. Parts have spheres too, so the other points must be far inside it,
+    or both clouds must have the same one.
+    """
+    clouds = [Cloud(source, "source"), Cloud(target, "target")]
+    shells = [_outer_shell(cloud.echoes) for cloud in clouds]
+    shared = math.isclose(shells[0][0], shells[1][0], rel_tol=_SHELL)
+    for k, (given, name) in enumerate([(source, "source"), (target, "target")]):
+        radius, inside = shells[k]
+        if inside < (0.9 if shared else 0.5) * radius:
+            points = as_real(given, name)
+            beyond = np.linalg.norm(points, axis=1, keepdims=True) > (1 - _SHELL) * radius
+            clouds[k] = Cloud(np.where(beyond, np.nan, points), name)
+    return clouds[0], clouds[1]
+
+
+def _outer_shell(points: Array) -> tuple[float, float]:
+    """The greatest distance from the origin, and the median of the others; or zeros, unless points pile up there."""
+    points = some_of(points, 2048)
+    ranges = np.sqrt(np.vecdot(points, points))
+    radius = float(ranges.max())
+    on = ranges > (1 - _SHELL) * radius
+    count, near = np.count_nonzero(on), np.count_nonzero(ranges > (1 - 11 * _SHELL) * radius)
+    if max(near / 2, 20) < count < len(on) - 50 and len(np.unique(points[on], axis=0)) > 20:
+        return radius, quantile(ranges[~on])
+    return 0.0, 0.0
 
 
 def spacing(tree: Tree) -> float:

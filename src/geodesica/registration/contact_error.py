@@ -18,7 +18,7 @@ from geodesica.registration.result import NotUniqueError
 
 _BLOCKS, _RUNS, _PROBES = 96, 32, 256
 _MARGIN = 1.5  # the fit absorbs the widest errors, and the residuals hide them
-_LOCK = 0.03  # about the share by which a patch misjudges the slope between neighbouring points
+_LOCK = 0.03  # about the share by which a patch misjudges the slope between neighbouring points, unless it is exact
 _NOT_UNIQUE = (
     "The transform is not unique: the common part can slide or turn on itself, as a plane, a sphere or a corridor can, "
     "or its relief is lost in the noise. Include a part with more shape."
@@ -75,7 +75,7 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
     # Rasters and lines can put every point to the same side of its partner, and then errors of slope add up.
     offsets = (fixed.points[partners[some]] - pose[:3, 3]) @ pose[:3, :3] - points[some]
     pull = free.T @ (offsets.ravel() @ motion_jacobians(points[some]).reshape(-1, 6)) / _PROBES
-    lock = _LOCK * free @ np.linalg.solve(metric, pull)
+    lock = min(_LOCK, 10 * shares @ fixed.skin.roughness[partners] / fixed.patch_radius) * free @ np.linalg.solve(metric, pull)
     scatter *= inflation
     if fixed.doubt is not None:
         forces = np.add.reduceat(slopes * np.sqrt(shares) * fixed.doubt[partners], starts, axis=1)

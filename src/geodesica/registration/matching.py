@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3
 from geodesica.manifolds.arrays import as_real
-from geodesica.registration.cloud import Cloud
+from geodesica.registration.cloud import Cloud, scans
 from geodesica.registration.feature_search import Features, is_match
 from geodesica.registration.frames import register_frames
 from geodesica.registration.motions import shift_origins
@@ -39,7 +39,7 @@ def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Ma
     generator = np.random.default_rng(random_state)
     if first.ndim == 3 or second.ndim == 3:
         return _match_frames(first, second, generator)
-    clouds = Cloud(first, "source"), Cloud(second, "target")
+    clouds = scans(first, second)
     if max(len(cloud.echoes) for cloud in clouds) < 4 * SMALLEST_PATCH:  # too few to show a surface
         return _match_features(*clouds, generator)
     surfaces = resample(*clouds)

@@ -22,6 +22,7 @@ from geodesica.registration.cloud import (
 )
 
 _CELLS, _POINTS_PER_CELL, _OUTLINE, _PROBES = 2600, 28, 200, 48
+_MOST_CELLS = 40_000  # more are not refined
 SMALLEST_PATCH, _SMALLEST_ARC, _LARGEST_PATCH = 20, 10, 640
 _FLAT = 0.25  # a patch has a usable normal when its noise is below this share of its width
 _NOISY = 0.5
@@ -172,15 +173,19 @@ class Surface:
         cells = neighbours(self.tree, places, min(math.ceil(count * len(self) / len(self._labels)), len(self)))[1]
         return build_tree(self.cloud.echoes.take(self.echoes_in(cells), axis=0) - self.cloud.origin)
 
-    def hides_detail(self) -> bool:
-        """Whether patches of cells are rougher than patches of echoes, so that smaller cells would fit better."""
-        if not self.is_coarse:
+    def hides_detail(self, inflation: float) -> bool:
+        """Whether patches of cells are rougher than patches of echoes, so that smaller cells would fit better.
+
+        A large `inflation` by errors of long range is the scanner's, unless there is next to no noise.
+        """
+        exact = self.roughness < 0.02 * self.patch_radius
+        if len(self) > min(0.7 * len(self._labels), _MOST_CELLS) or not (exact or (self.is_coarse and inflation < 5)):
             return False
         seeds = self._seeds[::4]
         echoes = self.echoes_around(seeds, 2 * SMALLEST_PATCH)
         sizes = (min(SMALLEST_PATCH, len(echoes.order)),) * 2
         own = patches.fit_patches(echoes, np.ones(len(echoes.order)), self.up, sizes, seeds).patches
-        return quantile(own[:, patches.ROUGHNESS]) < self.roughness
+        return quantile(own[:, patches.ROUGHNESS]) < self.roughness * (1 if self.is_coarse and inflation < 5 else 0.6)
 
     def finer(self) -> "Surface":
         return Surface(self.cloud, self.step / 2.5)

@@ -35,21 +35,15 @@ def fit_surfaces(
     fit = partial(_fit, start=start, limit=limit, method=method, anywhere=anywhere)
     while True:
         try:
-            result, inflation = fit(source, target)
-            break
+            return fit(source, target)
         except NotUniqueError:
             if source.is_coarse and target.is_coarse and not target.is_widened:  # the cells may hide a fine relief
                 with suppress(NoMatchError, NotUniqueError):
-                    return fit(source.finer(), target.finer())[0]
+                    return fit(source.finer(), target.finer())
             wider = source.with_wider_patches(), target.with_wider_patches()  # and noise a gentle one
             if wider == (source, target):
                 raise
             source, target = wider
-    # Where the scanner's own errors do not set the limit, the size of the cells may.
-    if inflation < 5 and source.hides_detail() and target.hides_detail():
-        with suppress(NoMatchError, NotUniqueError):
-            return fit(source.finer(), target.finer())[0]
-    return result
 
 
 def _source_stays(source: Surface, target: Surface) -> bool:
@@ -61,29 +55,34 @@ def _source_stays(source: Surface, target: Surface) -> bool:
     return source.is_surface and source.patch_radius < target.patch_radius
 
 
-def _fit(
-    source: Surface, target: Surface, start: Array, limit: float | None, method: str, anywhere: bool
-) -> tuple[Matching, float]:
+def _fit(source: Surface, target: Surface, start: Array, limit: float | None, method: str, anywhere: bool) -> Matching:
     swapped = _source_stays(source, target)
     moving, fixed, start = (target, source, _SE3.inverse(start)) if swapped else (source, target, start)
 
-    def solve(free: Array) -> tuple[Matching, float]:
+    def solve(free: Array) -> Matching:
         overlay = Overlay(moving, fixed, limit, free)
-        return _finish(overlay, start, *resting_poses(overlay, start, anywhere), method, swapped)
+        poses, agree = resting_poses(overlay, start, anywhere)
+        report(TASK, 0.7)
+        result, poses[0], inflation = _finish(overlay, start, poses, agree, method, swapped)
+        with suppress(NotUniqueError):
+            while inflation < math.inf and all(each.hides_detail(inflation) for each in (overlay.fixed, overlay.moving)):
+                overlay = Overlay(overlay.moving.finer(), overlay.fixed.finer(), limit, free)
+                result, poses[0], inflation = _finish(overlay, start, poses, agree, method, swapped)
+        report(TASK, 1.0)
+        return result
 
     if moving.is_planar and not fixed.is_planar:
         with suppress(NoMatchError, NotUniqueError):  # a profile fixes all six on a curved surface, but not on walls
             fit = solve(np.eye(6))
-            if fit[0].sigma_rot < _FIRM_TURN:
+            if fit.sigma_rot < _FIRM_TURN:
                 return fit
     return solve(planar_twists(moving)[0] if moving.is_planar else np.eye(6))
 
 
 def _finish(
     overlay: Overlay, start: Array, poses: list[Array], agree: bool, method: str, swapped: bool
-) -> tuple[Matching, float]:
-    """The result, and how much errors of long range inflate its covariance."""
-    report(TASK, 0.7)
+) -> tuple[Matching, Array, float]:
+    """The result, the pose where the cells rest, and how much errors of long range inflate its covariance."""
     moving, fixed, order = overlay.moving, overlay.fixed, -1 if swapped else 1
     source, target = (moving.cloud, fixed.cloud)[::order]
     pose, contact = overlay.settle(overlay.all, poses[0], 1.0, 0.0)
@@ -91,14 +90,14 @@ def _finish(
     cells = overlay.all.cells[used]
     # Cells and patches would blur an answer that true partners give exactly.
     if len(used) and (places := pair_overlap((moving, fixed), (cells, contact.partners[used]), pose)) is not None:
-        return fit_pairs(source, target, places[:, ::order]), math.inf
+        return fit_pairs(source, target, places[:, ::order]), pose, math.inf
     covariance, dof, inflation = uncertainty(overlay, pose, contact)
     apart = overlay.tolerance + 4 * math.sqrt(np.vdot(covariance, overlay.metric))
     other = next((other for other in poses[1:] if overlay.distances(other, pose) > apart), None)
     if overlay.free.shape[1] < 6:
         covariance = covariance + out_of_plane_covariance(moving, fixed, overlay.metric)
 
-    own = None
+    own, rest = None, pose
     if not agree and overlay.misfit(pose) > overlay.misfit(start):
         # Shapes that differ may slide apart until a small part fits. Steps between nearest points cannot lose.
         own = point_to_point(overlay.all.points, fixed.tree, start, overlay.reach)
@@ -114,10 +113,10 @@ def _finish(
     other = None if other is None else shift_origins(other, *origins)
     fit = Registration.about(moving.cloud.origin, shift_origins(pose, *origins), covariance, dof, alternative=other)
     partners = NearestPartners(moving, fixed.cloud, cells, pose, overlay.limit or math.inf, swapped)
-    report(TASK, 1.0)
-    return Matching.of(
+    result = Matching.of(
         fit.inverse() if swapped else fit,
         pairs=partners.pairs,
         residuals=partners.residuals,
         n_missing=(source.n_missing, target.n_missing),
-    ), inflation
+    )
+    return result, rest, inflation
