@@ -1,7 +1,7 @@
 """A cloud resampled evenly, so that rings, lines and crowding leave no trace, and covered with quadric patches."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from geodesica._kernels.registration import patches
 from geodesica._kernels.registration.cells import average_cells, cell_labels
 from geodesica._kernels.registration.kdtree import Tree, build_tree, neighbours
+from geodesica._kernels.runtime.threads import parallel_map
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.registration.cloud import (
@@ -23,6 +24,7 @@ from geodesica.registration.cloud import (
 
 _CELLS, _POINTS_PER_CELL, _OUTLINE, _PROBES = 2600, 28, 200, 48
 _MOST_CELLS = 40_000  # more are not refined
+_THREADED = 10_000
 SMALLEST_PATCH, _SMALLEST_ARC, _LARGEST_PATCH = 20, 10, 640
 _FLAT = 0.25  # a patch has a usable normal when its noise is below this share of its width
 _NOISY = 0.5
@@ -68,11 +70,23 @@ def resample(source: Cloud, target: Cloud) -> tuple["Surface", "Surface"]:
         step_for(some_of(each.echoes, 3072) - each.origin, max(least, len(each.echoes) / _POINTS_PER_CELL), each.size)
         for each in (source, target)
     )
-    surfaces = Surface(source, step), Surface(target, step)
+    if min(len(source.echoes), len(target.echoes)) < _THREADED:
+        surfaces = Surface(source, step), Surface(target, step)
+    else:
+        first, second = parallel_map(partial(_covered, step=step), (source, target))
+        surfaces = first, second
     if all(surface.is_coarse and not surface.is_surface for surface in surfaces):  # as among trees
         surfaces = surfaces[0].finer(), surfaces[1].finer()
     report("Resampling", 1.0)
     return surfaces
+
+
+def _covered(cloud: Cloud, step: float) -> "Surface":
+    """With its patches, unless they are so many that threads share them anyway."""
+    surface = Surface(cloud, step)
+    if surface.is_surface and len(surface) < _THREADED:
+        _ = surface.skin
+    return surface
 
 
 class Surface:
@@ -174,18 +188,19 @@ class Surface:
         return build_tree(self.cloud.echoes.take(self.echoes_in(cells), axis=0) - self.cloud.origin)
 
     def hides_detail(self, inflation: float) -> bool:
-        """Whether patches of cells are rougher than patches of echoes, so that smaller cells would fit better.
-
-        A large `inflation` by errors of long range is the scanner's, unless there is next to no noise.
-        """
-        exact = self.roughness < 0.02 * self.patch_radius
-        if len(self) > min(0.7 * len(self._labels), _MOST_CELLS) or not (exact or (self.is_coarse and inflation < 5)):
+        """Whether smaller cells would fit better, where errors of long range inflate the covariance so many times."""
+        # A large inflation is the scanner's own, unless there is no noise.
+        may_blur, may_be_exact = self.is_coarse and inflation < 5, self.roughness < 0.02 * self.patch_radius
+        if len(self) > min(0.7 * len(self._labels), _MOST_CELLS) or not (may_blur or may_be_exact):
             return False
         seeds = self._seeds[::4]
         echoes = self.echoes_around(seeds, 2 * SMALLEST_PATCH)
         sizes = (min(SMALLEST_PATCH, len(echoes.order)),) * 2
         own = patches.fit_patches(echoes, np.ones(len(echoes.order)), self.up, sizes, seeds).patches
-        return quantile(own[:, patches.ROUGHNESS]) < self.roughness * (1 if self.is_coarse and inflation < 5 else 0.6)
+        roughness, radius, width = own[:, [patches.ROUGHNESS, patches.RADIUS, patches.WIDTH]].T
+        # Without noise, smaller patches are smoother even for their size. So is any that holds just one scan line.
+        exact = (roughness * self.patch_radius < 0.8 * self.roughness * radius) & (width > 0.25 * radius)
+        return bool(exact.mean() > 0.5) or (may_blur and quantile(roughness) < self.roughness)
 
     def finer(self) -> "Surface":
         return Surface(self.cloud, self.step / 2.5)
