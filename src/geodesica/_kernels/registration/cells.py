@@ -85,7 +85,7 @@ def _gather(points: Array, origin: Array, step: float, join: bool, table: Array,
         centre = scaled(1 / mass, read(sums, _SUMS * cell, 1))
         for axis in range(3):
             place = sums[_SUMS * cell + axis] / mass + _MIDDLE
-            side = 1 if place - math.floor(place) > 0.5 else -1
+            side = 2 * (int(2 * place) & 1) - 1
             other = table[_slot(table, keys, keys[cell] + side * (1 << axis * _BITS))]
             if other >= 0 and sums[_SUMS * other + 4] + 0.5 * side > mass:
                 gap = plus(centre, -1 / sums[_SUMS * other + 4], read(sums, _SUMS * other, 1))
@@ -103,8 +103,10 @@ def _gather(points: Array, origin: Array, step: float, join: bool, table: Array,
             for k in range(_SUMS):
                 sums[_SUMS * kept + k] = sums[_SUMS * cell + k]
             keys[cell], kept = kept, kept + 1
+    for cell in range(count):
+        hosts[cell] = keys[hosts[cell]]
     for i in range(len(labels)):
-        labels[i] = keys[np.uintp(hosts[np.uintp(labels[i])])]
+        labels[i] = hosts[np.uintp(labels[i])]
     return kept
 
 

@@ -87,15 +87,22 @@ def _fit_patch(
     axes = (cross(up, normal), up, normal) if is_curve else axes_around(normal)
 
     # The normal equations of 1, x, y, x², xy, y², bordered by the height.
-    for k in range(49):
-        system[k] = 0.0
+    low = mixed = high = (zero, zero, zero)
+    of_low, of_high, squares = zero, zero, 0.0
     for k in range(count):
         x, y, z = scaled(1 / radius, apply(axes, plus(read(points, 3 * found[k], 1), -1.0, centre)))
-        y = 0.0 if is_curve else y
-        terms, weight = (1.0, x, y, x * x, x * y, y * y, z), masses[found[k]] / mass
-        for row in range(7):
-            for column in range(7):
-                system[7 * row + column] += weight * terms[row] * terms[column]
+        y, weight = 0.0 if is_curve else y, masses[found[k]] / mass
+        plane, bend = (1.0, x, y), (x * x, x * y, y * y)
+        low, mixed = add_outer(low, scaled(weight, plane), plane), add_outer(mixed, scaled(weight, plane), bend)
+        high, squares = add_outer(high, scaled(weight, bend), bend), squares + weight * z * z
+        of_low, of_high = plus(of_low, weight * z, plane), plus(of_high, weight * z, bend)
+    for row in range(3):
+        write(system, 7 * row, 1, low[row])
+        write(system, 7 * row + 3, 1, mixed[row])
+        write(system, 7 * row + 24, 1, high[row])
+    write(system, 6, 7, of_low)
+    write(system, 27, 7, of_high)
+    system[48] = squares
     xx, xy, yy = system[8], system[9], system[8] if is_curve else system[16]
     out[at + WIDTH] = radius * math.sqrt(max((xx + yy) / 2 - math.sqrt((xx - yy) ** 2 / 4 + xy * xy), 0.0) / count)
     write(out, at + FOOTPRINT, 1, scaled(count / radius**2 / max(xx * yy - xy * xy, 1e-6), (yy, -xy, xx)))
