@@ -4,7 +4,6 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +22,9 @@ import shapes
 from scanners import DOME, SIXTEEN_RINGS, SPINNING, station, sweep
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "points"
-MORE = Path(os.environ.get("MORE_SCANS", DATA))  # docs/benchmarks.md says how to make these two files
+MORE = Path(os.environ.get("MORE_SCANS", DATA))  # docs/benchmarks.md says how to make these files
 G = SE3()
+SCENES = scanners.room, scanners.street, scanners.yard
 
 
 class Case(NamedTuple):
@@ -65,6 +65,24 @@ def _lidar(scene: Callable, longest: float) -> Callable:
             yield from _both(rng, _sweeps(rng, scene(rng), truth, rings, 900, ring_bias=bias))
 
     return cases
+
+
+def _odd_sweep(rng, scene: Callable, rings, **options) -> Case:
+    truth = _step(rng, rng.uniform(0.05, 1.5), 6) @ station(0, 0, 0, rng.normal(0, 0.05))
+    return _sweeps(rng, scene(rng), truth, rings, rng.integers(500, 1200), **options)
+
+
+def _few_rings(rng) -> Iterator[Case]:
+    for scene, count in [*itertools.product(SCENES, (3, 4, 4, 5, 5, 6, 8))] * 4:
+        rings = rng.uniform(-22, -10) + np.arange(count) * rng.uniform(20, 36) / (count - 1)
+        yield _odd_sweep(rng, scene, rings, noise=rng.choice([0.005, 0.02]))
+
+
+def _exact_or_pinned(rng) -> Iterator[Case]:
+    for scene, reach in [*zip(SCENES, (8, 40, 25), strict=True)] * 4:
+        yield from _both(rng, _odd_sweep(rng, scene, SIXTEEN_RINGS, noise=0))
+        case = _odd_sweep(rng, scene, SIXTEEN_RINGS, reach=reach, pinned=True)
+        yield from (case, case._replace(start=None))
 
 
 def _stations(rng) -> Iterator[Case]:
@@ -136,9 +154,22 @@ def _bunny_lines(rng) -> Iterator[Case]:
             yield from _both(rng, Case(scan[line % every == 0], scan[line % every == other], G.identity))
 
 
+def _lidar_pair() -> tuple[np.ndarray, ...]:
+    sweeps = (read_points(DATA / f"lidar_{name}.ply") for name in ("source", "target"))
+    return *sweeps, G.projection(np.loadtxt(DATA / "lidar_source_to_target.txt"))
+
+
+def _real_rings(rng) -> Iterator[Case]:
+    """Four to eight of the 32 rings, which are 4/3° apart."""
+    *sweeps, truth = _lidar_pair()
+    rings = [np.rint(np.degrees(np.arctan2(z, np.hypot(x, y))) * 0.75) for x, y, z in map(np.transpose, sweeps)]
+    for every in (4, 6, 8):
+        for first in range(every):
+            yield Case(*(a[b % every == first] for a, b in zip(sweeps, rings, strict=True)), truth, doubt=0.02)
+
+
 def _real_lidar(rng) -> Iterator[Case]:
-    source, target = (read_points(DATA / f"lidar_{name}.ply") for name in ("source", "target"))
-    truth = G.projection(np.loadtxt(DATA / "lidar_source_to_target.txt"))
+    source, target, truth = _lidar_pair()
     for every in (1, 3, 7):
         yield from _both(rng, Case(source[::every], target[::every], truth, doubt=0.02))
         yield from _both(rng, Case(target[::every], source[::every], G.inverse(truth), doubt=0.02))
@@ -146,31 +177,41 @@ def _real_lidar(rng) -> Iterator[Case]:
         yield from _both(rng, Case(source[side * source[:, axis] > -1], target, truth, doubt=0.02))
 
 
-def _bunny_views(rng, tuned: bool) -> Iterator[Case]:
-    """All pairs of the ten scans. One is solvable if 30% of a scan is within 1 mm of the other."""
-    with np.load(MORE / "bunny_scans.npz") as file:
+def _views(rng, file_name: str, wanted: Callable) -> Iterator[Case]:
+    """Pairs of range scans. One is solvable if 30% of a scan is within 1 mm of the other."""
+    with np.load(MORE / file_name) as file:
         scans = {name: (file[name].astype(float), file[f"{name}_pose"]) for name in file if "_pose" not in name}
-    for names in itertools.combinations(scans, 2):
-        if (set(names) <= {"bun000", "bun045", "bun090", "bun180", "bun315"}) == tuned:
-            (source, first), (target, second) = (scans[name] for name in names)
-            truth = G.inverse(second) @ first
-            near = KDTree(target).query(G.act(truth, source[::20]), distance_upper_bound=1e-3)[0] < 1e-3
-            start = G.group_exp(rng.normal(0, [0.02] * 3 + [0.002] * 3)) @ truth
-            solvable = near.mean() * max(len(source) / len(target), 1) > 0.3
-            yield from _both(rng, Case(source, target, truth, start, solvable, doubt=1e-4))
+    for names in filter(wanted, itertools.combinations(scans, 2)):
+        (source, first), (target, second) = (scans[name] for name in names)
+        truth = G.inverse(second) @ first
+        near = KDTree(target).query(G.act(truth, source[::20]), distance_upper_bound=1e-3)[0] < 1e-3
+        start = G.group_exp(rng.normal(0, [0.02] * 3 + [0.002] * 3)) @ truth
+        solvable = near.mean() * max(len(source) / len(target), 1) > 0.3
+        yield from _both(rng, Case(source, target, truth, start, solvable, doubt=1e-4))
 
 
-def _car(rng) -> Iterator[Case]:
-    with np.load(MORE / "car_scans.npz") as file:
+def _are_first_views(names) -> bool:
+    return set(names) <= {"bun000", "bun045", "bun090", "bun180", "bun315"}
+
+
+def _are_near_views(names) -> bool:
+    first, second = (int(name.rpartition("_")[2]) for name in names)
+    return min((first - second) % 360, (second - first) % 360) in (24, 72)
+
+
+def _pair(rng, file_name: str, from_identity: bool = True) -> Iterator[Case]:
+    with np.load(MORE / file_name) as file:
         source, target, truth = (file[name].astype(float) for name in ("source", "target", "pose"))
-    for every in (1, 2, 5):
-        yield from _both(rng, Case(source[::every], target[::every], truth, doubt=0.02))
-        yield from _both(rng, Case(target[::every], source[::every], G.inverse(truth), doubt=0.02))
+    for every, ways in itertools.product((1, 2, 5), [(source, target, truth), (target, source, G.inverse(truth))]):
+        start = G.identity if from_identity else G.group_exp(rng.normal(0, 0.03, 6)) @ G.projection(ways[2])
+        yield from _both(rng, Case(ways[0][::every], ways[1][::every], ways[2], start, doubt=0.02))
 
 
 GROUPS = {
     "Lidar in rooms": _lidar(scanners.room, 1.5),
     "Lidar in streets": _lidar(scanners.street, 3),
+    "Lidar of 3 to 8 rings": _few_rings,
+    "Lidar without noise, or with pinned echoes": _exact_or_pinned,
     "Stations that see their cart": _stations,
     "Planar scans": _planar,
     "Range images": _rasters,
@@ -180,9 +221,12 @@ GROUPS = {
     "Corridors, bare ground, unrelated shapes": _unsolvable,
     "Real: scan lines of `bun000`": _bunny_lines,
     "Real: `lidar_*.ply`, thinned and cut": _real_lidar,
-    "Real: pairs of five views of the bunny": partial(_bunny_views, tuned=True),
-    "Real, held out: pairs with five more views": partial(_bunny_views, tuned=False),
-    "Real, held out: laser scans of a car": _car,
+    "Real: `lidar_*.ply`, 4 to 8 of its rings": _real_rings,
+    "Real: pairs of five views of the bunny": lambda rng: _views(rng, "bunny_scans.npz", _are_first_views),
+    "Real: pairs with five more views": lambda rng: _views(rng, "bunny_scans.npz", lambda x: not _are_first_views(x)),
+    "Real: laser scans of a car": lambda rng: _pair(rng, "car_scans.npz"),
+    "Real, held out: views of the dragon": lambda rng: _views(rng, "dragon_scans.npz", _are_near_views),
+    "Real, held out: a room by depth camera": lambda rng: _pair(rng, "kinect_scans.npz", from_identity=False),
 }
 
 

@@ -39,12 +39,23 @@ def street(rng):
     return boxes
 
 
+def yard(rng):
+    """Ground, with sheds and crates at any angle, under an open sky."""
+    boxes = street(rng)[:1]
+    for bearing in rng.uniform(0, 2 * np.pi, 14):
+        distance = rng.uniform(7, 25)
+        sides = rng.uniform(0.06, 0.25, 3) * distance + [0, 0, 0.5]
+        place = distance * np.cos(bearing), distance * np.sin(bearing), sides[2] - 1.8
+        boxes.append((station(rng.uniform(0, 90), *place), sides))
+    return boxes
+
+
 def corridor():
     return [(station(0, 0, 0.2, 0.2), np.array([500, 1.3, 1.4]))]
 
 
-def sweep(rng, boxes, pose, elevations, turns, noise=0.01, cart=False, ring_bias=0.0):
-    """What a scanner at `pose` sees within 60 m, in its own frame. Missing echoes are zeros."""
+def sweep(rng, boxes, pose, elevations, turns, noise=0.01, cart=False, ring_bias=0.0, reach=60, pinned=False):
+    """What a scanner at `pose` sees within `reach`, in its own frame. Missing echoes are zeros, or `pinned` there."""
     azimuth, elevation = np.meshgrid(np.arange(turns) * 2 * np.pi / turns + 1e-3, np.radians(elevations) + 1e-9)
     rays = np.stack([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
     rays, ranges = rays.reshape(3, -1), np.inf
@@ -56,7 +67,8 @@ def sweep(rng, boxes, pose, elevations, turns, noise=0.01, cart=False, ring_bias
         ranges = np.minimum(ranges, np.where((enter < leave) & (leave > 0), np.where(enter > 0, enter, leave), np.inf))
     # Each laser has the same offset in every sweep.
     offsets = np.repeat(np.random.default_rng(0).normal(0, ring_bias, len(elevations)), turns)
-    return (rays * np.where(ranges < 60, ranges + offsets + rng.normal(0, noise, len(ranges)), 0)).T
+    measured = ranges + offsets + rng.normal(0, noise, len(ranges))
+    return (rays * (np.minimum(measured, reach) if pinned else np.where(ranges < reach, measured, 0))).T
 
 
 def hills(x, y):

@@ -28,7 +28,9 @@ _THREADED = 10_000
 SMALLEST_PATCH, _SMALLEST_ARC, _LARGEST_PATCH = 20, 10, 640
 _FLAT = 0.25  # a patch has a usable normal when its noise is below this share of its width
 _NOISY = 0.5
-_SMOOTH = 0.15  # of the variance about planes, quadrics leave under 0.1 on a smooth shape, and 0.3 or more in a room
+# From where a sign of false patches is absent to where it is sure: the share of the variance about planes that quadrics
+# leave, the radius of a patch over that of the surface, and the share of cells whose nearest lie in a line.
+_MISSED, _WIDE, _IN_LINES = (0.15, 0.5), (0.25, 0.5), (0.1, 0.25)
 _AROUND = 6  # a point is off the surface if so many points of it would be expected nearer than its partner
 _NO_PLANE = np.zeros(3)
 
@@ -138,18 +140,19 @@ class Surface:
         """How far the surface may be from each cell's patch, if patches bridge the gaps between scan lines blindly.
 
         A quadric passes through any three lines, be they on a floor and two walls. A second sweep then has the same
-        false patch, so no residual shows the error. Creases elsewhere, which quadrics miss, show how likely that is.
+        false patch, so no residual shows the error. Bends are suspect if quadrics miss them elsewhere, as at creases,
+        or if patches are so wide that there is no elsewhere.
         """
         roughness, thickness = self.skin.roughness, self.skin.thickness
-        missed = np.maximum(roughness**2 - 2 * quantile(roughness, 0.15) ** 2, 0).sum()
-        if self.is_planar or not missed > _SMOOTH * (thickness @ thickness):
+        missed = np.maximum(roughness**2 - 2 * quantile(roughness, 0.15) ** 2, 0).sum() / (thickness @ thickness or 1)
+        suspect = max(np.interp(missed, _MISSED, (0, 1)), np.interp(self.patch_radius / self.size, _WIDE, (0, 1)))
+        if self.is_planar or len(self) < SMALLEST_PATCH or not suspect:
             return None
         near = self.points[neighbours(self.tree, self._seeds, 5)[1]]
         near -= near.mean(axis=1, keepdims=True)
         variances = np.linalg.eigvalsh(near.mT @ near)
-        in_lines = np.interp(np.mean(variances[:, 1] < 0.04 * variances[:, 2]), (0.1, 0.25), (0, 1))
-        creased = np.interp(missed / (thickness @ thickness), (_SMOOTH, 0.5), (0, 1.5))
-        return in_lines * creased * thickness if in_lines else None
+        in_lines = np.interp(np.mean(variances[:, 1] < 0.04 * variances[:, 2]), _IN_LINES, (0, 1))
+        return 1.5 * suspect * in_lines * thickness if in_lines else None
 
     @cached_property
     def skin(self) -> "Skin":

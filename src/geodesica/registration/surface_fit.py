@@ -65,7 +65,7 @@ def _fit(source: Surface, target: Surface, start: Array, limit: float | None, me
         report(TASK, 0.7)
         result, poses[0], inflation = _finish(overlay, start, poses, agree, method, swapped)
         with suppress(NotUniqueError):
-            while inflation < math.inf and all(each.hides_detail(inflation) for each in (overlay.fixed, overlay.moving)):
+            while _is_blurred(overlay, inflation):
                 overlay = Overlay(overlay.moving.finer(), overlay.fixed.finer(), limit, free)
                 result, poses[0], inflation = _finish(overlay, start, poses, agree, method, swapped)
         report(TASK, 1.0)
@@ -77,6 +77,12 @@ def _fit(source: Surface, target: Surface, start: Array, limit: float | None, me
             if fit.sigma_rot < _FIRM_TURN:
                 return fit
     return solve(planar_twists(moving)[0] if moving.is_planar else np.eye(6))
+
+
+def _is_blurred(overlay: Overlay, inflation: float) -> bool:
+    """Whether the size of the cells limits the fit. It does not with true partners, or with gaps between lines."""
+    surfaces = overlay.fixed, overlay.moving
+    return inflation < math.inf and overlay.fixed.doubt is None and all(s.hides_detail(inflation) for s in surfaces)
 
 
 def _finish(
