@@ -33,6 +33,8 @@ class Contact(NamedTuple):
     """Whether the point lies over the surface, not beyond its edge."""
     scarcity: Array
     """The factor in its square for cells that hold few points."""
+    doubt: Array | float
+    """The variance of a patch that may be false, which no height shows."""
 
     @property
     def scale(self) -> float:
@@ -49,7 +51,7 @@ class Contact(NamedTuple):
     def weights(self, scale: float, floor: float, slack: Array | float = 0.0) -> Array:
         """Tukey's, if the pose may yet be `slack` off."""
         share = np.maximum(1 - self.rows[HEIGHT] ** 2 / ((self.noise * (TUKEY * scale)) ** 2 + slack**2), 0)
-        return (share * self.over) ** 2 / (self.noise**2 + floor * self.scarcity)
+        return (share * self.over) ** 2 / (self.noise**2 + floor * self.scarcity + self.doubt)
 
 
 class Verdict(NamedTuple):
@@ -112,7 +114,8 @@ class Overlay:
         partners, rows = heights_above(fixed.tree, skin.cover, sample.points, poses, reach, fixed.smoothing)
         over = (rows[ASIDE] < skin.around[partners]) & (rows[OUTWARD] < _RIM)
         scarcity = (skin.scarcity[partners] + sample.scarcity) / 2
-        return Contact(partners, rows, np.sqrt(skin.variance[partners] * scarcity), over, scarcity)
+        doubt = 0.0 if fixed.doubt is None else fixed.doubt[partners] ** 2
+        return Contact(partners, rows, np.sqrt(skin.variance[partners] * scarcity), over, scarcity, doubt)
 
     def approach(self, poses: Array, widths: Array | float, count: int = 300, patience: int = 10) -> Array:
         """From afar, by `count` points. At first pairs count that are `widths` apart, for at most `patience` steps."""

@@ -19,6 +19,7 @@ from geodesica.registration.result import NotUniqueError
 _BLOCKS, _RUNS, _PROBES = 96, 32, 256
 _MARGIN = 1.5  # the fit absorbs the widest errors, and the residuals hide them
 _LOCK = 0.03  # about the share by which a patch misjudges the slope between neighbouring points, unless it is exact
+_LOOSEST = 0.25  # of the radius: so far off, other parts lie on each other, and the fit shows nothing
 _NOT_UNIQUE = (
     "The transform is not unique: the common part can slide or turn on itself, as a plane, a sphere or a corridor can, "
     "or its relief is lost in the noise. Include a part with more shape."
@@ -75,12 +76,15 @@ def uncertainty(overlay: Overlay, pose: Array, contact: Contact) -> Uncertainty:
     # Rasters and lines can put every point to the same side of its partner, and then errors of slope add up.
     offsets = (fixed.points[partners[some]] - pose[:3, 3]) @ pose[:3, :3] - points[some]
     pull = free.T @ (offsets.ravel() @ motion_jacobians(points[some]).reshape(-1, 6)) / _PROBES
-    lock = min(_LOCK, 10 * shares @ fixed.skin.roughness[partners] / fixed.patch_radius) * free @ np.linalg.solve(metric, pull)
+    misjudged = min(_LOCK, 10 * shares @ fixed.skin.roughness[partners] / fixed.patch_radius)
+    lock = misjudged * free @ np.linalg.solve(metric, pull)
     scatter *= inflation
     if fixed.doubt is not None:
         forces = np.add.reduceat(slopes * np.sqrt(shares) * fixed.doubt[partners], starts, axis=1)
         scatter += forces @ forces.T
     covariance = response @ scatter @ response.T + np.outer(lock, lock)
+    if overlay.limit is None and np.vdot(covariance, overlay.metric) > (_LOOSEST * overlay.size) ** 2:
+        raise NotUniqueError(_NOT_UNIQUE)
     return Uncertainty(covariance, max(blocks / inflation, min(blocks, 12)), inflation)
 
 
