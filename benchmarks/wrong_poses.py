@@ -72,10 +72,19 @@ def _odd_sweep(rng, scene: Callable, rings, **options) -> Case:
     return _sweeps(rng, scene(rng), truth, rings, rng.integers(500, 1200), **options)
 
 
+def _rings(rng, count: int) -> np.ndarray:
+    return rng.uniform(-22, -10) + np.arange(count) * rng.uniform(20, 36) / (count - 1)
+
+
 def _few_rings(rng) -> Iterator[Case]:
     for scene, count in [*itertools.product(SCENES, (3, 4, 4, 5, 5, 6, 8))] * 4:
-        rings = rng.uniform(-22, -10) + np.arange(count) * rng.uniform(20, 36) / (count - 1)
-        yield _odd_sweep(rng, scene, rings, noise=rng.choice([0.005, 0.02]))
+        yield _odd_sweep(rng, scene, _rings(rng, count), noise=rng.choice([0.005, 0.02]))
+
+
+def _unrelated_rings(rng) -> Iterator[Case]:
+    for scene, count in [*itertools.product(SCENES, (3, 4, 5, 6, 8))] * 2:
+        rings = _rings(rng, count)
+        yield Case(*(sweep(rng, scene(rng), G.identity, rings, 700) for _ in "ab"), None, solvable=False)
 
 
 def _exact_or_pinned(rng) -> Iterator[Case]:
@@ -211,6 +220,7 @@ GROUPS = {
     "Lidar in rooms": _lidar(scanners.room, 1.5),
     "Lidar in streets": _lidar(scanners.street, 3),
     "Lidar of 3 to 8 rings": _few_rings,
+    "The same, in unrelated places": _unrelated_rings,
     "Lidar without noise, or with pinned echoes": _exact_or_pinned,
     "Stations that see their cart": _stations,
     "Planar scans": _planar,

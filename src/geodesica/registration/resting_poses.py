@@ -36,9 +36,12 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> tuple[list[
 
     # Things move, and the two sides of a thin part hover over each other. Such a fit needs a clear lead.
     second = max((each.score for each in others if each.overlap > 0.6 * best.overlap), default=0.0)
-    # A smaller one does if the start leads to it and it is broad, as in a room whose corners the scan lines miss.
-    expected = not anywhere and _is_broad(best) and overlay.distances(best.pose, everything[0].pose) < apart
-    leads = _is_plausible(best) and second < (0.7 if expected else min(best.support / 2, 0.3)) * best.score
+    lead = min(best.support / 2, 0.3)
+    if not _is_broad(best):  # patches that may be false, between few scan lines, find a part to fit in any scene
+        lead *= overlay.fixed.doubt is None
+    elif not anywhere and overlay.distances(best.pose, everything[0].pose) < apart:  # the start speaks for it too
+        lead = 0.7
+    leads = _is_plausible(best) and second < lead * best.score
     # A small part fits cleanly by chance, and a profile lies along any wall.
     least = 0.6 if overlay.moving.is_planar != overlay.fixed.is_planar and overlay.free.shape[1] == 6 else 0.0
     least = max([least, *(0.75 * each.overlap for each in others if _is_plausible(each) and each.score > 0.3 * record)])
