@@ -23,6 +23,7 @@ from scanners import DOME, SIXTEEN_RINGS, SPINNING, station, sweep
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "points"
 MORE = Path(os.environ.get("MORE_SCANS", DATA))  # docs/benchmarks.md says how to make these files
+_MILK = "milk_cartoon_all_small_clorox.pcd"
 G = SE3()
 SCENES = scanners.room, scanners.street, scanners.yard
 
@@ -100,6 +101,13 @@ def _stations(rng) -> Iterator[Case]:
         yield _sweeps(rng, scanners.room(rng), truth, DOME, 250, cart=True)._replace(start=None)
 
 
+def _turned_round(rng) -> Iterator[Case]:
+    """At the start the walls fit, and the furniture does not."""
+    for rings in (SPINNING, SIXTEEN_RINGS) * 10:
+        truth = station(rng.normal(180, 8), *rng.normal(0, 0.5, 2))
+        yield _sweeps(rng, scanners.room(rng), truth, rings, 500)._replace(solvable=False)
+
+
 def _planar(rng) -> Iterator[Case]:
     for turns in (360, 1000) * 8:
         yield from _both(rng, _sweeps(rng, scanners.room(rng), station(*rng.normal(0, [4, 0.2, 0.2])), [0], turns))
@@ -155,9 +163,10 @@ def _unsolvable(rng) -> Iterator[Case]:
         yield from _both(rng, Case(*rooms, None, solvable=False))
 
 
-def _bunny_lines(rng) -> Iterator[Case]:
-    scan = read_points(DATA / "bun000.ply")
-    line = np.append(0, np.cumsum(np.diff(scan[:, 0]) < 0))
+def _scan_lines(rng, path: Path, perspective: bool = False) -> Iterator[Case]:
+    """Some lines of a range image against others."""
+    scan = read_points(path)
+    line = np.append(0, np.cumsum(np.diff(scan[:, 0] / (abs(scan[:, 2]) if perspective else 1)) < 0))
     for every in (3, 4, 6, 8, 12):
         for other in range(1, min(every, 5)):
             yield from _both(rng, Case(scan[line % every == 0], scan[line % every == other], G.identity))
@@ -223,13 +232,14 @@ GROUPS = {
     "The same, in unrelated places": _unrelated_rings,
     "Lidar without noise, or with pinned echoes": _exact_or_pinned,
     "Stations that see their cart": _stations,
+    "Rooms, from a start half a turn off": _turned_round,
     "Planar scans": _planar,
     "Range images": _rasters,
     "Parts of smooth shapes": _parts,
     "Low relief, level or bent": _low_relief,
     "Repeats and symmetries": _repeats,
     "Corridors, bare ground, unrelated shapes": _unsolvable,
-    "Real: scan lines of `bun000`": _bunny_lines,
+    "Real: scan lines of `bun000`": lambda rng: _scan_lines(rng, DATA / "bun000.ply"),
     "Real: `lidar_*.ply`, thinned and cut": _real_lidar,
     "Real: `lidar_*.ply`, 4 to 8 of its rings": _real_rings,
     "Real: pairs of five views of the bunny": lambda rng: _views(rng, "bunny_scans.npz", _are_first_views),
@@ -237,6 +247,7 @@ GROUPS = {
     "Real: laser scans of a car": lambda rng: _pair(rng, "car_scans.npz"),
     "Real, held out: views of the dragon": lambda rng: _views(rng, "dragon_scans.npz", _are_near_views),
     "Real, held out: a room by depth camera": lambda rng: _pair(rng, "kinect_scans.npz", from_identity=False),
+    "Real, held out: lines of a depth image": lambda rng: _scan_lines(rng, MORE / _MILK, perspective=True),
 }
 
 
@@ -257,7 +268,7 @@ def outcome(case: Case) -> tuple[str, float]:
     return "wrong" if wrong else "right" if result.alternative is None else "right, ambiguous", error / stated
 
 
-def confidently_wrong(seed: int = 0) -> str:
+def confidently_wrong(seed: int = 100) -> str:
     rows, totals = [], np.zeros(5, int)
     for name, cases in GROUPS.items():
         try:

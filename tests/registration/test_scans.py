@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from geodesica._progress import listening
 from geodesica.io import read_points
 from geodesica.manifolds import SE3
 from geodesica.registration import icp, match
+from geodesica.registration.result import NoMatchError, NotUniqueError
 
 G = SE3()
 
@@ -46,6 +48,60 @@ def test_a_lidar_step(rng, scene, step, limit):
     result = icp(*sweeps(rng, scene(rng), truth, SPINNING, 600), max_distance=limit)
     assert np.linalg.norm((result.transform - truth)[:3, 3]) < 0.003
     assert result.alternative is None
+
+
+def test_sweeps_of_few_rings_are_within_their_stated_error(rng):
+    ratios = []
+    for scene, count in [*itertools.product((scanners.room, scanners.street), (4, 5))] * 6:
+        truth = station(rng.uniform(-5, 5), rng.uniform(0.2, 1.2), 0.1, 0.05)
+        source, target = sweeps(rng, scene(rng), truth, np.linspace(-15, 12, count), 700)
+        points = source[source.any(axis=1)]
+        with suppress(ValueError):
+            result = icp(source, target)
+            ratios.append(error(result.transform, truth, points) / result.target_error(points).mean())
+    assert len(ratios) >= 20
+    assert max(ratios) < 4
+
+
+def test_sweeps_of_few_rings_in_different_places_are_refused(rng):
+    for scene in (scanners.room, scanners.yard) * 4:
+        with pytest.raises(ValueError, match=r"Nothing matches|not unique"):
+            icp(*(sweep(rng, scene(rng), G.identity, np.linspace(-18, 12, 5), 600) for _ in "ab"))
+
+
+def test_sweeps_without_noise(rng):
+    truth, errors = station(3, 0.6, 0.1), []
+    for scene in (scanners.room, scanners.street, scanners.yard) * 4:
+        source, target = sweeps(rng, scene(rng), truth, SIXTEEN_RINGS, 900, noise=0)
+        with suppress(NotUniqueError):  # in some rooms the rings hardly reach the floor
+            errors.append(error(icp(source, target).transform, truth, source))
+    assert len(errors) >= 10
+    assert max(errors) < 0.03
+
+
+@pytest.mark.parametrize("register", [icp, match])
+def test_echoes_pinned_at_the_greatest_range_are_missing(rng, register):
+    truth = station(3, 0.6, 0.1)
+    pinned = sweeps(rng, scanners.street(rng), truth, SPINNING, 500, reach=40, pinned=True)
+    beyond = [np.linalg.norm(cloud, axis=1) > 39.98 for cloud in pinned]
+    result = register(*pinned)
+    assert result.n_missing == tuple(map(np.count_nonzero, beyond))
+    assert error(result.transform, truth, pinned[0][~beyond[0]]) < 0.02
+
+
+def test_a_shape_without_noise_is_fitted_to_single_points(rng):
+    truth = shapes.small_motion(rng)
+    source, target = shapes.scans(rng, *(shapes.bumpy_ellipsoid(rng, 40_000) for _ in "ab"), 0, truth)
+    assert error(icp(source, target).transform, truth, source) < 4e-6
+
+
+def test_walls_that_fit_half_a_turn_off_do_not_settle_the_pose(rng):
+    truth, alternatives = station(178, 0.3, -0.2), []
+    for _ in range(8):
+        source, target = sweeps(rng, scanners.room(rng), truth, SPINNING, 400)
+        with suppress(NoMatchError):
+            alternatives.append(error(icp(source, target).alternative, truth, source))
+    assert max(alternatives) < 0.05
 
 
 def test_a_scanner_that_sees_its_own_cart(rng):

@@ -178,6 +178,12 @@ class Overlay:
         support = lapack.dsygv((slopes * on) @ slopes.T + ridge, slopes @ slopes.T + ridge)[0][0]
         return Verdict(pose, stiffness, *map(float, (overlap, closeness, agreement, support)))
 
+    def half_turn(self) -> Array:
+        """The twist that turns the moving surface round its middle, about the axis along which it is thinnest."""
+        middle = self._moments[:3, 3]
+        axis = np.pi * lapack.dsyev(self._moments[:3, :3] - np.outer(middle, middle))[1][:, 0]
+        return np.concatenate([axis, np.cross(middle, axis)])
+
     def misfit(self, pose: Array) -> float:
         """The RMS distance to the nearest cell, which counts up to the range of a pair."""
         return math.sqrt(np.mean(nearest(self.fixed.tree, moved(pose, self.some.points), self.reach)[0] ** 2))

@@ -48,6 +48,7 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> tuple[list[
     if (_holds(best) or leads) and best.overlap >= least:
         rivals = [verdict for verdict in found if verdict is best or _rivals(verdict, best)]
         rivals.sort(key=lambda each: -each.score if anywhere else float(overlay.distances(each.pose, start)))
+        rivals[1:1] = [each for each in others if each.score > record and _is_plausible(each)]  # better, but far away
         return [verdict.pose for verdict in rivals], True
     if overlay.limit and np.count_nonzero(overlay.touch(overlay.some, everything[0].pose, overlay.reach).over) > 8:
         return [everything[0].pose], False
@@ -140,13 +141,17 @@ class _Search:
             self.consider(self.overlay.approach(np.array(tried), error, 120), 4)
 
     def shove(self) -> None:
-        """Where a pattern repeats, a shove along the motions that meet the least resistance ends at another pose."""
+        """Where a pattern repeats, a shove along the motions that meet the least resistance ends at another pose.
+
+        So does a half turn in a room.
+        """
         overlay, pose, free = self.overlay, self.best.pose, self.overlay.free
         stiffness, shifts = self.best.stiffness, slice(free.shape[1] // 2, None)
         screw = lapack.dsygv(stiffness, free.T @ overlay.metric @ free)[1][:, :1]
         slides = np.linalg.eigh(stiffness[shifts, shifts])[1][:, :2]
         twists = overlay.size * np.hstack([free @ screw, free[:, shifts] @ slides]).T
-        shoved = advance(pose, np.concatenate([0.75 * twists, -0.35 * twists]))
+        shoved = advance(pose, np.concatenate([0.75 * twists, -0.35 * twists, [overlay.half_turn()]]))
+        shoved[-1:] = into_plane(shoved[-1:], overlay.moving, overlay.fixed)
         self.consider(overlay.approach(shoved, 0.15 * overlay.size, 48, 5), 2)
 
     def _distinct(self, poses: Array, apart: float, most: int) -> list[Array]:
