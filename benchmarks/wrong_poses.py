@@ -269,6 +269,7 @@ def outcome(case: Case) -> tuple[str, float]:
 
 
 def confidently_wrong(seed: int = 100) -> str:
+    """Change the rules with other seeds in view."""
     rows, totals = [], np.zeros(5, int)
     for name, cases in GROUPS.items():
         try:
