@@ -210,6 +210,6 @@ def test_real_scan_lines(shared_data):
 
 def test_a_real_radar_scan_stays_in_its_plane(shared_data):
     source, target = (read_points(shared_data / "points" / f"multisensor_{name}.xyz") for name in ("radar", "lidar"))
-    transform = icp(source, target, max_distance=1).transform
-    assert_allclose(transform[2], [0, 0, 1, 0], atol=1e-6)
-    assert np.median(KDTree(target).query(G.act(transform, source))[0]) < 0.08  # 0.21 at the start
+    for result in (icp(source, target, max_distance=1), match(source, target)):
+        assert_allclose(result.transform[2], [0, 0, 1, 0], atol=1e-6)
+        assert np.median(KDTree(target).query(G.act(result.transform, source))[0]) < 0.08  # 0.21 at the start

@@ -37,8 +37,9 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> tuple[list[
     # Things move, and the two sides of a thin part hover over each other. Such a fit needs a clear lead.
     second = max((each.score for each in others if each.overlap > 0.6 * best.overlap), default=0.0)
     lead = min(best.support / 2, 0.3)
-    if not _is_broad(best):  # patches that may be false, between few scan lines, find a part to fit in any scene
-        lead *= overlay.fixed.doubt is None
+    if not _is_broad(best):
+        if overlay.fixed.doubt is not None and overlay.moving.doubt is not None:
+            lead = 0.0  # two sweeps of few rings have false patches that fit, wherever they were taken
     elif not anywhere and overlay.distances(best.pose, everything[0].pose) < apart:  # the start speaks for it too
         lead = 0.7
     leads = _is_plausible(best) and second < lead * best.score
