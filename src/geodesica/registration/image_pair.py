@@ -14,18 +14,21 @@ from geodesica.registration.pyramid import Level, Pyramid
 from geodesica.registration.similarity import Similarity
 
 _COARSEST, _FINEST = 1000, 1_000_000  # voxels in the smaller object
+_PARTIAL = 0.4  # of the larger object's volume
 _SAMPLES = (1000, 4000, 16_000)  # at the coarsest level, at those between, and at the finest
 
 
 class ImagePair:
     """`spacings` run from coarse to fine, and `last` is the index of the finest.
 
-    Errors are judged by `resolution`, which is the finest spacing unless that is tiny beside the object.
+    Errors are judged by `resolution`, which is the finest spacing unless that is tiny beside the object. The pair is
+    `partial` if one image shows only a small part of what the other does.
     """
 
     def __init__(self, source: Pyramid, target: Pyramid, criterion: str, generator: np.random.Generator) -> None:
         self.source, self.target, self.criterion, self.generator = source, target, criterion, generator
         volume = min(source.volume, target.volume)
+        self.partial = volume < _PARTIAL * max(source.volume, target.volume)
         finest = max(source.voxel, target.voxel, (volume / _FINEST) ** (1 / 3))
         coarsest = max((volume / _COARSEST) ** (1 / 3), 1.5 * finest)
         self.spacings = np.geomspace(coarsest, finest, max(round(np.log2(coarsest / finest)) + 1, 3))

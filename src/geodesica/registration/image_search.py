@@ -14,9 +14,10 @@ from geodesica.registration.image_pair import ImagePair
 from geodesica.registration.motions import shift_origins
 from geodesica.registration.similarity import Similarity
 
-_NUDGES = SE3().group_exp(np.radians(20) * np.concatenate([np.eye(6)[:3], -np.eye(6)[:3]]))
+_NUDGE = np.radians(20)
+_NUDGES = SE3().group_exp(_NUDGE * np.concatenate([np.eye(6)[:3], -np.eye(6)[:3]]))
 _FAINT, _CONVINCING, _RICH = 0.02, 0.05, 0.3  # merits of detail, in nats a sample
-_PARTIAL = 0.4  # of the larger object's volume
+_SCATTERED, _CLIMBED = 6000, 120  # poses in the last search for a part
 _OVERTURNED = 0.8  # the handicap of a pose that is over 45° from the start
 
 
@@ -34,8 +35,6 @@ class Search:
 
     def __init__(self, pair: ImagePair, start: Array, wide: bool) -> None:
         self.pair, self.start, self.wide = pair, start, wide
-        volumes = pair.source.volume, pair.target.volume
-        self._partial = min(volumes) < _PARTIAL * max(volumes)
         if wide:
             coarse = _CoarseSearch(pair, start, "whole")
             poses = coarse.maxima(thorough=False)
@@ -51,7 +50,8 @@ class Search:
 
     def quick(self) -> Candidates | None:
         """The best pose by the whole images, if their coarse detail bears out that one alone."""
-        if self._merit < _CONVINCING or self._contested or (self.wide and self._partial):  # a part fits in many places
+        # A part fits in many places.
+        if self._merit < _CONVINCING or self._contested or (self.wide and self.pair.partial):
             return None
         return Candidates(self._outlined[:1], np.ones(1), _views(self.pair, self._outlined[0], self._merit))
 
@@ -61,11 +61,21 @@ class Search:
         if self.wide:
             detailed = np.concatenate([_CoarseSearch(pair, self.start, "detail").maxima(thorough=True), detailed])
             detailed = np.concatenate([detailed, [self.start]])
-        if self.wide and not self._partial:
+        if self.wide and not pair.partial:
             coarse = _CoarseSearch(pair, self.start, "whole")
             overturned = coarse.overturned(np.stack([outlined[0], coarse.centred]), "I", 15)
             outlined = _descend(pair, np.concatenate([outlined, overturned]), "whole", 3)
-        poses = np.concatenate([outlined, _descend(pair, detailed, "detail", 4)])
+        return self._ranked(np.concatenate([outlined, _descend(pair, detailed, "detail", 4)]))
+
+    def exhaustive(self, known: Candidates) -> Candidates:
+        """Many more. A small part has a narrow basin, which can lie between the places tried so far, or beyond them."""
+        pair, poses = self.pair, [known.poses]
+        for view in "whole", "detail":
+            poses.append(_descend(pair, _CoarseSearch(pair, self.start, view).scattered(pair.generator), view, 4))
+        return self._ranked(np.concatenate(poses))
+
+    def _ranked(self, poses: Array) -> Candidates:
+        pair = self.pair
         broad = pair.similarity(pair.last - 1, "whole" if pair.outlines_agree(poses[0]) else "inner", poses).merit(
             poses
         )
@@ -109,6 +119,17 @@ class _CoarseSearch:
         poses = _best(similarity, similarity.climb(starts, 0.06), 8)
         poses = np.concatenate([poses, similarity.climb(self._turned(poses[: 3 if thorough else 1], _NUDGES), 0.06)])
         return _best(similarity, poses, 8 if thorough else 3)
+
+    def scattered(self, generator: np.random.Generator) -> Array:
+        """The highest maxima from random starts: half of them near the start, and half anywhere."""
+        larger, similarity = self._source if self._in_source else self._target, self._similarity
+        turns = make_pose(Rotation.from_rotvec(generator.normal(0, _NUDGE / 2, (_SCATTERED, 3))).as_matrix(), np.zeros(3))
+        poses = self._turned(np.stack([self._start, self.centred]), turns[::2])
+        directions = generator.normal(size=(_SCATTERED, 3))
+        directions *= (generator.random(_SCATTERED) ** (1 / 3) / np.linalg.norm(directions, axis=1))[:, None]
+        radii = np.sqrt(larger.moments[1].trace()) * np.repeat([0.8, 1.4], _SCATTERED // 2)
+        poses[:, :3, 3] += radii[:, None] * directions
+        return _best(similarity, similarity.climb(_best(similarity, poses, _CLIMBED, 1), 0.06), 24)
 
     def overturned(self, poses: Array, group: str, steps: int) -> Array:
         """Maxima after the turns of the octahedron, "O", or the icosahedron, "I", that rival the first pose.

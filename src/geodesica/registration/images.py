@@ -15,7 +15,7 @@ from geodesica.manifolds import SE3
 from geodesica.registration.image_pair import ImagePair
 from geodesica.registration.image_search import Candidates, Search
 from geodesica.registration.least_squares import inverse_information
-from geodesica.registration.motions import advance, moved, shift, shift_origins
+from geodesica.registration.motions import advance, moved, shift, shift_origins, twists_about
 from geodesica.registration.pyramid import Pyramid
 from geodesica.registration.result import Registration, starting_transform
 from geodesica.registration.similarity import CRITERIA, Peak
@@ -67,6 +67,14 @@ def register_images(
             report(_TASK, 0.4)
             found = searcher.thorough()
             peak = _pooled_peak(pair, found)
+            if search and pair.partial and (peak is None or peak.error > _SHARP * pair.resolution):
+                found = searcher.exhaustive(found)
+                peak = _pooled_peak(pair, found)
+    if peak is None:
+        raise ValueError(
+            "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
+            "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
+        )
     report(_TASK, 1)
     return _result(pair, found, peak)
 
@@ -81,7 +89,7 @@ def _first_peak(pair: ImagePair, found: Candidates) -> Peak | None:
     return peak
 
 
-def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
+def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak | None:
     """Of all views. Where the finest level has no sharp maximum, as between distorted images, the next joins in."""
     peaks: list[Peak] = []
     plain: list[Peak] = []
@@ -94,25 +102,24 @@ def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
             if view != "detail" and peak.error < _SHARP * pair.resolution:
                 plain.append(peak)
     if not peaks:
-        raise ValueError(
-            "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
-            "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
-        )
+        return None
     # Between unlike images, such as echoes and tissues, detail can match best a little aside. So it leads last.
     return _intersection(peaks, min(plain or peaks, key=lambda peak: peak.error))
 
 
 def _intersection(peaks: list[Peak], best: Peak) -> Peak:
     """Covariance intersection, which holds for any correlation. Peaks at odds with `best` have no say."""
-    weights, precisions, pulls = [], [], []
+    weights, precisions, pulls, strains = [], [], [], []
     for peak in peaks:
         twist = _SE3.group_log(_SE3.inverse(best.pose) @ peak.pose)
         if twist @ inverse_information(peak.covariance + best.covariance) @ twist < _AT_ODDS or peak is best:
             weights.append(min(_ALIKE * best.error / peak.error, 1) ** 4)
             precisions.append(weights[-1] * inverse_information(peak.covariance))
             pulls.append(precisions[-1] @ twist)
+            strains.append(peak.strain)
     inverse = inverse_information(np.sum(precisions, axis=0))
-    return best._replace(pose=advance(best.pose, inverse @ sum(pulls)), covariance=sum(weights) * inverse)
+    pose, strain = advance(best.pose, inverse @ sum(pulls)), float(np.average(strains, weights=weights))
+    return best._replace(pose=pose, covariance=sum(weights) * inverse, strain=strain)
 
 
 def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
@@ -122,11 +129,28 @@ def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
         twists = _SE3.group_log(_SE3.inverse(peak.pose) @ rivals)
         weights = ((scores - _CONCEIVABLE) / (1 - _CONCEIVABLE)).clip(0)
         covariance = covariance + twists.T * weights @ twists / (1 + weights.sum())
+    if pair.partial:
+        covariance = covariance + _distortion(pair, peak)
     poses = np.concatenate([[peak.pose], rivals[scores > _NEARLY][:1]])
     transform, *second = shift_origins(_SE3.inverse(poses), -pair.source.origin, -pair.target.origin)
     to_source = _SE3.adjoint(shift(pair.source.origin) @ peak.pose)
     covariance = symmetric_part(to_source @ covariance @ to_source.T)
     return Registration(transform, covariance, peak.dof, alternative=second[0] if second else None)
+
+
+def _distortion(pair: ImagePair, peak: Peak) -> Array:
+    """The covariance of a part's pose about the whole object's.
+
+    A distortion that stretches the part also turns it by about as much, and shifts it by that share of the object's
+    radius. The fit absorbs both, so they leave no misfit.
+    """
+    source, target = (level.moments for level in pair.levels(0, "whole"))
+    if pair.source.volume < pair.target.volume:
+        centre, spread = _SE3.act(_SE3.inverse(peak.pose), source[0]), target[1]
+    else:
+        centre, spread = target[0], source[1]
+    outwards = twists_about(-centre)
+    return peak.strain**2 / 3 * outwards * np.repeat([1, spread.trace()], 3) @ outwards.T
 
 
 def _start(pair: ImagePair, init: ArrayLike | Registration | str | None) -> Array:

@@ -19,6 +19,7 @@ _FEWEST_SAMPLES = 256
 _SPAN = 2.5  # of a secant, in standard deviations
 _SHORTEST, _FIRST, _LONGEST = 0.065, 0.17, 0.75  # secants, in spacings
 _MOST_ROUNDS = 4
+_CHANCE = 1  # times its variance, which a squared strain must exceed
 
 
 class Peak(NamedTuple):
@@ -28,6 +29,8 @@ class Peak(NamedTuple):
     dof: float
     error: float
     """The RMS error at the samples."""
+    strain: float
+    """By what share the images are stretched against each other, as far as that shows through the noise."""
 
 
 class Similarity:
@@ -98,13 +101,15 @@ class Similarity:
         used = np.flatnonzero(scores[:, 3])
         if len(used) < _FEWEST_SAMPLES:
             return None
+        points, pulls = self.points[used], scores[used, 3:]
         scores = scores[used] @ self._basis.astype(np.float32)
-        forces, dof = window_sums(self.points[used], scores)
+        forces, dof = window_sums(points, scores)
         if (compliance := self._compliance(pose, forces, slack)) is None:
             return None
         shifts = compliance @ forces.T
         twists = self._basis @ shifts
-        return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)))
+        strain = _strain(points, pulls, scores, compliance)
+        return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)), strain)
 
     def _compliance(self, pose: Array, forces: Array, slack: float) -> Array | None:
         """The inverse of the Hessian, by secants that span the error which `forces` then cause.
@@ -133,6 +138,24 @@ class Similarity:
         matrices = self.source.to_voxels @ poses
         information, overlap, gradients, scores = compare(self._channels, self._samples, self._bins, matrices, detail)
         return information, overlap, gradients @ self._basis, scores
+
+
+def _strain(points: Array, pulls: Array, scores: Array, compliance: Array) -> float:
+    """The RMS stretch that one step of an affine fit would make, less what chance explains.
+
+    Its Hessian is the outer product of the scores, scaled as the rigid motions' is.
+    """
+    arms, (first, second) = (points - points.mean(axis=0)).astype(np.float32), np.triu_indices(3)
+    stresses = pulls[:, first] * arms[:, second] + pulls[:, second] * arms[:, first]
+    information = (scores.T @ scores).astype(float)
+    stresses = stresses - scores @ (np.linalg.pinv(information) @ (scores.T @ stresses)).astype(np.float32)
+    softness = np.linalg.slogdet(compliance @ information)[1] / 6
+    loads = np.vstack([stresses.sum(axis=0), window_sums(points, stresses - stresses.mean(axis=0))[0]])
+    strains = np.zeros((len(loads), 3, 3))
+    strains[:, first, second] = np.exp(softness) * loads @ np.linalg.pinv((stresses.T @ stresses).astype(float))
+    strains, spread = strains + strains.mT, arms.T @ arms
+    squares = np.sum(strains @ spread * strains, axis=(1, 2)) / spread.trace()
+    return float(np.sqrt(max(squares[0] - _CHANCE * squares[1:].sum(), 0)))
 
 
 def _update(curvatures: Array, steps: Array, changes: Array, rescale: bool) -> Array:
