@@ -71,18 +71,25 @@ def _part(field: Field, middle: np.ndarray, sizes: np.ndarray) -> Field:
     return Field(field.values[tuple(map(slice, first, first + counts))], affine)
 
 
+def _cut(field: Field, shared: np.ndarray, kind: str, generator: np.random.Generator) -> Field:
+    middle, axis = generator.choice(shared), generator.integers(3)
+    if kind == "edge":
+        axis = abs(field.affine[2, :3] / field.voxel_size).argmax()
+        heights = generator.choice([-1, 1]) * field.to_voxel(shared)[:, axis] * field.voxel_size[axis]
+        middle = shared[abs(heights - (np.quantile(heights, 0.998) - 12.5)).argmin()]
+    return _part(field, middle, np.full(3, 70) if kind == "box" else np.where(np.arange(3) == axis, 25, np.inf))
+
+
 def real(pairs: list[tuple[str, str]], kind: str, generator: np.random.Generator) -> Iterator[Case]:
     for names in itertools.cycle(pairs):
         source, target, truth = *map(_scan, names), _whole_pose(*names)
         if generator.random() < 0.5:
             source, target, truth = target, source, GROUP.inverse(truth)
-        middle = generator.choice(_shared(source, target, truth))
-        if kind != "whole":
-            sizes = np.full(3, 70) if kind == "box" else np.where(np.arange(3) == generator.integers(3), 25, np.inf)
-            if generator.random() < 0.5:
-                source = _part(source, middle, sizes)
-            else:
-                target = _part(target, GROUP.act(truth, middle), sizes)
+        shared = _shared(source, target, truth)
+        if kind != "whole" and generator.random() < 0.5:
+            source = _cut(source, shared, kind, generator)
+        elif kind != "whole":
+            target = _cut(target, GROUP.act(truth, shared), kind, generator)
         points = _shared(source, target, truth)
         degrees = generator.uniform(0, 180 if kind == "whole" else 20)
         start = truth @ offset(generator, points.mean(axis=0), degrees, generator.uniform(0, 50))
@@ -130,11 +137,16 @@ def outcome(case: Case) -> list[float]:
     return [error(result.transform), stated, error(result.alternative)]
 
 
-def count(scale: int = 1) -> str:
-    generator = np.random.default_rng(0)
-    kinds = {"whole": "whole, from any orientation", "slab": "one cut to a 25 mm slab", "box": "one cut to a 70 mm box"}
+def count(scale: int = 1, seed: int = 0) -> str:
+    generator = np.random.default_rng(seed)
+    kinds = {
+        "whole": "whole, from any orientation",
+        "slab": "one cut to a 25 mm slab",
+        "edge": "one cut to its top or bottom 25 mm",
+        "box": "one cut to a 70 mm box",
+    }
     groups = {
-        f"{name}, {label}": (real(pairs, kind, generator), 2 * len(pairs))
+        f"{name}, {label}": (real(pairs, kind, generator), (1 if kind == "edge" else 2) * len(pairs))
         for name, pairs in [("Real scans", TUNED), ("Unseen scans", UNSEEN)]
         for kind, label in kinds.items()
     }

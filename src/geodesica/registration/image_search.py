@@ -18,6 +18,7 @@ _NUDGE = np.radians(20)
 _NUDGES = SE3().group_exp(_NUDGE * np.concatenate([np.eye(6)[:3], -np.eye(6)[:3]]))
 _FAINT, _CONVINCING, _RICH = 0.02, 0.05, 0.3  # merits of detail, in nats a sample
 _SCATTERED, _CLIMBED = 6000, 120  # poses in the last search for a part
+_REACHES = (0.8, 1.4)  # round the start and round the middle, in RMS radii of the larger object
 _OVERTURNED = 0.8  # the handicap of a pose that is over 45° from the start
 
 
@@ -123,11 +124,11 @@ class _CoarseSearch:
     def scattered(self, generator: np.random.Generator) -> Array:
         """The highest maxima from random starts: half of them near the start, and half anywhere."""
         larger, similarity = self._source if self._in_source else self._target, self._similarity
-        turns = make_pose(Rotation.from_rotvec(generator.normal(0, _NUDGE / 2, (_SCATTERED, 3))).as_matrix(), np.zeros(3))
-        poses = self._turned(np.stack([self._start, self.centred]), turns[::2])
+        turns = Rotation.from_rotvec(generator.normal(0, _NUDGE / 2, (_SCATTERED // 2, 3))).as_matrix()
+        poses = self._turned(np.stack([self._start, self.centred]), make_pose(turns, np.zeros(3)))
         directions = generator.normal(size=(_SCATTERED, 3))
         directions *= (generator.random(_SCATTERED) ** (1 / 3) / np.linalg.norm(directions, axis=1))[:, None]
-        radii = np.sqrt(larger.moments[1].trace()) * np.repeat([0.8, 1.4], _SCATTERED // 2)
+        radii = np.sqrt(larger.moments[1].trace()) * np.repeat(_REACHES, _SCATTERED // 2)
         poses[:, :3, 3] += radii[:, None] * directions
         return _best(similarity, similarity.climb(_best(similarity, poses, _CLIMBED, 1), 0.06), 24)
 

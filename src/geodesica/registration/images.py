@@ -40,8 +40,9 @@ def register_images(
 ) -> Registration:
     """The rigid transform that takes positions in `source` to the same anatomy in `target`, in world coordinates.
 
-    The covariance covers noise, sampling, and misfit that varies from place to place. It cannot cover a bias that the
-    whole overlap shares. Where another pose fits nearly as well, it is the result's `alternative`.
+    The covariance covers noise, sampling, and misfit that varies from place to place. For a small part it also covers
+    the distortion that its strain betrays. It cannot cover a bias that the whole overlap shares. Where another pose
+    fits nearly as well, it is the result's `alternative`.
 
     Args:
         source: A scalar image. Its intensities explain those of the target, so against ultrasound it is the MR image.
@@ -83,7 +84,8 @@ def _first_peak(pair: ImagePair, found: Candidates) -> Peak | None:
     """The maximum in the most promising view, if it is sharp. A wrong one seldom is."""
     draw = pair.draw(pair.last, found.views[0], found.poses, _SAMPLES)
     pair.forget()
-    peak = pair.similarity_at(pair.last, found.views[0], draw).peak(found.poses[0], slack=3)
+    similarity = pair.similarity_at(pair.last, found.views[0], draw)
+    peak = similarity.peak(found.poses[0], hasty=True, strained=pair.partial)
     if peak is None or peak.error > _SHARP * pair.resolution:
         return None
     return peak
@@ -97,7 +99,10 @@ def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak | None:
         if index < pair.last and any(peak.error < _SHARP * pair.resolution for peak in peaks):
             break
         report(_TASK, 0.6 + 0.06 * number)
-        if peak := pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES).peak(found.poses[0]):
+        similarity = pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES)
+        peak = similarity.peak(found.poses[0], strained=pair.partial)
+        del similarity  # the next view's levels take its place in memory
+        if peak:
             peaks.append(peak)
             if view != "detail" and peak.error < _SHARP * pair.resolution:
                 plain.append(peak)

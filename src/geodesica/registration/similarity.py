@@ -3,6 +3,7 @@
 A pose is a 4×4 matrix from the target's frame to the source's. Twists perturb it on the right.
 """
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ _FEWEST_SAMPLES = 256
 _SPAN = 2.5  # of a secant, in standard deviations
 _SHORTEST, _FIRST, _LONGEST = 0.065, 0.17, 0.75  # secants, in spacings
 _MOST_ROUNDS = 4
-_CHANCE = 1  # times its variance, which a squared strain must exceed
+_THINNING = 2  # of the samples, for a hasty Hessian
 
 
 class Peak(NamedTuple):
@@ -91,10 +92,10 @@ class Similarity:
             curvatures = _update(curvatures, steps, before - gradients, rescale=iteration == 0)
         return poses
 
-    def peak(self, start: Array, slack: float = 1.5) -> Peak | None:
+    def peak(self, start: Array, *, hasty: bool = False, strained: bool = False) -> Peak | None:
         """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over overlapping windows.
 
-        The Hessian is taken again if its secants turn out over `slack` times too short.
+        A `hasty` Hessian takes fewer samples and rounds, which suits a sharp peak. Unless `strained`, strain is 0.
         """
         pose = self.climb(start[None], 0.003, 60)[0]
         scores = self._compare(pose[None], 2)[3][0]
@@ -104,17 +105,24 @@ class Similarity:
         points, pulls = self.points[used], scores[used, 3:]
         scores = scores[used] @ self._basis.astype(np.float32)
         forces, dof = window_sums(points, scores)
-        if (compliance := self._compliance(pose, forces, slack)) is None:
+        probe = self._thinned() if hasty else self
+        if (compliance := probe._compliance(pose, forces, 3 if hasty else 1.5)) is None:  # noqa: SLF001
             return None
         shifts = compliance @ forces.T
         twists = self._basis @ shifts
-        strain = _strain(points, pulls, scores, compliance)
+        strain = _strain(points, pulls, scores, compliance) if strained else 0.0
         return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)), strain)
+
+    def _thinned(self) -> "Similarity":
+        thinned, (points, values, weights) = copy.copy(self), (column[::_THINNING].copy() for column in self._samples)
+        thinned._samples = points, values, _THINNING * weights  # noqa: SLF001
+        return thinned
 
     def _compliance(self, pose: Array, forces: Array, slack: float) -> Array | None:
         """The inverse of the Hessian, by secants that span the error which `forces` then cause.
 
         Shorter ones would see the ripples that noise leaves on a flat peak, and longer ones the flanks of a sharp one.
+        They are taken again if they turn out over `slack` times too short.
         """
         axes, steps = np.eye(6), np.full(6, _FIRST)
         for _ in range(_MOST_ROUNDS):
@@ -155,7 +163,7 @@ def _strain(points: Array, pulls: Array, scores: Array, compliance: Array) -> fl
     strains[:, first, second] = np.exp(softness) * loads @ np.linalg.pinv((stresses.T @ stresses).astype(float))
     strains, spread = strains + strains.mT, arms.T @ arms
     squares = np.sum(strains @ spread * strains, axis=(1, 2)) / spread.trace()
-    return float(np.sqrt(max(squares[0] - _CHANCE * squares[1:].sum(), 0)))
+    return float(np.sqrt(max(squares[0] - squares[1:].sum(), 0)))
 
 
 def _update(curvatures: Array, steps: Array, changes: Array, rescale: bool) -> Array:
