@@ -125,6 +125,14 @@ def masked(field: "Field", mask: Path | None) -> "Field":
     return field if mask is None else Field(field.values, field.affine, field.check_volume(read_image(mask), str(mask)))
 
 
+def bright_points(field: "Field") -> "Array":
+    """Some world positions of what an image shows."""
+    import numpy as np
+
+    bright = np.flatnonzero(field.mask & (field.values > field.values.mean(where=field.mask)))
+    return field.to_world(np.column_stack(np.unravel_index(bright[:: len(bright) // 10_000 + 1], field.shape)))
+
+
 def read_grid(path: Path) -> "Field":
     from geodesica.io import tensors
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from geodesica.cli.images import ImageJob, masked
+from geodesica.cli.images import ImageJob, bright_points, masked
 from geodesica.cli.options import Json, Plot, argument, file_option, name_option
 from geodesica.cli.output import complain, progress_bars
 from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Output, report
@@ -49,8 +49,6 @@ def images(
     job.claim_volumes(resampled)
     if centres and init is not None:
         raise ValueError("--init and --centres each give a start. Leave one out.")
-    import numpy as np
-
     from geodesica.imaging import Field, resample
     from geodesica.io import write_image
     from geodesica.manifolds import EuclideanSpace
@@ -70,11 +68,9 @@ def images(
             numbers = Field(moving.values[..., None], moving.affine)
             moved = resample(numbers, fixed, result.transform, Euclidean(EuclideanSpace(1)))
             job.save(resampled, lambda draft: write_image(moved, draft))
-    bright = np.flatnonzero(used.mask & (used.values > used.values.mean(where=used.mask)))
-    points = used.to_world(np.column_stack(np.unravel_index(bright[:: len(bright) // 10_000 + 1], used.shape)))
     title = f"{source.name} onto {target.name}, by {criterion}"
     job.results["criterion"] = criterion
-    lines = [title, *report(job, result, points, output, inverse, moving, fixed)]
+    lines = [title, *report(job, result, bright_points(used), output, inverse, moving, fixed)]
     job.finish(lines, lambda draw: draw.overlay_figure(moving, fixed, result.transform, start, title))
 
 

@@ -12,6 +12,7 @@ from geodesica.plot.modes import summary_figure, tensor_modes_figure
 from geodesica.plot.overlays import overlay_figure
 from geodesica.plot.pose_graph import pose_graph_figure
 from geodesica.plot.registrations import landmarks_figure, matching_figure
+from geodesica.plot.series import series_figure
 from geodesica.plot.slices import Slice
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "pose_graph_figure",
     "region_figure",
     "save_figure",
+    "series_figure",
     "shape_modes_figure",
     "simplex_figure",
     "summary_figure",

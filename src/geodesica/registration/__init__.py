@@ -8,6 +8,7 @@ from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Matching, NoMatchError, Registration
+from geodesica.registration.series import SeriesRegistration, register_series
 from geodesica.registration.validation import (
     Bias,
     Comparison,
@@ -24,6 +25,7 @@ __all__ = [
     "MultipleRegistration",
     "NoMatchError",
     "Registration",
+    "SeriesRegistration",
     "compare_registrations",
     "estimate_bias",
     "icp",
@@ -32,5 +34,6 @@ __all__ = [
     "register_images",
     "register_multiple",
     "register_points",
+    "register_series",
     "validate_registrations",
 ]

@@ -1,12 +1,12 @@
 """Rigid registration of images by their intensities."""
 
 import itertools
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._progress import report
 from geodesica._typing import Array, Seed
@@ -136,11 +136,9 @@ def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
         covariance = covariance + twists.T * weights @ twists / (1 + weights.sum())
     if pair.partial:
         covariance = covariance + _distortion(pair, peak)
-    poses = np.concatenate([[peak.pose], rivals[scores > _NEARLY][:1]])
-    transform, *second = shift_origins(_SE3.inverse(poses), -pair.source.origin, -pair.target.origin)
-    to_source = _SE3.adjoint(shift(pair.source.origin) @ peak.pose)
-    covariance = symmetric_part(to_source @ covariance @ to_source.T)
-    return Registration(transform, covariance, peak.dof, alternative=second[0] if second else None)
+    origins = pair.source.origin, pair.target.origin
+    second = [peak._replace(pose=pose).between(*origins).transform for pose in rivals[scores > _NEARLY][:1]]
+    return replace(peak._replace(covariance=covariance).between(*origins), alternative=second[0] if second else None)
 
 
 def _distortion(pair: ImagePair, peak: Peak) -> Array:

@@ -191,12 +191,16 @@ def _without_trend(sums: Array, cover: Array, sigmas: Array) -> Array:
     return np.subtract(sums, trend, out=trend)
 
 
-def _check(field: Field, name: str) -> None:
+def require_numbers(field: Field, name: str) -> None:
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "
             "Take one volume of it, or a map such as the fractional anisotropy."
         )
+
+
+def _check(field: Field, name: str) -> None:
+    require_numbers(field, name)
     if min(field.shape) < 3:
         raise ValueError(f"{name} has shape {field.shape}, which is too thin. Give a volume of at least 3 slices.")
     if (count := np.count_nonzero(field.mask)) < 100:

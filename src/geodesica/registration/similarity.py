@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._kernels.registration.similarity import compare
 from geodesica._typing import Array
-from geodesica.registration.motions import advance, motion_metric, twists_about
+from geodesica.manifolds import SE3
+from geodesica.registration.motions import advance, motion_metric, shift, shift_origins, twists_about
 from geodesica.registration.pyramid import Level
+from geodesica.registration.result import Registration
 from geodesica.registration.windows import window_sums
 
 CRITERIA = ("mi", "cr", "bcr")
@@ -32,6 +35,12 @@ class Peak(NamedTuple):
     """The RMS error at the samples."""
     strain: float
     """By what share the images are stretched against each other, as far as that shows through the noise."""
+
+    def between(self, source_origin: Array, target_origin: Array) -> Registration:
+        """In world coordinates, for images whose frames have these origins."""
+        transform = shift_origins(SE3().inverse(self.pose), -source_origin, -target_origin)
+        to_source = SE3().adjoint(shift(source_origin) @ self.pose)
+        return Registration(transform, symmetric_part(to_source @ self.covariance @ to_source.T), self.dof)
 
 
 class Similarity:

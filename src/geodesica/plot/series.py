@@ -1,0 +1,79 @@
+"""A series of scans: one image line across time, and where the scans changed."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.interpolation import interpolate
+from geodesica.manifolds import SE3
+from geodesica.manifolds.arrays import as_finite
+from geodesica.plot.canvas import new_figure
+from geodesica.plot.slices import Slice
+
+if TYPE_CHECKING:
+    from geodesica.registration import SeriesRegistration
+
+
+def series_figure(
+    images: Sequence[Field], result: "SeriesRegistration", center: ArrayLike | None = None, title: str = ""
+) -> Figure:
+    """One line of the scans across time, before and after `register_series`, above the map of change.
+
+    Args:
+        images: The scans that `result` was made from.
+        result: That of `register_series`.
+        center: A world position of the first scan, through which the line runs from left to right. By default, where
+            the change is largest.
+        title: Above the figure.
+    """
+    if len(images) != len(result.images):
+        raise ValueError(f"The result is of {len(result.images)} scans, but {len(images)} are given.")
+    change, kept = result.change(), result.kept
+    first, last = result.images[kept[0]], result.images[kept[-1]]
+    center = _largest(change, first) if center is None else as_finite(center, "center", (3,))
+    low, high = np.quantile(first.values[first.mask], [0.01, 0.995])
+    figure = new_figure(10.5, 7, title)
+    above, below = figure.subplots(2, 3, height_ratios=[2, 3])
+
+    axis = abs(change.affine[0, :3] / change.voxel_size).argmax()
+    voxels = np.tile(change.to_voxel(center), (change.shape[axis], 1))
+    voxels[:, axis] = np.arange(len(voxels))[:: 1 if change.affine[0, axis] > 0 else -1]
+    line = change.to_world(voxels)
+    rows = np.full((3, len(images), len(line)), np.nan)
+    for index, scan in enumerate(images):
+        rows[0, index] = interpolate(scan, line)
+        if index in kept:
+            rows[1, index] = interpolate(scan, SE3().act(SE3().inverse(result.poses[index]), line))
+            rows[2, index] = interpolate(result.images[index], line)
+    reach = change.voxel_size[axis] / 2
+    extent = line[0, 0] - reach, line[-1, 0] + reach, len(images) - 0.5, -0.5
+    for axes, name, values in zip(above, ("as acquired", "aligned", "aligned and corrected"), rows, strict=True):
+        brightest = high * np.nanmax(result.gains) ** 0.5
+        axes.imshow(values, "gray", vmin=low, vmax=brightest, aspect="auto", interpolation="nearest", extent=extent)
+        axes.set(title=name, xlabel="left to right", facecolor="mistyrose")
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    above[0].set_ylabel("scan")
+
+    for axes, index, image in (below[0], kept[0], first), (below[1], kept[-1], last):
+        Slice(image, "axial", center).draw_map(axes, image.values, vmin=low, vmax=high)
+        axes.set_title(f"scan {index}")
+    limit = (high - low) / 2
+    mesh = Slice(change, "axial", center).draw_map(below[2], change.values, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    below[2].set_title("change from first to last")
+    figure.colorbar(mesh, ax=below[2], shrink=0.7)
+    return figure
+
+
+def _largest(change: Field, scan: Field) -> Array:
+    """Within the tissue, and over a few voxels, so that a moved edge does not win."""
+    inside = change.mask & scan.mask & (scan.values > scan.values.mean(where=scan.mask))
+    sigmas = 1.5 * change.voxel_size.prod() ** (1 / 3) / change.voxel_size
+    change_, cover = (ndimage.gaussian_filter(np.float32(each), sigmas) for each in (change.values, inside))
+    return change.to_world(np.unravel_index((abs(change_) * cover**2).argmax(), change.shape))
