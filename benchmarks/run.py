@@ -33,6 +33,7 @@ import own_metrics
 import pose_graphs
 import regions
 import rigid
+import series
 import spaces
 import spd_metrics
 import surfaces
@@ -122,6 +123,7 @@ SECTIONS = {
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
     "wrong-images": wrong_images.count,
+    "series": series.beside_simpleitk,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,

@@ -44,7 +44,7 @@ def simulate(brain: Field, count: int, seed: int = 0, radius: float = 12, contra
 
 
 def accuracy(study: Study, result: SeriesRegistration) -> tuple[float, float, float, float]:
-    """The worst RMS error of a pose, the share that 95% regions cover, the variation of tissue, the lesion's contrast."""
+    """The worst RMS error of a pose, the coverage of 95% regions, the variation of tissue, the lesion's contrast."""
     to_first, brain = GROUP.inverse(study.poses[0]), study.brain
     points = brain.to_world(np.argwhere(ndimage.binary_erosion(brain.values > brain.values.mean(), iterations=2))[::37])
     points = GROUP.act(to_first, points[np.linalg.norm(points - study.lesion, axis=1) > 30])

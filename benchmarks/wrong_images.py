@@ -15,13 +15,13 @@ from geodesica.imaging import Field
 from geodesica.io import read_image, read_points
 from geodesica.registration import Registration, register_images, register_points
 
-TUNED = [
+HEADS = [
     ("images/chris_PD", "images/chris_t1"),
     ("images/flash_t1", "images/epi_t2"),
     ("images/t1_repeats/t1_HFS", "images/t1_repeats/t1_HFDL"),
     ("images/dwi", "images/T2w"),
 ]
-UNSEEN = [
+FURTHER = [
     ("images/ct_skull/tilt_a", "images/ct_skull/axial_1mm"),
     ("images/ct_skull/tilt_b", "images/ct_skull/tilt_a"),
     ("images/t1_repeats/t1_HFP", "images/t1_repeats/t1_HFDR"),
@@ -147,7 +147,7 @@ def count(scale: int = 1, seed: int = 0) -> str:
     }
     groups = {
         f"{name}, {label}": (real(pairs, kind, generator), (1 if kind == "edge" else 2) * len(pairs))
-        for name, pairs in [("Real scans", TUNED), ("Unseen scans", UNSEEN)]
+        for name, pairs in [("Real scans", HEADS), ("Further scans", FURTHER)]
         for kind, label in kinds.items()
     }
     groups |= {

@@ -1,17 +1,18 @@
 """Draw the pictures of the guides to registration."""
 
+import sys
 from itertools import combinations
 
 import numpy as np
 from dipy.data import get_fnames
 from matplotlib.figure import Figure
-from pictures import data, save, save_command
+from pictures import ROOT, data, save, save_command
 
 from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3
-from geodesica.plot import overlay_figure, pose_graph_figure
-from geodesica.registration import register_images, register_multiple
+from geodesica.plot import overlay_figure, pose_graph_figure, series_figure
+from geodesica.registration import register_images, register_multiple, register_series
 
 
 def overlay() -> Figure:
@@ -30,8 +31,18 @@ def pose_graph() -> Figure:
     return pose_graph_figure(register_multiple(pairs, transforms))
 
 
+def scans_over_time() -> Figure:
+    sys.path.append(str(ROOT / "benchmarks"))
+    from series import simulate
+
+    volumes = read_image(data("prisma_ortho.nii.gz"))
+    scans = simulate(Field(volumes.values[..., 0], volumes.affine), 24, contrast=2).scans
+    return series_figure(scans, register_series(scans))
+
+
 if __name__ == "__main__":
     save(overlay(), "overlay.png")
+    save(scans_over_time(), "series.png")
     save(pose_graph(), "pose-graph.png")
     save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
     save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))

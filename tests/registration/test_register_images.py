@@ -88,6 +88,22 @@ def test_the_top_of_a_head_ends_at_the_pose_of_the_whole(shared_data):
     assert error(register_images(top, t1).transform, register_images(pd, t1).transform, points) < 1
 
 
+def test_a_part_of_a_stretched_image_states_its_distance_from_the_whole_pose():
+    stretched = scan(lambda x: head(x * [1.02, 0.98, 1]))
+    part = stretched.compute(np.s_[30:, :, :])
+    points = part.to_world(np.argwhere(part.values > 0)[::20])
+    found = register_images(part, scan(head), search=False)
+    assert error(found.transform, np.eye(4), points) == pytest.approx(found.target_error(points).mean(), rel=0.6)
+
+
+def test_a_small_part_of_a_skull_is_found_from_afar(shared_data):
+    whole = read_image(shared_data / "images" / "ct_skull" / "tilt_b.nii.gz").compute(np.s_[::2, ::2, :])
+    part = whole.compute(np.s_[:, :, -14:-4])
+    points = part.to_world(np.argwhere(part.values > -500))
+    start = offset(np.random.default_rng(2), 15, 45, points.mean(axis=0))  # between the lattice's places
+    assert error(register_images(part, whole, init=start).transform, np.eye(4), points) < 0.5
+
+
 def test_a_flat_peak_is_not_refused(shared_data):
     t2, dwi = (read_image(shared_data / "images" / f"{name}.nii.gz") for name in ("T2w", "dwi"))
     assert 0.7 < register_images(t2, dwi).target_error(CORNERS).mean() < 3

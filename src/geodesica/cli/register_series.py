@@ -53,7 +53,9 @@ def series(
     job.save(change, lambda draft: write_image(result.change(), draft))
     job.save(poses, lambda draft: write_transform(_as_itk_places(images, result), draft))
     motions = [_motion(images[index], result, index) for index in range(len(images))]
-    job.results |= {name: getattr(result, name) for name in ("kept", "poses", "covariances", "gains", "biases", "pairs")}
+    job.results |= {
+        name: getattr(result, name) for name in ("kept", "poses", "covariances", "gains", "biases", "pairs")
+    }
     job.results |= {"scans": names, "moved": [each[0] for each in motions], "errors": [each[1] for each in motions]}
     job.results["left_out"] = [{"index": k, "scan": names[k], "reason": why} for k, why in result.left_out.items()]
     title = f"{len(result.kept)} of {len(images)} scans aligned, by {len(result.pairs)} pairs"
@@ -67,7 +69,9 @@ def _load(paths: list[Path]) -> tuple[list[str], list["Field"]]:
     images = [read_image(path) for path in paths]
     if len(images) == 1 and len(images[0].point_shape) == 1:
         whole, numbers = images[0], range(images[0].point_shape[0])
-        return [f"volume {k} of {paths[0]}" for k in numbers], [Field(whole.values[..., k], whole.affine) for k in numbers]
+        return [f"volume {k} of {paths[0]}" for k in numbers], [
+            Field(whole.values[..., k], whole.affine) for k in numbers
+        ]
     for path, image in zip(paths, images, strict=True):
         if image.point_shape:
             raise ValueError(f"{path} holds {image.point_shape[0]} volumes. Give it alone, or give one volume a file.")
@@ -98,7 +102,14 @@ def _motion(image: "Field", result: "SeriesRegistration", index: int) -> tuple[f
 def _table(results: dict[str, Any]) -> object:
     columns = zip(*(results[name] for name in ("scans", "moved", "errors", "gains", "biases")), strict=True)
     rows = [
-        [f"{index} {name}", *([f"{far:.3g}", f"{error:.2g}", f"{gain:.2f}", f"{bias:.1%}"] if index in results["kept"] else ["left out"])]
+        [
+            f"{index} {name}",
+            *(
+                [f"{far:.3g}", f"{error:.2g}", f"{gain:.2f}", f"{bias:.1%}"]
+                if index in results["kept"]
+                else ["left out"]
+            ),
+        ]
         for index, (name, far, error, gain, bias) in enumerate(columns)
     ]
     return table(["scan", "moved (mm)", "error (mm)", "gain", "bias"], rows, labelled=True)

@@ -37,7 +37,11 @@ def series_figure(
         raise ValueError(f"The result is of {len(result.images)} scans, but {len(images)} are given.")
     change, kept = result.change(), result.kept
     first, last = result.images[kept[0]], result.images[kept[-1]]
-    center = _largest(change, first) if center is None else as_finite(center, "center", (3,))
+    center = (
+        _largest(change, [result.images[index] for index in kept])
+        if center is None
+        else as_finite(center, "center", (3,))
+    )
     low, high = np.quantile(first.values[first.mask], [0.01, 0.995])
     figure = new_figure(10.5, 7, title)
     above, below = figure.subplots(2, 3, height_ratios=[2, 3])
@@ -71,9 +75,11 @@ def series_figure(
     return figure
 
 
-def _largest(change: Field, scan: Field) -> Array:
-    """Within the tissue, and over a few voxels, so that a moved edge does not win."""
-    inside = change.mask & scan.mask & (scan.values > scan.values.mean(where=scan.mask))
-    sigmas = 1.5 * change.voxel_size.prod() ** (1 / 3) / change.voxel_size
-    change_, cover = (ndimage.gaussian_filter(np.float32(each), sigmas) for each in (change.values, inside))
-    return change.to_world(np.unravel_index((abs(change_) * cover**2).argmax(), change.shape))
+def _largest(change: Field, scans: list[Field]) -> Array:
+    """Over a few voxels, and deep in what all scans show, since skin and jaws move between visits."""
+    first = scans[0]
+    inside = np.all([scan.mask for scan in scans], axis=0) & (first.values > first.values.mean(where=first.mask) / 2)
+    depth = np.rint((inside.sum() * first.voxel_size.prod()) ** (1 / 3) / 6 / first.voxel_size).astype(int) | 1
+    deep = ndimage.uniform_filter(inside.astype(np.float32), depth, mode="constant") ** 16
+    sizes = abs(ndimage.uniform_filter(change.values.astype(np.float32), depth // 3 | 1)) * deep
+    return change.to_world(np.unravel_index(sizes.argmax(), change.shape))

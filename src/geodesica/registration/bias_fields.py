@@ -12,14 +12,15 @@ from geodesica.metrics.core.means.subsample import spread_evenly
 _CELLS = 60_000  # of the coarse grid on which the fit is made
 _DARK = 0.25  # of the tissue's intensity; below it lies background, whose noise has its own gain
 _BUMPS = 6  # along the tissue's longest side
-_RIDGES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-5)  # stiff at first, so that a lesion stands out before it can be fitted
+# Stiff at first, so that a lesion stands out before it can be fitted.
+_RIDGES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-5)
 _TUKEY, _LEAST_SPREAD = 4.685, 0.005
 
 
 def is_signed(image: Field) -> bool:
     """Whether its zero is no absence of signal, as in Hounsfield's units or standard scores."""
-    low, high = np.quantile(_probes(image), [0.05, 0.99])
-    return bool(low < -_DARK * high)
+    low, dark, high = np.quantile(_probes(image), [0.05, 0.25, 0.99])
+    return bool(low < -_DARK * high or dark < -_DARK / 3 * high)  # noise about zero reaches neither
 
 
 def equalise(images: list[Field]) -> tuple[Array, Array]:
@@ -105,7 +106,7 @@ def _probes(image: Field) -> Array:
 def _tissue_level(image: Field) -> float:
     values = _probes(image)
     values = values[values > 0]
-    return float(np.median(values[values >= values.clip(max=np.quantile(values, 0.99)).mean() * 0.999]))
+    return float(np.median(values[values > values.clip(max=np.quantile(values, 0.99)).mean() / 2]))
 
 
 def _coarse(image: Field, level: float, steps: Array) -> Array:

@@ -105,6 +105,7 @@ class Pyramid:
     Attributes:
         blank: The one value that fills the image's surroundings, if any. It may be true background, as round a
             stripped brain, or padding, as round an ultrasound fan.
+        mean: Of the intensities, with the wildest clipped.
         volume: Roughly that of the object shown.
     """
 
@@ -129,7 +130,8 @@ class Pyramid:
                 self.blank = None  # a silhouette has nothing but its outline
             low, high = min(low, zero), max(high, zero)
         values = values.clip(low, high)
-        bright = np.mean(values > values.mean())
+        self.mean = float(values.mean())
+        bright = np.mean(values > self.mean)
         self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
         self._values = intensities.quantise(field.values, field.mask, low, high, zero)
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}

@@ -25,7 +25,7 @@ from geodesica.registration.series_pairs import SeriesPairs
 
 @dataclass(frozen=True, eq=False)
 class SeriesRegistration:
-    """What `register_series` returns. Entry k belongs to scan k. It is NaN, or has an empty mask, if that is left out."""
+    """What `register_series` returns. The entries of a scan that is left out are NaN, or have an empty mask."""
 
     poses: Array
     """(N, 4, 4), from positions in each scan to those in the first that is kept."""

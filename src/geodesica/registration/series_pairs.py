@@ -16,7 +16,7 @@ from geodesica.imaging.interpolation import interpolate
 from geodesica.manifolds import SE3
 from geodesica.registration.graph.result import MultipleRegistration
 from geodesica.registration.images import register_images
-from geodesica.registration.motions import shift_origins
+from geodesica.registration.motions import motion_metric, shift_origins
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.pyramid import Pyramid
 from geodesica.registration.result import Registration
@@ -24,6 +24,8 @@ from geodesica.registration.similarity import Similarity
 
 _ACROSS = 60  # spacings across the object, at which detail is compared
 _SAMPLES, _PROBED = 24_000, 5  # of which every fifth tells the likeness
+_FEWEST_PROBES = 20
+_ALIASING = 0.01  # of a spacing: how far sampling alone can move all of a scan's edges, which leaves no misfit
 _LEAST_LIKENESS = 0.45  # one head gives 0.75 or more, and two heads about 0.3
 _LEAST_SHARE = 0.8  # of the usual likeness between a scan and its best partner
 
@@ -34,7 +36,7 @@ class _Match(NamedTuple):
     registration: Registration
     """From the second scan to the first."""
     likeness: float
-    """The mean cosine between the two scans' gradients, where the first is bright. Faint edges count as strong ones do."""
+    """The mean cosine between the two scans' gradients, where the first is bright."""
 
 
 class _Detail:
@@ -48,17 +50,18 @@ class _Detail:
         self.level, guide = (image.level((size,), "detail", finest=True) for size in (spacing, 2 * spacing))
         self.samples = self.level.samples(*guide.draw(guide.cells[1], _SAMPLES, generator))
         self.origin, self.spacing = image.origin, spacing
-        points, field = self.samples[0][::_PROBED], image.field
-        bright = interpolate(field, points + self.origin) > field.values.mean(where=field.mask)
-        self.probes = points[bright]
+        points = self.samples[0][::_PROBED]
+        self.probes = points[interpolate(image.field, points + self.origin) > image.mean]
         self.directions = self._directions(self.probes, np.eye(4))
 
     def match(self, target: "_Detail", start: Array) -> _Match | None:
         """At the maximum nearest to `start`, a transform from this scan to the target."""
         similarity = Similarity(self.level, target.samples, "mi", self.spacing, self.level.volume)
         peak = similarity.peak(shift_origins(SE3().inverse(start), target.origin, self.origin), hasty=True)
-        if peak is None:
+        if peak is None or len(target.probes) < _FEWEST_PROBES:
             return None
+        aliasing = (_ALIASING * self.spacing) ** 2 * np.linalg.inv(motion_metric(target.probes))
+        peak = peak._replace(covariance=peak.covariance + aliasing)
         cosines = np.vecdot(self._directions(target.probes, peak.pose), target.directions)
         shared = self.level.covers(target.probes, peak.pose)
         return _Match(peak.between(self.origin, target.origin), float(cosines @ shared / max(shared.sum(), 1)))
@@ -67,7 +70,9 @@ class _Detail:
         """Unit gradients at points of another frame, along its axes."""
         steps = 0.7 * self.spacing * np.stack([np.eye(3), -np.eye(3)])
         around = (points[:, None, None] + steps).reshape(-1, 3)
-        ahead, behind = look_up(self.level.intensity, self.level.to_voxels @ pose, around).reshape(-1, 2, 3).swapaxes(0, 1)
+        ahead, behind = (
+            look_up(self.level.intensity, self.level.to_voxels @ pose, around).reshape(-1, 2, 3).swapaxes(0, 1)
+        )
         return (ahead - behind) / (np.linalg.norm(ahead - behind, axis=1, keepdims=True) + 1e-12)
 
 
