@@ -273,3 +273,10 @@ def test_blur_is_scipys(rng):
     padded = np.pad(volume, [(step, 9) for step in steps])
     expected = ndimage.gaussian_filter(padded, sigmas, mode="constant", radius=[2, 3, 5])[:, ::2, ::3]
     np.testing.assert_allclose(found, expected[tuple(map(slice, found.shape))], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_chance_peak_between_unrelated_images_is_refused(seed):
+    first, second = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 32, 32, 32)), (0, 2, 2, 2))
+    with pytest.raises(ValueError, match="do not determine"):
+        register_images(Field(first), Field(second), search=False)

@@ -23,7 +23,7 @@ from geodesica.registration.similarity import CRITERIA, Peak
 _SE3 = SE3()
 _TASK = "Registering"
 _SAMPLES = 32_000
-_SHARP, _FLAT = 0.7, 1.0  # RMS errors of a peak, in units of the resolution
+_SHARP, _FLAT, _SHAPELESS = 0.7, 1.0, 2.0  # RMS errors of a peak, in units of the resolution
 _ALIKE = 1.6  # the ratio by which two estimates of one error can differ
 _AT_ODDS = 22  # as μ², which chance exceeds once in 1,000
 _NEARLY, _CONCEIVABLE = 0.8, 0.5  # scores of a rival pose
@@ -71,7 +71,8 @@ def register_images(
             if search and pair.partial and (peak is None or peak.error > _SHARP * pair.resolution):
                 found = searcher.exhaustive(found)
                 peak = _pooled_peak(pair, found)
-    if peak is None:
+    # An error wider than the detail that makes the peak is no measure: such a peak is chance, and so is its place.
+    if peak is None or peak.error > _SHAPELESS * pair.resolution:
         raise ValueError(
             "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
             "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
