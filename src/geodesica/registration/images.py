@@ -1,12 +1,12 @@
 """Rigid registration of images by their intensities."""
 
 import itertools
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._progress import report
 from geodesica._typing import Array, Seed
@@ -15,7 +15,7 @@ from geodesica.manifolds import SE3
 from geodesica.registration.image_pair import ImagePair
 from geodesica.registration.image_search import Candidates, Search
 from geodesica.registration.least_squares import inverse_information
-from geodesica.registration.motions import advance, moved, shift, shift_origins
+from geodesica.registration.motions import advance, moved, shift, shift_origins, twists_about
 from geodesica.registration.pyramid import Pyramid
 from geodesica.registration.result import Registration, starting_transform
 from geodesica.registration.similarity import CRITERIA, Peak
@@ -23,7 +23,7 @@ from geodesica.registration.similarity import CRITERIA, Peak
 _SE3 = SE3()
 _TASK = "Registering"
 _SAMPLES = 32_000
-_SHARP, _FLAT = 0.7, 1.0  # RMS errors of a peak, in units of the resolution
+_SHARP, _FLAT, _SHAPELESS = 0.7, 1.0, 2.0  # RMS errors of a peak, in units of the resolution
 _ALIKE = 1.6  # the ratio by which two estimates of one error can differ
 _AT_ODDS = 22  # as μ², which chance exceeds once in 1,000
 _NEARLY, _CONCEIVABLE = 0.8, 0.5  # scores of a rival pose
@@ -40,8 +40,9 @@ def register_images(
 ) -> Registration:
     """The rigid transform that takes positions in `source` to the same anatomy in `target`, in world coordinates.
 
-    The covariance covers noise, sampling, and misfit that varies from place to place. It cannot cover a bias that the
-    whole overlap shares. Where another pose fits nearly as well, it is the result's `alternative`.
+    The covariance covers noise, sampling, and misfit that varies from place to place. For a small part it also covers
+    the distortion that its strain betrays. It cannot cover a bias that the whole overlap shares. Where another pose
+    fits nearly as well, it is the result's `alternative`.
 
     Args:
         source: A scalar image. Its intensities explain those of the target, so against ultrasound it is the MR image.
@@ -67,6 +68,15 @@ def register_images(
             report(_TASK, 0.4)
             found = searcher.thorough()
             peak = _pooled_peak(pair, found)
+            if search and pair.partial and (peak is None or peak.error > _SHARP * pair.resolution):
+                found = searcher.exhaustive(found)
+                peak = _pooled_peak(pair, found)
+    # An error wider than the detail that makes the peak is no measure: such a peak is chance, and so is its place.
+    if peak is None or peak.error > _SHAPELESS * pair.resolution:
+        raise ValueError(
+            "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
+            "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
+        )
     report(_TASK, 1)
     return _result(pair, found, peak)
 
@@ -75,13 +85,14 @@ def _first_peak(pair: ImagePair, found: Candidates) -> Peak | None:
     """The maximum in the most promising view, if it is sharp. A wrong one seldom is."""
     draw = pair.draw(pair.last, found.views[0], found.poses, _SAMPLES)
     pair.forget()
-    peak = pair.similarity_at(pair.last, found.views[0], draw).peak(found.poses[0], slack=3)
+    similarity = pair.similarity_at(pair.last, found.views[0], draw)
+    peak = similarity.peak(found.poses[0], hasty=True, strained=pair.partial)
     if peak is None or peak.error > _SHARP * pair.resolution:
         return None
     return peak
 
 
-def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
+def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak | None:
     """Of all views. Where the finest level has no sharp maximum, as between distorted images, the next joins in."""
     peaks: list[Peak] = []
     plain: list[Peak] = []
@@ -89,30 +100,32 @@ def _pooled_peak(pair: ImagePair, found: Candidates) -> Peak:
         if index < pair.last and any(peak.error < _SHARP * pair.resolution for peak in peaks):
             break
         report(_TASK, 0.6 + 0.06 * number)
-        if peak := pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES).peak(found.poses[0]):
+        similarity = pair.similarity(index, view, found.poses[:1], 2 * _SAMPLES)
+        peak = similarity.peak(found.poses[0], strained=pair.partial)
+        del similarity  # the next view's levels take its place in memory
+        if peak:
             peaks.append(peak)
             if view != "detail" and peak.error < _SHARP * pair.resolution:
                 plain.append(peak)
     if not peaks:
-        raise ValueError(
-            "The images do not determine a transform: the criterion has no peak at the best pose found. They may "
-            "share too little structure, or be symmetric. Check them and their masks, or give a closer init."
-        )
+        return None
     # Between unlike images, such as echoes and tissues, detail can match best a little aside. So it leads last.
     return _intersection(peaks, min(plain or peaks, key=lambda peak: peak.error))
 
 
 def _intersection(peaks: list[Peak], best: Peak) -> Peak:
     """Covariance intersection, which holds for any correlation. Peaks at odds with `best` have no say."""
-    weights, precisions, pulls = [], [], []
+    weights, precisions, pulls, strains = [], [], [], []
     for peak in peaks:
         twist = _SE3.group_log(_SE3.inverse(best.pose) @ peak.pose)
         if twist @ inverse_information(peak.covariance + best.covariance) @ twist < _AT_ODDS or peak is best:
             weights.append(min(_ALIKE * best.error / peak.error, 1) ** 4)
             precisions.append(weights[-1] * inverse_information(peak.covariance))
             pulls.append(precisions[-1] @ twist)
+            strains.append(peak.strain)
     inverse = inverse_information(np.sum(precisions, axis=0))
-    return best._replace(pose=advance(best.pose, inverse @ sum(pulls)), covariance=sum(weights) * inverse)
+    pose, strain = advance(best.pose, inverse @ sum(pulls)), float(np.average(strains, weights=weights))
+    return best._replace(pose=pose, covariance=sum(weights) * inverse, strain=strain)
 
 
 def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
@@ -122,11 +135,26 @@ def _result(pair: ImagePair, found: Candidates, peak: Peak) -> Registration:
         twists = _SE3.group_log(_SE3.inverse(peak.pose) @ rivals)
         weights = ((scores - _CONCEIVABLE) / (1 - _CONCEIVABLE)).clip(0)
         covariance = covariance + twists.T * weights @ twists / (1 + weights.sum())
-    poses = np.concatenate([[peak.pose], rivals[scores > _NEARLY][:1]])
-    transform, *second = shift_origins(_SE3.inverse(poses), -pair.source.origin, -pair.target.origin)
-    to_source = _SE3.adjoint(shift(pair.source.origin) @ peak.pose)
-    covariance = symmetric_part(to_source @ covariance @ to_source.T)
-    return Registration(transform, covariance, peak.dof, alternative=second[0] if second else None)
+    if pair.partial:
+        covariance = covariance + _distortion(pair, peak)
+    origins = pair.source.origin, pair.target.origin
+    second = [peak._replace(pose=pose).between(*origins).transform for pose in rivals[scores > _NEARLY][:1]]
+    return replace(peak._replace(covariance=covariance).between(*origins), alternative=second[0] if second else None)
+
+
+def _distortion(pair: ImagePair, peak: Peak) -> Array:
+    """The covariance of a part's pose about the whole object's.
+
+    A distortion that stretches the part also turns it by about as much, and shifts it by that share of the object's
+    radius. The fit absorbs both, so they leave no misfit.
+    """
+    source, target = (level.moments for level in pair.levels(0, "whole"))
+    if pair.source.volume < pair.target.volume:
+        centre, spread = _SE3.act(_SE3.inverse(peak.pose), source[0]), target[1]
+    else:
+        centre, spread = target[0], source[1]
+    outwards = twists_about(-centre)
+    return peak.strain**2 / 3 * outwards * np.repeat([1, spread.trace()], 3) @ outwards.T
 
 
 def _start(pair: ImagePair, init: ArrayLike | Registration | str | None) -> Array:

@@ -105,6 +105,7 @@ class Pyramid:
     Attributes:
         blank: The one value that fills the image's surroundings, if any. It may be true background, as round a
             stripped brain, or padding, as round an ultrasound fan.
+        mean: Of the intensities, with the wildest clipped.
         volume: Roughly that of the object shown.
     """
 
@@ -129,7 +130,8 @@ class Pyramid:
                 self.blank = None  # a silhouette has nothing but its outline
             low, high = min(low, zero), max(high, zero)
         values = values.clip(low, high)
-        bright = np.mean(values > values.mean())
+        self.mean = float(values.mean())
+        bright = np.mean(values > self.mean)
         self.volume = max(min(bright, 1 - bright), 1e-3) * np.count_nonzero(field.mask) * self.voxel**3
         self._values = intensities.quantise(field.values, field.mask, low, high, zero)
         self._blurred: dict[tuple[tuple[float, ...], str], tuple[Array, Array]] = {}
@@ -191,12 +193,16 @@ def _without_trend(sums: Array, cover: Array, sigmas: Array) -> Array:
     return np.subtract(sums, trend, out=trend)
 
 
-def _check(field: Field, name: str) -> None:
+def require_numbers(field: Field, name: str) -> None:
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "
             "Take one volume of it, or a map such as the fractional anisotropy."
         )
+
+
+def _check(field: Field, name: str) -> None:
+    require_numbers(field, name)
     if min(field.shape) < 3:
         raise ValueError(f"{name} has shape {field.shape}, which is too thin. Give a volume of at least 3 slices.")
     if (count := np.count_nonzero(field.mask)) < 100:

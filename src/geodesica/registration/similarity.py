@@ -3,14 +3,18 @@
 A pose is a 4×4 matrix from the target's frame to the source's. Twists perturb it on the right.
 """
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
+from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._kernels.registration.similarity import compare
 from geodesica._typing import Array
-from geodesica.registration.motions import advance, motion_metric, twists_about
+from geodesica.manifolds import SE3
+from geodesica.registration.motions import advance, motion_metric, shift, shift_origins, twists_about
 from geodesica.registration.pyramid import Level
+from geodesica.registration.result import Registration
 from geodesica.registration.windows import window_sums
 
 CRITERIA = ("mi", "cr", "bcr")
@@ -19,6 +23,7 @@ _FEWEST_SAMPLES = 256
 _SPAN = 2.5  # of a secant, in standard deviations
 _SHORTEST, _FIRST, _LONGEST = 0.065, 0.17, 0.75  # secants, in spacings
 _MOST_ROUNDS = 4
+_THINNING = 2  # of the samples, for a hasty Hessian
 
 
 class Peak(NamedTuple):
@@ -28,6 +33,14 @@ class Peak(NamedTuple):
     dof: float
     error: float
     """The RMS error at the samples."""
+    strain: float
+    """By what share the images are stretched against each other, as far as that shows through the noise."""
+
+    def between(self, source_origin: Array, target_origin: Array) -> Registration:
+        """In world coordinates, for images whose frames have these origins."""
+        transform = shift_origins(SE3().inverse(self.pose), -source_origin, -target_origin)
+        to_source = SE3().adjoint(shift(source_origin) @ self.pose)
+        return Registration(transform, symmetric_part(to_source @ self.covariance @ to_source.T), self.dof)
 
 
 class Similarity:
@@ -88,28 +101,37 @@ class Similarity:
             curvatures = _update(curvatures, steps, before - gradients, rescale=iteration == 0)
         return poses
 
-    def peak(self, start: Array, slack: float = 1.5) -> Peak | None:
+    def peak(self, start: Array, *, hasty: bool = False, strained: bool = False) -> Peak | None:
         """The maximum near `start`, unless it is a ridge. Its covariance is a sandwich over overlapping windows.
 
-        The Hessian is taken again if its secants turn out over `slack` times too short.
+        A `hasty` Hessian takes fewer samples and rounds, which suits a sharp peak. Unless `strained`, strain is 0.
         """
         pose = self.climb(start[None], 0.003, 60)[0]
         scores = self._compare(pose[None], 2)[3][0]
         used = np.flatnonzero(scores[:, 3])
         if len(used) < _FEWEST_SAMPLES:
             return None
+        points, pulls = self.points[used], scores[used, 3:]
         scores = scores[used] @ self._basis.astype(np.float32)
-        forces, dof = window_sums(self.points[used], scores)
-        if (compliance := self._compliance(pose, forces, slack)) is None:
+        forces, dof = window_sums(points, scores)
+        probe = self._thinned() if hasty else self
+        if (compliance := probe._compliance(pose, forces, 3 if hasty else 1.5)) is None:  # noqa: SLF001
             return None
         shifts = compliance @ forces.T
         twists = self._basis @ shifts
-        return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)))
+        strain = _strain(points, pulls, scores, compliance) if strained else 0.0
+        return Peak(pose, twists @ twists.T, dof, self.spacing * float(np.linalg.norm(shifts)), strain)
+
+    def _thinned(self) -> "Similarity":
+        thinned, (points, values, weights) = copy.copy(self), (column[::_THINNING].copy() for column in self._samples)
+        thinned._samples = points, values, _THINNING * weights  # noqa: SLF001
+        return thinned
 
     def _compliance(self, pose: Array, forces: Array, slack: float) -> Array | None:
         """The inverse of the Hessian, by secants that span the error which `forces` then cause.
 
         Shorter ones would see the ripples that noise leaves on a flat peak, and longer ones the flanks of a sharp one.
+        They are taken again if they turn out over `slack` times too short.
         """
         axes, steps = np.eye(6), np.full(6, _FIRST)
         for _ in range(_MOST_ROUNDS):
@@ -133,6 +155,24 @@ class Similarity:
         matrices = self.source.to_voxels @ poses
         information, overlap, gradients, scores = compare(self._channels, self._samples, self._bins, matrices, detail)
         return information, overlap, gradients @ self._basis, scores
+
+
+def _strain(points: Array, pulls: Array, scores: Array, compliance: Array) -> float:
+    """The RMS stretch that one step of an affine fit would make, less what chance explains.
+
+    Its Hessian is the outer product of the scores, scaled as the rigid motions' is.
+    """
+    arms, (first, second) = (points - points.mean(axis=0)).astype(np.float32), np.triu_indices(3)
+    stresses = pulls[:, first] * arms[:, second] + pulls[:, second] * arms[:, first]
+    information = (scores.T @ scores).astype(float)
+    stresses = stresses - scores @ (np.linalg.pinv(information) @ (scores.T @ stresses)).astype(np.float32)
+    softness = np.linalg.slogdet(compliance @ information)[1] / 6
+    loads = np.vstack([stresses.sum(axis=0), window_sums(points, stresses - stresses.mean(axis=0))[0]])
+    strains = np.zeros((len(loads), 3, 3))
+    strains[:, first, second] = np.exp(softness) * loads @ np.linalg.pinv((stresses.T @ stresses).astype(float))
+    strains, spread = strains + strains.mT, arms.T @ arms
+    squares = np.sum(strains @ spread * strains, axis=(1, 2)) / spread.trace()
+    return float(np.sqrt(max(squares[0] - squares[1:].sum(), 0)))
 
 
 def _update(curvatures: Array, steps: Array, changes: Array, rescale: bool) -> Array:
