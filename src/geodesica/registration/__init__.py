@@ -1,6 +1,8 @@
 """Rigid registration, with the covariance of the result."""
 
 from geodesica.registration.closest_points import icp
+from geodesica.registration.extremal import ExtremalPoints, extremal_points
+from geodesica.registration.features import FeatureMatching, register_features
 from geodesica.registration.frames import register_frames
 from geodesica.registration.graph.result import LoopConsistency, MultipleRegistration
 from geodesica.registration.images import register_images
@@ -19,6 +21,8 @@ from geodesica.registration.validation import (
 __all__ = [
     "Bias",
     "Comparison",
+    "ExtremalPoints",
+    "FeatureMatching",
     "LoopConsistency",
     "Matching",
     "MultipleRegistration",
@@ -26,8 +30,10 @@ __all__ = [
     "Registration",
     "compare_registrations",
     "estimate_bias",
+    "extremal_points",
     "icp",
     "match",
+    "register_features",
     "register_frames",
     "register_images",
     "register_multiple",

@@ -110,7 +110,7 @@ class Pyramid:
 
     def __init__(self, field: Field, name: str) -> None:
         self.field = field = in_memory(field, name)
-        _check(field, name)
+        check_scalar_volume(field, name)
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
@@ -191,7 +191,7 @@ def _without_trend(sums: Array, cover: Array, sigmas: Array) -> Array:
     return np.subtract(sums, trend, out=trend)
 
 
-def _check(field: Field, name: str) -> None:
+def check_scalar_volume(field: Field, name: str) -> None:
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "

@@ -1,0 +1,106 @@
+"""Filtering onto another grid, and the derivatives of a spline at any point."""
+
+import math
+
+import numpy as np
+
+from geodesica._kernels.runtime.jit import frozen, kernel
+from geodesica._kernels.runtime.threads import run_kernel
+from geodesica._typing import Array
+
+TAPS = 8  # of a B-spline of degree 7. The third derivatives of a quintic one ripple by 1%.
+VARIANCE = TAPS / 12
+ORDERS = np.array(sorted((order for order in np.ndindex(5, 5, 5) if sum(order) <= 4), key=sum))
+"""How often each entry of a jet is differentiated along each axis. The first 20 go up to the third order."""
+ENTRIES = np.zeros((5, 5, 5), np.int64)
+"""The place of each of those in a jet."""
+ENTRIES[tuple(ORDERS.T)] = range(len(ORDERS))
+
+
+def _pieces() -> Array:
+    """The polynomials that weigh each tap, and their derivatives: (power, derivative and tap)."""
+    pieces = np.zeros((TAPS, 5, TAPS))
+    for tap in range(TAPS):
+        terms = [(-1) ** k * math.comb(TAPS, k) * np.poly([tap + k + 1 - TAPS] * (TAPS - 1)) for k in range(TAPS - tap)]
+        for order in range(5):
+            pieces[order:, order, tap] = np.polyder(np.sum(terms, axis=0), order) / math.factorial(TAPS - 1)
+    return pieces.reshape(TAPS, -1)
+
+
+_PIECES = _pieces()
+
+
+@kernel
+def _filter_rows(start: int, stop: int, rows: Array, first: Array, step: float, table: Array, out: Array) -> None:
+    phases, taps = table.shape
+    length = rows.shape[1]
+    line = np.empty(length + 2 * taps)
+    for row in range(start, stop):
+        for i in range(len(line)):
+            line[i] = rows[row, min(max(i - taps, 0), length - 1)]
+        for i in range(out.shape[1]):
+            place = min(max(first[row] + i * step, -1.0), length) + taps // 2 + 1
+            low = int(place)
+            phase, total = np.uintp((place - low) * phases), 0.0
+            for k in range(0, taps, 4):
+                at, tap = np.uintp(low + k), np.uintp(k)
+                one, two, three = np.uintp(1), np.uintp(2), np.uintp(3)
+                total += (table[phase, tap] * line[at] + table[phase, tap + one] * line[at + one]) + (
+                    table[phase, tap + two] * line[at + two] + table[phase, tap + three] * line[at + three]
+                )
+            out[row, i] = total
+
+
+def filter_rows(rows: Array, first: Array, step: float, count: int, table: Array) -> Array:
+    """Each of the float32 `rows`, continued by its ends, filtered at `count` places from its own `first` on.
+
+    `table` holds the taps, a multiple of 4, for places from a sample to the next. The sample is tap `taps // 2 - 1`.
+    """
+    out = np.empty((len(rows), count), np.float32)
+    run_kernel(_filter_rows, len(rows), 2048, frozen(rows), frozen(first), float(step), frozen(table), out)
+    return out
+
+
+@kernel
+def _jets(start: int, stop: int, volume: Array, points: Array, pieces: Array, entries: Array, out: Array) -> None:
+    orders = 4 if len(out) == 20 else 5
+    weights, corner = np.empty((3, 5 * TAPS)), np.empty(3, np.int64)
+    patch, plane, line = np.empty((TAPS, TAPS * TAPS)), np.empty(TAPS * TAPS), np.empty(TAPS)
+    for item in range(start, stop):
+        for axis in range(3):
+            place = min(max(points[axis, item], TAPS // 2 - 1.0), volume.shape[axis] - TAPS // 2 - 1e-9)
+            corner[axis] = int(place) - TAPS // 2 + 1
+            for m in range(orders * TAPS):
+                weight = 0.0
+                for power in range(TAPS):
+                    weight = weight * (place - int(place)) + pieces[power, m]
+                weights[axis, m] = weight
+        x, y, z = corner[0], corner[1], corner[2]
+        for a in range(TAPS):
+            for b in range(TAPS):
+                for c in range(TAPS):
+                    patch[a, b * TAPS + c] = volume[np.uintp(x + a), np.uintp(y + b), np.uintp(z + c)]
+        for i in range(orders):
+            for m in range(TAPS * TAPS):
+                total = 0.0
+                for a in range(TAPS):
+                    total += weights[0, i * TAPS + a] * patch[a, m]
+                plane[m] = total
+            for j in range(orders - i):
+                for c in range(TAPS):
+                    total = 0.0
+                    for b in range(TAPS):
+                        total += weights[1, np.uintp(j * TAPS + b)] * plane[b * TAPS + c]
+                    line[c] = total
+                for k in range(orders - i - j):
+                    total = 0.0
+                    for c in range(TAPS):
+                        total += weights[2, np.uintp(k * TAPS + c)] * line[c]
+                    out[np.uintp(entries[i, j, k]), item] = total
+
+
+def jets(volume: Array, points: Array, fourth: bool = False) -> Array:
+    """The derivatives (20 or 35, N), at finite indices (3, N), of the spline with the float32 coefficients `volume`."""
+    out = np.empty((35 if fourth else 20, points.shape[1]))
+    run_kernel(_jets, out.shape[1], 4096, frozen(volume), frozen(np.asarray(points, float)), _PIECES, ENTRIES, out)
+    return out

@@ -1,0 +1,123 @@
+"""Poses at which the extremal points of two images coincide.
+
+One pair of frames fixes a pose, and curvatures say which pairs to try. So the true pose is where the guesses crowd.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import pdtrc
+
+from geodesica._typing import Array
+from geodesica.manifolds.symmetries import semi_oriented_symmetries
+from geodesica.registration.extremal import ExtremalPoints
+from geodesica.registration.frame_pairs import FramePairs
+from geodesica.registration.motions import moved
+
+SYMMETRIES = semi_oriented_symmetries()
+FEWEST = 10
+"""How many frames must match."""
+_ROUNDS = ((400, 10), (2000, 16))  # how many of the best frames are hashed, and how many partners each tries
+_CROWD, _TRIED = 6, 12  # the guesses that make a crowd, and the crowds that are followed up
+_NEAR, _TURN, _UNLIKE = 0.6, 0.3, 0.2  # of partners: the distance in scales, the angle, and the gap of `_invariants`
+_RING = 4.0
+_CHANCE = 1e-15
+
+
+class Pose(NamedTuple):
+    transform: Array
+    pairs: Array
+    """(M, 2), of the frames that coincide."""
+
+
+class FrameSets:
+    """Two sets of extremal points, at one scale."""
+
+    def __init__(self, source: ExtremalPoints, target: ExtremalPoints) -> None:
+        self.source, self.target, self.scale = source, target, source.scale
+        self._keys, self._tree = (_invariants(source), _invariants(target)), KDTree(target.frames[:, :3, 3])
+
+    def search(self, holds: Callable[[Pose], bool]) -> list[Pose]:
+        """The poses at which far more frames coincide than chance explains and which `holds`, the best first."""
+        for count, partners in _ROUNDS:
+            found: list[Pose] = []
+            for guess in self._crowds(count, partners):
+                if not any(self._same(guess, pose) for pose in found) and (pose := self.grow(guess, count)):
+                    found += [] if any(self._same(pose.transform, other, 1) for other in found) else [pose]
+            found = list(filter(holds, found))
+            if found or count >= max(len(self.source), len(self.target)):
+                break
+        return sorted(found, key=lambda pose: -len(pose.pairs))
+
+    def _same(self, transform: Array, pose: Pose, reach: float = 4) -> bool:
+        points = self.source.frames[pose.pairs[:, 0], :3, 3]
+        gaps = np.linalg.norm(moved(transform, points) - moved(pose.transform, points), axis=1)
+        return bool(np.median(gaps) < reach * self.scale)
+
+    def _crowds(self, count: int, partners: int) -> list[Array]:
+        keys, others = (keys[:count] for keys in self._keys)
+        alike = KDTree(others).query(keys, min(partners, len(others)))[1]
+        rows = np.arange(len(keys)).repeat(alike.shape[1])
+        pairs = FramePairs(self.source.frames[rows], self.target.frames[alike.ravel()], None)
+        guesses = pairs.guesses(np.arange(len(rows)), SYMMETRIES)
+        # A pose is measured by where it sends the centre and two arms.
+        points = self.source.frames[:count, :3, 3]
+        radius = np.sqrt(points.var(axis=0).sum()) + self.scale
+        places = np.hstack([moved(guesses, points.mean(axis=0)[None])[:, 0] / radius, *guesses[:, :3, :2].T.mT / 2])
+        gaps, near = KDTree(places).query(places, _CROWD, distance_upper_bound=0.2)
+        taken, crowds = np.zeros(len(places) + 1, bool), []
+        for index in np.argsort(np.minimum(gaps, 0.2).sum(axis=1))[: 50 * _TRIED]:
+            members = near[index, gaps[index] < np.inf]
+            if len(crowds) < _TRIED and len(members) > 2 and not taken[members].any():
+                crowd = pairs[members // len(SYMMETRIES)].aligned(guesses[index], SYMMETRIES)
+                crowds.append(self._fit(crowd))
+                taken[:-1] |= np.linalg.norm(places - places[index], axis=1) < 0.15
+        return crowds
+
+    def _fit(self, pairs: FramePairs) -> Array:
+        return pairs.closed_form(np.ones((1, len(pairs.source))), np.array([[_TURN, _NEAR * self.scale]]) ** 2)[0]
+
+    def grow(self, transform: Array, count: int) -> Pose | None:
+        """Iterate closest frames, for the best `count` of the source. None if chance could explain the end."""
+        for reach in (4, 3, 2, 1.5, 1, 1, _NEAR, _NEAR):
+            pairs = one_to_one(*self.candidates(transform, reach, count=count))
+            if len(pairs) < 3:
+                return None
+            transform = self._fit(self.paired(pairs, transform))
+        # Frames on one crest are alike wherever they lie. So chance is taken from a ring, as if all lay on lines.
+        pairs, gaps = self.candidates(transform, _RING * _NEAR, count=count)
+        near = gaps < _NEAR
+        expected, found = (np.count_nonzero(~near) + 3) / (_RING - 1), len(one_to_one(pairs[near], gaps[near]))
+        if found < FEWEST or pdtrc(found - 2, expected) > _CHANCE:
+            return None
+        return Pose(transform, one_to_one(*self.candidates(transform, _NEAR)))
+
+    def candidates(self, transform: Array, reach: float, slack: float = 1, count: int | None = None) -> tuple[Array, Array]:
+        """The pairs (M, 2) within `reach` that are turned and curved alike, and their distances, both in scales."""
+        frames = transform @ self.source.frames[:count]
+        near = KDTree(frames[:, :3, 3]).sparse_distance_matrix(self._tree, reach * self.scale, output_type="ndarray")
+        near = near[np.linalg.norm(self._keys[0][near["i"]] - self._keys[1][near["j"]], axis=1) < slack * _UNLIKE]
+        first, second, normal = (frames[near["i"], :3, :3] * self.target.frames[near["j"], :3, :3]).sum(axis=1).T
+        near = near[abs(first + second) + normal > 1 + 2 * np.cos(slack * _TURN)]
+        return np.column_stack([near["i"], near["j"]]), near["v"] / self.scale
+
+    def paired(self, pairs: Array, transform: Array) -> FramePairs:
+        frames = FramePairs(self.source.frames[pairs[:, 0]], self.target.frames[pairs[:, 1]], None)
+        return frames.aligned(transform, SYMMETRIES)
+
+
+def one_to_one(pairs: Array, costs: Array) -> Array:
+    """The pairs that are the cheapest for both their frames."""
+    return pairs[cheapest(pairs, costs)]
+
+
+def cheapest(pairs: Array, costs: Array) -> Array:
+    order = np.argsort(costs)
+    return order[np.intersect1d(*(np.unique(side[order], return_index=True)[1] for side in pairs.T))]
+
+
+def _invariants(points: ExtremalPoints) -> Array:
+    """The curvatures, on a scale along which their errors are about even: those of sharp ones are relative."""
+    return np.arcsinh(4 * points.scale * points.curvatures) / 2
