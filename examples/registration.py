@@ -10,8 +10,8 @@ from pictures import data, save, save_command
 from geodesica.imaging import Field
 from geodesica.io import read_image
 from geodesica.manifolds import SE3
-from geodesica.plot import overlay_figure, pose_graph_figure
-from geodesica.registration import register_images, register_multiple
+from geodesica.plot import extremal_figure, overlay_figure, pose_graph_figure
+from geodesica.registration import extremal_points, register_images, register_multiple
 
 
 def overlay() -> Figure:
@@ -32,6 +32,7 @@ def pose_graph() -> Figure:
 
 if __name__ == "__main__":
     save(overlay(), "overlay.png")
+    save(extremal_figure(extremal_points(read_image(data("axial_1mm.nii.gz")))), "extremal-points.jpg")
     save(pose_graph(), "pose-graph.png")
     save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
     save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))

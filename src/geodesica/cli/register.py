@@ -2,10 +2,11 @@
 
 import typer
 
-from geodesica.cli import register_images, register_multiple, register_points, register_surfaces
+from geodesica.cli import register_features, register_images, register_multiple, register_points, register_surfaces
 
 app = typer.Typer(no_args_is_help=True, help="Find a rigid transform, and say how wrong it may be.")
 app.command("points")(register_points.points)
 app.command("surfaces")(register_surfaces.surfaces)
 app.command("images")(register_images.images)
+app.command("features")(register_features.features)
 app.command("multiple")(register_multiple.multiple)

@@ -13,9 +13,11 @@ from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Out
 from geodesica.cli.transforms import load_transform, note_other_places
 
 if TYPE_CHECKING:
+    from geodesica._typing import Array
     from geodesica.imaging import Field
 
-_Mask = Annotated[Path | None, file_option("Use only its voxels where this image is not zero.")]
+Mask = Annotated[Path | None, file_option("Use only its voxels where this image is not zero.")]
+Resampled = Annotated[Path | None, file_option("Save SOURCE on the grid of TARGET.")]
 
 
 class Criterion(StrEnum):
@@ -35,11 +37,11 @@ def images(
         bool, typer.Option("--centres", help="Start with one image's centre on the other's, if they lie far apart.")
     ] = False,
     search: Annotated[bool, typer.Option(help="Also try poses far from the start.")] = True,
-    source_mask: _Mask = None,
-    target_mask: _Mask = None,
+    source_mask: Mask = None,
+    target_mask: Mask = None,
     output: Output = None,
     inverse: Inverse = None,
-    resampled: Annotated[Path | None, file_option("Save SOURCE on the grid of TARGET.")] = None,
+    resampled: Resampled = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -51,14 +53,10 @@ def images(
         raise ValueError("--init and --centres each give a start. Leave one out.")
     import numpy as np
 
-    from geodesica.imaging import Field, resample
-    from geodesica.io import write_image
-    from geodesica.manifolds import EuclideanSpace
-    from geodesica.metrics import Euclidean
     from geodesica.registration import register_images
 
     with progress_bars():
-        moving, fixed = _load(source), _load(target)
+        moving, fixed = load_scalars(source), load_scalars(target)
         start = load_transform(init, moving, fixed)
         if output or inverse:
             note_other_places({source: moving, target: fixed})
@@ -66,10 +64,7 @@ def images(
         result = register_images(
             used, masked(fixed, target_mask), criterion.value, "centres" if centres else start, search=search
         )
-        if resampled is not None:
-            numbers = Field(moving.values[..., None], moving.affine)
-            moved = resample(numbers, fixed, result.transform, Euclidean(EuclideanSpace(1)))
-            job.save(resampled, lambda draft: write_image(moved, draft))
+        save_resampled(job, resampled, moving, fixed, result.transform)
     bright = np.flatnonzero(used.mask & (used.values > used.values.mean(where=used.mask)))
     points = used.to_world(np.column_stack(np.unravel_index(bright[:: len(bright) // 10_000 + 1], used.shape)))
     title = f"{source.name} onto {target.name}, by {criterion}"
@@ -78,7 +73,19 @@ def images(
     job.finish(lines, lambda draw: draw.overlay_figure(moving, fixed, result.transform, start, title))
 
 
-def _load(path: Path) -> "Field":
+def save_resampled(job: ImageJob, path: Path | None, moving: "Field", fixed: "Field", transform: "Array") -> None:
+    if path is None:
+        return
+    from geodesica.imaging import Field, resample
+    from geodesica.io import write_image
+    from geodesica.manifolds import EuclideanSpace
+    from geodesica.metrics import Euclidean
+
+    moved = resample(Field(moving.values[..., None], moving.affine), fixed, transform, Euclidean(EuclideanSpace(1)))
+    job.save(path, lambda draft: write_image(moved, draft))
+
+
+def load_scalars(path: Path) -> "Field":
     from geodesica.io import read_image
 
     field = read_image(path)

@@ -6,6 +6,7 @@ from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
+from geodesica.plot.extremal import extremal_figure, features_figure
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
 from geodesica.plot.matrix_spaces import coherence_figure, matrix_modes_figure, simplex_figure, torus_figure
 from geodesica.plot.modes import summary_figure, tensor_modes_figure
@@ -22,6 +23,8 @@ __all__ = [
     "disc_figure",
     "draw_ellipsoids",
     "effect_figure",
+    "extremal_figure",
+    "features_figure",
     "field_figure",
     "frame_modes_figure",
     "landmarks_figure",

@@ -93,7 +93,7 @@ def extract(smooth: SmoothImage, level: float) -> ExtremalPoints:
     starts, crests = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
     del table, found
 
-    noise = _noise(smooth, vertices[:, :: vertices.shape[1] // 3000 + 1])
+    noise = max(smooth.noise / 3, _roughness(smooth, vertices[:, :: vertices.shape[1] // 3000 + 1]))
     starts = _distinct(starts, 0.25)
     points = np.hstack(parallel_map(lambda part: _newton(smooth, part, value, noise), chunks(starts)))
     points = _distinct(points, 0.05)
@@ -205,8 +205,8 @@ def _sensitivity(smooth: SmoothImage, points: Array) -> Array:
     return np.concatenate([by_noise[:, 3:] + by_place[:, 3:] @ shifts, shape.axes.transpose(2, 0, 1) @ shifts], axis=1)
 
 
-def _noise(smooth: SmoothImage, points: Array) -> float:
-    """The deviation of the blurred image's noise, from how rough the surface is along its flatter direction.
+def _roughness(smooth: SmoothImage, points: Array) -> float:
+    """The noise in the blurred image that would make the surface as rough as it is along its flatter direction.
 
     Fine anatomy is rough too, so there is a limit to what counts as noise.
     """

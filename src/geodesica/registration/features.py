@@ -47,11 +47,12 @@ class FeatureMatching(Matching):
         """How many pairs of frames the fit used."""
         return len(np.asarray(self.pairs))
 
-    def summary(self) -> str:
-        """The frames matched, and the accuracy on the object and at the corners, as lines of text."""
+    def summary(self, unit: str = "mm") -> str:
+        """The frames matched, and the accuracy on the object and at the corners, as text. `unit` names the world's."""
         return (
             f"{self.n_matched:,} matched frames among {len(self.source_points):,} and {len(self.target_points):,}\n"
-            f"Typical object accuracy: {self.object_error:.2g}\nTypical corner accuracy: {self.corner_error:.2g}"
+            f"Typical object accuracy: {self.object_error:.2g} {unit}\n"
+            f"Typical corner accuracy: {self.corner_error:.2g} {unit}"
         )
 
 

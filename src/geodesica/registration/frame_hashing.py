@@ -17,13 +17,13 @@ from geodesica.registration.frame_pairs import FramePairs
 from geodesica.registration.motions import moved
 
 SYMMETRIES = semi_oriented_symmetries()
-FEWEST = 10
+FEWEST = 12
 """How many frames must match."""
 _ROUNDS = ((400, 10), (2000, 16))  # how many of the best frames are hashed, and how many partners each tries
 _CROWD, _TRIED = 6, 12  # the guesses that make a crowd, and the crowds that are followed up
 _NEAR, _TURN, _UNLIKE = 0.6, 0.3, 0.2  # of partners: the distance in scales, the angle, and the gap of `_invariants`
 _RING = 4.0
-_CHANCE = 1e-15
+_CHANCE = 1e-7
 
 
 class Pose(NamedTuple):
@@ -86,10 +86,10 @@ class FrameSets:
             if len(pairs) < 3:
                 return None
             transform = self._fit(self.paired(pairs, transform))
-        # Frames on one crest are alike wherever they lie. So chance is taken from a ring, as if all lay on lines.
+        # Frames on a crest or a face are alike wherever they lie. So a ring shows chance, in 1 to 2 dimensions.
         pairs, gaps = self.candidates(transform, _RING * _NEAR, count=count)
         near = gaps < _NEAR
-        expected, found = (np.count_nonzero(~near) + 3) / (_RING - 1), len(one_to_one(pairs[near], gaps[near]))
+        expected, found = (np.count_nonzero(~near) + 3) / (_RING**1.5 - 1), len(one_to_one(pairs[near], gaps[near]))
         if found < FEWEST or pdtrc(found - 2, expected) > _CHANCE:
             return None
         return Pose(transform, one_to_one(*self.candidates(transform, _NEAR)))

@@ -85,6 +85,9 @@ def _with_sandwich(fit: Registration, frames: FramePairs, whitening: Array, weig
     scores = _times(rows.mT, _times(whitening, np.asarray(fit.residuals)))
     information = rows.reshape(-1, 6).T @ rows.reshape(-1, 6)
     bread = inverse_information(information - 2 / (_TAIL + 6) * scores.T @ scores)  # weights fall as residuals grow
+    # A pair pulls the fit its own way. Among few, it must be judged by the fit to the others.
+    others = inverse_information(information) @ (information - rows.mT @ rows)
+    scores = np.linalg.solve(others.mT, scores[..., None])[..., 0]
     sums, dof = window_sums(arms, scores)
     independent = scores.T @ scores + information * 6 / len(arms)
     excess, axes = eigh(sums.T @ sums, independent)

@@ -9,6 +9,7 @@ from geodesica._kernels.imaging.jets import TAPS, VARIANCE, filter_rows, jets
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
+from geodesica.metrics.core.means.subsample import spread_evenly
 from geodesica.registration.pyramid import check_scalar_volume
 
 SIGMA = 1.5
@@ -16,7 +17,7 @@ SIGMA = 1.5
 _PER_VOXEL, _PER_SLICE = 1.6, 0.8  # the default scale, by the mean and by the longest side of a voxel
 _LEAST_SCALE = 0.75  # in mean sides
 _MARGIN, _COVER = 2.0, 0.95  # how many scales from the grid's faces, and how much usable, a trusted place is
-_PHASES, _BINS = 4096, 256
+_PHASES, _BINS, _PROBES = 4096, 256, 20_000
 _SPECKS = 500  # the steepest cells, which may be metal or faulty voxels, count as the next
 _CHUNK = 1 << 14
 
@@ -41,13 +42,14 @@ class SmoothImage:
     Attributes:
         values: The spline's coefficients, with the image's range brought to 0..1.
         affine: From the cells to the world: a rotation, times `step`.
+        noise: The deviation of `values` that comes from noise which neighbouring voxels do not share.
     """
 
     def __init__(self, image: Field, scale: float, name: str) -> None:
         least, most = _LEAST_SCALE * _mean_side(image), float((image.voxel_size * image.shape).max())
         if not least <= scale <= most:
             raise ValueError(
-                f"scale is {scale}, but the voxels and the extent of {name} allow {least:.3g} to {most:.3g}. "
+                f"scale is {scale:.3g}, but the voxels and the extent of {name} allow {least:.3g} to {most:.3g}. "
                 "Give it in the units of the affine, and check those."
             )
         self.scale, self.step = float(scale), scale / SIGMA
@@ -66,6 +68,7 @@ class SmoothImage:
         self.affine = np.eye(4)
         self.affine[:3, :3] = self.step * axes
         self.affine[:3, 3] = image.to_world((np.array(image.shape) - 1) / 2) - self.step * axes @ self._centre
+        self.noise = _voxel_noise(image) / self.range * (_mean_side(image) / (2 * math.sqrt(math.pi) * scale)) ** 1.5
         self.values = self._blurred(image.values, usable, self.low, self.range)
         self._cover = None if usable is True else self._blurred(image.mask, True, 0.0, 1.0)
         if self._cover is not None:
@@ -155,6 +158,16 @@ def chunks(columns: Array) -> list[Array]:
 
 def _mean_side(image: Field) -> float:
     return float(abs(np.linalg.det(image.affine[:3, :3])) ** (1 / 3))
+
+
+def _voxel_noise(image: Field) -> float:
+    """From mixed differences over blocks of eight voxels, in which anything smooth cancels."""
+    cells = np.subtract(image.shape, 1)
+    corners = np.unravel_index(spread_evenly(int(cells.prod()), _PROBES), cells)
+    offsets = np.indices((2, 2, 2)).reshape(3, 8)
+    blocks = tuple(np.array(corners)[..., None] + offsets[:, None])
+    differences = image.values[blocks][image.mask[blocks].all(axis=1)] @ (-1.0) ** offsets.sum(axis=0)
+    return float(np.median(abs(differences))) / (0.6745 * math.sqrt(8)) if len(differences) else 0.0
 
 
 def _taps(variance: float) -> Array:
