@@ -50,6 +50,7 @@ nav:
       - diffusion-tensors.md
       - registration.md
       - registering-images.md
+      - extremal-points.md
       - registering-many.md
       - curves.md
   - Reference:

@@ -14,6 +14,7 @@ import commands
 import curve_families
 import curved_spaces
 import estimators
+import extremal_points
 import filters
 import fitting
 import gradients
@@ -122,6 +123,10 @@ SECTIONS = {
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
     "wrong-images": wrong_images.count,
+    "extremal-speed": extremal_points.speed,
+    "feature-copies": extremal_points.copies,
+    "feature-phantoms": extremal_points.phantoms,
+    "feature-pairs": extremal_points.real_pairs,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,

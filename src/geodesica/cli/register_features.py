@@ -19,7 +19,7 @@ def features(
     target: Annotated[Path, argument("TARGET", "The image that stays, in like contrast.")],
     level: Annotated[
         list[float] | None,
-        typer.Option(metavar="VALUE", help="The surface's intensity; twice for one in each. By default, from the data."),
+        typer.Option(metavar="VALUE", help="The surface's intensity, or twice for one in each. By default, found."),
     ] = None,
     scale: Annotated[
         float | None, typer.Option(metavar="MM", help="The deviation of the blur. By default, from the voxels.")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Rows: to the right, upwards, and towards the eye, in RAS.
 _VIEWS = {
     "from the front": np.array([[-1.0, 0, 0], [0, 0, 1], [0, 1, 0]]),
-    "from the right": np.array([[0.0, 1, 0], [0, 0, 1], [1, 0, 0]]),
+    "from the front, right and above": np.array([[-0.8, 0.6, 0], [-0.36, -0.48, 0.8], [0.48, 0.64, 0.6]]),
     "from below": np.array([[-1.0, 0, 0], [0, 1, 0], [0, 0, -1]]),
 }
 _LIGHT = np.array([-0.3, 0.4, 0.866])
@@ -35,7 +35,7 @@ def features_figure(result: "FeatureMatching", title: str = "") -> Figure:
     """The same for the moved source above the target, with matched points apart from the others."""
     figure = new_figure(12, 8.4, title)
     sides = ("source, moved", result.source_points, result.transform), ("target", result.target_points, np.eye(4))
-    for row, (name, points, pose), paired in zip(figure.subplots(2, 3), sides, np.transpose(result.pairs), strict=True):
+    for row, (name, points, pose), paired in zip(figure.subplots(2, 3), sides, np.asarray(result.pairs).T, strict=True):
         _draw_row(row, points, pose, {"matched": paired, "unmatched": np.setdiff1d(np.arange(len(points)), paired)})
         row[0].set_ylabel(name)
     for below, above in zip(figure.axes[3:], figure.axes, strict=False):
@@ -69,7 +69,8 @@ def _draw(axes: Axes, points: "ExtremalPoints", view: Array, groups: dict[str, A
     axes.add_collection(LineCollection(shown, colors="C0", linewidths=0.6, label="crest lines", rasterized=True))
     for (label, members), colour in zip(groups.items(), ("C3", "gold"), strict=False):
         spots = places[members[members < _MOST_DOTS]]
-        axes.scatter(*spots[visible(spots), :2].T, s=7, color=colour, label=label, zorder=3, **DOTS)
+        x, y, _ = spots[visible(spots)].T
+        axes.scatter(x, y, s=7, color=colour, label=label, zorder=3, **DOTS)
 
 
 def _render(vertices: Array, faces: Array, count: int) -> tuple[Array, Array]:

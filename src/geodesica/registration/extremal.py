@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from geodesica._kernels.imaging.jets import ORDERS
 from geodesica._kernels.runtime.threads import parallel_map, serial_blas
@@ -17,7 +17,9 @@ _TASK = "Finding extremal points"
 _SLACK = 0.25  # how far outside a triangle, in barycentric coordinates, a zero is still followed up
 _STEPS, _FOUND, _NUDGE = 6, 1e-2, 1e-8  # Newton's, with lengths in cells
 _LEAST_NOISE, _MOST_NOISE = 2e-6, 2e-3  # as the shift of a typical edge, in scales
-_LOOSEST = 0.25  # the error of a point that is kept, in scales. Noise alone makes points of about 0.5.
+_LOOSEST = 0.25  # the error of a point that is kept, in scales and radians. Noise alone makes points of 1 and more.
+_BORDER = 0.05  # the shift of an edge, in scales, that not knowing the image beyond its grid causes at a face
+_WHITE = 1 / 3  # of measured noise, which unlike roughness is no upper bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +55,7 @@ class ExtremalPoints:
 def extremal_points(image: Field, level: float | None = None, scale: float | None = None) -> ExtremalPoints:
     """The points of an iso-surface at which both principal curvatures are extremal along their directions.
 
-    Points that the image's noise could have made are left out, and so are those near the faces of the grid or the end
+    Points that the image's noise would move far are left out, and so are those near the faces of the grid or the end
     of the mask. See Thirion, *The extremal mesh and the understanding of 3D surfaces*, IJCV 19 (1996).
 
     Args:
@@ -87,18 +89,17 @@ def extract(smooth: SmoothImage, level: float) -> ExtremalPoints:
     value = (level - smooth.low) / smooth.range
     vertices, faces = surface_net(smooth.values, value)
     trusted = smooth.trusts(vertices)
-    vertices, faces = vertices[:, trusted], (np.cumsum(trusted, dtype=np.int32) - 1)[faces[trusted[faces].all(axis=1)]]
-    table = np.hstack(parallel_map(lambda part: _tabulate(smooth, part), chunks(vertices)))
-    found = parallel_map(lambda part: _zeros(vertices, table, part), chunks(faces.T))
-    starts, crests = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-    del table, found
+    numbers = np.cumsum(trusted, dtype=np.int32) - 1
+    vertices, faces = vertices[:, trusted], numbers[faces[trusted[faces].all(axis=1)]]
+    starts, crests = _march(smooth, vertices, faces, value)
 
-    noise = max(smooth.noise / 3, _roughness(smooth, vertices[:, :: vertices.shape[1] // 3000 + 1]))
+    noise = max(_WHITE * smooth.noise, _roughness(smooth, vertices[:, :: vertices.shape[1] // 3000 + 1]))
     starts = _distinct(starts, 0.25)
     points = np.hstack(parallel_map(lambda part: _newton(smooth, part, value, noise), chunks(starts)))
     points = _distinct(points, 0.05)
     shape = shape_of(smooth.jets(points))
-    roots = noise * np.concatenate(parallel_map(lambda part: _sensitivity(smooth, part), chunks(points)))
+    roots = np.concatenate(parallel_map(lambda part: _sensitivity(smooth, part), chunks(points)))
+    roots *= np.hypot(noise, _BORDER * SIGMA * shape.slope * np.exp(smooth.depths(points) ** 2 / -2))[:, None, None]
     errors = np.linalg.norm(roots[:, 3:], axis=(1, 2)) / SIGMA + np.linalg.norm(roots[:, :3], axis=(1, 2))
     kept = np.argsort(errors)[: np.count_nonzero(errors < _LOOSEST)]
 
@@ -112,9 +113,18 @@ def extract(smooth: SmoothImage, level: float) -> ExtremalPoints:
     )
 
 
-def _tabulate(smooth: SmoothImage, points: Array) -> Array:
-    shape = shape_of(smooth.jets(points))
-    return np.vstack([*shape.axes[:2], shape.extremalities, shape.curvatures], dtype=np.float32)
+def _march(smooth: SmoothImage, vertices: Array, faces: Array, level: float) -> list[Array]:
+    """The `_zeros` of the whole mesh. Its vertices, which come from the spline's coefficients, move onto the spline."""
+
+    def tabulate(points: Array) -> Array:
+        jets = smooth.jets(points)
+        shape = shape_of(jets)
+        points += ((jets[0] - level) / shape.slope).clip(-0.5, 0.5) * shape.axes[2]
+        return np.vstack([*shape.axes[:2], shape.extremalities, shape.curvatures], dtype=np.float32)
+
+    table = np.hstack(parallel_map(tabulate, chunks(vertices)))
+    found = parallel_map(lambda part: _zeros(vertices, table, part), chunks(faces.T))
+    return [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
 
 
 def _zeros(vertices: Array, table: Array, faces: Array) -> tuple[Array, Array]:
@@ -150,7 +160,7 @@ def _equations(jets: Array, like: Array | None = None) -> tuple[Array, Shape]:
 
 
 def _distinct(points: Array, reach: float) -> Array:
-    twins = KDTree(points.T, balanced_tree=False).query_pairs(reach, output_type="ndarray")
+    twins = scipy.spatial.KDTree(points.T, balanced_tree=False).query_pairs(reach, output_type="ndarray")
     return np.delete(points, twins[:, 1], axis=1)
 
 

@@ -1,7 +1,6 @@
 """Rigid registration of images by their extremal points."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -76,14 +75,15 @@ def register_features(
         NoMatchError: If an image has too few extremal points, or the two have nothing in common.
     """
     images = {"source": scalar_volume(source, "source"), "target": scalar_volume(target, "target")}
-    if np.shape(level) not in ((), (2,)):
-        raise ValueError(f"level must be one intensity, or one for each image, but has shape {np.shape(level)}.")
+    levels = np.array(level)
+    if levels.shape not in ((), (2,)):
+        raise ValueError(f"level must be one intensity, or one for each image, but has shape {levels.shape}.")
     scale = max(map(default_scale, images.values())) if scale is None else scale
-    levels: Any = np.broadcast_to(np.array(level), 2)
     with serial_blas():
-        smooth, points = [], []
-        for (name, image), given in zip(images.items(), levels, strict=True):
-            report(_TASK, 0.4 * len(points))
+        smooth: list[SmoothImage] = []
+        points = []
+        for (name, image), given in zip(images.items(), np.broadcast_to(levels, 2), strict=True):
+            report(_TASK, 0.4 * len(smooth))
             smooth.append(SmoothImage(image, scale, name))
             points.append(extract(smooth[-1], checked_level(smooth[-1], given, name)))
         report(_TASK, 0.8)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 from scipy.special import pdtrc
 
 from geodesica._typing import Array
@@ -22,8 +22,8 @@ FEWEST = 12
 _ROUNDS = ((400, 10), (2000, 16))  # how many of the best frames are hashed, and how many partners each tries
 _CROWD, _TRIED = 6, 12  # the guesses that make a crowd, and the crowds that are followed up
 _NEAR, _TURN, _UNLIKE = 0.6, 0.3, 0.2  # of partners: the distance in scales, the angle, and the gap of `_invariants`
-_RING = 4.0
-_CHANCE = 1e-7
+_CLOSE = 0.2  # guesses of one crowd, in radii of the object
+_RING, _CHANCE = 4.0, 1e-7  # the outer radius of the ring, in units of `_NEAR`, and the p-value of a pose
 
 
 class Pose(NamedTuple):
@@ -37,15 +37,17 @@ class FrameSets:
 
     def __init__(self, source: ExtremalPoints, target: ExtremalPoints) -> None:
         self.source, self.target, self.scale = source, target, source.scale
-        self._keys, self._tree = (_invariants(source), _invariants(target)), KDTree(target.frames[:, :3, 3])
+        self._keys = _invariants(source), _invariants(target)
+        self._tree = scipy.spatial.KDTree(target.frames[:, :3, 3])
 
     def search(self, holds: Callable[[Pose], bool]) -> list[Pose]:
         """The poses at which far more frames coincide than chance explains and which `holds`, the best first."""
         for count, partners in _ROUNDS:
             found: list[Pose] = []
             for guess in self._crowds(count, partners):
-                if not any(self._same(guess, pose) for pose in found) and (pose := self.grow(guess, count)):
-                    found += [] if any(self._same(pose.transform, other, 1) for other in found) else [pose]
+                pose = None if any(self._same(guess, other) for other in found) else self.grow(guess, count)
+                if pose and not any(self._same(pose.transform, other, 1) for other in found):
+                    found.append(pose)
             found = list(filter(holds, found))
             if found or count >= max(len(self.source), len(self.target)):
                 break
@@ -58,7 +60,7 @@ class FrameSets:
 
     def _crowds(self, count: int, partners: int) -> list[Array]:
         keys, others = (keys[:count] for keys in self._keys)
-        alike = KDTree(others).query(keys, min(partners, len(others)))[1]
+        alike = scipy.spatial.KDTree(others).query(keys, min(partners, len(others)))[1]
         rows = np.arange(len(keys)).repeat(alike.shape[1])
         pairs = FramePairs(self.source.frames[rows], self.target.frames[alike.ravel()], None)
         guesses = pairs.guesses(np.arange(len(rows)), SYMMETRIES)
@@ -66,14 +68,15 @@ class FrameSets:
         points = self.source.frames[:count, :3, 3]
         radius = np.sqrt(points.var(axis=0).sum()) + self.scale
         places = np.hstack([moved(guesses, points.mean(axis=0)[None])[:, 0] / radius, *guesses[:, :3, :2].T.mT / 2])
-        gaps, near = KDTree(places).query(places, _CROWD, distance_upper_bound=0.2)
-        taken, crowds = np.zeros(len(places) + 1, bool), []
-        for index in np.argsort(np.minimum(gaps, 0.2).sum(axis=1))[: 50 * _TRIED]:
+        gaps, near = scipy.spatial.KDTree(places).query(places, _CROWD, distance_upper_bound=_CLOSE)
+        taken = np.zeros(len(places), bool)
+        crowds: list[Array] = []
+        for index in np.argsort(np.minimum(gaps, _CLOSE).sum(axis=1))[: 50 * _TRIED]:
             members = near[index, gaps[index] < np.inf]
             if len(crowds) < _TRIED and len(members) > 2 and not taken[members].any():
                 crowd = pairs[members // len(SYMMETRIES)].aligned(guesses[index], SYMMETRIES)
                 crowds.append(self._fit(crowd))
-                taken[:-1] |= np.linalg.norm(places - places[index], axis=1) < 0.15
+                taken |= np.linalg.norm(places - places[index], axis=1) < 0.75 * _CLOSE
         return crowds
 
     def _fit(self, pairs: FramePairs) -> Array:
@@ -94,10 +97,13 @@ class FrameSets:
             return None
         return Pose(transform, one_to_one(*self.candidates(transform, _NEAR)))
 
-    def candidates(self, transform: Array, reach: float, slack: float = 1, count: int | None = None) -> tuple[Array, Array]:
+    def candidates(
+        self, transform: Array, reach: float, slack: float = 1, count: int | None = None
+    ) -> tuple[Array, Array]:
         """The pairs (M, 2) within `reach` that are turned and curved alike, and their distances, both in scales."""
         frames = transform @ self.source.frames[:count]
-        near = KDTree(frames[:, :3, 3]).sparse_distance_matrix(self._tree, reach * self.scale, output_type="ndarray")
+        tree = scipy.spatial.KDTree(frames[:, :3, 3])
+        near = tree.sparse_distance_matrix(self._tree, reach * self.scale, output_type="ndarray")
         near = near[np.linalg.norm(self._keys[0][near["i"]] - self._keys[1][near["j"]], axis=1) < slack * _UNLIKE]
         first, second, normal = (frames[near["i"], :3, :3] * self.target.frames[near["j"], :3, :3]).sum(axis=1).T
         near = near[abs(first + second) + normal > 1 + 2 * np.cos(slack * _TURN)]
@@ -115,7 +121,8 @@ def one_to_one(pairs: Array, costs: Array) -> Array:
 
 def cheapest(pairs: Array, costs: Array) -> Array:
     order = np.argsort(costs)
-    return order[np.intersect1d(*(np.unique(side[order], return_index=True)[1] for side in pairs.T))]
+    first, second = (np.unique(side[order], return_index=True)[1] for side in pairs.T)
+    return order[np.intersect1d(first, second)]
 
 
 def _invariants(points: ExtremalPoints) -> Array:

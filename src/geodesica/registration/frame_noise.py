@@ -13,7 +13,7 @@ from geodesica.registration.windows import window_sums
 
 _TAIL = 5.0  # the degrees of freedom of Student's distribution
 _LIMIT = 60.0  # μ² of a pair. That distribution exceeds it once in 100.
-_REACH, _SLACK = 1.5, 2.0
+_REACH, _SLACK = 1.5, 2.0  # of pairs that are considered: in scales, and in the limits of the search
 _ROUNDS, _UPDATES = 4, 4
 _FLIP = np.array([-1.0, -1, 1, -1, -1, 1])
 
@@ -44,7 +44,8 @@ def fit_frames(sets: FrameSets, pose: Pose) -> tuple[Matching, Array]:
         whitening = np.sqrt(weights)[:, None, None] * whitening @ own
         fit = FramePairs(frames.source, frames.target, whitening).fit()[0]
         transform = fit.transform
-    return Matching.of(_with_sandwich(fit, frames, whitening, weights), pairs=pairs), residuals.T @ residuals / len(pairs)
+    result = Matching.of(_with_sandwich(fit, frames, whitening), pairs=pairs)
+    return result, residuals.T @ residuals / len(pairs)
 
 
 def _paired(sets: FrameSets, pairs: Array, transform: Array) -> tuple[FramePairs, Array, Array]:
@@ -77,7 +78,7 @@ def _updated(residuals: Array, predicted: Array, variances: Array) -> Array:
     return variances * seen / expected / (1 - 1 / len(residuals))
 
 
-def _with_sandwich(fit: Registration, frames: FramePairs, whitening: Array, weights: Array) -> Registration:
+def _with_sandwich(fit: Registration, frames: FramePairs, whitening: Array) -> Registration:
     """With the covariance that regions of the object show, and in no direction less than independent pairs give."""
     centre, rotation = np.asarray(fit.centre), fit.transform[:3, :3]
     arms = (frames.source[:, :3, 3] - centre) @ rotation.T
@@ -92,5 +93,5 @@ def _with_sandwich(fit: Registration, frames: FramePairs, whitening: Array, weig
     independent = scores.T @ scores + information * 6 / len(arms)
     excess, axes = eigh(sums.T @ sums, independent)
     root = bread @ independent @ axes * np.sqrt(np.maximum(excess, 1))
-    covariance = turned_covariance(root @ root.T, rotation.T)
+    covariance = turned_covariance(root @ root.T, rotation.T) * (1 + 7 / len(arms))  # for seven estimated variances
     return Registration.about(centre, fit.transform, covariance, dof, residuals=fit.residuals, inliers=fit.inliers)

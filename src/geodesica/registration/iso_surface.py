@@ -62,10 +62,12 @@ def surface_net(values: Array, level: float) -> tuple[Array, Array]:
     """Gibson's mesh: a vertex (3, V) in each cell that the surface cuts, and a quadrilateral (F, 4) round each edge."""
     bright, flat = values > level, values.reshape(-1)
     strides = np.array(values.strides) // values.itemsize
-    cells, crossings = [], []
+    cells: list[Array] = []
+    crossings = []
     for axis in range(3):
         changes = np.zeros(values.shape, bool)
-        changes[1:-1, 1:-1, 1:-1] = bright[1:-1, 1:-1, 1:-1] != bright[tuple(slice(1 + k, k - 1 or None) for k in _UNITS[axis])]
+        ahead = tuple(slice(1 + k, k - 1 or None) for k in _UNITS[axis])
+        changes[1:-1, 1:-1, 1:-1] = bright[1:-1, 1:-1, 1:-1] != bright[ahead]
         edges = np.flatnonzero(changes)
         places = np.array(np.unravel_index(edges, values.shape), np.float32)
         places[axis] += (level - flat[edges]) / (flat[edges + strides[axis]] - flat[edges])

@@ -110,7 +110,7 @@ class Pyramid:
 
     def __init__(self, field: Field, name: str) -> None:
         self.field = field = in_memory(field, name)
-        check_scalar_volume(field, name)
+        _check(field, name)
         self.origin = field.to_world((np.array(field.shape) - 1) / 2)
         self.voxel = abs(np.linalg.det(field.affine[:3, :3])) ** (1 / 3)
         self.blank = _blank(field)
@@ -191,12 +191,16 @@ def _without_trend(sums: Array, cover: Array, sigmas: Array) -> Array:
     return np.subtract(sums, trend, out=trend)
 
 
-def check_scalar_volume(field: Field, name: str) -> None:
+def require_numbers(field: Field, name: str) -> None:
     if field.point_shape:
         raise ValueError(
             f"{name} must hold one number a voxel, but its voxels have shape {field.point_shape}. "
             "Take one volume of it, or a map such as the fractional anisotropy."
         )
+
+
+def _check(field: Field, name: str) -> None:
+    require_numbers(field, name)
     if min(field.shape) < 3:
         raise ValueError(f"{name} has shape {field.shape}, which is too thin. Give a volume of at least 3 slices.")
     if (count := np.count_nonzero(field.mask)) < 100:

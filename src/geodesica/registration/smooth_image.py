@@ -3,28 +3,30 @@
 import math
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+import scipy
 
 from geodesica._kernels.imaging.jets import TAPS, VARIANCE, filter_rows, jets
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
 from geodesica.metrics.core.means.subsample import spread_evenly
-from geodesica.registration.pyramid import check_scalar_volume
+from geodesica.registration.pyramid import require_numbers
 
 SIGMA = 1.5
 """The scale, in steps of the grid on which the blurred image is kept."""
 _PER_VOXEL, _PER_SLICE = 1.6, 0.8  # the default scale, by the mean and by the longest side of a voxel
 _LEAST_SCALE = 0.75  # in mean sides
 _MARGIN, _COVER = 2.0, 0.95  # how many scales from the grid's faces, and how much usable, a trusted place is
-_PHASES, _BINS, _PROBES = 4096, 256, 20_000
+_PHASES, _BINS, _PROBES = 256, 256, 20_000
 _SPECKS = 500  # the steepest cells, which may be metal or faulty voxels, count as the next
 _CHUNK = 1 << 14
 
 
 def scalar_volume(image: Field, name: str) -> Field:
     image = in_memory(image, name)
-    check_scalar_volume(image, name)
+    require_numbers(image, name)
+    if min(image.shape) < 2 or not image.mask.any():
+        raise ValueError(f"{name} is {image!r}, but a surface needs several slices and usable voxels. Check its mask.")
     return image
 
 
@@ -98,13 +100,16 @@ class SmoothImage:
     def jets(self, points: Array, fourth: bool = False) -> Array:
         return jets(self.values, points, fourth)
 
-    def trusts(self, points: Array) -> Array:
-        """Where what lies beyond the grid or outside the mask could not change the surface."""
+    def depths(self, points: Array) -> Array:
+        """How many scales inside the faces of the image's grid."""
         inverse = np.linalg.inv(self._steps)
-        room = self._half + 0.5 - _MARGIN * SIGMA * np.linalg.norm(inverse, axis=1)
-        arms = points - self._centre[:, None]
-        inside = (abs(inverse @ arms) <= room[:, None]) & (abs(arms) <= self._centre[:, None] + 1 - TAPS // 2)
-        trusted = inside.all(axis=0)
+        room = self._half[:, None] + 0.5 - abs(inverse @ (points - self._centre[:, None]))
+        return (room / (SIGMA * np.linalg.norm(inverse, axis=1))[:, None]).min(axis=0)
+
+    def trusts(self, points: Array) -> Array:
+        """Where what lies beyond the grid or outside the mask could change the surface but little."""
+        on_spline = abs(points - self._centre[:, None]) <= self._centre[:, None] + 1 - TAPS // 2
+        trusted = on_spline.all(axis=0) & (self.depths(points) >= _MARGIN)
         if self._cover is not None:
             trusted[trusted] = self._cover[tuple(np.rint(points[:, trusted]).astype(int))] > _COVER
         return trusted
@@ -126,7 +131,7 @@ class SmoothImage:
         The flat and cylindrical edges of padding, a couch or a field of view have no Gaussian curvature, and no say.
         """
         coarse = self.values[::2, ::2, ::2]
-        slopes = sum(np.gradient(coarse, axis=axis) ** 2 for axis in range(3))
+        slopes = np.square(np.gradient(coarse)).sum(axis=0)
         rank = max(slopes.size - min(_SPECKS, slopes.size // 100), 0) - 1
         slopes = np.minimum(slopes, np.partition(slopes, rank, axis=None)[rank])
         points = 2.0 * np.array(np.nonzero(slopes > 0.2 * np.vdot(slopes, slopes) / (slopes.sum() + 1e-30)))
@@ -138,7 +143,7 @@ class SmoothImage:
         mean = np.average(values, weights=weights)
         spread = math.sqrt(np.average((values - mean) ** 2, weights=weights)) + 1e-9
         counts, edges = np.histogram(values, _BINS, (mean - 4 * spread, mean + 4 * spread), weights=weights)
-        level = edges[np.argmax(gaussian_filter1d(counts, _BINS / 16))]
+        level = edges[np.argmax(scipy.ndimage.gaussian_filter1d(counts, _BINS / 16))]
         for _ in range(5):  # to the mode, between the bins
             level = np.average(values, weights=weights * np.exp(-2 * ((values - level) / spread) ** 2) + 1e-300)
         return self.low + self.range * float(level)
@@ -173,8 +178,8 @@ def _voxel_noise(image: Field) -> float:
 def _taps(variance: float) -> Array:
     """A cubic B-spline, which leaves no steps between slices, widened by a Gaussian. A voxel's own width counts."""
     rest = max(variance - 1 / 3 - 1 / 12, 0)
-    count = 4 * math.ceil(max(4.5 * math.sqrt(rest + 1 / 3) if rest else 0, 2) / 2)
+    count = 2 * math.ceil(5 * math.sqrt(rest + 1 / 3))
     cycles = np.arange(count * _PHASES // 2 + 1) / count
     spectrum = np.sinc(cycles) ** 4 * np.exp(-np.minimum(2 * np.pi**2 * rest * cycles**2, 100))
     curve = np.fft.fftshift(np.fft.irfft(spectrum)) * _PHASES
-    return curve.reshape(count, _PHASES)[::-1].T
+    return curve.take(np.arange(_PHASES + 1)[:, None] + _PHASES * np.arange(count)[::-1], mode="wrap")

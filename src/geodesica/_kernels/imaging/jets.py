@@ -32,29 +32,31 @@ _PIECES = _pieces()
 
 @kernel
 def _filter_rows(start: int, stop: int, rows: Array, first: Array, step: float, table: Array, out: Array) -> None:
-    phases, taps = table.shape
-    length = rows.shape[1]
-    line = np.empty(length + 2 * taps)
+    phases, taps, length, count = len(table) - 1, table.shape[1], rows.shape[1], out.shape[1]
+    line, weights, lows = np.empty(length + 2 * taps), np.empty((count, taps)), np.empty(count, np.int64)
     for row in range(start, stop):
+        if row == start or first[row] != first[row - 1]:
+            for i in range(count):
+                place = min(max(first[row] + i * step, -1.0), length) + taps // 2 + 1
+                lows[i] = int(place)
+                phase = int((place - lows[i]) * phases)
+                share = (place - lows[i]) * phases - phase
+                for k in range(taps):
+                    weights[i, k] = (1 - share) * table[np.uintp(phase), k] + share * table[np.uintp(phase + 1), k]
         for i in range(len(line)):
             line[i] = rows[row, min(max(i - taps, 0), length - 1)]
-        for i in range(out.shape[1]):
-            place = min(max(first[row] + i * step, -1.0), length) + taps // 2 + 1
-            low = int(place)
-            phase, total = np.uintp((place - low) * phases), 0.0
-            for k in range(0, taps, 4):
-                at, tap = np.uintp(low + k), np.uintp(k)
-                one, two, three = np.uintp(1), np.uintp(2), np.uintp(3)
-                total += (table[phase, tap] * line[at] + table[phase, tap + one] * line[at + one]) + (
-                    table[phase, tap + two] * line[at + two] + table[phase, tap + three] * line[at + three]
-                )
-            out[row, i] = total
+        for i in range(count):
+            even = odd = 0.0
+            for k in range(0, taps, 2):
+                even += weights[i, np.uintp(k)] * line[np.uintp(lows[i] + k)]
+                odd += weights[i, np.uintp(k + 1)] * line[np.uintp(lows[i] + k + 1)]
+            out[row, i] = even + odd
 
 
 def filter_rows(rows: Array, first: Array, step: float, count: int, table: Array) -> Array:
     """Each of the float32 `rows`, continued by its ends, filtered at `count` places from its own `first` on.
 
-    `table` holds the taps, a multiple of 4, for places from a sample to the next. The sample is tap `taps // 2 - 1`.
+    `table` holds an even number of taps for even steps from a sample to the next. The first is tap `taps // 2 - 1`.
     """
     out = np.empty((len(rows), count), np.float32)
     run_kernel(_filter_rows, len(rows), 2048, frozen(rows), frozen(first), float(step), frozen(table), out)
