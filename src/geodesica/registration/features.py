@@ -18,7 +18,6 @@ from geodesica.registration.smooth_image import SmoothImage, default_scale, scal
 _TASK = "Registering"
 _ALIGNED, _SHARED = 0.9, 0.6  # the cosine between normals that agree, and the share of frames at which they must
 _APART = 0.05  # in scales: surfaces that lie further apart get one level
-_NEARLY = 0.8
 _NO_MATCH = (
     "Nothing matches: at no pose do the {:,} extremal points of source (level {:.4g}) and the {:,} of target (level "
     "{:.4g}) coincide. Check that the images show one object, in like contrast and the same units, and that neither is "
@@ -97,11 +96,10 @@ def register_features(
     on_object, at_corners = (
         float(np.sqrt(np.mean(fit.target_error(places) ** 2))) for places in (sets.source.frames[:, :3, 3], corners)
     )
-    rivals = [pose.transform for pose in poses[1:] if len(pose.pairs) >= _NEARLY * len(poses[0].pairs)]
     return FeatureMatching.of(
         fit,
         pairs=fit.pairs,
-        alternative=rivals[0] if rivals else None,
+        alternative=poses[1].transform if len(poses) > 1 else None,
         source_points=sets.source,
         target_points=sets.target,
         noise=noise,

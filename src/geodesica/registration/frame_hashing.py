@@ -22,6 +22,7 @@ FEWEST = 12
 _ROUNDS = ((400, 10), (2000, 16))  # how many of the best frames are hashed, and how many partners each tries
 _CROWD, _TRIED = 6, 12  # the guesses that make a crowd, and the crowds that are followed up
 _NEAR, _TURN, _UNLIKE = 0.6, 0.3, 0.2  # of partners: the distance in scales, the angle, and the gap of `_invariants`
+_NEARLY = 0.8  # the share of the best pose's pairs that makes a rival
 _CLOSE = 0.2  # guesses of one crowd, in radii of the object
 _RING, _CHANCE = 4.0, 1e-7  # the outer radius of the ring, in units of `_NEAR`, and the p-value of a pose
 
@@ -41,17 +42,19 @@ class FrameSets:
         self._tree = scipy.spatial.KDTree(target.frames[:, :3, 3])
 
     def search(self, holds: Callable[[Pose], bool]) -> list[Pose]:
-        """The poses at which far more frames coincide than chance explains and which `holds`, the best first."""
+        """The best pose that chance cannot explain and that `holds`, and after it any that are nearly as good."""
         for count, partners in _ROUNDS:
             found: list[Pose] = []
+            least = 3.0
             for guess in self._crowds(count, partners):
-                pose = None if any(self._same(guess, other) for other in found) else self.grow(guess, count)
-                if pose and not any(self._same(pose.transform, other, 1) for other in found):
+                pose = None if any(self._same(guess, other) for other in found) else self._grow(guess, count, least)
+                if pose and not any(self._same(pose.transform, other, 1) for other in found) and holds(pose):
                     found.append(pose)
-            found = list(filter(holds, found))
+                    least = max(least, _NEARLY / 2 * np.count_nonzero(pose.pairs[:, 0] < count))
             if found or count >= max(len(self.source), len(self.target)):
                 break
-        return sorted(found, key=lambda pose: -len(pose.pairs))
+        found.sort(key=lambda pose: -len(pose.pairs))
+        return [pose for pose in found if len(pose.pairs) >= _NEARLY * len(found[0].pairs)]
 
     def _same(self, transform: Array, pose: Pose, reach: float = 4) -> bool:
         points = self.source.frames[pose.pairs[:, 0], :3, 3]
@@ -82,11 +85,11 @@ class FrameSets:
     def _fit(self, pairs: FramePairs) -> Array:
         return pairs.closed_form(np.ones((1, len(pairs.source))), np.array([[_TURN, _NEAR * self.scale]]) ** 2)[0]
 
-    def grow(self, transform: Array, count: int) -> Pose | None:
-        """Iterate closest frames, for the best `count` of the source. None if chance could explain the end."""
+    def _grow(self, transform: Array, count: int, least: float) -> Pose | None:
+        """Iterate closest frames, for the best `count` of the source. None for under `least` pairs, or chance ones."""
         for reach in (4, 3, 2, 1.5, 1, 1, _NEAR, _NEAR):
             pairs = one_to_one(*self.candidates(transform, reach, count=count))
-            if len(pairs) < 3:
+            if len(pairs) < (3 if reach > 3 else least):
                 return None
             transform = self._fit(self.paired(pairs, transform))
         # Frames on a crest or a face are alike wherever they lie. So a ring shows chance, in 1 to 2 dimensions.
