@@ -84,15 +84,19 @@ def _copy(scan: Field, generator: np.random.Generator, noise: float, shared: boo
     return scan, Field(values + noise / errors.std() * errors, scan.affine), truth
 
 
-def copies() -> str:
-    generator, half = np.random.default_rng(7), _skull(2)
-    cases = [
-        ("1 mm, white noise of 20 HU", _skull(), 20, False, 10),
-        ("2 mm, white noise of 20 HU", half, 20, False, 30),
-        ("2 mm, correlated noise of 60 HU, padded with water", half, 60, True, 20),
-    ]
-    rows = [[name, *_trials(_copy(scan, generator, *how) for _ in range(runs))] for name, scan, *how, runs in cases]
+def _copies(scan: Field, *cases: tuple[str, float, bool, int]) -> str:
+    generator = np.random.default_rng(7)
+    rows = [[name, *_trials(_copy(scan, generator, *how) for _ in range(runs))] for name, *how, runs in cases]
     return table(["Copy", *_TRIALS], rows)
+
+
+def copies() -> str:
+    return _copies(_skull(), ("1 mm, white noise of 20 HU", 20, False, 15))
+
+
+def coarse_copies() -> str:
+    white = "2 mm, white noise of 20 HU", 20, False, 30
+    return _copies(_skull(2), white, ("2 mm, correlated noise of 60 HU, padded with water", 60, True, 50))
 
 
 def phantoms() -> str:

@@ -125,6 +125,7 @@ SECTIONS = {
     "wrong-images": wrong_images.count,
     "extremal-speed": extremal_points.speed,
     "feature-copies": extremal_points.copies,
+    "feature-coarse-copies": extremal_points.coarse_copies,
     "feature-phantoms": extremal_points.phantoms,
     "feature-pairs": extremal_points.real_pairs,
     "pose-graphs": pose_graphs.beside_gtsam,

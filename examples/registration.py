@@ -32,7 +32,7 @@ def pose_graph() -> Figure:
 
 if __name__ == "__main__":
     save(overlay(), "overlay.png")
-    save(extremal_figure(extremal_points(read_image(data("axial_1mm.nii.gz")))), "extremal-points.png")
+    save(extremal_figure(extremal_points(read_image(data("axial_1mm.nii.gz")))), "extremal-points.jpg")
     save(pose_graph(), "pose-graph.png")
     save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
     save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))
