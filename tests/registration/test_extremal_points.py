@@ -7,8 +7,9 @@ from scipy.special import expit
 from geodesica.imaging import Field
 from geodesica.io import read_image, read_transform, write_image
 from geodesica.manifolds import SE3, to_rotvec
-from geodesica.plot import extremal_figure
-from geodesica.registration import NoMatchError, extremal_points, register_features
+from geodesica.plot import extremal_figure, features_figure
+from geodesica.registration import NoMatchError, extremal_points, register_features, register_images
+from geodesica.registration.windows import window_sums
 
 RADII = np.array([18.0, 13, 9])
 SHEARED = np.array([[0.9, 0.1, 0.3], [0, -1, 0.8], [0, 0, 2.5]])
@@ -137,6 +138,32 @@ def test_a_symmetric_object_has_a_second_pose():
     assert_allclose(abs(result.transform[0, 0] - result.alternative[0, 0]), 2, atol=0.01)
 
 
+def test_a_mirror_image_is_refused_unless_the_object_is_symmetric():
+    def head(skew):
+        def function(positions):
+            x, y, z = positions
+            folded = np.array([x + skew * y * z, y, z])
+            return np.maximum(half(folded), half(folded * [[-1], [1], [1]]))
+
+        return sampled(function, (56,) * 3, np.eye(3) * 0.8, POSE)
+
+    half = lump(np.random.default_rng(4), 10)
+    even, skewed = head(0), head(0.012)
+    assert register_features(even, Field(even.values[::-1], even.affine)).object_error < 0.01
+    assert register_features(skewed, skewed).object_error < 0.01
+    with pytest.raises(NoMatchError, match="mirror image"):
+        register_features(skewed, Field(skewed.values[::-1], skewed.affine))
+
+
+def test_points_without_a_share_add_no_degrees_of_freedom():
+    generator = np.random.default_rng(5)
+    points, scores = generator.normal(size=(1000, 3)), generator.normal(size=(1000, 6))
+    shares = (np.arange(1000) < 20).astype(float)
+    dof = window_sums(points, scores * shares[:, None], shares)[1]
+    assert_allclose(dof, window_sums(points[:20], scores[:20])[1], rtol=0.1)
+    assert dof < window_sums(points, scores)[1] / 2
+
+
 def test_refusals(image):
     for other in (sampled(lump(np.random.default_rng(3)), (48,) * 3), Field(image.values[::-1])):
         with pytest.raises(NoMatchError, match="Nothing matches"):
@@ -147,6 +174,8 @@ def test_refusals(image):
         ((Field(np.ones((9, 9, 9))),), "constant"),
         ((Field(image.values[:1]),), "several slices"),
         ((image, 2), "level is 2"),
+        ((image, [0.3, 0.6]), "Give one level"),
+        ((image, None, [1, 1, 2]), "Give one length"),
         ((image, None, 1e-3), "scale is 0.001"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -156,8 +185,14 @@ def test_refusals(image):
 def test_the_picture_hides_the_far_side():
     points = extremal_points(sampled(quadric, (52, 44, 36)), level=-1)
     front = extremal_figure(points).axes[0]
-    assert len(front.collections[1].get_offsets()) < 6
+    assert 0 < len(front.collections[1].get_offsets()) < 6
     assert np.isclose(np.isfinite(front.images[0].get_array().data).mean(), np.pi * 18 * 9 / 39.2**2, rtol=0.1)
+
+
+def test_the_picture_of_a_part_shows_the_whole_target(image):
+    result = register_features(image.compute(np.s_[:30, :, :]), image, 0.5)
+    front, vertices = features_figure(result).axes[3], result.target_points.vertices
+    assert all(front.viewLim.contains(-x, z) for x, _, z in vertices[::20])
 
 
 def test_command(image, run, tmp_path, monkeypatch):
@@ -174,8 +209,8 @@ def test_two_tilted_scans_of_a_skull(shared_data):
     source, target = (read_image(shared_data / "images" / "ct_skull" / f"tilt_{name}.nii.gz") for name in "ab")
     result = register_features(source, Field(target.values, POSE @ target.affine))
     points = result.source_points.frames
-    # The phantom stayed where it was, up to the play of the gantry.
-    assert np.linalg.norm(((result.transform - POSE) @ points)[:, :3, 3], axis=1).mean() < 3
+    by_intensities = POSE @ register_images(source, target).transform
+    assert np.linalg.norm(((result.transform - by_intensities) @ points)[:, :3, 3], axis=1).max() < 0.5
     assert result.n_matched > 2000
     assert result.object_error < 0.15
     assert result.alternative is None

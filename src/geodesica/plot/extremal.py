@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from geodesica._typing import Array
 from geodesica.plot.canvas import DOTS, new_figure
@@ -39,7 +40,9 @@ def features_figure(result: "FeatureMatching", title: str = "") -> Figure:
         _draw_row(row, points, pose, {"matched": paired, "unmatched": np.setdiff1d(np.arange(len(points)), paired)})
         row[0].set_ylabel(name)
     for below, above in zip(figure.axes[3:], figure.axes, strict=False):
-        below.set(xlim=above.get_xlim(), ylim=above.get_ylim(), title="")
+        both = Bbox.union([above.viewLim, below.viewLim])
+        above.set(xlim=both.intervalx, ylim=both.intervaly)
+        below.set(xlim=both.intervalx, ylim=both.intervaly, title="")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, markerscale=2)
     return figure
 

@@ -77,10 +77,10 @@ def extremal_points(image: Field, level: float | None = None, scale: float | Non
 def checked_level(smooth: SmoothImage, level: float | None, name: str) -> float:
     if level is None:
         return smooth.edge_level()
-    if not smooth.low < level < smooth.low + smooth.range:
+    if np.ndim(level) or not smooth.low < level < smooth.low + smooth.range:
         raise ValueError(
             f"level is {level}, but {name} runs from {smooth.low:g} to {smooth.low + smooth.range:g}. "
-            "Give a level between those, or None."
+            "Give one level between those, or None."
         )
     return float(level)
 

@@ -23,6 +23,10 @@ _NO_MATCH = (
     "{:.4g}) coincide. Check that the images show one object, in like contrast and the same units, and that neither is "
     "mirrored. Give levels that pick the same surface, or use register_images."
 )
+_MIRRORED = (
+    "One image is the mirror image of the other: {:,} frames coincide if source is mirrored, and {:,} at the best rigid "
+    "pose. Check left and right in both affines, and the order of the slices."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +75,7 @@ def register_features(
         scale: The blur of both, as in `extremal_points`. By default that of the coarser.
 
     Raises:
-        NoMatchError: If an image has too few extremal points, or the two have nothing in common.
+        NoMatchError: If an image has too few extremal points, the two have nothing in common, or one is mirrored.
     """
     images = {"source": scalar_volume(source, "source"), "target": scalar_volume(target, "target")}
     levels = np.array(level)
@@ -90,6 +94,8 @@ def register_features(
         sets, poses = _search_levels(smooth, sets) if level is None else (sets, _search(smooth, sets))
         if not poses:
             raise NoMatchError(_refusal(*points))
+        if count := sets.mirror_beats(poses[0]):  # a head is symmetric enough to match its mirror image too
+            raise NoMatchError(_MIRRORED.format(count, len(poses[0].pairs)))
         fit, noise = fit_frames(sets, poses[0])
     report(_TASK, 1)
     corners = source.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * source.shape - 0.5)

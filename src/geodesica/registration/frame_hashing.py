@@ -3,7 +3,9 @@
 One pair of frames fixes a pose, and curvatures say which pairs to try. So the true pose is where the guesses crowd.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +57,18 @@ class FrameSets:
                 break
         found.sort(key=lambda pose: -len(pose.pairs))
         return [pose for pose in found if len(pose.pairs) >= _NEARLY * len(found[0].pairs)]
+
+    def mirror_beats(self, pose: Pose) -> int:
+        """How many frames coincide once the source is mirrored, if that is clearly more than at `pose`, or else 0."""
+        mirror = np.diag([-1.0, 1, 1, 1])
+        other = FrameSets(replace(self.source, frames=mirror @ self.source.frames @ mirror), self.target)
+        count, partners = _ROUNDS[0]
+        least, own = max(np.count_nonzero(pose.pairs[:, 0] < count), 3), len(pose.pairs)
+        for guess in other._crowds(count, partners):
+            found = len(rival.pairs) if (rival := other._grow(guess, count, least)) else 0
+            if own < _NEARLY * found and found - own > 3 * math.sqrt(found + own):
+                return found
+        return 0
 
     def _same(self, transform: Array, pose: Pose, reach: float = 4) -> bool:
         points = self.source.frames[pose.pairs[:, 0], :3, 3]

@@ -89,7 +89,7 @@ def _with_sandwich(fit: Registration, frames: FramePairs, whitening: Array) -> R
     # A pair pulls the fit its own way. Among few, it must be judged by the fit to the others.
     others = inverse_information(information) @ (information - rows.mT @ rows)
     scores = np.linalg.solve(others.mT, scores[..., None])[..., 0]
-    sums, dof = window_sums(arms, scores)
+    sums, dof = window_sums(arms, scores, 6 - np.trace(others, axis1=1, axis2=2))
     independent = scores.T @ scores + information * 6 / len(arms)
     excess, axes = eigh(sums.T @ sums, independent)
     root = bread @ independent @ axes * np.sqrt(np.maximum(excess, 1))

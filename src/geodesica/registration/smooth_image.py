@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from geodesica._kernels.imaging.jets import TAPS, VARIANCE, filter_rows, jets
+from geodesica._kernels.runtime.threads import spans
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
@@ -48,6 +49,8 @@ class SmoothImage:
     """
 
     def __init__(self, image: Field, scale: float, name: str) -> None:
+        if np.ndim(scale):
+            raise ValueError(f"scale is {scale}, but the blur is alike in all directions. Give one length.")
         least, most = _LEAST_SCALE * _mean_side(image), float((image.voxel_size * image.shape).max())
         if not least <= scale <= most:
             raise ValueError(
@@ -158,7 +161,7 @@ class SmoothImage:
 
 def chunks(columns: Array) -> list[Array]:
     """Parts of the last axis, small enough that their temporaries stay in the cache."""
-    return [columns[..., start : start + _CHUNK] for start in range(0, max(columns.shape[-1], 1), _CHUNK)]
+    return [columns[..., part] for part in spans(max(columns.shape[-1], 1), _CHUNK)]
 
 
 def _mean_side(image: Field) -> float:

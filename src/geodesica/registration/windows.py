@@ -12,14 +12,17 @@ _REACH = 1.8  # of the outermost windows, in standard deviations of the points
 _PROBES, _BATCH = 1000, 4000
 
 
-def window_sums(points: Array, scores: Array) -> tuple[Array, float]:
+def window_sums(points: Array, scores: Array, shares: Array | None = None) -> tuple[Array, float]:
     """Rows whose outer products add up to the covariance of the sum of `scores` (N, 6), which a fit has made zero.
 
     They are sums under smooth windows whose squares add up to 1. Sharp blocks would lose the correlation across their
     faces, and would take for noise the misfit that cancels between the two sides of a structure. Hotelling's factor
-    is included, so that μ² follows 6·F(6, dof) with the degrees of freedom returned.
+    is included, so that μ² follows 6·F(6, dof) with the degrees of freedom returned. `shares` (N,) say how much
+    of the variance each point is expected to give, if that is uneven.
     """
-    some = slice(None, None, len(points) // _PROBES + 1)
+    some: Array | slice = slice(None, None, len(points) // _PROBES + 1)
+    if shares is not None:
+        some = np.searchsorted(np.cumsum(shares), (np.arange(_PROBES) + 0.5) * shares.sum() / _PROBES)
     variances, axes = np.linalg.eigh(np.cov(points[some].T))
     deviations = np.sqrt(np.maximum(variances, 1e-6 * variances[-1]))
     heights = ((axes / deviations).T @ (points - points[some].mean(axis=0)).T).astype(np.float32)
