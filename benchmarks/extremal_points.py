@@ -95,8 +95,8 @@ def copies() -> str:
 
 
 def coarse_copies() -> str:
-    white = "2 mm, white noise of 20 HU", 20, False, 30
-    return _copies(_skull(2), white, ("2 mm, correlated noise of 60 HU, padded with water", 60, True, 50))
+    white = "2 mm, white noise of 100 HU", 100, False, 15
+    return _copies(_skull(2), white, ("2 mm, correlated noise of 60 HU, padded with water", 60, True, 40))
 
 
 def phantoms() -> str:
