@@ -40,6 +40,9 @@ def _winding_with(metric: RiemannianMetric, series: Series, column: Array, wraps
     column = column / np.linalg.norm(column)
     times = series.times @ column[:, None]
     single = series._replace(times=times).part(times[:, 0].argsort(kind="stable"))
+    # Whitening has parted equal values, as of a group's indicator, by rounding. That would pass for a burst of motion.
+    apart = np.diff(single.times[:, 0], prepend=-math.inf) > 1e-9 * np.ptp(times)
+    single = single._replace(times=single.times[apart][apart.cumsum() - 1])
     if (line := winding_line(metric, single, ChartFit.of(metric, single), wraps)) is None:
         return None
     time = series.moments()[0]

@@ -36,7 +36,7 @@ def flow(rate: Callable[[Array], Array], states: Array, error_size: Callable[[Ar
         accepted = (error <= 1) & np.isfinite(stages[12].sum(axis=1))
         states, slope = np.where(accepted[:, None], trial, states), np.where(accepted[:, None], stages[12], slope)
         remaining = np.where(accepted, remaining - steps, remaining)
-        factor = np.where(np.isnan(error), 0.25, np.clip(0.8 * error**-0.125, 0.2, 5))
+        factor = np.where(np.isnan(error), 0.25, np.clip(0.8 * (error + 1e-300) ** -0.125, 0.2, 5))
         steps = steps * np.where(accepted, factor, np.minimum(factor, 0.7))
         arrived = remaining <= 0
         result[active[arrived]] = states[arrived]
