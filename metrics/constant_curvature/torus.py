@@ -1,6 +1,7 @@
 """The Euclidean metric on angles."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,31 @@ def mean_angles(angles: Array, weights: Array) -> Array:
         angles, weights = np.broadcast_arrays(angles, weights)
         order = angles.argsort(axis=0)
         angles, weights = np.take_along_axis(angles, order, 0), np.take_along_axis(weights, order, 0)
+    return _after_best_cut(angles, weights)
+
+
+def _after_best_cut(angles: Array, weights: Array) -> Array:
     means = (weights * angles).sum(axis=0) + 2 * math.pi * weights.cumsum(axis=0)
     variances = 4 * math.pi * (weights * (angles + math.pi)).cumsum(axis=0) - means**2  # up to a constant
     return np.take_along_axis(means, variances.argmin(axis=0)[None], 0)[0]
 
 
+def _histograms(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The weight and the weighted sum of the angles in each of many equal arcs, (arcs, d)."""
+    angles, d = wrapped(points), points.shape[1]
+    count = min(max(2**20 // d, 2**10), 2**16)
+    arcs = ((angles / math.tau + 0.5) * count).astype(int).clip(0, count - 1)
+    places, shares = (arcs * d + np.arange(d)).ravel(), weights.repeat(d)
+    masses, sums = (
+        np.bincount(places, each, count * d).reshape(count, d) for each in (shares, shares * angles.ravel())
+    )
+    return masses, sums
+
+
 class FlatTorus(RiemannianMetric):
     """What `Euclidean(Torus(d))` gives: dist² is the sum of the squared angles, each taken the shorter way round.
 
-    In memory, the mean is the global minimum, found by sorting.
+    The mean is the global minimum, found by sorting.
     """
 
     curvature_bounds, injectivity_radius, is_symmetric_space = (0.0, 0.0), math.pi, True
@@ -96,6 +113,11 @@ class FlatTorus(RiemannianMetric):
     def initial_mean(self, points: Array, weights: Array) -> Array:
         """The global minimum itself, angle by angle."""
         return wrapped(mean_angles(wrapped(points), weights[..., None]))
+
+    def mean_from_sums(self, total: Callable[..., tuple[Array, ...]]) -> Array:
+        """The circle is cut between arcs instead of between samples."""
+        masses, sums = total(_histograms)
+        return wrapped(_after_best_cut(sums / np.where(masses > 0, masses, 1), masses / masses.sum(axis=0)))
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:

@@ -2,6 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
 from types import UnionType
 from typing import Any, ClassVar, TypeVar
@@ -43,7 +44,7 @@ _DERIVED = (
     *("norm", "dist", "squared_dist", "geodesic", "chart", "volume_density", "log_volume_element"),
     "riemannian_gradient",
     "moving_frame",
-    *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean"),
+    *("parallel_transport", "curvature", "mean", "fit_mean", "initial_mean", "is_global_mean", "mean_from_sums"),
 )
 _ON_TENSORS = {  # what a user's override gives with gradients, even in plain NumPy and without `checked`
     **dict.fromkeys(("dist", "squared_dist"), ("a", "b")),
@@ -339,6 +340,14 @@ class RiemannianMetric(Value, Interface, ABC):
         if all_true(usable := self.manifold.belongs(averages)):
             return averages
         return np.where(per_item(usable, self.manifold.point_shape), averages, heaviest(points, weights))
+
+    def mean_from_sums(self, total: Callable[..., tuple[Array, ...]]) -> Array | None:
+        """For samples in chunks: a point from which the variance descends to its lowest minimum, if sums can give one.
+
+        `total(statistic)` takes one pass, and adds up the arrays that `statistic(points, weights)` returns as a tuple
+        for each chunk. By default the search starts from the mean of a subsample, and may try other starts.
+        """
+        return None
 
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
         """Whether each of B local minima of the variance is the lowest. Where it may not be, other starts are tried.

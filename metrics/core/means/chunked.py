@@ -53,10 +53,13 @@ def find_chunked_means(
     """
     search = _ChunkedSearch(metric, max_iter, total, subsample, len(starts), size)
     groups, ones = np.arange(len(starts))[None], np.ones((1, 1))
+    known = [metric.mean_from_sums(partial(search.group_total, group)) for group in range(len(starts) if size else 0)]
+    if known:
+        starts = np.stack([start if own is None else own for start, own in zip(starts, known, strict=True)])
     with np.errstate(all="ignore"):
         result, _ = search.descend(groups, ones, starts, tol)
-        for group in range(len(starts) if size else 0):
-            if search.is_doubtful(group, result):
+        for group, own in enumerate(known):
+            if own is None and search.is_doubtful(group, result):
                 search.restart(groups, ones, result, np.array([group]), tol)
     warn_unless_converged(result, len(starts) > 1)
     return result, search.weights
@@ -100,13 +103,17 @@ def _chunk_sums(
     return _Sums(*(np.stack(np.broadcast_arrays(*column)) for column in zip(*parts, strict=True)))
 
 
-def _chunk_squares(
-    metric: RiemannianMetric, group: int, candidates: Array, points: Array, weights: Array, codes: Array | None
-) -> tuple[Array]:
+def _of_group(
+    statistic: Callable[..., tuple[Array, ...]], group: int, points: Array, weights: Array, codes: Array | None
+) -> tuple[Array, ...]:
     rows = np.flatnonzero(weights if codes is None else weights * (codes == group))
-    if not len(rows):
+    return statistic(points[rows], weights[rows])
+
+
+def _squares(metric: RiemannianMetric, candidates: Array, points: Array, weights: Array) -> tuple[Array]:
+    if not len(points):
         return (np.zeros(candidates.shape[:2]),)
-    return (spreads(metric, points[rows, None], weights[rows, None], candidates, 2) ** 2,)
+    return (spreads(metric, points[:, None], weights[:, None], candidates, 2) ** 2,)
 
 
 class _ChunkedSearch(Search):
@@ -126,6 +133,9 @@ class _ChunkedSearch(Search):
         rows = np.flatnonzero((codes == group) & (weights > 0))
         return points[rows, None], weights[rows, None] / weights[rows].sum()
 
+    def group_total(self, group: int, statistic: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
+        return self.total(partial(_of_group, statistic, group), add)
+
     def is_doubtful(self, group: int, result: MeanResult) -> bool:
         if self.metric.injectivity_radius == np.inf or not result.variance[group] > 0:
             return False
@@ -137,7 +147,7 @@ class _ChunkedSearch(Search):
         group = points.item()
 
         def whole_spreads(candidates: Array) -> Array:
-            (squares,) = self.total(partial(_chunk_squares, self.metric, group, candidates), add)
+            (squares,) = self.group_total(group, partial(_squares, self.metric, candidates))
             return np.sqrt(squares / self.weights[group])
 
         part = self.part(group)
