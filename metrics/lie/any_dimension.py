@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geodesica._arrays import is_tensor, like
-from geodesica._formulas.orthogonal import TOO_LONG, expm1, frobenius, skew, with_slopes
+from geodesica._arrays import like
+from geodesica._formulas.orthogonal import expm1, frobenius, skew, with_slopes
 from geodesica._formulas.skew import bracket_function, plane_angles, root_spectrum, rotation_log
 from geodesica._typing import Array
 from geodesica.manifolds import checked
-from geodesica.manifolds.arrays import require_finite
 from geodesica.manifolds.motions import MotionGroup
 from geodesica.metrics.core.symmetric_chart import LinearMap, SymmetricChart
 from geodesica.metrics.lie.euler_arnold import EulerArnold
@@ -42,10 +41,7 @@ class PlaneTwists(EulerArnold):
 
     def move(self, twists: Array, bases: Array) -> Array:
         (spins, slides), (turns, shifts) = self.group.twist_parts(twists), self.group.parts(like(bases, twists))
-        excess = expm1(spins)
-        if not is_tensor(excess):
-            require_finite(excess, excess.shape[-2:], "tangent_vec", TOO_LONG)
-        return self.group.whole(turns + turns @ excess, shifts + turns @ slides, 1.0)
+        return self.group.whole(turns + turns @ expm1(spins), shifts + turns @ slides, 1.0)
 
     def _body_parts(self, points: Array, bases: Array) -> tuple[Array, Array]:
         back, (blocks, shifts) = self.group.parts(bases)[0].mT, self.group.parts(points - bases)

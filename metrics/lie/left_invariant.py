@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._formulas import rigid
+from geodesica._formulas.orthogonal import TOO_FAR, TOO_LONG
 from geodesica._kernels.linalg.sums import select, weighted_sum
 from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
@@ -100,7 +101,7 @@ class LeftInvariant(RiemannianMetric):
         first = twist_of(u, base_point, "u")
         return self.twist_geometry.inner_product(first, first if v is u else twist_of(v, base_point, "v"))
 
-    @checked(skip=("tangent_vec",))
+    @checked(skip=("tangent_vec",), failure=TOO_LONG)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """Where a free rigid body with this inertia and velocity is at time 1."""
         return self.twist_geometry.move(self.manifold.unchecked.body_twist(tangent_vec, base_point), base_point)
@@ -119,7 +120,7 @@ class LeftInvariant(RiemannianMetric):
             return rigid.relative_log(a, b, rotations.SQUARED_NORM, self.length_scale)
         return self.twist_geometry.squared_dist(a, b)
 
-    @checked
+    @checked(failure=TOO_FAR)
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The free motion from `a` to `b`."""
         return self.twist_geometry.move(t[..., None] * self.twist_geometry.sure_between(b, a), a)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._formulas.orthogonal import TOO_FAR, TOO_LONG
 from geodesica._typing import Array
 from geodesica.manifolds import LieGroup, checked
 from geodesica.metrics.core.basis import row_times
@@ -40,7 +41,7 @@ class RightInvariant(RiemannianMetric):
         second = first if v is u else _world_twist(self.manifold, v, base_point, "v")
         return self._left.twist_geometry.inner_product(first, second)
 
-    @checked(skip=("tangent_vec",))
+    @checked(skip=("tangent_vec",), failure=TOO_LONG)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
         """The inverse of the left-invariant geodesic from the inverse of `base_point`."""
         inverse = self.manifold.unchecked.inverse
@@ -59,7 +60,7 @@ class RightInvariant(RiemannianMetric):
         inverse = self.manifold.unchecked.inverse
         return self._left.unchecked.squared_dist(inverse(a), inverse(b))
 
-    @checked
+    @checked(failure=TOO_FAR)
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
         """The inverse of the left-invariant geodesic between the inverses."""
         inverse = self.manifold.unchecked.inverse

@@ -14,6 +14,7 @@ from geodesica._typing import Array
 _GAP = 1e-5  # at this half width, a divided difference and a derivative are both within 1e-10
 _NULL = 1e-14
 TOO_LONG = "turns by over 1e9 radians, so that its end point is lost in rounding. Check its units."
+TOO_FAR = "is followed for over 1e9 radians, so that the end point is lost in rounding. Check the units of t."
 
 
 def eye(n: int, other: Array) -> Array:
