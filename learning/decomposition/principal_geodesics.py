@@ -128,7 +128,17 @@ class _Search:
         feet = self.projector(self.points, self.coords, axes, near)
         return _Fit(axes, feet, float(self.weights @ feet.squares))
 
-    def _descend(self, fit: _Fit, held: int, variances: Array, principal: Array, confined: bool = False) -> _Fit:
+    def _descend(self, start: _Fit, held: int, variances: Array, principal: Array, confined: bool = False) -> _Fit:
+        """The end of `_follow`, judged by the feet that `transform` finds, or the start if that is better.
+
+        Where the submanifold winds past a sample more than once, a foot that was followed may be another one.
+        """
+        end = self._follow(start, held, variances, principal, confined)
+        if end is start or self.projector.chart.metric.injectivity_radius == np.inf:
+            return end
+        return min(self._fit(end.axes), start, key=lambda fit: fit.cost)
+
+    def _follow(self, fit: _Fit, held: int, variances: Array, principal: Array, confined: bool) -> _Fit:
         """L-BFGS on all but the first `held` axes. If `confined`, they stay within the span of the `principal` axes."""
         own = np.maximum(variances[: len(fit.axes) - held, None], 1e-14 * self.variance)
         gaps = np.maximum(abs(own - variances), 0.1 * own)
