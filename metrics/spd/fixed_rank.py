@@ -130,12 +130,28 @@ class FixedRankBuresWasserstein(RiemannianMetric):
         return sure if sure.all() else sure | super().is_global_mean(points, weights, found, reach)
 
 
+def _orthonormal(columns: Array) -> Array:
+    """Those of Gram and Schmidt."""
+    axes, triangle = namespace(columns).linalg.qr(columns)
+    return axes * (1 - 2 * (constant(triangle).diagonal(0, -2, -1) < 0))[..., None, :]
+
+
 class _RangeChart(Chart):
     manifold: FixedRankPSD
 
     @cached_property
-    def _factors(self) -> Array:
+    def _pivoted(self) -> Array:
         return factor(self.base_point, self.manifold.rank)
+
+    @cached_property
+    def _turn(self) -> Array:
+        """It undoes the choice of pivots, which rounding decides among equal variances, as of correlations."""
+        probes = probe_generator().normal(size=(self.manifold.n, self.manifold.n))[:, -self.manifold.rank :]
+        return _orthonormal(self._pivoted.mT @ like(probes, self._pivoted))
+
+    @cached_property
+    def _factors(self) -> Array:
+        return self._pivoted @ self._turn
 
     @cached_property
     def _axes(self) -> tuple[Array, Array, Array]:
@@ -143,8 +159,7 @@ class _RangeChart(Chart):
         xp, (n, rank) = namespace(self._factors), self._factors.shape[-2:]
         others = like(probe_generator().normal(size=(n, n - rank)), self._factors)
         others = xp.broadcast_to(others, (*self._factors.shape[:-1], n - rank))
-        axes, triangle = xp.linalg.qr(xp.concat([self._factors, others], axis=-1))
-        axes = axes * (1 - 2 * (constant(triangle).diagonal(0, -2, -1) < 0))[..., None, :]
+        axes = _orthonormal(xp.concat([self._factors, others], axis=-1))
         return axes[..., :rank], axes[..., rank:], square(axes[..., :rank].mT @ self._factors)
 
     def _change(self, coords: Array) -> Array:
@@ -163,7 +178,8 @@ class _RangeChart(Chart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        return self._coords(displacement(points, like(self.base_point, points), like(self._factors, points)))
+        moves = displacement(points, like(self.base_point, points), like(self._pivoted, points))
+        return self._coords(moves @ like(self._turn, points))
 
     @checked
     def from_coords(self, coords: Array) -> Array:
@@ -175,7 +191,7 @@ class _RangeChart(Chart):
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        return self._coords(lift(tangent_vec, like(self._factors, tangent_vec)))
+        return self._coords(lift(tangent_vec, like(self._pivoted, tangent_vec)) @ like(self._turn, tangent_vec))
 
     @checked
     def contains(self, coords: Array) -> Array:
