@@ -20,7 +20,7 @@ from geodesica.metrics.constant_curvature.torus import FlatTorus
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.frame import Linear, MovingFrame
-from geodesica.metrics.core.variants import is_for
+from geodesica.metrics.core.variants import is_for, refuse_subclass
 
 
 def _if_finite(task: int, first: str, second: str) -> Method:
@@ -58,8 +58,7 @@ class Euclidean(FlatMetric):
         super().__init__(manifold)
         if manifold.is_complex:
             raise ValueError(f"Euclidean takes real entries, and those of {manifold!r} are complex. Use LogEuclidean.")
-        if isinstance(manifold, Torus):
-            raise ValueError(f"Straight lines do not wrap round {manifold!r}. Subclass FlatTorus instead.")
+        refuse_subclass(self, manifold, Torus, "FlatTorus")
         if not isinstance(manifold, SPD) and manifold.dim != math.prod(manifold.point_shape) and is_bent(manifold):
             raise ValueError(
                 f"Straight lines leave {manifold!r}, so Euclidean is no metric on it. "

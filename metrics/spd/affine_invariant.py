@@ -29,7 +29,7 @@ from geodesica.metrics.core.means.steps import newton_step
 from geodesica.metrics.core.means.subsample import subsample
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
-from geodesica.metrics.core.variants import is_for
+from geodesica.metrics.core.variants import is_for, refuse_subclass
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
 _MANY = 2**14
@@ -52,6 +52,7 @@ class AffineInvariant(RiemannianMetric):
         return super().__new__(cls)
 
     def __init__(self, spd: SPD, scale: float = 1) -> None:
+        refuse_subclass(self, spd, HPD, "HermitianAffineInvariant")
         super().__init__(self.require(spd, SPD, "SPD(n) or HPD(n)"))
         self.scale = positive_number(scale, "scale")
 

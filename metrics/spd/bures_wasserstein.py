@@ -22,7 +22,7 @@ from geodesica.metrics.core.means.samples import checked_mean
 from geodesica.metrics.core.means.search import MeanResult, find_means
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.pairwise import pairwise_by_rows
-from geodesica.metrics.core.variants import is_for
+from geodesica.metrics.core.variants import is_for, refuse_subclass
 from geodesica.metrics.core.working_chart import WorkingChart
 
 
@@ -45,6 +45,7 @@ class BuresWasserstein(RiemannianMetric):
         return super().__new__(cls)
 
     def __init__(self, spd: SPD) -> None:
+        refuse_subclass(self, spd, FixedRankPSD, "FixedRankBuresWasserstein")
         super().__init__(self.require(spd, SPD, "SPD(n) or FixedRankPSD(n, rank)"))
 
     @checked

@@ -15,7 +15,7 @@ from geodesica.manifolds import HPD, SPD, checked
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.flat import FlatMetric
 from geodesica.metrics.core.metric import OVERFLOW
-from geodesica.metrics.core.variants import is_for
+from geodesica.metrics.core.variants import is_for, refuse_subclass
 
 
 class LogEuclidean(FlatMetric):
@@ -34,6 +34,7 @@ class LogEuclidean(FlatMetric):
         return super().__new__(cls)
 
     def __init__(self, spd: SPD) -> None:
+        refuse_subclass(self, spd, HPD, "HermitianLogEuclidean")
         super().__init__(self.require(spd, SPD, "SPD(n) or HPD(n)"))
 
     @checked
