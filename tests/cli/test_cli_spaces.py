@@ -52,7 +52,7 @@ def test_stats_reaches_every_space(run, rng, name):
     assert name in ManifoldName.__metadata__[0].help
 
 
-@pytest.mark.parametrize("name", ["correlation", "simplex", "poincare-ball"])
+@pytest.mark.parametrize("name", ["correlation", "simplex", "poincare-ball", "se"])
 def test_pictures(run, rng, name, tmp_path):
     np.save("a.npy", symmetric_about_a_point(EXAMPLES[name], rng)[0])
     run("stats", "a.npy", "--manifold", name, "--plot", "a.svg")
@@ -70,6 +70,11 @@ def test_compare_and_test_on_correlations_of_covariances(run, fail, rng, tmp_pat
     (tmp_path / "t.csv").write_text("\n".join(["group", *"ab" * 15]))
     options = "--tested", "group", "--manifold", "correlation", "--project", "--permutations", 99, "--json"
     assert run("test", "a.npz", "t.csv", *options)["pvalue"] == 0.01
+
+
+def test_a_planar_graph_is_refused_as_such(fail, tmp_path):
+    (tmp_path / "a.g2o").write_text("VERTEX_SE2 0 0 0 0\nVERTEX_SE2 1 1 0 0\nEDGE_SE2 0 1 1 0 0 1 0 0 1 0 1\n")
+    assert "is a 2-D graph" in fail("stats", "a.g2o", "--manifold", "se")
 
 
 def test_tables_of_angles(run, fail, tmp_path):

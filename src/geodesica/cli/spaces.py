@@ -26,8 +26,8 @@ SPACES = {
     "hpd": Space(manifolds.HPD, "Hermitian positive-definite matrices", "coherence"),
     "fixed-rank-psd": Space(manifolds.FixedRankPSD, "matrices of one rank", "matrices"),
     "correlation": Space(manifolds.Correlation, "correlation matrices", "matrices"),
-    "so": Space(manifolds.SO, "rotations"),
-    "se": Space(manifolds.SE, "rigid transforms"),
+    "so": Space(manifolds.SO, "rotations", "frames"),
+    "se": Space(manifolds.SE, "rigid transforms", "poses"),
     "grassmann": Space(manifolds.Grassmann, "subspaces", "frames"),
     "stiefel": Space(manifolds.Stiefel, "orthonormal frames", "frames"),
     "kendall-shapes": Space(manifolds.KendallShapes, "shapes", "shapes"),
@@ -38,7 +38,9 @@ SPACES = {
     "hyperboloid": Space(manifolds.Hyperboloid, "points of hyperbolic space", "disc"),
     "poincare-ball": Space(manifolds.PoincareBall, "points of hyperbolic space", "disc"),
 }
-_OF_KIND = {row.kind: row for row in SPACES.values()} | {manifolds.SO3: SPACES["so"], manifolds.SE3: SPACES["se"]}
+_OF_KIND = {row.kind: row for row in SPACES.values()} | {
+    kind: SPACES[name]._replace(picture=None) for kind, name in [(manifolds.SO3, "so"), (manifolds.SE3, "se")]
+}
 _WITH_SIZES = re.compile(r"(\D*?)[ (:]*(\d{1,9}(?: *, *\d{1,9})?)?\)?")
 _FEW = 50  # samples that show a rank
 

@@ -45,12 +45,14 @@ def read_poses(path: FilePath) -> Trajectory:
 def read_pose_table(path: Path) -> Table:
     """A table of poses or of rotations."""
     lines = read_lines(path)
-    is_graph = "_SE3:QUAT" in "".join(lines.texts[:50] + lines.texts[-1:]).upper()
-    tags = tags_of(lines) if is_graph else []
+    ends = "".join(lines.texts[:50] + lines.texts[-1:]).upper()
+    tags = tags_of(lines) if "_SE3:QUAT" in ends or "_SE2" in ends else []
     if VERTEX in tags:
         # A line that is cut within its tag is kept, to be reported.
         vertices = lines.where([bool(tag) and VERTEX.startswith(tag) for tag in tags])
         return parse_records(vertices, path)
+    if {"VERTEX_SE2", "EDGE_SE2"} & set(tags):
+        raise ValueError(f"{path} is a 2-D graph. Save its poses as an array (N, 3, 3), and use --manifold se.")
     return parse_table(lines, path, pose_header, "rotations")
 
 

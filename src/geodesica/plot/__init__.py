@@ -3,7 +3,7 @@
 from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.curve_figures import curves_figure
-from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
+from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, poses_figure, shape_modes_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
@@ -30,6 +30,7 @@ __all__ = [
     "matrix_modes_figure",
     "overlay_figure",
     "pose_graph_figure",
+    "poses_figure",
     "region_figure",
     "save_figure",
     "shape_modes_figure",

@@ -1,4 +1,4 @@
-"""The Poincaré disc, the modes of shapes, and the axes of frames."""
+"""The Poincaré disc, the modes of shapes, the axes of frames, and poses in the plane."""
 
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from matplotlib.patches import Circle
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import Grassmann, Hyperboloid, KendallShapes, PoincareBall, Stiefel
+from geodesica.manifolds import SE, SO, Grassmann, Hyperboloid, KendallShapes, PoincareBall, Stiefel
 from geodesica.metrics import Hyperbolic
 from geodesica.plot.canvas import new_figure
 
@@ -66,11 +66,11 @@ def shape_modes_figure(
 
 
 def frame_modes_figure(pca: "TangentPCA", n_modes: int = 2, n_sigmas: float = 2, title: str = "") -> Figure:
-    """For subspaces or frames: the entries of each column of the mean, and where each mode takes them."""
+    """For subspaces, frames or `SO(n)`: the entries of each column of the mean, and where each mode takes them."""
     space = pca.metric_.manifold
-    if not isinstance(space, Grassmann | Stiefel):
-        raise ValueError(f"frame_modes_figure needs a TangentPCA of Grassmann or Stiefel, not of {space!r}.")
-    ratios, count = pca.explained_variance_ratio_[:n_modes], min(space.p, 5)
+    if not isinstance(space, Grassmann | Stiefel | SO):
+        raise ValueError(f"frame_modes_figure needs a TangentPCA of Grassmann, Stiefel or SO(n), not of {space!r}.")
+    ratios, count = pca.explained_variance_ratio_[:n_modes], min(space.point_shape[1], 5)
     figure = new_figure(max(3.1 * count, 6), 2.2 * len(ratios) + 0.6, title)
     styles = {f"−{n_sigmas:g}σ": "C0", "mean": "black", f"+{n_sigmas:g}σ": "C3"}
     for k, row in enumerate(figure.subplots(len(ratios), count, sharex=True, sharey=True, squeeze=False)):
@@ -80,6 +80,24 @@ def frame_modes_figure(pca: "TangentPCA", n_modes: int = 2, n_sigmas: float = 2,
                 axes.set_title("" if k else f"column {column}")
         row[0].set_ylabel(f"mode {k} ({ratios[k]:.0%})")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def poses_figure(pca: "TangentPCA", poses: ArrayLike, n_sigmas: float = 2, title: str = "") -> Figure:
+    """Poses of `SE(n)` as arrows along their first axis, in the plane of the first two, with their mean and modes."""
+    space = pca.metric_.manifold
+    if not isinstance(space, SE):
+        raise ValueError(f"poses_figure needs a TangentPCA of SE(n), not of {space!r}.")
+    figure = new_figure(7, 5, title)
+    axes = figure.add_subplot(xlabel="x", ylabel="y")
+    axes.set_aspect("equal", adjustable="datalim")
+    sets = {"samples": (space.validate_samples(poses, "poses"), "0.7", 0.002)}
+    for k, ratio in enumerate(pca.explained_variance_ratio_[:2]):
+        along = pca.mode(k, np.linspace(-n_sigmas, n_sigmas, 7))
+        sets[f"mode {k} ({ratio:.0%}), ±{n_sigmas:g}σ"] = along, f"C{k}", 0.004
+    for label, (some, colour, width) in (sets | {"mean": (pca.mean_[None], "black", 0.007)}).items():
+        axes.quiver(*some[:, :2, -1].T, *some[:, :2, 0].T, color=colour, width=width, scale=20, label=label)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

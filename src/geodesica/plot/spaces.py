@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from geodesica._typing import Array
-from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
+from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, poses_figure, shape_modes_figure
 from geodesica.plot.matrix_spaces import coherence_figure, matrix_modes_figure, simplex_figure, torus_figure
 
 if TYPE_CHECKING:
@@ -23,6 +23,10 @@ def coherence(pca: "TangentPCA", points: Array) -> Figure:
 
 def frames(pca: "TangentPCA", points: Array) -> Figure:
     return frame_modes_figure(pca)
+
+
+def poses(pca: "TangentPCA", points: Array) -> Figure:
+    return poses_figure(pca, points)
 
 
 def shapes(pca: "TangentPCA", points: Array) -> Figure:

@@ -16,6 +16,7 @@ from geodesica.learning import (
     FrechetMean,
     GeodesicRegression,
     KMeans,
+    OutlierDetector,
     RiemannianGaussian,
     TangentPCA,
     Uniform,
@@ -286,6 +287,29 @@ def test_long_vectors(metric):
     assert metric.manifold.defect(metric.exp(1e4 * vector, base), base.dtype) < 1e-10
     with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec turns by over"):
         metric.exp([vector, 1e16 * vector], base)
+    assert np.isnan(metric.unchecked.exp(1e16 * vector, base)).any()  # a search may probe there
+
+
+@pytest.mark.parametrize("metric", [BiInvariant(SO(2)), RightInvariant(SE(2))], ids=repr)
+def test_a_group_among_the_predictors_is_no_burst_of_motion(metric, rng):
+    t, slopes = np.c_[rng.uniform(size=40), np.arange(40) % 2], 0.2 * rng.normal(size=(2, metric.manifold.dim))
+    coords = (t - t.mean(axis=0)) @ slopes + rng.normal(scale=0.002, size=(40, metric.manifold.dim))
+    model = GeodesicRegression(metric).fit(t, metric.chart(metric.manifold.identity).from_coords(coords))
+    assert_allclose(metric.norm(model.velocity_, model.center_), np.linalg.norm(slopes, axis=1), atol=0.01)
+
+
+@pytest.mark.parametrize("metric", CURVED, ids=repr)
+def test_regions_and_outliers(metric, rng):
+    chart = metric.chart(base := metric.manifold.random_point(1, 5)[0])
+    coords, axis = rng.normal(scale=0.03, size=(40, chart.dim)), np.eye(chart.dim)[0]
+    points, far = chart.from_coords(coords), chart.from_coords(0.5 * axis)
+    if hasattr(metric.manifold, "align"):
+        points = points @ SO(base.shape[1]).random_point(40, 0)
+    average = coords.mean(axis=0)
+    region = FrechetMean(metric).fit(points).confidence_region()
+    assert_allclose(region.t_squared(base), 40 * average @ np.linalg.solve(np.cov(coords.T), average), rtol=1e-6)
+    assert not region.contains(far)
+    assert list(OutlierDetector(metric).fit_predict([*points, far])) == [1] * 40 + [-1]
 
 
 @pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(5, 2)), Canonical(Stiefel(5, 2))], ids=repr)

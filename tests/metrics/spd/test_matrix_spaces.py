@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optional import needs, optional
 
 from geodesica import learning, plot
+from geodesica.learning import FrechetMean, MinimumDistanceClassifier, PrincipalGeodesicAnalysis, TangentPCA
+from geodesica.learning._base import subsample
 from geodesica.manifolds import (
     HPD,
     SPD,
@@ -180,6 +182,40 @@ def test_the_mean_of_angles_is_the_global_minimum(rng):
     assert_allclose(metric.dist(*angles[:2]), np.linalg.norm(circle.dist(a, b)))
     assert_allclose(abs(metric.log([np.pi, 0, -np.pi], np.zeros(3))), [np.pi, 0, np.pi])
     assert_allclose(learning.Uniform(Euclidean(Torus(2))).volume, 4 * np.pi**2, rtol=1e-2)
+
+
+def test_chunks_of_angles_give_the_global_minimum_of_each_class(rng, monkeypatch):
+    monkeypatch.setattr(subsample, "_FEWEST", 50)
+    metric, labels = Euclidean(Torus(6)), np.arange(600) // 300
+    angles = rng.vonmises(0, 8, (600, 6)) + 3.13 * rng.integers(2, size=(600, 6))
+    chunks = optional("dask.array").from_array(angles, chunks=(250, 6))
+    means = MinimumDistanceClassifier(metric).fit(chunks, labels).means_
+    assert metric.dist(means, [metric.mean(angles[labels == k]) for k in range(2)]).max() < 1e-9
+
+
+def test_principal_geodesics_that_wind_round_a_torus_fit_as_well_as_they_say():
+    metric, angles = Euclidean(Torus(3)), Torus(3).random_point(40, 1)
+    models = [kind(metric, 1).fit(angles) for kind in (PrincipalGeodesicAnalysis, TangentPCA)]
+    exact, tangent = (metric.squared_dist(m.inverse_transform(m.transform(angles)), angles).mean() for m in models)
+    assert exact <= tangent * (1 + 1e-9)
+    assert_allclose(models[0].explained_variance_ratio_, 1 - exact / FrechetMean(metric).fit(angles).variance_)
+
+
+def test_coordinates_of_low_rank_do_not_jump_among_equal_variances(rng):
+    metric, factors = BuresWasserstein(FixedRankPSD(4, 2)), rng.normal(size=(4, 2))
+    factors /= np.linalg.norm(factors, axis=1, keepdims=True)
+    nudged = factors * (1 + 1e-12 * np.eye(4)[..., None])
+    coords = metric.chart(nudged @ nudged.mT).to_coords(metric.manifold.random_point(1, 0))
+    assert np.ptp(coords, axis=0).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("kind", "manifold"),
+    [(Euclidean, Torus(2)), (AffineInvariant, HPD(2)), (LogEuclidean, HPD(2)), (BuresWasserstein, FixedRankPSD(3, 2))],
+)
+def test_a_subclass_is_told_which_class_to_extend(kind, manifold):
+    with pytest.raises(ValueError, match=f"Subclass {type(kind(manifold)).__name__} instead"):
+        type("Mine", (kind,), {})(manifold)
 
 
 def test_the_simplex_near_its_edges():
