@@ -3,14 +3,17 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from geodesica._arrays import like, namespace
 from geodesica._formulas import spheres
 from geodesica._formulas.rows import combine
 from geodesica._formulas.special import angle_over_sine
 from geodesica._kernels.linalg.rows import DOT
+from geodesica._kernels.sphere import simplex as kernels
 from geodesica._typing import Array
 from geodesica.manifolds import Simplex, Sphere, checked
+from geodesica.manifolds.arrays import as_real
 from geodesica.metrics.constant_curvature.round import Round
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.isometric import ImageChart, IsometricMetric
@@ -50,7 +53,13 @@ class FisherSimplex(IsometricMetric):
         """2√p·v."""
         return vectors * (2 * self.to_image(base_point))
 
-    @checked
+    def _log_if_clean(self, point: ArrayLike, base_point: ArrayLike) -> Array | None:
+        if type(self.manifold) is not Simplex:
+            return None
+        shape = self.manifold.point_shape
+        return kernels.log(as_real(point, "point", shape), as_real(base_point, "base_point", shape))
+
+    @checked(fused=_log_if_clean)
     def log(self, point: Array, base_point: Array) -> Array:
         """Along the great circle."""
         return self.pull(_arcs(point, base_point), base_point)

@@ -10,6 +10,7 @@ from geodesica._formulas.hyperbolic import asinh_ratio, gyrate, height, sinh_rat
 from geodesica._formulas.rows import dot
 from geodesica._formulas.special import log_sinhc
 from geodesica._kernels.sphere import hyperbolic as kernels
+from geodesica._kernels.sphere import hyperbolic_sums
 from geodesica._typing import Array
 from geodesica.manifolds import Hyperboloid, PoincareBall, checked
 from geodesica.manifolds.arrays import as_real
@@ -183,16 +184,15 @@ class _BoostedChart(LiftedChart):
     def moments(self, points: Array, weights: Array) -> Moments:
         if (rows := _by_kernel(self.manifold, points, self.base_point, kernels.BENDS)) is None:
             rows = _with_bends(self.unchecked.to_coords(points))
+        if self.dim <= _LARGEST_HESSIAN:
+            return Moments(*hyperbolic_sums.moments(rows, weights))
         totals, logs, squares = _totals(rows, weights), rows[..., :-2].swapaxes(0, 1), rows[..., -2].T
         across, along = totals[:, -1:], weights.T * (1 - rows[..., -1].T) / (squares + 1e-30)
 
         def times(vectors: Array) -> Array:
             return across * vectors + ((along * (logs @ vectors[..., None])[..., 0])[:, None] @ logs)[:, 0]
 
-        if self.dim > _LARGEST_HESSIAN:
-            return Moments(totals[:, -2], totals[:, :-2], times)
-        hessian = across[..., None] * np.eye(self.dim) + np.multiply(logs.mT, along[:, None], order="C") @ logs
-        return Moments(totals[:, -2], totals[:, :-2], hessian)
+        return Moments(totals[:, -2], totals[:, :-2], times)
 
 
 def _with_bends(logs: Array) -> Array:
