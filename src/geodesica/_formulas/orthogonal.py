@@ -9,6 +9,7 @@ from geodesica._formulas.acceleration import accelerated
 from geodesica._formulas.matrices import first_order
 from geodesica._formulas.spectral import eigh
 from geodesica._kernels.rigid import rigid_groups
+from geodesica._kernels.rigid.polar import nearest_rotations
 from geodesica._typing import Array
 
 _GAP = 1e-5  # at this half width, a divided difference and a derivative are both within 1e-10
@@ -109,9 +110,12 @@ def _nearest_rotation_by_kernel(matrices: Array) -> Array:
         return np.stack([turns.real, -turns.imag, turns.imag, turns.real], axis=-1).reshape(matrices.shape)
     if matrices.shape[-1] > 3:
         return singular_function(matrices, proper=True)
-    turns, unique = rigid_groups.project(matrices)
-    if not unique.all():
-        turns[~unique] = singular_function(matrices[~unique], proper=True)
+    turns = nearest_rotations(matrices)
+    if (hard := np.isnan(turns[..., 0, 0])).any():
+        found, unique = rigid_groups.project(matrices[hard])
+        if not unique.all():
+            found[~unique] = singular_function(matrices[hard][~unique], proper=True)
+        turns[hard] = found
     return turns
 
 
