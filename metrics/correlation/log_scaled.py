@@ -58,8 +58,12 @@ def _contrasts(n: int) -> Array:
 
 
 def _coords(matrices: Array) -> Array:
-    axes = like(_contrasts(matrices.shape[-1]), matrices)
-    return pack(symmetric_part(times(times(matrices, axes).mT, axes)))
+    """Of symmetric matrices whose rows sum to 0, the reflection shifts each entry by a term for its row and column."""
+    n = matrices.shape[-1]
+    shifts = (matrices[..., -1, :-1] + matrices[..., -1, -1:] / (2 * (n**0.5 - 1))) / (n**0.5 - 1)
+    inner = matrices[..., :-1, :-1] + shifts[..., None, :]
+    inner += shifts[..., :, None]
+    return pack(inner)
 
 
 def _centred(coords: Array) -> Array:
@@ -101,4 +105,6 @@ class _LogScaledChart(FlatChart):
 
     def slopes(self, gradient: Array) -> Array:
         by_scaled = correlation.covariance_gradient(gradient, self.base_point, self._scales)
-        return _coords(self._frame.weigh(by_scaled, exp_gain))
+        slopes = self._frame.weigh(by_scaled, exp_gain)
+        slopes = slopes - slopes.mean(axis=-1, keepdims=True)
+        return _coords(slopes - slopes.mean(axis=-2, keepdims=True))

@@ -5,10 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from plain import conditioned_spd, scattered_spd
 
-from geodesica._formulas import bures, log_cholesky, matrices, rigid, rows, spectral, spheres
+from geodesica._formulas import bures, correlation, log_cholesky, matrices, orthogonal, rigid, rows, spectral, spheres
 from geodesica._kernels.rigid.rotations import SCREW, SQUARED_NORM, STRAIGHT, TANGENT
 from geodesica._kernels.spd import log_cholesky as kinds
-from geodesica.manifolds import SE3, SO3, Sphere
+from geodesica.manifolds import SE3, SO3, Simplex, Sphere
+from geodesica.metrics import FisherSimplex
 
 
 def assert_agree(calls, tolerance=1e-12):
@@ -104,3 +105,24 @@ def test_spheres(angle, rng):
         ],
         1e-11 if angle else 1e-15,
     )
+
+
+def test_nearest_rotations_of_thin_and_mirrored_matrices(rng):
+    left, right = SO3().random_point(600, 0).reshape(2, 300, 3, 3)
+    values = -np.sort(-(10 ** rng.uniform(-4.5, 0, (300, 3))))
+    values[:, 2] *= rng.choice([-0.9, 0, 1], 300)
+    found = orthogonal.nearest_rotation(left * values[:, None] @ right)
+    assert (abs(found - left @ right).max(axis=(1, 2)) < 1e-13 * values[:, 0] / values[:, 1:].sum(axis=1)).all()
+
+
+@pytest.mark.parametrize(("n", "ridge"), [(2, 1), (7, 1e-2), (60, 1e-4)])
+def test_unit_row_scales(n, ridge, rng):
+    factors = rng.normal(size=(3, n, n // 3))
+    points = correlation.correlations(factors @ factors.mT + ridge * np.eye(n))
+    assert_agree([(correlation.constant_row_scales, points)], 1e-13 / ridge)
+
+
+def test_the_log_of_shares():
+    metric, shares = FisherSimplex(Simplex(2)), Simplex(2).random_point(5, 0)
+    shares[0] = 1e-30, 0.5, 0.5
+    assert_allclose(metric.log(shares[:, None], shares), metric.unchecked.log(shares[:, None], shares), 1e-12, 1e-16)

@@ -7,8 +7,10 @@ import numpy as np
 
 from geodesica._arrays import any_true, constant, is_tensor, like, namespace, zeros
 from geodesica._formulas import spectral
+from geodesica._formulas.acceleration import accelerated
 from geodesica._formulas.eigenframe import Eigenframe
 from geodesica._formulas.matrices import first_order, symmetric_part
+from geodesica._kernels.spd import balancing
 from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 
@@ -147,20 +149,33 @@ def _scaling_step(points: Array, scales: Array) -> Array:
     return solve(points + diagonal_matrix(scales**-2), residuals) / scales
 
 
-def unit_row_scales(points: Array) -> Array:
-    """The positive x for which the rows of diag(x)·C·diag(x) sum to 1.
-
-    It minimises ½xᵀCx − Σ log x. Each Newton step is damped by its largest entry, which keeps x positive.
-    """
-    xp, fixed, n = namespace(points), constant(points), points.shape[-1]
-    scales = (0.5 + 0.5 * fixed.sum(-1).clip(0.5, None)) ** -0.5
-    scales = scales * (n / (scales * (fixed @ scales[..., None])[..., 0]).sum(-1)[..., None]) ** 0.5
+def _scales_by_newton(points: Array) -> Array:
+    """Each step is damped by its largest entry, which keeps the scales positive."""
+    xp, n = namespace(points), points.shape[-1]
+    scales = (0.5 + 0.5 * points.sum(-1).clip(0.5, None)) ** -0.5
+    scales = scales * (n / (scales * (points @ scales[..., None])[..., 0]).sum(-1)[..., None]) ** 0.5
     for _ in range(_MOST_STEPS):
-        step = _scaling_step(fixed, scales)
+        step = _scaling_step(points, scales)
         size = xp.amax(abs(step), -1)[..., None]
         scales = scales * (1 + step / (1 + size * (size > 0.1)))
         if not any_true(size > 1e-8 + 1e-15 * (scales**2).sum(-1)[..., None]):
             break
+    return scales
+
+
+def _scales_by_kernel(points: Array) -> Array:
+    scales = balancing.unit_row_scales(points)
+    if (hard := np.isnan(scales[..., 0])).any():
+        scales[hard] = _scales_by_newton(points[hard])
+    return scales
+
+
+constant_row_scales = accelerated(_scales_by_kernel)(_scales_by_newton)
+
+
+def unit_row_scales(points: Array) -> Array:
+    """The positive x for which the rows of diag(x)·C·diag(x) sum to 1. It minimises ½xᵀCx − Σ log x."""
+    scales = constant_row_scales(constant(points))
     for _ in range(2 if getattr(points, "requires_grad", False) else 0):  # each step doubles the derivatives' order
         scales = scales * (1 + _scaling_step(points, scales))
     return scales
