@@ -136,9 +136,14 @@ class _CholeskyChart(WorkingChart):
 
     def from_coords(self, coords: Array) -> Array:
         logs = from_real_rows(coords / self._unit, self.manifold.point_shape)
-        values, axes = np.linalg.eigh(np.nan_to_num(logs))
-        roots = self._factors @ (axes * np.exp(0.5 * values)[..., None, :])
-        return hermitian_part(roots @ roots.conj().mT) + 0 * logs
+        if (np.vecdot(coords, coords) < (0.05 * self._unit) ** 2).all():  # as a search's last steps are
+            term = roots = self._factors
+            for k in range(1, 8):
+                roots = roots + (term := term @ logs * (0.5 / k))
+        else:
+            values, axes = np.linalg.eigh(np.nan_to_num(logs))
+            roots = self._factors @ (axes * np.exp(0.5 * values)[..., None, :]) + 0 * logs
+        return hermitian_part(roots @ roots.conj().mT)
 
 
 class _RootChart(ImageChart):

@@ -114,7 +114,7 @@ class Search:
         for passes in range(1, self.max_iter + 1):
             chart = self.chart_at(trial)
             there = chart.moments(points, weights)
-            departure = Departure(base, state[GRADIENT_NORM].copy(), branch) if passes > 1 else None
+            departure = Departure(base, steps, state[GRADIENT_NORM].copy(), branch) if passes > 1 else None
             state[descent.NEW_GRADIENT_NORM] = gradient_norm = np.sqrt(abs(chart.inner_product(there.mean, there.mean)))
             state[descent.NEW_VARIANCE], state[descent.NEW_REACH] = there.variance, there.reach
             better, converged = np.empty(len(active), bool), np.empty(len(active), bool)

@@ -14,9 +14,10 @@ SLACK = 0.3  # the share of the goal that an iterative solver may leave
 
 
 class Departure(NamedTuple):
-    """Where the last step began, and the gradient's norm and the `Moments.branch` there."""
+    """Where the last step began, and its coordinates, the gradient's norm and the `Moments.branch` there."""
 
     base: Array
+    step: Array
     gradient_norm: Array
     branch: Array | None
 
@@ -25,7 +26,7 @@ def gradient_step(chart: WorkingChart, moments: Moments, departure: Departure | 
     """The mean log, over half the variance's second derivative along the last step. The unit step can diverge."""
     if departure is None:
         return moments.mean
-    back = chart.unchecked.to_coords(departure.base)
+    back = -departure.step if chart.has_smooth_axes else chart.unchecked.to_coords(departure.base)
     square, overlap = chart.inner_product(np.array([back, moments.mean]), back)
     bend = (departure.gradient_norm * np.sqrt(square) + overlap) / square
     # Across a jump of a log, the quotient would amplify rounding until equivalent samples end in different minima.
