@@ -40,7 +40,7 @@ def _after_best_cut(angles: Array, weights: Array) -> Array:
 def _histograms(points: Array, weights: Array) -> tuple[Array, Array]:
     """The weight and the weighted sum of the angles in each of many equal arcs, (arcs, d)."""
     angles, d = wrapped(points), points.shape[1]
-    count = min(max(2**20 // d, 2**10), 2**16)
+    count = min(max(2**20 // d, 2**8), 2**16)
     arcs = ((angles / math.tau + 0.5) * count).astype(int).clip(0, count - 1)
     places, shares = (arcs * d + np.arange(d)).ravel(), weights.repeat(d)
     masses, sums = (
