@@ -9,10 +9,15 @@ from geodesica._arrays import any_true, namespace, zeros
 from geodesica._formulas.correlation import correlations, diagonal, strictly_lower, with_diagonal
 from geodesica._formulas.matrices import symmetric_part
 from geodesica._typing import Array
-from geodesica.manifolds.arrays import positive_integer
+from geodesica.manifolds.arrays import InvalidPointError, as_real, first_false, positive_integer
 from geodesica.manifolds.base import Manifold, require_room_for_basis
 from geodesica.manifolds.checking import checked
 from geodesica.manifolds.spd import SPD
+
+_HOLLOW = (
+    "has zeros on its diagonal, where a correlation matrix has ones. Add np.eye(n), after np.tanh if the entries are "
+    "Fisher's z."
+)
 
 
 class Correlation(Manifold):
@@ -32,6 +37,9 @@ class Correlation(Manifold):
 
     def projection(self, array: ArrayLike) -> Array:
         """The correlations of each covariance, once `SPD.projection` has made it positive definite."""
+        matrices = as_real(array, "array", self.point_shape)
+        if not (has_variance := diagonal(matrices).any(axis=-1)).all():
+            raise InvalidPointError("array", first_false(has_variance), _HOLLOW)
         return correlations(self._cone.projection(array))
 
     @checked
@@ -65,10 +73,7 @@ class Correlation(Manifold):
 
     def diagnose(self, point: Array) -> str:
         if not point.diagonal().any():
-            return (
-                "has zeros on its diagonal, where a correlation matrix has ones. Add np.eye(n), after np.tanh if the "
-                "entries are Fisher's z."
-            )
+            return _HOLLOW
         if (gaps := abs(point.diagonal() - 1)).max() > self.tolerance:
             i = int(gaps.argmax())
             return (

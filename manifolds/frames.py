@@ -12,6 +12,7 @@ from geodesica._typing import Array
 from geodesica.manifolds.arrays import (
     InvalidPointError,
     as_finite,
+    as_real,
     first_false,
     flatten_items,
     largest_entry,
@@ -81,6 +82,27 @@ class Grassmann(Frames, OrbitSpace):
         if p == n:
             raise ValueError(f"The only subspace of dimension {n} is the whole space. Choose p < n.")
         self.dim = self.p * (self.n - self.p)
+
+    def projection(self, array: ArrayLike) -> Array:
+        """An orthonormal basis of the columns (n, p) or, for projectors (n, n), of the p leading eigenvectors."""
+        if as_real(array, "array").shape[-2:] != (self.n, self.n):
+            return super().projection(array)
+        matrices = as_finite(array, "array", (self.n, self.n))
+        values, axes = np.linalg.eigh(matrices)
+        is_clear = values[..., -self.p] - values[..., -self.p - 1] > self.tolerance * abs(values).max(axis=-1)
+        is_clear &= abs(matrices - matrices.mT).max(axis=(-2, -1)) <= self.tolerance * abs(values).max(axis=-1)
+        if not is_clear.all():
+            cause = f"is square, but no symmetric projector of rank {self.p}. Give {self.p} columns of a basis."
+            raise InvalidPointError("array", first_false(is_clear), cause)
+        return axes[..., -self.p :].copy()
+
+    def validate(self, points: ArrayLike, name: str = "points") -> Array:
+        if as_real(points, name).shape[-2:] == (self.n, self.n):
+            raise ValueError(
+                f"{name} must have shape (..., {self.n}, {self.p}): a basis of each subspace. "
+                "Turn projectors into bases with manifold.projection(points)."
+            )
+        return super().validate(points, name)
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:

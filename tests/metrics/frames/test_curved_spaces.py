@@ -298,6 +298,16 @@ def test_a_group_among_the_predictors_is_no_burst_of_motion(metric, rng):
     assert_allclose(metric.norm(model.velocity_, model.center_), np.linalg.norm(slopes, axis=1), atol=0.01)
 
 
+def test_projectors_become_bases(rng):
+    metric, bases = PrincipalAngles(Grassmann(5, 2)), Grassmann(5, 2).random_point(4, 0)
+    assert metric.dist(metric.manifold.projection(bases @ bases.mT), bases).max() < 1e-14
+    with pytest.raises(ValueError, match="Turn projectors into bases"):
+        metric.mean(bases @ bases.mT)
+    for other in np.diag([1, 1, 1, 0, 0]), rng.normal(size=(5, 5)):
+        with pytest.raises(InvalidPointError, match="Sample 1 of array is square, but no symmetric projector of rank"):
+            metric.manifold.projection([bases[0] @ bases[0].T, other])
+
+
 @pytest.mark.parametrize("metric", CURVED, ids=repr)
 def test_regions_and_outliers(metric, rng):
     chart = metric.chart(base := metric.manifold.random_point(1, 5)[0])
