@@ -121,6 +121,42 @@ def test_flat_landmarks_differ_from_their_mirror_image(run, tmp_path):
     assert results["rms_distance"] > 0.1
 
 
+@pytest.mark.parametrize("d", [2, 3])
+def test_files_of_many_specimens(run, fail, rng, tmp_path, d):
+    points, _, variance = symmetric_about_a_point(metrics.Procrustes(manifolds.KendallShapes(5, d)), rng, 2)
+    pixels = np.r_[300 * points + 400, np.full((1, 5, d), 7.0)]
+    pixels[4, 2] = -1
+    curve = "CURVES=1\nPOINTS=1\n3 4\nIMAGE=a 1.jpg\nSCALE=0.1\n"
+    blocks = [
+        "LM3=5\n".replace("3", "3" * (d - 2)) + "".join(" ".join(map(str, row)) + "\n" for row in one) + curve
+        for one in pixels
+    ]
+    for name, text in [("a.TPS", blocks[:3]), ("b.tps", blocks[3:]), ("cut.tps", [blocks[0], blocks[1][:12]])]:
+        (tmp_path / name).write_text("".join(text), newline="\r\n")
+    assert "b.tps, line 12: the specimen is not finite" in fail("stats", "a.TPS", "b.tps")
+    assert_allclose(run("stats", "a.TPS", "b.tps", "--skip-invalid", "--json")["variance"], variance)
+    assert "cut.tps, line 12" in fail("stats", "cut.tps")
+    for form, axes in [("{0}{1}", (0, 1, 2)), ("{0}_{1}", (0, 2, 1)), ("LM{1}.{0}", (0, 1, 2))]:
+        names = np.array([[[form.format(axis, k) for axis in "xyz"[:d]] for k in range(5)]])
+        header = ",".join(["age", *names.transpose(axes).ravel()])
+        rows = np.c_[[9, 3, 4, 7], pixels[:4].transpose(axes).reshape(4, -1)]
+        np.savetxt("a.csv", rows, delimiter=",", header=header, comments="")
+        assert_allclose(run("stats", "a.csv", "--manifold", "kendall", "--json")["variance"], variance)
+
+
+def test_a_list_may_name_tables(run, rng, tmp_path):
+    points, _, variance = symmetric_about_a_point(EXAMPLES["kendall-shapes"], rng, 2)
+    for k, one in enumerate(points):
+        np.savetxt(f"{k}.csv", one, delimiter=",")
+    (tmp_path / "all.txt").write_text("0.csv\n1.csv\n2.csv\n3.csv\n")
+    assert_allclose(run("stats", "all.txt", "--manifold", "kendall", "--json")["variance"], variance)
+
+
+def test_connectomes_without_a_diagonal_are_not_projected(fail):
+    np.save("a.npy", manifolds.Correlation(4).random_point(9, 0) - np.eye(4))
+    assert "sample 0 has zeros on its diagonal" in fail("stats", "a.npy", "--manifold", "correlation", "--project")
+
+
 def test_several_files_are_read_in_chunks(run, fail, rng):
     pytest.importorskip("dask")
     points, _, variance = symmetric_about_a_point(EXAMPLES["simplex"], rng)

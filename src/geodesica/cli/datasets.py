@@ -24,7 +24,7 @@ ManifoldName = Annotated[
     name_option(
         "The space of the points: spd, hpd, fixed-rank-psd, correlation, so, se, grassmann, stiefel, kendall-shapes, "
         "euclidean-space, sphere, torus, simplex, hyperboloid or poincare-ball. "
-        "Covariances, rotations and poses in 3D, and Slicer's landmarks need none."
+        "Covariances, rotations and poses in 3D, Slicer's landmarks and TPS files need none."
     ),
 ]
 Project = Annotated[bool, typer.Option("--project", help="Take the nearest point of the --manifold for each sample.")]
@@ -60,7 +60,7 @@ class Source:
         """None if the samples are to be recognised."""
         from geodesica.cli.spaces import choose_space
 
-        are_landmarks = all(path.name.lower().endswith((".fcsv", ".mrk.json")) for path in self.paths)
+        are_landmarks = all(path.name.lower().endswith((".fcsv", ".mrk.json", ".tps")) for path in self.paths)
         if self.manifold is not None or are_landmarks:
             return choose_space("kendall-shapes" if self.manifold is None else self.manifold, self.project)
         if self.project:

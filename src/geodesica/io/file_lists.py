@@ -31,8 +31,13 @@ def expand_list(path: Path) -> list[Path]:
         return [path]
     lines = enumerate((text.strip(PADDING).rstrip("/") for text in read_text(path).split("\n")), 1)
     names = [(number, name) for number, name in lines if name and not name.startswith("#")]
-    first = next((k for k, (_, name) in enumerate(names[: _MOST_TITLES + 1]) if name.lower().endswith(_LISTED)), None)
-    if first is None:
+
+    def starts_list(k: int) -> bool:
+        """A table's title may name another table, so that takes two files in a row."""
+        found = sum(os.path.isfile(path.parent / name) for _, name in names[k : k + 2])
+        return names[k][1].lower().endswith(_LISTED) or found == 2
+
+    if (first := next(filter(starts_list, range(min(len(names), _MOST_TITLES + 1))), None)) is None:
         return [path]
     names = [line for k, line in enumerate(names) if k >= first or os.path.isfile(path.parent / line[1])]
     for number, name in names:

@@ -11,9 +11,7 @@ from geodesica._typing import Array
 from geodesica.io.arrays import Entry, as_transforms, is_array_file, list_arrays, read_stack
 from geodesica.io.cells import names_in
 from geodesica.io.dataset import Dataset, read_dataset, valid_dataset
-from geodesica.io.markups import is_markups
-from geodesica.io.point_tables import Landmarks
-from geodesica.io.points import read_landmarks
+from geodesica.io.specimens import read_specimens
 from geodesica.io.table import read_table
 from geodesica.manifolds import SE, SE3, SO, InvalidPointError, KendallShapes, Manifold
 
@@ -64,10 +62,12 @@ def read_named(
     skip_invalid: bool = False,
     repair: Callable[[Array], Array] | None = None,
 ) -> Dataset:
-    """`read_dataset`, for one file of samples or a file for each shape."""
-    path, lines = paths[0], None
+    """`read_dataset`, for one file of samples or several of landmarks."""
+    path, lines, specimens = paths[0], None, None
     if expected.kind is KendallShapes and not is_array_file(path):
-        points, source = read_specimens(paths), f"{len(paths):,} landmark files"
+        specimens = read_specimens(paths)
+        points, source = specimens.points, f"{len(paths):,} landmark files" if len(paths) > 1 else "landmarks"
+        lines = np.array(specimens.lines) if len(paths) == 1 else None
     elif len(paths) > 1:
         raise ValueError(f"{path} is one of several files, but the samples must be in one here. Join them.")
     elif is_array_file(path):
@@ -86,9 +86,10 @@ def read_named(
     try:
         return valid_dataset(path, points, manifold, source, lines, skip_invalid, repair)
     except InvalidPointError as error:
-        if len(paths) == 1:
+        if specimens is None:
             raise
-        raise InvalidPointError(str(paths[int(manifold.belongs(points).argmin())]), (), error.cause) from None
+        file, line = specimens.files[bad := int(manifold.belongs(points).argmin())], specimens.lines[bad]
+        raise InvalidPointError(f"{file}, line {line}: the specimen" if line else str(file), (), error.cause) from None
 
 
 def read_samples(path: Path, key: str | None, expected: Expected) -> tuple[Array, str]:
@@ -111,51 +112,3 @@ def read_vectors(path: Path, key: str | None) -> tuple[Array, str, Array]:
         del columns[0]
     source = f"columns {key}" if key else f"{len(columns)} columns of numbers"
     return table.numbers(columns or [0], gaps=True), source, table.rows.numbers
-
-
-def read_specimens(paths: Sequence[Path]) -> Array:
-    """Landmarks (files, landmarks, 2 or 3), in the order of the first file's labels. A common plane z is dropped."""
-    if len(paths) < 2:
-        raise ValueError(
-            f"{paths[0]} is the landmarks of one shape. Give a file for each, or a .txt file that lists them."
-        )
-    first, *others = map(_landmarks, paths)
-    stack = [first.points]
-    for path, other in zip(paths[1:], others, strict=True):
-        stack.append(other.points[_order(first, other, paths[0], path)])
-    points = np.stack(stack)
-    # In space, a flat shape could be turned over onto its mirror image.
-    return points if np.ptp(points[..., 2], axis=1).any() else points[..., :2]
-
-
-def _landmarks(path: Path) -> Landmarks:
-    """Those of `read_landmarks`, or a table of two numbers a row."""
-    try:
-        return read_landmarks(path)
-    except ValueError:
-        table = None
-        with suppress(ValueError):
-            table = None if is_markups(path) else read_table(path)
-        if not table or len(columns := [k for k in range(table.width) if k not in table.text_columns]) != 2:
-            raise
-    labels = table.texts(table.text_columns[0]) if table.text_columns else []
-    return Landmarks(np.pad(table.finite(columns, "the point"), ((0, 0), (0, 1))), labels if any(labels) else None)
-
-
-def _order(first: Landmarks, other: Landmarks, first_path: Path, path: Path) -> Sequence[int]:
-    """By label, unless the labels are not shared, as when a program makes them of the file's name."""
-    own, theirs = ([label.strip().casefold() for label in one.labels or []] for one in (first, other))
-    countings = [[str(start + row) for row in range(len(own))] for start in (0, 1)]
-    if own != theirs and len(set(own) & set(theirs)) >= 3 and [own, theirs] not in (countings, countings[::-1]):
-        if odd := sorted(set(own) ^ set(theirs)):
-            raise ValueError(
-                f"Only one of {first_path} and {path} has the landmark {odd[0]!r}. All files need the same."
-            )
-        if len(rows := {label: row for row, label in enumerate(theirs)}) < max(len(own), len(theirs)):
-            raise ValueError(f"A label occurs twice in {first_path} or {path}, so they cannot be paired. Rename it.")
-        return [rows[label] for label in own]
-    if len(other.points) != len(first.points):
-        raise ValueError(
-            f"{path} has {len(other.points)} landmarks, and {first_path} {len(first.points)}. All files need the same."
-        )
-    return range(len(first.points))
