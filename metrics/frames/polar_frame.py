@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from geodesica._formulas.orthogonal import skew
+from geodesica._kernels.linalg import thin_frames
 from geodesica._kernels.spd.spectral import identity
 from geodesica._typing import Array
 from geodesica.metrics.core.frame import Linear, MovingFrame
 
 if TYPE_CHECKING:
     from geodesica.metrics.core.metric import RiemannianMetric
+
+_SMALL = 3000  # n·p², up to which plain loops are quicker than BLAS
 
 
 class PolarFrame(MovingFrame):
@@ -25,9 +28,13 @@ class PolarFrame(MovingFrame):
         super().__init__(metric, point)
         self._spin = spin
         self._times: Any = np.ndarray.dot if point.ndim == 2 else np.matmul  # the one starts sooner
+        self._is_small = point.ndim == 2 and point.size * point.shape[1] <= _SMALL
 
     def _weighed(self, entries: Array, spin: float) -> Array:
         columns = entries.reshape(self.point.shape)
+        if self._is_small:
+            thin_frames.weigh(self.point.copy(), columns.copy(), spin, out := np.empty(columns.shape))
+            return out
         within = self._times(self.point.mT, columns)
         return columns - self._times(self.point, within - (0.5 * spin) * (within - within.mT) if spin else within)
 
@@ -47,6 +54,8 @@ class PolarFrame(MovingFrame):
         if square > 10:  # the Gram matrix would lose digits
             left, _, right = np.linalg.svd(ends, full_matrices=False)
             ends = left @ right
+        elif self._is_small:
+            thin_frames.orthonormalise(ends := np.ascontiguousarray(ends))
         elif square > 1e-4:
             values, axes = np.linalg.eigh(self._times(ends.mT, ends))
             ends = self._times(ends, self._times(axes / np.sqrt(values)[..., None, :], axes.mT))

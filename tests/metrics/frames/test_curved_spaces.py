@@ -298,6 +298,16 @@ def test_a_group_among_the_predictors_is_no_burst_of_motion(metric, rng):
     assert_allclose(metric.norm(model.velocity_, model.center_), np.linalg.norm(slopes, axis=1), atol=0.01)
 
 
+@pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(9, 4)), Canonical(Stiefel(5, 5))], ids=repr)
+@pytest.mark.parametrize("length", [1e-9, 1e-3, 0.5, 3.1])
+def test_a_step_of_one_frame_ends_at_the_polar_factor(metric, length, rng):
+    base = metric.manifold.random_point(1, 7)[0]
+    one, stack = metric.moving_frame(base), metric.moving_frame(base[None])
+    assert_allclose(row := one.project(entries := rng.normal(size=base.size)), stack.project(entries), atol=1e-14)
+    row *= length / np.linalg.norm(row)
+    assert_allclose(one.moved(row).point, metric.manifold.projection(base + stack.tangent(row)[0]), 0, 1e-14)
+
+
 def test_projectors_become_bases(rng):
     metric, bases = PrincipalAngles(Grassmann(5, 2)), Grassmann(5, 2).random_point(4, 0)
     assert metric.dist(metric.manifold.projection(bases @ bases.mT), bases).max() < 1e-14
