@@ -16,6 +16,7 @@ from geodesica.learning import (
     FrechetMean,
     GeodesicRegression,
     KMeans,
+    OutlierDetector,
     RiemannianGaussian,
     TangentPCA,
     Uniform,
@@ -286,6 +287,49 @@ def test_long_vectors(metric):
     assert metric.manifold.defect(metric.exp(1e4 * vector, base), base.dtype) < 1e-10
     with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec turns by over"):
         metric.exp([vector, 1e16 * vector], base)
+    assert np.isnan(metric.unchecked.exp(1e16 * vector, base)).any()  # a search may probe there
+
+
+@pytest.mark.parametrize("metric", [BiInvariant(SO(2)), RightInvariant(SE(2))], ids=repr)
+def test_a_group_among_the_predictors_is_no_burst_of_motion(metric, rng):
+    t, slopes = np.c_[rng.uniform(size=40), np.arange(40) % 2], 0.2 * rng.normal(size=(2, metric.manifold.dim))
+    coords = (t - t.mean(axis=0)) @ slopes + rng.normal(scale=0.002, size=(40, metric.manifold.dim))
+    model = GeodesicRegression(metric).fit(t, metric.chart(metric.manifold.identity).from_coords(coords))
+    assert_allclose(metric.norm(model.velocity_, model.center_), np.linalg.norm(slopes, axis=1), atol=0.01)
+
+
+@pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(9, 4)), Canonical(Stiefel(5, 5))], ids=repr)
+@pytest.mark.parametrize("length", [1e-9, 1e-3, 0.5, 3.1])
+def test_a_step_of_one_frame_ends_at_the_polar_factor(metric, length, rng):
+    base = metric.manifold.random_point(1, 7)[0]
+    one, stack = metric.moving_frame(base), metric.moving_frame(base[None])
+    assert_allclose(row := one.project(entries := rng.normal(size=base.size)), stack.project(entries), atol=1e-14)
+    row *= length / np.linalg.norm(row)
+    assert_allclose(one.moved(row).point, metric.manifold.projection(base + stack.tangent(row)[0]), 0, 1e-14)
+
+
+def test_projectors_become_bases(rng):
+    metric, bases = PrincipalAngles(Grassmann(5, 2)), Grassmann(5, 2).random_point(4, 0)
+    assert metric.dist(metric.manifold.projection(bases @ bases.mT), bases).max() < 1e-14
+    with pytest.raises(ValueError, match="Turn projectors into bases"):
+        metric.mean(bases @ bases.mT)
+    for other in np.diag([1, 1, 1, 0, 0]), rng.normal(size=(5, 5)):
+        with pytest.raises(InvalidPointError, match="Sample 1 of array is square, but no symmetric projector of rank"):
+            metric.manifold.projection([bases[0] @ bases[0].T, other])
+
+
+@pytest.mark.parametrize("metric", CURVED, ids=repr)
+def test_regions_and_outliers(metric, rng):
+    chart = metric.chart(base := metric.manifold.random_point(1, 5)[0])
+    coords, axis = rng.normal(scale=0.03, size=(40, chart.dim)), np.eye(chart.dim)[0]
+    points, far = chart.from_coords(coords), chart.from_coords(0.5 * axis)
+    if hasattr(metric.manifold, "align"):
+        points = points @ SO(base.shape[1]).random_point(40, 0)
+    average = coords.mean(axis=0)
+    region = FrechetMean(metric).fit(points).confidence_region()
+    assert_allclose(region.t_squared(base), 40 * average @ np.linalg.solve(np.cov(coords.T), average), rtol=1e-6)
+    assert not region.contains(far)
+    assert list(OutlierDetector(metric).fit_predict([*points, far])) == [1] * 40 + [-1]
 
 
 @pytest.mark.parametrize("metric", [PrincipalAngles(Grassmann(5, 2)), Canonical(Stiefel(5, 2))], ids=repr)
