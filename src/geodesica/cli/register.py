@@ -2,10 +2,12 @@
 
 import typer
 
-from geodesica.cli import register_images, register_multiple, register_points, register_surfaces
+from geodesica.cli import register_images, register_multiple, register_points, register_surfaces, register_trajectories
 
 app = typer.Typer(no_args_is_help=True, help="Find a rigid transform, and say how wrong it may be.")
 app.command("points")(register_points.points)
 app.command("surfaces")(register_surfaces.surfaces)
 app.command("images")(register_images.images)
 app.command("multiple")(register_multiple.multiple)
+app.command("trajectories")(register_trajectories.trajectories)
+app.command("hand-eye")(register_trajectories.hand_eye)

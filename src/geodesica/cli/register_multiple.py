@@ -19,7 +19,7 @@ _MOST_LISTED = 10
 
 
 def multiple(
-    file: Annotated[Path, argument("FILE", "A 3-D pose graph in g2o's format.")],
+    file: Annotated[Path, argument("FILE", "A pose graph in space or in the plane, in g2o's or TORO's format.")],
     output: Annotated[Path | None, output_option("Save the poses and the inliers: .g2o.")] = None,
     robust: Annotated[bool, typer.Option(help="Find failed pairs and leave them out.")] = True,
     estimate_noise: Annotated[
@@ -53,13 +53,13 @@ def multiple(
 
 def _in_file_frame(graph: "PoseGraph", poses: "Array") -> "Array":
     """Move all poses, so that the first fixed vertex, or else the first of all, stays where the file has it."""
-    from geodesica.manifolds import SE3
+    from geodesica.manifolds import SE
 
     if len(graph.fixed) > 1:
         complain("Warning", f"The file fixes {len(graph.fixed)} vertices, but only the first is held in place.")
-    anchor = graph.fixed[0] if graph.fixed else 0
-    target = SE3.identity if graph.poses is None else graph.poses[anchor]
-    return target @ SE3().inverse(poses[anchor]) @ poses
+    anchor, group = graph.fixed[0] if graph.fixed else 0, SE(poses.shape[-1] - 1)
+    target = group.identity if graph.poses is None else graph.poses[anchor]
+    return target @ group.inverse(poses[anchor]) @ poses
 
 
 def _summary(graph: "PoseGraph", result: "MultipleRegistration") -> dict[str, Any]:

@@ -40,7 +40,7 @@ def report(
     job.results["alternative"] = result.alternative
     lines: list[object] = [
         "\nTransform, from source to target:",
-        _matrix(result.transform),
+        matrix_table(result.transform),
         f"\nRotation: {math.degrees(math.hypot(*rotvec)):.5g}° ± {math.degrees(result.sigma_rot):.2g}°",
         f"Expected error where the source lies: {rms:.3g} RMS, {largest:.3g} at worst",
     ]
@@ -48,9 +48,9 @@ def report(
         gaps = SE3().act(result.alternative, points) - SE3().act(result.transform, points)
         apart = math.sqrt((gaps**2).sum(axis=-1).mean())
         lines.append(f"\nAmbiguous: a second pose, {apart:.3g} RMS away, fits nearly as well:")
-        lines.append(_matrix(result.alternative))
+        lines.append(matrix_table(result.alternative))
     return lines
 
 
-def _matrix(transform: "Array") -> object:
+def matrix_table(transform: "Array") -> object:
     return table(["x", "y", "z", "shift"], [[f"{value:.8g}" for value in row] for row in transform[:3]])

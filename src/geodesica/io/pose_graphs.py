@@ -1,4 +1,4 @@
-"""Pose graphs in g2o's text format."""
+"""Pose graphs in the text formats of g2o and TORO."""
 
 import re
 import warnings
@@ -13,23 +13,45 @@ from geodesica._typing import Array
 from geodesica.io.pose_columns import has_unit_length
 from geodesica.io.table import Table, parse_records
 from geodesica.io.text import PADDING, Lines, read_lines
-from geodesica.manifolds import SE3, SPD, from_quaternion, make_pose, to_quaternion
+from geodesica.manifolds import SE, SPD, from_quaternion, from_rotvec, make_pose, to_quaternion
 
-VERTEX, _EDGE = "VERTEX_SE3:QUAT", "EDGE_SE3:QUAT"
-_WIDTHS = {VERTEX: 8, _EDGE: 30}
+VERTEX = "VERTEX_SE3:QUAT"
 _FIELDS = re.compile(r'[^\s",;|]+')
-_UPPER = np.triu_indices(6)
-_PACKED = np.zeros((6, 6), int)  # for each entry of the matrix, its place in the upper triangle
-_PACKED[_UPPER] = _PACKED.T[_UPPER] = np.arange(21)
-_SWAP = np.roll(np.arange(6), 3)
 # How much of a rotation vector the file's error holds. g2o's is the vector part of the quaternion.
 _ANGLE_SHARES = {"g2o": 0.5, "gtsam": 1.0}
 _ROUNDING, _LEAST_INFORMATION = 1e-4, 1e-9
 _BATCH = 1024  # matrices that fit in the cache
 
 
+def _upper_triangle(size: int, turns: int) -> Array:
+    """For each entry of a matrix with the rotation first, its place in the triangle of one with `turns` rows last."""
+    places, upper = np.zeros((size, size), int), np.triu_indices(size)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    return np.roll(places, turns, axis=(0, 1))
+
+
+class _Dialect(NamedTuple):
+    vertex: str
+    edge: str
+    width: int
+    """The numbers of a pose: x y z and a quaternion, x y z roll pitch yaw, or x y and an angle."""
+    entries: Array
+    """For each entry of the information matrix, rotation first, its place among the numbers after the pose."""
+
+
+_G2O = _Dialect(VERTEX, "EDGE_SE3:QUAT", 7, _upper_triangle(6, 3))
+_G2O_PLANAR = _Dialect("VERTEX_SE2", "EDGE_SE2", 3, _upper_triangle(3, 1))
+_TORO = _Dialect("VERTEX3", "EDGE3", 6, _G2O.entries)
+_TORO_PLANAR = _Dialect("VERTEX2", "EDGE2", 3, np.array([[3, 4, 5], [4, 0, 1], [5, 1, 2]]))
+_DIALECTS = {
+    tag: dialect
+    for dialect in (_G2O, _G2O_PLANAR, _TORO, _TORO_PLANAR, _TORO_PLANAR._replace(vertex="VERTEX", edge="EDGE"))
+    for tag in (dialect.vertex, dialect.edge)
+}
+
+
 class PoseGraph(NamedTuple):
-    """The first three members are the arguments of `register_multiple`."""
+    """The first three members are the arguments of `register_multiple`. In the plane, all matrices are 3×3."""
 
     pairs: Array
     """(E, 2): positions in `ids`."""
@@ -46,45 +68,56 @@ class PoseGraph(NamedTuple):
 
 
 def read_pose_graph(path: FilePath, convention: str = "g2o", *, strict: bool = True) -> PoseGraph:
-    """Read a 3-D g2o file. With `convention="gtsam"`, its rotations weigh four times more, as in GTSAM's reader.
+    """Read a graph in space or in the plane, in the format of g2o or of TORO.
 
-    A direction in which an edge has no information gets a variance 1e9 times that of the others. So does one whose
-    information is negative, unless `strict` refuses it.
+    `convention="gtsam"` reads 3-D information as GTSAM does: in g2o's format, rotations weigh four times more, and in
+    TORO's they come first. A direction in which an edge has no information gets a variance 1e9 times that of the
+    others. So does one whose information is negative, unless `strict` refuses it.
     """
-    file, scales = Path(path), _scales(convention)
-    records = _records(file)
-    if not records[_EDGE]:
-        raise ValueError(
-            f"{file} holds no {_EDGE} line, so it is no 3-D pose graph. `read_poses` reads vertices alone."
-        )
-    edges, values = _table(records[_EDGE], _EDGE, file)
+    file = Path(path)
+    dialect, vertex_lines, edge_lines, fix_lines = _records(file)
+    scales, entries, start = _scales(convention, dialect), dialect.entries, 2 + dialect.width
+    edges, values = _table(edge_lines, dialect.edge, start + entries.max() + 1, file, start if dialect is _TORO else 0)
     ends = np.column_stack([_ids(edges, values, column) for column in range(2)])
     edges.require(ends[:, 0] != ends[:, 1], "the edge ties a vertex to itself. Remove the line.")
     ids, pairs = np.unique(ends, return_inverse=True)
-    covariances = _covariances(values[:, 9:], scales, edges, strict)
-    poses = _vertices(records[VERTEX], ids, file) if records[VERTEX] else None
-    return PoseGraph(pairs, _poses(edges, values[:, 2:9]), covariances, ids, poses, _fixed(records["FIX"], ids, file))
+    triangles = values[:, start:]
+    if dialect is _TORO and convention == "gtsam":
+        entries = _upper_triangle(6, 0)
+    elif dialect.width == 3 and not triangles[:, 2].any() and (triangles[:, 5] > 0).all():
+        entries = _G2O_PLANAR.entries  # some programs write this order under TORO's tags, in whose own it is indefinite
+    if triangles.size:
+        covariances = _covariances(triangles, entries, scales, edges, strict)
+    else:  # TORO weighs such edges alike
+        covariances = np.tile(np.eye(6), (len(pairs), 1, 1))
+    poses = _vertices(vertex_lines, dialect, ids, file) if vertex_lines else None
+    return PoseGraph(pairs, _poses(edges, values[:, 2:start]), covariances, ids, poses, _fixed(fix_lines, ids, file))
 
 
 def write_pose_graph(graph: PoseGraph, path: FilePath, convention: str = "g2o") -> None:
-    """Write a file that g2o and GTSAM read. For a solved graph, pass `graph._replace(poses=result.poses)`."""
-    pairs, transforms = np.asarray(graph.pairs), SE3().validate(graph.transforms, "transforms")
-    information = np.linalg.inv(SPD(6).validate(graph.covariances, "covariances")) / _scales(convention)
+    """Write a g2o file, which GTSAM reads too. For a solved graph, pass `graph._replace(poses=result.poses)`."""
+    dialect, group = (_G2O_PLANAR, SE(2)) if np.shape(graph.transforms)[-2:] == (3, 3) else (_G2O, SE(3))
+    pairs, transforms = np.asarray(graph.pairs), group.validate(graph.transforms, "transforms")
+    covariances = SPD(group.dim).validate(graph.covariances, "covariances")
+    information = np.linalg.inv(covariances) / _scales(convention, dialect)
     if pairs.dtype.kind not in "iu" or pairs.shape != (*transforms.shape[:-2], 2) or pairs.min(initial=0) < 0:
         raise ValueError("pairs must hold two integers from 0 up for each transform.")
     ids = np.arange(pairs.max(initial=0) + 1) if graph.ids is None else np.asarray(graph.ids)
-    poses = None if graph.poses is None else SE3().validate(graph.poses, "poses")
+    poses = None if graph.poses is None else group.validate(graph.poses, "poses")
     if pairs.max(initial=0) >= len(ids) or (poses is not None and poses.shape[:-2] != ids.shape):
         raise ValueError(f"The pairs need {pairs.max(initial=0) + 1} poses and as many ids. Give one of each a vertex.")
-    upper = np.broadcast_to(information, (len(pairs), 6, 6))[:, _SWAP[_UPPER[0]], _SWAP[_UPPER[1]]]
+    rows, columns = np.divmod(np.unique(dialect.entries, return_index=True)[1], group.dim)
+    upper = np.broadcast_to(information, (len(pairs), group.dim, group.dim))[:, rows, columns]
     with whole_file(path) as draft, draft.open("w", encoding="ascii") as file:
         if poses is not None:
-            file.writelines(_lines(VERTEX, ids[:, None], _numbers(poses)))
-        file.writelines(_lines(_EDGE, ids[pairs], np.hstack([_numbers(transforms), upper])))
+            file.writelines(_lines(dialect.vertex, ids[:, None], _numbers(poses)))
+        file.writelines(_lines(dialect.edge, ids[pairs], np.hstack([_numbers(transforms), upper])))
         file.writelines(f"FIX {ids[node]}\n" for node in graph.fixed)
 
 
 def _numbers(poses: Array) -> Array:
+    if poses.shape[-1] == 3:
+        return np.column_stack([poses[:, :2, 2], np.arctan2(poses[:, 1, 0], poses[:, 0, 0])])
     return np.hstack([poses[:, :3, 3], to_quaternion(poses[:, :3, :3])])
 
 
@@ -93,10 +126,10 @@ def _lines(tag: str, ids: Array, numbers: Array) -> Iterator[str]:
     return (template % (*a.tolist(), *b.tolist()) for a, b in zip(ids, numbers, strict=True))
 
 
-def _scales(convention: str) -> Array:
+def _scales(convention: str, dialect: _Dialect) -> Array:
     if convention not in _ANGLE_SHARES:
         raise ValueError(f"convention must be 'g2o' or 'gtsam', not {convention!r}.")
-    shares = np.repeat([_ANGLE_SHARES[convention], 1.0], 3)
+    shares = np.repeat([_ANGLE_SHARES[convention], 1.0], 3) if dialect is _G2O else np.ones(len(dialect.entries))
     return np.outer(shares, shares)
 
 
@@ -107,32 +140,43 @@ def tags_of(lines: Lines) -> list[str]:
     return list(map(tags.__getitem__, heads))
 
 
-def _records(path: Path) -> dict[str, Lines]:
-    """The lines of each kind."""
-    lines, kinds = read_lines(path), (VERTEX, _EDGE, "FIX")
+def _records(path: Path) -> tuple[_Dialect, Lines, Lines, Lines]:
+    """The dialect of the first edge, and the lines of vertices, of edges and of FIX."""
+    lines = read_lines(path)
     tags = tags_of(lines)
-    if foreign := {tag for tag in set(tags) if tag not in kinds and not tag.startswith(("#", "%", "PARAMS_"))}:
-        first = next((k for k, tag in enumerate(tags) if tag in kinds), len(tags))
+    edge_tags = {dialect.edge for dialect in _DIALECTS.values()}
+    edges = (tag for tag, text in zip(tags, lines.texts, strict=True) if tag in edge_tags and not _is_title(text))
+    if (dialect := _DIALECTS.get(next(edges, ""))) is None:
+        raise ValueError(
+            f"{path} holds no EDGE_SE3:QUAT line, nor EDGE_SE2, EDGE3 or EDGE2, so it is no pose graph. "
+            "`read_poses` reads 3-D vertices alone."
+        )
+    kinds = dialect.vertex, dialect.edge, "FIX"
+    # EQUIV marks poses at one place, which TORO merges only on request.
+    if foreign := {tag for tag in set(tags) if tag not in kinds and not tag.startswith(("#", "%", "PARAMS_", "EQUIV"))}:
+        first = next(k for k, tag in enumerate(tags) if tag in kinds)
         for k, (number, text) in enumerate(lines):
-            if tags[k].startswith(("VERTEX_SE2", "EDGE_SE2", "VERTEX2", "EDGE2")):
-                raise ValueError(f"{path}, line {number}: {tags[k]} belongs to a 2-D graph. Only 3-D graphs are read.")
             if tags[k] in foreign and (k > first or not _is_title(text)):
                 raise ValueError(
-                    f"{path}, line {number}: {''.join(_FIELDS.findall(text[:40])[:1])!r} is not {VERTEX}, {_EDGE} or "
-                    "FIX. If the graph can do without the line, remove it or start it with #."
+                    f"{path}, line {number}: {''.join(_FIELDS.findall(text[:40])[:1])!r} is not {kinds[0]}, {kinds[1]} "
+                    "or FIX. If the graph can do without the line, remove it or start it with #."
                 )
-    return {kind: lines.where([tag == kind for tag in tags]) for kind in kinds}
+    vertices, ties, fixes = (
+        lines.where([tag == kind for tag in tags]) if kind in tags else lines[:0] for kind in kinds
+    )
+    return dialect, vertices, ties, fixes
 
 
 def _is_title(text: str) -> bool:
-    return len(re.findall(r"[\s,;|]-?\d", text)) < _WIDTHS[VERTEX] and not text.upper().startswith(("VERTEX_", "EDGE_"))
+    tagged = re.match(r"(?i)[\W_]*(VERTEX|EDGE)(_|\d|\W+\d+\W+\d)", text)
+    return len(re.findall(r"[\s,;|]-?\d", text)) < 8 and not tagged
 
 
-def _table(lines: Lines, tag: str, path: Path) -> tuple[Table, Array]:
+def _table(lines: Lines, tag: str, width: int, path: Path, short_width: int = 0) -> tuple[Table, Array]:
     """With the numbers after the tag."""
     table = parse_records(lines, path)
-    if table.width != 1 + _WIDTHS[tag]:
-        raise table.error(0, f"{tag} takes {_WIDTHS[tag]} numbers. If the line was cut short, remove it.")
+    if table.width - 1 not in (width, short_width or width):
+        raise table.error(0, f"{tag} takes {width} numbers. If the line was cut short, remove it.")
     values = table.numbers(range(1, table.width))
     table.require(np.isfinite(values), "a value is no finite number. Correct or remove it.")
     return table, values
@@ -148,13 +192,21 @@ def _ids(table: Table, values: Array, column: int) -> Array:
 
 
 def _poses(table: Table, values: Array) -> Array:
+    if values.shape[1] == 3:
+        poses, cosines, sines = np.zeros((len(values), 3, 3)), np.cos(values[:, 2]), np.sin(values[:, 2])
+        poses[:, 0, 0], poses[:, 0, 1], poses[:, 1, 0], poses[:, 1, 1] = cosines, -sines, sines, cosines
+        poses[:, :2, 2], poses[:, 2, 2] = values[:, :2], 1
+        return poses
+    if values.shape[1] == 6:
+        roll, pitch, yaw = from_rotvec(values.T[3:, :, None] * np.eye(3)[:, None])
+        return make_pose(yaw @ pitch @ roll, values[:, :3])
     cause = "the quaternion (qx qy qz qw, after x y z) is not of length 1. Correct or remove the line."
     table.require(has_unit_length(values[:, 3:]), cause)
     return make_pose(from_quaternion(values[:, 3:]), values[:, :3])
 
 
-def _vertices(lines: Lines, ids: Array, path: Path) -> Array | None:
-    table, values = _table(lines, VERTEX, path)
+def _vertices(lines: Lines, dialect: _Dialect, ids: Array, path: Path) -> Array | None:
+    table, values = _table(lines, dialect.vertex, 1 + dialect.width, path)
     listed, poses = _ids(table, values, 0), _poses(table, values[:, 1:])
     if np.array_equal(listed, ids):
         return poses
@@ -178,14 +230,14 @@ def _fixed(lines: Lines, ids: Array, path: Path) -> tuple[int, ...]:
 
 
 @np.errstate(all="ignore")
-def _covariances(triangles: Array, weights: Array, table: Table, strict: bool) -> Array:
+def _covariances(triangles: Array, entries: Array, weights: Array, table: Table, strict: bool) -> Array:
     """The inverses of the file's information matrices, times `weights` and with the rotation first."""
-    entries = _PACKED[_SWAP[:, None], _SWAP]
+    dim, turns = len(entries), len(entries) // 2
     diagonal = triangles.T[entries.diagonal()] * weights.diagonal()[:, None]
     # An empty diagonal entry takes its unit from the largest of its kind, rotation or translation, in the file.
-    units = diagonal.reshape(2, -1).max(axis=1).repeat(3)[:, None]
+    units = np.repeat([diagonal[:turns].max(), diagonal[turns:].max()], [turns, dim - turns])[:, None]
     factors = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.where(units > 0, units, 1.0)))
-    covariances, valid = np.empty((len(triangles), 6, 6)), np.ones(len(triangles), bool)
+    covariances, valid = np.empty((len(triangles), dim, dim)), np.ones(len(triangles), bool)
     for start in range(0, len(triangles), _BATCH):
         part = slice(start, start + _BATCH)
         scales = factors[:, None, part] * factors[:, part]
@@ -197,8 +249,9 @@ def _covariances(triangles: Array, weights: Array, table: Table, strict: bool) -
             valid[part][~trusted] = values[:, 0] > -_ROUNDING
             inverses[..., ~trusted] = (vectors / np.maximum(values, _LEAST_INFORMATION)[:, None] @ vectors.mT).T
         covariances[part] = ((inverses + inverses.swapaxes(0, 1)) * (scales / 2)).T
+    order = "xx xy yy θθ xθ yθ" if entries is _TORO_PLANAR.entries else "the upper triangle, row by row"
     cause = (
-        "the information matrix has a negative eigenvalue. Its 21 numbers must be the upper triangle, row by row. "
+        f"the information matrix has a negative eigenvalue. Its {triangles.shape[1]} numbers must be {order}. "
         "To do without them, use --estimate-noise, or read with strict=False."
     )
     table.require(valid | (not strict), cause)
@@ -207,12 +260,12 @@ def _covariances(triangles: Array, weights: Array, table: Table, strict: bool) -
 
 
 def _invert(matrices: Array) -> tuple[Array, Array]:
-    """Gauss–Jordan in place on symmetric matrices (6, 6, E), and which are safely positive definite.
+    """Gauss–Jordan in place on symmetric matrices (dim, dim, E), and which are safely positive definite.
 
     With the edges along the last axis, it is several times faster than a LAPACK call for each.
     """
     positive = np.ones(matrices.shape[-1], bool)
-    for k in range(6):
+    for k in range(len(matrices)):
         column = matrices[k].copy()
         positive &= column[k] > 0
         row = column / column[k]

@@ -13,6 +13,7 @@ from geodesica.plot.overlays import overlay_figure
 from geodesica.plot.pose_graph import pose_graph_figure
 from geodesica.plot.registrations import landmarks_figure, matching_figure
 from geodesica.plot.slices import Slice
+from geodesica.plot.trajectories import hand_eye_figure, trajectories_figure
 
 __all__ = [
     "Slice",
@@ -24,6 +25,7 @@ __all__ = [
     "effect_figure",
     "field_figure",
     "frame_modes_figure",
+    "hand_eye_figure",
     "landmarks_figure",
     "maps_figure",
     "matching_figure",
@@ -38,4 +40,5 @@ __all__ = [
     "tensor_modes_figure",
     "tensors_figure",
     "torus_figure",
+    "trajectories_figure",
 ]

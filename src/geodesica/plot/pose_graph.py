@@ -19,7 +19,7 @@ _MOST_ELLIPSES, _MOST_DOTS = 40, 3000
 
 
 def pose_graph_figure(result: "MultipleRegistration", title: str = "") -> Figure:
-    """The graph seen along its thinnest axis, with 95% regions of the positions; and each pair's μ² against χ²₆."""
+    """The graph seen along its thinnest axis, with 95% regions of the positions; and each pair's μ² against χ²."""
     figure = new_figure(12, 5.6, title)
     panels = figure.subplot_mosaic([["graph", "pairs"], ["graph", "law"]], width_ratios=[1.4, 1])
     _draw_graph(panels["graph"], result)
@@ -28,8 +28,10 @@ def pose_graph_figure(result: "MultipleRegistration", title: str = "") -> Figure
 
 
 def _draw_graph(axes: Axes, result: "MultipleRegistration") -> None:
-    positions = result.poses[:, :3, 3]
-    view = np.linalg.eigh(np.cov(positions.T))[1].T[:0:-1]
+    positions = result.poses[:, :-1, -1]
+    view, names = np.eye(2), ["x", "y"]
+    if positions.shape[1] == 3:
+        view, names = np.linalg.eigh(np.cov(positions.T))[1].T[:0:-1], ["principal axis 0", "principal axis 1"]
     flat = positions @ view.T
     width = 0.9 if len(result.pairs) < 300 else 0.4
     for chosen, colour, name in (~result.inliers, "C3", "failed"), (result.inliers, "0.55", "inliers"):
@@ -40,7 +42,7 @@ def _draw_graph(axes: Axes, result: "MultipleRegistration") -> None:
     axes.scatter(*flat[0], marker="s", color="black", zorder=4, label="first pose")
     if not result.placed.all():
         axes.scatter(*flat[~result.placed].T, marker="x", color="C3", zorder=4, label="not placed")
-    axes.set(title=_draw_regions(axes, result, flat, view), xlabel="principal axis 0", ylabel="principal axis 1")
+    axes.set(title=_draw_regions(axes, result, flat, view), xlabel=names[0], ylabel=names[1])
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.08)
     axes.legend(loc="upper right", fontsize="small")
@@ -52,26 +54,35 @@ def _draw_regions(axes: Axes, result: "MultipleRegistration", flat: Array, view:
     shown = shown[shown > 0][:: len(shown) // _MOST_ELLIPSES + 1]
     if not len(shown) or not result.placed[0] or not np.ptp(flat):
         return "Positions"
-    onto = view @ result.poses[shown, :3, :3]
-    covariances, radius = onto @ result.covariances[shown, 3:, 3:] @ onto.mT, chdtri(3, 0.05) ** 0.5
+    onto, n = view @ result.poses[shown, :-1, :-1], view.shape[1]
+    covariances, radius = onto @ result.covariances[shown, -n:, -n:] @ onto.mT, chdtri(n, 0.05) ** 0.5
     zoom = round_down(0.1 * np.ptp(flat, axis=0).max() / (radius * np.linalg.eigvalsh(covariances).max() ** 0.5))
     draw_ellipses(axes, flat[shown], covariances, zoom * radius, "C0")
-    return "Positions and their 95% ellipsoids" + ("" if zoom == 1 else f", drawn × {zoom:g}")
+    return f"Positions and their 95% {'ellipsoids' if n == 3 else 'ellipses'}" + (
+        "" if zoom == 1 else f", drawn × {zoom:g}"
+    )
 
 
 def _draw_residuals(by_pair: Axes, law: Axes, result: "MultipleRegistration") -> None:
-    squares = result.squared_mahalanobis
+    squares, dim = result.squared_mahalanobis, result.residuals.shape[1]
+    name = "χ²₆" if dim == 6 else "χ²₃"
     checked = squares > 1e-9 * result.variance_factor
     for chosen, colour in (result.inliers & checked, "0.4"), (~result.inliers & checked, "C3"):
         by_pair.scatter(np.flatnonzero(chosen), squares[chosen], s=9, color=colour, **DOTS)
-    by_pair.axhline(chdtri(6, 1e-3), color="C0", linestyle="--", linewidth=1)
-    by_pair.set(xlabel="pair", ylabel="μ²", yscale="log", title="Each pair against the others (dashes: 99.9% of χ²₆)")
+    by_pair.axhline(chdtri(dim, 1e-3), color="C0", linestyle="--", linewidth=1)
+    by_pair.set(
+        xlabel="pair", ylabel="μ²", yscale="log", title=f"Each pair against the others (dashes: 99.9% of {name})"
+    )
 
     ordered = np.sort(squares[result.inliers & checked])
-    expected = chdtri(6, 1 - (np.arange(len(ordered)) + 0.5) / max(len(ordered), 1))
+    expected = chdtri(dim, 1 - (np.arange(len(ordered)) + 0.5) / max(len(ordered), 1))
     stride = len(ordered) // _MOST_DOTS + 1
     law.scatter(expected[::-stride], ordered[::-stride], s=9, color="0.4", **DOTS)
     law.axline((0, 0), slope=1, color="C0", linewidth=1)
     law.update_datalim([(expected.max(initial=1),) * 2])
     law.autoscale_view()
-    law.set(xlabel="quantile of χ²₆", ylabel="μ²", title="Inliers against χ²₆" if len(ordered) else "No loop to test")
+    law.set(
+        xlabel=f"quantile of {name}",
+        ylabel="μ²",
+        title=f"Inliers against {name}" if len(ordered) else "No loop to test",
+    )

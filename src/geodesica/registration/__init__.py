@@ -3,11 +3,14 @@
 from geodesica.registration.closest_points import icp
 from geodesica.registration.frames import register_frames
 from geodesica.registration.graph.result import LoopConsistency, MultipleRegistration
+from geodesica.registration.hand_eye import HandEye, calibrate_hand_eye
 from geodesica.registration.images import register_images
 from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
 from geodesica.registration.result import Matching, NoMatchError, Registration
+from geodesica.registration.pose_errors import ErrorIntervals, PoseErrors
+from geodesica.registration.trajectories import TrajectoryComparison, compare_trajectories
 from geodesica.registration.validation import (
     Bias,
     Comparison,
@@ -19,12 +22,18 @@ from geodesica.registration.validation import (
 __all__ = [
     "Bias",
     "Comparison",
+    "ErrorIntervals",
+    "HandEye",
     "LoopConsistency",
     "Matching",
     "MultipleRegistration",
     "NoMatchError",
+    "PoseErrors",
     "Registration",
+    "TrajectoryComparison",
+    "calibrate_hand_eye",
     "compare_registrations",
+    "compare_trajectories",
     "estimate_bias",
     "icp",
     "match",

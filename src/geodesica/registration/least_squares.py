@@ -46,7 +46,7 @@ def rounding_variance(source: Array, target: Array) -> float:
 
 
 def inverse_information(information: Array) -> Array:
-    """The inverse of a 6×6 matrix JᵀJ, whatever the units of length."""
+    """The inverse of a matrix JᵀJ, whatever the units of length."""
     scales = np.sqrt(information.diagonal())
     values, axes = np.linalg.eigh(information / scales / scales[:, None])
     root = axes / np.sqrt(np.maximum(values, 1e-16)) / scales[:, None]

@@ -12,7 +12,6 @@ from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.result import MultipleRegistration
 from geodesica.registration.graph.search import Search
 from geodesica.registration.least_squares import whiteners
-from geodesica.registration.motions import twists_about
 
 TOLERANCE = 1e-10
 
@@ -24,15 +23,15 @@ def register_multiple(
 
     Args:
         pairs: (E, 2), which number the poses from 0 and tie them all together.
-        transforms: (E, 4, 4). That of the pair (i, j) measures Tᵢ⁻¹Tⱼ.
-        covariances: One 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. By default the pairs
-            share a covariance that their loops reveal.
+        transforms: (E, 4, 4), or (E, 3, 3) in the plane. That of the pair (i, j) measures Tᵢ⁻¹Tⱼ.
+        covariances: One 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. In the plane it is
+            3×3, of the angle, x and y. By default the pairs share a covariance that their loops reveal.
         robust: Cap each pair's μ², so that failed registrations are found and have no say. Also hold stated
             covariances against the loops, and allow for errors that belong to an image and cancel round them. Without
             it, the pairs are taken to be independent and their covariances right.
     """
     data = given = Measurements.checked(pairs, transforms)
-    whitening = None if covariances is None else _whitening(covariances, len(data.pairs))
+    whitening = None if covariances is None else _whitening(covariances, len(data.pairs), data.freedom.dim)
     distinct = np.arange(len(data.pairs))
     if whitening is None:
         kept, distinct = np.unique(data.originals(), return_inverse=True)
@@ -42,7 +41,7 @@ def register_multiple(
     data = data.centred(trust.used)
     if data.pivot.any():
         trust = trusted_pairs(data) if robust else trust
-        whitening = None if whitening is None else whitening @ twists_about(-data.pivot)
+        whitening = None if whitening is None else whitening @ data.freedom.twists_about(-data.pivot)
 
     search = Search(data, trust, whitening)
     if robust or whitening is None:
@@ -63,8 +62,8 @@ def register_multiple(
     return result
 
 
-def _whitening(covariances: ArrayLike, count: int) -> Array:
-    matrices = whiteners(covariances, 6, "covariances")
+def _whitening(covariances: ArrayLike, count: int, dim: int) -> Array:
+    matrices = whiteners(covariances, dim, "covariances")
     if matrices.shape[:-2] not in ((), (1,), (count,)):
-        raise ValueError(f"covariances must have shape (6, 6) or ({count}, 6, 6), but has shape {matrices.shape}.")
-    return np.broadcast_to(matrices, (count, 6, 6))
+        raise ValueError(f"covariances must have shape {dim, dim} or {count, dim, dim}, but has {matrices.shape}.")
+    return np.broadcast_to(matrices, (count, dim, dim))

@@ -32,11 +32,25 @@ def _add_rows(a: Vector, factor: float, b: Vector) -> Vector:
     return plus(a[0], factor, b[0]), plus(a[1], factor, b[1])
 
 
+@inline
+def _read_twist(values: Array, index: int, m: int) -> Vector:
+    """A planar twist, with m = 3, turns about z and shifts along x and y."""
+    first = read(values, m * index, 1)
+    return (first, read(values, m * index + 3, 1)) if m == 6 else ((0.0, 0.0, first[0]), (first[1], first[2], 0.0))
+
+
+@inline
+def _write_twist(values: Array, index: int, m: int, turn: Vector, shift: Vector) -> None:
+    write(values, m * index, 1, turn if m == 6 else (turn[2], shift[0], shift[1]))
+    if m == 6:
+        write(values, m * index + 3, 1, shift)
+
+
 @kernel
-def differentiate(measured: Array, residuals: Array, whiteners: Array, out: Array) -> None:
-    """The derivatives (E, 2, 6, 6) of W·log(Z⁻¹Tᵢ⁻¹Tⱼ) by body-frame twists of Tᵢ and Tⱼ. All arrays are flat."""
-    for e in range(len(residuals) // 6):
-        turn, shift = read(residuals, 6 * e, 1), read(residuals, 6 * e + 3, 1)
+def differentiate(m: int, measured: Array, residuals: Array, whiteners: Array, out: Array) -> None:
+    """The derivatives (E, 2, m, m) of W·log(Z⁻¹Tᵢ⁻¹Tⱼ) by body-frame twists of Tᵢ and Tⱼ. All arrays are flat."""
+    for e in range(len(residuals) // m):
+        turn, shift = _read_twist(residuals, e, m)
         # The inverse right Jacobian is I + ad/2 + (β − θ²β′)·ad² − β′·ad⁴, where β = (1 − (θ/2)·cot(θ/2))/θ².
         square = dot(turn, turn)
         if square < 1e-2:
@@ -48,18 +62,17 @@ def differentiate(measured: Array, residuals: Array, whiteners: Array, out: Arra
             beta = (1.0 - stiffness) / square
             slope = (0.125 - 0.5 * stiffness * beta - beta) / square
         rotation, translation = rotation_at(measured, e, 4), translation_at(measured, e, 4)
-        for r in range(6):
-            row = read(whiteners, 36 * e + 6 * r, 1), read(whiteners, 36 * e + 6 * r + 3, 1)
+        for r in range(m):
+            row = _read_twist(whiteners, m * e + r, m)
             once = _times_ad(row, turn, shift)
             twice = _times_ad(once, turn, shift)
             fourth = _times_ad(_times_ad(twice, turn, shift), turn, shift)
             even = _add_rows(_add_rows(row, beta - square * slope, twice), -slope, fourth)
             left, right = _add_rows(even, -0.5, once), _add_rows(even, 0.5, once)
             by_shift = apply(rotation, left[1])
-            write(out, 72 * e + 6 * r, 1, plus(cross(by_shift, translation), -1.0, apply(rotation, left[0])))
-            write(out, 72 * e + 6 * r + 3, 1, scaled(-1.0, by_shift))
-            write(out, 72 * e + 6 * r + 36, 1, right[0])
-            write(out, 72 * e + 6 * r + 39, 1, right[1])
+            by_turn = plus(cross(by_shift, translation), -1.0, apply(rotation, left[0]))
+            _write_twist(out, 2 * m * e + r, m, by_turn, scaled(-1.0, by_shift))
+            _write_twist(out, 2 * m * e + m + r, m, right[0], right[1])
 
 
 @kernel

@@ -7,12 +7,15 @@ import numpy as np
 
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
+from geodesica.registration.graph.freedom import PLANE, SPACE
 from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
 from geodesica.registration.graph.measurements import Measurements
 
 CONTRADICTED = 3  # times a good loop's gap
 _CLOSED_LOOP, _USUAL_LOOP, _OPEN_LOOP = 4, 15, 300  # times a good loop's score
 _MOST_CANDIDATES = 32
+# With fewer coordinates, a gap is more often small by luck. These make `CONTRADICTED` as rare as with three.
+_LUCK = {SPACE: (1, 1), PLANE: (2.87, 1.33)}
 
 
 class Trust(NamedTuple):
@@ -45,7 +48,7 @@ def trusted_pairs(data: Measurements) -> Trust:
     tree = spanning_forest(data.pairs, data.n_nodes, order)[0]
     usual = finite[len(finite) // 2]  # of few loops, the best may close by luck, and would understate the noise
     trusted = tree | (scores <= max(_CLOSED_LOOP * good, usual if usual < _USUAL_LOOP * good else 0))
-    angle, distance = np.sort(loops.shortest[:, :2], axis=0)[len(finite) // 5] + data.floors
+    angle, distance = np.sort(loops.shortest[:, :2], axis=0)[len(finite) // 5] * _LUCK[data.freedom] + data.floors
     return Trust(trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good, (angle, distance))
 
 
@@ -60,8 +63,8 @@ def better_votes(data: Measurements, poses: Array, used: Array, trust: Trust) ->
         rejected = edges[~used[edges]]
         others, steps = pairs[rejected].sum(axis=1) - node, data.transforms[rejected]
         places = poses[others] @ np.where(pairs[rejected, 1, None, None] == node, steps, SE3().inverse(steps))
-        twists = SE3().group_log(SE3().inverse(places[:_MOST_CANDIDATES, None]) @ places)
-        agree = (gap_sizes(twists, trust) <= CONTRADICTED).all(axis=-1) & ~swapped[others]
+        twists = data.freedom.log(places, places[:_MOST_CANDIDATES, None])
+        agree = (gap_sizes(twists, data, trust) <= CONTRADICTED).all(axis=-1) & ~swapped[others]
         voters = agree[agree.sum(axis=1).argmax()]
         if voters.sum() > ayes[node]:
             chosen[edges], chosen[rejected[voters]], swapped[node] = False, True, True
@@ -83,6 +86,6 @@ def better_bridges(data: Measurements, poses: Array, used: Array, trust: Trust) 
     return chosen
 
 
-def gap_sizes(twists: Array, trust: Trust) -> Array:
+def gap_sizes(twists: Array, data: Measurements, trust: Trust) -> Array:
     """The angle and the distance (..., 2) of each twist, in units of a good loop's."""
-    return np.linalg.norm(twists.reshape(*twists.shape[:-1], 2, 3), axis=-1) / trust.gaps
+    return np.sqrt(data.freedom.sums(twists**2)) / trust.gaps

@@ -3,12 +3,12 @@
 import numpy as np
 
 from geodesica._kernels.registration import pose_graphs
-from geodesica._kernels.rigid import rotations
 from geodesica._kernels.runtime.pairing import flat
 from geodesica._typing import Array
-from geodesica.manifolds import SO3
+from geodesica.manifolds import SE3
+from geodesica.registration.graph.freedom import Freedom
+from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.system import GraphSystem
-from geodesica.registration.motions import advance
 
 _MAX_STEPS, _STRIDE = 500, 8
 _MAX_HALVINGS = 12
@@ -19,42 +19,50 @@ _GOOD_PROGRESS = 0.03  # an old factor serves while each step gains less than th
 class GraphFit:
     """Minimises Σ|W·log(Z⁻¹Tᵢ⁻¹Tⱼ)|² over the poses T, for `measured` Z and `whiteners` W. The first pose stays put."""
 
-    def __init__(self, pairs: Array, measured: Array, n_nodes: int, floors: tuple[float, float]) -> None:
-        self.pairs, self.measured, self.n_nodes, self.floors = pairs, measured, n_nodes, floors
-        self.system = GraphSystem(pairs, n_nodes)
+    def __init__(self, data: Measurements, active: Array) -> None:
+        self.pairs, self.measured, self.n_nodes = data.pairs[active], data.transforms[active], data.n_nodes
+        self.floors, self.freedom = data.floors, data.freedom
+        self.system = GraphSystem(self.pairs, self.n_nodes, self.freedom.dim)
 
     def start(self, whiteners: Array) -> Array:
-        """The chordal start: rotations as if they were any matrices, then translations. One factor serves both."""
-        weights = np.sqrt(np.einsum("eri,eri->ei", whiteners, whiteners).reshape(-1, 2, 3).sum(axis=2))
-        turns, shifts = self.measured[:, :3, :3], self.measured[:, :3, 3]
-        jacobians = np.zeros((len(turns), 2, 6, 6))
-        jacobians[:, 0, :3, :3] = -weights[:, 0, None, None] * turns.mT
-        jacobians[:, 1, range(6), range(6)] = weights.repeat(3, axis=1)
-        jacobians[:, 0, range(3, 6), range(3, 6)] = -weights[:, 1:]
+        """The chordal start: rotations as if they were any matrices, then translations. One factor serves both.
+
+        A node's first n unknowns are a row of its rotation. The rest hold its position, or in the plane half of it.
+        """
+        n, dim = self.freedom.shifts, self.freedom.dim
+        weights = np.sqrt(self.freedom.sums(np.einsum("eri,eri->ei", whiteners, whiteners)))
+        turns, shifts = self.measured[:, :n, :n], self.measured[:, :n, 3]
+        jacobians = np.zeros((len(turns), 2, dim, dim))
+        jacobians[:, 0, :n, :n] = -weights[:, 0, None, None] * turns.mT
+        jacobians[:, 1, range(dim), range(dim)] = weights.repeat([n, dim - n], axis=1)
+        jacobians[:, 0, range(n, dim), range(n, dim)] = -weights[:, 1:]
         self.system.factorise(jacobians)
 
         edges, sides = np.nonzero(self.pairs == 0)
-        targets, matrices = np.zeros((len(turns), 6)), np.empty((self.n_nodes, 3, 3))
-        for row in range(3):
+        targets, matrices = np.zeros((len(turns), dim)), np.empty((self.n_nodes, n, n))
+        for row in range(n):
             targets[edges] = -jacobians[edges, sides, :, row]
-            matrices[:, row] = self.system.solve(jacobians, targets)[0][:, :3]
-        matrices[0] = np.eye(3)
-        matrices /= np.sqrt(np.einsum("nij,nij->n", matrices, matrices) / 3 + 1e-300)[:, None, None]
+            matrices[:, row] = self.system.solve(jacobians, targets)[0][:, :n]
+        matrices[0] = np.eye(n)
         poses = np.tile(np.eye(4), (self.n_nodes, 1, 1))
+        poses[:, :n, :n] = matrices / np.sqrt(np.einsum("nij,nij->n", matrices, matrices) / n + 1e-300)[:, None, None]
         # By way of a quaternion, the logarithm finds a rotation near any matrix.
-        poses[:, :3, :3] = advance(SO3.identity, rotations.relative_log(matrices, SO3.identity, rotations.SCREW))
+        poses = self.freedom.advance(SE3.identity, self.freedom.log(poses, SE3.identity))
 
-        targets[:, :3], targets[:, 3:] = 0, np.einsum("eij,ej->ei", poses[self.pairs[:, 0], :3, :3], shifts)
-        poses[:, :3, 3] = self.system.solve(jacobians, targets * weights[:, 1:])[0][:, 3:]
+        steps = np.einsum("eij,ej->ei", poses[self.pairs[:, 0], :n, :n], shifts) * weights[:, 1:]
+        for axes in np.arange(n).reshape(-1, dim - n):
+            targets[:, :n], targets[:, n:] = 0, steps[:, axes]
+            poses[:, axes, 3] = self.system.solve(jacobians, targets)[0][:, n:]
         return poses
 
     def refine(self, poses: Array, whiteners: Array, tolerance: float) -> tuple[Array, bool]:
         """Gauss–Newton steps, until one gains less than `tolerance` of the cost. Also says whether that happened."""
         # Errors a thousand times below the floors of the noise are rounding.
-        rounding = 1e-6 * np.einsum("eri,eri->i", whiteners, whiteners) @ np.repeat(self.floors, 3) ** 2
+        rounding = 1e-6 * np.einsum("eri,eri->i", whiteners, whiteners) @ self.freedom.each(self.floors) ** 2
+        advance = self.freedom.advance
 
         def evaluate(poses: Array) -> tuple[Array, Array, float]:
-            residuals = residuals_of(self.pairs, self.measured, poses)
+            residuals = residuals_of(self.pairs, self.measured, poses, self.freedom)
             errors = np.einsum("eij,ej->ei", whiteners, residuals)
             return residuals, -errors, np.einsum("ei,ei", errors, errors)
 
@@ -62,7 +70,7 @@ class GraphFit:
         last_gain, earlier = 0.0, poses
         for count in range(1, _MAX_STEPS):
             if count % _STRIDE == 0:  # large residuals make the steps creep or zigzag: go on the way that they drift
-                drift = rotations.relative_log(poses, earlier, rotations.SCREW)
+                drift = self.freedom.log(poses, earlier)
                 while (outcome := evaluate(trial := advance(poses, drift)))[2] < cost:
                     poses, (residuals, targets, cost), drift = trial, outcome, 2 * drift
                 earlier = poses
@@ -92,19 +100,20 @@ class GraphFit:
         return poses, gain <= _NEGLIGIBLE * cost + rounding
 
     def spread(self, jacobians: Array) -> Array:
-        """The covariance (E, 6, 6) that the poses pass on to each pair, under the last factor. This uses it up."""
+        """The covariance (E, dim, dim) that the poses pass on to each pair, under the last factor. This uses it up."""
         own, shared = self.system.invert()
         first, second = jacobians[:, 0], jacobians[:, 1]
         cross = first @ shared @ second.mT
         return first @ own[self.pairs[:, 0]] @ first.mT + second @ own[self.pairs[:, 1]] @ second.mT + cross + cross.mT
 
 
-def residuals_of(pairs: Array, measured: Array, poses: Array) -> Array:
+def residuals_of(pairs: Array, measured: Array, poses: Array, freedom: Freedom) -> Array:
     predicted = poses.take(pairs[:, 0], axis=0) @ measured
-    return rotations.relative_log(poses.take(pairs[:, 1], axis=0), predicted, rotations.SCREW)
+    return freedom.log(poses.take(pairs[:, 1], axis=0), predicted)
 
 
 def differentiate(measured: Array, residuals: Array, whiteners: Array) -> Array:
-    out = np.empty((len(residuals), 2, 6, 6))
-    pose_graphs.differentiate(flat(measured), flat(residuals), flat(whiteners), out.reshape(-1))
+    count, dim = residuals.shape
+    out = np.empty((count, 2, dim, dim))
+    pose_graphs.differentiate(dim, flat(measured), flat(residuals), flat(whiteners), out.reshape(-1))
     return out

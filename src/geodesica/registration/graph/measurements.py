@@ -1,6 +1,6 @@
 """Pairwise registrations, checked, and seen from a point amid the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import SE3
-from geodesica.manifolds.arrays import InvalidPointError, as_finite
+from geodesica.manifolds import SE, SE3
+from geodesica.manifolds.arrays import InvalidPointError, as_finite, as_real
+from geodesica.registration.graph.freedom import PLANE, SPACE, Freedom
 from geodesica.registration.graph.loops import spanning_forest
 from geodesica.registration.motions import shift_origins
 
 _RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
+_LEAST_STEPS = 40  # fewer poses may as well be images, in any order
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +26,17 @@ class Measurements:
     transforms: Array
     n_nodes: int
     pivot: Array
+    freedom: Freedom
 
     @classmethod
     def checked(cls, pairs: ArrayLike, transforms: ArrayLike) -> Self:
         ends = _checked_pairs(pairs)
-        matrices = SE3().validate(transforms, "transforms")
+        freedom = PLANE if as_real(transforms, "transforms").shape[-2:] == (3, 3) else SPACE
+        matrices = SE(freedom.shifts).validate(transforms, "transforms")
         if matrices.shape[:-2] != (len(ends),):
-            raise ValueError(f"transforms must have shape ({len(ends)}, 4, 4), one a pair, but has {matrices.shape}.")
-        return cls(ends, matrices.copy(), int(ends.max()) + 1, np.zeros(3))
+            shape = len(ends), *matrices.shape[-2:]
+            raise ValueError(f"transforms must have shape {shape}, one a pair, but has {matrices.shape}.")
+        return cls(ends, freedom.embedded(matrices), int(ends.max()) + 1, np.zeros(3), freedom)
 
     @cached_property
     def length(self) -> float:
@@ -44,6 +49,12 @@ class Measurements:
         """The least noise of rotations and of translations."""
         return _RESOLUTION, _RESOLUTION * (self.length + 1e-3 * float(np.linalg.norm(self.pivot)))
 
+    @cached_property
+    def odometry(self) -> Array:
+        """The steps of a planar trajectory: pairs of successive poses, if they tie nearly all."""
+        steps = abs(self.pairs[:, 0] - self.pairs[:, 1]) == 1
+        return steps & (self.freedom == PLANE and steps.sum() >= max(0.9 * self.n_nodes, _LEAST_STEPS))
+
     def centred(self, trusted: Array) -> Self:
         """About the point that the trusted pairs move least, if they move the origin ten times more."""
         levers = (np.eye(3) - self.transforms[trusted, :3, :3]).reshape(-1, 3)
@@ -51,7 +62,7 @@ class Measurements:
         point = np.linalg.lstsq(levers, shifts, rcond=1e-6)[0]
         if not np.linalg.norm(levers @ point - shifts) < 0.1 * np.linalg.norm(shifts) > 1e-6 * np.linalg.norm(point):
             return self
-        return type(self)(self.pairs, shift_origins(self.transforms, point, point), self.n_nodes, self.pivot + point)
+        return replace(self, transforms=shift_origins(self.transforms, point, point), pivot=self.pivot + point)
 
     def originals(self) -> Array:
         """For each pair, the first that says the very same, either way round. A copy is no second opinion."""

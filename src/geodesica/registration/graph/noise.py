@@ -7,16 +7,16 @@ from scipy.special import chdtrc, chdtri
 
 from geodesica._typing import Array
 from geodesica.manifolds import SO3
+from geodesica.registration.graph.freedom import Freedom
 from geodesica.registration.graph.measurements import Measurements
-from geodesica.registration.motions import twists_about
 
 BEYOND_DOUBT = 100  # as μ²
 _LOOPS_FOR_SCALE, _LOOPS_FOR_CENTRE, _LOOPS_FOR_AXES, _LOOPS_FOR_SHAPE = 4, 4, 6, 15
 _THINNEST = 1e-2  # share of the isotropic deviation that any direction keeps
 _LEAST_RATIO = 1e-5  # of translation noise to that of rotation over a typical pair; beyond it, rounding spoils the fit
 _MOST_SLACK = 100
-_EVEN_SPREAD = 1.21  # of log χ²₆, between its quantiles 0.16 and 0.84
-_REACH, _USUAL_CAP = 3.5, 30  # standard deviations of log μ²; and about the μ² at which a pair fails
+_EVEN_SPREAD = {6: 1.21, 3: 1.83}  # of log χ² with these degrees of freedom, between its quantiles 0.16 and 0.84
+_REACH, _USUAL_CAP = 3.5, {6: 30, 3: 23}  # standard deviations of log μ²; and about the μ² at which a pair fails
 
 
 class StatedNoise:
@@ -31,7 +31,7 @@ class StatedNoise:
     def learn(self, scatter: Array, redundancy: Array) -> float:
         dof, before = float(redundancy.trace()), self.scale
         self.scale, self.slack, self.dof = 1.0, 1.0, math.inf
-        if round(dof / 6) >= _LOOPS_FOR_SCALE:
+        if round(dof / len(scatter)) >= _LOOPS_FOR_SCALE:
             seen = float(scatter.trace()) / dof
             if seen > chdtri(dof, 1e-3) / dof:
                 self.scale, self.dof = seen, dof
@@ -50,54 +50,66 @@ class CommonNoise:
 
     scale = slack = 1.0
 
-    def __init__(self, data: Measurements, residuals: Array) -> None:
-        self._data, self._floors, self._parameters, self.dof = data, np.repeat(data.floors, 3), 2, math.inf
+    def __init__(
+        self, residuals: Array, count: int, freedom: Freedom, floors: tuple[float, float], length: float, pivot: Array
+    ) -> None:
+        """From some `residuals` of `count` pairs. The other arguments are as in `Measurements`."""
+        self._count, self._freedom, self._floors, self._length, self._pivot = count, freedom, floors, length, pivot
+        self.n_parameters, self.dof = 2, math.inf
         self.whitener = self._isotropic(residuals.T / math.sqrt(len(residuals)), np.zeros(3))
 
     @property
     def whiteners(self) -> Array:
-        return np.broadcast_to(self.whitener, (len(self._data.pairs), 6, 6))
+        return np.broadcast_to(self.whitener, (self._count, *self.whitener.shape))
 
     def learn(self, scatter: Array, redundancy: Array) -> float:
         """Take the sum of the whitened residuals' squares, and what it should be. Returns the relative change."""
-        loops = round(redundancy.trace() / 6)
+        freedom, dim, floors = self._freedom, self._freedom.dim, self._freedom.each(self._floors)
+        loops = round(redundancy.trace() / dim)
         if loops == 0:
             return 0.0
         excess = _power(redundancy, -0.5, 1e-6) @ _power(scatter, 0.5, 0)
         root = np.linalg.solve(self.whitener, excess)
         # Each form has a whitener, a number of parameters, and the degrees of freedom of the F law that its μ² follow.
-        forms = [(self._isotropic(root, -self._data.pivot), 2, 4 * loops - 2)]
-        if self._data.pivot.any():
-            forms.append((self._isotropic(root, np.zeros(3)), 3, 4 * loops - 2))
+        # In the plane, the tail of that law is set by the one angle that each loop shows.
+        plain, centred, by_axis = (
+            (4 * loops - 2, 3 * (loops - 1), 2 * loops) if dim == 6 else (1.5 * loops, 1.5 * (loops - 1), 1.25 * loops)
+        )
+        forms = [(self._isotropic(root, -self._pivot), 2, plain)]
+        if self._pivot.any():
+            forms.append((self._isotropic(root, np.zeros(3)), 3, plain))
         if loops >= _LOOPS_FOR_CENTRE:
-            centre = np.linalg.lstsq(SO3().hat(root[:3].T).reshape(-1, 3), -root[3:].T.ravel(), rcond=1e-6)[0]
-            forms.append((self._isotropic(root, centre, loops / (loops - 1)), 5, 3 * (loops - 1)))
+            whole = np.zeros((6, dim))
+            whole[freedom.axes] = root
+            centre = np.linalg.lstsq(SO3().hat(whole[:3].T).reshape(-1, 3), -whole[3:].T.ravel(), rcond=1e-6)[0]
+            forms.append((self._isotropic(root, centre, loops / (loops - 1)), 2 + freedom.shifts, centred))
             base = forms[-1][0]
         if loops >= _LOOPS_FOR_AXES:
             axial = forms[0][0]
-            sizes = np.hypot(np.linalg.norm(axial @ root, axis=1), np.linalg.norm(axial * self._floors, axis=1))
-            forms.append((axial / np.maximum(sizes, _THINNEST)[:, None], 6, 2 * loops))
+            sizes = np.hypot(np.linalg.norm(axial @ root, axis=1), np.linalg.norm(axial * floors, axis=1))
+            forms.append((axial / np.maximum(sizes, _THINNEST)[:, None], dim, by_axis))
         if loops >= _LOOPS_FOR_SHAPE:
-            floors = base * self._floors
-            shape = (base @ root) @ (base @ root).T + floors @ floors.T
-            forms.append((_power(shape, -0.5, _THINNEST**2) @ base, 21, loops - 5))
+            shape = (base @ root) @ (base @ root).T + (base * floors) @ (base * floors).T
+            forms.append((_power(shape, -0.5, _THINNEST**2) @ base, dim * (dim + 1) // 2, loops - dim + 1))
 
-        def criterion(form: tuple[Array, int, int]) -> float:
+        def criterion(form: tuple[Array, int, float]) -> float:
             deviance = np.sum((form[0] @ root) ** 2) - 2 * np.linalg.slogdet(form[0])[1]
-            charged = (form[1] + 2) / 2 if form[1] == self._parameters else form[1]  # or two forms could alternate
-            return loops * deviance + charged * math.log(6 * loops + 20)
+            charged = (form[1] + 2) / 2 if form[1] == self.n_parameters else form[1]  # or two forms could alternate
+            return loops * deviance + charged * math.log(dim * loops + 20)
 
-        whitener, self._parameters, self.dof = min(forms, key=criterion)
+        whitener, self.n_parameters, self.dof = min(forms, key=criterion)
         change = np.linalg.svd(np.linalg.solve(self.whitener.T, whitener.T), compute_uv=False)
         self.whitener = whitener
         return 2 * float(abs(np.log(change)).max())
 
     def _isotropic(self, root: Array, centre: Array, inflation: float = 1.0) -> Array:
-        about = twists_about(centre)
-        turn, shift = np.sqrt(np.sum((about @ root).reshape(2, -1) ** 2, axis=1) * [1, inflation] / 3)
-        turn = max(turn, self._data.floors[0])
-        shift = max(shift, self._data.floors[1], _LEAST_RATIO * turn * self._data.length)
-        return about / np.repeat([turn, shift], 3)[:, None]
+        freedom, about = self._freedom, self._freedom.twists_about(centre)
+        squares = freedom.sums(np.sum((about @ root) ** 2, axis=1))
+        turn = max(math.sqrt(squares[0] / freedom.turns), self._floors[0])
+        shift = max(
+            math.sqrt(squares[1] * inflation / freedom.shifts), self._floors[1], _LEAST_RATIO * turn * self._length
+        )
+        return about / freedom.each([turn, shift])[:, None]
 
 
 def leniency(squares: Array, used: Array, data: Measurements) -> float:
@@ -111,7 +123,9 @@ def leniency(squares: Array, used: Array, data: Measurements) -> float:
     if loops < 1 or not len(logs):
         return 1.0
     # Beyond a tenth more, and about three standard errors.
-    wide = logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] >= _EVEN_SPREAD * (1.1 + 3 / math.sqrt(loops))
+    wide = logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] >= _EVEN_SPREAD[data.freedom.dim] * (
+        1.1 + 3 / math.sqrt(loops)
+    )
     doubtful = (squares[checked & ~used] < BEYOND_DOUBT).any()
     if not (wide or (doubtful and _goes_with_the_image(squares[checked], data.pairs[checked]))):
         return 1.0
@@ -120,7 +134,7 @@ def leniency(squares: Array, used: Array, data: Measurements) -> float:
         low, middle, high = logs[[int(0.16 * count), count // 2, int(0.84 * count)]]
         limit = middle + _REACH * max(middle - low, high - middle)
         if (within := int(np.searchsorted(logs, limit))) <= count:
-            return max(math.exp(limit) / _USUAL_CAP, 1.0)
+            return max(math.exp(limit) / _USUAL_CAP[data.freedom.dim], 1.0)
         count = within
 
 

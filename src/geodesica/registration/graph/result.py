@@ -10,13 +10,14 @@ from scipy.special import chdtri
 from geodesica._typing import Array
 from geodesica.manifolds import SE3
 from geodesica.registration.graph.fit import residuals_of
+from geodesica.registration.graph.freedom import PLANE, SPACE, Freedom
 from geodesica.registration.graph.loops import close_loops, looped_parts, spanning_forest
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.noise import CommonNoise
 from geodesica.registration.graph.search import Examination, Search
-from geodesica.registration.motions import shift_origins, twists_about
+from geodesica.registration.motions import shift_origins
 
-_UNIFORM_TURN = (math.pi**2 / 3 + 2) / 3  # the variance of a uniform rotation's vector, along one axis
+_UNIFORM_TURN = {SPACE: (math.pi**2 / 3 + 2) / 3, PLANE: math.pi**2 / 3}  # a uniform rotation's variance along an axis
 
 
 class LoopConsistency(NamedTuple):
@@ -33,7 +34,10 @@ class LoopConsistency(NamedTuple):
 
 
 class MultipleRegistration:
-    """What `register_multiple` returns. Covariances and diagnostics are computed when they are first read."""
+    """What `register_multiple` returns. Covariances and diagnostics are computed when they are first read.
+
+    Shapes are those of poses in space. In the plane, poses are 3×3, and a twist is an angle and two of translation.
+    """
 
     pairs: Array
     """(E, 2), as given."""
@@ -44,16 +48,17 @@ class MultipleRegistration:
     placed: Array
     """(N,): false for poses whose ties to the largest consistent group contradict one another. They are guesses."""
     dof: int
-    """Six for each independent loop of inliers."""
+    """Six for each independent loop of inliers, or three in the plane."""
 
     def __init__(self, given: Measurements, search: Search, distinct: Array, robust: bool) -> None:
         """`distinct` holds, for each pair `given`, its place in the search."""
         search.fit()[1].system.release()
         self._given, self._search, self._distinct, data = given, search, distinct, search.data
-        self.poses = shift_origins(search.poses, -data.pivot, -data.pivot)
+        self._freedom = data.freedom
+        self.poses = data.freedom.own(shift_origins(search.poses, -data.pivot, -data.pivot))
         self.pairs, self._robust = given.pairs, robust
-        self.dof = 6 * int(search.used.sum() - data.n_nodes + 1)
-        inliers, self._groups = _uncontested(data.pairs, search.used, search.gross, data.n_nodes)
+        self.dof = data.freedom.dim * int(search.used.sum() - data.n_nodes + 1)
+        inliers, self._groups = _uncontested(data, search.used, search.gross)
         self.inliers, self.placed = inliers[distinct], self._groups == np.bincount(self._groups).argmax()
 
     def __repr__(self) -> str:
@@ -67,13 +72,14 @@ class MultipleRegistration:
         search = self._search
         search.linearise()
         blocks = search.fit()[1].system.invert()[0]
-        if isinstance(search.noise, CommonNoise):  # Student's factor: half of `dof` went into each of two variances
-            blocks[1:] *= self.dof / (self.dof - 4) if self.dof else np.nan
+        if isinstance(search.noise, CommonNoise):  # Student's factor, for two variances that share `dof`
+            blocks[1:] *= self.dof / max(self.dof - 4, 1) if self.dof else np.nan
         elif self._robust and self.dof:
             blocks = self._with_image_errors(blocks * max(search.noise.scale, 1))
         if self._groups.any():  # such a pose could be anywhere that a measurement reaches
-            reach = np.sum(search.residuals()[:, 3:] ** 2, axis=1).max() + np.sum(search.poses[:, :3, 3] ** 2, 1).max()
-            blocks[self._groups > 0] += np.diag(np.repeat([_UNIFORM_TURN, reach], 3))
+            reach = self._freedom.sums(search.residuals() ** 2)[:, 1].max()
+            reach += np.sum(search.poses[:, :3, 3] ** 2, 1).max()
+            blocks[self._groups > 0] += np.diag(self._freedom.each([_UNIFORM_TURN[self._freedom], reach]))
         if search.data.pivot.any():
             blocks = self._outwards @ blocks @ self._outwards.T
         return (blocks + blocks.mT) / 2
@@ -89,7 +95,7 @@ class MultipleRegistration:
         if unseen <= 0:
             return blocks
         roots = np.linalg.inv(search.noise.whiteners[used])
-        single = _of_one_pair(search.data.pairs[used], search.poses, roots)
+        single = _of_one_pair(search.data.pairs[used], search.poses, roots, self._freedom)
         blocks[1:] += unseen * _excess(single, blocks[1:])
         return blocks
 
@@ -106,11 +112,11 @@ class MultipleRegistration:
     @cached_property
     def residuals(self) -> Array:
         """(E, 6): the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z."""
-        return residuals_of(self.pairs, self._given.transforms, self.poses)
+        return residuals_of(self.pairs, self._given.transforms, self._freedom.embedded(self.poses), self._freedom)
 
     @cached_property
     def squared_mahalanobis(self) -> Array:
-        """(E,): μ² of each pair against the fit without it. It follows χ²₆, but is 0 for a pair on no loop."""
+        """(E,): μ² of each pair against the fit without it. It follows χ²₆ (χ²₃ in the plane), but is 0 on no loop."""
         return self._examination.squares[self._distinct]
 
     @cached_property
@@ -131,7 +137,7 @@ class MultipleRegistration:
 
     @property
     def _outwards(self) -> Array:
-        return twists_about(-self._search.data.pivot)
+        return self._freedom.twists_about(-self._search.data.pivot)
 
     @cached_property
     def _examination(self) -> Examination:
@@ -139,36 +145,36 @@ class MultipleRegistration:
 
     @cached_property
     def _sigmas(self) -> list[float]:
-        noise, used = self._search.noise, self._search.used
+        noise, used, sums = self._search.noise, self._search.used, self._freedom.sums
         if isinstance(noise, CommonNoise):
             root = self._outwards @ np.linalg.inv(noise.whitener)
-            return np.linalg.norm(root.reshape(2, -1), axis=1).tolist() if self.dof else [math.nan, math.nan]
+            return np.sqrt(sums(np.sum(root**2, axis=1))).tolist() if self.dof else [math.nan, math.nan]
         roots = self._outwards @ np.linalg.inv(noise.whiteners[used])
-        stated = np.sum(roots.reshape(-1, 2, 18) ** 2, axis=2)
+        stated = sums(np.sum(roots**2, axis=2))
         if not self.dof:
             return np.sqrt(stated.mean(axis=0)).tolist()
         errors, spread, _ = self._examination
-        absorbed = np.sum((roots @ spread[used] * roots).reshape(-1, 2, 18), axis=2)
-        squares = np.sum((roots @ errors[used, :, None]).reshape(-1, 2, 3) ** 2, axis=(0, 2))
+        absorbed = sums(np.sum(roots @ spread[used] * roots, axis=2))
+        squares = sums(np.sum((roots @ errors[used, :, None]) ** 2, axis=(0, 2)))
         return np.sqrt(squares / np.sum(1 - absorbed / stated, axis=0)).tolist()
 
 
-def _of_one_pair(pairs: Array, poses: Array, roots: Array) -> Array:
-    """The covariance (N − 1, 6, 6) of a pair from the first pose to each other. `roots` are those of the pairs'.
+def _of_one_pair(pairs: Array, poses: Array, roots: Array, freedom: Freedom) -> Array:
+    """The covariance (N − 1, dim, dim) of a pair from the first pose to each other. `roots` are those of the pairs'.
 
     Each image adds half of its pairs' mean. A pair's own covariance counts only where it is larger, since it is an
     estimate that no loop checks, and may be small by luck.
     """
     relative = SE3().inverse(poses[pairs[:, 0]]) @ poses[pairs[:, 1]]
-    roots = np.stack([SE3().adjoint(relative) @ roots, roots], axis=1)  # in the frames of both ends
+    roots = np.stack([freedom.adjoint(relative) @ roots, roots], axis=1)  # in the frames of both ends
     covariances = roots @ roots.mT
 
     def means(ends: Array) -> Array:
-        sums = np.zeros((len(poses), 6, 6))
+        sums = np.zeros((len(poses), freedom.dim, freedom.dim))
         np.add.at(sums, pairs[ends], covariances[ends])
         return sums / np.bincount(pairs[ends], minlength=len(poses)).clip(1)[:, None, None]
 
-    own, back = means(pairs >= 0) / 2, SE3().adjoint(SE3().inverse(poses[1:]))
+    own, back = means(pairs >= 0) / 2, freedom.adjoint(SE3().inverse(poses[1:]))
     usual = own[1:] + back @ own[0] @ back.mT
     return usual + _excess(means(pairs[:, ::-1] == 0)[1:], usual)
 
@@ -176,19 +182,20 @@ def _of_one_pair(pairs: Array, poses: Array, roots: Array) -> Array:
 def _excess(first: Array, second: Array) -> Array:
     """By how much covariances exceed others, in the directions in which they do."""
     scales = np.sqrt((first + second).diagonal(axis1=1, axis2=2))[..., None]
-    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(6))
+    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(first.shape[-1]))
     gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
     axes = root @ axes
     return axes * gaps.clip(0)[:, None] @ axes.mT
 
 
-def _uncontested(pairs: Array, used: Array, gross: Array, n_nodes: int) -> tuple[Array, Array]:
+def _uncontested(data: Measurements, used: Array, gross: Array) -> tuple[Array, Array]:
     """The inliers, and the groups of poses that stay together without the pairs whose every loop fails grossly."""
+    pairs, n_nodes = data.pairs, data.n_nodes
     if used[gross].all():
         return used, np.zeros(n_nodes, int)
     parts, whole = looped_parts(pairs[used], n_nodes)[pairs], looped_parts(pairs[used | gross], n_nodes)[pairs]
     disputed = (parts[:, 0] != parts[:, 1]) & (whole[:, 0] == whole[:, 1])
-    contested = used & disputed
+    contested = used & disputed & ~data.odometry
     # A pair that alone holds a part, against its other pairs, is no likelier right than they are.
     alone = np.bincount(parts[contested].ravel(), minlength=n_nodes) == 1
     groups = spanning_forest(pairs, n_nodes, np.flatnonzero(used & ~contested))[1]

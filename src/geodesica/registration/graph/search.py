@@ -22,6 +22,7 @@ _FEW_NODES = 100  # even a dense factor is cheap
 _FEW_PAIRS = 16  # too few to fill a factor
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
+_STEP_BENEFIT = 2  # a step of a trajectory is blamed only if it is this much worse than any closure
 _LOOSE = 0.3  # radians
 _WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
 
@@ -31,7 +32,7 @@ class Examination(NamedTuple):
 
     errors: Array
     spread: Array
-    """(E, 6, 6): the covariance of what the poses predict."""
+    """(E, dim, dim): the covariance of what the poses predict."""
     squares: Array
     """μ² against the fit without this pair. Zero where nothing else checks it."""
 
@@ -43,12 +44,13 @@ class Search:
         self.data, self.used, self._stated = data, trust.used, whiteners
         self._near = np.full(len(self.used), data.n_nodes <= _FEW_NODES)
         self.gross = np.zeros(len(self.used), bool)
-        self._uneven = False
+        self._uneven, self._dim = False, data.freedom.dim
         self._fitted: tuple[Array, GraphFit] | None = None
         self.restart()
         self._purge(trust)
         if whiteners is None:
-            self.noise: CommonNoise | StatedNoise = CommonNoise(data, self.residuals()[self.used])
+            setting = len(self.used), data.freedom, data.floors, data.length, data.pivot
+            self.noise: CommonNoise | StatedNoise = CommonNoise(self.residuals()[self.used], *setting)
         else:
             self.noise = StatedNoise(whiteners)
 
@@ -56,22 +58,21 @@ class Search:
         """The pairs worth a place in the sparse system, and that system. Wild ties would fill its factor."""
         active = np.flatnonzero(self.used | self._near)
         if self._fitted is None or not np.array_equal(active, self._fitted[0]):
-            data = self.data
-            self._fitted = active, GraphFit(data.pairs[active], data.transforms[active], data.n_nodes, data.floors)
+            self._fitted = active, GraphFit(self.data, active)
         return self._fitted
 
     def residuals(self) -> Array:
-        return residuals_of(self.data.pairs, self.data.transforms, self.poses)
+        return residuals_of(self.data.pairs, self.data.transforms, self.poses, self.data.freedom)
 
     def restart(self) -> None:
         active, fit = self.fit()
-        whiteners = np.eye(6) if self._stated is None else self._stated[active]
+        whiteners = np.eye(self._dim) if self._stated is None else self._stated[active]
         self.poses = fit.start(whiteners * self.used[active, None, None])
 
     def _purge(self, trust: Trust) -> None:
         """Failures of one kind, such as half turns, close loops with each other. The majority at each node decides."""
         for _ in range(_MAX_PURGES if trust.score < math.inf else 0):
-            sizes = gap_sizes(self.residuals(), trust)
+            sizes = gap_sizes(self.residuals(), self.data, trust)
             turns, shifts = sizes.T * self.used
             worst = turns if turns.max() > CONTRADICTED else shifts  # wrong turns spoil all shifts
             used = self._drop_worst(self.used, worst > CONTRADICTED, worst, _WORST)
@@ -112,12 +113,14 @@ class Search:
         if widen and not (self._near.all() or self.used.all()):
             generator = np.random.default_rng(0)  # a fixed probe of the poses' covariance
             draws = np.array([response(generator.normal(size=errors.shape)) for _ in range(_DRAWS)])
-            expected = np.mean(draws**2, axis=0).reshape(-1, 2, 3).sum(axis=2) / self.noise.slack + 3
-            sizes = np.sum(errors.reshape(-1, 2, 3) ** 2, axis=2) / self.noise.scale
+            expected = self.data.freedom.sums(np.mean(draws**2, axis=0) / self.noise.slack + 1)
+            sizes = self.data.freedom.sums(errors**2) / self.noise.scale
             self._near = (sizes < _NEAR * expected).all(axis=1) & ~self.used
-        spread = np.zeros((len(errors), 6, 6))
+        spread = np.zeros((len(errors), self._dim, self._dim))
         spread[active] = fit.spread(own)
-        covariances = (1 + 1e-7) * np.eye(6) + np.where(self.used, -1, 1 / self.noise.slack)[:, None, None] * spread
+        covariances = (1 + 1e-7) * np.eye(self._dim) + np.where(self.used, -1, 1 / self.noise.slack)[
+            :, None, None
+        ] * spread
         squares = np.vecdot(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
         return Examination(errors, spread, squares.clip(0))
 
@@ -139,7 +142,7 @@ class Search:
                 self._uneven |= streak > _PATIENCE
                 squares /= allowance if self._uneven else 1
             self.gross = squares >= BEYOND_DOUBT
-            failed, cap = _judge(squares, self.used, self.noise.dof) if robust else (np.zeros_like(self.used), math.inf)
+            failed, cap = self._judge(squares) if robust else (np.zeros_like(self.used), math.inf)
             excess = np.where(failed, squares / cap, 1).clip(1)
             change = self._learn_noise(errors / np.sqrt(excess)[:, None], spread, cap)
             judging = robust and (judging or change < 0.3 or count > 5)
@@ -152,14 +155,37 @@ class Search:
             departures += self.used & ~revised
             self.used = revised
 
+    def _judge(self, squares: Array) -> tuple[Array, float]:
+        """Which pairs fail, at Benjamini and Hochberg's level, and the χ² of that level."""
+        used, dim, dof = self.used, self._dim, self.noise.dof
+        if dof == math.inf:
+            chances = chdtrc(dim, squares)
+        else:
+            chances = fdtrc(dim, dof, squares / dim)
+            # A pair in use has had its share in the noise. Hotelling's identity takes it out again.
+            ratios = (dof - 1) / dim * squares / np.maximum(dof + dim - 1 - squares, 1e-9)
+            chances[used] = fdtrc(dim, dof - 1, ratios[used]) if dof > dim else 1
+        levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
+        # Gross failures cast no doubt on the others. Nor do the steps of a trajectory, where hundreds share one loop's μ².
+        plausible = np.sort(np.where((squares < BEYOND_DOUBT) & ~self.data.odometry, chances, 1))
+        level = levels[plausible <= levels].max(initial=levels[0])
+        return chances <= level, float(chdtri(dim, level))
+
     def _learn_noise(self, errors: Array, spread: Array, cap: float) -> float:
         kept = errors[self.used]
-        truncation = chdtr(8, cap) / chdtr(6, cap)  # the share of its mean that χ²₆ keeps below the cap
-        return self.noise.learn(kept.T @ kept / truncation, len(kept) * np.eye(6) - spread[self.used].sum(axis=0))
+        truncation = chdtr(self._dim + 2, cap) / chdtr(
+            self._dim, cap
+        )  # the share of its mean that χ² keeps below the cap
+        return self.noise.learn(
+            kept.T @ kept / truncation, len(kept) * np.eye(self._dim) - spread[self.used].sum(axis=0)
+        )
 
     def _drop_worst(self, used: Array, failed: Array, sizes: Array, share: float = 1.0) -> Array:
         """A failure drags its neighbours along, so only the worst pairs at a node leave, and never its last tie."""
         pairs, suspects, used = self.data.pairs, np.flatnonzero(failed & used), used.copy()
+        if (steps := self.data.odometry)[suspects].any():  # a loop's closure fails far more often than its steps
+            sizes = np.where(steps, sizes / _STEP_BENEFIT, sizes)
+            suspects = suspects[~steps[suspects] | (sizes[suspects] > sizes[suspects[~steps[suspects]]].max(initial=0))]
         if len(suspects):
             worst = np.zeros(self.data.n_nodes)
             np.maximum.at(worst, pairs[suspects], sizes[suspects, None])
@@ -171,7 +197,7 @@ class Search:
 
     def repair(self, trust: Trust) -> None:
         """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
-        for propose in better_votes, better_bridges, self._with_loose_pairs:
+        for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_all_steps:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
                 before = self.used, self.poses, self.gross, vars(self.noise).copy()
                 noisiest = self._log_noise() + math.log(_MOST_GROWTH)
@@ -190,27 +216,16 @@ class Search:
         self._near |= ~used & (np.count_nonzero(~used) <= _FEW_PAIRS)
         if not self._near[~used].any():
             return used
-        roots = np.linalg.inv(self.noise.whiteners[~used])[:, :3]
+        roots = np.linalg.inv(self.noise.whiteners[~used])[:, : data.freedom.turns]
         variances = np.sum(roots @ self.examine().spread[~used] * roots, axis=(1, 2))
         chosen = used.copy()
         chosen[~used] = variances * self.noise.scale / self.noise.slack > _LOOSE**2
         return chosen
 
+    def _with_all_steps(self, data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+        """A trajectory that is cut falls apart, and the pairs across the cut then seem to fail too."""
+        return used | data.odometry | self._near if data.odometry[~used].any() else used
+
     def _log_noise(self) -> float:
         """The mean logarithm of the deviations by which the first pair is judged."""
-        return math.log(self.noise.scale) / 2 - np.linalg.slogdet(self.noise.whiteners[0])[1] / 6
-
-
-def _judge(squares: Array, used: Array, dof: float) -> tuple[Array, float]:
-    """Which pairs fail, at Benjamini and Hochberg's level, and the χ² of that level."""
-    if dof == math.inf:
-        chances = chdtrc(6, squares)
-    else:
-        chances = fdtrc(6, dof, squares / 6)
-        # A pair in use has had its share in the noise. Hotelling's identity takes it out again.
-        ratios = (dof - 1) / 6 * squares / np.maximum(dof + 5 - squares, 1e-9)
-        chances[used] = fdtrc(6, dof - 1, ratios[used]) if dof > 6 else 1
-    levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
-    plausible = np.sort(np.where(squares < BEYOND_DOUBT, chances, 1))  # gross failures cast no doubt on the others
-    level = levels[plausible <= levels].max(initial=levels[0])
-    return chances <= level, float(chdtri(6, level))
+        return math.log(self.noise.scale) / 2 - np.linalg.slogdet(self.noise.whiteners[0])[1] / self._dim

@@ -1,4 +1,4 @@
-"""Sparse least squares with six unknowns a node and six equations an edge. Node 0 is held at zero."""
+"""Sparse least squares with `dim` unknowns a node and as many equations an edge. Node 0 is held at zero."""
 
 from collections.abc import Callable
 
@@ -17,10 +17,10 @@ _ALWAYS_CHEAP = 24  # nodes, for which a dense factor takes less time than findi
 
 
 class GraphSystem:
-    """The normal equations of a connected graph. Jacobians are (E, 2, 6, 6): by the first node, and by the second."""
+    """The normal equations of a connected graph. Jacobians are (E, 2, dim, dim): by each of the two nodes."""
 
-    def __init__(self, pairs: Array, n_nodes: int) -> None:
-        n = n_nodes - 1
+    def __init__(self, pairs: Array, n_nodes: int, dim: int = 6) -> None:
+        n, self._dim, self._size = n_nodes - 1, dim, (0,) * dim
         self._ranks = np.append(-1, _elimination_ranks(pairs[pairs.min(axis=1) > 0] - 1, n))
         self._ends = self._ranks[pairs]
         low, high = np.minimum(*self._ends.T), np.maximum(*self._ends.T)
@@ -35,15 +35,15 @@ class GraphSystem:
 
     def factorise(self, jacobians: Array) -> None:
         if not len(self._blocks):
-            self._blocks = new_blocks(len(self._columns))
+            self._blocks = new_blocks(len(self._columns), self._dim)
         else:
             for first in range(0, len(self._blocks), _EFFORT):
                 self._blocks[first : first + _EFFORT] = 0
-        work = new_blocks(2)
+        work = new_blocks(2, self._dim)
         for first in range(0, len(jacobians), _EDGES):
             part = slice(first, first + _EDGES)
             block_cholesky.assemble(
-                self._starts, self._ends[part], self._slots[part], jacobians[part], self._blocks, work
+                self._size, self._starts, self._ends[part], self._slots[part], jacobians[part], self._blocks, work
             )
         self._sweep("Factorising", block_cholesky.factorise, work, np.full((4, len(self._ranks) - 1), -1))
 
@@ -51,7 +51,7 @@ class GraphSystem:
         """Run a kernel over all rows, a little at a time, so that Python can report progress and hear Ctrl-C."""
         rows = done = 0
         while True:
-            rows, products = kernel(rows, _EFFORT, self._starts, self._columns, self._blocks, *work)
+            rows, products = kernel(self._size, rows, _EFFORT, self._starts, self._columns, self._blocks, *work)
             finished, done = rows == len(self._starts) - 1, done + products
             if done > _EFFORT:
                 report(task, 1 if finished else done / (np.sum(np.diff(self._starts) ** 2) / 2))
@@ -59,21 +59,21 @@ class GraphSystem:
                 return
 
     def solve(self, jacobians: Array, targets: Array) -> tuple[Array, float]:
-        """The x (N, 6) that brings J·x nearest to `targets` (E, 6), and how much it lowers the sum of squares.
+        """The x (N, dim) that brings J·x nearest to `targets` (E, dim), and how much it lowers the sum of squares.
 
         That is exact for the Jacobians last factorised. For others near them, it is still a step downhill.
         """
-        out = np.zeros((len(self._ranks), 6))  # the last row serves node 0
-        work = new_blocks(len(out) // 6 + 1)
+        out = np.zeros((len(self._ranks), self._dim))  # the last row serves node 0
+        work = new_blocks(len(out) // self._dim + 1, self._dim)
         gain = block_cholesky.solve(
-            self._starts, self._columns, self._ends, jacobians, targets, self._blocks, work, out
+            self._size, self._starts, self._columns, self._ends, jacobians, targets, self._blocks, work, out
         )
         return out[self._ranks], gain
 
     def invert(self) -> tuple[Array, Array]:
-        """The blocks of (JᵀJ)⁻¹ for each node (N, 6, 6) and for each pair (E, 6, 6). This uses up the factor."""
-        self._sweep("Inverting", block_cholesky.invert, new_blocks(3 * np.diff(self._starts).max()))
-        inverse = as_matrices(self._blocks)
+        """The blocks of (JᵀJ)⁻¹ for each node and for each pair. This uses up the factor."""
+        self._sweep("Inverting", block_cholesky.invert, new_blocks(3 * np.diff(self._starts).max(), self._dim))
+        inverse = as_matrices(self._blocks, self._dim)
         self.release()
         own, shared = inverse[self._starts[self._ranks.clip(0)]], inverse[self._slots]
         own[0] = shared[self._slots < 0] = 0
@@ -101,7 +101,7 @@ def _fill(low: Array, high: Array, n: int) -> tuple[Array, Array]:
     starts = np.append(0, counts.cumsum())
     if starts[-1] > MAX_BLOCKS:
         raise ValueError(
-            f"The {n + 1:,} poses are too densely tied: solving for them takes over {MAX_BLOCKS:,} blocks of 6×6 "
+            f"The {n + 1:,} poses are too densely tied: solving for them takes over {MAX_BLOCKS:,} blocks of "
             "numbers. Leave out pairs between distant poses, or register the poses in groups."
         )
     columns = np.empty(starts[-1], int)

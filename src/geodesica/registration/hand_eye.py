@@ -1,0 +1,252 @@
+"""Hand-eye calibration: the two fixed transforms in bᵢ = Y·aᵢ·X."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy.special import chdtri, fdtrc
+
+from geodesica._formulas import rigid
+from geodesica._typing import Array, Seed
+from geodesica.manifolds import SE3, SO3
+from geodesica.registration.consensus import Split, searched, settle
+from geodesica.registration.graph.fit import differentiate
+from geodesica.registration.graph.freedom import SPACE
+from geodesica.registration.graph.noise import CommonNoise
+from geodesica.registration.least_squares import inverse_information
+from geodesica.registration.motions import advance, shift
+from geodesica.registration.result import NotUniqueError, Registration
+from geodesica.registration.stamps import is_timed, pair_by_time
+
+_RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
+_NO_NOISE = math.radians(5) ** 2  # a spread of the axes that is real, however badly the poses fit
+_TRIAL_ROUNDS, _MAX_ROUNDS, _MAX_HALVINGS = 2, 50, 8
+_SETTLED = 1e-3  # as χ²
+_POSES_FOR_JACKKNIFE = 10  # from which it has about half the say
+_ODDS_FOR_WORLD = 4  # as a deviance
+_TRIPLES, _BEST_STARTS = 128, 4
+_SHORTEST_SERIES, _FEWEST_TERMS = 30, 12
+
+
+@dataclass(frozen=True, eq=False)
+class HandEye(Registration):
+    """What `calibrate_hand_eye` returns: X, from the moving frame of b to that of a.
+
+    Its `residuals` (N, 6) are the twists log((Y·aᵢ·X)⁻¹·bᵢ).
+    """
+
+    world: Registration | None = None
+    """Y, from the fixed frame of a to that of b."""
+    times: Array | None = None
+    """(N,): those of the pairs, if the poses had any."""
+
+
+def calibrate_hand_eye(
+    a: Any, b: Any, robust: bool = False, random_state: Seed = 0, *, max_gap: float | None = None
+) -> HandEye:
+    """The transforms X and Y for which bᵢ = Y·aᵢ·X, by maximum likelihood.
+
+    All poses share one covariance, which is estimated with them, along the axes of b's moving frame or of its fixed one.
+
+    Args:
+        a: Poses (N, 4, 4) from a moving frame to a fixed one, such as from a robot's hand to its base. They must turn
+            about at least two axes.
+        b: Poses of another frame on the same body, such as from a camera to the target that it sees, row for row.
+            Or both are results of `read_poses`, which are paired by time as in `compare_trajectories`.
+        robust: Leave out poses that disagree with the majority.
+        random_state: Draws the first guesses of a robust fit.
+        max_gap: The longest interval of time to interpolate in.
+    """
+    times = None
+    if is_timed(a) or is_timed(b):
+        times, b, a = pair_by_time(b, a, ("b", "a"), max_gap)
+    else:
+        a, b = SE3().validate(a, "a"), SE3().validate(b, "b")
+    if a.ndim != 3 or a.shape != b.shape:
+        raise ValueError(f"a and b must both have shape (N, 4, 4), row for row, but have {a.shape} and {b.shape}.")
+    if len(a) < 3:
+        raise NotUniqueError(f"The calibration is not unique with {len(a)} poses. Give at least 3, and better 10.")
+    if not robust or len(a) < 5:
+        return replace(_Poses(a, b).fit(np.ones(len(a), bool))[0], times=times)
+    poses = _Poses(a, b)
+    result: Any = settle(Split(poses.majority(np.random.default_rng(random_state))), poses.fit, 6, 4)
+    return replace(result, times=times)
+
+
+class _Poses:
+    """Pairs of poses, with the origins of both fixed frames moved amid them."""
+
+    def __init__(self, a: Array, b: Array) -> None:
+        self.origins = np.median(a[:, :3, 3], axis=0), np.median(b[:, :3, 3], axis=0)
+        self.a, self.b = shift(-self.origins[0]) @ a, shift(-self.origins[1]) @ b
+        reaches = np.maximum(*(np.linalg.norm(poses[:, :3, 3], axis=1) for poses in (self.a, self.b)))
+        self.length = float(np.median(reaches) or reaches.max() or 1)
+        self.floors = _RESOLUTION, _RESOLUTION * (self.length + 1e-3 * float(np.abs(self.origins).max()))
+
+    def fit(self, inliers: Array) -> tuple[HandEye, Array]:
+        """From the `inliers`, and each pose's χ² against the fit without it."""
+        a, b = self.a[inliers], self.b[inliers]
+        _check_motions(a, b)
+        x, y = _closed_form(a, b, np.ones((1, len(a))))
+        fits = [_Fit(self, inliers, x[0], y[0], in_world) for in_world in (False, True)]
+        for count in range(_MAX_ROUNDS):
+            for fit in fits:
+                fit.improve()
+            if count == _TRIAL_ROUNDS - 1:
+                fits = [fits[bool(fits[1].criterion + _ODDS_FOR_WORLD < fits[0].criterion)]]
+            if len(fits) == 1 and fits[0].converged:
+                break
+        (fit,) = fits
+        covariance, dof, misfits = fit.uncertainty()
+        y = shift(self.origins[1]) @ fit.y @ shift(-self.origins[0])
+        world = Registration.about(self.origins[0], y, covariance[6:, 6:], dof)
+        details = {"residuals": fit.residuals(fit.x, fit.y), "inliers": inliers, "world": world}
+        return HandEye.about(np.zeros(3), fit.x, covariance[:6, :6], dof, **details), misfits
+
+    def majority(self, generator: np.random.Generator) -> Array:
+        """The half that agrees best, by least trimmed squares from fits to three poses."""
+        rows = searched(len(self.a), generator)
+        a, b, count = self.a[rows], self.b[rows], len(rows)
+
+        if math.comb(count, 3) <= _TRIPLES:
+            triples = np.array(list(itertools.combinations(range(count), 3)))
+        else:
+            triples = np.argpartition(generator.random((_TRIPLES, count)), 3, axis=1)[:, :3]
+        masks = np.zeros((len(triples), count))
+        np.put_along_axis(masks, triples, 1, axis=1)
+        for _ in range(3):
+            masks = self._best_halves(a, b, *_closed_form(a, b, masks))
+        x, y = _closed_form(a, b, masks[:1])
+        return self._best_halves(self.a, self.b, x, y)[0]
+
+    def _best_halves(self, a: Array, b: Array, x: Array, y: Array) -> Array:
+        """For the best few of the transforms (B, 4, 4), the poses that they explain best."""
+        squares = SPACE.sums(SPACE.log(b, y[:, None] @ a @ x[:, None]) ** 2) + np.square(self.floors)
+        half = (len(a) + 3) // 2
+        trimmed = np.partition(squares, half - 1, axis=1)[:, :half].mean(axis=1)
+        best = np.argsort(np.log(trimmed).sum(axis=1))[:_BEST_STARTS]
+        return (squares[best] / trimmed[best, None]).sum(axis=2).argsort(axis=1).argsort(axis=1) < half
+
+
+class _Fit:
+    """Gauss–Newton steps for X and Y, in turn with restricted maximum likelihood for the noise."""
+
+    def __init__(self, poses: _Poses, inliers: Array, x: Array, y: Array, in_world: bool) -> None:
+        self.x, self.y, self._inliers, self._a, self._b = x, y, inliers, poses.a, poses.b
+        # This takes the residuals to the frame in which they share a covariance.
+        self._frames = SPACE.adjoint(poses.b) if in_world else np.tile(np.eye(6), (len(inliers), 1, 1))
+        errors = np.einsum("nij,nj->ni", self._frames, self.residuals(x, y))[inliers]
+        self.noise = CommonNoise(errors, len(errors), SPACE, poses.floors, poses.length, poses.origins[1] * in_world)
+        self.criterion, self.converged = math.inf, False
+
+    def residuals(self, x: Array, y: Array) -> Array:
+        return SPACE.log(self._b, y @ self._a @ x)
+
+    def linearise(self) -> tuple[Array, Array]:
+        """For all poses, the whitened residuals and their derivatives (N, 6, 12) by twists of X and Y."""
+        residuals, whiteners = self.residuals(self.x, self.y), self.noise.whitener @ self._frames
+        links = np.broadcast_to(SE3.identity, self._a.shape), self._a @ self.x
+        jacobians = np.concatenate([differentiate(link, residuals, whiteners)[:, 0] for link in links], axis=2)
+        return np.einsum("nij,nj->ni", whiteners, residuals), jacobians
+
+    def improve(self) -> None:
+        """One step, and then the noise. `criterion` is Schwarz's, for the noise before."""
+        errors, jacobians = (each[self._inliers] for each in self.linearise())
+        rows, count, cost = jacobians.reshape(-1, 12), len(errors), np.vdot(errors, errors)
+        self._inverse = inverse_information(rows.T @ rows)
+        step = -self._inverse @ (errors.ravel() @ rows)
+        for halving in range(_MAX_HALVINGS):
+            x, y = advance(np.array([self.x, self.y]), step.reshape(2, 6) / 2**halving)
+            trial = np.einsum("nij,nj->ni", self._frames, self.residuals(x, y))[self._inliers] @ self.noise.whitener.T
+            if np.vdot(trial, trial) <= cost + _SETTLED:
+                self.x, self.y, errors = x, y, trial
+                break
+        volume = 2 * count * np.linalg.slogdet(self.noise.whitener)[1] + np.linalg.slogdet(self._inverse)[1]
+        self.criterion = np.vdot(errors, errors) - volume + self.noise.n_parameters * math.log(6 * count + 8)
+        absorbed = ((rows @ self._inverse).reshape(-1, 6, 12) @ jacobians.mT).sum(axis=0)
+        change = self.noise.learn(errors.T @ errors, count * np.eye(6) - absorbed)
+        self.converged = change < 0.02 and cost - np.vdot(errors, errors) < _SETTLED
+
+    def uncertainty(self) -> tuple[Array, float, Array]:
+        """The covariance (12, 12), the degrees of freedom of its F law, and each pose's χ² against the others' fit."""
+        from geodesica.learning.inference import serial
+
+        (errors, jacobians), used, dof = self.linearise(), self._inliers, self.noise.dof
+        rows, count = jacobians[used].reshape(-1, 12), int(used.sum())
+        inverse = inverse_information(rows.T @ rows)
+        gains = (jacobians.reshape(-1, 12) @ inverse).reshape(-1, 6, 12)
+        spread = (1 + 1e-7) * np.eye(6) + np.where(used, -1, 1)[:, None, None] * (gains @ jacobians.mT)
+        unseen = np.linalg.solve(spread, errors[..., None])[..., 0]  # an inlier's error, had it been left out
+        squares = np.vecdot(errors, unseen).clip(0)
+        misfits = chdtri(6, np.maximum(fdtrc(6, dof, squares / 6), 1e-300))
+        # The jackknife allows for noise that differs between poses, as a camera's does with the view.
+        pulls = np.einsum("ni,nij->nj", unseen[used], gains[used])
+        if count >= _SHORTEST_SERIES:
+            if terms := serial.slow_terms(serial.lag_products(errors[used]), count, _FEWEST_TERMS):
+                pulls = serial.slow_rows((terms + 1) / count, pulls)
+                return inverse + pulls.T @ pulls * terms / (terms - 5), terms - 5, misfits
+        share = (count - 3) / (count + _POSES_FOR_JACKKNIFE)
+        # Kackar and Harville's allowance for estimated weights. The jackknife has about a degree of freedom a pose.
+        allowance = 1 + (self.noise.n_parameters - 1) / (2 * (count - 2))
+        return allowance * ((1 - share) * inverse + share * pulls.T @ pulls), min(dof, count + 4), misfits
+
+
+def _closed_form(a: Array, b: Array, weights: Array) -> tuple[Array, Array]:
+    """X and Y (B, 4, 4) for weights (B, N): the rotations by Shah's (2013) Kronecker product, then the translations."""
+    shares, turns = weights / weights.sum(axis=1, keepdims=True), a[:, :3, :3]
+    left, _, right = np.linalg.svd(_kronecker(turns, b[:, :3, :3], shares))
+    matrices = np.array([right[:, 0], left[..., 0]]).reshape(2, -1, 3, 3)
+    transforms = np.tile(np.eye(4), (2, len(weights), 1, 1))
+    transforms[..., :3, :3] = SO3().projection(matrices * np.where(np.linalg.det(matrices) < 0, -1, 1)[..., None, None])
+    x, y = rigid.invert(transforms[0]), transforms[1]
+    # Along the axes of a's fixed frame, each gap is Rₐ·t + u for the translations t of X and u of Y.
+    gaps, mean = b[:, :3, 3] @ y[:, :3, :3] - a[:, :3, 3], (shares @ turns.reshape(-1, 9)).reshape(-1, 3, 3)
+    centre = shares[:, None] @ gaps
+    moments = ((gaps - centre) * shares[..., None]).reshape(len(shares), 1, -1) @ turns.reshape(-1, 3)
+    offset = moments @ np.linalg.pinv(np.eye(3) - mean.mT @ mean, hermitian=True)
+    x[:, :3, 3], y[:, :3, 3] = offset[:, 0], ((centre - offset @ mean.mT) @ y[:, :3, :3].mT)[:, 0]
+    return x, y
+
+
+def _kronecker(first: Array, second: Array, shares: Array) -> Array:
+    """The means (B, 9, 9) of second ⊗ first. If second = Y·first·X, each takes Xᵀ to Y and shortens all else."""
+    means = (second.reshape(-1, 9).T * shares[:, None]) @ first.reshape(-1, 9)
+    return means.reshape(-1, 3, 3, 3, 3).swapaxes(2, 3).reshape(-1, 9, 9)
+
+
+def _check_motions(a: Array, b: Array) -> None:
+    """The first singular value falls short of 1 by the variance of the noise, and the second by that of the tilts."""
+    count, first, second = len(a), a[:, :3, :3], b[:, :3, :3]
+    shares = np.full((1, count), 1 / count)
+    values, inverted = (np.linalg.svdvals(_kronecker(first, turns, shares)[0]) for turns in (second, second.mT))
+    noise = max(1 - values[0], 0) * count / (count - 2)
+    if count > 4 and noise > 1e-12 and 20 * (1 - inverted[0]) < 1 - values[0]:
+        raise ValueError(
+            "The poses fit far better if those of a or of b are inverted. Each must take its moving frame to its "
+            "fixed one, so invert the poses of a target as a camera sees it, with SE3().inverse or --invert."
+        )
+    if values[0] - values[1] < min(4 * noise, _NO_NOISE) + 1e-12:
+        _refuse(first, math.sqrt(3 * noise))
+
+
+def _refuse(turns: Array, misfit: float) -> NoReturn:
+    mean = turns.mean(axis=0)
+    spreads, axes = np.linalg.eigh(np.eye(3) - mean.T @ mean)
+    least, most = np.sqrt(spreads[[0, 2]].clip(0))
+    limit = max(3 * misfit, 1e-5)
+    noise = f"the {math.degrees(misfit):.2g}° by which a and b disagree"
+    if most < limit or least > 0.5 * most:
+        raise NotUniqueError(
+            f"The calibration is not unique: the poses hardly turn, only by half turns, or not beyond {noise}, so no "
+            "direction of X's translation can be seen. Add poses that turn about two different axes. If the "
+            "disagreement is large, check that the rows correspond, or fit robustly."
+        )
+    axis = axes[:, 0] * np.sign(axes[abs(axes[:, 0]).argmax(), 0])
+    own, fixed = (", ".join(f"{value:.3g}" for value in np.round(each, 3) + 0) for each in (axis, mean @ axis))
+    raise NotUniqueError(
+        f"The calibration is not unique: all motions turn about one axis, within {noise}. X's translation cannot be "
+        f"seen in that direction, which is ({own}) in the moving frame of a, and ({fixed}) in its fixed frame. "
+        "Add poses that are tilted about another axis."
+    )

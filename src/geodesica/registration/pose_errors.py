@@ -1,0 +1,116 @@
+"""The errors of a series of poses, and statistics that allow for their correlation in time."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from geodesica._kernels.rigid import rotations
+from geodesica._typing import Array
+from geodesica.manifolds import SE3
+
+_BLOCKS = 64  # their means show a slow drift that the jitter of single poses would hide
+_FEWEST_TERMS, _MOST_TERMS = 2, 12
+
+
+class ErrorIntervals(NamedTuple):
+    """Where the statistics of a much longer run of the same kind would lie. Each has its lower and its upper end."""
+
+    position_rmse: Array
+    """(2,)."""
+    rotation_rmse: Array
+    """(2,), in radians."""
+    mean: Array
+    """(2, 6): the rotation vector and the translation of the mean error."""
+
+
+class PoseErrors:
+    """Errors in the order of their times. Each takes the reference's moving frame to the estimate's."""
+
+    times: Array
+    """(N,), in the unit of the trajectories."""
+    errors: Array
+    """(N, 4, 4): `reference @ error` is the estimate."""
+    position_errors: Array
+    """(N,): the lengths of their translations."""
+    rotation_errors: Array
+    """(N,): their angles, in radians."""
+    position_rmse: float
+    rotation_rmse: float
+    """In radians."""
+
+    def __init__(self, times: Array, errors: Array) -> None:
+        self.times, self.errors = times, errors
+        coords = rotations.relative_log(errors, SE3.identity, rotations.STRAIGHT).reshape(-1, 2, 3)
+        squares = np.einsum("nki,nki->kn", coords, coords)
+        self.rotation_errors, self.position_errors = np.sqrt(squares)
+        self.rotation_rmse, self.position_rmse = np.sqrt(squares.mean(axis=1)).tolist()
+
+    def __repr__(self) -> str:
+        sizes = f"{self.position_rmse:.3g} and {math.degrees(self.rotation_rmse):.3g}° RMS"
+        return f"{type(self).__name__}({len(self.errors)} poses, {sizes})"
+
+    @cached_property
+    def mean(self) -> Array:
+        """4×4: the Fréchet mean. In absolute errors, it shows an offset between the two moving frames."""
+        from geodesica.metrics import LeftInvariant
+
+        return LeftInvariant(SE3()).mean(self.errors)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """6×6, of the rotation vector and the translation of `mean`⁻¹ times an error."""
+        return self._coords.T @ self._coords / max(len(self.errors) - 1, 1)
+
+    @property
+    def modes(self) -> Array:
+        """(6, 6): each row is one standard deviation along a principal axis of `covariance`, the largest first.
+
+        Rotation and translation count alike, each in units of its own spread.
+        """
+        return self._modes[0]
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """(6,): each mode's share."""
+        return self._modes[1]
+
+    def intervals(self, level: float = 0.95) -> ErrorIntervals:
+        """Confidence intervals, from the slowest cosine terms of the series (Lazarus et al. 2018).
+
+        They need errors that forget their past within about a tenth of the run, which those of pure odometry do not.
+        """
+        from geodesica.learning._base.checks import check_level
+        from geodesica.learning.inference import serial
+
+        chance, count = (1 + check_level(level)) / 2, len(self.errors)
+        squares = np.column_stack([self.position_errors, self.rotation_errors]) ** 2
+        offsets = self._coords.copy()  # along the axes of the mean's own coordinates
+        offsets[:, 3:] = self.errors[:, :3, 3]
+        edges = np.linspace(0, count, min(count, _BLOCKS) + 1).astype(int)
+        sums = np.hstack([np.add.reduceat(rows, edges[:-1]) for rows in (squares, offsets)])
+        blocks = (sums - np.diff(edges)[:, None] / count * sums.sum(axis=0)) / count
+        widths = np.full(8, np.inf)
+        for k, block in enumerate(blocks.T[:, :, None] if count > 1 else ()):
+            terms = serial.slow_terms(serial.lag_products(block), len(block), _FEWEST_TERMS) or _MOST_TERMS
+            rows = serial.slow_rows(min((terms + 1) / len(block), 1), block)[1:]
+            widths[k] = stdtrit(len(rows), chance) * math.sqrt(np.sum(rows**2) * len(block) / (len(block) - 1))
+        signs, means = np.array([[-1], [1]]), squares.mean(axis=0)
+        # Mean squares are skewed, and their logarithms much less.
+        roots = np.sqrt(means) * np.exp(signs * np.minimum(widths[:2] / np.where(means > 0, 2 * means, 1), 700))
+        centre = rotations.relative_log(self.mean, SE3.identity, rotations.STRAIGHT)
+        return ErrorIntervals(roots[:, 0], roots[:, 1], centre + signs * widths[2:])
+
+    @cached_property
+    def _coords(self) -> Array:
+        return rotations.relative_log(self.errors, self.mean, rotations.STRAIGHT)
+
+    @cached_property
+    def _modes(self) -> tuple[Array, Array]:
+        spreads = np.sqrt(self.covariance.diagonal().reshape(2, 3).sum(axis=1)).repeat(3)
+        units = np.where(spreads > 0, spreads, 1)
+        _, variances, axes = np.linalg.svd(self.covariance / units / units[:, None])
+        axes *= np.sign(axes[range(6), abs(axes).argmax(axis=1)])[:, None]
+        return np.sqrt(variances)[:, None] * axes * units, variances / (variances.sum() or 1)
