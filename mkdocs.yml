@@ -51,6 +51,7 @@ nav:
       - registration.md
       - registering-images.md
       - registering-many.md
+      - trajectories.md
       - curves.md
   - Reference:
       - command-line.md

@@ -17,6 +17,7 @@ import estimators
 import filters
 import fitting
 import gradients
+import hand_eye
 import images
 import inference
 import information
@@ -30,6 +31,7 @@ import optimisation
 import other_estimators
 import outliers
 import own_metrics
+import planar_graphs
 import pose_graphs
 import regions
 import rigid
@@ -40,6 +42,7 @@ import sweep_applications
 import sweep_files
 import sweep_geometry
 import sweep_learning
+import trajectories
 import wrong_images
 import wrong_poses
 
@@ -126,6 +129,15 @@ SECTIONS = {
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,
     "pose-graph-raters": pose_graphs.raters,
+    "planar-graphs": planar_graphs.beside_gtsam,
+    "planar-graph-failures": planar_graphs.failures,
+    "trajectories": trajectories.beside_evo,
+    "trajectory-growth": trajectories.growth,
+    "trajectory-intervals": trajectories.coverage,
+    "hand-eye-accuracy": hand_eye.accuracy,
+    "hand-eye-coverage": hand_eye.coverage,
+    "hand-eye-robust": hand_eye.robust_coverage,
+    "hand-eye-speed": hand_eye.speed,
     "curve-accuracy": curve_families.accuracy,
     "curve-pipeline": curve_families.pipeline,
     "curve-volume": curve_families.volume,

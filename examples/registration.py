@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from pictures import data, save, save_command
 
 from geodesica.imaging import Field
-from geodesica.io import read_image
+from geodesica.io import read_image, read_poses
 from geodesica.manifolds import SE3
-from geodesica.plot import overlay_figure, pose_graph_figure
-from geodesica.registration import register_images, register_multiple
+from geodesica.plot import hand_eye_figure, overlay_figure, pose_graph_figure
+from geodesica.registration import calibrate_hand_eye, compare_trajectories, register_images, register_multiple
 
 
 def overlay() -> Figure:
@@ -33,5 +33,10 @@ def pose_graph() -> Figure:
 if __name__ == "__main__":
     save(overlay(), "overlay.png")
     save(pose_graph(), "pose-graph.png")
+    save_command("planar-graph.png", "register", "multiple", data("intel.g2o"))
+    estimate, reference = data("fr2_desk_ORB_kf_mono.txt"), data("fr2_desk_groundtruth.txt")
+    save_command("trajectories.png", "register", "trajectories", estimate, reference, "--scale")
+    aligned = compare_trajectories(read_poses(estimate), read_poses(reference), scale=True)
+    save(hand_eye_figure(calibrate_hand_eye(aligned.reference, aligned.estimate)), "hand-eye.png")
     save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
     save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))

@@ -4,6 +4,7 @@ from graphs import SIGMAS, G, complete, relative, simulate
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from optional import optional
+from scipy.spatial.transform import Rotation
 
 from geodesica.io import PoseGraph, read_pose_graph, write_pose_graph
 from geodesica.manifolds import to_quaternion
@@ -62,6 +63,35 @@ def test_ordinary_variations(read, text):
     assert_array_equal(graph.poses, expected.poses)
 
 
+@pytest.mark.parametrize(
+    "edge", ["EDGE_SE2 4 9 1 2 0.5 10 1 2 20 3 30", "EDGE2 4 9 1 2 0.5 10 1 20 30 2 3\nEQUIV 4 9"], ids=["g2o", "TORO"]
+)
+def test_planar_files(edge, read, tmp_path):
+    tag = edge.split()[0].replace("EDGE", "VERTEX")
+    graph = read(f"Edge list\n{tag} 4 0 0 0\n{tag} 9 1 2 0.5\n{edge}\nFIX 9")
+    assert_allclose(graph.transforms[0], [[np.cos(0.5), -np.sin(0.5), 1], [np.sin(0.5), np.cos(0.5), 2], [0, 0, 1]])
+    assert_allclose(np.linalg.inv(graph.covariances[0]), [[30, 2, 3], [2, 10, 1], [3, 1, 20]])
+    write_pose_graph(graph, tmp_path / "b.g2o")
+    for ours, expected in zip(read_pose_graph(tmp_path / "b.g2o"), graph, strict=True):
+        assert_allclose(ours, expected, atol=1e-12)
+    assert_allclose(read("EDGE2 4 9 1 2 0.5 10 0 0 20 0 40").covariances[0].diagonal(), [1 / 40, 1 / 10, 1 / 20])
+    factors, values = gtsam.readG2o(str(tmp_path / "b.g2o"), False)
+    assert_allclose(values.atPose2(9).matrix(), graph.poses[1])
+    assert_allclose(np.roll(factors.at(0).noiseModel().covariance(), 1, axis=(0, 1)), graph.covariances[0])
+
+
+def test_toro_in_space(read, tmp_path):
+    edge = "EDGE3 0 1 1 2 3 0.1 0.7 -2"
+    assert_array_equal(read(edge).covariances, [np.eye(6)])
+    graph = read(f"{edge} {INFORMATION}")
+    assert_allclose(graph.transforms[0, :3, :3], Rotation.from_euler("xyz", [0.1, 0.7, -2]).as_matrix())
+    assert_allclose(np.linalg.inv(graph.covariances[0]).diagonal(), [400, 800, 1200, 10, 20, 30])
+    factor = gtsam.load3D(str(tmp_path / "a.g2o"))[0].at(0)
+    assert_allclose(factor.measured().matrix(), graph.transforms[0], atol=1e-12)
+    theirs = read_pose_graph(tmp_path / "a.g2o", "gtsam").covariances[0]
+    assert_allclose(factor.noiseModel().covariance(), theirs, atol=1e-12)
+
+
 def test_vertices_may_be_absent_idle_or_have_huge_ids(read):
     assert read(TEXT[TEXT.index("EDGE") :]).poses is None
     assert read(TEXT.replace(" 300 ", f" {2**62 + 1} ")).ids[-1] == 2**62 + 1
@@ -94,7 +124,9 @@ def test_covariances_of_many_edges_on_any_scale(rng, tmp_path):
         ("*" + TEXT, "line 1: '.VERTEX_SE3:QUAT' is not"),
         (TEXT + "EDGE_SE3:QUAT", "line 8"),
         (TEXT.replace(f"0.6 0.8 {INFORMATION}", "0.6", 1), "line 5: EDGE_SE3:QUAT takes 30"),
-        ("VERTEX_SE2 0 0 0 0\n", "line 1: VERTEX_SE2 belongs to a 2-D graph"),
+        ("VERTEX_SE2 0 0 0 0\n" + TEXT, "line 1: 'VERTEX_SE2' is not VERTEX_SE3:QUAT"),
+        ("EDGE_SE2 0 1 0 0 0 1 0 0 1 0\n", "line 1: EDGE_SE2 takes 11"),
+        ("EDGE2 0 1 0 0 0 1 5 1 1 0 0\n", "line 1: .* must be xx xy yy θθ xθ yθ"),
         (TEXT + "VERTEX_TRACKXYZ 9 0 0 0", "line 8"),
         (TEXT[: TEXT.index("FIX")], "no EDGE_SE3:QUAT line"),
         (TEXT.replace("300 7", "7 7"), "line 6: the edge ties a vertex to itself"),

@@ -50,7 +50,8 @@ def trajectories(
     lines = [
         f"{title}: {len(result.times):,} pairs, from {len(first.times):,} and {len(second.times):,} poses",
         table(["Error", "RMS", "95% interval", "Median", "Largest"], rows, labelled=True),
-        f"\nMean error: {_size(result.mean)}. The first mode holds {result.explained_variance_ratio[0]:.0%} of the variance.",
+        f"\nMean error: {_size(result.mean)}. "
+        f"The first mode holds {result.explained_variance_ratio[0]:.0%} of the variance.",
         "\nTransform, from the estimate's world to the reference's"
         + (f", after a scale of {result.scale:.6g}:" if scale else ":"),
         matrix_table(result.transform),

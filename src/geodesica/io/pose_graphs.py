@@ -16,6 +16,7 @@ from geodesica.io.text import PADDING, Lines, read_lines
 from geodesica.manifolds import SE, SPD, from_quaternion, from_rotvec, make_pose, to_quaternion
 
 VERTEX = "VERTEX_SE3:QUAT"
+_LONGEST_TAG = len(VERTEX) + 1
 _FIELDS = re.compile(r'[^\s",;|]+')
 # How much of a rotation vector the file's error holds. g2o's is the vector part of the quaternion.
 _ANGLE_SHARES = {"g2o": 0.5, "gtsam": 1.0}
@@ -135,7 +136,7 @@ def _scales(convention: str, dialect: _Dialect) -> Array:
 
 def tags_of(lines: Lines) -> list[str]:
     """The first word of each line, in capitals, as far as it can be that of a vertex or an edge."""
-    heads = [text.lstrip(PADDING)[: len(VERTEX) + 1] for text in lines.texts]
+    heads = [text.lstrip(PADDING).partition(" ")[0][:_LONGEST_TAG] for text in lines.texts]
     tags = {head: "".join(_FIELDS.findall(head)[:1]).upper() for head in set(heads)}
     return list(map(tags.__getitem__, heads))
 

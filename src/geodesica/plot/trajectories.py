@@ -63,7 +63,7 @@ def hand_eye_figure(result: "HandEye", title: str = "") -> Figure:
         if not kept.all():
             panels[key].plot(times[~kept], np.full(np.sum(~kept), 0.02), "C3|", transform=edge, label="left out")
         panels[key].set(title=f"Residual {name}", xlabel="pose, or time since the first")
-    panels["s"].legend(fontsize="small", markerscale=2, ncols=4)
+    figure.legend(*panels["s"].get_legend_handles_labels(), loc="outside right upper", markerscale=2)
 
     centre, covariance = result.transform[:3, 3], result.target_covariance(np.zeros(3))
     radius = np.sqrt(3 * fdtri(3, result.dof, 0.95))

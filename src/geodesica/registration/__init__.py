@@ -8,8 +8,8 @@ from geodesica.registration.images import register_images
 from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
-from geodesica.registration.result import Matching, NoMatchError, Registration
 from geodesica.registration.pose_errors import ErrorIntervals, PoseErrors
+from geodesica.registration.result import Matching, NoMatchError, Registration
 from geodesica.registration.trajectories import TrajectoryComparison, compare_trajectories
 from geodesica.registration.validation import (
     Bias,

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -11,10 +12,10 @@ from scipy.special import chdtri, fdtrc
 from geodesica._formulas import rigid
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3, SO3
-from geodesica.registration.consensus import Split, searched, settle
+from geodesica.registration.consensus import Split, searched, settle, widened
 from geodesica.registration.graph.fit import differentiate
 from geodesica.registration.graph.freedom import SPACE
-from geodesica.registration.graph.noise import CommonNoise
+from geodesica.registration.graph.noise import CommonNoise, allowance, is_uneven
 from geodesica.registration.least_squares import inverse_information
 from geodesica.registration.motions import advance, shift
 from geodesica.registration.result import NotUniqueError, Registration
@@ -26,7 +27,7 @@ _TRIAL_ROUNDS, _MAX_ROUNDS, _MAX_HALVINGS = 2, 50, 8
 _SETTLED = 1e-3  # as χ²
 _POSES_FOR_JACKKNIFE = 10  # from which it has about half the say
 _ODDS_FOR_WORLD = 4  # as a deviance
-_TRIPLES, _BEST_STARTS = 128, 4
+_TRIPLES, _BEST_STARTS, _FEWEST_TO_JUDGE = 128, 4, 5
 _SHORTEST_SERIES, _FEWEST_TERMS = 30, 12
 
 
@@ -48,7 +49,7 @@ def calibrate_hand_eye(
 ) -> HandEye:
     """The transforms X and Y for which bᵢ = Y·aᵢ·X, by maximum likelihood.
 
-    All poses share one covariance, which is estimated with them, along the axes of b's moving frame or of its fixed one.
+    All poses share one covariance, in b's moving frame or in its fixed one, which is estimated with them.
 
     Args:
         a: Poses (N, 4, 4) from a moving frame to a fixed one, such as from a robot's hand to its base. They must turn
@@ -68,11 +69,14 @@ def calibrate_hand_eye(
         raise ValueError(f"a and b must both have shape (N, 4, 4), row for row, but have {a.shape} and {b.shape}.")
     if len(a) < 3:
         raise NotUniqueError(f"The calibration is not unique with {len(a)} poses. Give at least 3, and better 10.")
-    if not robust or len(a) < 5:
-        return replace(_Poses(a, b).fit(np.ones(len(a), bool))[0], times=times)
     poses = _Poses(a, b)
-    result: Any = settle(Split(poses.majority(np.random.default_rng(random_state))), poses.fit, 6, 4)
-    return replace(result, times=times)
+    if not robust or len(a) < _FEWEST_TO_JUDGE:
+        return replace(poses.fit(np.ones(len(a), bool))[0], times=times)
+    generator = np.random.default_rng(random_state)
+    for share in 0.5, 0.75:
+        with suppress(NotUniqueError):  # a robot may rest for most of a recording, and those poses agree best
+            return replace(poses.fit_robustly(poses.majority(share, generator)), times=times)
+    return replace(poses.fit_robustly(np.ones(len(a), bool)), times=times)
 
 
 class _Poses:
@@ -100,13 +104,21 @@ class _Poses:
                 break
         (fit,) = fits
         covariance, dof, misfits = fit.uncertainty()
+        self._first_variance = covariance[0, 0]
         y = shift(self.origins[1]) @ fit.y @ shift(-self.origins[0])
         world = Registration.about(self.origins[0], y, covariance[6:, 6:], dof)
         details = {"residuals": fit.residuals(fit.x, fit.y), "inliers": inliers, "world": world}
         return HandEye.about(np.zeros(3), fit.x, covariance[:6, :6], dof, **details), misfits
 
-    def majority(self, generator: np.random.Generator) -> Array:
-        """The half that agrees best, by least trimmed squares from fits to three poses."""
+    def fit_robustly(self, inliers: Array) -> HandEye:
+        result = settle(Split(inliers), self.fit, 6, 4)
+        assert isinstance(result, HandEye)
+        assert result.world is not None
+        # The choice of inliers widens both covariances alike.
+        return replace(result, world=widened(result.world, result.covariance[0, 0] / self._first_variance))
+
+    def majority(self, share: float, generator: np.random.Generator) -> Array:
+        """The share that agrees best, by least trimmed squares from fits to three poses."""
         rows = searched(len(self.a), generator)
         a, b, count = self.a[rows], self.b[rows], len(rows)
 
@@ -117,17 +129,17 @@ class _Poses:
         masks = np.zeros((len(triples), count))
         np.put_along_axis(masks, triples, 1, axis=1)
         for _ in range(3):
-            masks = self._best_halves(a, b, *_closed_form(a, b, masks))
+            masks = self._closest(share, a, b, *_closed_form(a, b, masks))
         x, y = _closed_form(a, b, masks[:1])
-        return self._best_halves(self.a, self.b, x, y)[0]
+        return self._closest(share, self.a, self.b, x, y)[0]
 
-    def _best_halves(self, a: Array, b: Array, x: Array, y: Array) -> Array:
+    def _closest(self, share: float, a: Array, b: Array, x: Array, y: Array) -> Array:
         """For the best few of the transforms (B, 4, 4), the poses that they explain best."""
         squares = SPACE.sums(SPACE.log(b, y[:, None] @ a @ x[:, None]) ** 2) + np.square(self.floors)
-        half = (len(a) + 3) // 2
-        trimmed = np.partition(squares, half - 1, axis=1)[:, :half].mean(axis=1)
+        kept = min(int(share * len(a) + 1.5), len(a))
+        trimmed = np.partition(squares, kept - 1, axis=1)[:, :kept].mean(axis=1)
         best = np.argsort(np.log(trimmed).sum(axis=1))[:_BEST_STARTS]
-        return (squares[best] / trimmed[best, None]).sum(axis=2).argsort(axis=1).argsort(axis=1) < half
+        return (squares[best] / trimmed[best, None]).sum(axis=2).argsort(axis=1).argsort(axis=1) < kept
 
 
 class _Fit:
@@ -171,7 +183,7 @@ class _Fit:
 
     def uncertainty(self) -> tuple[Array, float, Array]:
         """The covariance (12, 12), the degrees of freedom of its F law, and each pose's χ² against the others' fit."""
-        from geodesica.learning.inference import serial
+        from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
 
         (errors, jacobians), used, dof = self.linearise(), self._inliers, self.noise.dof
         rows, count = jacobians[used].reshape(-1, 12), int(used.sum())
@@ -179,18 +191,20 @@ class _Fit:
         gains = (jacobians.reshape(-1, 12) @ inverse).reshape(-1, 6, 12)
         spread = (1 + 1e-7) * np.eye(6) + np.where(used, -1, 1)[:, None, None] * (gains @ jacobians.mT)
         unseen = np.linalg.solve(spread, errors[..., None])[..., 0]  # an inlier's error, had it been left out
-        squares = np.vecdot(errors, unseen).clip(0)
+        squares = np.vecdot(errors, unseen).clip(1e-4)
+        if is_uneven(squares[used], count - 2, 6):  # as where the error grows with the speed
+            squares /= allowance(squares, count, 6)
         misfits = chdtri(6, np.maximum(fdtrc(6, dof, squares / 6), 1e-300))
         # The jackknife allows for noise that differs between poses, as a camera's does with the view.
         pulls = np.einsum("ni,nij->nj", unseen[used], gains[used])
-        if count >= _SHORTEST_SERIES:
-            if terms := serial.slow_terms(serial.lag_products(errors[used]), count, _FEWEST_TERMS):
-                pulls = serial.slow_rows((terms + 1) / count, pulls)
-                return inverse + pulls.T @ pulls * terms / (terms - 5), terms - 5, misfits
+        terms = serial.slow_terms(serial.lag_products(errors[used]), count, _FEWEST_TERMS)
+        if terms and count >= _SHORTEST_SERIES:
+            pulls = serial.slow_rows((terms + 1) / count, pulls)
+            return inverse + pulls.T @ pulls * terms / (terms - 5), terms - 5, misfits
         share = (count - 3) / (count + _POSES_FOR_JACKKNIFE)
         # Kackar and Harville's allowance for estimated weights. The jackknife has about a degree of freedom a pose.
-        allowance = 1 + (self.noise.n_parameters - 1) / (2 * (count - 2))
-        return allowance * ((1 - share) * inverse + share * pulls.T @ pulls), min(dof, count + 4), misfits
+        inflation = 1 + (self.noise.n_parameters - 1) / (2 * (count - 2))
+        return inflation * ((1 - share) * inverse + share * pulls.T @ pulls), min(dof, count + 4), misfits
 
 
 def _closed_form(a: Array, b: Array, weights: Array) -> tuple[Array, Array]:
@@ -227,7 +241,9 @@ def _check_motions(a: Array, b: Array) -> None:
             "The poses fit far better if those of a or of b are inverted. Each must take its moving frame to its "
             "fixed one, so invert the poses of a target as a camera sees it, with SE3().inverse or --invert."
         )
-    if values[0] - values[1] < min(4 * noise, _NO_NOISE) + 1e-12:
+    # Outliers among the poses of one must not pass for tilts that the other lacks.
+    tilts = [1 - np.linalg.svdvals(turns.mean(axis=0))[0] for turns in (first, second)]
+    if min(values[0] - values[1], *tilts) < min(4 * noise, _NO_NOISE) + 1e-12:
         _refuse(first, math.sqrt(3 * noise))
 
 

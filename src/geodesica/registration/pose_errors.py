@@ -12,7 +12,7 @@ from geodesica._typing import Array
 from geodesica.manifolds import SE3
 
 _BLOCKS = 64  # their means show a slow drift that the jitter of single poses would hide
-_FEWEST_TERMS, _MOST_TERMS = 2, 12
+_FEWEST_TERMS, _MOST_TERMS = 2, 8
 
 
 class ErrorIntervals(NamedTuple):

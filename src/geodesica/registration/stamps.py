@@ -92,7 +92,8 @@ def _check_clocks(one: _Series, other: _Series) -> None:
         return
     # Another unit multiplies the stamps, their span and their steps alike. Another epoch, length or rate changes one.
     power = 3 * round((spans + steps) / 6)
-    if power and abs(spans - power) < 1 + apart and abs(steps - power) < 2:
+    sizes = _decades(max(-start, end), max(-other_start, other_end))
+    if power and abs(sizes) > 1 and abs(spans - power) < 0.5 + 1.5 * apart and abs(steps - power) < 2:
         larger = one.name if power > 0 else other.name
         raise ValueError(
             f"The times seem to be in different units: {ranges}. Divide those of {larger} by 1e{abs(power)}, "
@@ -100,7 +101,7 @@ def _check_clocks(one: _Series, other: _Series) -> None:
         )
     if counted and (apart or (len(one.times) == len(other.times) and abs(spans) > 0.2)):
         raise ValueError(
-            f"The times have no overlap in the same unit: those of {counted[0]} are row numbers. {ranges}. "
+            f"The times have no overlap in the same unit: those of {counted[0]} are row numbers, and {ranges}. "
             "Give it the times of its poses, or give both row numbers."
         )
     if apart:
@@ -108,6 +109,8 @@ def _check_clocks(one: _Series, other: _Series) -> None:
             f"The times have no overlap: {ranges}. Check that both are of the same run and in the same unit, and add "
             "the offset between their clocks to one."
         )
+    if counted and abs(spans) > 0.5:
+        warnings.warn(f"The times of {counted[0]} may be mere row numbers: {ranges}.", stacklevel=4)
 
 
 def _decades(first: float, second: float) -> float:

@@ -66,7 +66,7 @@ class TrajectoryComparison(PoseErrors):
             ends = nearest[starts]
         if not len(times := self.times[starts]):
             raise ValueError(
-                f"No two poses are {delta:g} apart in {unit}: the {len(marks):,} that were paired span {marks[-1]:.6g}. "
+                f"No two poses are {delta:g} apart in {unit}: the {len(marks):,} paired ones span {marks[-1]:.6g}. "
                 "Choose another delta."
             )
         motions = (_between(poses[starts], poses[ends]) for poses in (self.reference, self.estimate))

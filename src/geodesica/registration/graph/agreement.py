@@ -36,6 +36,10 @@ def trusted_pairs(data: Measurements) -> Trust:
     for idle in (data.transforms[:, :3, :3] == np.eye(3)).all(axis=(1, 2)), ~data.transforms[:, :3, 3].any(axis=1):
         heard &= ~idle | (idle.mean() >= 0.5)
     loops = close_loops(data.pairs[heard], data.transforms[heard], data.floors)
+    if data.freedom == PLANE and len(angles := np.sort(loops.shortest[np.isfinite(loops.shortest[:, 0]), 0])):
+        # Among many loops, some close their one angle by luck, and would pass for far less noisy than they are.
+        floor = data.floors[0] + _LUCK[PLANE][0] * angles[len(angles) // 5]
+        loops = close_loops(data.pairs[heard], data.transforms[heard], (floor, data.floors[1]))
     # Repeats count last, because they can fail in the same way.
     scores = np.full(len(heard), np.inf)
     scores[heard] = np.where(np.isfinite(loops.detour_score), loops.detour_score, loops.repeat_score)

@@ -119,22 +119,30 @@ def leniency(squares: Array, used: Array, data: Measurements) -> float:
     image, which far fewer pairs can show. The limit moves out along the spread until no more pairs join.
     """
     checked = squares > 1e-4  # the rest lie on no loop
-    logs, loops = np.sort(np.log(squares[used & checked])), np.count_nonzero(used) - data.n_nodes + 1
-    if loops < 1 or not len(logs):
+    count, loops = np.count_nonzero(used & checked), np.count_nonzero(used) - data.n_nodes + 1
+    if loops < 1 or not count:
         return 1.0
-    # Beyond a tenth more, and about three standard errors.
-    wide = logs[int(0.84 * len(logs))] - logs[int(0.16 * len(logs))] >= _EVEN_SPREAD[data.freedom.dim] * (
-        1.1 + 3 / math.sqrt(loops)
-    )
+    wide = is_uneven(squares[used & checked], loops, data.freedom.dim)
     doubtful = (squares[checked & ~used] < BEYOND_DOUBT).any()
     if not (wide or (doubtful and _goes_with_the_image(squares[checked], data.pairs[checked]))):
         return 1.0
-    count, logs = len(logs), np.sort(np.log(squares[checked]))
+    return allowance(squares[checked], int(count), data.freedom.dim)
+
+
+def is_uneven(squares: Array, loops: float, dim: int) -> bool:
+    """Whether log μ² spreads more widely than log χ², beyond a tenth more and about three standard errors."""
+    low, high = np.log(np.sort(squares)[[int(0.16 * len(squares)), int(0.84 * len(squares))]])
+    return bool(high - low >= _EVEN_SPREAD[dim] * (1.1 + 3 / math.sqrt(loops)))
+
+
+def allowance(squares: Array, count: int, dim: int) -> float:
+    """By how much the limit moves out along the spread of μ², starting from the lowest `count`."""
+    logs = np.sort(np.log(squares))
     while True:
         low, middle, high = logs[[int(0.16 * count), count // 2, int(0.84 * count)]]
         limit = middle + _REACH * max(middle - low, high - middle)
         if (within := int(np.searchsorted(logs, limit))) <= count:
-            return max(math.exp(limit) / _USUAL_CAP[data.freedom.dim], 1.0)
+            return max(math.exp(limit) / _USUAL_CAP[dim], 1.0)
         count = within
 
 

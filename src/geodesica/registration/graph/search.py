@@ -166,7 +166,7 @@ class Search:
             ratios = (dof - 1) / dim * squares / np.maximum(dof + dim - 1 - squares, 1e-9)
             chances[used] = fdtrc(dim, dof - 1, ratios[used]) if dof > dim else 1
         levels = FALSE_DISCOVERIES * np.arange(1, len(chances) + 1) / len(chances)
-        # Gross failures cast no doubt on the others. Nor do the steps of a trajectory, where hundreds share one loop's μ².
+        # Gross failures cast no doubt on the others. Nor do a trajectory's steps, of which hundreds share one μ².
         plausible = np.sort(np.where((squares < BEYOND_DOUBT) & ~self.data.odometry, chances, 1))
         level = levels[plausible <= levels].max(initial=levels[0])
         return chances <= level, float(chdtri(dim, level))
@@ -197,7 +197,7 @@ class Search:
 
     def repair(self, trust: Trust) -> None:
         """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
-        for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_all_steps:
+        for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_whole_trajectory:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
                 before = self.used, self.poses, self.gross, vars(self.noise).copy()
                 noisiest = self._log_noise() + math.log(_MOST_GROWTH)
@@ -222,9 +222,9 @@ class Search:
         chosen[~used] = variances * self.noise.scale / self.noise.slack > _LOOSE**2
         return chosen
 
-    def _with_all_steps(self, data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
-        """A trajectory that is cut falls apart, and the pairs across the cut then seem to fail too."""
-        return used | data.odometry | self._near if data.odometry[~used].any() else used
+    def _with_whole_trajectory(self, data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+        """Cut, or short of a closure, a trajectory bends so far that the linear test of a pair across it is void."""
+        return used | data.odometry | self._near if data.odometry.any() else used
 
     def _log_noise(self) -> float:
         """The mean logarithm of the deviations by which the first pair is judged."""
