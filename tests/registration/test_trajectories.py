@@ -171,6 +171,12 @@ def test_motions_about_one_axis_are_refused(noise, robust, rng):
         calibrate_hand_eye(noisy(a, rng, noise * SIGMAS), noisy(WORLD @ a @ EYE, rng, noise * SIGMAS), robust)
 
 
+def test_millimetres_beside_metres_are_refused(rng):
+    a = wander(np.arange(12))
+    with pytest.raises(ValueError, match=r"0\.00(1|09).* times as long"):
+        calibrate_hand_eye(make_pose(a[:, :3, :3], 1000 * a[:, :3, 3]), noisy(WORLD @ a @ EYE, rng))
+
+
 def test_commands(run, rng):
     times = np.arange(60) / 10
     a, b = wander(times), noisy(WORLD @ wander(times) @ EYE, rng)

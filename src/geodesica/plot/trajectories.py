@@ -24,7 +24,8 @@ def trajectories_figure(result: "TrajectoryComparison", title: str = "") -> Figu
     view = np.sort(np.argsort(np.ptp(reference, axis=0))[1:])
     axes.plot(*reference[:, view].T, color="0.55", linewidth=1, label="reference", zorder=1)
     colours = result.position_errors[shown]
-    dots = axes.scatter(*estimate[:, view].T, c=colours, s=14 if len(colours) < 500 else 4, label="estimate", **DOTS)
+    x, y = estimate[:, view].T
+    dots = axes.scatter(x, y, c=colours, s=14 if len(colours) < 500 else 4, label="estimate", **DOTS)
     figure.colorbar(dots, ax=axes, label="position error")
     axes.set(title="Aligned paths", xlabel="xyz"[view[0]], ylabel="xyz"[view[1]])
     axes.set_aspect("equal", adjustable="datalim")

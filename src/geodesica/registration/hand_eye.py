@@ -24,6 +24,7 @@ from geodesica.registration.stamps import is_timed, pair_by_time
 _RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
 _NO_NOISE = math.radians(5) ** 2  # a spread of the axes that is real, however badly the poses fit
 _TRIAL_ROUNDS, _MAX_ROUNDS, _MAX_HALVINGS = 2, 50, 8
+_OTHER_UNIT = 1.5  # a ratio of lengths that no noise explains
 _SETTLED = 1e-3  # as χ²
 _POSES_FOR_JACKKNIFE = 10  # from which it has about half the say
 _ODDS_FOR_WORLD = 4  # as a deviance
@@ -94,6 +95,7 @@ class _Poses:
         a, b = self.a[inliers], self.b[inliers]
         _check_motions(a, b)
         x, y = _closed_form(a, b, np.ones((1, len(a))))
+        _check_lengths(a, b, y[0, :3, :3], self.floors[1])
         fits = [_Fit(self, inliers, x[0], y[0], in_world) for in_world in (False, True)]
         for count in range(_MAX_ROUNDS):
             for fit in fits:
@@ -179,7 +181,7 @@ class _Fit:
         self.criterion = np.vdot(errors, errors) - volume + self.noise.n_parameters * math.log(6 * count + 8)
         absorbed = ((rows @ self._inverse).reshape(-1, 6, 12) @ jacobians.mT).sum(axis=0)
         change = self.noise.learn(errors.T @ errors, count * np.eye(6) - absorbed)
-        self.converged = change < 0.02 and cost - np.vdot(errors, errors) < _SETTLED
+        self.converged = change < 0.02 and float(cost) - float(np.vdot(errors, errors)) < _SETTLED
 
     def uncertainty(self) -> tuple[Array, float, Array]:
         """The covariance (12, 12), the degrees of freedom of its F law, and each pose's χ² against the others' fit."""
@@ -202,9 +204,11 @@ class _Fit:
             pulls = serial.slow_rows((terms + 1) / count, pulls)
             return inverse + pulls.T @ pulls * terms / (terms - 5), terms - 5, misfits
         share = (count - 3) / (count + _POSES_FOR_JACKKNIFE)
-        # Kackar and Harville's allowance for estimated weights. The jackknife has about a degree of freedom a pose.
+        # The jackknife has about a degree of freedom a pose, and an isotropic form steadies it. Found by simulation.
+        dof = min(dof, count + (4 if self.noise.n_parameters >= 6 else 12))
+        # Kackar and Harville's allowance for weights that were themselves estimated.
         inflation = 1 + (self.noise.n_parameters - 1) / (2 * (count - 2))
-        return inflation * ((1 - share) * inverse + share * pulls.T @ pulls), min(dof, count + 4), misfits
+        return inflation * ((1 - share) * inverse + share * pulls.T @ pulls), dof, misfits
 
 
 def _closed_form(a: Array, b: Array, weights: Array) -> tuple[Array, Array]:
@@ -243,8 +247,22 @@ def _check_motions(a: Array, b: Array) -> None:
         )
     # Outliers among the poses of one must not pass for tilts that the other lacks.
     tilts = [1 - np.linalg.svdvals(turns.mean(axis=0))[0] for turns in (first, second)]
-    if min(values[0] - values[1], *tilts) < min(4 * noise, _NO_NOISE) + 1e-12:
+    if min(values[0] - values[1] if noise < _NO_NOISE else 1, *tilts) < min(4 * noise, _NO_NOISE) + 1e-12:
         _refuse(first, math.sqrt(3 * noise))
+
+
+def _check_lengths(a: Array, b: Array, rotation: Array, floor: float) -> None:
+    """Robots often count in millimetres, and cameras in metres. `rotation` is that of Y."""
+    columns = np.concatenate([a[:, :3, :3], a[:, :3, 3:], (b[:, :3, 3] @ rotation)[..., None]], axis=2)
+    # What X's translation and Y's cannot explain of the two sets of positions must be the same.
+    first, second = np.linalg.qr((columns - columns.mean(axis=0)).reshape(-1, 5), mode="r")[3:, 3:].T
+    sizes = math.hypot(*first), math.hypot(*second)
+    alike = abs(first @ second) > 0.98 * sizes[0] * sizes[1] and min(sizes) > floor * len(a)
+    if alike and len(a) >= _FEWEST_TO_JUDGE and max(sizes) > _OTHER_UNIT * min(sizes):
+        raise ValueError(
+            f"The motions of b are {sizes[1] / sizes[0]:.4g} times as long as those of a. Give both in the same unit "
+            "of length, and check the size of the target."
+        )
 
 
 def _refuse(turns: Array, misfit: float) -> NoReturn:

@@ -86,20 +86,22 @@ class PoseErrors:
         from geodesica.learning.inference import serial
 
         chance, count = (1 + check_level(level)) / 2, len(self.errors)
+        if count <= _FEWEST_TERMS:
+            return ErrorIntervals(np.array([0, np.inf]), np.array([0, np.inf]), np.outer([-1, 1], np.full(6, np.inf)))
         squares = np.column_stack([self.position_errors, self.rotation_errors]) ** 2
         offsets = self._coords.copy()  # along the axes of the mean's own coordinates
         offsets[:, 3:] = self.errors[:, :3, 3]
         edges = np.linspace(0, count, min(count, _BLOCKS) + 1).astype(int)
         sums = np.hstack([np.add.reduceat(rows, edges[:-1]) for rows in (squares, offsets)])
         blocks = (sums - np.diff(edges)[:, None] / count * sums.sum(axis=0)) / count
-        widths = np.full(8, np.inf)
-        for k, block in enumerate(blocks.T[:, :, None] if count > 1 else ()):
+        widths = np.empty(8)
+        for k, block in enumerate(blocks.T[:, :, None]):
             terms = serial.slow_terms(serial.lag_products(block), len(block), _FEWEST_TERMS) or _MOST_TERMS
             rows = serial.slow_rows(min((terms + 1) / len(block), 1), block)[1:]
             widths[k] = stdtrit(len(rows), chance) * math.sqrt(np.sum(rows**2) * len(block) / (len(block) - 1))
         signs, means = np.array([[-1], [1]]), squares.mean(axis=0)
         # Mean squares are skewed, and their logarithms much less.
-        roots = np.sqrt(means) * np.exp(signs * np.minimum(widths[:2] / np.where(means > 0, 2 * means, 1), 700))
+        roots = np.sqrt(means) * np.exp(signs * widths[:2] / np.where(means > 0, 2 * means, 1))
         centre = rotations.relative_log(self.mean, SE3.identity, rotations.STRAIGHT)
         return ErrorIntervals(roots[:, 0], roots[:, 1], centre + signs * widths[2:])
 

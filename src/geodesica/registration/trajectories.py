@@ -111,7 +111,7 @@ def _alignment(estimate: Array, reference: Array, with_scale: bool) -> tuple[Arr
     # With both paths at size 1: their correlation, what they share across their main direction, and their misfit.
     correlation, across, misfit = shared.sum(), shared[1:].sum(), 2 * (1 - shared.sum())
     motionless = correlation**2 < min(0.25 + 3 / len(estimate), 0.9)
-    straight = across < 1e-12 + misfit * (10 if across < _THIN**2 else 0.5)
+    straight = across < 1e-12 + misfit * (10 if across < _THIN**2 else min(0.5, 2 / math.sqrt(len(estimate))))
     rotation, factor = left @ right, 1.0
     if motionless or straight:
         turns = np.tensordot(reference[:, :3, :3], estimate[:, :3, :3], ((0, 2), (0, 2))) / len(estimate)

@@ -122,7 +122,7 @@ def leniency(squares: Array, used: Array, data: Measurements) -> float:
     count, loops = np.count_nonzero(used & checked), np.count_nonzero(used) - data.n_nodes + 1
     if loops < 1 or not count:
         return 1.0
-    wide = is_uneven(squares[used & checked], loops, data.freedom.dim)
+    wide = is_uneven(squares[used & checked], int(loops), data.freedom.dim)
     doubtful = (squares[checked & ~used] < BEYOND_DOUBT).any()
     if not (wide or (doubtful and _goes_with_the_image(squares[checked], data.pairs[checked]))):
         return 1.0
