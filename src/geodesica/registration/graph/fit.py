@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from geodesica._formulas import rigid
 from geodesica._kernels.registration import pose_graphs
 from geodesica._kernels.runtime.pairing import flat
 from geodesica._typing import Array
@@ -108,7 +109,7 @@ class GraphFit:
 
 
 def residuals_of(pairs: Array, measured: Array, poses: Array, freedom: Freedom) -> Array:
-    predicted = poses.take(pairs[:, 0], axis=0) @ measured
+    predicted = rigid.compose(poses.take(pairs[:, 0], axis=0), measured)
     return freedom.log(poses.take(pairs[:, 1], axis=0), predicted)
 
 

@@ -57,10 +57,10 @@ class Measurements:
 
     def centred(self, trusted: Array) -> Self:
         """About the point that the trusted pairs move least, if they move the origin ten times more."""
-        levers = (np.eye(3) - self.transforms[trusted, :3, :3]).reshape(-1, 3)
-        shifts = self.transforms[trusted, :3, 3].ravel()
-        point = np.linalg.lstsq(levers, shifts, rcond=1e-6)[0]
-        if not np.linalg.norm(levers @ point - shifts) < 0.1 * np.linalg.norm(shifts) > 1e-6 * np.linalg.norm(point):
+        rows = (self.transforms.compress(trusted, axis=0) - SE3.identity).reshape(-1, 4)  # they move (x, y, z, 1)
+        squares = rows.T @ rows
+        point = np.linalg.lstsq(squares[:3, :3], -squares[:3, 3], rcond=1e-12)[0]
+        if not squares[3, 3] + squares[3, :3] @ point < 0.1**2 * squares[3, 3] > 1e-12 * point @ point:
             return self
         return replace(self, transforms=shift_origins(self.transforms, point, point), pivot=self.pivot + point)
 
