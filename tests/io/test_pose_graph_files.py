@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optional import optional
 from scipy.spatial.transform import Rotation
 
-from geodesica.io import PoseGraph, read_pose_graph, write_pose_graph
+from geodesica.io import PoseGraph, read_pose_graph, read_poses, write_pose_graph
 from geodesica.manifolds import to_quaternion
 from geodesica.registration import register_multiple
 
@@ -78,6 +78,17 @@ def test_planar_files(edge, read, tmp_path):
     factors, values = gtsam.readG2o(str(tmp_path / "b.g2o"), False)
     assert_allclose(values.atPose2(9).matrix(), graph.poses[1])
     assert_allclose(np.roll(factors.at(0).noiseModel().covariance(), 1, axis=(0, 1)), graph.covariances[0])
+
+
+@pytest.mark.parametrize("line", ["VERTEX_SE2 {} 1 2 0.5", "VERTEX2 {} 1 2 0.5", "VERTEX3 {} 1 2 0 0 0 0.5"])
+def test_vertices_as_a_trajectory(line, tmp_path):
+    (path := tmp_path / "a.g2o").write_text(f"Vertex list\n{line.format(4)}\n{line.format(9)}\nFIX 4")
+    times, poses = read_poses(path)
+    assert_array_equal(times, [4, 9])
+    assert_allclose(poses[1], gtsam.Pose3(gtsam.Pose2(1, 2, 0.5)).matrix(), atol=1e-15)
+    path.write_text("EDGE_SE2 4 9 1 2 0.5 10 1 2 20 3 30")
+    with pytest.raises(ValueError, match="no VERTEX_SE2 line"):
+        read_poses(path)
 
 
 def test_toro_in_space(read, tmp_path):

@@ -68,18 +68,20 @@ def test_nanoseconds_keep_their_digits():
 @pytest.mark.parametrize(
     ("times", "message"),
     [
-        (1e9 * (1.4e9 + np.arange(50) / 10), "different units.* the reference by 1e9"),
-        (1e3 * np.arange(50) / 10, "different units.* by 1e3"),
+        (1e9 * (1.4e9 + np.arange(50) / 100), "different units.* the reference by 1e9"),
+        (1e3 * np.arange(50) / 100, "different units.* by 1e3"),
         (1.5e9 + np.arange(50) / 10, "no overlap"),
         (np.arange(50), "row numbers"),
+        (np.arange(5000), "row numbers"),
         (np.append(np.arange(25), 1e10 + np.arange(25)), "gap"),
         (np.full(50, np.nan), "times of the reference"),
         (np.arange(49), "a time for each"),
     ],
 )
 def test_times_that_cannot_be_paired(times, message):
+    reference = times, wander(np.arange(max(len(times), 50)))
     with pytest.raises(ValueError, match=message):
-        compare_trajectories((1.4e9 + np.arange(50) / 10, wander(np.arange(50))), (times, wander(np.arange(50))))
+        compare_trajectories((1.4e9 + np.arange(50) / 100, wander(np.arange(50))), reference)
 
 
 @pytest.mark.parametrize("jitter", [0, 1])

@@ -11,7 +11,8 @@ from geodesica._typing import Array
 from geodesica.io.arrays import is_array_file, list_arrays, read_matrices
 from geodesica.io.orientations import parse_orientations
 from geodesica.io.suffixes import Formats
-from geodesica.io.trajectories import parse_poses, read_pose_table
+from geodesica.io.text import read_lines
+from geodesica.io.trajectories import parse_poses, pose_table
 from geodesica.manifolds import SE3, SO3, SPD, Correlation, InvalidPointError, Manifold
 from geodesica.manifolds.rank_deficiency import is_covariance
 
@@ -90,7 +91,7 @@ def valid_dataset(
 
 
 def _read_text(path: Path, keep_invalid: bool) -> tuple[Array, Manifold, str, Array]:
-    table = read_pose_table(path)
+    table = pose_table(read_lines(path), path)
     if (rotations := parse_orientations(table)) is not None:
         return rotations[0], SO3(), rotations[1], table.rows.numbers
     trajectory, source = parse_poses(table, keep_invalid=keep_invalid)

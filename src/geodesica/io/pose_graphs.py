@@ -21,6 +21,7 @@ _FIELDS = re.compile(r'[^\s",;|]+')
 # How much of a rotation vector the file's error holds. g2o's is the vector part of the quaternion.
 _ANGLE_SHARES = {"g2o": 0.5, "gtsam": 1.0}
 _ROUNDING, _LEAST_INFORMATION = 1e-4, 1e-9
+_MOST_TITLES = 50  # lines
 _BATCH = 1024  # matrices that fit in the cache
 
 
@@ -150,7 +151,7 @@ def _records(path: Path) -> tuple[_Dialect, Lines, Lines, Lines]:
     if (dialect := _DIALECTS.get(next(edges, ""))) is None:
         raise ValueError(
             f"{path} holds no EDGE_SE3:QUAT line, nor EDGE_SE2, EDGE3 or EDGE2, so it is no pose graph. "
-            "`read_poses` reads 3-D vertices alone."
+            "`read_poses` reads vertices alone."
         )
     kinds = dialect.vertex, dialect.edge, "FIX"
     # EQUIV marks poses at one place, which TORO merges only on request.
@@ -166,6 +167,23 @@ def _records(path: Path) -> tuple[_Dialect, Lines, Lines, Lines]:
         lines.where([tag == kind for tag in tags]) if kind in tags else lines[:0] for kind in kinds
     )
     return dialect, vertices, ties, fixes
+
+
+def vertices_in_space(lines: Lines, path: Path) -> tuple[Array, Array] | None:
+    """The ids and 4×4 poses of a planar or TORO graph's vertices. Planar ones lie in z = 0."""
+    start = lines[:_MOST_TITLES]
+    if "VERTEX" not in (words := "".join(start.texts).upper()) and "EDGE" not in words:
+        return None
+    tags = (
+        tag for tag, text in zip(tags_of(start), start.texts, strict=True) if tag in _DIALECTS and not _is_title(text)
+    )
+    if (dialect := _DIALECTS.get(next(tags, ""), _G2O)) is _G2O:
+        return None
+    if not (vertices := lines.where([tag == dialect.vertex for tag in tags_of(lines)])):
+        raise ValueError(f"{path} holds no {dialect.vertex} line. `geodesica register multiple -o` finds its poses.")
+    table, values = _table(vertices, dialect.vertex, 1 + dialect.width, path)
+    numbers = values[:, 1:] if dialect is _TORO else np.insert(values[:, 1:], [2, 2, 2], 0, axis=1)  # z, roll and pitch
+    return _ids(table, values, 0), _poses(table, numbers)
 
 
 def _is_title(text: str) -> bool:

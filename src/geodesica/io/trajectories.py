@@ -1,4 +1,4 @@
-"""Trajectories in the TUM, KITTI and EuRoC formats, and the vertices of g2o pose graphs."""
+"""Trajectories in the TUM, KITTI and EuRoC formats, and the vertices of pose graphs."""
 
 import re
 import warnings
@@ -10,11 +10,11 @@ import numpy as np
 from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.pose_columns import Columns, as_matrices, find_pose_columns, has_unit_length, pose_header
-from geodesica.io.pose_graphs import VERTEX, tags_of
+from geodesica.io.pose_graphs import VERTEX, tags_of, vertices_in_space
 from geodesica.io.pose_layouts import DESCRIPTIONS, EUROC, KITTI, NANOSECONDS, find_layout, unclear_order
 from geodesica.io.suffixes import Formats
 from geodesica.io.table import Table, parse_records, parse_table
-from geodesica.io.text import read_lines
+from geodesica.io.text import Lines, read_lines
 from geodesica.manifolds import SE3, InvalidPointError
 
 _FORMATS = Formats("Poses", (".g2o",), "text tables (TUM, KITTI, EuRoC, 4x4 matrices, or with a header)")
@@ -32,7 +32,10 @@ class Trajectory(NamedTuple):
 def read_poses(path: FilePath) -> Trajectory:
     """Read a trajectory. A header decides what its columns mean; without one, they must fit a known layout."""
     try:
-        table = read_pose_table(Path(path))
+        lines = read_lines(Path(path))
+        if vertices := vertices_in_space(lines, Path(path)):
+            return Trajectory(*vertices)
+        table = pose_table(lines, Path(path))
         (times, poses), _ = parse_poses(table)
     except ValueError as error:
         raise _FORMATS.explain(Path(path), error) from None
@@ -42,9 +45,8 @@ def read_poses(path: FilePath) -> Trajectory:
         raise table.error(error.index[0], f"the pose {error.cause}") from None
 
 
-def read_pose_table(path: Path) -> Table:
+def pose_table(lines: Lines, path: Path) -> Table:
     """A table of poses or of rotations."""
-    lines = read_lines(path)
     is_graph = "_SE3:QUAT" in "".join(lines.texts[:50] + lines.texts[-1:]).upper()
     tags = tags_of(lines) if is_graph else []
     if VERTEX in tags:

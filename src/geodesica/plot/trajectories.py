@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import fdtri
 
+from geodesica._typing import Array
 from geodesica.plot.canvas import DOTS, new_figure
 from geodesica.plot.ellipses import draw_ellipses
 
@@ -40,7 +41,7 @@ def trajectories_figure(result: "TrajectoryComparison", title: str = "") -> Figu
             axes.axhspan(*ends, color="C0", alpha=0.2, linewidth=0)
         axes.set(ylabel=f"{name} error{unit}", ylim=(0, None))
     panels["position"].set_title("Absolute errors, and their RMS with its 95% interval")
-    panels["rotation"].set_xlabel("time since the first pair")
+    panels["rotation"].set_xlabel(_clock(times))
     return figure
 
 
@@ -63,8 +64,8 @@ def hand_eye_figure(result: "HandEye", title: str = "") -> Figure:
         edge = panels[key].get_xaxis_transform()
         if not kept.all():
             panels[key].plot(times[~kept], np.full(np.sum(~kept), 0.02), "C3|", transform=edge, label="left out")
-        panels[key].set(title=f"Residual {name}", xlabel="pose, or time since the first")
-    figure.legend(*panels["s"].get_legend_handles_labels(), loc="outside right upper", markerscale=2)
+        panels[key].set(title=f"Residual {name}", xlabel=_clock(times))
+    figure.legend(*panels["s"].get_legend_handles_labels(), loc="outside right center", markerscale=2)
 
     centre, covariance = result.transform[:3, 3], result.target_covariance(np.zeros(3))
     radius = np.sqrt(3 * fdtri(3, result.dof, 0.95))
@@ -75,9 +76,13 @@ def hand_eye_figure(result: "HandEye", title: str = "") -> Figure:
         axes.update_datalim(centre[view] + np.outer([-1.1, 1.1], radius * np.sqrt(covariance.diagonal()[view])))
         axes.set(xlabel="xyz"[view[0]], ylabel="xyz"[view[1]])
         axes.set_aspect("equal", adjustable="datalim")
-        axes.locator_params(nbins=5)
+        axes.locator_params(nbins=3)
     panels["b"].set_title("Where the eye lies in the hand's frame, with its 95% region")
     return figure
+
+
+def _clock(times: Array) -> str:
+    return "pose" if np.array_equal(times, np.arange(len(times))) else "time since the first pose"
 
 
 def _some(count: int) -> slice:

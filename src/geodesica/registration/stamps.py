@@ -90,6 +90,11 @@ def _check_clocks(one: _Series, other: _Series) -> None:
             stacklevel=4,
         )
         return
+    if counted and (apart or (len(one.times) == len(other.times) and abs(spans) > 0.2)):
+        raise ValueError(
+            f"The times have no overlap in the same unit: those of {counted[0]} are row numbers, and {ranges}. "
+            "Give it the times of its poses, or give both row numbers."
+        )
     # Another unit multiplies the stamps, their span and their steps alike. Another epoch, length or rate changes one.
     power = 3 * round((spans + steps) / 6)
     sizes = _decades(max(-start, end), max(-other_start, other_end))
@@ -97,12 +102,7 @@ def _check_clocks(one: _Series, other: _Series) -> None:
         larger = one.name if power > 0 else other.name
         raise ValueError(
             f"The times seem to be in different units: {ranges}. Divide those of {larger} by 1e{abs(power)}, "
-            f"as in `trajectory._replace(times=trajectory.times / 1e{abs(power)})`."
-        )
-    if counted and (apart or (len(one.times) == len(other.times) and abs(spans) > 0.2)):
-        raise ValueError(
-            f"The times have no overlap in the same unit: those of {counted[0]} are row numbers, and {ranges}. "
-            "Give it the times of its poses, or give both row numbers."
+            f"in the file or with `trajectory._replace(times=trajectory.times / 1e{abs(power)})`."
         )
     if apart:
         raise ValueError(

@@ -126,7 +126,7 @@ def _alignment(estimate: Array, reference: Array, with_scale: bool) -> tuple[Arr
         factor = float(np.vdot(rotation, y @ x.T)) / size**2
     elif max(other_size / size, size / other_size) * correlation > _FAR_FROM_ONE:
         warnings.warn(
-            f"The reference is {other_size / size * correlation:.4g} times the size of the estimate, which dominates "
+            f"The reference is {other_size / size * correlation:.4g} times the size of the estimate, which adds to "
             "the errors. Give both in one unit of length, or fit the scale (scale=True, or --scale).",
             stacklevel=4,
         )

@@ -14,7 +14,7 @@ from geodesica.registration.graph.freedom import PLANE, SPACE, Freedom
 from geodesica.registration.graph.loops import spanning_forest
 from geodesica.registration.motions import shift_origins
 
-_RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
+RESOLUTION = 1e-10  # noise is taken to be at least this, in radians and as a share of the translations
 _LEAST_STEPS = 40  # fewer poses may as well be images, in any order
 
 
@@ -47,7 +47,7 @@ class Measurements:
     @cached_property
     def floors(self) -> tuple[float, float]:
         """The least noise of rotations and of translations."""
-        return _RESOLUTION, _RESOLUTION * (self.length + 1e-3 * float(np.linalg.norm(self.pivot)))
+        return RESOLUTION, RESOLUTION * (self.length + 1e-3 * float(np.linalg.norm(self.pivot)))
 
     @cached_property
     def odometry(self) -> Array:
