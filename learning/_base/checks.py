@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
-from sklearn.utils.validation import check_is_fitted
 
 from geodesica._typing import Array
 from geodesica.manifolds import Manifold
@@ -27,6 +26,8 @@ def as_samples(X: ArrayLike, name: str) -> Array:
 def check_fitted(estimator: Any, attribute: str) -> None:
     """scikit-learn's check alone takes longer than a prediction for one sample."""
     if not hasattr(estimator, attribute):
+        from sklearn.utils.validation import check_is_fitted  # slow to import, and not all callers here need it
+
         check_is_fitted(estimator, attribute)
 
 

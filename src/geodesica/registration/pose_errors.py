@@ -9,7 +9,9 @@ from scipy.special import stdtrit
 
 from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
+from geodesica.learning._base.checks import check_level
 from geodesica.manifolds import SE3
+from geodesica.metrics import LeftInvariant
 
 _BLOCKS = 64  # their means show a slow drift that the jitter of single poses would hide
 _FEWEST_TERMS, _MOST_TERMS = 2, 8
@@ -55,8 +57,6 @@ class PoseErrors:
     @cached_property
     def mean(self) -> Array:
         """4×4: the Fréchet mean. In absolute errors, it shows an offset between the two moving frames."""
-        from geodesica.metrics import LeftInvariant
-
         return LeftInvariant(SE3()).mean(self.errors)
 
     @cached_property
@@ -82,8 +82,7 @@ class PoseErrors:
 
         They need errors that forget their past within about a tenth of the run, which those of pure odometry do not.
         """
-        from geodesica.learning._base.checks import check_level
-        from geodesica.learning.inference import serial
+        from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
 
         chance, count = (1 + check_level(level)) / 2, len(self.errors)
         if count <= _FEWEST_TERMS:
