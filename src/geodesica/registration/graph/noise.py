@@ -27,13 +27,14 @@ class StatedNoise:
 
     def __init__(self, whiteners: Array) -> None:
         self.whiteners, self.scale, self.slack, self.dof = whiteners, 1.0, 1.0, math.inf
+        self.may_grow = True
 
     def learn(self, scatter: Array, redundancy: Array) -> float:
         dof, before = float(redundancy.trace()), self.scale
         self.scale, self.slack, self.dof = 1.0, 1.0, math.inf
         if round(dof / len(scatter)) >= _LOOPS_FOR_SCALE:
             seen = float(scatter.trace()) / dof
-            if seen > chdtri(dof, 1e-3) / dof:
+            if self.may_grow and seen > chdtri(dof, 1e-3) / dof:
                 self.scale, self.dof = seen, dof
             else:  # the benefit of a cautious covariance has a limit: files often hold placeholders such as 1 m
                 self.scale = min(1.0, max(_MOST_SLACK * seen, 1e-6))

@@ -22,7 +22,7 @@ _FEW_NODES = 100  # even a dense factor is cheap
 _FEW_PAIRS = 16  # too few to fill a factor
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
-_STEP_BENEFIT = 2  # a step of a trajectory is blamed only if it is this much worse than any closure
+_STEP_BENEFIT = 2  # a step of a trajectory counts for this many closures, and must be this much worse to be blamed
 _LOOSE = 0.3  # radians
 _WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
 
@@ -197,19 +197,37 @@ class Search:
 
     def repair(self, trust: Trust) -> None:
         """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
+        if self.data.odometry.any() and isinstance(self.noise, StatedNoise) and self.noise.scale > _MOST_GROWTH**2:
+            self._try_stated_noise(self.noise)
+        worth = np.where(self.data.odometry, _STEP_BENEFIT, 1)  # a cut trajectory has room for any one closure
         for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_whole_trajectory:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
-                before = self.used, self.poses, self.gross, vars(self.noise).copy()
-                noisiest = self._log_noise() + math.log(_MOST_GROWTH)
+                before, noisiest = self._state(), self._log_noise() + math.log(_MOST_GROWTH)
                 self.used = propose(self.data, self.poses, self.used, trust)
                 if np.array_equal(self.used, before[0]):
                     break
                 self.restart()
                 self.settle(robust=True)
-                if self.used.sum() <= before[0].sum() or self._log_noise() > noisiest:
-                    self.used, self.poses, self.gross = before[:3]
-                    vars(self.noise).update(before[3])
+                if worth @ self.used <= worth @ before[0] or self._log_noise() > noisiest:
+                    self._restore(*before)
                     break
+
+    def _try_stated_noise(self, noise: StatedNoise) -> None:
+        """Where loops are long, false closures pass for noise. They do not if most closures fit the noise stated."""
+        before, closures = self._state(), ~self.data.odometry
+        for may_grow in False, True:
+            self.used, noise.may_grow, noise.scale = self.used | self.data.odometry, may_grow, 1.0
+            self.restart()
+            self.settle(robust=True)
+        if noise.scale > 1 or self.used[closures].mean() < 0.5:
+            self._restore(*before)
+
+    def _state(self) -> tuple[Array, Array, Array, dict[str, object]]:
+        return self.used, self.poses, self.gross, vars(self.noise).copy()
+
+    def _restore(self, used: Array, poses: Array, gross: Array, noise: dict[str, object]) -> None:
+        self.used, self.poses, self.gross = used, poses, gross
+        vars(self.noise).update(noise)
 
     def _with_loose_pairs(self, data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
         """The test of a rejected pair is linear, and void where the rest lets its ends turn far. A refit is not."""
