@@ -80,6 +80,19 @@ def test_a_wrong_closure_is_blamed_before_the_steps(run, rng):
     assert_allclose(read_pose_graph("b.g2o").poses, poses, atol=1)
 
 
+@pytest.mark.parametrize(("turn", "count"), [(0.09, 5), (0.03, 12)])
+def test_a_single_lap_is_not_cut_or_bent_for_false_closures(turn, count):
+    poses, rng = G.group_exp(np.outer(np.arange(215), [2 * np.pi / 200, 1, 0])), np.random.default_rng(1)
+    pairs, sigmas = np.vstack([ring(215, 1)[:-1], np.arange(15)[:, None] + [0, 200]]), np.array([turn, 0.05, 0.05])
+    for _ in range(6):
+        twists = rng.normal(0, sigmas / 3, (len(pairs), 3))
+        transforms = G.inverse(poses[pairs[:, 0]]) @ poses[pairs[:, 1]] @ G.group_exp(twists)
+        false = (rng.integers(200, size=(count, 1)) + rng.integers(40, 160, (count, 1)) * [0, 1]) % 200
+        transforms = np.vstack([transforms, G.group_exp(rng.normal(0, 0.2, (count, 3)))])
+        result = register_multiple(np.vstack([pairs, false]), transforms, np.diag(sigmas**2))
+        assert_array_equal(result.inliers, np.arange(len(transforms)) < len(pairs))
+
+
 def test_false_closures_in_a_real_graph(shared_data, rng):
     pairs, transforms, covariances = read_pose_graph(shared_data / "poses" / "intel.g2o")[:3]
     result = register_multiple(

@@ -80,7 +80,7 @@ class PoseErrors:
     def intervals(self, level: float = 0.95) -> ErrorIntervals:
         """Confidence intervals, from the slowest cosine terms of the series (Lazarus et al. 2018).
 
-        They need errors that forget their past within about a tenth of the run, which those of pure odometry do not.
+        They need errors that forget their past well within a tenth of the run, which those of pure odometry do not.
         """
         from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
 

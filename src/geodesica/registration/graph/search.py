@@ -23,6 +23,7 @@ _FEW_PAIRS = 16  # too few to fill a factor
 _DRAWS, _NEAR = 6, 30  # a pair is near within this many times its squared error, as the draws predict it
 _MOST_GROWTH = 2  # of the noise in a repair; enough noise would explain any pair
 _STEP_BENEFIT = 2  # a step of a trajectory counts for this many closures, and must be this much worse to be blamed
+_MOSTLY_STEPS = 0.8  # of the pairs, so that loops are long
 _LOOSE = 0.3  # radians
 _WORST = 0.7  # the share of a node's worst residual from which pairs are purged together
 
@@ -197,7 +198,8 @@ class Search:
 
     def repair(self, trust: Trust) -> None:
         """Where the choice of pairs is in doubt, try others, and keep those that explain more pairs as closely."""
-        if self.data.odometry.any() and isinstance(self.noise, StatedNoise) and self.noise.scale > _MOST_GROWTH**2:
+        sparse = self.data.odometry.mean() > _MOSTLY_STEPS
+        if sparse and isinstance(self.noise, StatedNoise) and self.noise.scale > _MOST_GROWTH**2:
             self._try_stated_noise(self.noise)
         worth = np.where(self.data.odometry, _STEP_BENEFIT, 1)  # a cut trajectory has room for any one closure
         for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_whole_trajectory:
