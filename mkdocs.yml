@@ -51,8 +51,9 @@ nav:
       - registration.md
       - registering-images.md
       - extremal-points.md
-      - registering-many.md
       - scans-over-time.md
+      - registering-many.md
+      - trajectories.md
       - curves.md
   - Reference:
       - command-line.md

@@ -9,10 +9,17 @@ from matplotlib.figure import Figure
 from pictures import ROOT, data, save, save_command
 
 from geodesica.imaging import Field
-from geodesica.io import read_image
+from geodesica.io import read_image, read_poses
 from geodesica.manifolds import SE3
-from geodesica.plot import extremal_figure, overlay_figure, pose_graph_figure, series_figure
-from geodesica.registration import extremal_points, register_images, register_multiple, register_series
+from geodesica.plot import extremal_figure, hand_eye_figure, overlay_figure, pose_graph_figure, series_figure
+from geodesica.registration import (
+    calibrate_hand_eye,
+    compare_trajectories,
+    extremal_points,
+    register_images,
+    register_multiple,
+    register_series,
+)
 
 
 def overlay() -> Figure:
@@ -45,5 +52,10 @@ if __name__ == "__main__":
     save(scans_over_time(), "series.png")
     save(extremal_figure(extremal_points(read_image(data("axial_1mm.nii.gz")))), "extremal-points.jpg")
     save(pose_graph(), "pose-graph.png")
+    save_command("planar-graph.png", "register", "multiple", data("intel.g2o"))
+    estimate, reference = data("fr2_desk_ORB_kf_mono.txt"), data("fr2_desk_groundtruth.txt")
+    save_command("trajectories.png", "register", "trajectories", estimate, reference, "--scale")
+    aligned = compare_trajectories(read_poses(estimate), read_poses(reference), scale=True)
+    save(hand_eye_figure(calibrate_hand_eye(aligned.reference, aligned.estimate)), "hand-eye.png")
     save_command("landmarks.png", "register", "points", data("sub-0010.fcsv"), data("sub-0086.fcsv"), "--robust")
     save_command("globins.png", "register", "surfaces", data("d1mbaa_.pdb"), data("d1ecaa_.pdb"))

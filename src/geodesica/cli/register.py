@@ -9,6 +9,7 @@ from geodesica.cli import (
     register_points,
     register_series,
     register_surfaces,
+    register_trajectories,
 )
 
 app = typer.Typer(no_args_is_help=True, help="Find a rigid transform, and say how wrong it may be.")
@@ -18,3 +19,5 @@ app.command("images")(register_images.images)
 app.command("series")(register_series.series)
 app.command("features")(register_features.features)
 app.command("multiple")(register_multiple.multiple)
+app.command("trajectories")(register_trajectories.trajectories)
+app.command("hand-eye")(register_trajectories.hand_eye)

@@ -5,12 +5,15 @@ from geodesica.registration.extremal import ExtremalPoints, extremal_points
 from geodesica.registration.features import FeatureMatching, register_features
 from geodesica.registration.frames import register_frames
 from geodesica.registration.graph.result import LoopConsistency, MultipleRegistration
+from geodesica.registration.hand_eye import HandEye, calibrate_hand_eye
 from geodesica.registration.images import register_images
 from geodesica.registration.matching import match
 from geodesica.registration.multiple import register_multiple
 from geodesica.registration.points import register_points
+from geodesica.registration.pose_errors import ErrorIntervals, PoseErrors
 from geodesica.registration.result import Matching, NoMatchError, Registration
 from geodesica.registration.series import SeriesRegistration, register_series
+from geodesica.registration.trajectories import TrajectoryComparison, compare_trajectories
 from geodesica.registration.validation import (
     Bias,
     Comparison,
@@ -22,15 +25,21 @@ from geodesica.registration.validation import (
 __all__ = [
     "Bias",
     "Comparison",
+    "ErrorIntervals",
     "ExtremalPoints",
     "FeatureMatching",
+    "HandEye",
     "LoopConsistency",
     "Matching",
     "MultipleRegistration",
     "NoMatchError",
+    "PoseErrors",
     "Registration",
     "SeriesRegistration",
+    "TrajectoryComparison",
+    "calibrate_hand_eye",
     "compare_registrations",
+    "compare_trajectories",
     "estimate_bias",
     "extremal_points",
     "icp",
