@@ -25,12 +25,16 @@ from .model_selection.comparison import MetricComparison, MetricScore, compare_m
 from .pairwise.distances import Distances
 from .pairwise.kernel import Kernel
 from .regression.geodesic_regression import GeodesicRegression
+from .transfer.domains import DomainScorer
+from .transfer.procrustes import ProcrustesAlignment
+from .transfer.recentre import Recentre
 
 __all__ = [
     "AlphaCentre",
     "ChiSquaredTest",
     "ConfidenceRegion",
     "Distances",
+    "DomainScorer",
     "FrechetMean",
     "GaussianClassifier",
     "GaussianMixture",
@@ -48,6 +52,8 @@ __all__ = [
     "OutlierDetector",
     "Outliers",
     "PrincipalGeodesicAnalysis",
+    "ProcrustesAlignment",
+    "Recentre",
     "RegressionTest",
     "RiemannianGaussian",
     "RobustMean",

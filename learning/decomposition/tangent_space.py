@@ -2,12 +2,14 @@
 
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted, one_point
 from geodesica.learning._base.chunkwise import chunkwise
+from geodesica.learning._base.coordinate_names import pair_names
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning.means.running_mean import RunningMean
 from geodesica.metrics.names import MetricLike
@@ -62,3 +64,9 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         """The points with these coordinates."""
         check_fitted(self, "chart_")
         return self.chart_.from_coords(X)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Given the names of a matrix's rows, those of their pairs, such as "C3:C4", if the coordinates are entries."""
+        check_fitted(self, "chart_")
+        names = None if input_features is None else pair_names(self.chart_, input_features)
+        return super().get_feature_names_out(input_features) if names is None else np.array(names, object)

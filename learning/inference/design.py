@@ -31,10 +31,10 @@ class Design:
     def __init__(
         self, count: int, tested: Any, confounds: Any = None, groups: ArrayLike | None = None, *, intercept: bool = True
     ) -> None:
-        wanted = _columns(tested, "tested", count)
+        wanted = table_columns(tested, "tested", count)
         if not wanted:
             raise ValueError("tested has no column. Give the variable whose effect is in question.")
-        given = [] if confounds is None else _columns(confounds, "confounds", count)
+        given = [] if confounds is None else table_columns(confounds, "confounds", count)
         self.codes, self.names = group_codes(groups, count), [name for name, _ in wanted]
         self.n_groups, self._unit = int(self.codes.max()) + 1, "samples" if groups is None else "groups"
         if count < (needed := intercept + len(given) + len(wanted) + 2):
@@ -125,7 +125,7 @@ def group_codes(groups: ArrayLike | None, count: int) -> Array:
     return np.unique(codes, return_index=True)[1].argsort().argsort()[codes]
 
 
-def _columns(table: Any, role: str, count: int) -> list[tuple[str, Array]]:
+def table_columns(table: Any, role: str, count: int) -> list[tuple[str, Array]]:
     """The named columns of a DataFrame, a mapping, a structured array, a matrix or a vector."""
     fields = getattr(getattr(table, "dtype", None), "names", None)
     if isinstance(table, Mapping) or hasattr(table, "columns") or fields:

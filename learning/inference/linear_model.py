@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from geodesica._typing import Array, Seed
 from geodesica.learning._base.checks import as_samples
+from geodesica.learning._base.coordinate_names import pair_names, row_names
 from geodesica.learning._base.span_chart import sample_chart
 from geodesica.learning.inference.confidence import noise_level
 from geodesica.learning.inference.design import Design
@@ -31,6 +32,13 @@ class RegressionTest(NamedTuple):
     """The change of the coordinates for a unit of each tested column, (columns, dim)."""
     chart: Chart
     """The one at the points' mean, which gives the coordinates. In place of a huge basis, it has the samples' span."""
+    names: list[str] | None = None
+    """Those of the matrices' rows, if they were given."""
+
+    @property
+    def coordinate_names(self) -> list[str]:
+        """Pairs of `names`, such as "C3:C4", where the coordinates are a matrix's entries. Otherwise numbers."""
+        return pair_names(self.chart, self.names) or row_names(None, self.chart.dim)
 
 
 def regression_test(
@@ -41,6 +49,8 @@ def regression_test(
     groups: ArrayLike | None = None,
     n_permutations: int = 999,
     random_state: Seed = None,
+    *,
+    names: ArrayLike | None = None,
 ) -> RegressionTest:
     """Test whether points depend on some variables, given others, by a linear model in the chart at their mean.
 
@@ -55,10 +65,12 @@ def regression_test(
         groups: A label for each sample, such as its subject. Samples that share one are not independent.
         n_permutations: How many draws of each kind are tried. If there are no more, all are.
         random_state: Makes the draws.
+        names: For matrices, the channel or region of each row.
     """
     points = as_samples(points, "points")
     metric = resolve_metric(metric, points, "points")
     points = metric.manifold.validate_samples(points, "points")
+    labels = None if names is None else row_names(names, (*metric.manifold.point_shape, 1)[0])
     design = Design(len(points), tested, confounds, groups)
     design.require_replicates()
     draws = Draws(design, n_permutations, random_state)
@@ -72,4 +84,5 @@ def regression_test(
         coordinate_pvalues=pvalues(*each),
         coefficients=design.slopes @ residuals,
         chart=chart,
+        names=labels,
     )

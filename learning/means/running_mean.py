@@ -82,6 +82,15 @@ class RunningMean:
         new._add(weights, points, tol, max_iter)
         return new
 
+    def faded(self, mass: float) -> Self:
+        """The state in which the samples so far weigh `mass` at most."""
+        if mass >= self.mass:
+            return self
+        new, factor = copy.copy(self), mass / self.mass
+        new.mass, new._held = mass, [(points, factor * weights) for points, weights in self._held]
+        new._lost = None if self._lost is None else factor * self._lost
+        return new
+
     def _add(self, weights: Array, points: Array, tol: float, max_iter: int) -> None:
         capacity, earlier = _capacity(self.mean.size), self.mass
         lost = self._balance(*self.samples) if self._lost is None else self._lost

@@ -1,0 +1,1 @@
+"""Carrying samples between domains: days, subjects or sites."""

@@ -1,0 +1,103 @@
+"""What the transformers from epochs to matrices share."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+
+from geodesica._typing import Array
+from geodesica.learning._base.checks import check_fitted
+from geodesica.learning._base.coordinate_names import row_names
+from geodesica.signals.epochs import Epochs, read_epochs
+from geodesica.signals.estimators import ESTIMATORS, sample_covariances, usual_variances
+
+_FEW = 16  # epochs that show the usual variances
+
+
+class EpochTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Turns epochs into matrices. A subclass says which series they are the covariances of."""
+
+    estimator: str
+    _estimators: ClassVar[Collection[str]] = ESTIMATORS
+    _needs_fit: ClassVar[bool] = False
+
+    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
+        """Learn the channels and their usual variances, which dead channels are given later.
+
+        `X` is an array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
+        """
+        epochs = read_epochs(X)
+        epochs.require_finite()
+        self._fit(epochs, y)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """One matrix for each epoch."""
+        if not hasattr(self, "_usual"):
+            if not self._needs_fit:
+                return clone(self).fit_transform(X)
+            check_fitted(self, "_usual")
+        epochs = read_epochs(X, self.channels_)
+        if epochs.n_channels != self.n_features_in_:
+            raise ValueError(
+                f"X has {epochs.n_channels} channels, but the fit had {self.n_features_in_}. "
+                "Give the same channels, as (n_epochs, n_channels, n_times)."
+            )
+        self._check(epochs)
+        return epochs.map(self._matrices)
+
+    def fit_transform(self, X: Any, y: ArrayLike | None = None) -> Array:
+        """`fit`, then `transform`."""
+        self._fit(epochs := read_epochs(X), y)
+        return epochs.map(self._matrices)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """The names of the matrices' rows, from those of the channels: the given ones, MNE's, or their numbers."""
+        check_fitted(self, "_usual")
+        channels = row_names(self.channels_ if input_features is None else input_features, self.n_features_in_)
+        return np.array(self._row_names(channels), object)
+
+    def _fit(self, epochs: Epochs, y: ArrayLike | None) -> None:
+        if not isinstance(self.estimator, str) or self.estimator not in self._estimators:
+            raise ValueError(f"estimator must be one of {', '.join(map(repr, self._estimators))}, not {self.estimator!r}.")
+        vars(self).pop("_usual", None)  # if this fit fails, the last must not pass for its result
+        self._learn(epochs, y)
+        usual = usual_variances(epochs.map(self._sample_matrices, max(len(epochs.series) // _FEW, 1) | 1))
+        if usual.min() < 0:
+            usual = usual_variances(epochs.map(self._sample_matrices))
+        if usual.max() < 0:
+            raise ValueError("Every channel of X is flat in every epoch. Check the recording, and the order of the axes.")
+        self.n_features_in_, self.channels_, self._usual = epochs.n_channels, epochs.names, usual
+
+    def _learn(self, epochs: Epochs, y: ArrayLike | None) -> None:
+        """Check the parameters, and find what `_series` needs."""
+
+    def _check(self, epochs: Epochs) -> None:
+        """Refuse epochs that do not suit the fit."""
+
+    def _series(self, stack: Array) -> Array:
+        return stack
+
+    def _sample_matrices(self, stack: Array) -> Array:
+        return sample_covariances(self._series(stack))
+
+    def _matrices(self, stack: Array) -> Array:
+        return ESTIMATORS[self.estimator](self._series(stack), self._usual)
+
+    def _row_names(self, channels: list[str]) -> list[str]:
+        return channels
+
+    def channel_patterns(self, patterns: Array) -> Array:
+        """Patterns over the rows of the matrices, along the last axis, as patterns over the channels."""
+        return patterns
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_usual")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.requires_fit = tags.target_tags.required = self._needs_fit
+        return tags

@@ -1,0 +1,86 @@
+"""What a fitted linear model has found, in the channels."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from geodesica._formulas.matrices import unpack
+from geodesica._kernels.runtime.threads import spans
+from geodesica._typing import Array
+from geodesica.learning import TangentSpace
+from geodesica.learning._base.checks import check_fitted
+from geodesica.manifolds import SPD
+from geodesica.signals.base import EpochTransformer
+
+_ENTRIES = 2**21  # of the probes that are held at once
+
+
+def patterns(pipeline: Any, X: Any = None, *, return_effects: bool = False, **metadata: Any) -> Any:
+    """How the sources whose power a linear model follows show in the channels (Haufe et al. 2014), strongest first.
+
+    The model's weights are spatial filters, which must also cancel noise, and so say little about where a source lies.
+    A pattern is the covariance of the channels with a source of unit variance, in the channels' own units.
+
+    Args:
+        pipeline: A fitted pipeline, or a search over one, with a `TangentSpace` on `SPD`. The steps after it must be
+            linear together, such as `StandardScaler`, `PCA` and `LogisticRegression` or `Ridge`.
+        X: The training input. With it, a source whose power only serves to cancel that of another drops out too
+            (Kobler et al. 2021). Prefer this.
+        return_effects: Also give how each source's log power goes with the model's output, as a share of the strongest.
+        **metadata: For the steps' `transform`, such as `domains`.
+
+    Returns:
+        An array (n_patterns, n_channels), with a first axis for the outputs if there are several, as for three classes.
+            A filter bank's patterns run through the channels of each band in turn.
+    """
+    steps = _steps(getattr(pipeline, "best_estimator_", pipeline))
+    place = next((k for k, step in enumerate(steps[:-1]) if isinstance(step, TangentSpace)), None)
+    if place is None:
+        raise ValueError("patterns needs a pipeline in which a TangentSpace is followed by a linear model.")
+    check_fitted(steps[place], "chart_")
+    chart, tail = steps[place].chart_, steps[place + 1 :]
+    if not isinstance(chart.manifold, SPD):
+        raise ValueError(f"patterns needs a metric on SPD, not on {chart.manifold!r}. Use 'affine-invariant'.")
+    factor = np.linalg.cholesky(chart.base_point)
+    probes = np.random.default_rng(0).normal(size=(2, chart.dim))
+    probes = chart.from_tangent(factor @ unpack(probes / np.sqrt(chart.dim)) @ factor.T)
+    zero, first, second, both = _outputs(tail, np.stack([0 * probes[0], *probes, probes.sum(axis=0)]))
+    if not abs(both + zero - first - second).max() < 1e-6 * abs(np.stack([first, second]) - zero).max():
+        raise ValueError(
+            "The steps after the TangentSpace are not linear, or have learnt nothing, so they have no patterns. "
+            "Use a model such as LogisticRegression."
+        )
+    if X is None:  # the slopes of the outputs along each whitened entry
+        runs = spans(chart.dim, _ENTRIES // factor.size)
+        axes = (factor @ unpack(np.eye(run.stop - run.start, chart.dim, run.start)) @ factor.T for run in runs)
+        white = unpack(np.concatenate([_outputs(tail, chart.from_tangent(some)) - zero for some in axes]).T)
+    else:
+        features = Pipeline([(str(k), step) for k, step in enumerate(steps[: place + 1])]).transform(X, **metadata)
+        changes = chart.to_tangent(_outputs(tail, features).T @ (features - features.mean(axis=0)))
+        white = np.linalg.solve(factor, np.linalg.solve(factor, changes).mT)
+    effects, sources = np.linalg.eigh(white)
+    order = np.argsort(-abs(effects), axis=1)
+    effects, sources = np.take_along_axis(effects, order, 1), np.take_along_axis(sources.mT, order[..., None], 1)
+    found, scales = sources @ factor.T, np.sqrt(chart.base_point.diagonal())
+    found *= np.copysign(1, np.take_along_axis(found, abs(found / scales).argmax(axis=2, keepdims=True), 2))
+    for step in steps[:place]:
+        found = step.channel_patterns(found) if isinstance(step, EpochTransformer) else found
+    effects /= abs(effects[:, :1])
+    found, effects = (found[0], effects[0]) if len(found) == 1 else (found, effects)
+    return (found, effects) if return_effects else found
+
+
+def _steps(model: Any) -> list[Any]:
+    if isinstance(model, Pipeline):
+        return [step for _, part in model.steps for step in _steps(part)]
+    return [] if model is None or isinstance(model, str) else [model]
+
+
+def _outputs(steps: list[Any], features: Array) -> Array:
+    """Shape (n_samples, n_outputs)."""
+    for step in steps[:-1]:
+        features = step.transform(features)
+    method = next((name for name in ("decision_function", "predict") if hasattr(steps[-1], name)), "transform")
+    outputs = np.asarray(getattr(steps[-1], method)(features)).reshape(len(features), -1)
+    return outputs if outputs.dtype.kind == "f" else np.zeros(outputs.shape)
