@@ -34,12 +34,12 @@ class Folds:
             if len(sizes) < 2 or sizes.max() < n_splits:
                 raise ValueError(
                     f"The labels must name at least two classes, one with {n_splits} samples or more, but they name "
-                    f"{len(sizes)} for {count} samples. Give the samples' classes, or no labels."
+                    f"{len(sizes)} for {count} samples. Give the samples' classes, or fewer folds."
                 )
             if len(np.unique(self.labels * self.n_groups + self._groups)) == len(sizes):
                 raise ValueError(
                     "Each class lies within one group, so holding it out leaves nothing to learn it from. "
-                    "Give groups that split the classes, such as runs, or no labels."
+                    "Give groups that split the classes, such as runs."
                 )
             kind = StratifiedKFold if groups is None else StratifiedGroupKFold
         splitter = kind(n_splits, shuffle=True, random_state=int(np.random.default_rng(random_state).integers(2**31)))
@@ -70,3 +70,15 @@ def serial_groups(points: Array, fewest: int) -> Array | None:
     ranks = rankdata(entries[:, :: math.ceil(entries.shape[1] / min(max(count // 10, 1), 64))], axis=0)
     terms = slow_terms(lag_products(ranks - ranks.mean(axis=0)), count, fewest)
     return None if terms is None else np.arange(count) * terms // count
+
+
+def serial_groups_by_class(points: Array, codes: Array, fewest: int) -> Array | None:
+    """`serial_groups` within each class, since samples that are sorted by class are alike for that reason alone."""
+    members = [np.flatnonzero(codes == code) for code in np.unique(codes)]
+    found = [serial_groups(points[rows], fewest) for rows in members if len(rows) >= 2 * fewest]
+    if not (counts := [int(stretches[-1]) + 1 for stretches in found if stretches is not None]):
+        return None
+    groups, count = np.empty(len(points), int), min(counts)
+    for k, rows in enumerate(members):
+        groups[rows] = k * count + np.arange(len(rows)) * count // len(rows)
+    return groups

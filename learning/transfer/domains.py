@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -14,6 +14,7 @@ from geodesica._typing import Array
 from geodesica.learning._base.estimator import MetricEstimator
 from geodesica.learning._base.labels import as_labels, label_codes
 from geodesica.learning._base.nearest import distance, nearest_centre
+from geodesica.learning._base.point_output import PointTransformerMixin
 from geodesica.metrics.core.means.subsample import spread_evenly
 
 Members = dict[Any, Array]
@@ -27,12 +28,14 @@ def domain_members(domains: ArrayLike | None, count: int) -> Members:
     if domains is None or np.isscalar(domains):
         return {domains: np.arange(count)} if count else {}
     labels = as_labels(domains)
+    if labels.shape == (count,) == (1,) and labels.dtype.kind in "biuU":  # an online trial
+        return {labels.item(): np.arange(1)}
     codes = label_codes(labels, count, "domains")
     rows = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
     return {labels.item(own[0]): own for own in rows if len(own)}
 
 
-class DomainTransformer(OneToOneFeatureMixin, TransformerMixin, MetricEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class DomainTransformer(OneToOneFeatureMixin, PointTransformerMixin, MetricEstimator, ABC):
     """Carries each domain from its own mean to `centre_`, where it may be scaled to `variance_`."""
 
     __metadata_request__fit = __metadata_request__transform = {"domains": True}  # noqa: RUF012
@@ -66,7 +69,7 @@ class DomainTransformer(OneToOneFeatureMixin, TransformerMixin, MetricEstimator,
                 f"{which}, and one sample does not show its mean. Name one of {list(self.means_)} in domains, pass "
                 "more samples at once, or let Recentre.partial_fit follow the stream."
             )
-        found = self.metric_.unchecked.fit_mean(points)
+        found = self.metric_.fit_mean(points)
         return found.mean, float(found.variance)
 
     def _refuse_mixture(self, points: Array, mean: Array) -> None:

@@ -1,23 +1,22 @@
 """The turn about a point that brings some points nearest to as many others."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from geodesica._formulas.matrices import congruence
+from geodesica._kernels.spd.joint_turn import sweep
 from geodesica._typing import Array
 from geodesica.learning._base.span_chart import SpanChart
-from geodesica.manifolds import SO, SPD
-from geodesica.metrics import AffineInvariant, BiInvariant, RiemannianMetric
+from geodesica.manifolds import SPD
+from geodesica.metrics import AffineInvariant, RiemannianMetric
 from geodesica.metrics.core.logs import safe_exp, sure_log
-from geodesica.optimize import minimize
 
 Turn = Callable[[Array], Array]
 
 _WEAKEST = 1e-9  # the share of the largest singular value below which a direction is not determined
+_STARTS, _MOST_SWEEPS, _LEAST_GAIN = 3, 200, 1e-5
 
 
 def best_turn(metric: RiemannianMetric, centre: Array, sources: Array, targets: Array, weights: Array) -> Turn:
@@ -46,7 +45,7 @@ def _best_congruence(sources: Array, targets: Array, weights: Array) -> Array:
     """The orthogonal Q with the least Σ weight·‖Q·source·Qᵀ − target‖², for symmetric matrices.
 
     One pair meets best where its eigenvectors do, in order and with any signs. That settles two classes, whose logs are
-    opposite. For more it is the start of a search.
+    opposite. For more, each principal mixture of the classes gives a start for a local search.
     """
     count, n = sources.shape[:2]
     roots = np.sqrt(weights)[:, None, None]
@@ -63,16 +62,17 @@ def _best_congruence(sources: Array, targets: Array, weights: Array) -> Array:
         starts += [v @ u.T, (v * _agreeing_signs(((u.T @ sources @ u) * (v.T @ targets @ v)).sum(axis=0))) @ u.T]
     if count == 2 or n == 1:  # signs show only through curvature, so those nearest to no turn get the benefit of doubt
         return starts[1] if cost(starts[1]) < 0.5 * cost(starts[0]) else starts[0]
-    start = min(starts, key=cost)
-    sources = start @ sources @ start.T  # so the search need not cross from rotations to reflections
+    return min((_refined(start, sources, targets) for start in sorted(starts, key=cost)[:_STARTS]), key=cost)
 
-    def gradient(turn: Array) -> Array:
-        turned = turn @ sources
-        return 4 * ((turned @ turn.T - targets) @ turned).sum(axis=0)
 
-    with warnings.catch_warnings():  # where the means leave the turn open, any of the equal ones will do
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return minimize(cost, np.eye(n), BiInvariant(SO(n)), gradient, tol=1e-4, max_iter=500).x @ start
+def _refined(start: Array, sources: Array, targets: Array) -> Array:
+    turn, turned, before = start.copy(), start @ sources @ start.T, np.inf
+    for _ in range(_MOST_SWEEPS):
+        if not (left := np.square(turned - targets).sum()) < (1 - _LEAST_GAIN) * before:
+            break
+        sweep(turned, targets, turn)
+        before = left
+    return turn
 
 
 def _agreeing_signs(products: Array) -> Array:

@@ -30,6 +30,8 @@ def pairwise_by_blocks(squared_dist: SquaredDist, X: Array, Y: Array | None) -> 
 
 def pairwise_by_rows(squared_dist: SquaredDist, X: Array, Y: Array | None) -> Array:
     """With one base point a call, for kernels that factor the base and may run in several threads."""
+    if Y is not None and len(X) == 1 and len(Y):  # an online trial, for which the bookkeeping is a quarter of the time
+        return np.sqrt(squared_dist(Y, X[0]))[None]
     columns = X if Y is None else Y
     if max(X.size, columns.size) < _LONG_ROW or max(len(X), len(columns)) < 16:
         return pairwise_by_blocks(squared_dist, X, Y)

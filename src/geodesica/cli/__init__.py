@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
-from geodesica.cli import compare, curves, demo, dti, register, regression, stats
+from geodesica.cli import classify, compare, curves, demo, dti, register, regression, stats
 from geodesica.cli.job import leaving_on_sigterm
 from geodesica.cli.output import complain
 
@@ -19,6 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(demo.demo)
 app.command()(stats.stats)
 app.command()(compare.compare)
+app.command()(classify.classify)
 app.command("test")(regression.regression_test)
 app.command()(curves.curves)
 app.add_typer(dti.app, name="dti")

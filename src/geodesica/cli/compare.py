@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source, column_files, read_column
 from geodesica.cli.job import Job
 from geodesica.cli.options import Json, Plot, Seed, argument, name_option
 from geodesica.cli.output import bold, progress_bars
 
 if TYPE_CHECKING:
-    from geodesica._typing import Array
-    from geodesica.io import Dataset
     from geodesica.learning import MetricComparison
 
 
@@ -40,7 +38,7 @@ def compare(
 ) -> None:
     """Compare metrics on the points in a file, and say which one the data favour."""
     given = Source([file], manifold, project, key, skip_invalid, shrink, common_range)
-    job = Job([file, *given.paths, *(Path(name) for name in (labels, groups) if name)], plot, as_json)
+    job = Job([file, *given.paths, *column_files(labels, groups)], plot, as_json)
     from geodesica.cli.metric_names import choose_metric, manifold_name
     from geodesica.io.labels import label_names
     from geodesica.learning import compare_metrics
@@ -54,7 +52,7 @@ def compare(
         metrics = dict(choose_metric(name, data.manifold, None) for name in wanted)
         sources, offered = {"labels": labels, "groups": groups}, label_names(file, len(data.points) + data.skipped)
         used = {role: source or role for role, source in sources.items() if source or role in offered}
-        columns = {role: _read_column(source, file, data) for role, source in used.items()}
+        columns = {role: read_column(source, file, data) for role, source in used.items()}
         if "labels" in used and not labels and len(set(columns["labels"])) == 1:
             del used["labels"], columns["labels"]  # nobody asked to classify one class
         comparison = compare_metrics(
@@ -78,17 +76,6 @@ def compare(
     job.finish(
         [*lines, *comparison.notes, bold(comparison.verdict)], lambda draw: draw.comparison_figure(comparison, title)
     )
-
-
-def _read_column(source: str, file: Path, data: "Dataset") -> "Array":
-    from geodesica.io.labels import read_labels
-    from geodesica.learning._base.labels import is_missing
-
-    values = read_labels(source, file, len(data.points) + data.skipped)[data.indices]
-    if (missing := is_missing(values)).any():
-        sample = data.indices[missing.argmax()]
-        raise ValueError(f"{source} has no value for sample {sample}, counted from 0. Fill it in.")
-    return values
 
 
 def _summary(comparison: "MetricComparison") -> dict[str, Any]:

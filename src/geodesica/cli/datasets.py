@@ -1,4 +1,4 @@
-"""Files of points on the command line: the options and loading of `stats`, `compare` and `test`."""
+"""Files of points on the command line: the options and loading of `stats`, `compare`, `classify` and `test`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -139,3 +139,20 @@ class Source:
                 place = f"all files, which is sample {index} of {path},"
             remedies = self._remedies(error.cause, in_memory=False)
             raise ValueError(f"Sample {error.index[0]} of {place} {error.cause} {remedies}") from None
+
+
+def read_column(source: str, file: Path, data: "Dataset") -> "Array":
+    """The label or group of each sample that was kept."""
+    from geodesica.io.labels import read_labels
+    from geodesica.learning._base.labels import is_missing
+
+    values = read_labels(source, file, len(data.points) + data.skipped)[data.indices]
+    if (missing := is_missing(values)).any():
+        sample = data.indices[missing.argmax()]
+        raise ValueError(f"{source} has no value for sample {sample}, counted from 0. Fill it in.")
+    return values
+
+
+def column_files(*sources: str | None) -> list[Path]:
+    """The files that options of the form FILE or FILE:COLUMN may name, which no output may replace."""
+    return [Path(name) for source in filter(None, sources) for name in (source, source.rpartition(":")[0]) if name]

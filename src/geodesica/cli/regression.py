@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source
+from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source, column_files
 from geodesica.cli.design import (
     Categorical,
     Confounds,
@@ -24,7 +24,7 @@ from geodesica.cli.options import Json, Plot, Seed, argument, name_option, outpu
 from geodesica.cli.output import bold, complain, progress_bars, table
 
 if TYPE_CHECKING:
-    from geodesica.manifolds import Manifold
+    from geodesica.learning import RegressionTest
 
 _MOST_LISTED = 10
 
@@ -41,6 +41,9 @@ def regression_test(
     only: Only = None,
     skip_missing: SkipMissing = False,
     output: Annotated[Path | None, output_option("Save the effect and p-value of each coordinate: .csv.")] = None,
+    channels: Annotated[
+        str | None, name_option("The names of the matrices' rows: an array of the .npz file, a file, or FILE:COLUMN.")
+    ] = None,
     level: Level = 0.05,
     permutations: Permutations = 999,
     seed: Seed = 0,
@@ -59,11 +62,12 @@ def regression_test(
 ) -> None:
     """Test whether the points in a file depend on a column of a table of subjects, given confounds."""
     source = Source([file], manifold, project, key, skip_invalid, shrink, common_range)
-    job = Job([file, *source.paths, subjects], plot, as_json)
+    job = Job([file, *source.paths, subjects, *column_files(channels)], plot, as_json)
     job.claim([".csv"], output)
     check_level(level)
     from geodesica import learning
     from geodesica.cli.metric_names import choose_metric, manifold_name
+    from geodesica.io.labels import read_labels
 
     with progress_bars():
         data = source.load()
@@ -79,12 +83,13 @@ def regression_test(
         study.code(skip_missing)
         points = data.points[data.indices.searchsorted(study.subjects.rows)]
         name, geometry = choose_metric(metric, data.manifold, length_scale)
-        options = {"n_permutations": permutations, "random_state": seed}
+        rows_named = read_labels(channels, file, data.manifold.point_shape[0]) if channels else None
+        options = {"n_permutations": permutations, "random_state": seed, "names": rows_named}
         result = learning.regression_test(geometry, points, **study.arguments, **options)
     if 1 / (permutations + 1) > level:
         complain("Warning", f"No p-value can be below {1 / (permutations + 1):.3g}. Use more permutations.")
 
-    names, pvalues = _coordinate_names(data.manifold, result.chart.dim), result.coordinate_pvalues
+    names, pvalues = _coordinate_names(result), result.coordinate_pvalues
     effects = dict(zip(study.arguments["tested"], result.coefficients, strict=True))
     hits = int((pvalues <= level).sum())
     job.results |= study.summary | {"skipped": data.skipped, "manifold": manifold_name(data.manifold), "metric": name}
@@ -108,11 +113,13 @@ def regression_test(
     job.finish(lines, lambda draw: draw.effect_figure(result, points, names, *design, level, verdict))
 
 
-def _coordinate_names(manifold: "Manifold", dim: int) -> list[str]:
-    from geodesica.manifolds import SE3, SO3, SPD
+def _coordinate_names(result: "RegressionTest") -> list[str]:
+    from geodesica.learning._base.coordinate_names import pair_names
+    from geodesica.manifolds import SE3, SO3
 
-    if isinstance(manifold, SPD):
-        return [f"entry ({row}, {column})" for row in range(manifold.n) for column in range(row, manifold.n)]
+    manifold, dim = result.chart.manifold, result.chart.dim
+    if entries := pair_names(result.chart, result.names, "entry ({}, {})"):
+        return entries
     if not isinstance(manifold, SO3 | SE3):
         return [f"coordinate {k}" for k in range(dim)]
     return [f"{part} {axis}" for part in ("rotation", "translation") for axis in "xyz"][: manifold.dim]

@@ -2,6 +2,8 @@
 
 from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
+from geodesica.plot.confusion import confusion_figure
+from geodesica.plot.connectomes import connectome_figure, edges_figure
 from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
 from geodesica.plot.effects import effect_figure
@@ -18,9 +20,12 @@ __all__ = [
     "Slice",
     "coherence_figure",
     "comparison_figure",
+    "confusion_figure",
+    "connectome_figure",
     "curves_figure",
     "disc_figure",
     "draw_ellipsoids",
+    "edges_figure",
     "effect_figure",
     "field_figure",
     "frame_modes_figure",

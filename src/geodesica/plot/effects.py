@@ -52,7 +52,7 @@ def effect_figure(
         others = [other for other in (*tested, *confounds) if other is not variable]
         _draw_samples(axes, variable, *_adjusted(values, variable, others), groups)
         axes.set_title(f"The strongest coordinate, corrected p = {result.coordinate_pvalues[best]:.3g}")
-        axes.set_ylabel(names[best] + ", less the other columns' effects" * bool(others))
+        axes.set_ylabel(names[best] + ", less the other columns' effects" * bool(others), parse_math=False)
     return figure
 
 

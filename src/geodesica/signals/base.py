@@ -5,18 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, clone
 
 from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.coordinate_names import row_names
+from geodesica.learning._base.point_output import PointTransformerMixin
 from geodesica.signals.epochs import Epochs, read_epochs
 from geodesica.signals.estimators import ESTIMATORS, sample_covariances, usual_variances
 
-_FEW = 16  # epochs that show the usual variances
+_FEW = 8  # epochs that show the usual variances
 
 
-class EpochTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class EpochTransformer(PointTransformerMixin, BaseEstimator):
     """Turns epochs into matrices. A subclass says which series they are the covariances of."""
 
     estimator: str

@@ -6,7 +6,7 @@ from geodesica._kernels.runtime.jit import inline, kernel
 from geodesica._kernels.simd.lanes import LANES, Pack, Tile, keep_alive, splat, tile_of
 from geodesica._typing import Array
 
-_PACKS = 63  # of a row at a time, so that the rows of a block stay in the cache
+_PACKS = 65  # of a row at a time, so that the rows of a block stay in the cache
 _EPS = float(np.finfo(float).eps)
 _LEAST_VARIANCE = 1e-200  # what is left of a filter's ringing, whose products would underflow
 _LEAST_INTENSITY = 1e-9
