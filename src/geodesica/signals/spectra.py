@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,29 +13,24 @@ from geodesica.signals.base import EpochTransformer
 from geodesica.signals.epochs import Epochs
 from geodesica.signals.estimators import shrunk
 
-_RAMP = 0.125  # the share of an epoch, at each end, over which the taper falls: it keeps out drift and mains
+_LONGEST_RAMP = 0.125  # the share of an epoch, at each end, over which the taper may fall
 _FEW_BINS = 64  # up to which a product with sines and cosines is quicker than an FFT
-
-
-class _Band(NamedTuple):
-    columns: slice
-    dof: float
-    """The number of independent complex coefficients."""
 
 
 class _Analysis:
     """Takes series of one length to coefficients whose squares sum to the variance in each band."""
 
     def __init__(self, length: int, edges: tuple[tuple[float, float], ...]) -> None:
+        # The taper keeps out drift and mains, but wastes data. It falls as slowly as the bands' own filters would ring.
+        finest = max(min(min(low, high - low) for low, high in edges), 1 / (_LONGEST_RAMP * length))
         times = np.arange(length) + 0.5
-        self.taper = np.sin(0.5 * np.pi * np.minimum(np.minimum(times, times[::-1]) / (_RAMP * length), 1)) ** 2
+        self.taper = np.sin(0.5 * np.pi * np.minimum(np.minimum(times, times[::-1]) * finest, 1)) ** 2
         self.taper /= np.sqrt(np.mean(self.taper**2))
         every, bins, gains, self.bands = np.arange(length // 2 + 1), [], [], []
         for low, high in edges:  # a bin at an edge counts in part, so that epochs of any length compare
             shares = np.minimum(every + 0.5, high * length) - np.maximum(every - 0.5, low * length)
             own, start = np.flatnonzero(shares > 0), sum(map(len, bins))
-            dof = shares[own].sum() ** 2 / (shares[own] ** 2).sum() / np.mean(self.taper**4)
-            self.bands.append(_Band(slice(start, start + len(own)), dof))
+            self.bands.append(slice(start, start + len(own)))
             bins.append(own)
             gains.append(np.sqrt(2 * shares[own]) / length)
         self.bins, self.gains, self.basis = np.concatenate(bins), np.concatenate(gains), None
@@ -87,25 +82,25 @@ class _BandTransformer(EpochTransformer):
         return self._blocks(stack, None)
 
     def _blocks(self, stack: Array, usual: Array | None) -> Array:
-        (count, n, length), parts = stack.shape, 1 if self._dtype is complex else 2
+        count, n, length = stack.shape
         analysis, size = _analysis(length, self._edges), n * len(self._edges)
         out = np.zeros((count, size, size), self._dtype)
         with np.errstate(all="ignore"):
             coefficients = analysis.coefficients(stack)
             for index, band in enumerate(analysis.bands):
-                own, rows = coefficients[..., band.columns].view(self._dtype), slice(index * n, (index + 1) * n)
+                own, rows = coefficients[..., band].view(self._dtype), slice(index * n, (index + 1) * n)
                 block = own @ own.conj().mT
                 block = 0.5 * (block + block.conj().mT)
                 if not np.isfinite(block).all():
                     raise FloatingPointError
-                out[:, rows, rows] = block if usual is None else shrunk(block, usual[rows], parts * band.dof)
+                out[:, rows, rows] = block if usual is None else shrunk(block, usual[rows], length)
         return out
 
 
 class FilterBankCovariances(_BandTransformer):
     """The covariances within several bands, as blocks on the diagonal of one matrix of n_bands·n_channels rows.
 
-    Epochs need no filtering first. Shrinkage allows for how few independent values a narrow band holds.
+    Epochs need no filtering first. Each block is shrunk as `Covariances` would shrink that of the filtered epoch.
 
     Args:
         bands: Pairs (low, high), in Hz.
