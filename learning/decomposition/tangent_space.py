@@ -65,6 +65,11 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEsti
         check_fitted(self, "chart_")
         return self.chart_.from_coords(X)
 
+    def kept_samples(self) -> Array:
+        """The few points that stand for the fitted ones in `partial_fit`. With a given `base_point` there are none."""
+        check_fitted(self, "chart_")
+        return self.base_point_[None][:0] if self._running is None else self._running.samples[0]
+
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Given the names of a matrix's rows, those of their pairs, such as "C3:C4", if the coordinates are entries."""
         check_fitted(self, "chart_")

@@ -13,7 +13,7 @@ METRIC = AffineInvariant(SPD(3))
 
 def test_classify_recentres_and_holds_out_groups(run, rng):
     y, day = np.arange(90) % 2, np.arange(90) // 30
-    coords = rng.normal(scale=0.1, size=(90, 6)) + np.outer(y + 3 * day, np.eye(6)[0])
+    coords = rng.normal(scale=0.1, size=(90, 6)) + np.outer(2 * y + 5 * day, [1, 0, 0, 1, 0, 1])
     np.savez("a.npz", covs=METRIC.chart(np.eye(3)).from_coords(coords), labels=np.array(["$l", "$r"])[y], day=day)
     assert run("classify", "a.npz", "--groups", "day", "--json")["accuracy"] < 0.7
     for model in "nearest", "tangent":

@@ -59,6 +59,7 @@ FAULTS = {
     "average reference": lambda X: X - X.mean(axis=1, keepdims=True),
     "dead channel": lambda X: with_values(X, np.s_[:, 2], 0.1),
     "channel that drops out": lambda X: with_values(X, np.s_[3:5, 2], 0.0),
+    "flat channel, filtered": lambda X: with_values(X, np.s_[:, 2], X[:, 2] * 1e-7 ** np.arange(12)[:, None]),
     "flat epoch": lambda X: with_values(X, 4, 7.0),
     "bridged channels": lambda X: with_values(X, np.s_[:, 2], X[:, 3]),
     "few time points": lambda X: X[..., :4],
@@ -100,7 +101,8 @@ def test_a_dead_channel_changes_no_distance_and_an_epoch_needs_no_others(rng):
     assert_allclose(distances(model.transform(X)), distances(Covariances().transform(X[:, 1:])))
     model, lost = pickle.loads(pickle.dumps(Covariances().fit(X))), with_values(X, np.s_[5, 1], 0)
     assert_array_equal(model.transform(lost[5:6])[0], model.transform(lost)[5])
-    assert_allclose(model.transform(lost)[5, 1, 1], X[:, 1].var(), rtol=0.2)
+    whole = model.transform(X)
+    assert distances(np.stack([whole[5], model.transform(lost)[5]])) < distances(whole).min()
 
 
 def test_unequal_epochs_and_partial_correlations(rng):
@@ -245,7 +247,8 @@ def test_patterns_leave_out_a_source_that_only_cancels_noise(rng):
     model = make_pipeline(TangentSpace("affine-invariant"), Ridge(1e-3)).fit(matrices, wanted)
     found, effects = patterns(model, matrices, return_effects=True)
     assert alignment(found[0], mixing[:, 0]) > 1 - 1e-9
-    assert abs(effects[1]) < 0.15 < 0.9 < abs(patterns(model, return_effects=True)[1][1])
+    assert abs(effects[1]) < 0.15
+    assert abs(patterns(model, return_effects=True)[1][1]) < 0.3  # the weights on the two are equal and opposite
 
 
 def test_features_are_named_by_their_channels(rng):

@@ -11,8 +11,9 @@ from geodesica._typing import Array
 from geodesica.learning._base.checks import check_fitted
 from geodesica.learning._base.coordinate_names import row_names
 from geodesica.learning._base.point_output import PointTransformerMixin
+from geodesica.signals.dead_channels import completed, usual_covariance, usual_variances
 from geodesica.signals.epochs import Epochs, read_epochs
-from geodesica.signals.estimators import ESTIMATORS, sample_covariances, usual_variances
+from geodesica.signals.estimators import ESTIMATORS, sample_covariances
 
 _FEW = 8  # epochs that show the usual variances
 
@@ -25,7 +26,7 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
     _needs_fit: ClassVar[bool] = False
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Learn the channels and their usual variances, which dead channels are given later.
+        """Learn the channels and their usual covariance, which stands in for those that drop out.
 
         `X` is an array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
         """
@@ -65,11 +66,12 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
             raise ValueError(f"estimator must be one of {', '.join(map(repr, self._estimators))}, not {self.estimator!r}.")
         vars(self).pop("_usual", None)  # if this fit fails, the last must not pass for its result
         self._learn(epochs, y)
-        usual = usual_variances(epochs.map(self._sample_matrices, max(len(epochs.series) // _FEW, 1) | 1))
+        usual = usual_variances(few := epochs.map(self._sample_matrices, max(len(epochs.series) // _FEW, 1) | 1))
         if usual.min() < 0:
-            usual = usual_variances(epochs.map(self._sample_matrices))
+            usual = usual_variances(few := epochs.map(self._sample_matrices))
         if usual.max() < 0:
             raise ValueError("Every channel of X is flat in every epoch. Check the recording, and the order of the axes.")
+        self._reference = usual_covariance(few, usual, epochs.series[0].shape[1])
         self.n_features_in_, self.channels_, self._usual = epochs.n_channels, epochs.names, usual
 
     def _learn(self, epochs: Epochs, y: ArrayLike | None) -> None:
@@ -84,8 +86,12 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
     def _sample_matrices(self, stack: Array) -> Array:
         return sample_covariances(self._series(stack))
 
-    def _matrices(self, stack: Array) -> Array:
+    def _estimates(self, stack: Array) -> Array:
         return ESTIMATORS[self.estimator](self._series(stack), self._usual)
+
+    def _matrices(self, stack: Array) -> Array:
+        matrices = self._estimates(stack)
+        return matrices if self.estimator == "scm" else completed(matrices, self._usual, self._reference)
 
     def _row_names(self, channels: list[str]) -> list[str]:
         return channels

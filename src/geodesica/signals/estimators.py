@@ -23,17 +23,7 @@ def sample_covariances(stack: Array, usual: Array | None = None) -> Array:
     return out
 
 
-def usual_variances(matrices: Array) -> Array:
-    """Each channel's geometric mean where it is live. For one that never is: minus that of the other channels."""
-    variances = np.einsum("...ii->...i", matrices).real
-    means = variances.mean(axis=0)
-    live = _precisions(matrices, np.where(means > 0, means, -1.0)) > 0
-    counts = live.sum(axis=0)
-    logs = np.log(np.where(live, variances, 1.0)).sum(axis=0) / np.maximum(counts, 1)
-    return np.where(counts > 0, np.exp(logs), -np.exp(logs.sum() / max(np.count_nonzero(counts), 1)))
-
-
-def _precisions(matrices: Array, usual: Array) -> Array:
+def live_precisions(matrices: Array, usual: Array) -> Array:
     out = np.empty(matrices.shape[:2])
     scatter.live_precisions(matrices, usual, out)
     return out
@@ -41,7 +31,7 @@ def _precisions(matrices: Array, usual: Array) -> Array:
 
 def shrunk(matrices: Array, usual: Array, dof: float) -> Array:
     """By OAS, in place, for matrices that average `dof` independent products."""
-    scatter.shrink(matrices, _precisions(matrices, usual), usual, float(dof), _NO_MOMENTS)
+    scatter.shrink(matrices, live_precisions(matrices, usual), usual, float(dof), _NO_MOMENTS)
     return matrices
 
 
@@ -51,7 +41,7 @@ def oas(stack: Array, usual: Array) -> Array:
 
 def ledoit_wolf(stack: Array, usual: Array) -> Array:
     matrices, fourth, length = sample_covariances(stack), np.empty(len(stack)), stack.shape[2]
-    precisions = _precisions(matrices, usual)
+    precisions = live_precisions(matrices, usual)
     scatter.fourth_moments(frozen(stack), stack @ np.full(length, 1 / length), precisions, fourth)
     scatter.shrink(matrices, precisions, usual, float(length), fourth)
     return matrices
@@ -60,7 +50,7 @@ def ledoit_wolf(stack: Array, usual: Array) -> Array:
 def tyler(stack: Array, usual: Array) -> Array:
     """Tyler's shape needs many samples that span the channels. Without them, each of its steps is shrunk."""
     matrices, (_, n, length) = sample_covariances(stack), stack.shape
-    scales = np.sqrt(_precisions(matrices, usual))
+    scales = np.sqrt(live_precisions(matrices, usual))
     correlations = matrices * scales[..., None] * scales[:, None] + np.eye(n) * (scales == 0)[..., None]
     spanning = (np.linalg.eigvalsh(correlations)[:, 0] > 1e-8) & (length > 2 * n)
     standard = (stack - np.median(stack, axis=2, keepdims=True)) * scales[..., None]

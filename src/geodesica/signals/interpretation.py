@@ -20,13 +20,14 @@ def patterns(pipeline: Any, X: Any = None, *, return_effects: bool = False, **me
     """How the sources whose power a linear model follows show in the channels (Haufe et al. 2014), strongest first.
 
     The model's weights are spatial filters, which must also cancel noise, and so say little about where a source lies.
+    So the features are regressed on the model's output, and that change of the covariance is split into sources.
     A pattern is the covariance of the channels with a source of unit variance, in the channels' own units.
 
     Args:
         pipeline: A fitted pipeline, or a search over one, with a `TangentSpace` on `SPD`. The steps after it must be
             linear together, such as `StandardScaler`, `PCA` and `LogisticRegression` or `Ridge`.
-        X: The training input. With it, a source whose power only serves to cancel that of another drops out too
-            (Kobler et al. 2021). Prefer this.
+        X: The training input. By default the up to 128 samples that the `TangentSpace` keeps stand for it, which is
+            noisier.
         return_effects: Also give how each source's log power goes with the model's output, as a share of the strongest.
         **metadata: For the steps' `transform`, such as `domains`.
 
@@ -51,14 +52,17 @@ def patterns(pipeline: Any, X: Any = None, *, return_effects: bool = False, **me
             "The steps after the TangentSpace are not linear, or have learnt nothing, so they have no patterns. "
             "Use a model such as LogisticRegression."
         )
-    if X is None:  # the slopes of the outputs along each whitened entry
-        runs = spans(chart.dim, _ENTRIES // factor.size)
-        axes = (factor @ unpack(np.eye(run.stop - run.start, chart.dim, run.start)) @ factor.T for run in runs)
-        white = unpack(np.concatenate([_outputs(tail, chart.from_tangent(some)) - zero for some in axes]).T)
+    if X is None:
+        runs = spans(chart.dim, _ENTRIES // chart.dim)
+        axes = (np.eye(run.stop - run.start, chart.dim, run.start) for run in runs)
+        changes = np.concatenate([_outputs(tail, some) - zero for some in axes]).T
+        if len(kept := steps[place].kept_samples()) > 2:
+            features = chart.to_coords(kept)
+            changes = _pooled(features, _outputs(tail, features), changes)
     else:
         features = Pipeline([(str(k), step) for k, step in enumerate(steps[: place + 1])]).transform(X, **metadata)
-        changes = chart.to_tangent(_outputs(tail, features).T @ (features - features.mean(axis=0)))
-        white = np.linalg.solve(factor, np.linalg.solve(factor, changes).mT)
+        changes = _outputs(tail, features).T @ (features - features.mean(axis=0))
+    white = np.linalg.solve(factor, np.linalg.solve(factor, chart.to_tangent(changes)).mT)
     effects, sources = np.linalg.eigh(white)
     order = np.argsort(-abs(effects), axis=1)
     effects, sources = np.take_along_axis(effects, order, 1), np.take_along_axis(sources.mT, order[..., None], 1)
@@ -69,6 +73,20 @@ def patterns(pipeline: Any, X: Any = None, *, return_effects: bool = False, **me
     effects /= abs(effects[:, :1])
     found, effects = (found[0], effects[0]) if len(found) == 1 else (found, effects)
     return (found, effects) if return_effects else found
+
+
+def _pooled(features: Array, outputs: Array, weights: Array) -> Array:
+    """The regression of a few samples' features on each output, shrunk towards the weights by its own noise.
+
+    The weights are what the regression would be if the features were white. The rule is James and Stein's.
+    """
+    features, outputs = features - features.mean(axis=0), (outputs - outputs.mean(axis=0)).T
+    outputs /= np.linalg.norm(outputs, axis=1, keepdims=True) + 1e-300
+    slopes = outputs @ features
+    noise = (np.square(features).sum() - np.vecdot(slopes, slopes)) / (len(features) - 2)
+    along = weights * (np.vecdot(slopes, weights) / np.vecdot(weights, weights))[:, None]
+    gaps = np.square(slopes - along).sum(axis=1)
+    return along + np.maximum(1 - noise / (gaps + 1e-300), 0)[:, None] * (slopes - along)
 
 
 def _steps(model: Any) -> list[Any]:

@@ -75,7 +75,7 @@ class _BandTransformer(EpochTransformer):
         if epochs.sfreq is not None and abs(epochs.sfreq / self.sfreq_ - 1) > 1e-3:
             raise ValueError(f"X is sampled at {epochs.sfreq:g} Hz, not {self.sfreq_:g}. Resample it, or change sfreq.")
 
-    def _matrices(self, stack: Array) -> Array:
+    def _estimates(self, stack: Array) -> Array:
         return self._blocks(stack, None if self.estimator == "scm" else self._usual)
 
     def _sample_matrices(self, stack: Array) -> Array:

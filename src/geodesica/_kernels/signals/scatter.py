@@ -7,8 +7,8 @@ from geodesica._kernels.simd.lanes import LANES, Pack, Tile, keep_alive, splat, 
 from geodesica._typing import Array
 
 _PACKS = 65  # of a row at a time, so that the rows of a block stay in the cache
-_EPS = float(np.finfo(float).eps)
-_LEAST_VARIANCE = 1e-200  # what is left of a filter's ringing, whose products would underflow
+FAINTEST = 1e-8  # the share of its usual variance below which a channel is dead: a flat one still rings after a filter
+_LEAST_VARIANCE = 1e-200  # below which products would underflow
 _LEAST_INTENSITY = 1e-9
 
 
@@ -86,12 +86,12 @@ def fourth_moments(epochs: Array, means: Array, precisions: Array, out: Array) -
 
 @kernel
 def live_precisions(matrices: Array, usual: Array, out: Array) -> None:
-    """1/variance, or 0 for a dead channel: one whose `usual` variance is negative, or that is only rounding here."""
+    """1/variance, or 0 for a dead channel: one whose `usual` variance is negative, or that is very faint here."""
     count, n, _ = matrices.shape
     for index in range(count):
         floor = 0.0
         for i in range(n):
-            floor = max(floor, _EPS * matrices[index, i, i].real / usual[i])
+            floor = max(floor, FAINTEST * min(matrices[index, i, i].real / usual[i], 1.0))  # less if all are faint
         for i in range(n):
             variance = matrices[index, i, i].real
             out[index, i] = 1 / variance if variance / usual[i] > floor and variance > _LEAST_VARIANCE else 0.0
