@@ -47,6 +47,8 @@ nav:
       - gradients.md
       - optimisation.md
   - Applications:
+      - decoding.md
+      - connectomes.md
       - diffusion-tensors.md
       - registration.md
       - registering-images.md
@@ -67,6 +69,7 @@ nav:
       - manifolds: api/manifolds.md
       - metrics: api/metrics.md
       - learning: api/learning.md
+      - signals: api/signals.md
       - nn: api/nn.md
       - optimize: api/optimize.md
       - imaging: api/imaging.md

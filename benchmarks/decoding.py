@@ -107,7 +107,10 @@ def procrustes() -> str:
         source, target = np.unique(domains)[:2]
         few = [np.flatnonzero((domains == target) & (y == label))[:20] for label in np.unique(y)]
         train = np.concatenate([np.flatnonzero(domains == source), *few])
-        calls = (partial(f, X[train], y[train], domains[train], target) for f in (tasks.our_procrustes, tasks.their_procrustes))
+        calls = (
+            partial(f, X[train], y[train], domains[train], target)
+            for f in (tasks.our_procrustes, tasks.their_procrustes)
+        )
         with warnings.catch_warnings(action="ignore"):
             rows.append([f"{name}: {len(train)} of SPD({X.shape[1]}), {len(few)} classes", *race(*calls)])
     return table(["samples", "ProcrustesAlignment", "pyRiemann"], rows)

@@ -13,6 +13,7 @@ import cohorts
 import commands
 import curve_families
 import curved_spaces
+import decoding
 import estimators
 import filters
 import fitting
@@ -89,6 +90,13 @@ SECTIONS = {
     "linear-model": linear_model.levels_and_power,
     "metric-choice": inference.metric_choice,
     "classification": estimators.classification,
+    "signal-accuracy": decoding.evoked_accuracy,
+    "transfer-accuracy": decoding.transfer_accuracy,
+    "signal-covariances": decoding.covariances,
+    "procrustes": decoding.procrustes,
+    "signal-folds": decoding.cross_validation,
+    "signal-online": decoding.online,
+    "signal-connectomes": decoding.connectomes,
     "kmeans-given": estimators.clustering_from_given_centres,
     "kmeans-defaults": estimators.clustering_with_defaults,
     "other-estimators": other_estimators.beside_peers,

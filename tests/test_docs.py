@@ -91,6 +91,19 @@ def test_peers_do_the_same(row, libraries):
             assert_allclose(result, ours, atol=1e-2 if "fit(" in row[-1][0] else 1e-6)
 
 
+@needs("pyriemann")
+def test_each_estimator_of_pyriemann_has_a_row():
+    from sklearn.base import BaseEstimator
+
+    modules = (
+        "artifact_detection channelselection classification clustering datasets embedding estimation preprocessing"
+    )
+    theirs = public_names("pyriemann.", f"{modules} regression spatialfilters tangentspace transfer")
+    classes = [value for value in theirs.values() if isinstance(value, type) and issubclass(value, BaseEstimator)]
+    wanted = {kind.__name__ for kind in classes if kind.__module__.startswith("pyriemann")}
+    assert {"MDM"} <= wanted <= {name for row in table_rows("migrating.md", "pyRiemann") for name in row[0]}
+
+
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Metric"), ids=lambda row: row[0][0])
 @needs("pyriemann")
 def test_peers_have_the_same_metrics(row, libraries):

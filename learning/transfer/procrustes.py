@@ -67,7 +67,9 @@ class ProcrustesAlignment(DomainTransformer):
                 )
             weights[rows] = shares[codes[rows]] / counts[codes[rows]]
         metric, counted = self.metric_, [rows[weights[rows] > 0] for rows in members.values()]
-        self._moments = dict(zip(members, zip(*means_of_groups(metric, points, weights, counted), strict=True), strict=True))
+        self._moments = dict(
+            zip(members, zip(*means_of_groups(metric, points, weights, counted), strict=True), strict=True)
+        )
         self.centre_, self.variance_ = self._moments[self.target]
         self._target, out = self.target, points.copy()
         self._turns: dict[Any, Turn] = {}

@@ -124,7 +124,9 @@ class Recentre(DomainTransformer):
         out, columns = np.empty_like(points), None
         if self._slopes is not None and (self.scale or not members.keys() <= self._running.keys()):
             if covariates is None or (columns := _matrix(covariates, len(points))).shape[1] != len(self._slopes):
-                raise ValueError(f"transform needs the fit's {len(self._slopes)} covariates, to scale or for a new domain.")
+                raise ValueError(
+                    f"transform needs the fit's {len(self._slopes)} covariates, to scale or for a new domain."
+                )
         for name, rows in members.items():
             own = points[rows]
             if name in self._running:

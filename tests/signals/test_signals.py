@@ -118,7 +118,9 @@ def test_unequal_epochs_and_partial_correlations(rng):
 @pytest.mark.parametrize("length", [400, 4000])  # by sines and cosines, and by the FFT
 def test_bands_hold_the_power_and_phase_of_their_waves(length):
     t = np.arange(length) / 200
-    waves = np.array([2 * np.cos(2 * np.pi * 10.3 * t), np.cos(2 * np.pi * 10.3 * t - 0.7) + 3 * np.sin(50 * np.pi * t)])
+    waves = np.array(
+        [2 * np.cos(2 * np.pi * 10.3 * t), np.cos(2 * np.pi * 10.3 * t - 0.7) + 3 * np.sin(50 * np.pi * t)]
+    )
     X = (waves + 1000 + 20 * t / t[-1] + 30 * np.sin(2 * np.pi * 60.2 * t))[None]  # an offset, a drift and mains
     bank = FilterBankCovariances([(7, 14), (21, 29)], 200, "scm").transform(X)[0]
     expected = np.diag([2, 0.5, 0, 4.5])
@@ -132,7 +134,9 @@ def test_bands_hold_the_power_and_phase_of_their_waves(length):
 def test_a_band_of_noise_is_as_after_a_filter(rng):
     X = mixed(rng, (1, 3, 6000))
     filtered = sosfiltfilt(butter(12, (8, 30), "bandpass", fs=100, output="sos"), X)
-    both = np.concatenate([FilterBankCovariances([(8, 30)], 100, "scm").transform(X), Covariances("scm").transform(filtered)])
+    both = np.concatenate(
+        [FilterBankCovariances([(8, 30)], 100, "scm").transform(X), Covariances("scm").transform(filtered)]
+    )
     assert distances(both) < 0.1
 
 

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source, column_files, read_column
+from geodesica.cli.datasets import (
+    FORMATS,
+    CommonRange,
+    Key,
+    ManifoldName,
+    Project,
+    Shrink,
+    SkipInvalid,
+    Source,
+    column_files,
+    read_column,
+)
 from geodesica.cli.job import Job
 from geodesica.cli.options import Json, Plot, Seed, argument, name_option
 from geodesica.cli.output import bold, progress_bars

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.datasets import FORMATS, CommonRange, Key, ManifoldName, Project, Shrink, SkipInvalid, Source, column_files
+from geodesica.cli.datasets import (
+    FORMATS,
+    CommonRange,
+    Key,
+    ManifoldName,
+    Project,
+    Shrink,
+    SkipInvalid,
+    Source,
+    column_files,
+)
 from geodesica.cli.design import (
     Categorical,
     Confounds,

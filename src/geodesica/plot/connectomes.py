@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from geodesica.learning import RegressionTest
 
 _MOST_TICKS, _MOST_LABELS = 40, 120
+_LETTER = 0.0031  # the width of a letter for each point of its size, as a share of the graph's radius
 
 
 def connectome_figure(
@@ -77,9 +78,9 @@ def _figure(
 ) -> Figure:
     n, limit = len(matrix), abs(matrix).max() or 1.0
     labels, norm = [name[:24] for name in row_names(names, n)], Normalize(-limit, limit)
-    figure = new_figure(11, 5.2, title)
+    figure = new_figure(12, 5.6, title)
     left, right = figure.subplots(1, 2)
-    figure.colorbar(left.imshow(matrix, "RdBu_r", norm, interpolation="nearest"), shrink=0.8)
+    figure.colorbar(left.imshow(matrix, "RdBu_r", norm, aspect="auto", interpolation="nearest"), shrink=0.8)
     if n <= _MOST_TICKS:
         left.set_xticks(range(n), labels, rotation=90, parse_math=False, fontsize=7)
         left.set_yticks(range(n), labels, parse_math=False, fontsize=7)
@@ -104,12 +105,18 @@ def _draw_graph(
     curves = (1 - t) ** 2 * starts + 2 * t * (1 - t) * bends + t**2 * ends
     colours, widths = np.where(values > 0, "C3", "C0"), 0.4 + 1.6 * abs(values) / (abs(values).max(initial=0) or 1)
     own = rows == columns
-    axes.add_collection(LineCollection(list(curves[~own]), colors=colours[~own].tolist(), linewidths=widths[~own], alpha=0.7))
+    axes.add_collection(
+        LineCollection(list(curves[~own]), colors=colours[~own].tolist(), linewidths=widths[~own], alpha=0.7)
+    )
     axes.scatter(*places[:, :2].T, s=10, color="0.3", zorder=3)
     axes.scatter(*places[rows[own], :2].T, s=70, facecolors="none", edgecolors=colours[own].tolist(), zorder=3)
     joined = np.union1d(rows, columns)
     for k in range(n) if n <= _MOST_TICKS else joined[: _MOST_LABELS * (len(joined) <= _MOST_LABELS)]:
-        style: dict = {"fontsize": 8 if n <= _MOST_TICKS or len(joined) <= 20 else 6, "va": "center", "parse_math": False}
+        style: dict = {
+            "fontsize": 8 if n <= _MOST_TICKS or len(joined) <= 20 else 6,
+            "va": "center",
+            "parse_math": False,
+        }
         if positions is None:
             flipped = places[k, 0] < 0
             style |= {"rotation": np.degrees(angles[k]) + 180 * flipped, "ha": "right" if flipped else "left"}
@@ -117,5 +124,9 @@ def _draw_graph(
         else:
             axes.annotate(labels[k], tuple(places[k, :2]), (5, 0), textcoords="offset points", **style)
     axes.margins(0.13)
+    if positions is None:  # the labels must fit within the axes, below the title
+        longest = max((len(text.get_text()) * float(text.get_fontsize()) for text in axes.texts), default=0)
+        reach = 1.1 / (1 - longest * _LETTER)
+        axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
     axes.set_aspect("equal")
     axes.set_axis_off()

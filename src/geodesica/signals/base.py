@@ -63,14 +63,18 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
 
     def _fit(self, epochs: Epochs, y: ArrayLike | None) -> None:
         if not isinstance(self.estimator, str) or self.estimator not in self._estimators:
-            raise ValueError(f"estimator must be one of {', '.join(map(repr, self._estimators))}, not {self.estimator!r}.")
+            raise ValueError(
+                f"estimator must be one of {', '.join(map(repr, self._estimators))}, not {self.estimator!r}."
+            )
         vars(self).pop("_usual", None)  # if this fit fails, the last must not pass for its result
         self._learn(epochs, y)
         usual = usual_variances(few := epochs.map(self._sample_matrices, max(len(epochs.series) // _FEW, 1) | 1))
         if usual.min() < 0:
             usual = usual_variances(few := epochs.map(self._sample_matrices))
         if usual.max() < 0:
-            raise ValueError("Every channel of X is flat in every epoch. Check the recording, and the order of the axes.")
+            raise ValueError(
+                "Every channel of X is flat in every epoch. Check the recording, and the order of the axes."
+            )
         self._reference = usual_covariance(few, usual, epochs.series[0].shape[1])
         self.n_features_in_, self.channels_, self._usual = epochs.n_channels, epochs.names, usual
 

@@ -63,7 +63,9 @@ class _BandTransformer(EpochTransformer):
         self._check(epochs)
         edges = as_finite(bands, name)
         if edges.ndim != ndim or edges.shape[-1] != 2 or not edges.size:
-            raise ValueError(f"{name} must be {'a list of pairs' if ndim > 1 else 'a pair'} (low, high), not {bands!r}.")
+            raise ValueError(
+                f"{name} must be {'a list of pairs' if ndim > 1 else 'a pair'} (low, high), not {bands!r}."
+            )
         for low, high in (edges := edges.reshape(-1, 2)):
             if not 0 <= low < high <= self.sfreq_ / 2:
                 raise ValueError(

@@ -135,11 +135,16 @@ def test_class_means_meet_in_any_proportions(metric, rng):
 def test_domains_are_routed_and_labels_are_not(step, rng):
     X, y, domains = cohort(METRIC, rng)
     y = np.where(rng.random(72) < 0.3, 1 - y, y)
-    model, folds = make_pipeline(step, MinimumDistanceClassifier(METRIC)), list(StratifiedKFold(2, shuffle=True, random_state=0).split(X, y))
+    model, folds = (
+        make_pipeline(step, MinimumDistanceClassifier(METRIC)),
+        list(StratifiedKFold(2, shuffle=True, random_state=0).split(X, y)),
+    )
     accuracies, areas = [], []
     for train, test in folds:  # by hand, where the test labels cannot reach the model
         alone = clone(step)
-        classifier = MinimumDistanceClassifier(METRIC).fit(alone.fit_transform(X[train], y[train], domains[train]), y[train])
+        classifier = MinimumDistanceClassifier(METRIC).fit(
+            alone.fit_transform(X[train], y[train], domains[train]), y[train]
+        )
         moved = alone.transform(X[test], domains[test])
         accuracies.append(classifier.score(moved, y[test]))
         areas.append(roc_auc_score(y[test], classifier.predict_proba(moved)[:, 1]))
@@ -148,7 +153,9 @@ def test_domains_are_routed_and_labels_are_not(step, rng):
         options = {"cv": folds, "params": {"domains": domains}}
         assert_allclose(cross_val_score(model, X, y, **options), accuracies)
         assert_allclose(cross_val_score(model, X, y, scoring=DomainScorer("roc_auc"), **options), areas)
-        search = GridSearchCV(model, {"minimumdistanceclassifier__metric": [METRIC]}, cv=folds).fit(X, y, domains=domains)
+        search = GridSearchCV(model, {"minimumdistanceclassifier__metric": [METRIC]}, cv=folds).fit(
+            X, y, domains=domains
+        )
         assert_allclose(search.best_score_, np.mean(accuracies))
         predicted = model.fit(X[train], y[train], domains=domains[train]).predict(X[test], domains=domains[test])
         assert_array_equal(predicted, classifier.predict(moved))
