@@ -73,7 +73,7 @@ class DomainTransformer(OneToOneFeatureMixin, PointTransformerMixin, MetricEstim
         return found.mean, float(found.variance)
 
     def _refuse_mixture(self, points: Array, mean: Array) -> None:
-        """scikit-learn drops `domains` in places without a word. The samples would then be moved as one, and wrongly."""
+        """In places, scikit-learn drops `domains` without a word. The samples would then be moved as one."""
         if len(points) < _FEWEST or len(self.means_) < 2:
             return
         some = points[spread_evenly(len(points), _MOST)]

@@ -18,8 +18,8 @@ class ProcrustesAlignment(DomainTransformer):
     """Recentre, scale and turn each domain, so that its class means meet the target's (Rodrigues et al. 2019).
 
     The target's samples stay as they are. Each domain's classes are weighted to the target's proportions. Under the
-    affine-invariant metric on `SPD` the turn is a congruence, which keeps all distances. Under any other it is the least
-    rotation of the tangent space. Only `fit` sees labels, so a domain that it has not seen is not turned.
+    affine-invariant metric on `SPD` the turn is a congruence, which keeps all distances. Under any other it is the
+    least rotation of the tangent space. Only `fit` sees labels, so a domain that it has not seen is not turned.
 
     Args:
         metric: Any metric, or its name.

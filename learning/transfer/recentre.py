@@ -123,7 +123,8 @@ class Recentre(DomainTransformer):
     def _moved(self, points: Array, members: Members, covariates: Any) -> Array:
         out, columns = np.empty_like(points), None
         if self._slopes is not None and (self.scale or not members.keys() <= self._running.keys()):
-            if covariates is None or (columns := _matrix(covariates, len(points))).shape[1] != len(self._slopes):
+            columns = None if covariates is None else _matrix(covariates, len(points))
+            if columns is None or columns.shape[1] != len(self._slopes):
                 raise ValueError(
                     f"transform needs the fit's {len(self._slopes)} covariates, to scale or for a new domain."
                 )

@@ -173,7 +173,7 @@ def test_bad_input(rng):
         (lambda: Covariances().fit(1e200 * X), "overflow"),
         (lambda: Covariances("mcd").fit(X), "'tyler'"),
         (lambda: Covariances().fit(X).transform(X[:, 1:]), "has 5 channels"),
-        (lambda: Covariances().fit(np.ma.masked_array(X, X == X[3, 0, 0])), "Sample 3"),
+        (lambda: Covariances().fit(np.ma.masked_array(X, X[3, 0, 0] == X)), "Sample 3"),
         (lambda: ERPCovariances().fit(X), "labels y"),
         (lambda: ERPCovariances().transform(X), "not fitted"),
         (lambda: ERPCovariances(classes=[5]).fit(X, Y), "among the labels"),

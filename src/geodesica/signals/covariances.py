@@ -12,8 +12,8 @@ class Covariances(EpochTransformer):
     """The covariance of each epoch, (n_epochs, n_channels, n_channels), with the divisor n_times.
 
     Shrinkage acts on the correlations and keeps the variances, so affine-invariant distances do not depend on the
-    channels' units. A channel that is flat in an epoch is inferred from the others, by the fitted covariance. One that is
-    flat in all fitted epochs gets a fixed variance and no covariances from then on. `transform` needs no `fit`.
+    channels' units. A channel that is flat in an epoch is inferred from the others, by the fitted covariance. One that
+    is flat in all fitted epochs gets a fixed variance and no covariances from then on. `transform` needs no `fit`.
 
     Args:
         estimator: `"oas"` (Chen et al. 2010) or `"lwf"` (Ledoit and Wolf 2004), which shrink; `"tyler"` (1987), which
@@ -28,11 +28,11 @@ class Covariances(EpochTransformer):
 
 
 class Correlations(EpochTransformer):
-    """The correlation matrix of each epoch, such as a subject's connectome. It is a point of `Correlation` and of `SPD`.
+    """The correlation matrix of each epoch, such as a subject's connectome: a point of `Correlation` and of `SPD`.
 
     Args:
         estimator: As in `Covariances`.
-        partial: Give the correlation of each pair given all other channels. Such a matrix need not be positive definite.
+        partial: Give the correlation of each pair given all other channels. The matrix need not be positive definite.
     """
 
     def __init__(self, estimator: str = "oas", *, partial: bool = False) -> None:

@@ -69,7 +69,7 @@ class _BandTransformer(EpochTransformer):
         for low, high in (edges := edges.reshape(-1, 2)):
             if not 0 <= low < high <= self.sfreq_ / 2:
                 raise ValueError(
-                    f"The band ({low:g}, {high:g}) must rise within 0 to {self.sfreq_ / 2:g} Hz, which is half of sfreq."
+                    f"The band ({low:g}, {high:g}) must rise within 0 to {self.sfreq_ / 2:g} Hz, half of sfreq."
                 )
         self._edges = tuple(map(tuple, (edges / self.sfreq_).tolist()))
 

@@ -101,7 +101,7 @@ def live_precisions(matrices: Array, usual: Array, out: Array) -> None:
 def shrink(matrices: Array, precisions: Array, usual: Array, dof: float, fourth: Array) -> None:
     """Move real or complex matrices towards their diagonals, in place. Dead channels get their `usual` variance.
 
-    The intensity is that of their correlations, from `dof` samples: Ledoit and Wolf's if `fourth` has moments, else OAS.
+    The intensity is for their correlations, of `dof` samples: Ledoit and Wolf's if `fourth` has moments, else OAS.
     """
     count, n, _ = matrices.shape
     columns = np.zeros(n)
