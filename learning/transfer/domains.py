@@ -1,5 +1,6 @@
 """What the estimators that move each domain share."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,10 @@ Members = dict[Any, Array]
 
 _FEWEST, _MOST = 8, 64  # samples that are looked at for a mixture of domains
 _CLOSER = 0.8  # the ratio of mean squared distances that shows one
+_PASS_DOMAINS = (
+    "Pass domains. In a pipeline, call sklearn.set_config(enable_metadata_routing=True) first. In place of "
+    "scoring='roc_auc' and the like, give geodesica.learning.DomainScorer('roc_auc')."
+)
 
 
 def domain_members(domains: ArrayLike | None, count: int) -> Members:
@@ -79,15 +84,30 @@ class DomainTransformer(OneToOneFeatureMixin, PointTransformerMixin, MetricEstim
         some = points[spread_evenly(len(points), _MOST)]
         (nearest,) = nearest_centre(self.metric_, some, np.stack(list(self.means_.values())), distance)
         if nearest @ nearest < _CLOSER * self.metric_.unchecked.squared_dist(some, mean).sum():
+            raise ValueError(f"X came without domains, but holds samples of other fitted ones. {_PASS_DOMAINS}")
+
+    def _doubt_mixture(self, variance: float) -> None:
+        """Two new domains add half the variance between domains to that within. One may also be just more spread."""
+        if (count := len(self.means_)) < 2:
+            return
+        between = self.metric_.fit_mean(np.stack(list(self.means_.values()))).variance * count / (count - 1)
+        if variance > self.variance_ + between / 4:
+            message = "X came without domains and is centred as one, but is spread as if it held several."
+            warnings.warn(f"{message} {_PASS_DOMAINS}", stacklevel=4)
+
+    def _on_manifold(self, moved: Array) -> Array:
+        """Geodesics may end, as Euclidean ones do at the edge of `SPD`."""
+        metric = self.metric_
+        if not metric.injectivity_radius and not (valid := metric.manifold.belongs(moved)).all():
             raise ValueError(
-                "X came without domains, but its samples lie about the means of other fitted domains than one. Pass "
-                "domains. In a pipeline, call sklearn.set_config(enable_metadata_routing=True) first. In place of "
-                "scoring='roc_auc' and the like, give geodesica.learning.DomainScorer('roc_auc')."
+                f"Moving its domain carries sample {valid.argmin()} off {metric.manifold!r}, where the geodesics of "
+                f"{type(metric).__name__} end. Use another metric, such as 'log-euclidean' for matrices."
             )
+        return moved
 
 
 class DomainScorer:
-    """A scikit-learn scorer that hands `domains` to the steps of a pipeline, which those named in `scoring=` do not.
+    """A scikit-learn scorer that hands `domains` to a pipeline or a search over one, as named scorers do not.
 
     Args:
         scoring: A scorer or its name, such as `"roc_auc"`. It judges the last step on the output of the others.
@@ -100,6 +120,7 @@ class DomainScorer:
         return f"DomainScorer({self.scoring!r})"
 
     def __call__(self, pipeline: Any, X: Any, y: ArrayLike, domains: ArrayLike | None = None) -> float:
+        pipeline = getattr(pipeline, "best_estimator_", pipeline)
         metadata = {} if domains is None else {"domains": domains}
         return self._scorer(pipeline[-1], pipeline[:-1].transform(X, **metadata), y)
 

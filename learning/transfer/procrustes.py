@@ -52,7 +52,7 @@ class ProcrustesAlignment(DomainTransformer):
         members = domain_members(domains, len(points))
         if self.target not in members:
             raise ValueError(
-                f"The target {self.target!r} is not among the fitted domains {list(members)}. Pass domains, and keep "
+                f"The target {np.array(self.target).tolist()!r} is not among the fitted domains {list(members)}. Pass domains, and keep "
                 "some labelled samples of the target in each training set. Without any, use Recentre."
             )
         shares = np.bincount(codes[members[self.target]], minlength=len(classes)) / len(members[self.target])
@@ -80,9 +80,10 @@ class ProcrustesAlignment(DomainTransformer):
         targets = class_means(members.pop(self.target))
         for name, rows in members.items():
             out[rows] = self._matched(points[rows], *self._moments[name])
+            self._on_manifold(out)
             self._turns[name] = best_turn(metric, self.centre_, class_means(rows), targets, shares[wanted])
             out[rows] = self._turns[name](out[rows])
-        return out
+        return self._on_manifold(out)
 
     def transform(self, X: ArrayLike, domains: ArrayLike | None = None) -> Array:
         """The moved points. Without `domains` they are the target's."""
@@ -96,7 +97,7 @@ class ProcrustesAlignment(DomainTransformer):
                 out[rows] = self._turns[name](self._matched(points[rows], *self._moments[name]))
             elif name != self._target:
                 out[rows] = self._matched(points[rows], *self._own_mean(points[rows], name))
-        return out
+        return self._on_manifold(out)
 
     def _matched(self, points: Array, mean: Array, variance: float) -> Array:
         return self._scaled(self._carried(points, mean), variance)

@@ -136,6 +136,7 @@ class Recentre(DomainTransformer):
                 mean, variance = self._own_mean(own, name)
                 if name is None:
                     self._refuse_mixture(own, mean)
+                    self._doubt_mixture(variance)
                 if columns is not None:
                     mean, variance = self._adjusted(own, mean, columns[rows])
             own = self._carried(own, mean)
@@ -146,7 +147,7 @@ class Recentre(DomainTransformer):
             elif self.scale:
                 own = self._scaled(own, variance)
             out[rows] = own
-        return out
+        return self._on_manifold(out)
 
     def _effects(self, columns: Array) -> Array:
         assert self._slopes is not None

@@ -16,7 +16,7 @@ from geodesica._kernels.linalg.sums import weighted_sum
 from geodesica._kernels.runtime.threads import serial_blas_from, spans
 from geodesica._kernels.spd.moments import moments
 from geodesica._kernels.spd.neighbours import packed_logs
-from geodesica._kernels.spd.spectral import checked_squared_distance, eigenvalues
+from geodesica._kernels.spd.spectral import arithmetic_harmonic_mean, checked_squared_distance, eigenvalues
 from geodesica._typing import Array
 from geodesica.manifolds import HPD, SPD, checked
 from geodesica.manifolds.arrays import positive_number
@@ -32,7 +32,8 @@ from geodesica.metrics.core.pairwise import pairwise_by_rows
 from geodesica.metrics.core.variants import is_for
 from geodesica.metrics.core.working_chart import Moments, WorkingChart
 
-_MANY = 2**14
+_FEW, _MANY = 16, 2**14
+_LARGE = 64  # rows, from which the inverses cost a small part of the pass that they save
 
 
 class AffineInvariant(RiemannianMetric):
@@ -161,7 +162,14 @@ class AffineInvariant(RiemannianMetric):
             return find_means(self, points, weights, **search)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """The average or, among many samples, one step on from that of a sixteenth of them."""
+        """The average or, among many samples, one step on from that of a sixteenth of them.
+
+        Large matrices start midway between their arithmetic and harmonic means.
+        """
+        if points.shape[-1] >= _LARGE and _FEW <= len(points) < _MANY:
+            start = arithmetic_harmonic_mean(points, weights)
+            if self.manifold.belongs(start).all():
+                return start
         if len(points) < _MANY:
             return symmetric_part(weighted_sum(points, weights))
         few, shares = subsample(points, weights, min(len(points) // 16, 2**16))

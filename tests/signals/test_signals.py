@@ -75,7 +75,7 @@ def test_defaults_are_usable_in_any_units(transformer, fault, rng):
     assert_allclose(distances(scaled), distances(plain), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(2, 1, 9), (3, 5, 4), (3, 7, 61), (2, 10, 1100), (300, 4, 230)])
+@pytest.mark.parametrize("shape", [(2, 1, 9), (3, 5, 4), (3, 7, 61), (2, 10, 1100), (2, 90, 50), (300, 4, 230)])
 def test_estimators_are_those_of_scikit_learn_on_standardised_channels(shape, rng):
     X = mixed(rng, shape) + 1e4
     for name, function in ("oas", covariance.oas), ("lwf", covariance.ledoit_wolf):
@@ -171,6 +171,7 @@ def test_bad_input(rng):
         (lambda: Covariances().fit(0 * X), "Every channel"),
         (lambda: Covariances().fit(1j * X), "real numbers"),
         (lambda: Covariances().fit(1e200 * X), "overflow"),
+        (lambda: Covariances().fit_transform(np.tile(with_values(X, (3, 0, 5), np.inf), (1, 15, 1))), "Sample 3"),
         (lambda: Covariances("mcd").fit(X), "'tyler'"),
         (lambda: Covariances().fit(X).transform(X[:, 1:]), "has 5 channels"),
         (lambda: Covariances().fit(np.ma.masked_array(X, X[3, 0, 0] == X)), "Sample 3"),

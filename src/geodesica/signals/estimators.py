@@ -11,15 +11,29 @@ from geodesica._kernels.runtime.jit import frozen
 from geodesica._kernels.signals import scatter
 from geodesica._typing import Array
 
+_MOST_IN_KERNEL = 80  # channels, beyond which BLAS is quicker despite the centred copy
 _NO_MOMENTS = np.empty(0)
 _MAD = 0.6744897501960817  # the median absolute deviation of the standard normal distribution
 _MOST_STEPS, _TOLERANCE = 200, 1e-8
 
 
 def sample_covariances(stack: Array, usual: Array | None = None) -> Array:
+    if stack.shape[1] > _MOST_IN_KERNEL:
+        return _by_blas(stack)
     out = np.empty((*stack.shape[:2], stack.shape[1]))
     if not scatter.sample_covariances(frozen(stack), out):
         raise FloatingPointError
+    return out
+
+
+def _by_blas(stack: Array) -> Array:
+    with np.errstate(all="ignore"):
+        series = np.subtract(stack, stack[..., :1], dtype=float, order="C")  # so that a flat channel gives exact zeros
+        series -= series.mean(axis=2, keepdims=True)
+        out = series @ series.mT
+    if not np.isfinite(out.diagonal(0, 1, 2)).all():
+        raise FloatingPointError
+    out *= 1 / stack.shape[2]
     return out
 
 

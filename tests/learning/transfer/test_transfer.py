@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from geodesica.learning import DomainScorer, MinimumDistanceClassifier, ProcrustesAlignment, Recentre
@@ -162,6 +162,41 @@ def test_domains_are_routed_and_labels_are_not(step, rng):
         with pytest.raises(ValueError, match="came without domains"):  # scikit-learn gives them to `fit` alone
             cross_val_predict(model, X, y, **options)
     assert len(model.predict(X[domains == "a"])) == 24
+
+
+@pytest.mark.parametrize("step", [Recentre(METRIC, True), ProcrustesAlignment(METRIC, "a")], ids=repr)
+def test_the_labels_of_a_test_fold_change_no_prediction(step, rng):
+    (X, y, domains), seen = cohort(METRIC, rng), []
+
+    def record(classifier, moved, labels):
+        seen.append(classifier.predict_proba(moved))
+        return 0.0
+
+    test, model = np.arange(72) % 3 == 0, make_pipeline(step, MinimumDistanceClassifier(METRIC))
+    folds, search = PredefinedSplit(np.where(test, 0, -1)), GridSearchCV(model, {}, cv=2)
+    options = {"cv": folds, "scoring": DomainScorer(record), "params": {"domains": domains}, "error_score": "raise"}
+    with config_context(enable_metadata_routing=True):
+        for estimator, flipped in (model, False), (model, test), (model, ~test):
+            cross_val_score(estimator, X, y ^ flipped, **options)
+        order = rng.permutation(72)  # so that each inner fold has all domains
+        cross_val_score(search, X[order], y[order], **options | {"params": {"domains": domains[order]}})
+    assert_array_equal(seen[1], seen[0])
+    assert_allclose(seen[2], 1 - seen[0], atol=1e-6)
+    assert len(seen) == 4
+
+
+def test_several_new_domains_without_labels_are_doubted(rng):
+    X = rng.normal(size=(5, 40, 3)) + 3 * np.arange(5)[:, None, None]
+    model = Recentre(FLAT).fit(np.concatenate(X[:2]), domains=np.arange(80) // 40)
+    assert_allclose(model.transform(X[2] + 100).mean(axis=0), model.centre_)
+    with pytest.warns(UserWarning, match="as if it held several"):
+        model.transform(np.concatenate(X[2:]) + 100)
+
+
+def test_a_point_that_would_leave_the_manifold_is_named():
+    X, metric = np.array([1, 19, 1, 1.2])[:, None, None] * np.eye(2), Euclidean(SPD(2))
+    with pytest.raises(ValueError, match=r"carries sample 0 off SPD\(2\)"):
+        Recentre(metric).fit_transform(X, domains=list("aabb"))
 
 
 def test_bad_domains(rng):

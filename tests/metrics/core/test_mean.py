@@ -282,3 +282,12 @@ def test_a_log_that_divides_zero_by_zero_at_its_base():
 
     assert_allclose(Naive(PlainSphere()).mean(np.eye(3)), np.full(3, 3**-0.5))
     assert_allclose(Naive(PlainSphere()).mean(np.eye(3)[:1]), [1, 0, 0])
+
+
+def test_large_matrices_start_near_their_mean_in_any_units(rng):
+    metric, units = AffineInvariant(SPD(64)), np.outer(*2 * [np.logspace(-13, 3, 64)])
+    series = rng.normal(size=(18, 2, 64, 200)) * rng.lognormal(size=(18, 2, 1, 1))
+    points, weights = units * (series @ series.mT), rng.dirichlet(np.ones(18), 2).T
+    found = metric.fit_mean(points, weights)
+    assert (metric.dist(metric.initial_mean(points, weights), found.mean) < 0.01 * np.sqrt(found.variance)).all()
+    assert metric.norm(np.einsum("kb,kbij->bij", weights, metric.log(points, found.mean)), found.mean).max() < 1e-7

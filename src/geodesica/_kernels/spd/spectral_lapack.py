@@ -51,6 +51,15 @@ def factor_bases(bases: Array) -> tuple[Array, Array, Array]:
     return bases, factors, whiteners
 
 
+def balanced_sums(matrices: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Weighted sums over axis 0: of the matrices scaled to determinant 1, of their inverses, and of the log scales."""
+    whiteners = factor_bases(matrices.reshape(-1, *matrices.shape[2:]))[2].reshape(matrices.shape)
+    logs = -2 * np.log(whiteners.diagonal(0, 2, 3)).mean(axis=2)
+    direct = np.einsum("kb,kbij->bij", weights * np.exp(-logs), matrices)
+    inverse = np.einsum("kb,kbij->bij", weights * np.exp(logs), whiteners.mT @ whiteners)
+    return direct, inverse, (weights * logs).sum(axis=0)
+
+
 def _eigh(matrices: Array, with_vectors: bool) -> tuple[Array, Array]:
     """NaN in, NaN out, where LAPACK would raise for the whole stack."""
     broken = ~np.isfinite(np.trace(matrices, axis1=1, axis2=2))
