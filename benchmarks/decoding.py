@@ -31,7 +31,10 @@ def evoked_accuracy() -> str:
         bank = make_pipeline(signals.FilterBankCovariances(bands, tasks.SFREQ), MinimumDistanceClassifier(METRIC))
         blocks = make_pipeline(estimation.BlockCovariances(5, "oas"), classification.MDM())
         scores = [cross_val_score(model, *tasks.ssvep(used), cv=FOLDS) for model, used in ((bank, []), (blocks, bands))]
-        rows.append([f"SSVEP, two bands {bands[0][1] - bands[0][0]} Hz wide", *(f"{s.mean():.1%}" for s in scores)])
+        title = f"SSVEP, two bands {bands[0][1] - bands[0][0]} Hz wide"
+        rows.append([f"{title}, filter bank", *(f"{score.mean():.1%}" for score in scores)])
+        scores = [cross_val_score(model, *tasks.ssvep(bands), cv=FOLDS) for model in tasks.nearest_mean_models()]
+        rows.append([f"{title}, filtered and stacked", *(f"{score.mean():.1%}" for score in scores)])
     return table(["task", "geodesica", "pyRiemann"], rows)
 
 

@@ -1,15 +1,10 @@
 """Draw the results of the page on correlations, spectra, angles and shares, by running its examples."""
 
-import re
-
-from pictures import ROOT, data, save
+from pictures import run_page, save
 
 from geodesica import plot
 
-page = (ROOT / "docs" / "matrix-spaces.md").read_text("utf-8")
-code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
-found = {}
-exec(re.sub(r'"(\w+\.(npz|pdb))"', lambda match: repr(str(data(match[1]))), code), found)
+found = run_page("matrix-spaces.md")
 
 save(plot.matrix_modes_figure(found["pca"]), "connectome-modes.png")
 save(plot.coherence_figure(found["means"], ["TP9", "AF7", "AF8", "TP10", "AUX"]), "coherence.png")

@@ -1,5 +1,6 @@
 """What the scripts in this folder share. Each redraws some pictures of the manual."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,13 @@ _WIDTH = 1200
 def data(name: str) -> Path:
     """A data set that docs/index.md lists."""
     return next(DATA.rglob(name), None) or sys.exit(f"{name} is not under {DATA}. docs/index.md says where it is from.")
+
+
+def run_page(name: str) -> dict:
+    """The variables that the examples of a page of the manual leave."""
+    code, found = "\n".join(re.findall(r"```python\n(.*?)```", (IMAGES.parent / name).read_text("utf-8"), re.S)), {}
+    exec(re.sub(r'"(\w+\.(npz|pdb))"', lambda match: repr(str(data(match[1]))), code), found)
+    return found
 
 
 def save(figure: Figure, name: str) -> None:

@@ -73,12 +73,15 @@ def serial_groups(points: Array, fewest: int) -> Array | None:
 
 
 def serial_groups_by_class(points: Array, codes: Array, fewest: int) -> Array | None:
-    """`serial_groups` within each class, since samples that are sorted by class are alike for that reason alone."""
+    """`serial_groups` within each class, since samples that are sorted by class are alike for that reason alone.
+
+    The classes' stretches are held out side by side. Otherwise a drift would be learnt as the class that stayed.
+    """
     members = [np.flatnonzero(codes == code) for code in np.unique(codes)]
     found = [serial_groups(points[rows], fewest) for rows in members if len(rows) >= 2 * fewest]
     if not (counts := [int(stretches[-1]) + 1 for stretches in found if stretches is not None]):
         return None
     groups, count = np.empty(len(points), int), min(counts)
-    for k, rows in enumerate(members):
-        groups[rows] = k * count + np.arange(len(rows)) * count // len(rows)
+    for rows in members:
+        groups[rows] = np.arange(len(rows)) * count // len(rows)
     return groups

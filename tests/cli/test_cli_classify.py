@@ -34,6 +34,13 @@ def test_classify_holds_out_stretches_of_alike_samples(run, rng):
         assert ("stretches" in run("classify", "a.npz")) == is_serial
 
 
+def test_a_drift_is_not_learnt_as_the_other_class(run, rng):
+    y, drift = np.arange(400) % 2, np.repeat(rng.normal(scale=0.3, size=(5, 6)), 80, axis=0)
+    np.savez("a.npz", covs=METRIC.chart(np.eye(3)).from_coords(drift + rng.normal(scale=0.03, size=(400, 6))), labels=y)
+    for seed in "012":
+        assert run("classify", "a.npz", "--model", "gaussian", "--seed", seed, "--json")["accuracy"] > 0.42
+
+
 def test_the_edge_that_differs_is_named_and_drawn(run, rng):
     y, names = np.arange(40) % 2, ["=Fz", "$C3", "C4"]
     X = METRIC.chart(np.eye(3)).from_coords(rng.normal(scale=0.1, size=(40, 6)) + np.outer(y, np.eye(6)[4]))

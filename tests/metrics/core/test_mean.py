@@ -289,5 +289,6 @@ def test_large_matrices_start_near_their_mean_in_any_units(rng):
     series = rng.normal(size=(18, 2, 64, 200)) * rng.lognormal(size=(18, 2, 1, 1))
     points, weights = units * (series @ series.mT), rng.dirichlet(np.ones(18), 2).T
     found = metric.fit_mean(points, weights)
-    assert (metric.dist(metric.initial_mean(points, weights), found.mean) < 0.01 * np.sqrt(found.variance)).all()
+    start, average = metric.initial_mean(points, weights), np.einsum("kb,kbij->bij", weights, points)
+    assert (metric.dist(start, found.mean) < 0.1 * metric.dist(average, found.mean)).all()
     assert metric.norm(np.einsum("kb,kbij->bij", weights, metric.log(points, found.mean)), found.mean).max() < 1e-7
