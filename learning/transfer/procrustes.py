@@ -52,8 +52,8 @@ class ProcrustesAlignment(DomainTransformer):
         members = domain_members(domains, len(points))
         if self.target not in members:
             raise ValueError(
-                f"The target {np.array(self.target).tolist()!r} is not among the fitted domains {list(members)}. Pass domains, and keep "
-                "some labelled samples of the target in each training set. Without any, use Recentre."
+                f"The target {np.array(self.target).tolist()!r} is not among the fitted domains {list(members)}. "
+                "Pass domains, and keep some labelled samples of the target in each training set, or use Recentre."
             )
         shares = np.bincount(codes[members[self.target]], minlength=len(classes)) / len(members[self.target])
         if len(wanted := np.flatnonzero(shares)) < 2:

@@ -94,7 +94,7 @@ def regression_test(
         points = data.points[data.indices.searchsorted(study.subjects.rows)]
         name, geometry = choose_metric(metric, data.manifold, length_scale)
         rows_named = read_labels(channels, file, data.manifold.point_shape[0]) if channels else None
-        options = {"n_permutations": permutations, "random_state": seed, "names": rows_named}
+        options: dict[str, Any] = {"n_permutations": permutations, "random_state": seed, "names": rows_named}
         result = learning.regression_test(geometry, points, **study.arguments, **options)
     if 1 / (permutations + 1) > level:
         complain("Warning", f"No p-value can be below {1 / (permutations + 1):.3g}. Use more permutations.")

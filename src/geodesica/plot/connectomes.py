@@ -108,8 +108,9 @@ def _draw_graph(
     axes.add_collection(
         LineCollection(list(curves[~own]), colors=colours[~own].tolist(), linewidths=widths[~own], alpha=0.7)
     )
-    axes.scatter(*places[:, :2].T, s=10, color="0.3", zorder=3)
-    axes.scatter(*places[rows[own], :2].T, s=70, facecolors="none", edgecolors=colours[own].tolist(), zorder=3)
+    axes.scatter(places[:, 0], places[:, 1], s=10, color="0.3", zorder=3)
+    rings = places[rows[own]]
+    axes.scatter(rings[:, 0], rings[:, 1], s=70, facecolors="none", edgecolors=colours[own].tolist(), zorder=3)
     joined = np.union1d(rows, columns)
     for k in range(n) if n <= _MOST_TICKS else joined[: _MOST_LABELS * (len(joined) <= _MOST_LABELS)]:
         style: dict = {
@@ -120,7 +121,7 @@ def _draw_graph(
         if positions is None:
             flipped = places[k, 0] < 0
             style |= {"rotation": np.degrees(angles[k]) + 180 * flipped, "ha": "right" if flipped else "left"}
-            axes.text(*1.06 * places[k], labels[k], rotation_mode="anchor", **style)
+            axes.text(1.06 * places[k, 0], 1.06 * places[k, 1], labels[k], rotation_mode="anchor", **style)
         else:
             axes.annotate(labels[k], tuple(places[k, :2]), (5, 0), textcoords="offset points", **style)
     axes.margins(0.13)

@@ -66,7 +66,7 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
             raise ValueError(
                 f"estimator must be one of {', '.join(map(repr, self._estimators))}, not {self.estimator!r}."
             )
-        vars(self).pop("_usual", None)  # if this fit fails, the last must not pass for its result
+        self.__dict__.pop("_usual", None)  # if this fit fails, the last must not pass for its result
         self._learn(epochs, y)
         usual = usual_variances(few := epochs.map(self._sample_matrices, max(len(epochs.series) // _FEW, 1) | 1))
         if usual.min() < 0:

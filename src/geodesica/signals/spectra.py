@@ -26,11 +26,12 @@ class _Analysis:
         times = np.arange(length) + 0.5
         self.taper = np.sin(0.5 * np.pi * np.minimum(np.minimum(times, times[::-1]) * finest, 1)) ** 2
         self.taper /= np.sqrt(np.mean(self.taper**2))
-        every, bins, gains, self.bands = np.arange(length // 2 + 1), [], [], []
+        every, bins, gains, stop = np.arange(length // 2 + 1), [], [], 0
+        self.bands: list[slice] = []
         for low, high in edges:  # a bin at an edge counts in part, so that epochs of any length compare
             shares = np.minimum(every + 0.5, high * length) - np.maximum(every - 0.5, low * length)
-            own, start = np.flatnonzero(shares > 0), sum(map(len, bins))
-            self.bands.append(slice(start, start + len(own)))
+            own = np.flatnonzero(shares > 0)
+            self.bands.append(slice(stop, stop := stop + len(own)))
             bins.append(own)
             gains.append(np.sqrt(2 * shares[own]) / length)
         self.bins, self.gains, self.basis = np.concatenate(bins), np.concatenate(gains), None
@@ -90,8 +91,8 @@ class _BandTransformer(EpochTransformer):
         with np.errstate(all="ignore"):
             coefficients = analysis.coefficients(stack)
             for index, band in enumerate(analysis.bands):
-                own, rows = coefficients[..., band].view(self._dtype), slice(index * n, (index + 1) * n)
-                block = own @ own.conj().mT
+                own: Array = coefficients[..., band].view(self._dtype)
+                block, rows = own @ own.conj().mT, slice(index * n, (index + 1) * n)
                 block = 0.5 * (block + block.conj().mT)
                 if not np.isfinite(block).all():
                     raise FloatingPointError

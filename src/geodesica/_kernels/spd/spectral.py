@@ -112,7 +112,7 @@ def arithmetic_harmonic_mean(points: Array, weights: Array) -> Array:
     """For points (N, B, n, n), the midpoint of the two means. It is the Fréchet mean to second order, or NaN."""
     weights, runs = np.broadcast_to(weights, (len(points), weights.shape[1])), spans(len(points), 2 * LANES)
     parts = parallel_map(lambda run: spectral_lapack.balanced_sums(points[run], weights[run]), runs)
-    direct, inverse, logs = map(sum, zip(*parts, strict=True))
+    direct, inverse, logs = (np.sum(terms, axis=0) for terms in zip(*parts, strict=True))
     whiteners = spectral_lapack.factor_bases(inverse)[2]
     return np.exp(logs)[:, None, None] * exp_map(0.5 * log_map(whiteners.mT @ whiteners, direct), direct)
 
