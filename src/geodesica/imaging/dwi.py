@@ -1,5 +1,6 @@
 """Diffusion-weighted images."""
 
+import copy
 from typing import Self
 
 import numpy as np
@@ -36,7 +37,7 @@ class DWI:
                 "Give a slice or a line axes of length 1."
             )
         self.affine = check_affine(affine)
-        self.bvals, self.directions = _check_gradients(bvals, directions, self.signal.shape[3])
+        self.bvals, self.directions = _check_table(bvals, directions, self.signal.shape[3])
         self.b_matrices = np.einsum("n,ni,nj->nij", self.bvals, self.directions, self.directions)
 
     @classmethod
@@ -53,11 +54,22 @@ class DWI:
         """(X, Y, Z), that of the grid."""
         return self.signal.shape[:3]
 
+    def turned(self, turn: Array) -> Self:
+        """The same signal, with its gradients multiplied by an orthogonal matrix (3, 3) in world axes."""
+        dwi = copy.copy(self)
+        dwi.directions, dwi.b_matrices = self.directions @ turn.T, turn @ self.b_matrices @ turn.T
+        return dwi
+
     def __repr__(self) -> str:
         return f"<DWI of {'×'.join(map(str, self.shape))} voxels, {len(self.bvals)} volumes, b ≤ {max(self.bvals):g}>"
 
 
-def _check_gradients(bvals: ArrayLike, directions: ArrayLike, count: int) -> tuple[Array, Array]:
+def require_dwi(dwi: DWI) -> None:
+    if not isinstance(dwi, DWI):
+        raise ValueError(f"dwi must be a DWI, not {type(dwi).__name__}. Use read_dwi, or DWI(signal, bvals, ...).")
+
+
+def _check_table(bvals: ArrayLike, directions: ArrayLike, count: int) -> tuple[Array, Array]:
     b, vectors = as_real(bvals, "bvals"), as_real(directions, "directions")
     if b.shape != (count,) or vectors.shape != (count, 3):
         raise ValueError(

@@ -8,9 +8,12 @@ from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._kernels.spd import spectral
 from geodesica._progress import report
 from geodesica._typing import Array
-from geodesica.imaging.dwi import DWI
+from geodesica.imaging.dwi import DWI, require_dwi
 from geodesica.imaging.field import Field
+from geodesica.imaging.gradient_axes import judge_axes
+from geodesica.imaging.masking import brain_mask
 from geodesica.imaging.outliers import inliers, spoilt_volumes
+from geodesica.imaging.shells import check_volumes, low_shells
 from geodesica.imaging.signal_model import SignalModel, Solution, times
 
 _VALUES_PER_TASK = 2**17
@@ -28,11 +31,13 @@ class TensorFit(Field):
 
     Attributes:
         s0: The fitted signal without diffusion weighting, (X, Y, Z).
-        n_ignored: How many measurements each voxel's fit left out, as not positive or as outliers.
+        volumes: The indices of the scan's volumes that were fitted.
+        n_ignored: How many of their measurements each voxel's fit left out, as not positive or as outliers.
         spoilt: (Z, n). The slices of each volume that a robust fit left out whole.
     """
 
     s0: Array
+    volumes: Array
     n_ignored: Array
     spoilt: Array
 
@@ -47,7 +52,14 @@ class TensorFit(Field):
         return result
 
 
-def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool = False) -> TensorFit:
+def fit_tensors(
+    dwi: DWI,
+    mask: "ArrayLike | Field | None" = None,
+    robust: bool = False,
+    *,
+    volumes: ArrayLike | None = None,
+    check: bool = True,
+) -> TensorFit:
     """Weighted least-squares tensors in world RAS axes, all positive definite, in the inverse of the unit of b.
 
     An eigenvalue that is negative, or lost in its own noise, is held at a floor of about that noise, and the voxel is
@@ -55,27 +67,31 @@ def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool 
 
     Args:
         dwi: The scan, as `read_dwi` gives it.
-        mask: The voxels to fit. By default, all that hold any signal, background noise included.
+        mask: The voxels to fit. By default, those of `brain_mask`.
         robust: Leave out spoilt volumes, slices and single measurements.
+        volumes: Those to fit, as indices or booleans, such as `dwi.bvals <= 2000`. By default, the shells in which
+            tissue keeps over 1/e of its signal: up to about b = 1,300 s/mm² in a living brain, or else the lowest.
+        check: Refuse gradients whose axes are decisively flipped or swapped. `check_gradients` puts them right.
     """
-    if not isinstance(dwi, DWI):
-        raise ValueError(f"dwi must be a DWI, not {type(dwi).__name__}. Use read_dwi, or DWI(signal, bvals, ...).")
-    model = SignalModel(dwi.b_matrices)
-    grid = Field(np.zeros(dwi.shape), dwi.affine)
-    wanted = np.any(dwi.signal, axis=3) if mask is None else grid.check_volume(mask, "mask")
+    require_dwi(dwi)
+    wanted = brain_mask(dwi) if mask is None else Field(np.zeros(dwi.shape), dwi.affine).check_volume(mask, "mask")
     # Voxels are visited in the order of memory.
     x_fastest = abs(dwi.signal.strides[0]) < abs(dwi.signal.strides[2])
     voxels = np.array(np.nonzero(wanted.T)[::-1] if x_fastest else np.nonzero(wanted))
+    chosen = low_shells(dwi, voxels) if volumes is None else check_volumes(volumes, len(dwi.bvals))
+    model, kept = SignalModel(dwi.b_matrices[chosen]), slice(None) if len(chosen) == len(dwi.bvals) else chosen
 
     tensors, s0, n_ignored = np.zeros((*dwi.shape, 3, 3)), np.zeros(dwi.shape), np.zeros(dwi.shape, np.int32)
     flagged = np.zeros(dwi.shape, bool)
-    spoilt = _spoilt_slices(model, dwi, wanted) if robust else np.zeros(dwi.signal.shape[2:], bool)
+    spoilt = np.zeros(dwi.signal.shape[2:], bool)
+    if robust:
+        spoilt[:, kept] = _spoilt_slices(model, dwi.signal[..., kept], wanted)
 
     def fit_some(span: slice) -> None:
         at = tuple(voxels[:, span])
-        logs, used, peak = _logarithms(dwi.signal[at])
+        logs, used, peak = _logarithms(dwi.signal[at][:, kept])
         if robust:
-            used = inliers(model, logs, used, spoilt[at[2]].T)
+            used = inliers(model, logs, used, spoilt[:, kept][at[2]].T)
         solution = model.solve(logs, used)
         found, log_s0, flagged[at] = _positive(model, solution)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -92,8 +108,28 @@ def fit_tensors(dwi: DWI, mask: "ArrayLike | Field | None" = None, robust: bool 
     field = TensorFit(tensors, dwi.affine, wanted, flagged=flagged)
     if not field.mask.any():
         raise ValueError("No voxel could be fitted: the mask is empty, or the signal in it is not positive and finite.")
-    field.s0, field.n_ignored, field.spoilt = s0, n_ignored, spoilt
+    field.s0, field.volumes, field.n_ignored, field.spoilt = s0, chosen, n_ignored, spoilt
+    if check and (verdict := judge_axes(field)).decisive and verdict.turn is not None:
+        raise ValueError(
+            f"The gradients' axes are not those of the image: for the fibres to join up, {verdict.change}. Fit "
+            "check_gradients(dwi) instead, or pass check=False to keep them. On the command line, use --fix-gradients "
+            "or --keep-gradients."
+        )
     return field
+
+
+def check_gradients(dwi: DWI, mask: "ArrayLike | Field | None" = None) -> DWI:
+    """The scan with its gradient axes put right: of all their flips and swaps, the one whose fibres join up best.
+
+    If no other table is clearly better, the result is `dwi` itself. So it is for scans with too few fibres to tell,
+    such as small patches and bottles of water.
+
+    Args:
+        dwi: The scan, as `read_dwi` gives it.
+        mask: The voxels to judge by. By default, those of `brain_mask`.
+    """
+    turn = judge_axes(fit_tensors(dwi, mask, check=False)).turn
+    return dwi if turn is None else dwi.turned(turn)
 
 
 def _logarithms(rows: Array) -> tuple[Array, Array, Array]:
@@ -109,27 +145,27 @@ def _logarithms(rows: Array) -> tuple[Array, Array, Array]:
     return np.log(signal, out=signal), used, peak
 
 
-def _spoilt_slices(model: SignalModel, dwi: DWI, wanted: Array) -> Array:
+def _spoilt_slices(model: SignalModel, signal: Array, wanted: Array) -> Array:
     """Judge whole volumes first, and then each slice, since motion often spoils only some."""
 
     def judge(region: tuple[Array, ...], most: int, known: Array) -> Array:
         step = len(region[0]) // most + 1
-        logs, used, _ = _logarithms(dwi.signal[tuple(index[::step] for index in region)])
+        logs, used, _ = _logarithms(signal[tuple(index[::step] for index in region)])
         return known | spoilt_volumes(model, logs, used & ~known[:, None])
 
-    bright = _bright(dwi, wanted)
-    volumes = judge(np.nonzero(bright), _VOXELS_TO_JUDGE_A_SCAN, np.zeros(len(dwi.bvals), bool))
+    bright = _bright(signal, wanted)
+    volumes = judge(np.nonzero(bright), _VOXELS_TO_JUDGE_A_SCAN, np.zeros(signal.shape[3], bool))
 
     def judge_slice(z: int) -> Array:
         x, y = np.nonzero(bright[:, :, z])
         return judge((x, y, np.full_like(x, z)), _VOXELS_TO_JUDGE_A_SLICE, volumes)
 
-    return np.array([judge_slice(z) for z in range(dwi.shape[2])])
+    return np.array([judge_slice(z) for z in range(signal.shape[2])])
 
 
-def _bright(dwi: DWI, wanted: Array) -> Array:
+def _bright(signal: Array, wanted: Array) -> Array:
     """The voxels that are surely no background. That has no signal to lose, and would outvote the brain."""
-    level = dwi.signal.mean(axis=3, dtype=float)
+    level = signal.mean(axis=3, dtype=float)
     wanted = wanted & np.isfinite(level)
     return wanted & (level > 0.5 * np.percentile(level[wanted], 95)) if wanted.any() else wanted
 

@@ -20,6 +20,21 @@ def mean_diffusivity(tensors: Field | ArrayLike) -> Array:
     return _map(tensors, _mean_eigenvalue)
 
 
+def axial_diffusivity(tensors: Field | ArrayLike) -> Array:
+    """The largest eigenvalue of each tensor (..., 3, 3) or voxel: the diffusivity along the fibres."""
+    return _map(tensors, lambda block: spectral.eigenvalues(block).max(axis=1))
+
+
+def radial_diffusivity(tensors: Field | ArrayLike) -> Array:
+    """The mean of the two lesser eigenvalues of each tensor (..., 3, 3) or voxel: the diffusivity across the fibres."""
+    return _map(tensors, lambda block: np.sort(spectral.eigenvalues(block))[:, :2].mean(axis=1))
+
+
+def principal_direction(tensors: Field | ArrayLike) -> Array:
+    """The unit eigenvector (..., 3) of the largest eigenvalue, in the tensors' axes. Its largest entry is positive."""
+    return _map(tensors, _principal_direction, (3,))
+
+
 def fractional_anisotropy(tensors: Field | ArrayLike) -> Array:
     """The FA of each tensor (..., 3, 3) or voxel: from 0 for a ball to 1 for a needle."""
     return _map(tensors, _fractional_anisotropy)
@@ -46,9 +61,18 @@ def _fractional_anisotropy(block: Array) -> Array:
     return np.sqrt(1.5 * squares / (squares + 3))
 
 
-def _color_fa(block: Array) -> Array:
+def _main_axis(block: Array) -> Array:
     values, directions = spectral.eigh(block)
-    return abs(directions[np.arange(len(block)), values.argmax(axis=1)]) * _fractional_anisotropy(block)[:, None]
+    return directions[np.arange(len(block)), values.argmax(axis=1)]
+
+
+def _principal_direction(block: Array) -> Array:
+    axes = _main_axis(block)
+    return axes * np.sign(np.take_along_axis(axes, abs(axes).argmax(axis=1)[:, None], axis=1))
+
+
+def _color_fa(block: Array) -> Array:
+    return abs(_main_axis(block)) * _fractional_anisotropy(block)[:, None]
 
 
 def _geodesic_anisotropy(block: Array) -> Array:
