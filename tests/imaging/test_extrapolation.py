@@ -5,6 +5,8 @@ from plain import scattered_spd
 from tensor_fields import D0, METRICS, MIXING, TENSORS, affine, scattered
 
 from geodesica.imaging import Field, extrapolate
+from geodesica.imaging.conductance import even_out
+from geodesica.imaging.harmonic_map import Grid
 
 
 def grid(shape, placement=None, mask=None):
@@ -29,9 +31,10 @@ def test_two_sources_on_a_line_give_their_geodesic(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=repr)
-def test_the_field_is_harmonic_between_its_sources(metric, rng):
-    like, cells = grid((7, 6, 3), affine([1, 2, 3])), np.array([[0, 0, 0], [6, 1, 2], [3, 5, 1], [2, 2, 2]])
-    values = scattered(metric, (4,), rng)
+def test_the_field_is_harmonic_between_two_walls(metric, rng):
+    like = grid((7, 3, 2), affine([1, 2, 3]))
+    cells = np.argwhere(np.indices(like.shape)[0] % 6 == 0)
+    values = scattered(metric, (len(cells),), rng)
     result = extrapolate(like.to_world(cells + 0.3), values, like, metric)
     assert_allclose(result.values[tuple(cells.T)], values, atol=1e-14)
     rest = intrinsic_laplacian(result, metric)
@@ -44,7 +47,39 @@ def test_a_large_grid_converges_from_distant_tensors_and_commutes_with_congruenc
     cells = rng.integers(like.shape, size=(6, 3))
     result, mixed = (extrapolate(like.to_world(cells), v, like) for v in (values, MIXING @ values @ MIXING.T))
     assert TENSORS.dist(mixed.values, MIXING @ result.values @ MIXING.T).max() < 1e-5
-    assert np.count_nonzero(TENSORS.norm(intrinsic_laplacian(result, TENSORS), result.values) > 1e-5) == 6
+    graph, points = Grid(like), result.values[like.mask]
+    even_out(graph, like.to_world(graph.cells), np.ravel_multi_index(tuple(cells.T), like.shape))
+    pull = np.einsum(
+        "kn,knij->nij", graph.weights / graph.weights.sum(0), TENSORS.log(points[graph.neighbours], points)
+    )
+    assert np.count_nonzero(TENSORS.norm(pull, points) > 1e-6) == 6
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothness": 0.01}])
+@pytest.mark.parametrize(("dim", "sizes"), [(2, (2, 0.25)), (3, (2, 1))])
+def test_a_finer_grid_gives_the_same_field(dim, sizes, options):
+    positions, found = np.array([[4, 6, 8], [20, 16, 12], [22, 4, 10]]) * (np.arange(3) < dim), []
+    for size in sizes:
+        like = grid((round(24 / size) + 1,) * dim + (1,) * (3 - dim), np.diag([size] * 3 + [1]))
+        step = round(sizes[0] / size)
+        found.append(extrapolate(positions, [0.0, 1, 0.4], like, **options).values[::step, ::step, ::step])
+    assert np.sqrt(np.mean(np.square(found[0] - found[1]))) < 0.02
+    assert found[1].std() > 0.12
+
+
+def test_a_source_reaches_as_far_with_a_close_twin_and_equals_meet_halfway():
+    like, ends = grid((25, 17, 17)), [[4, 8, 8], [20, 8, 8]]
+    alone = extrapolate(ends, [0.0, 1], like).values
+    assert_allclose(alone[12], 0.5, atol=1e-6)
+    assert alone[7, 8, 8] < 0.2  # the geodesic has 0.19 there, and a harmonic field 0.46
+    assert abs(extrapolate([*ends, [4, 10, 8]], [0.0, 1, 0], like).values - alone).mean() < 0.03
+
+
+def test_a_tube_and_a_hole_are_filled_linearly():
+    x, y, z = np.indices((17, 17, 17)) - 8
+    for mask, known in ((y == 0) & (z == 0), abs(x) == 8), (x < 9, x * x + y * y + z * z > 40):
+        result = extrapolate(np.argwhere(mask & known), (x + y / 2)[mask & known], grid(x.shape, mask=mask))
+        assert_allclose(result.values[mask], (x + y / 2)[mask], atol=1e-4)
 
 
 def test_attachment_minimises_pennecs_criterion(rng):

@@ -130,6 +130,15 @@ def test_the_anisotropic_filter_cuts_the_error_sixfold(shape, steps, rng):
     assert rms(anisotropic_filter(Field(clean, affine(steps))).values, clean) < 1e-3
 
 
+@pytest.mark.parametrize("blur", [0.6, 1, (0.8, 0.8, 0)])
+def test_correlated_noise_is_filtered_as_well_as_by_hand(blur, rng):
+    clean = crossing((28, 28, 6))
+    noise = ndimage.gaussian_filter(rng.normal(size=(28, 28, 6, 6)), blur, mode="wrap", axes=(0, 1, 2))
+    noisy = Field(TENSORS.chart(clean).from_coords(0.1 * noise / noise.std()))
+    by_hand = rms(anisotropic_filter(noisy, 8, 0.6).values, clean)
+    assert rms(anisotropic_filter(noisy).values, clean) < 1.2 * by_hand < 0.6 * rms(noisy.values, clean)
+
+
 def test_settings_repeat_the_default_on_a_block_with_overlap(rng):
     values = with_noise(fibres(0.05 * np.indices((60, 5, 4))[0]), 0.1, rng)
     settings = anisotropic_settings(Field(values))

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from geodesica.imaging import DWI
+
 FIBRE = np.diag([1.7e-3, 0.3e-3, 0.3e-3])
 
 
@@ -32,3 +34,20 @@ def oblique(handedness):
     affine = np.eye(4)
     affine[:3] = np.column_stack([axes * [1.5, 2, 3], [-20, 7, 11]])
     return affine, axes
+
+
+def head(rng, shape=(36, 40, 30), affine=None):
+    """A scan, its brain and its tensors: fibres of eight directions, a ventricle, a scalp and air."""
+
+    affine = np.eye(4) if affine is None else affine
+    offsets = np.moveaxis(np.indices(shape), 0, -1) - np.subtract(shape, 1) / 2
+    depth, places = np.linalg.norm(2 * offsets / shape, axis=-1), offsets @ affine[:3, :3].T
+    courses = Rotation.random(8, rng=0).as_matrix()[(offsets > 0) @ [4, 2, 1]]
+    # Bundles differ from their neighbours, and not along themselves.
+    along, across = courses[..., 0], np.einsum("...i,...ij->...j", places, courses[..., 1:])
+    strength = 0.7 + 0.7 * np.tanh(np.sin(across / np.linalg.norm(affine[:3, 0])).sum(axis=-1))
+    tensors = 0.5e-3 * np.eye(3) + 1e-3 * strength[..., None, None] * along[..., None] * along[..., None, :]
+    tensors[depth < 0.2] = 3e-3 * np.eye(3)
+    s0 = np.select([depth < 0.2, depth < 0.75, (depth > 0.88) & (depth < 0.95)], [2.5, 1, 0.8])
+    table = scheme(12)
+    return DWI(rician(rng, s0[..., None] * signal_of(tensors, *table), 40), *table, affine), depth < 0.75, tensors

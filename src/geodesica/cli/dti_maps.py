@@ -12,6 +12,9 @@ def maps(
     tensors: TensorFile,
     fa: Annotated[Path | None, file_option("Save fractional anisotropy.")] = None,
     md: Annotated[Path | None, file_option("Save mean diffusivity.")] = None,
+    ad: Annotated[Path | None, file_option("Save axial diffusivity.")] = None,
+    rd: Annotated[Path | None, file_option("Save radial diffusivity.")] = None,
+    v1: Annotated[Path | None, file_option("Save the principal direction in world RAS axes, as three volumes.")] = None,
     color_fa: Annotated[Path | None, file_option("Save colour FA, as three volumes.")] = None,
     ga: Annotated[Path | None, file_option("Save geodesic anisotropy.")] = None,
     convention: Convention = None,
@@ -19,9 +22,9 @@ def maps(
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Summarise and save maps of FA, MD, colour FA and geodesic anisotropy."""
+    """Summarise and save maps of anisotropy, diffusivity and direction."""
     job = ImageJob([tensors, mask], plot, as_json)
-    job.claim_volumes(fa, md, color_fa, ga)
+    job.claim_volumes(fa, md, ad, rd, v1, color_fa, ga)
     import numpy as np
 
     from geodesica import imaging
@@ -33,6 +36,9 @@ def maps(
         for key, name, function, path in [
             ("fa", "FA", imaging.fractional_anisotropy, fa),
             ("md", "MD", imaging.mean_diffusivity, md),
+            ("ad", "AD", imaging.axial_diffusivity, ad),
+            ("rd", "RD", imaging.radial_diffusivity, rd),
+            (None, "Principal direction", imaging.principal_direction, v1),
             (None, "Colour FA", imaging.color_fa, color_fa),
             ("ga", "Geodesic anisotropy", imaging.geodesic_anisotropy, ga),
         ]:

@@ -11,21 +11,17 @@ from geodesica._typing import Array
 from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.diffusion import HeatFlow, divide, flow_reach
 from geodesica.imaging.field import Field, require_field
+from geodesica.imaging.noise import Noise, measure_noise
 from geodesica.imaging.voxels import Voxels, not_negative
 from geodesica.metrics import RiemannianMetric
 
 _TASK = "Anisotropic filter"
-_FIRST_SCALE = 1.75  # in distances that noise puts between neighbours
+_FIRST_SCALE = 1.75  # in distances that noise puts between voxels
 _LAST_SCALE, _DECAY = 0.15, 0.7  # the edge scale falls towards this share of its first value, by this factor a step
 _MOST_STEPS = 200
 _LEAST_GAIN = 2e-4  # of the prediction error, for each step
 _SAMPLED_VOXELS = 20_000
 JUDGED_VOXELS = 2**20  # a larger grid gets the settings of a box of this size
-
-
-class _Noise(NamedTuple):
-    distance: float  # the median that it puts between two voxels
-    dim: float  # how many directions it effectively has
 
 
 class AnisotropicSettings(NamedTuple):
@@ -47,7 +43,7 @@ def anisotropic_filter(
         time: In squared world units, as for `harmonic_filter`. By default, diffusion goes on while it improves the
             prediction of each voxel from the others.
         edge_scale: κ at first, as a distance under the metric. It falls to 15% as the noise fades. By default it
-            is 1.75 times the distance that noise puts between neighbours.
+            is 1.75 times the distance that noise puts between voxels too far apart to share it.
         metric: Affine-invariant by default.
     """
     require_field(field, "field")
@@ -84,12 +80,12 @@ def _middle(field: Field) -> Field:
 
 def _diffuse(flow: HeatFlow, time: float | None, edge_scale: float | None) -> AnisotropicSettings:
     time = None if time is None else not_negative(time, "time")
-    noise = _measure_noise(flow) if time is None or edge_scale is None else _Noise(0.0, 1.0)
+    noise = measure_noise(flow) if time is None or edge_scale is None else Noise()
     scale = _FIRST_SCALE * noise.distance if edge_scale is None else not_negative(edge_scale, "edge_scale")
     if not (scale**2) or not flow.rate:
         time = 0.0
     elif time is None:
-        time = _diffuse_while_it_helps(flow, scale, noise.dim) * flow.longest_step
+        time = _diffuse_while_it_helps(flow, scale, noise) * flow.longest_step
     else:
         steps, duration = divide(flow.rate, time)
         for step in range(steps):
@@ -104,45 +100,20 @@ def _scale_after(steps: float, first: float) -> float:
     return first * (_LAST_SCALE + (1 - _LAST_SCALE) * _DECAY**steps)
 
 
-def _measure_noise(flow: HeatFlow) -> _Noise:
-    """From the median second difference, which ignores trends and edges."""
-    half, count, model = len(flow.stencil.weights) // 2, flow.voxels.count, flow.model
-    chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _SAMPLED_VOXELS), replace=False))
-    bends, alignments, triples = [np.empty(0)], [np.empty(0)], 0
-    for run in flow.voxels.runs(len(chosen), 2 * half, 1).spans if half else []:
-        (neighbours, present), bases = flow.neighbourhood.of(chosen[run]), flow.points[chosen[run]]
-        logs, squares = model.logs(flow.points, neighbours, bases)
-        varying = (flow.points[neighbours] != bases).reshape(*present.shape, -1).any(axis=-1)
-        used = varying[:half] & varying[half:]
-        bend, slope = (model.squared_norm(logs[:half] + sign * logs[half:], bases)[used] for sign in (1, -1))
-        overlap, both = (squares[:half] - squares[half:])[used], (bend > 0) & (slope > 0)
-        bends.append(bend / 3)
-        alignments.append(overlap[both] / bend[both] * (overlap[both] / slope[both]))
-        triples += int(np.count_nonzero(present[:half] & present[half:]))
-    estimates, cosines = np.concatenate(bends), np.concatenate(alignments)
-    # Constant regions, such as padding, say nothing about the noise elsewhere, unless little else is there.
-    if len(cosines) <= 0.1 * triples:
-        return _Noise(0.0, 1.0)
-    # Noise makes first and second differences independent, so their squared cosine has the mean 1/dim.
-    return _Noise(
-        math.sqrt(np.median(estimates)), 1 / float(np.clip(cosines.mean(), 1 / flow.voxels.metric.manifold.dim, 1))
-    )
-
-
-def _diffuse_while_it_helps(flow: HeatFlow, scale: float, noise_dim: float) -> int:
+def _diffuse_while_it_helps(flow: HeatFlow, scale: float, noise: Noise) -> int:
     """Stop by generalised cross-validation, and return the number of steps.
 
-    Random signs diffuse beside the field. What is left of them is the share that voxels have in their own results.
+    Simulated noise diffuses beside the field. What is left of it is the share of their noise that the voxels keep.
     """
     start, count = flow.points, flow.voxels.count
     repeats = -(-_SAMPLED_VOXELS // max(count, 2500))
-    signs = np.random.default_rng(0).integers(2, size=(count, repeats), dtype=np.int8) * 2 - 1
+    signs = noise.draw(flow.voxels.mask, repeats)
     probe, probed = signs.astype(np.float32), np.empty(signs.shape, np.float32)
     errors = np.empty(count, np.float32)
 
     def follow(run: slice, neighbours: Array, weights: Array, exponents: Array) -> None:
         # The derivative of the flow, averaged over directions: a neighbour that moves away also loses weight.
-        weights = weights * np.maximum(1 - exponents * (2 / noise_dim), 0)
+        weights = weights * np.maximum(1 - exponents * (2 / noise.dim), 0)
         probed[run] = probe[run] + np.einsum("kb,kbi->bi", weights, probe.take(neighbours, axis=0) - probe[run])
 
     def measure(run: slice) -> None:

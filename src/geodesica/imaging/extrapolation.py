@@ -10,6 +10,7 @@ from geodesica import _progress
 from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
+from geodesica.imaging.conductance import even_out
 from geodesica.imaging.field import Field, metric_for
 from geodesica.imaging.harmonic_map import Energy, Grid, Springs, minimise
 from geodesica.imaging.neighbours import UNCHANGED, NeighbourModel
@@ -35,8 +36,9 @@ def extrapolate(
 ) -> Field:
     """Fill a mask by diffusion from sparse sources, run until nothing changes.
 
-    By default each source fixes the nearest voxel of the mask, and the rest is harmonic. With `smoothness` or `sigma`
-    the field is only attached to the sources, and minimises Pennec's criterion
+    By default each source fixes the nearest voxel of the mask, and the rest is harmonic, under conductances that give
+    a source the same reach on any grid. With `smoothness` or `sigma` the field is only attached to the sources, and
+    minimises Pennec's criterion
     ½∫Σᵢ G_σ(x − xᵢ)·dist²(Σ(x), Σᵢ) dx + ½λ∫‖∇Σ‖² dx. A part of the mask without a source takes the nearest one.
 
     Args:
@@ -46,7 +48,8 @@ def extrapolate(
         metric: Affine-invariant by default.
         smoothness: λ, in world units to the power 2 − d on a grid of d dimensions. By default the sources and their
             neighbours pull about equally: it is σ² times the height of G_σ.
-        sigma: In world units. By default the longest side of a voxel. G_σ integrates to 1 over the mask.
+        sigma: In world units. By default a quarter of the usual gap between sources, and at least the longest side of
+            a voxel. G_σ integrates to 1 over the mask.
         tol: The accuracy, as a share of the largest distance from the first source to another.
         init: A field on the same grid to start from, such as the answer for nearly the same sources.
     """
@@ -64,6 +67,7 @@ def extrapolate(
         springs = Springs(np.empty(0, int), np.empty(0, int), np.empty(0))
         anchors, fixed = _fix_voxels(tree, places, sources, like, metric)
         points[anchors], free[anchors] = fixed, False
+        even_out(grid, centres, anchors)
     else:
         springs = _attach(tree, places, like, smoothness, sigma)
         anchors = springs.voxels
@@ -142,7 +146,9 @@ def _fix_voxels(tree: Any, places: Array, sources: Array, like: Field, metric: R
 def _attach(tree: Any, places: Array, like: Field, smoothness: float | None, sigma: float | None) -> Springs:
     """The data term of Pennec's criterion, divided by λ."""
     extended = np.array(like.shape) > 1
-    sigma = like.voxel_size[extended | ~extended.any()].max() if sigma is None else positive_number(sigma, "sigma")
+    if sigma is None:
+        sigma = max(like.voxel_size[extended | ~extended.any()].max(), _usual_gap(places) / _TRUNCATE)
+    sigma = positive_number(sigma, "sigma")
     balanced = sigma**2 / (math.sqrt(2 * math.pi) * sigma) ** extended.sum()
     smoothness = balanced if smoothness is None else positive_number(smoothness, "smoothness")
     gaps = tree.query(places)[0]
@@ -161,3 +167,11 @@ def _attach(tree: Any, places: Array, like: Field, smoothness: float | None, sig
         weights.append(bell / bell.sum())
     sources = np.repeat(np.arange(len(places), dtype=np.int32), counts)
     return Springs(np.concatenate(voxels), sources, np.concatenate(weights) / (smoothness * voxel_measure(like)))
+
+
+def _usual_gap(places: Array) -> float:
+    """The median distance from a position to the nearest other one."""
+    from scipy.spatial import KDTree
+
+    distinct = np.unique(places, axis=0)
+    return float(np.median(KDTree(distinct).query(distinct, [2])[0])) if len(distinct) > 1 else 0.0

@@ -109,7 +109,7 @@ def fit_tensors(
     if not field.mask.any():
         raise ValueError("No voxel could be fitted: the mask is empty, or the signal in it is not positive and finite.")
     field.s0, field.volumes, field.n_ignored, field.spoilt = s0, chosen, n_ignored, spoilt
-    if check and (verdict := judge_axes(field)).decisive and verdict.turn is not None:
+    if check and (verdict := judge_axes(field)).decisive:
         raise ValueError(
             f"The gradients' axes are not those of the image: for the fibres to join up, {verdict.change}. Fit "
             "check_gradients(dwi) instead, or pass check=False to keep them. On the command line, use --fix-gradients "

@@ -19,7 +19,6 @@ _ANISOTROPIC = 0.4  # the norm of D / MD − I, which is an FA of 0.28
 _LEAST_BLOCK, _MOST_BLOCKS = 6, 12  # voxels along a block whose score counts as independent; blocks along an axis
 _SURE, _LIKELY, _TIED = 4.0, 3.0, 2.0  # leads, in standard errors
 _LEAST_COHERENCE = 0.1  # brains have 0.25 to 0.4
-_SAME = 0.9  # tables whose tensors correlate as well as this give the same fibres
 
 _SIGNS = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]])  # a direction and its opposite are the same
 _CHANGES = (_SIGNS[:, :, None] * np.eye(3)[list(itertools.permutations(range(3)))][:, None]).reshape(-1, 3, 3)
@@ -35,7 +34,7 @@ class Verdict(NamedTuple):
     change: str = ""
     """The same in words."""
     decisive: bool = False
-    """Whether one table, which may be the given one, is clearly better than all 23 others."""
+    """Whether that table is far enough ahead of all 23 others for the given one to be refused."""
 
 
 def judge_axes(field: Field) -> Verdict:
@@ -50,21 +49,18 @@ def judge_axes(field: Field) -> Verdict:
     scores = packed.reshape(2, -1, 36) @ moments.reshape(-1, 36).T
     winners = scores.sum(axis=2).argmax(axis=1)
     frame = int(_lead(scores[1, winners[1]] - scores[0, winners[0]]) > _TIED)
-    scores, packed, best = scores[frame], packed[frame], winners[frame]
+    scores, best = scores[frame], winners[frame]
     if scores[best].sum() <= _LEAST_COHERENCE * np.linalg.norm(shapes) * np.linalg.norm(courses):
         return Verdict()
 
+    # Fibres that lie in one plane leave some axes open, and there rings cannot be told from rays.
     leads = _lead(scores[best] - scores)
-    decisive = bool(np.delete(leads, best).min() > _LIKELY)
-    # Fibres that lie in one plane or line leave some axes open. The simplest of those tables will do.
-    products = shapes.T @ shapes
-    alike = np.einsum("ij,cik,kj->c", products, packed, packed[best].T) > _SAME * np.trace(products)
-    if leads[0] <= _SURE or (leads[~alike] <= _TIED).any():
-        return Verdict(decisive=decisive and not best)
-    best = np.argmax(leads <= _TIED)
+    least = np.delete(leads, best).min()
+    if leads[0] <= _SURE or least <= _TIED:
+        return Verdict()
     names = ", ".join("-" * int(row.sum() < 0) + "xyz"[abs(row).argmax()] for row in _CHANGES[best])
     change = f"(x, y, z) should be ({names}) along the axes of the {('grid', 'world')[frame]}"
-    return Verdict(turns[frame, best], change, decisive)
+    return Verdict(turns[frame, best], change, bool(least > _LIKELY))
 
 
 def _sample(field: Field) -> tuple[Array, Array, Array] | None:
@@ -107,7 +103,7 @@ def _spread(items: Array, most: int) -> Array:
 
 
 def _shapes(stack: Array, voxels: Array) -> Array:
-    """Packed tensors without their size. Their norm rises with anisotropy towards 1, so that no voxel outweighs many."""
+    """Packed tensors without their size. Their norm rises with anisotropy towards 1, so that none outweighs many."""
     packed = pack(stack.take(voxels, axis=0))
     sizes = packed @ _IDENTITY / 3
     packed /= sizes[..., None]

@@ -8,7 +8,7 @@ from geodesica.imaging.dwi import DWI, require_dwi
 
 _SAMPLED_VOXELS = 20_000
 _AIR, _LEAST_AIR = 0.25, 0.02  # air is darker than this share of tissue at b = 0, and fills this share of a scan
-_TISSUE = 0.45  # of the way from air to typical tissue, in the weighted volumes
+_TISSUE, _DIM = 0.45, 0.1  # of the way from air to typical tissue, in the weighted volumes
 _BRIDGE = 1 / 25  # half the width of a link to the scalp or the eyes, as a share of the cube root of the volume
 _DEEP = 5  # half the width of a dim gap inside the brain, in the same half widths
 _LEAST_PART = 0.1  # of the largest
@@ -38,7 +38,8 @@ def brain_mask(dwi: DWI) -> Array:
         return present
 
     floor = np.median(weighted[air][::step])
-    solid = (weighted > floor + _TISSUE * (usual_weighted - floor)) | (plain > usual_plain)
+    rise = (weighted - floor) / (usual_weighted - floor)
+    solid = (rise > _TISSUE) | (plain > usual_plain)
     sizes = np.linalg.norm(dwi.affine[:3, :3], axis=0)
     wide = np.greater(dwi.shape, 1)
     bridge = _BRIDGE * (np.count_nonzero(solid) * sizes[wide].prod()) ** (1 / wide.sum())
@@ -46,8 +47,8 @@ def brain_mask(dwi: DWI) -> Array:
     core = _large_parts(~_widen(~solid, reach))
     brain = _widen(_widen(core, reach), ones) & solid if core.any() else solid
     # Coils see the middle of the head worst, so what lies deep between the brain's parts may be dim.
-    brain = (_widen(brain, ones) | _closed(brain, _DEEP * reach)) & ~air | _closed(brain, reach)
-    brain = _widen(~_widen(~brain, ones), ones) | core
+    dim = (_widen(brain, ones) | _closed(brain, _DEEP * reach)) & (~air | (rise > _DIM))
+    brain = _closed(_widen(~_widen(~dim, ones), ones) | brain, reach)
     return ~_large_parts(~brain) & present  # holes are filled even where the edge of the scan cuts them open
 
 

@@ -15,6 +15,7 @@ from geodesica.plot.ellipsoids import draw_ellipsoids, large_eigenvalue
 from geodesica.plot.slices import BRIGHTNESS, PLANES, Slice
 
 _ZOOM = 32  # voxels across a picture of ellipsoids
+_MAPS_IN_A_ROW = 4
 
 
 def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: ArrayLike | None = None) -> Figure:
@@ -37,13 +38,19 @@ def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: A
 
 
 def maps_figure(field: Field, maps: Mapping[str, Array], title: str = "", center: ArrayLike | None = None) -> Figure:
-    """One slice of each named volume of numbers (X, Y, Z) or colours (X, Y, Z, 3), within the field's mask."""
-    figure, (row,) = square_panels(1, len(maps), title)
+    """One slice of each named volume of numbers (X, Y, Z) or colours (X, Y, Z, 3), within the field's mask.
+
+    Directions are coloured as colour FA is, whatever their signs.
+    """
+    rows = -(-len(maps) // _MAPS_IN_A_ROW)
+    figure, grid = square_panels(rows, -(-len(maps) // rows), title)
+    for unused in grid.flat[len(maps) :]:
+        unused.remove()
     view = Slice(field, _planes(field)[0], center)
-    for axes, (name, volume) in zip(row, maps.items(), strict=True):
+    for axes, (name, volume) in zip(grid.flat, maps.items(), strict=False):
         axes.set_title(name, parse_math=False)
         if volume.ndim == 4:
-            view.draw_map(axes, BRIGHTNESS * volume)
+            view.draw_map(axes, abs(volume) if volume.min() < 0 else BRIGHTNESS * volume)
         else:
             _draw_with_scale(view, axes, volume)
     return figure
