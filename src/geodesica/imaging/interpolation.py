@@ -7,16 +7,20 @@ from numpy.typing import ArrayLike
 
 from geodesica._kernels.imaging import trilinear
 from geodesica._kernels.imaging.trilinear import Places
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
+from geodesica.imaging.deformation import Deformation, grid_positions
 from geodesica.imaging.field import Field, metric_for, require_field, require_point_shape
-from geodesica.imaging.reorientation import Action, action_on, check_transform
+from geodesica.imaging.reorientation import Action, action_on, check_transform, local_action_on
 from geodesica.imaging.voxels import Voxels, WeightedMeans, scatter
 from geodesica.manifolds.arrays import InvalidPointError, as_finite
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.means.search import TOLERANCE
 
 _FEW = 1 / 16  # positions for each voxel, below which it is cheaper to check only the voxels round them
+_PATCHY = 0.5  # the share of neighbours that are equal in an image of labels
+_TRIED, _FEW_LABELS = 10_000, 32
 
 
 def interpolate(field: Field, positions: ArrayLike, metric: RiemannianMetric | None = None) -> Array:
@@ -38,36 +42,92 @@ def interpolate(field: Field, positions: ArrayLike, metric: RiemannianMetric | N
 def resample(
     field: Field,
     like: Field,
-    transform: ArrayLike | None = None,
+    transform: ArrayLike | Deformation | None = None,
     metric: RiemannianMetric | None = None,
     *,
     reorient: bool | Action = True,
+    labels: bool | None = None,
 ) -> Field:
     """`field` on the grid of `like`. The new mask holds the voxels where `interpolate` has an answer.
 
     Args:
         field: The source.
         like: Only its shape and affine count.
-        transform: 4×4 in world RAS. It moves the anatomy of `field` into the space of `like`.
+        transform: 4×4 in world RAS, or a `Deformation`. It moves the anatomy of `field` into the space of `like`.
         metric: Affine-invariant by default.
         reorient: Points turn with the rotation part R of `transform`: tensors to R·Σ·Rᵀ, 3-vectors to R·v, and
             rotations to R·Q. Pass False for points that have no direction in space, or a function of (points, R).
+            Under a deformation R is that of its Jacobian, and the function gets one for each point, (N, 3, 3).
+        labels: Whether the numbers name regions. Each voxel then takes the one that has most weight round it. By
+            default they do if they are whole, and form patches of one value.
     """
-    field, move = in_memory(field, "field"), check_transform(transform)
+    field = in_memory(field, "field")
     require_field(like, "like")
-    places = Places.of_grid(like.shape, np.linalg.solve(move @ field.affine, like.affine))
-    if not field.point_shape and metric is None and not callable(reorient):
+    if isinstance(transform, Deformation):
+        positions = grid_positions(like).reshape(-1, 3)
+        places = Places.at(transform.apply_inverse(positions), np.linalg.inv(field.affine))
+    else:
+        move = check_transform(transform)
+        places = Places.of_grid(like.shape, np.linalg.solve(move @ field.affine, like.affine))
+    if labels and (field.point_shape or metric is not None):
+        raise ValueError("Labels are one number a voxel, and have no metric. Leave out labels or metric.")
+    plain = not field.point_shape and metric is None and not callable(reorient)
+    if labels or (labels is None and plain and holds_labels(field)):
+        points, found = _votes(field, places)
+    elif plain:
         points, found = trilinear.averages(field.values[..., None], field.mask, places)
     else:
         voxels = Voxels(field, metric)
-        turn = action_on(voxels.field, voxels.metric.manifold, move, reorient)
-        points, found = _sample(voxels, places, "Resampling", turn)
+        manifold = voxels.metric.manifold
+        if isinstance(transform, Deformation):
+            points, found = _sample(voxels, places, "Resampling")
+            if act := local_action_on(voxels.field, manifold, reorient):
+                points[found] = act(points[found], transform.rotations(positions[found]))
+        else:
+            points, found = _sample(voxels, places, "Resampling", action_on(voxels.field, manifold, move, reorient))
     if not found.any():
         raise ValueError(
             "No usable voxel of field lands on the grid of like. Check both affines, and that transform moves "
             "positions of field to those of like."
         )
     return Field(points.reshape(like.shape + field.point_shape), like.affine, found.reshape(like.shape))
+
+
+def holds_labels(image: Field) -> bool:
+    """Whether its numbers are whole, and form patches of one value. Those of a scan do not, for its noise."""
+    values, mask = image.values, image.mask
+    if image.point_shape or not mask.any():
+        return False
+    chosen = np.unravel_index(np.random.default_rng(0).integers(mask.size, size=_TRIED), mask.shape)
+    voxels = np.array(chosen)[:, mask[chosen]]
+    own = values[tuple(voxels)]
+    if (np.rint(own) != own).any():
+        return False
+    names = np.unique(own, return_inverse=True)[1]
+    for step in np.eye(3, dtype=int)[np.array(mask.shape) > 1]:
+        alike = values[tuple(abs(voxels - step[:, None]))] == own
+        shares = np.bincount(names, alike) / np.bincount(names)  # by value, or a blank background would outvote a scan
+        if alike.sum() < _PATCHY * len(own) or (len(shares) > _FEW_LABELS and shares.mean() < _PATCHY / 2):
+            return False
+    return not (np.rint(values) != values).any(where=mask)
+
+
+def _votes(image: Field, places: Places) -> tuple[Array, Array]:
+    """The label with the most trilinear weight at each place, and which places have one."""
+    found, out, values = trilinear.reached(image.mask, places), np.zeros(places.total), image.values.ravel()
+    chosen = np.flatnonzero(found)
+
+    def fill(run: slice) -> None:
+        corners, weights = trilinear.corners(image.mask, places, chosen[run])
+        names = values.take(corners)
+        winners, mixed = names[0], np.flatnonzero((names != names[0]).any(axis=0))
+        names, weights = names[:, mixed], weights[:, mixed]
+        votes = np.array([np.einsum("kn,kn->n", names == name, weights) for name in names])
+        winners[mixed] = np.take_along_axis(names, votes.argmax(axis=0)[None], axis=0)[0]
+        out[chosen[run]] = winners
+
+    parallel_map(fill, spans(len(chosen), 16384))
+    return out, found
 
 
 def _sample(

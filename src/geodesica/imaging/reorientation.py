@@ -37,12 +37,36 @@ def action_on(field: Field, manifold: Manifold, transform: Array, reorient: bool
     if field.point_shape == (3,):
         return lambda vectors: manifold.validate(vectors @ turn.T, "the turned vectors")
     if field.point_shape == (3, 3):
-        if manifold.dim == 3 and SO3().belongs(field.values[field.mask]).all():
+        if _holds_rotations(field, manifold):
             return lambda rotations: proper @ rotations
         both_sides = np.kron(turn, turn).T
         tidy = symmetric_part if manifold.dim == 6 else np.asarray
         return lambda tensors: tidy((tensors.reshape(-1, 9) @ both_sides).reshape(tensors.shape))
-    raise ValueError(
+    raise _unknown_action(manifold)
+
+
+def local_action_on(field: Field, manifold: Manifold, reorient: bool | Action) -> Action | None:
+    """The function that turns a stack of the field's points, each by its own rotation. None if they stay."""
+    if callable(reorient):
+        return lambda points, turns: manifold.validate(reorient(points, turns), "the result of reorient")
+    if not reorient or field.point_shape == (1,):
+        return None
+    if field.point_shape == (3,):
+        return lambda vectors, turns: manifold.validate((turns @ vectors[..., None])[..., 0], "the turned vectors")
+    if field.point_shape != (3, 3):
+        raise _unknown_action(manifold)
+    if _holds_rotations(field, manifold):
+        return lambda rotations, turns: np.sign(np.linalg.det(turns))[:, None, None] * turns @ rotations
+    tidy = symmetric_part if manifold.dim == 6 else np.asarray
+    return lambda tensors, turns: tidy(turns @ tensors @ turns.mT)
+
+
+def _holds_rotations(field: Field, manifold: Manifold) -> bool:
+    return manifold.dim == 3 and bool(SO3().belongs(field.values[field.mask]).all())
+
+
+def _unknown_action(manifold: Manifold) -> ValueError:
+    return ValueError(
         f"It is not known how points of {manifold!r} turn with the anatomy. Pass reorient=False if they do not, "
         "or a function of (points, rotation)."
     )

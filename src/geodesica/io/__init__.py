@@ -2,6 +2,7 @@
 
 from geodesica.io.curves import read_curves, read_study
 from geodesica.io.dataset import Dataset, read_dataset
+from geodesica.io.deformations import read_deformation, write_deformation
 from geodesica.io.images import read_image, write_image
 from geodesica.io.point_tables import Landmarks
 from geodesica.io.points import read_landmarks, read_points
@@ -20,6 +21,7 @@ __all__ = [
     "open_tensors",
     "read_curves",
     "read_dataset",
+    "read_deformation",
     "read_dwi",
     "read_frames",
     "read_image",
@@ -30,6 +32,7 @@ __all__ = [
     "read_study",
     "read_tensors",
     "read_transform",
+    "write_deformation",
     "write_image",
     "write_pose_graph",
     "write_tensors",

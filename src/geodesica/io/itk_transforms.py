@@ -79,23 +79,23 @@ def read_matlab(path: Path) -> list[Entry]:
     return [Entry(name, {"parameters": parameters, "fixedparameters": fixed})]
 
 
-def read_hdf5(path: Path) -> list[Entry]:
+def read_hdf5(path: Path, most: int = max(_PARAMETERS.values())) -> list[Entry]:
+    """Lists of more than `most` parameters, such as the millions of a warp, stay unread."""
     h5py = formats_extra("h5py", path)
     try:
         with h5py.File(path, "r", locking=False) as file:
             parts = file["TransformGroup"]
-            return [_hdf5_entry(parts[str(index)]) for index in range(max(len(parts), 1))]
+            return [_hdf5_entry(parts[str(index)], most) for index in range(max(len(parts), 1))]
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise ValueError(f"{path} holds no ITK transform that can be read ({error}). Save it again.") from None
 
 
-def _hdf5_entry(group: Any) -> Entry:
-    """The millions of parameters of a warp stay unread."""
+def _hdf5_entry(group: Any, most: int) -> Entry:
     numbers = {
         match[1].lower(): np.asarray(group[name], float).ravel()
         for name in group
         if (match := re.fullmatch("Trans?form((Fixed)?Parameters)", name))  # older versions of ITK drop the s
-        and group[name].size <= max(_PARAMETERS.values())
+        and group[name].size <= most
     }
     return Entry(group["TransformType"][0].decode(), numbers)
 
@@ -120,7 +120,7 @@ def _matrix(entry: Entry, path: Path) -> Array:
     if kind not in _PARAMETERS or not entry.name.endswith("_3_3"):
         raise ValueError(
             f"{path} holds a {entry.name[:60]}, but only linear transforms of three dimensions are read. "
-            "Save its linear part as a three-dimensional AffineTransform."
+            "Read a warp with read_deformation or --warp, or save its linear part as a 3-D AffineTransform."
         )
     values, fixed = (entry.numbers.get(key, np.empty(0)) for key in ("parameters", "fixedparameters"))
     centred = kind not in ("translation", "identity") and not kind.startswith("centered")

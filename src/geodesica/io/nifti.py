@@ -15,7 +15,8 @@ from geodesica.imaging.space import Space, in_space, is_unoriented, misplacement
 from geodesica.io.volume import NOT_ITS_FORMAT, Unreadable, Volume, open_bytes, read_block, rescale, warn_unoriented
 
 SYMMETRIC_MATRIX = "symmetric matrix"
-_SYMMETRIC_MATRIX_CODE = 1005
+VECTOR, DISPLACEMENT = "vector", "displacement vector"
+_INTENTS = {1005: SYMMETRIC_MATRIX, 1006: DISPLACEMENT, 1007: VECTOR}
 _CIFTI_CODES = range(3000, 3100)
 _MILLIMETRES = {0: 1.0, 1: 1e3, 2: 1.0, 3: 1e-3}  # by the code of the unit: unstated, metres, millimetres, microns
 _SCANNER, _ALIGNED, _LAST_SPACE = 1, 2, 5
@@ -39,7 +40,7 @@ def read(path: Path, scaled_type: DTypeLike) -> Volume:
         rescale(data, slope or 1, intercept or 0, scaled_type),
         affine,
         "nifti",
-        SYMMETRIC_MATRIX if header["intent_code"] == _SYMMETRIC_MATRIX_CODE else "",
+        _INTENTS.get(int(header["intent_code"]), ""),
         keys={"descrip": header["descrip"].item().decode(errors="replace")},
     )
 
@@ -122,5 +123,7 @@ def write(volume: Volume, path: Path) -> None:
     image.header["descrip"] = volume.keys.get("descrip", "")
     if volume.kind == SYMMETRIC_MATRIX:
         image.header.set_intent(SYMMETRIC_MATRIX, (3,))
+    elif volume.kind == VECTOR:
+        image.header.set_intent(VECTOR)
     with open_bytes(path, "wb") as stream:
         image.to_stream(stream)

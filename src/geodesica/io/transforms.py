@@ -54,7 +54,7 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
     if entries:
         matrices = itk_transforms.to_matrices(entries, file) * _SWAP + 0.0
         if source is not None or target is not None:
-            matrices = np.linalg.solve(_to_itk(target), matrices @ _to_itk(source))
+            matrices = np.linalg.solve(to_itk(target), matrices @ to_itk(source))
     else:
         matrices = _parse_matrices(lines, file)
         if _is_flirt(lines, file, source is not None or target is not None):
@@ -82,7 +82,7 @@ def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, 
             np.savetxt(draft, _to_fsl(target, path) @ matrices[0] @ np.linalg.inv(_to_fsl(source, path)), "%.17g")
         else:
             if source is not None or target is not None:
-                matrices = _to_itk(target) @ matrices @ np.linalg.inv(_to_itk(source))
+                matrices = to_itk(target) @ matrices @ np.linalg.inv(to_itk(source))
             itk_transforms.write(matrices * _SWAP, draft)
 
 
@@ -99,7 +99,7 @@ def _grid(image: FilePath | Field) -> Field:
     return image if isinstance(image, Field) else read_grid(image)
 
 
-def _to_itk(image: Image) -> Array:
+def to_itk(image: Image) -> Array:
     return space_of(None if image is None else _grid(image).affine).to_itk
 
 

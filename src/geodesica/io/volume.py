@@ -38,7 +38,7 @@ class Volume:
     """From voxel indices to RAS millimetres."""
     format: str
     kind: str = ""
-    """What the header says of the other axes, in NRRD's words, or "symmetric matrix" for that NIfTI intent."""
+    """What the header says of the other axes, in NRRD's words or in those of NIfTI's intents."""
     frame: Array = field(default_factory=lambda: np.eye(3))
     """From the axes that a NRRD or .mif file measures directions along, to RAS."""
     keys: Mapping[str, Any] = field(default_factory=dict)

@@ -22,7 +22,7 @@ _EPS = float(np.finfo(float).eps)
 
 
 class NoMatchError(ValueError):
-    """Raised by `icp` and `match` when they find no part that the two sets have in common."""
+    """Raised by `icp`, `match` and deformable registration when they find nothing that the inputs have in common."""
 
 
 class NotUniqueError(ValueError):

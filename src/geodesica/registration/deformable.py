@@ -1,0 +1,119 @@
+"""Deformable registration of two fields."""
+
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geodesica._kernels.runtime.threads import serial_blas
+from geodesica._progress import listening, report
+from geodesica._typing import Array
+from geodesica.imaging.deformation import Deformation
+from geodesica.imaging.field import Field
+from geodesica.imaging.reorientation import check_transform
+from geodesica.metrics import RiemannianMetric
+from geodesica.registration.images import register_images
+from geodesica.registration.motions import shift
+from geodesica.registration.result import NoMatchError, Registration
+from geodesica.registration.warp_fit import Comparison, Lattice, Source, Warp, box_around, spacings
+from geodesica.registration.warp_images import IDENTITY, WarpImage
+
+_TASK = "Warping"
+# Correlations of detail, for one feature and for several. One alone is more easily matched by chance.
+_CONVINCING = 0.95, 0.75  # under a coarse affine fit, which no wrong pose reaches
+_LEAST_LIKENESS = 0.6, 0.45  # in the end, which no unrelated image reaches
+_CLEARLY = 0.02
+_CONTRARY = 0.15  # how strongly tensors may disagree in one respect, beside their best agreement in another
+_LEAST_OVERLAP = 0.3  # of the smaller object
+_MOST_STRETCH = 2.0  # between the axes of the affine part
+
+
+def register_deformable(
+    source: Field,
+    target: Field,
+    metric: RiemannianMetric | None = None,
+    *,
+    init: ArrayLike | Registration | None = None,
+) -> Deformation:
+    """The smooth, invertible warp that takes positions in `source` to the same anatomy in `target`.
+
+    After an affine fit, it minimises a robust sum of the distances between the target's points and the source's,
+    plus a penalty on stretching and bending. Tensors turn with the warp, and the gradient includes that turn (Yeo et
+    al. 2009, "DT-REFinD"). Differences of gain and slow trends between the images do not count.
+
+    Args:
+        source: A field of tensors, numbers or other points. Voxels outside its mask are left out, as are a scalar
+            image's zeros.
+        target: Another of the same kind, and of similar contrast.
+        metric: Affine-invariant for tensors by default, and Euclidean for numbers.
+        init: A 4×4 transform from source to target, or a `Registration`. By default any pose is found.
+
+    Raises:
+        NoMatchError: If the images are not alike even under the best warp found.
+    """
+    with serial_blas():
+        report(_TASK, 0)
+        moving = WarpImage(source, metric, "source")
+        fixed = WarpImage(target, metric, "target", moving)
+        levels = spacings([max(moving, fixed, key=lambda image: image.voxel)])
+        box = box_around(fixed.positions, 1.5 * levels[-1])
+        for index, spacing in enumerate(levels):
+            lattice = Lattice(box, spacing, fixed.size)
+            image, aim = Source(moving, lattice), Source(fixed, lattice).moved(Warp(np.eye(4)))
+            if not index:
+                warp = affine_start(image, fixed, aim, init)
+            warp = Comparison(image, warp, aim).improved(10, outlines=index < len(levels) - 2)
+            report(_TASK, 0.2 + 0.5 * (levels[-1] / spacing) ** 2)
+        warp = Comparison(image, warp, aim).improved(8, exact=True)
+        require_match(Comparison(image, warp, aim), "target", fixed.size)
+        report(_TASK, 1)
+        return warp.deformation(box, fixed.field, moving.field)
+
+
+def affine_start(source: Source, fixed: WarpImage, aim: Array, init: ArrayLike | Registration | None = None) -> Warp:
+    """From `init`. Or else from where the images lie, from their centres or, if need be, from a search of all poses."""
+    moving = source.image
+
+    def fitted(transform: Array) -> Comparison:
+        found = Comparison(source, Warp(np.linalg.inv(transform)), aim)
+        for _ in range(2):
+            found = Comparison(source, found.improved(8, affine=True, outlines=True), aim)
+        return found
+
+    def merit(found: Comparison) -> float:
+        return -1 if _misshapen(found, fixed.size) else found.likeness
+
+    if init is not None:
+        return fitted(check_transform(getattr(init, "transform", init))).warp
+    centring = shift(fixed.positions.mean(axis=0) - moving.positions.mean(axis=0))
+    best = max(map(fitted, (np.eye(4), centring)), key=merit)
+    if merit(best) < _CONVINCING[moving.chart.width > 1]:
+        with suppress(ValueError), listening(lambda *unused: None):  # a symmetric object has no one pose
+            searched = fitted(register_images(moving.summary(), fixed.summary(), init=centring).transform)
+            best = searched if merit(searched) > merit(best) + _CLEARLY else best
+    return best.warp
+
+
+def require_match(found: Comparison, other: str, size: float) -> None:
+    """Raise unless the source now shows what the `other` does, an object of this size."""
+    image, remedy = found.source.image, "Check that both show the same anatomy in a like contrast, and their masks."
+    cause, least = _misshapen(found, size), _LEAST_LIKENESS[image.chart.width > 1]
+    if not cause and found.likeness < least:
+        cause = f"under the best warp found, their detail has a correlation of {found.likeness:.2f}, not {least} or more"
+    if image.chart.turns and found.likeness > least / 2:
+        anisotropic = np.eye(6) - np.outer(IDENTITY, IDENTITY) / 3
+        low, *_, high = np.linalg.eigvalsh(anisotropic @ (found.products + found.products.T) @ anisotropic)
+        if low < -_CONTRARY * max(high, found.likeness / 5):
+            cause = "their anatomy matches, but their tensors point different ways"
+            remedy = "One has flipped or swapped axes: check its gradient table, or the convention of its file."
+    if cause:
+        raise NoMatchError(f"{image.name} cannot be aligned with {other}: {cause}. {remedy}")
+
+
+def _misshapen(found: Comparison, size: float) -> str:
+    linear = found.warp.matrix[:3, :3]
+    if (share := found.overlap / min(size**3, found.source.image.size**3 / abs(np.linalg.det(linear)))) < _LEAST_OVERLAP:
+        return f"at best, only {share:.0%} of the smaller lies in the other"
+    if (stretch := np.linalg.cond(linear)) > _MOST_STRETCH:
+        return f"it would have to be stretched {stretch:.1f} times more one way than another"
+    return ""
