@@ -11,6 +11,7 @@ from geodesica.cli import (
     dti_resample,
     dti_segment,
     dti_sparse,
+    dti_template,
 )
 
 app = typer.Typer(
@@ -24,6 +25,7 @@ app.command("resample")(dti_resample.resample)
 app.command("interpolate")(dti_sparse.interpolate)
 app.command("extrapolate")(dti_sparse.extrapolate)
 app.command("segment")(dti_segment.segment)
+app.command("template")(dti_template.template)
 app.command("atlas")(dti_groups.atlas)
 app.command("group-test")(dti_groups.group_test)
 app.command("test")(dti_regression.regression_test)

@@ -44,7 +44,7 @@ def atlas(
     plot: Plot = None,
 ) -> None:
     """Save the mean and variance of many subjects' tensors."""
-    paths = [path for place in subjects for path in _images(place)]
+    paths = [path for place in subjects for path in find_images(place)]
     job = ImageJob([*paths, mask], plot, as_json)
     job.claim_tensors(output, to)
     job.claim_volumes(variance, counts)
@@ -88,7 +88,7 @@ def group_test(
     plot: Plot = None,
 ) -> None:
     """Find the voxels where two groups of aligned subjects differ, with family-wise correction."""
-    a, b = _images(group_a), _images(group_b)
+    a, b = find_images(group_a), find_images(group_b)
     job = ImageJob([*a, *b, mask], plot, as_json)
     job.claim_volumes(output, significant, statistic, distance)
     check_level(level)
@@ -128,7 +128,7 @@ def report_voxels(
     return grid, found, f"{hits:,} of {size:,} voxels at the family-wise level {level:g}"
 
 
-def _images(place: Path) -> list[Path]:
+def find_images(place: Path) -> list[Path]:
     """A file, those that it lists, the images in a folder, or the files that a pattern matches."""
     from geodesica.io.file_lists import expand_list
 

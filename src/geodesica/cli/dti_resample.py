@@ -2,23 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geodesica.cli.images import (
-    Convention,
-    ImageJob,
-    Like,
-    Mask,
-    Metric,
-    Output,
-    TensorFile,
-    To,
-    load_tensors,
-    read_grid,
-)
-from geodesica.cli.options import Json, Plot, file_option
+from geodesica.cli.image_kinds import claim_image, kind_of, load_any, metric_of, save_image
+from geodesica.cli.images import Convention, ImageJob, Like, Mask, Metric, To, read_grid
+from geodesica.cli.options import Json, Plot, argument, file_option
 from geodesica.cli.output import progress_bars
 from geodesica.cli.transforms import load_transform
 
@@ -29,18 +19,24 @@ _MOST_VOXELS = 100_000_000
 
 
 def resample(
-    tensors: TensorFile,
-    output: Output,
+    image: Annotated[Path, argument("IMAGE", "Tensors, a map such as FA, or labels.")],
+    output: Annotated[Path, argument("OUTPUT", "Save the result: .nii, .nii.gz, .nrrd or .mif.")],
     like: Like = None,
     voxel_size: Annotated[float | None, typer.Option(metavar="MM", help="Make the voxels this large.")] = None,
     transform: Annotated[
         Path | None,
         file_option(
-            "Send points of TENSORS to OUTPUT with this, as 'register --output' and FLIRT save it. Not for ANTs' files."
+            "Send points of IMAGE to OUTPUT with this, as 'register --output' and FLIRT save it. Not for ANTs' files."
         ),
     ] = None,
     inverse: Annotated[
         Path | None, file_option("Or give its inverse, as ANTs, Slicer and 'register --inverse' save it.")
+    ] = None,
+    warp: Annotated[
+        Path | None, file_option("Warp by ITK's displacement field. With ANTs' 1Warp, give its affine as --inverse.")
+    ] = None,
+    labels: Annotated[
+        bool | None, typer.Option(help="Never blend values. By default, if they are whole numbers that form patches.")
     ] = None,
     metric: Metric = None,
     convention: Convention = None,
@@ -49,32 +45,43 @@ def resample(
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Put tensors on another grid, and turn them with the anatomy."""
-    job = ImageJob([tensors, like, transform, inverse, mask], plot, as_json)
-    job.claim_tensors(output, to)
-    if (like, voxel_size, transform, inverse) == (None,) * 4:
-        raise ValueError("Say what is to change, with --like, --voxel-size, --transform or --inverse.")
-    if transform and inverse:
-        raise ValueError("--transform and --inverse each move the anatomy. Leave one out.")
+    """Put tensors, a map or labels on another grid. Tensors turn with the anatomy."""
+    job = ImageJob([image, like, transform, inverse, warp, mask], plot, as_json)
+    if (kind := kind_of(image, convention)) == "scan":
+        raise ValueError(f"{image} has more volumes than a tensor image. If it is a scan, fit tensors to it first.")
+    claim_image(job, output, to, maps=(maps := kind == "map"))
+    if (like, voxel_size, transform, inverse, warp) == (None,) * 5:
+        raise ValueError("Say what is to change, with --like, --voxel-size, --transform, --inverse or --warp.")
+    if transform and (inverse or warp):
+        raise ValueError(f"--transform and --{'inverse' if inverse else 'warp'} each move the anatomy. Leave one out.")
     import numpy as np
 
     from geodesica import imaging
+    from geodesica.imaging.interpolation import holds_labels
+    from geodesica.io import read_deformation
 
-    geometry = job.metric(metric)
+    geometry = metric_of(job, metric, maps=maps)
     with progress_bars():
-        field, written = load_tensors(tensors, convention, mask)
+        field, written = load_any(image, kind, convention, mask, maps=maps)
         target = None if like is None else read_grid(like)
-        matrix = load_transform(transform, field, target)
-        if (backward := load_transform(inverse, target, field)) is not None:
-            matrix = np.linalg.inv(backward)
-        # Anatomy that has moved has left the space that its file named.
-        own = field if matrix is None else imaging.Field(np.zeros(field.shape), np.asarray(field.affine))
-        grid = own if target is None else target
-        result = imaging.resample(field, _refined(grid, voxel_size), matrix, metric=geometry)
+        move: Any
+        if warp is not None:
+            move = read_deformation(warp, inverse, field, target)
+            own = move.displacements
+        else:
+            move = load_transform(transform, field, target)
+            if (backward := load_transform(inverse, target, field)) is not None:
+                move = np.linalg.inv(backward)
+            # Anatomy that has moved has left the space that its file named.
+            own = field if move is None else imaging.Field(np.zeros(field.shape), np.asarray(field.affine))
+        labels = holds_labels(field) if labels is None else labels
+        result = imaging.resample(field, _refined(target or own, voxel_size), move, geometry, labels=labels)
     job.results |= {"voxels": int(result.mask.sum()), "shape": result.shape, "voxel_size": result.voxel_size}
-    job.results |= job.save_tensors(output, result, to, written)
-    line = f"The grid of {'×'.join(map(str, result.shape))} voxels holds {job.results['voxels']:,} tensors."
-    job.finish([line], lambda draw: draw.field_figure({"before": field, "after": result}, tensors.name))
+    job.results["kind"] = held = "labels" if labels else "numbers" if maps else "tensors"
+    save_image(job, output, result, to, written)
+    line = f"The grid of {'×'.join(map(str, result.shape))} voxels holds {job.results['voxels']:,} {held}."
+    shown = {"before": field, "after": result}, image.name
+    job.finish([line], lambda draw: draw.images_figure(*shown, labels=labels) if maps else draw.field_figure(*shown))
 
 
 def _refined(grid: "Field", voxel_size: float | None) -> "Field":

@@ -4,17 +4,19 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geodesica._files import is_store, whole_file
-from geodesica.cli.output import console, print_json
+from geodesica._progress import report
+from geodesica.cli.output import console, print_json, progress_bars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_FEW_FILES = 5
 
 
 class Job:
@@ -55,8 +57,9 @@ class Job:
             from geodesica import plot
 
             self.save(self._plot, lambda draft: plot.save_figure(figure(plot), draft))
-        with ExitStack() as drafts:
-            for path, write in self._writers.items():
+        with ExitStack() as drafts, progress_bars() if len(self._writers) > _FEW_FILES else nullcontext():
+            for index, (path, write) in enumerate(self._writers.items()):
+                report("Saving", index / len(self._writers))
                 write(drafts.enter_context(whole_file(path)))
         if self._as_json:
             print_json(self.results | {"saved": list(map(str, self._writers))})

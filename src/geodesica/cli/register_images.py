@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from geodesica.cli.images import ImageJob, masked
+from geodesica.cli.image_kinds import kind_of, load_numbers
+from geodesica.cli.images import Convention, ImageJob, masked
 from geodesica.cli.options import Json, Plot, argument, file_option, name_option
-from geodesica.cli.output import complain, progress_bars
+from geodesica.cli.output import progress_bars
 from geodesica.cli.register_report import TRANSFORM_SUFFIXES, Init, Inverse, Output, report
 from geodesica.cli.transforms import load_transform, note_other_places
 
@@ -40,10 +41,11 @@ def images(
     output: Output = None,
     inverse: Inverse = None,
     resampled: Annotated[Path | None, file_option("Save SOURCE on the grid of TARGET.")] = None,
+    convention: Convention = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Register two images by their intensities."""
+    """Register two images by their intensities: tensors by their FA, and a diffusion scan by its b = 0."""
     job = ImageJob([source, target, init, source_mask, target_mask], plot, as_json)
     job.claim((*TRANSFORM_SUFFIXES, ".fsl"), output, inverse)
     job.claim_volumes(resampled)
@@ -58,7 +60,7 @@ def images(
     from geodesica.registration import register_images
 
     with progress_bars():
-        moving, fixed = _load(source), _load(target)
+        moving, fixed = _load(source, convention), _load(target, convention)
         start = load_transform(init, moving, fixed)
         if output or inverse:
             note_other_places({source: moving, target: fixed})
@@ -78,12 +80,5 @@ def images(
     job.finish(lines, lambda draw: draw.overlay_figure(moving, fixed, result.transform, start, title))
 
 
-def _load(path: Path) -> "Field":
-    from geodesica.io import read_image
-
-    field = read_image(path)
-    if field.point_shape:
-        raise ValueError(f"{path} holds {field.point_shape[0]} volumes. Save one of them, or a map, and register that.")
-    if field.n_invalid:
-        complain("Note", f"{field.n_invalid:,} voxels of {path} are not finite: left out.")
-    return field
+def _load(path: Path, convention: str | None = None) -> "Field":
+    return load_numbers(path, kind_of(path, convention), convention)

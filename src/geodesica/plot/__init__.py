@@ -4,6 +4,7 @@ from geodesica.plot.canvas import save_figure
 from geodesica.plot.comparison import comparison_figure
 from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, shape_modes_figure
+from geodesica.plot.deformations import deformation_figure, images_figure, template_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.field_figures import field_figure, maps_figure, region_figure, tensors_figure
@@ -19,11 +20,13 @@ __all__ = [
     "coherence_figure",
     "comparison_figure",
     "curves_figure",
+    "deformation_figure",
     "disc_figure",
     "draw_ellipsoids",
     "effect_figure",
     "field_figure",
     "frame_modes_figure",
+    "images_figure",
     "landmarks_figure",
     "maps_figure",
     "matching_figure",
@@ -35,6 +38,7 @@ __all__ = [
     "shape_modes_figure",
     "simplex_figure",
     "summary_figure",
+    "template_figure",
     "tensor_modes_figure",
     "tensors_figure",
     "torus_figure",

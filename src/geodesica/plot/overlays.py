@@ -16,7 +16,7 @@ def overlay_figure(
     source: Field, target: Field, transform: ArrayLike, init: ArrayLike | None = None, title: str = ""
 ) -> Figure:
     """The source in magenta over the target in green, in three planes: placed by `init`, and then by `transform`."""
-    moving, fixed = _brightness(source, "source"), _brightness(target, "target")
+    moving, fixed = brightness(source, "source"), brightness(target, "target")
     figure, grid = square_panels(2, len(PLANES), f"{title}\nsource in magenta, target in green".strip())
     centre = target.to_world(ndimage.center_of_mass(fixed)) if fixed.any() else None
     canvas = Field(fixed, target.affine)
@@ -32,7 +32,7 @@ def overlay_figure(
     return figure
 
 
-def _brightness(field: Field, name: str) -> Array:
+def brightness(field: Field, name: str) -> Array:
     """From 0 to 1, and 0 outside the mask."""
     if not isinstance(field, Field) or field.point_shape or not field.mask.any():
         raise ValueError(f"{name} must be a Field of numbers with usable voxels.")

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodesica._kernels.registration.warps import BACKGROUND, FEATURES, USABLE, misfit, packs
+from geodesica._kernels.imaging import trilinear
+from geodesica._kernels.registration.warps import BACKGROUND, FEATURES, USABLE, misfit
 from geodesica._kernels.runtime.pairing import flat
 from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._kernels.simd.lanes import LANES
-from geodesica._kernels.imaging import trilinear
 from geodesica._typing import Array
 from geodesica.imaging.deformation import Deformation, grid_positions
 from geodesica.imaging.field import Field
@@ -122,7 +122,9 @@ class Source:
         lattice.room.fill(0)
         costs, (forces, stresses) = np.zeros(count * LANES), lattice.room
         results = costs, forces.ravel(), stresses.ravel(), np.empty(0) if moved is None else moved.ravel()
-        run_kernel(misfit, count, LANES + _NODES_PER_TASK * count // shifts[0].size, source, flat(target), warp, loss, results)
+        run_kernel(
+            misfit, count, LANES + _NODES_PER_TASK * count // shifts[0].size, source, flat(target), warp, loss, results
+        )
         forces[:, 1:] += stresses[:, :-1]
         forces[:, :-1] -= stresses[:, 1:]
         return costs.sum(), forces
@@ -242,6 +244,8 @@ def _along_axes(matrices: Sequence[Array], volume: Array) -> Array:
     """Apply a matrix along each axis of the grid. The largest array meets the one along x, which is the quickest."""
     for axis in (3, 2, 1) if len(matrices[0]) > volume.shape[1] else (1, 2, 3):
         shape, matrix = volume.shape, matrices[axis - 1]
-        volume = matrix @ volume.reshape(*shape[: axis + 1], -1) if axis < 3 else volume.reshape(-1, shape[3]) @ matrix.T
+        volume = (
+            matrix @ volume.reshape(*shape[: axis + 1], -1) if axis < 3 else volume.reshape(-1, shape[3]) @ matrix.T
+        )
         volume = volume.reshape(*shape[:axis], -1, *shape[axis + 1 :])
     return volume

@@ -14,20 +14,30 @@ from geodesica._kernels.linalg.triples import (
     Vector,
     apply,
     apply_transpose,
-    cross,
     dot,
     plus,
     product,
-    read,
     rotation_at,
     scaled,
     translation_at,
     transpose,
-    write,
 )
 from geodesica._kernels.runtime.jit import inline, kernel
 from geodesica._kernels.simd.lane_rows import add_to, load
-from geodesica._kernels.simd.lanes import LANES, Pack, Tile, any_lane, keep_alive, maximum, minimum, new_scratch, splat, sqrt, tile_of, where
+from geodesica._kernels.simd.lanes import (
+    LANES,
+    Pack,
+    Tile,
+    any_lane,
+    keep_alive,
+    maximum,
+    minimum,
+    new_scratch,
+    splat,
+    sqrt,
+    tile_of,
+    where,
+)
 from geodesica._typing import Array, Shape
 
 FEATURES, USABLE, BACKGROUND = 6, 6, 7
