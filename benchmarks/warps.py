@@ -159,10 +159,11 @@ def study(names: tuple[str, ...] = ("prisma_ortho",), count: int = 20, seed: int
     for name in names:
         field = brain(name)
         carry = None if field is first else register_deformable(first, field)
-        lesion = resample(Field(distances < 9, first.affine), field, carry, labels=True).values > 0
+        lesion = resample(Field(distances < 10, first.affine), field, carry, labels=True).values > 0
+        lesion &= fractional_anisotropy(field) > 0.3
         bases.append((field, lesion, smooth_moves(field, 3, 15, rng)))
     for ill, years, (field, lesion, ageing) in zip(patient, age, (bases[k] for k in head), strict=True):
-        values = field.values + 0.3e-3 * ill * lesion[..., None, None] * np.eye(3)
+        values = field.values + 0.5e-3 * ill * lesion[..., None, None] * np.eye(3)
         moves = smooth_moves(field, 3, 15, rng) + years * ageing
         fields.append(scanned(Field(values, field.affine, field.mask), moves, rng))
         lesions.append(resample(Field(lesion, field.affine), field, Deformation(Field(moves, field.affine)), labels=True))

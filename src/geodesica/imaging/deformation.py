@@ -112,9 +112,8 @@ class Deformation:
     def __rmatmul__(self, second: ArrayLike) -> "Deformation":
         grid, matrix = self.displacements, check_transform(second)
         positions = grid_positions(grid)
-        return Deformation(
-            Field(positions + grid.values - _moved(matrix, positions), matrix @ grid.affine), self.source
-        )
+        moves = positions + grid.values - _moved(matrix, positions)
+        return Deformation(Field(moves, matrix @ grid.affine), self.source)
 
     def __repr__(self) -> str:
         return f"<Deformation on {'×'.join(map(str, self.displacements.shape))} voxels>"

@@ -33,7 +33,7 @@ def deformation_figure(source: Field, target: Field, deformation: Deformation, t
         view = Slice(canvas, plane)
         view.draw_map(above, np.stack([moved, fixed, moved], axis=-1))
         mesh = view.draw_map(below, np.log2(factors.clip(1e-3)), cmap="RdBu_r", vmin=-1.5, vmax=1.5)
-    bar = figure.colorbar(mesh, ax=grid[1], label="change of volume", shrink=0.8)
+    bar = figure.colorbar(mesh, cax=grid[1, -1].inset_axes((1.04, 0, 0.04, 1)), label="change of volume")
     bar.set_ticks([-1, 0, 1], labels=["× ½", "× 1", "× 2"])
     return figure
 
@@ -58,11 +58,8 @@ def images_figure(images: Mapping[str, Field], title: str = "", *, labels: bool 
 def template_figure(template: Field, likeness: Mapping[str, float], title: str = "") -> Figure:
     """A template of tensors or numbers, above the likeness of each named subject to the others, the least first."""
     figure = field_figure(template, title) if template.point_shape else images_figure({"": template}, title)
-    (axes,), names = (
-        np.atleast_1d(row_below(figure, 9, 2.2, 1)),
-        sorted(likeness, key=likeness.__getitem__)[:_MOST_BARS],
-    )
+    axes, names = row_below(figure, 9, 2.6, 1), sorted(likeness, key=likeness.__getitem__)[:_MOST_BARS]
     axes.plot([likeness[name] for name in names], "o")
     axes.set_xticks(range(len(names)), [name[-24:] for name in names], rotation=90, fontsize=8, parse_math=False)
-    axes.set(ylabel="likeness to the others", ylim=(None, 1))
+    axes.set(ylabel="likeness", ylim=(min(likeness.values()) - 0.05, 1))
     return figure

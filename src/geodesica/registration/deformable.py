@@ -99,9 +99,7 @@ def require_match(found: Comparison, other: str, size: float) -> None:
     image, remedy = found.source.image, "Check that both show the same anatomy in a like contrast, and their masks."
     cause, least = _misshapen(found, size), _LEAST_LIKENESS[image.chart.width > 1]
     if not cause and found.likeness < least:
-        cause = (
-            f"under the best warp found, their detail has a correlation of {found.likeness:.2f}, not {least} or more"
-        )
+        cause = f"under the best warp, their detail has a correlation of {found.likeness:.2f}, not {least} or more"
     if image.chart.turns and found.likeness > least / 2:
         anisotropic = np.eye(6) - np.outer(IDENTITY, IDENTITY) / 3
         low, *_, high = np.linalg.eigvalsh(anisotropic @ (found.products + found.products.T) @ anisotropic)
@@ -114,9 +112,8 @@ def require_match(found: Comparison, other: str, size: float) -> None:
 
 def _misshapen(found: Comparison, size: float) -> str:
     linear = found.warp.matrix[:3, :3]
-    if (
-        share := found.overlap / min(size**3, found.source.image.size**3 / abs(np.linalg.det(linear)))
-    ) < _LEAST_OVERLAP:
+    smaller = min(size**3, found.source.image.size**3 / abs(np.linalg.det(linear)))
+    if (share := found.overlap / smaller) < _LEAST_OVERLAP:
         return f"at best, only {share:.0%} of the smaller lies in the other"
     if (stretch := np.linalg.cond(linear)) > _MOST_STRETCH:
         return f"it would have to be stretched {stretch:.1f} times more one way than another"

@@ -162,9 +162,7 @@ def _checked(sources: list[Source], warps: list[Warp], size: float) -> Array:
 
 def _grid(images: list[WarpImage], box: Array) -> Field:
     first, *others = (image.field for image in images)
-    if all(
-        field.shape == first.shape and not misplacement(first.affine, field.affine, first.shape) for field in others
-    ):
+    if all(one.shape == first.shape and not misplacement(first.affine, one.affine, one.shape) for one in others):
         return Field(np.zeros(first.shape), first.affine)
     voxel = float(f"{np.median([image.voxel for image in images]):.2g}")
     counts, affine = np.ceil((box[1] - box[0]) / voxel).astype(int), np.diag([voxel, voxel, voxel, 1])

@@ -24,6 +24,7 @@ _FINEST, _COARSEST, _MOST_NODES = 1.25, 1 / 8, 250_000  # spacings: in voxels, a
 _BLUR, _WAVELENGTH = 0.4, 3.2  # of the images, and of the shortest cosine, in spacings
 _WINDOW = 0.12  # of slow trends, in sizes of the object
 _STRETCHING, _BENDING = 0.2, 1.0  # the weights of |∇u|² and of (spacing·|∇²u|)², against that of a node's loss
+_USUAL_STRAIN, _STIFFEST = 0.2, 5.0  # RMS |∇u| between two heads at a coarse level; a factor on those weights
 _TRUST, _LEAST_NOISE = 4.0, 0.3  # a loss is linear beyond a residual of √((mean square + least noise) / trust)
 _OUTLINE = 2.0
 _NODES_PER_TASK = 10_000
@@ -122,9 +123,8 @@ class Source:
         lattice.room.fill(0)
         costs, (forces, stresses) = np.zeros(count * LANES), lattice.room
         results = costs, forces.ravel(), stresses.ravel(), np.empty(0) if moved is None else moved.ravel()
-        run_kernel(
-            misfit, count, LANES + _NODES_PER_TASK * count // shifts[0].size, source, flat(target), warp, loss, results
-        )
+        planes = LANES + _NODES_PER_TASK * count // shifts[0].size
+        run_kernel(misfit, count, planes, source, flat(target), warp, loss, results)
         forces[:, 1:] += stresses[:, :-1]
         forces[:, :-1] -= stresses[:, 1:]
         return costs.sum(), forces
@@ -193,6 +193,9 @@ class Comparison:
             bases, start = _cosines(lattice.shares, lattice.orders), self.warp.extended(lattice.orders)
             waves = lattice.squared_frequencies()
             stiffness = weights.size * waves * (_STRETCHING + _BENDING * lattice.spacing**2 * waves)
+            if self.warp.series.size > 3:  # a warp that has been slight so far, as within one head, is likely to stay so
+                strain = np.sum(waves * start**2) * lattice.extent.prod() / self.overlap
+                stiffness *= np.clip(_USUAL_STRAIN**2 / (strain + 1e-12), 1, _STIFFEST)
             scales = 1 / (curvature + torsion * waves + stiffness)
         backwards = [basis.T for basis in bases]
 
@@ -244,8 +247,7 @@ def _along_axes(matrices: Sequence[Array], volume: Array) -> Array:
     """Apply a matrix along each axis of the grid. The largest array meets the one along x, which is the quickest."""
     for axis in (3, 2, 1) if len(matrices[0]) > volume.shape[1] else (1, 2, 3):
         shape, matrix = volume.shape, matrices[axis - 1]
-        volume = (
-            matrix @ volume.reshape(*shape[: axis + 1], -1) if axis < 3 else volume.reshape(-1, shape[3]) @ matrix.T
-        )
+        rows = volume.reshape(*shape[: axis + 1], -1) if axis < 3 else volume.reshape(-1, shape[3])
+        volume = matrix @ rows if axis < 3 else rows @ matrix.T
         volume = volume.reshape(*shape[:axis], -1, *shape[axis + 1 :])
     return volume

@@ -16,6 +16,7 @@ from geodesica.metrics import LogEuclidean, RiemannianMetric
 
 _FEWEST, _THINNEST = 200, 4  # voxels: in all, and along an axis
 _MARGIN = 3
+_ACROSS = 40  # voxels, which are enough to find a pose
 _STEP = 1e-5
 IDENTITY = np.array([1.0, 0, 0, 1, 0, 1])  # packed
 _FEW = 5000
@@ -26,7 +27,7 @@ class WarpImage:
 
     Attributes:
         affine: That of `mask`, which is the field's within a box round it.
-        features: (N, 6), of the voxels of `mask`, with a mean square of 1.
+        features: (6, N), of the voxels of `mask`, with a mean square of 1.
         size: The cube root of the object's volume.
     """
 
@@ -70,7 +71,7 @@ class WarpImage:
         if not self._scale > 1e-9 * abs(self._centre).max():
             raise ValueError(f"{self.name} is constant, so there is nothing to align. Check it and its mask.")
         features *= (longest / self._scale / np.maximum(lengths, longest))[:, None]
-        self.features = features
+        self.features = np.ascontiguousarray(features.T, np.float32)
 
     @cached_property
     def positions(self) -> Array:
@@ -79,13 +80,14 @@ class WarpImage:
 
     def summary(self) -> Field:
         """One number a voxel that no turn changes: a tensor's anisotropy, or else the main feature."""
-        numbers = self.features[:, 0] - self.features[:, 0].min()
+        numbers = self.features[0] - self.features[0].min()
         if self.chart.turns:
-            squares = np.einsum("ij,ij->i", self.features, self.features) - (self.features @ IDENTITY) ** 2 / 3
+            squares = np.square(self.features).sum(axis=0) - (IDENTITY @ self.features) ** 2 / 3
             numbers = np.sqrt(squares.clip(0)) if squares.mean() > 1e-3 else numbers
         volume = np.zeros(self.mask.shape)
         volume[self.mask] = numbers + 0.1 * numbers.std()
-        return Field(volume, self.affine)
+        steps = np.maximum(self.size / _ACROSS // np.linalg.norm(self.affine[:3, :3], axis=0), 1).astype(int)
+        return Field(blur(volume.astype(np.float32), 0.4 * steps - 0.3, steps, 0), self.affine * [*steps, 1])
 
     @cached_property
     def _background(self) -> Array:
@@ -99,14 +101,15 @@ class WarpImage:
         steps = np.maximum(sigmas * 1.3, 1).astype(int)
         sigmas = np.sqrt(np.maximum(sigmas**2 - steps**2 / 4, 0.01))
         volume, layers = np.zeros(self.mask.shape, np.float32), {}
-        for lane in range(self.chart.width):
-            volume[self.mask] = self.features[:, lane]
+        for lane, numbers in enumerate(self.features[: self.chart.width]):
+            volume[self.mask] = numbers
             layers[lane] = blur(volume, sigmas, steps, _MARGIN)
         for lane, share in (USABLE, self.mask), (BACKGROUND, self._background):
             layers[lane] = blur(share.astype(np.float32), sigmas, steps, _MARGIN)
         out, indices = packs(layers[0].shape), np.diag([*steps, 1])
-        for lane, layer in layers.items():
-            out[..., lane] = layer
+        for x, plane in enumerate(out):  # which stays in the cache
+            for lane, layer in layers.items():
+                plane[..., lane] = layer[x]
         indices[:3, 3] = -_MARGIN * steps
         return out, self.affine @ indices
 
