@@ -13,7 +13,7 @@ from geodesica.imaging.field import Field
 from geodesica.imaging.space import space_of
 from geodesica.io import itk_transforms, nifti
 from geodesica.io.images import format_to_write, read_volume, write_volume
-from geodesica.io.transforms import Image, read_transform, to_itk
+from geodesica.io.transforms import Image, grid_of, read_transform, to_itk
 from geodesica.io.volume import MAX_VALUES, Volume
 
 _TO_RAS = np.diag([-1.0, -1, 1, 1])
@@ -29,7 +29,7 @@ def read_deformation(
         path: ITK's displacement field as NIfTI or NRRD, such as ANTs' `1Warp.nii.gz`. Or an .h5 file with one such
             field and any linear transforms, such as ANTs' `Composite.h5`.
         affine: The linear transform that goes with the field, such as ANTs' `0GenericAffine.mat`.
-        source: The moving image, as a file or a field.
+        source: The moving image, as a file or a field. It gives `inverse()` its grid.
         target: The fixed one. Both are needed only if ITK places them elsewhere than `read_image` does.
     """
     file = Path(path)
@@ -38,9 +38,10 @@ def read_deformation(
         if (matrix := read_transform(affine)).ndim > 2 or not np.linalg.det(matrix):
             raise ValueError(f"{affine} must hold one invertible transform.")
         parts.append(np.linalg.inv(matrix))
-    before, after = to_itk(source), np.linalg.inv(to_itk(target))
+    moving = None if source is None else grid_of(source)
+    before, after = to_itk(moving), np.linalg.inv(to_itk(target))
     parts = [part for part in (after, *parts, before) if not np.array_equal(part, np.eye(4))]
-    return reduce(operator.matmul, parts)
+    return Deformation(reduce(operator.matmul, parts).displacements, moving)
 
 
 def write_deformation(deformation: Deformation, path: FilePath) -> None:

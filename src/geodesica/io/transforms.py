@@ -93,14 +93,14 @@ def _is_flirt(lines: Lines, path: Path, with_images: bool) -> bool:
     return bool(_FLIRT_NAME.fullmatch(path.name)) or (with_images and all(map(_FLIRT_ROW.fullmatch, lines.texts)))
 
 
-def _grid(image: FilePath | Field) -> Field:
+def grid_of(image: FilePath | Field) -> Field:
     if not isinstance(image, Field | str | os.PathLike):
         raise ValueError(f"source and target must each be an image file or a Field, not {type(image).__name__}.")
     return image if isinstance(image, Field) else read_grid(image)
 
 
 def to_itk(image: Image) -> Array:
-    return space_of(None if image is None else _grid(image).affine).to_itk
+    return space_of(None if image is None else grid_of(image).affine).to_itk
 
 
 def _to_fsl(image: Image, path: FilePath) -> Array:
@@ -110,7 +110,7 @@ def _to_fsl(image: Image, path: FilePath) -> Array:
             f"{Path(path).name} is taken for a FLIRT matrix, which is not in world coordinates. Give both its images: "
             "FLIRT's input as source, and its reference as target. A matrix in RAS belongs in a .csv or .tsv file."
         )
-    grid = _grid(image)
+    grid = grid_of(image)
     space = space_of(grid.affine)
     scaled = np.diag([*np.linalg.norm((space.to_qform @ grid.affine)[:3, :3], axis=0) / space.unit, 1])
     if fsl_reverses_x(grid.affine):

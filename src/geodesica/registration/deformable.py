@@ -20,12 +20,15 @@ from geodesica.registration.warp_images import IDENTITY, WarpImage
 
 _TASK = "Warping"
 # Correlations of detail, for one feature and for several. One alone is more easily matched by chance.
-_CONVINCING = 0.95, 0.75  # under a coarse affine fit, which no wrong pose reaches
-_LEAST_LIKENESS = 0.6, 0.45  # in the end, which no unrelated image reaches
+_CONVINCING = 0.95, 0.75  # which no wrong pose reaches under a coarse affine fit, nor a small image under a warp
+_SURE, _SMALL = (0.85, 0.65), 10_000  # which no unrelated image of more voxels reaches under a warp
+_LEAST_LIKENESS = 0.6, 0.45  # below which a match is not worth weighing against chance
+_BEYOND_CHANCE = 0.3  # in Fisher's z
 _CLEARLY = 0.02
 _CONTRARY = 0.15  # how strongly tensors may disagree in one respect, beside their best agreement in another
 _LEAST_OVERLAP = 0.3  # of the smaller object
 _MOST_STRETCH = 2.0  # between the axes of the affine part
+_REMEDY = "Check that both show the same anatomy in a like contrast, and their masks."
 
 
 def register_deformable(
@@ -55,19 +58,25 @@ def register_deformable(
         report(_TASK, 0)
         moving = WarpImage(source, metric, "source")
         fixed = WarpImage(target, metric, "target", moving)
-        levels = spacings([max(moving, fixed, key=lambda image: image.voxel)])
-        box = box_around(fixed.positions, 1.5 * levels[-1])
-        for index, spacing in enumerate(levels):
-            lattice = Lattice(box, spacing, fixed.size)
-            image, aim = Source(moving, lattice), Source(fixed, lattice).moved(Warp(np.eye(4)))
-            if not index:
-                warp = affine_start(image, fixed, aim, init)
-            warp = Comparison(image, warp, aim).improved(10, outlines=index < len(levels) - 2)
-            report(_TASK, 0.2 + 0.5 * (levels[-1] / spacing) ** 2)
-        warp = Comparison(image, warp, aim).improved(8, exact=True)
-        require_match(Comparison(image, warp, aim), "target", fixed.size)
+        found = _fit(moving, fixed, init)
+        require_match(found, "target", fixed.size)
+        if is_doubtful(moving, found.likeness):
+            require_more_than_chance(moving, fixed, found.warp, found.likeness, "target")
         report(_TASK, 1)
-        return warp.deformation(box, fixed.field, moving.field)
+        return found.warp.deformation(found.source.lattice.box, fixed.field, moving.field)
+
+
+def _fit(moving: WarpImage, fixed: WarpImage, init: ArrayLike | Registration | None) -> Comparison:
+    levels = spacings([max(moving, fixed, key=lambda image: image.voxel)])
+    box = box_around(fixed.positions, 1.5 * levels[-1])
+    for index, spacing in enumerate(levels):
+        lattice = Lattice(box, spacing, fixed.size)
+        image, aim = Source(moving, lattice), Source(fixed, lattice).moved(Warp(np.eye(4)))
+        if not index:
+            warp = affine_start(image, fixed, aim, init)
+        warp = Comparison(image, warp, aim).improved(10, outlines=index < len(levels) - 2)
+        report(_TASK, 0.2 + 0.5 * (levels[-1] / spacing) ** 2)
+    return Comparison(image, Comparison(image, warp, aim).improved(8, exact=True), aim)
 
 
 def affine_start(source: Source, fixed: WarpImage, aim: Array, init: ArrayLike | Registration | None = None) -> Warp:
@@ -96,7 +105,7 @@ def affine_start(source: Source, fixed: WarpImage, aim: Array, init: ArrayLike |
 
 def require_match(found: Comparison, other: str, size: float) -> None:
     """Raise unless the source now shows what the `other` does, an object of this size."""
-    image, remedy = found.source.image, "Check that both show the same anatomy in a like contrast, and their masks."
+    image, remedy = found.source.image, _REMEDY
     cause, least = _misshapen(found, size), _LEAST_LIKENESS[image.chart.width > 1]
     if not cause and found.likeness < least:
         cause = f"under the best warp, their detail has a correlation of {found.likeness:.2f}, not {least} or more"
@@ -108,6 +117,26 @@ def require_match(found: Comparison, other: str, size: float) -> None:
             remedy = "One has flipped or swapped axes: check its gradient table, or the convention of its file."
     if cause:
         raise NoMatchError(f"{image.name} cannot be aligned with {other}: {cause}. {remedy}")
+
+
+def is_doubtful(image: WarpImage, likeness: float) -> bool:
+    return likeness < (_CONVINCING if image.mask.sum() < _SMALL else _SURE)[image.chart.width > 1]
+
+
+def require_more_than_chance(moving: WarpImage, fixed: WarpImage, warp: Warp, likeness: float, other: str) -> None:
+    """A warp makes any two images somewhat alike. How much shows after half turns, which keep the outline."""
+    centre, chances = fixed.positions.mean(axis=0), []
+    for axis in np.linalg.eigh(np.cov(fixed.positions.T))[1].T:
+        turn = np.eye(4)
+        turn[:3, :3] = 2 * np.outer(axis, axis) - np.eye(3)
+        with listening(lambda *unused: None):
+            start = shift(centre) @ turn @ shift(-centre) @ np.linalg.inv(warp.matrix)
+            chances.append(_fit(moving, fixed, start).likeness)
+    if np.tanh(np.arctanh(likeness) - _BEYOND_CHANCE) < (chance := np.median(chances)):  # one turn may be a symmetry
+        raise NoMatchError(
+            f"{moving.name} cannot be aligned with {other}: under the best warp, their detail has a correlation of "
+            f"{likeness:.2f}, and wrong poses give {chance:.2f}. {_REMEDY}"
+        )
 
 
 def _misshapen(found: Comparison, size: float) -> str:

@@ -16,7 +16,7 @@ from geodesica.imaging.groups import atlas
 from geodesica.imaging.interpolation import resample
 from geodesica.imaging.space import misplacement
 from geodesica.metrics import RiemannianMetric
-from geodesica.registration.deformable import affine_start, require_match
+from geodesica.registration.deformable import affine_start, is_doubtful, require_match, require_more_than_chance
 from geodesica.registration.warp_fit import Comparison, Lattice, Source, Warp, box_around, spacings
 from geodesica.registration.warp_images import WarpImage
 
@@ -82,7 +82,14 @@ def build_template(fields: Iterable[Field] | Mapping[str, Field], metric: Rieman
             report("Warping", (index + 1) / len(images))
             yield field
 
-    return Template(atlas(aligned(), metric=metric).mean, deformations, likeness)
+    mean = atlas(aligned(), metric=metric).mean
+    if doubtful := [index for index in likeness.argsort() if is_doubtful(images[index], likeness[index])]:
+        with serial_blas():
+            fixed = WarpImage(mean, metric, "the template", images[0])
+            for done, index in enumerate(doubtful, 1):
+                require_more_than_chance(images[index], fixed, warps[index], likeness[index], "the others")
+                report("Checking weak matches", done / len(doubtful))
+    return Template(mean, deformations, likeness)
 
 
 def _affine_warps(images: list[WarpImage], spacing: float, size: float) -> list[Warp]:

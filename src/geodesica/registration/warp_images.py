@@ -113,18 +113,21 @@ class WarpImage:
         indices[:3, 3] = -_MARGIN * steps
         return out, self.affine @ indices
 
+    def points(self, features: Array) -> Array:
+        """The points that have these features (N, 6)."""
+        return self.chart.points(self._centre + self._scale * features)
+
     def aims(self, own: Array, others: Array) -> Array:
         """Features (N, 6) whose squared gaps from `own` have the gradient of the metric's squared distances.
 
         They stand in for `others`. So a search that is quick in a flat chart ends at the minimum under the metric.
         """
-        chart, gaps = self.chart, own - others
-        start, ends = (self._centre + self._scale * features for features in (own, others))
+        gaps = own - others
         with np.errstate(all="ignore"):
-            points, distance = chart.points(ends), self.metric.unchecked.squared_dist
-            squares, slopes = distance(chart.points(start), points), np.zeros(own.shape)
-            for lane in range(chart.width):
-                nudged = chart.points(start + _STEP * self._scale * np.eye(FEATURES)[lane])
+            points, distance = self.points(others), self.metric.unchecked.squared_dist
+            squares, slopes = distance(self.points(own), points), np.zeros(own.shape)
+            for lane in range(self.chart.width):
+                nudged = self.points(own + _STEP * np.eye(FEATURES)[lane])
                 slopes[:, lane] = (distance(nudged, points) - squares) / _STEP
             flat = np.einsum("ij,ij->i", gaps, gaps)
             known = np.isfinite(slopes.sum(axis=1)) & (flat > 1e3 * _STEP)
