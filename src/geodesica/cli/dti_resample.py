@@ -35,6 +35,9 @@ def resample(
     warp: Annotated[
         Path | None, file_option("Warp by ITK's displacement field. With ANTs' 1Warp, give its affine as --inverse.")
     ] = None,
+    backward: Annotated[
+        bool, typer.Option("--backward", help="Undo the warp: IMAGE lies on its target, and --like on its source.")
+    ] = False,
     labels: Annotated[
         bool | None, typer.Option(help="Never blend values. By default, if they are whole numbers that form patches.")
     ] = None,
@@ -54,6 +57,8 @@ def resample(
         raise ValueError("Say what is to change, with --like, --voxel-size, --transform, --inverse or --warp.")
     if transform and (inverse or warp):
         raise ValueError(f"--transform and --{'inverse' if inverse else 'warp'} each move the anatomy. Leave one out.")
+    if backward and not (warp and like):
+        raise ValueError("--backward needs the warp to undo as --warp, and an image in the warp's source as --like.")
     import numpy as np
 
     from geodesica import imaging
@@ -66,12 +71,13 @@ def resample(
         target = None if like is None else read_grid(like)
         move: Any
         if warp is not None:
-            move = read_deformation(warp, inverse, field, target)
+            move = read_deformation(warp, inverse, *((target, field) if backward else (field, target)))
+            move = move.inverse() if backward else move
             own = move.displacements
         else:
             move = load_transform(transform, field, target)
-            if (backward := load_transform(inverse, target, field)) is not None:
-                move = np.linalg.inv(backward)
+            if (reverse := load_transform(inverse, target, field)) is not None:
+                move = np.linalg.inv(reverse)
             # Anatomy that has moved has left the space that its file named.
             own = field if move is None else imaging.Field(np.zeros(field.shape), np.asarray(field.affine))
         labels = holds_labels(field) if labels is None else labels

@@ -23,6 +23,7 @@ from geodesica.registration.warp_images import WarpImage
 _FINEST, _COARSEST, _MOST_NODES = 1.25, 1 / 8, 250_000  # spacings: in voxels, and in sizes of the object
 _BLUR, _WAVELENGTH = 0.4, 3.2  # of the images, and of the shortest cosine, in spacings
 _WINDOW = 0.12  # of slow trends, in sizes of the object
+_FLAT = 0.1  # the share of the mean contrast that is added to each local one
 _STRETCHING, _BENDING = 0.2, 1.0  # the weights of |∇u|² and of (spacing·|∇²u|)², against that of a node's loss
 _USUAL_STRAIN, _STIFFEST = 0.2, 5.0  # RMS |∇u| between two heads at a coarse level; a factor on those weights
 _TRUST, _LEAST_NOISE = 4.0, 0.3  # a loss is linear beyond a residual of √((mean square + least noise) / trust)
@@ -72,6 +73,17 @@ class Lattice:
         sums, totals = (_along_axes(self._trend, _along_axes(backwards, v)) for v in (volume * weights, weights[None]))
         sums *= 1 / np.maximum(totals, 0.02)
         return sums
+
+    def trend(self, volume: Array, weights: Array) -> Array:
+        """The best quadratic, plus local means of the rest. Those alone lag behind a slope at the object's edge."""
+        powers = [np.vander(share - 0.5, 5, increasing=True) for share in self.shares]
+        terms, bases = np.argwhere(np.indices((3, 3, 3)).sum(axis=0) < 3).T, [power[:, :3] for power in powers]
+        gram = _along_axes([power.T for power in powers], weights[None])[0, *(terms[:, None] + terms[..., None])]
+        sums = _along_axes([basis.T for basis in bases], volume * weights)[:, *terms]
+        series = np.zeros((len(volume), 3, 3, 3))
+        series[:, *terms] = sums @ np.linalg.pinv(gram, 1e-9, hermitian=True)
+        quadratic = _along_axes(bases, series)
+        return quadratic + self.local_means(volume - quadratic, weights)
 
     def squared_frequencies(self) -> Array:
         x, y, z = (np.square(np.pi * np.arange(n) / length) for n, length in zip(self.orders, self.extent, strict=True))
@@ -153,13 +165,19 @@ class Comparison:
         weights, self._total = self._weights, self._weights.sum() + 1e-9
         self.overlap = self._total * lattice.steps.prod()
         self._outlines_agree = np.vdot(moved[BACKGROUND], target[USABLE]) < 0.25 * self._total
-        trend = lattice.local_means(moved[:width], weights)
-        own, detail = moved[:width] - trend, target[:width] - lattice.local_means(target[:width], weights)
-        weighted, rows = (own * weights).reshape(width, -1), detail.reshape(width, -1)
-        powers = np.array([np.vdot(weighted, own), np.vdot(detail * weights, detail)]) + 1e-9 * self._total
-        self.products = weighted @ rows.T / np.sqrt(powers.prod())
+        own, detail = (volume[:width] - lattice.local_means(volume[:width], weights) for volume in (moved, target))
+        self._energies = np.array([_squares(own), _squares(detail)])
+        self._powers = self._energies.reshape(2, -1) @ weights.ravel() / self._total + 1e-9
+        products = (own * weights).reshape(width, -1) @ detail.reshape(width, -1).T
+        self.products = products / (self._total * np.sqrt(self._powers.prod()))
         self.likeness = float(self.products.trace())
-        self._aims = trend + np.sqrt(powers[0] / powers[1]) * detail
+
+    def _aims(self) -> Array:
+        """The target's features, with the source's local contrast and slow trend."""
+        lattice, width = self.source.lattice, self.source.image.chart.width
+        contrasts = lattice.local_means(self._energies, self._weights).clip(0) + _FLAT * self._powers.reshape(2, 1, 1, 1)
+        aims = np.sqrt(contrasts[0] / contrasts[1]) * self._target[:width]
+        return aims + lattice.trend(self._own[:width] - aims, self._weights)
 
     def improved(self, calls: int, *, affine: bool = False, outlines: bool = False, exact: bool = False) -> Warp:
         """A better matrix if `affine`, and else a better series.
@@ -170,7 +188,7 @@ class Comparison:
         weights, target, matrix = self._weights, self._target.copy(), self.warp.matrix
         if total < 1:
             return self.warp
-        target[: len(self._aims)] = self._aims
+        target[: source.image.chart.width] = self._aims()
         features = target[:FEATURES]
         if exact and not source.image.chart.is_exact:
             both = weights > 0.25
