@@ -48,6 +48,8 @@ nav:
       - optimisation.md
   - Applications:
       - diffusion-tensors.md
+      - diffusion-study.md
+      - warping-images.md
       - registration.md
       - registering-images.md
       - registering-many.md

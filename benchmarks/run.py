@@ -40,6 +40,7 @@ import sweep_applications
 import sweep_files
 import sweep_geometry
 import sweep_learning
+import warps
 import wrong_images
 import wrong_poses
 
@@ -122,6 +123,10 @@ SECTIONS = {
     "ultrasound": images.against_ultrasound,
     "image-covariance": images.calibration,
     "wrong-images": wrong_images.count,
+    "warp-heads": warps.heads,
+    "known-warps": warps.known_warps,
+    "warp-growth": warps.growth,
+    "warp-study": warps.studies,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,

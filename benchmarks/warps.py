@@ -118,7 +118,13 @@ def heads() -> str:
 
 def known_warps() -> str:
     rows, rng = [], np.random.default_rng(7)
-    for name, rms, width in [("prisma_ortho", 4, 20), ("prisma_ortho", 4, 12), ("tosh_all", 4, 15), ("dec_HFS", 4, 15), ("prisma_ortho", 0, 15)]:
+    for name, rms, width in [
+        ("prisma_ortho", 4, 20),
+        ("prisma_ortho", 4, 12),
+        ("tosh_all", 4, 15),
+        ("dec_HFS", 4, 15),
+        ("prisma_ortho", 0, 15),
+    ]:
         moves = smooth_moves(field := brain(name), rms, width, rng)
         source, target = scanned(field, 0 * moves, rng), scanned(field, moves, rng)
         white, cells = ndimage.gaussian_filter(fractional_anisotropy(target), 0.7) > 0.3, []
@@ -127,7 +133,9 @@ def known_warps() -> str:
             errors = np.linalg.norm(found.displacements.values - moves, axis=-1)[white]
             cells += [f"{np.sqrt(np.mean(errors**2)):.2f} mm", f"{found.jacobian_determinant().min():.2f}"]
         rows.append([name, f"{rms} mm", f"{width} mm", *cells])
-    return table(["brain", "warp", "width", "error by tensors", "least Jacobian", "error by FA", "least Jacobian"], rows)
+    return table(
+        ["brain", "warp", "width", "error by tensors", "least Jacobian", "error by FA", "least Jacobian"], rows
+    )
 
 
 def growth() -> str:
@@ -136,7 +144,11 @@ def growth() -> str:
         pair = []
         for field in brain("canon_9000"), brain("prisma_ortho"):
             steps = voxel / field.voxel_size
-            pair.append(resample(field, Field(np.zeros((field.shape / steps).astype(int)), field.affine * [*steps, 1]), metric=FLAT))
+            pair.append(
+                resample(
+                    field, Field(np.zeros((field.shape / steps).astype(int)), field.affine * [*steps, 1]), metric=FLAT
+                )
+            )
         found, taken = timed(*pair)
         tracemalloc.start()
         register_deformable(*pair)
@@ -146,40 +158,47 @@ def growth() -> str:
             began = time.process_time()
             resample(*pair, found)
             warping = time.process_time() - began
-        rows.append([f"{voxel} mm", f"{pair[1].mask.sum():,}", duration(taken), f"{peak / 1e6:.0f} MB", duration(warping)])
+        rows.append(
+            [f"{voxel} mm", f"{pair[1].mask.sum():,}", duration(taken), f"{peak / 1e6:.0f} MB", duration(warping)]
+        )
     return table(["voxels", "in the brain", "`register_deformable`", "its peak memory", "`resample`"], rows)
 
 
-def study(names: tuple[str, ...] = ("prisma_ortho",), count: int = 20, seed: int = 0) -> list[str]:
+def study(names: tuple[str, ...], count: int, rise: float, seed: int) -> list[list[str]]:
     """Half of the subjects have a lesion in the splenium. Age changes the shape of the brain, and no tissue."""
-    rng, first = np.random.default_rng(seed), brain(names[0])
-    patient, age, head = np.arange(count) % 2, rng.permutation(np.linspace(-1, 1, count)), np.arange(count) // 2 % len(names)
-    distances = np.linalg.norm(first.to_world(np.moveaxis(np.indices(first.shape), 0, -1)) - [0, -6, -20], axis=-1)
+    rng, first, subjects = np.random.default_rng(seed), brain(names[0]), np.arange(count)
+    patient, head, age = subjects % 2, subjects // 2 % len(names), rng.permutation(np.linspace(-1, 1, count))
+    ball = np.linalg.norm(first.to_world(np.moveaxis(np.indices(first.shape), 0, -1)) - [0, -6, -20], axis=-1) < 10
     fields, lesions, bases = [], [], []
-    for name in names:
-        field = brain(name)
+    for field in map(brain, names):
         carry = None if field is first else register_deformable(first, field)
-        lesion = resample(Field(distances < 10, first.affine), field, carry, labels=True).values > 0
-        lesion &= fractional_anisotropy(field) > 0.3
-        bases.append((field, lesion, smooth_moves(field, 3, 15, rng)))
-    for ill, years, (field, lesion, ageing) in zip(patient, age, (bases[k] for k in head), strict=True):
-        values = field.values + 0.5e-3 * ill * lesion[..., None, None] * np.eye(3)
+        lesion = resample(Field(ball, first.affine), field, carry).values * fractional_anisotropy(field) > 0.3
+        pose = (
+            None if field is first else register_images(anisotropy(field), anisotropy(first), init="centres").transform
+        )
+        bases.append((field, lesion, smooth_moves(field, 3, 15, rng), pose))
+    for ill, years, (field, lesion, ageing, _) in zip(patient, age, (bases[k] for k in head), strict=True):
+        values = field.values + rise * ill * lesion[..., None, None] * np.eye(3)
         moves = smooth_moves(field, 3, 15, rng) + years * ageing
         fields.append(scanned(Field(values, field.affine, field.mask), moves, rng))
-        lesions.append(resample(Field(lesion, field.affine), field, Deformation(Field(moves, field.affine)), labels=True))
+        lesions.append(resample(Field(lesion, field.affine), field, Deformation(Field(moves, field.affine))))
     began = time.process_time()
     template, deformations, _ = build_template(fields)
-    taken = time.process_time() - began
-    aligned = [resample(field, template, warp) for field, warp in zip(fields, deformations, strict=True)]
-    truth = np.mean([resample(one, template, warp).values for one, warp in zip(lesions, deformations, strict=True)], 0)
-    far = ndimage.distance_transform_edt(truth < 0.5, template.voxel_size) > 6
+    taken, rows = duration(time.process_time() - began), []
     others = {f"head {k}": head == k for k in range(1, len(names))}
-    found = regression_test(aligned, patient, others | {"age": age}, random_state=0).significant()
-    alarms = regression_test(aligned, age, others | {"patient": patient}, random_state=0)
-    cells = f"{found[truth >= 0.5].sum()} of {(truth >= 0.5).sum()}", str(found[far].sum())
-    return [", ".join(names), str(count), *cells, str(alarms.significant().sum()), f"{alarms.pvalue.min():.2f}", duration(taken)]
+    for label, grid, moves in ("warps", template, deformations), ("no warps", first, [bases[k][3] for k in head]):
+        aligned = [resample(field, grid, move) for field, move in zip(fields, moves, strict=True)]
+        truth = np.mean([resample(one, grid, move).values for one, move in zip(lesions, moves, strict=True)], 0) >= 0.5
+        far = ndimage.distance_transform_edt(~truth, grid.voxel_size) > 6
+        options = {"n_permutations": 199, "random_state": 0}
+        found = regression_test(aligned, patient, others | {"age": age}, **options).significant()
+        alarms = regression_test(aligned, age, others | {"patient": patient}, **options)
+        cells = f"{found[truth].sum()} of {truth.sum()}", found[far].sum(), alarms.significant().sum()
+        rows.append([label, f"{rise * 1e3:g} µm²/ms", *map(str, cells), f"{alarms.pvalue.min():.2f}", taken])
+        taken = ""
+    return rows
 
 
 def studies() -> str:
-    headers = ["brains", "subjects", "lesion found", "found over 6 mm from it", "alarms for age", "least p for age", "template"]
-    return table(headers, [study(("prisma_ortho", "tosh_all"), 20)])
+    headers = ["20 subjects", "rise", "lesion found", "found over 6 mm from it", "found for age", "least p for age"]
+    return table([*headers, "`build_template`"], study(("prisma_ortho", "tosh_all"), 20, 0.5e-3, 0))

@@ -62,7 +62,9 @@ def _regions(positions):
     return np.array([0, 4, 251, 2035])[(positions[..., 0] > 0) + 2 * (np.linalg.norm(positions, axis=-1) < 15)]
 
 
-@pytest.mark.parametrize("transform", [Deformation(BEND.displacements()), np.linalg.inv(MATRIX)], ids=["warp", "matrix"])
+@pytest.mark.parametrize(
+    "transform", [Deformation(BEND.displacements()), np.linalg.inv(MATRIX)], ids=["warp", "matrix"]
+)
 def test_labels_stay_labels(transform):
     nodes = grid_positions(GRID)
     labels = Field(_regions(nodes), AFFINE)

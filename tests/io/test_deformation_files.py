@@ -57,7 +57,9 @@ def test_itk_resamples_as_we_do(coregistered):
     source, target = read_image("source.nii"), read_image("target.nii")
     write_deformation(warp := Deformation(BEND.displacements(target), source), "warp.nii.gz")
     transform = sitk.DisplacementFieldTransform(sitk.ReadImage("warp.nii.gz", sitk.sitkVectorFloat64))
-    theirs = sitk.GetArrayFromImage(sitk.Resample(sitk.ReadImage("source.nii"), sitk.ReadImage("target.nii"), transform))
+    theirs = sitk.GetArrayFromImage(
+        sitk.Resample(sitk.ReadImage("source.nii"), sitk.ReadImage("target.nii"), transform)
+    )
     ours = resample(source, target, warp)
     assert (inner := ndimage.binary_erosion(ours.mask)).sum() > 300
     assert_allclose(ours.values[inner], theirs.T[inner], atol=1e-4)

@@ -51,7 +51,10 @@ def test_directions_alone_are_enough():
 
 def test_any_pose_on_another_grid():
     pose = affine([1, 1, 1], turn=(1.2, -1.5, 0.4)) + np.outer([80, -40, 30, 0], [0, 0, 0, 1])
-    grid = Field(np.zeros((28, 28, 18)), np.linalg.inv(pose) @ (np.diag([2.5, 2.5, 3.5, 1]) - np.outer([34, 34, 30, 0], [0, 0, 0, 1])))
+    grid = Field(
+        np.zeros((28, 28, 18)),
+        np.linalg.inv(pose) @ (np.diag([2.5, 2.5, 3.5, 1]) - np.outer([34, 34, 30, 0], [0, 0, 0, 1])),
+    )
     target = head(bend := Bend(1, 2, pose), grid, noise=0.1)
     for init in None, np.linalg.inv(pose):
         assert error(register_deformable(SOURCE, target, init=init), bend, target) < 0.6
@@ -65,7 +68,10 @@ def test_the_forces_are_the_derivatives_of_the_cost(rng):
     """They include the turn of the tensors, the outlines, and the barrier against folds."""
     moving = WarpImage(SOURCE, None, "source")
     lattice = Lattice(box_around(moving.positions, 6), 5, moving.size)
-    source, target = Source(moving, lattice), Source(WarpImage(TARGET, None, "", moving), lattice).moved(Warp(np.eye(4)))
+    source, target = (
+        Source(moving, lattice),
+        Source(WarpImage(TARGET, None, "", moving), lattice).moved(Warp(np.eye(4))),
+    )
     shifts = Warp(np.eye(4), rng.normal(0, 0.15, (3, 4, 4, 4))).shifts(lattice.shares)
     change = rng.normal(0, 1e-6, shifts.shape)
     ahead, behind = (source.misfit(BEND.matrix, shifts + c, target, (3.0, 1.0, 2.0))[0] for c in (change, -change))

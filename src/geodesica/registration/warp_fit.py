@@ -175,7 +175,9 @@ class Comparison:
     def _aims(self) -> Array:
         """The target's features, with the source's local contrast and slow trend."""
         lattice, width = self.source.lattice, self.source.image.chart.width
-        contrasts = lattice.local_means(self._energies, self._weights).clip(0) + _FLAT * self._powers.reshape(2, 1, 1, 1)
+        contrasts = lattice.local_means(self._energies, self._weights).clip(0) + _FLAT * self._powers.reshape(
+            2, 1, 1, 1
+        )
         aims = np.sqrt(contrasts[0] / contrasts[1]) * self._target[:width]
         return aims + lattice.trend(self._own[:width] - aims, self._weights)
 
@@ -211,7 +213,9 @@ class Comparison:
             bases, start = _cosines(lattice.shares, lattice.orders), self.warp.extended(lattice.orders)
             waves = lattice.squared_frequencies()
             stiffness = weights.size * waves * (_STRETCHING + _BENDING * lattice.spacing**2 * waves)
-            if self.warp.series.size > 3:  # a warp that has been slight so far, as within one head, is likely to stay so
+            if (
+                self.warp.series.size > 3
+            ):  # a warp that has been slight so far, as within one head, is likely to stay so
                 strain = np.sum(waves * start**2) * lattice.extent.prod() / self.overlap
                 stiffness *= np.clip(_USUAL_STRAIN**2 / (strain + 1e-12), 1, _STIFFEST)
             scales = 1 / (curvature + torsion * waves + stiffness)
