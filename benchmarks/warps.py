@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_limits
 from timing import duration, table, times
 
 from geodesica.imaging import DWI, Field, fit_tensors, fractional_anisotropy, regression_test, resample
@@ -20,7 +21,6 @@ from geodesica.io import read_deformation, read_dwi, read_image, write_image
 from geodesica.manifolds import SPD
 from geodesica.metrics import LogEuclidean
 from geodesica.registration import Deformation, build_template, register_deformable, register_images
-from threadpoolctl import threadpool_limits
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "dwi"
 ANTS = os.environ.get("ANTS_PYTHON") or (find_spec("ants") and sys.executable)

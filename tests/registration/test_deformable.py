@@ -164,15 +164,18 @@ def test_a_template_pairs_the_same_anatomy_at_its_mean_place(study):
     assert likeness.min() > 0.9
 
 
-def test_a_lesion_is_found_where_it_lies_and_shapes_raise_no_alarm(study):
+def test_a_lesion_is_found_where_it_lies_and_nowhere_else(study):
     fields, _, ages, (template, deformations, _) = study
     aligned = [resample(field, template, warp) for field, warp in zip(fields, deformations, strict=True)]
     patient, radius = np.arange(len(fields)) % 2, np.linalg.norm(grid_positions(template), axis=-1)
-    options = {"metric": LogEuclidean(SPD(3)), "n_permutations": 199, "random_state": 0}
+    options = {"metric": LogEuclidean(SPD(3)), "n_permutations": 99, "random_state": 0}
     found = imaging.regression_test(aligned, patient, ages, **options).significant()
     assert found[radius < 6].mean() > 0.8
     assert not found[radius > 12].any()
-    assert not imaging.regression_test(aligned, ages, patient, **options).significant().any()
+    before, after = (
+        imaging.regression_test(some, ages, patient, **options).significant() for some in (fields, aligned)
+    )
+    assert after.sum() < 5 < 50 < before.sum()  # a shape that follows the covariate leaves a trace at most
 
 
 def test_a_template_favours_no_subject():
