@@ -50,6 +50,8 @@ nav:
       - decoding.md
       - connectomes.md
       - diffusion-tensors.md
+      - diffusion-study.md
+      - warping-images.md
       - registration.md
       - registering-images.md
       - extremal-points.md

@@ -46,6 +46,7 @@ import sweep_files
 import sweep_geometry
 import sweep_learning
 import trajectories
+import warps
 import wrong_images
 import wrong_poses
 
@@ -141,6 +142,10 @@ SECTIONS = {
     "feature-coarse-copies": extremal_points.coarse_copies,
     "feature-phantoms": extremal_points.phantoms,
     "feature-pairs": extremal_points.real_pairs,
+    "warp-heads": warps.heads,
+    "known-warps": warps.known_warps,
+    "warp-growth": warps.growth,
+    "warp-study": warps.studies,
     "pose-graphs": pose_graphs.beside_gtsam,
     "pose-graph-growth": pose_graphs.growth,
     "pose-graph-failures": pose_graphs.failures,

@@ -3,6 +3,7 @@
 import typer
 
 from geodesica.cli import (
+    register_deformable,
     register_features,
     register_images,
     register_multiple,
@@ -12,12 +13,13 @@ from geodesica.cli import (
     register_trajectories,
 )
 
-app = typer.Typer(no_args_is_help=True, help="Find a rigid transform, and say how wrong it may be.")
+app = typer.Typer(no_args_is_help=True, help="Find a rigid transform and say how wrong it may be, or find a warp.")
 app.command("points")(register_points.points)
 app.command("surfaces")(register_surfaces.surfaces)
 app.command("images")(register_images.images)
 app.command("series")(register_series.series)
 app.command("features")(register_features.features)
+app.command("deformable")(register_deformable.deformable)
 app.command("multiple")(register_multiple.multiple)
 app.command("trajectories")(register_trajectories.trajectories)
 app.command("hand-eye")(register_trajectories.hand_eye)

@@ -54,7 +54,7 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
     if entries:
         matrices = itk_transforms.to_matrices(entries, file) * _SWAP + 0.0
         if source is not None or target is not None:
-            matrices = np.linalg.solve(_to_itk(target), matrices @ _to_itk(source))
+            matrices = np.linalg.solve(to_itk(target), matrices @ to_itk(source))
     else:
         matrices = _parse_matrices(lines, file)
         if _is_flirt(lines, file, source is not None or target is not None):
@@ -82,7 +82,7 @@ def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, 
             np.savetxt(draft, _to_fsl(target, path) @ matrices[0] @ np.linalg.inv(_to_fsl(source, path)), "%.17g")
         else:
             if source is not None or target is not None:
-                matrices = _to_itk(target) @ matrices @ np.linalg.inv(_to_itk(source))
+                matrices = to_itk(target) @ matrices @ np.linalg.inv(to_itk(source))
             itk_transforms.write(matrices * _SWAP, draft)
 
 
@@ -93,14 +93,14 @@ def _is_flirt(lines: Lines, path: Path, with_images: bool) -> bool:
     return bool(_FLIRT_NAME.fullmatch(path.name)) or (with_images and all(map(_FLIRT_ROW.fullmatch, lines.texts)))
 
 
-def _grid(image: FilePath | Field) -> Field:
+def grid_of(image: FilePath | Field) -> Field:
     if not isinstance(image, Field | str | os.PathLike):
         raise ValueError(f"source and target must each be an image file or a Field, not {type(image).__name__}.")
     return image if isinstance(image, Field) else read_grid(image)
 
 
-def _to_itk(image: Image) -> Array:
-    return space_of(None if image is None else _grid(image).affine).to_itk
+def to_itk(image: Image) -> Array:
+    return space_of(None if image is None else grid_of(image).affine).to_itk
 
 
 def _to_fsl(image: Image, path: FilePath) -> Array:
@@ -110,7 +110,7 @@ def _to_fsl(image: Image, path: FilePath) -> Array:
             f"{Path(path).name} is taken for a FLIRT matrix, which is not in world coordinates. Give both its images: "
             "FLIRT's input as source, and its reference as target. A matrix in RAS belongs in a .csv or .tsv file."
         )
-    grid = _grid(image)
+    grid = grid_of(image)
     space = space_of(grid.affine)
     scaled = np.diag([*np.linalg.norm((space.to_qform @ grid.affine)[:3, :3], axis=0) / space.unit, 1])
     if fsl_reverses_x(grid.affine):

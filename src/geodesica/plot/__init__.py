@@ -6,6 +6,7 @@ from geodesica.plot.confusion import confusion_figure
 from geodesica.plot.connectomes import connectome_figure, edges_figure
 from geodesica.plot.curve_figures import curves_figure
 from geodesica.plot.curved_spaces import disc_figure, frame_modes_figure, poses_figure, shape_modes_figure
+from geodesica.plot.deformations import deformation_figure, images_figure, template_figure
 from geodesica.plot.effects import effect_figure
 from geodesica.plot.ellipsoids import draw_ellipsoids
 from geodesica.plot.extremal import extremal_figure, features_figure
@@ -26,6 +27,7 @@ __all__ = [
     "confusion_figure",
     "connectome_figure",
     "curves_figure",
+    "deformation_figure",
     "disc_figure",
     "draw_ellipsoids",
     "edges_figure",
@@ -35,6 +37,7 @@ __all__ = [
     "field_figure",
     "frame_modes_figure",
     "hand_eye_figure",
+    "images_figure",
     "landmarks_figure",
     "maps_figure",
     "matching_figure",
@@ -48,6 +51,7 @@ __all__ = [
     "shape_modes_figure",
     "simplex_figure",
     "summary_figure",
+    "template_figure",
     "tensor_modes_figure",
     "tensors_figure",
     "torus_figure",

@@ -1,6 +1,8 @@
-"""Rigid registration, with the covariance of the result."""
+"""Rigid registration, with the covariance of the result, and deformable registration of images."""
 
+from geodesica.imaging.deformation import Deformation
 from geodesica.registration.closest_points import icp
+from geodesica.registration.deformable import register_deformable
 from geodesica.registration.extremal import ExtremalPoints, extremal_points
 from geodesica.registration.features import FeatureMatching, register_features
 from geodesica.registration.frames import register_frames
@@ -13,6 +15,7 @@ from geodesica.registration.points import register_points
 from geodesica.registration.pose_errors import ErrorIntervals, PoseErrors
 from geodesica.registration.result import Matching, NoMatchError, Registration
 from geodesica.registration.series import SeriesRegistration, register_series
+from geodesica.registration.template import Template, build_template
 from geodesica.registration.trajectories import TrajectoryComparison, compare_trajectories
 from geodesica.registration.validation import (
     Bias,
@@ -25,6 +28,7 @@ from geodesica.registration.validation import (
 __all__ = [
     "Bias",
     "Comparison",
+    "Deformation",
     "ErrorIntervals",
     "ExtremalPoints",
     "FeatureMatching",
@@ -36,7 +40,9 @@ __all__ = [
     "PoseErrors",
     "Registration",
     "SeriesRegistration",
+    "Template",
     "TrajectoryComparison",
+    "build_template",
     "calibrate_hand_eye",
     "compare_registrations",
     "compare_trajectories",
@@ -44,6 +50,7 @@ __all__ = [
     "extremal_points",
     "icp",
     "match",
+    "register_deformable",
     "register_features",
     "register_frames",
     "register_images",
