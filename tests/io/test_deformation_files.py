@@ -61,7 +61,8 @@ def test_itk_resamples_as_we_do(coregistered):
         sitk.Resample(sitk.ReadImage("source.nii"), sitk.ReadImage("target.nii"), transform)
     )
     ours = resample(source, target, warp)
-    assert (inner := ndimage.binary_erosion(ours.mask)).sum() > 300
+    inner = ndimage.binary_erosion(ours.mask)
+    assert inner.sum() > 300
     assert_allclose(ours.values[inner], theirs.T[inner], atol=1e-4)
     again = read_deformation("warp.nii.gz", source="source.nii", target=target)
     assert_allclose(again.displacements.values, warp.displacements.values, atol=1e-4)

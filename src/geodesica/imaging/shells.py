@@ -18,7 +18,8 @@ def low_shells(dwi: DWI, voxels: Array) -> Array:
     Beyond, tissue no longer decays exponentially, and fluid sinks into the noise. Higher shells are added, one by
     one, only while the lower ones hardly decay or do not determine a tensor. No unit of b is assumed.
     """
-    b, tops = dwi.bvals, []
+    b = dwi.bvals
+    tops: list[float] = []
     while (rest := b[b > tops[-1]] if tops else b).size:
         tops.append(b[b <= SHELL_WIDTH * rest.min()].max())
     if len(tops) > 2 and voxels.size:

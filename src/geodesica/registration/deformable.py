@@ -93,7 +93,7 @@ def affine_start(source: Source, fixed: WarpImage, aim: Array, init: ArrayLike |
         return -1 if _misshapen(found, fixed.size) else found.likeness
 
     if init is not None:
-        return fitted(check_transform(getattr(init, "transform", init))).warp
+        return fitted(check_transform(init.transform if isinstance(init, Registration) else init)).warp
     centring = shift(fixed.positions.mean(axis=0) - moving.positions.mean(axis=0))
     best = max(map(fitted, (np.eye(4), centring)), key=merit)
     if merit(best) < _CONVINCING[moving.chart.width > 1]:

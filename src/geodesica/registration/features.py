@@ -24,8 +24,8 @@ _NO_MATCH = (
     "mirrored. Give levels that pick the same surface, or use register_images."
 )
 _MIRRORED = (
-    "One image is the mirror image of the other: {:,} frames coincide if source is mirrored, and {:,} at the best rigid "
-    "pose. Check left and right in both affines, and the order of the slices."
+    "One image is the mirror image of the other: {:,} frames coincide if source is mirrored, and {:,} at the best "
+    "rigid pose. Check left and right in both affines, and the order of the slices."
 )
 
 

@@ -63,7 +63,7 @@ class FrameSets:
         mirror = np.diag([-1.0, 1, 1, 1])
         other = FrameSets(replace(self.source, frames=mirror @ self.source.frames @ mirror), self.target)
         count, partners = _ROUNDS[0]
-        least, own = max(np.count_nonzero(pose.pairs[:, 0] < count), 3), len(pose.pairs)
+        least, own = max(int(np.count_nonzero(pose.pairs[:, 0] < count)), 3), len(pose.pairs)
         for guess in other._crowds(count, partners):
             found = len(rival.pairs) if (rival := other._grow(guess, count, least)) else 0
             if own < _NEARLY * found and found - own > 3 * math.sqrt(found + own):

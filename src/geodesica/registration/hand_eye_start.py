@@ -59,7 +59,8 @@ def check_lengths(a: Array, b: Array, rotation: Array, floor: float) -> None:
     """Robots often count in millimetres, and cameras in metres. `rotation` is that of Y."""
     columns = np.concatenate([a[:, :3, :3], a[:, :3, 3:], (b[:, :3, 3] @ rotation)[..., None]], axis=2)
     # What X's translation and Y's cannot explain of the two sets of positions must be the same.
-    first, second = np.linalg.qr((columns - columns.mean(axis=0)).reshape(-1, 5), mode="r")[3:, 3:].T
+    triangle = np.asarray(np.linalg.qr((columns - columns.mean(axis=0)).reshape(-1, 5), mode="r"))
+    first, second = triangle[3:, 3:].T
     sizes = math.hypot(*first), math.hypot(*second)
     alike = abs(first @ second) > 0.98 * sizes[0] * sizes[1] and min(sizes) > floor * len(a)
     if alike and len(a) >= FEWEST_TO_JUDGE and max(sizes) > _OTHER_UNIT * min(sizes):

@@ -83,7 +83,7 @@ def build_template(fields: Iterable[Field] | Mapping[str, Field], metric: Rieman
             yield field
 
     mean = atlas(aligned(), metric=metric).mean
-    if doubtful := [index for index in likeness.argsort() if is_doubtful(images[index], likeness[index])]:
+    if doubtful := [index for index in likeness.argsort() if is_doubtful(images[index], float(likeness[index]))]:
         with serial_blas():
             fixed = WarpImage(mean, metric, "the template", images[0])
             for done, index in enumerate(doubtful, 1):

@@ -55,7 +55,7 @@ class WarpImage:
             self.mask = Field(points, mask=self.mask).on(self.metric)[0].mask
         self.voxel = abs(np.linalg.det(self.affine)) ** (1 / 3)
         self.size = self.voxel * self.mask.sum() ** (1 / 3)
-        self.chart = like.chart if like else _Chart(self.metric, points[self.mask])
+        self.chart: _Chart = like.chart if like else _Chart(self.metric, points[self.mask])
         self._standardise(self.chart.features(points[self.mask]))
 
     def _standardise(self, features: Array) -> None:
