@@ -16,11 +16,14 @@ import pytest
 import shapes
 from curve_shapes import family
 from graphs import SIGMAS, complete, simulate
+from lumps import lump, sampled
 from optional import needs
 from phantoms import add_noise, cylinders
 from scans import fibres, scheme, signal_of
 from scipy.ndimage import gaussian_filter
+from scipy.spatial.transform import Rotation
 from typer.main import get_command
+from warped import Bend, head
 
 from geodesica.cli import app
 from geodesica.cli.job import Job
@@ -34,6 +37,7 @@ EXAMPLES = {
     "stats": "points.npy",
     "compare": "points.npy --metric euclidean --folds 2",
     "test": "points.npy ages.csv --tested age -o new.csv",
+    "classify": "labelled.npz --folds 2",
     "curves": "curves.csv --points 6 -o new.csv",
     "dti fit": "scan.nii new.nii",
     "dti convert": "a0.nrrd new.nii",
@@ -46,10 +50,16 @@ EXAMPLES = {
     "dti atlas": "a0.nrrd a1.nrrd -o new.nii.gz",
     "dti group-test": "a?.nrrd b?.nrrd -o new.nii",
     "dti test": "scans.csv --tested group -o new.nii",
+    "dti template": "head0.nii head1.nii -o new.nii",
     "register points": "cloud.txt cloud.txt --noise 1 -o new.mat",
     "register surfaces": "cloud.txt cloud.txt -o new.tfm",
     "register images": "image.nii image.nii --no-search -o new.txt",
     "register multiple": "graph.g2o -o new.g2o",
+    "register deformable": "head0.nii head1.nii --warp new.nii.gz",
+    "register features": "lump.nii lump.nii --intensity 5e-1 -o new.tfm",
+    "register series": "image.nii later.nii -o new.nii",
+    "register trajectories": "eye.tum hand.tum",
+    "register hand-eye": "hand.tum eye.tum",
 }
 
 
@@ -81,7 +91,17 @@ def inputs(tmp_path_factory):
     np.savetxt(folder / "ages.csv", np.arange(30), header="age", comments="")
     (folder / "scans.csv").write_text("scan,group\n" + "".join(f"{g}{k}.nrrd,{g}\n" for g in "ab" for k in range(4)))
     np.savetxt(folder / "cloud.txt", shapes.bumpy_ellipsoid(rng, 30))
-    write_image(Field(gaussian_filter(rng.normal(size=(20, 20, 20)), 2)), folder / "image.nii")
+    image = 1 + gaussian_filter(rng.normal(size=(20, 20, 20)), 2)
+    write_image(Field(image), folder / "image.nii")
+    write_image(Field(1.2 * image + rng.normal(0, 1e-3, image.shape)), folder / "later.nii")
+    write_image(sampled(lump(np.random.default_rng(0)), (48,) * 3), folder / "lump.nii")
+    np.savez(folder / "labelled.npz", covs=SPD(2).random_point(20, rng), labels=np.arange(20) % 2)
+    for k in range(2):
+        write_tensors(head(Bend(k, k), noise=0.01, seed=k), folder / f"head{k}.nii")
+    hand = rng.normal(0, 0.5, (30, 6))
+    for name, poses in ("hand", hand), ("eye", hand + rng.normal(0, 0.003, hand.shape)):
+        quaternions = Rotation.from_rotvec(poses[:, 3:]).as_quat()
+        np.savetxt(folder / f"{name}.tum", np.column_stack([np.arange(30), poses[:, :3], quaternions]))
     write_pose_graph(PoseGraph(*simulate(complete(4), rng)[:2], np.diag(SIGMAS**2)), folder / "graph.g2o")
     return folder
 

@@ -91,7 +91,7 @@ def test_a_template_of_subjects_in_folders(run):
         ("register deformable map.nii a.nii --metric log-euclidean", "only the Euclidean"),
         ("dti resample map.nii o.nii --warp a.nii", "no vectors as ITK"),
         ("dti resample map.nii o.nii --warp a.nii --backward", "--like"),
-        ("dti resample a.nii o.nii --like b.nrrd --labels", "Labels are one number"),
+        ("dti resample a.nii o.nii --like b.nrrd --as-labels", "Labels are one number"),
     ],
 )
 def test_a_refusal_leaves_nothing(run, command, message):

@@ -199,7 +199,7 @@ def test_command(image, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image(image, "a.nii")
     write_image(Field(2 * image.values, POSE @ image.affine), "b.nii")
-    command = "register", "features", "a.nii", "b.nii", "--level", "0.5", "--level", "1"
+    command = "register", "features", "a.nii", "b.nii", "--intensity", "0.5", "--intensity", "1"
     assert "Typical corner accuracy" in run(*command, "-o", "a.tfm", "--plot", "a.png")
     assert_allclose(read_transform("a.tfm"), POSE, atol=1e-3)
     assert (tmp_path / "a.png").stat().st_size

@@ -39,7 +39,10 @@ def resample(
         bool, typer.Option("--backward", help="Undo the warp: IMAGE lies on its target, and --like on its source.")
     ] = False,
     labels: Annotated[
-        bool | None, typer.Option(help="Never blend values. By default, if they are whole numbers that form patches.")
+        bool | None,
+        typer.Option(
+            "--as-labels/--as-map", help="Never blend values. By default, if they are whole numbers that form patches."
+        ),
     ] = None,
     metric: Metric = None,
     convention: Convention = None,

@@ -19,10 +19,10 @@ def features(
     target: Annotated[Path, argument("TARGET", "The image that stays, in like contrast.")],
     level: Annotated[
         list[float] | None,
-        typer.Option(metavar="VALUE", help="The surface's intensity, or twice for one in each. By default, found."),
+        typer.Option("--intensity", metavar="VALUE", help="That of the surface, or twice for one in each. By default, found."),
     ] = None,
     scale: Annotated[
-        float | None, typer.Option(metavar="MM", help="The deviation of the blur. By default, from the voxels.")
+        float | None, typer.Option("--blur", metavar="MM", help="The deviation of the blur. By default, from the voxels.")
     ] = None,
     source_mask: Mask = None,
     target_mask: Mask = None,
@@ -37,7 +37,7 @@ def features(
     job.claim((*TRANSFORM_SUFFIXES, ".fsl"), output, inverse)
     job.claim_volumes(resampled)
     if level and len(level) > 2:
-        raise ValueError("Give --level once for both images, or twice: for SOURCE, and then for TARGET.")
+        raise ValueError("Give --intensity once for both images, or twice: for SOURCE, and then for TARGET.")
     from geodesica.registration import register_features
 
     with progress_bars():
