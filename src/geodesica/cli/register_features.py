@@ -19,10 +19,13 @@ def features(
     target: Annotated[Path, argument("TARGET", "The image that stays, in like contrast.")],
     level: Annotated[
         list[float] | None,
-        typer.Option("--intensity", metavar="VALUE", help="That of the surface, or twice for one in each. By default, found."),
+        typer.Option(
+            "--intensity", metavar="VALUE", help="That of the surface, or twice for one in each. By default, found."
+        ),
     ] = None,
     scale: Annotated[
-        float | None, typer.Option("--blur", metavar="MM", help="The deviation of the blur. By default, from the voxels.")
+        float | None,
+        typer.Option("--blur", metavar="MM", help="The deviation of the blur. By default, from the voxels."),
     ] = None,
     source_mask: Mask = None,
     target_mask: Mask = None,

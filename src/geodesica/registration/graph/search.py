@@ -38,6 +38,11 @@ class Examination(NamedTuple):
     """μ² against the fit without this pair. Zero where nothing else checks it."""
 
 
+def _with_all_steps(data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:
+    """A false closure can leave after the steps that it has cut, and nothing then calls them back."""
+    return used | data.odometry
+
+
 class Search:
     """Alternates between the poses, the noise and, if `robust`, the set of pairs `used`."""
 
@@ -202,7 +207,8 @@ class Search:
         if sparse and isinstance(self.noise, StatedNoise) and self.noise.scale > _MOST_GROWTH**2:
             self._try_stated_noise(self.noise)
         worth = np.where(self.data.odometry, _STEP_BENEFIT, 1)  # a cut trajectory has room for any one closure
-        for propose in better_votes, better_bridges, self._with_loose_pairs, self._with_whole_trajectory:
+        mends = self._with_loose_pairs, self._with_whole_trajectory, _with_all_steps
+        for propose in better_votes, better_bridges, *mends:
             for _ in range(_MAX_REPAIRS if not self.used.all() else 0):
                 before, noisiest = self._state(), self._log_noise() + math.log(_MOST_GROWTH)
                 self.used = propose(self.data, self.poses, self.used, trust)
