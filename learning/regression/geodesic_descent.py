@@ -25,6 +25,7 @@ from geodesica.optimize.secants import Secants
 
 _SIGNS = np.array([1.0, -1.0])
 _MEMORY = 50
+_ROUNDING = 100  # far along a geodesic, rounding can be this many times that at its centre
 _STUCK = 1e-6  # the share of the cost that the gradient may still promise where no step helps
 
 
@@ -136,8 +137,8 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             history.add(pending[0], gradient - pending[1])
         step = history.solve(-gradient, np.positive)
         slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
-        # Once the gain drowns in rounding, only a shrinking gradient shows progress.
-        is_drowned = -step @ gradient < noise
+        # Once the gain or the residuals drown in rounding, only a shrinking gradient shows progress.
+        is_drowned = -step @ gradient < noise or rms < _ROUNDING * resolution
         stalls = stalls + 1 if is_drowned and slope > 0.7 * record else 0
         record = min(record, slope)
         least = tol * rms + resolution
@@ -153,7 +154,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
             step /= 2
         else:
             if not (unknowns[0].any() or history) or slope**2 < noise:
-                return Descent(line, cost, n_iter, slope**2 < noise + _STUCK * cost + (100 * resolution) ** 2)
+                return Descent(line, cost, n_iter, slope**2 < noise + _STUCK * cost + (_ROUNDING * resolution) ** 2)
             chart = None  # the longer the geodesic, the sooner a chart that it has moved away from misleads
             continue
         if trial_cost >= cost and not is_drowned:  # likewise, if it has promised a gain and given none

@@ -48,6 +48,13 @@ def test_noiseless_geodesics_are_recovered(metric, speed):
     assert model.score(t, points) == pytest.approx(1, abs=1e-15)
 
 
+def test_residuals_of_mere_rounding_end_the_search():
+    metric = LeftInvariant(SE3())
+    for speed in range(8, 28):
+        t, points, *_ = trajectory(metric, speed, 0)
+        assert GeodesicRegression(metric).fit(t, points).n_iter_ < 20
+
+
 @pytest.mark.parametrize(("metric", "speed"), CASES, ids=repr)
 def test_a_generic_optimiser_finds_the_same_least_squares(metric, speed):
     t, points, intercept, velocity = trajectory(metric, speed, 0.25)
