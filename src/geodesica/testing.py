@@ -13,6 +13,8 @@ from geodesica.metrics.core.basis import gram_matrix
 from geodesica.metrics.core.curvature import clean_log, curvature_from_geodesics, tame_radius
 from geodesica.metrics.core.logs import safe_log
 
+__all__ = ["check_metric"]
+
 _FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES = 3, 12, 50_000  # large points get fewer pairs
 _MOST_AXES = 200
 
