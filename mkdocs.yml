@@ -7,6 +7,7 @@ exclude_docs: "*.py*"
 validation:
   omitted_files: warn
   anchors: warn
+markdown_extensions: [attr_list]
 plugins:
   - search
   - mkdocstrings:
