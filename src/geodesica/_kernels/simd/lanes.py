@@ -200,7 +200,7 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @intrinsic
-def _tile_at(typing_context: Any, scratch: Any, offset: Any, stride: Any) -> Any:
+def tile_at(typing_context: Any, scratch: Any, offset: Any, stride: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start = context.make_array(scratch)(context, builder, values[0]).data
         integer = values[1].type
@@ -222,7 +222,7 @@ def new_scratch(tiles: int, n: int) -> Array:
 @inline
 def tile_of(scratch: Array, slot: int, n: int) -> Tile:
     stride = n | 1  # rows a power of two apart would compete for the same cache sets
-    return _tile_at(scratch, slot * (n + 1) * stride * LANES, stride)
+    return tile_at(scratch, slot * (n + 1) * stride * LANES, stride)
 
 
 @intrinsic
