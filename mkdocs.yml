@@ -4,6 +4,8 @@ theme:
   navigation_depth: 3
 extra_css: [style.css]
 exclude_docs: "*.py*"
+hooks: [docs/hooks.py]
+not_in_nav: /benchmarks/results/
 validation:
   omitted_files: warn
   anchors: warn

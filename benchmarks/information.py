@@ -76,7 +76,7 @@ def _rows(name: str, count: int, ours: FisherRao, space, base: np.ndarray, matri
         "mean": (partial(ours.mean, points), lambda: GeomstatsMean(space).fit(points).estimate_, base),
     }
     for operation, (own, peer, expected) in cases.items():
-        yield [f"{count} {name} laws, {operation}", *_cells(own, expected), *_cells(peer, expected)]
+        yield [f"{count} {name} distributions, {operation}", *_cells(own, expected), *_cells(peer, expected)]
 
 
 def table_of_laws() -> str:

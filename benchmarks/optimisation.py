@@ -128,7 +128,7 @@ def student(n: int) -> Problem:
         inverse = np.linalg.inv(X)
         return inverse @ V @ inverse - share * (Y.T * np.vecdot(Y @ V, Y) / (3 + np.vecdot(Y @ X, Y)) ** 2) @ Y
 
-    return _spd(f"Student's law, SPD({n})", n, cost, gradient, hessian)
+    return _spd(f"Student's t, SPD({n})", n, cost, gradient, hessian)
 
 
 def problems() -> Iterator[Problem]:

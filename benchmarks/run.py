@@ -1,4 +1,4 @@
-"""Run the benchmarks, or those named, and put their tables into docs/benchmarks.md."""
+"""Run the benchmarks, or those named, and record their tables in benchmarks/results, and update the summary."""
 
 import logging
 import os
@@ -35,11 +35,13 @@ import outliers
 import own_metrics
 import planar_graphs
 import pose_graphs
+import record
 import regions
 import rigid
 import series
 import spaces
 import spd_metrics
+import summary
 import surfaces
 import sweep_applications
 import sweep_files
@@ -49,8 +51,6 @@ import trajectories
 import warps
 import wrong_images
 import wrong_poses
-
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 
 
 def machine() -> str:
@@ -181,7 +181,8 @@ SECTIONS = {
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # geomstats reports through the root logger
     for name in sys.argv[1:] or SECTIONS:
+        record.page_of(name)  # fails before the timing, if the table has no place
         result = SECTIONS[name]()
         print(result, end="\n\n", flush=True)
-        before, rest = PAGE.read_text(encoding="utf-8").split(f"<!-- {name} -->\n")
-        PAGE.write_text(f"{before}<!-- {name} -->\n{result}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8")
+        record.write(name, result)
+    summary.main()

@@ -22,7 +22,7 @@ import shapes
 from scanners import DOME, SIXTEEN_RINGS, SPINNING, station, sweep
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "points"
-MORE = Path(os.environ.get("MORE_SCANS", DATA))  # docs/benchmarks.md says how to make these files
+MORE = Path(os.environ.get("MORE_SCANS", DATA))  # results/point-clouds.md says how to make these files
 _MILK = "milk_cartoon_all_small_clorox.pcd"
 G = SE3()
 SCENES = scanners.room, scanners.street, scanners.yard

@@ -13,6 +13,7 @@ from optional import needs, skip_without
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+RESULTS = sorted((ROOT / "benchmarks" / "results").glob("*.md"))
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
 EXAMPLES = {name: re.findall(r"```(python|sh)\n(.*?)```", text, re.S) for name, text in TEXTS.items()}
 
@@ -47,9 +48,15 @@ def test_examples(page, request, run):
 
 
 def test_links():
-    for name, path in PAGES.items():
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", TEXTS[name]):
-            assert (path.parent / target).exists(), f"{name} links to {target}"
+    for path in [*PAGES.values(), *RESULTS]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text("utf-8")):
+            assert (path.parent / target).exists(), f"{path.name} links to {target}"
+
+
+def test_each_benchmark_has_one_table():
+    timed = re.findall(r'^    "([\w-]+)": [\w.]+,$', (ROOT / "benchmarks" / "run.py").read_text("utf-8"), re.M)
+    recorded = "".join(path.read_text("utf-8") for path in [PAGES["benchmarks.md"], *RESULTS])
+    assert sorted(timed) == sorted(re.findall(r"<!-- (?!end |headline-)(\S+) -->", recorded))
 
 
 def test_pictures_are_small_and_shown_once():
