@@ -25,26 +25,48 @@ JUDGED_VOXELS = 2**20  # a larger grid gets the settings of a box of this size
 
 
 class AnisotropicSettings(NamedTuple):
-    """The arguments of `anisotropic_filter` that depend on the whole field."""
+    """The arguments of `anisotropic_filter` that it would otherwise estimate from the whole field."""
 
     time: float
-    """In squared world units."""
+    """The diffusion time, in squared world units."""
     edge_scale: float
-    """As a distance under the metric."""
+    """The first κ of the edge-stopping function, as a distance under the metric."""
 
 
 def anisotropic_filter(
     field: Field, time: float | None = None, edge_scale: float | None = None, metric: RiemannianMetric | None = None
 ) -> Field:
-    """Remove noise and keep edges: the heat equation, with the flow between neighbours scaled by exp(−dist²/κ²).
+    """Denoise a field by edge-preserving anisotropic diffusion, in the manner of Perona and Malik.
+
+    It follows the heat equation, with the flow between neighbours scaled by exp(−dist²/κ²).
 
     Args:
-        field: Its mask is kept.
-        time: In squared world units, as for `harmonic_filter`. By default, diffusion goes on while it improves the
-            prediction of each voxel from the others.
-        edge_scale: κ at first, as a distance under the metric. It falls to 15% as the noise fades. By default it
-            is 1.75 times the distance that noise puts between voxels too far apart to share it.
-        metric: Affine-invariant by default.
+        field: Tensors, numbers, or any points of `metric`.
+        time: The diffusion time in squared world units, as for `harmonic_filter`. With None, diffusion goes on while
+            generalised cross-validation improves.
+        edge_scale: κ at first, as a distance under the metric. It falls to 15% as the noise fades. None means 1.75
+            times the distance that noise puts between voxels too far apart to share it.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        The filtered field, with the same grid and mask. It is chunked if `field` is.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, anisotropic_filter
+        >>> step = np.zeros((16, 16, 8))
+        >>> step[8:] = 1
+        >>> noisy = step + np.random.default_rng(0).normal(0, 0.05, step.shape)
+        >>> errors = anisotropic_filter(Field(noisy), time=2, edge_scale=0.4).values - step
+        >>> bool(errors.std() < 0.015), bool(abs(errors[7:9]).max() < 0.1)  # less noise, and the edge stays
+        (True, True)
+
+    References:
+        Perona and Malik (1990). Scale-space and edge detection using anisotropic diffusion. IEEE Transactions on
+        Pattern Analysis and Machine Intelligence 12(7), 629–639.
+
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1), 41–66.
     """
     require_field(field, "field")
     if isinstance(field, ChunkedField) or math.prod(field.shape) > JUDGED_VOXELS:
@@ -60,7 +82,15 @@ def anisotropic_filter(
 
 
 def anisotropic_settings(field: Field, metric: RiemannianMetric | None = None) -> AnisotropicSettings:
-    """What `anisotropic_filter` chooses for this field, so that other fields can be given the same treatment."""
+    """Estimate the settings that `anisotropic_filter` would choose, so that other fields can be filtered alike.
+
+    Args:
+        field: Of a grid with over a million voxels, only a box in the middle of the mask is used.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        The diffusion time and the edge scale, in the order in which `anisotropic_filter` takes them.
+    """
     require_field(field, "field")
     return _diffuse(HeatFlow(Voxels(_middle(field), metric)), None, None)
 

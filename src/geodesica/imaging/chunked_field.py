@@ -26,9 +26,16 @@ _BLOCK_BYTES = "32MiB"  # a filter holds some copies of a block and its margin
 
 
 class ChunkedField(Field):
-    """What `Field` gives for a Dask or Zarr array. `values` and `mask` are Dask arrays, and `compute` loads them.
+    """An out-of-core field, which is what `Field` gives for a Dask or Zarr array.
 
-    Filters return another, and atlases and group tests read it in blocks. Anything else needs it loaded.
+    `values` and `mask` are Dask arrays, and `compute` loads them. Filters return another chunked field, and atlases and
+    group tests read it in blocks. Anything else needs it loaded.
+
+    Args:
+        values: A Dask or Zarr array (X, Y, Z, *point_shape).
+        affine: (4, 4), from voxel indices to world RAS positions. None makes voxels unit cubes.
+        mask: (X, Y, Z), chunked or in memory, nonzero in the voxels to use. None uses all that are valid.
+        flagged: (X, Y, Z), the voxels to mark as doubtful. None marks none.
     """
 
     values: Any
@@ -50,19 +57,24 @@ class ChunkedField(Field):
         return int(self._each_block(_invalid_count, self._given, chunks=(1, 1, 1), dtype=int).sum())
 
     def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> Field:
-        """This field, or a box of it, in memory."""
         parts = [array[region] for array in (self.values, self.flagged, self._given) if array is not None]
         values, flagged, *given = require("dask").compute(*persist(parts, "Blocks"))
         return Field(values, self.affine_of(region), *given, flagged=flagged)
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Any, RiemannianMetric]:
-        """As `Field.on`. This loads the field."""
+        """Load the field, and restrict its mask as `Field.on` does."""
         return self.compute().on(metric)
 
     def read_in_blocks(self, size: float) -> "ChunkedField":
-        """If the values lie in a store, this field with reads of about `size` bytes, but of one stored chunk at least.
+        """Choose how much of a Zarr store is read at a time.
 
         Rechunking would not do, since Dask then still reads the large blocks, and holds them.
+
+        Args:
+            size: The bytes of one read. At least one stored chunk is read.
+
+        Returns:
+            The same field in blocks of about that size, or this one if its values lie in no store.
         """
         if not (stored_chunks := getattr(self._stored, "chunks", None)):
             return self
@@ -74,13 +86,29 @@ class ChunkedField(Field):
         return ChunkedField(_as_dask(self._stored, chunks), self.affine, self._given)
 
     def with_gaps(self, metric: RiemannianMetric) -> Any:
-        """The values, with NaN in the voxels that are not usable under `metric`."""
+        """The values, with NaN in the voxels that are not usable.
+
+        Args:
+            metric: Voxels that are no points of its manifold count as not usable.
+
+        Returns:
+            A Dask array (X, Y, Z, *point_shape).
+        """
         return require("dask.array").where(
             self._usable_under(metric)[..., *[None] * len(self.point_shape)], self.values, np.nan
         )
 
     def filtered(self, function: Callable[..., Field], reach: Array, metric: RiemannianMetric | None) -> "ChunkedField":
-        """`function(field, metric=metric)`, lazily, if it looks no farther than `reach` voxels along each axis."""
+        """Apply a local filter lazily, in overlapping blocks.
+
+        Args:
+            function: Called as `function(field, metric=metric)` on each block in memory. It returns a field.
+            reach: (3,), the most voxels that the filter looks along each axis.
+            metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+        Returns:
+            The filtered field, of which nothing is computed yet.
+        """
         geometry, points = metric_for(self.point_shape, metric), (-1,) * len(self.point_shape)
         gapped = self.with_gaps(geometry).rechunk(("auto",) * 3 + points, block_size_limit=_BLOCK_BYTES)
         gapped = gapped.rechunk({axis: -1 for axis in range(3) if 2 * reach[axis] >= self.shape[axis]})

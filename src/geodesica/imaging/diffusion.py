@@ -21,12 +21,19 @@ _OVERSHOOT, _HALVINGS = 0.5, 8  # how far past its goal a step may go, as a shar
 
 
 def harmonic_filter(field: Field, time: float, metric: RiemannianMetric | None = None) -> Field:
-    """Follow the heat equation ∂Σ/∂t = ΔΣ. Nothing flows through the border of the mask.
+    """Smooth a field by isotropic diffusion: the heat equation ∂Σ/∂t = ΔΣ, with no flow through the mask's border.
 
     Args:
-        field: Its mask is kept.
+        field: Tensors, numbers, or any points of `metric`.
         time: In squared world units. In flat space the result is that of a Gaussian filter with σ² = 2·time.
-        metric: Affine-invariant by default.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        The smoothed field, with the same grid and mask. It is chunked if `field` is.
+
+    References:
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1), 41–66.
     """
     if isinstance(field, ChunkedField):
         return field.filtered(partial(harmonic_filter, time=time), flow_reach(field, time, _FEWEST_STEPS), metric)

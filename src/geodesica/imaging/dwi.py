@@ -15,13 +15,19 @@ _ROUNDED_LENGTH = 0.03
 
 
 class DWI:
-    """A scan of shape (X, Y, Z, n), with a b-value and a direction in world RAS axes for each of its n volumes.
+    """A diffusion-weighted MRI scan with its gradient table. `geodesica.io.read_dwi` reads one from a file.
 
     A volume whose direction is zero or NaN is unweighted, provided that its b is at most 5% of the largest.
 
+    Args:
+        signal: (X, Y, Z, n), for n volumes.
+        bvals: (n,), in any unit. Tensors come out in its inverse, so s/mm² gives mm²/s.
+        directions: (n, 3), the gradient directions in world RAS axes. FSL's bvecs are in other axes.
+        affine: (4, 4), from voxel indices to world RAS positions. None makes voxels unit cubes.
+
     Attributes:
-        signal: In the type that it was given in, to save memory.
-        bvals: (n,), in any unit. Tensors come out in its inverse.
+        signal: (X, Y, Z, n), in the type that it was given in, to save memory.
+        bvals: (n,), zero for volumes without a direction.
         directions: (n, 3), of unit length, or zero where b is.
         b_matrices: (n, 3, 3): b·g·gᵀ, unless they were given.
     """
@@ -42,7 +48,16 @@ class DWI:
 
     @classmethod
     def from_b_matrices(cls, signal: ArrayLike, b_matrices: ArrayLike, affine: ArrayLike | None = None) -> Self:
-        """From full B-matrices (n, 3, 3) in world RAS axes, for which signal = S0·exp(−trace(B·D))."""
+        """Make a scan from full B-matrices, for which signal = S0·exp(−trace(B·D)).
+
+        Args:
+            signal: (X, Y, Z, n), for n volumes.
+            b_matrices: (n, 3, 3), in world RAS axes and in the unit of b.
+            affine: (4, 4), from voxel indices to world RAS positions. None makes voxels unit cubes.
+
+        Returns:
+            The scan. Its b-values are the traces of the matrices, and its directions their principal axes.
+        """
         matrices = as_finite(b_matrices, "b_matrices", (3, 3))
         matrices = (matrices + matrices.mT) / 2
         dwi = cls(signal, np.linalg.trace(matrices), np.linalg.eigh(matrices)[1][..., -1], affine)
@@ -51,11 +66,18 @@ class DWI:
 
     @property
     def shape(self) -> Shape:
-        """(X, Y, Z), that of the grid."""
+        """The shape (X, Y, Z) of the grid."""
         return self.signal.shape[:3]
 
     def turned(self, turn: Array) -> Self:
-        """The same signal, with its gradients multiplied by an orthogonal matrix (3, 3) in world axes."""
+        """Rotate, flip or swap the axes of the gradient table.
+
+        Args:
+            turn: An orthogonal matrix (3, 3) in world axes, which multiplies each direction from the left.
+
+        Returns:
+            A scan with the new table, which shares its signal with this one.
+        """
         dwi = copy.copy(self)
         dwi.directions, dwi.b_matrices = self.directions @ turn.T, turn @ self.b_matrices @ turn.T
         return dwi

@@ -34,24 +34,39 @@ def extrapolate(
     tol: float = 1e-7,
     init: Field | None = None,
 ) -> Field:
-    """Fill a mask by diffusion from sparse sources, run until nothing changes.
+    """Fill a dense field from sparse measurements, by harmonic diffusion (inpainting, or scattered interpolation).
 
     By default each source fixes the nearest voxel of the mask, and the rest is harmonic, under conductances that give
     a source the same reach on any grid. With `smoothness` or `sigma` the field is only attached to the sources, and
-    minimises Pennec's criterion
-    ½∫Σᵢ G_σ(x − xᵢ)·dist²(Σ(x), Σᵢ) dx + ½λ∫‖∇Σ‖² dx. A part of the mask without a source takes the nearest one.
+    minimises Pennec's criterion ½∫Σᵢ G_σ(x − xᵢ)·dist²(Σ(x), Σᵢ) dx + ½λ∫‖∇Σ‖² dx. A part of the mask without a source
+    takes the value of the nearest one.
 
     Args:
-        positions: (N, 3), in the world.
-        values: (N, *point_shape).
-        like: Only its grid and mask count. A field of zeros is filled whole.
-        metric: Affine-invariant by default.
-        smoothness: λ, in world units to the power 2 − d on a grid of d dimensions. By default the sources and their
-            neighbours pull about equally: it is σ² times the height of G_σ.
-        sigma: In world units. By default a quarter of the usual gap between sources, and at least the longest side of
-            a voxel. G_σ integrates to 1 over the mask.
+        positions: (N, 3), the world positions of the sources.
+        values: (N, *point_shape), their tensors, numbers or other points.
+        like: The field whose grid and mask are filled. A field of zeros is filled whole.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+        smoothness: λ, in world units to the power 2 − d on a grid of d dimensions. If only `sigma` is given, it is σ²
+            times the height of G_σ, so that the sources and their neighbours pull about equally.
+        sigma: In world units. If only `smoothness` is given, it is a quarter of the median gap between sources, and at
+            least the longest side of a voxel. G_σ integrates to 1 over the mask.
         tol: The accuracy, as a share of the largest distance from the first source to another.
-        init: A field on the same grid to start from, such as the answer for nearly the same sources.
+        init: A field on the same grid to start from, such as the answer for nearly the same sources. With None, each
+            voxel starts at its nearest source.
+
+    Returns:
+        A field with the grid and mask of `like`, and points shaped like those of `values`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, extrapolate
+        >>> line = Field(np.zeros((5, 1, 1)))
+        >>> extrapolate([[0, 0, 0], [4, 0, 0]], [1.0, 3.0], like=line).values.ravel().round(3)
+        array([1. , 1.5, 2. , 2.5, 3. ])
+
+    References:
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1), 41–66.
     """
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree

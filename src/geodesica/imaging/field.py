@@ -15,17 +15,35 @@ from geodesica.metrics import AffineInvariant, Euclidean, RiemannianMetric
 
 
 class Field:
-    """Points of shape (X, Y, Z, *point_shape), such as tensors in world RAS axes, or numbers.
+    """An image whose voxels are points of a manifold, such as diffusion tensors in world RAS axes, or plain numbers.
 
-    Voxels that are not finite leave the mask, and so do those of a tensor field that are not positive definite.
+    Voxels that are not finite leave the mask, and so do those of a tensor field that are not positive definite. A Dask
+    or Zarr array gives a `ChunkedField`, which is processed out of core.
+
+    Args:
+        values: (X, Y, Z, *point_shape). Give a slice or a line further axes of length 1.
+        affine: (4, 4), from voxel indices to world RAS positions, usually in millimetres. None makes voxels unit cubes.
+        mask: (X, Y, Z), true or nonzero in the voxels to use. None uses all, except for tensors that are zero.
+        flagged: (X, Y, Z), the voxels to mark as doubtful. None marks none.
 
     Attributes:
-        values: In float64. Outside `mask` they mean nothing.
-        affine: 4×4, from voxel indices to world positions. By default voxels are unit cubes. One that comes
-            from a file carries the name of its space, such as MNI, on to any field that it is given to.
-        mask: The usable voxels.
-        flagged: The voxels of `mask` whose fit needed the positivity constraint.
+        values: The points in float64. Outside `mask` they mean nothing.
+        affine: (4, 4). One that comes from a file carries the name of its space, such as MNI, on to any field that it
+            is given to.
+        mask: (X, Y, Z), the usable voxels.
+        flagged: (X, Y, Z), the voxels of `mask` whose fit needed the positivity constraint.
         n_invalid: How many voxels left the mask. Without a given mask, all-zero background is not counted.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field
+        >>> tensors = np.tile(1e-3 * np.eye(3), (4, 4, 2, 1, 1))
+        >>> tensors[0, 0, 0] *= -1
+        >>> field = Field(tensors, affine=np.diag([2, 2, 3, 1]))
+        >>> field.shape, field.point_shape, field.n_invalid
+        ((4, 4, 2), (3, 3), 1)
+        >>> field.to_world([1, 1, 1])
+        array([2., 2., 3.])
     """
 
     def __new__(cls, values: object = None, *arguments: object, **options: object) -> "Field":
@@ -61,38 +79,74 @@ class Field:
 
     @property
     def shape(self) -> Shape:
-        """(X, Y, Z), that of the grid."""
+        """The shape (X, Y, Z) of the grid."""
         return self.values.shape[:3]
 
     @property
     def point_shape(self) -> Shape:
-        """That of one voxel: (3, 3) for tensors, and () for numbers."""
+        """The shape of one voxel's value: (3, 3) for tensors, and () for numbers."""
         return self.values.shape[3:]
 
     @property
     def voxel_size(self) -> Array:
-        """The world length of a step along each axis of the grid."""
+        """The voxel spacing (3,) along the axes of the grid, in world units."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     def to_world(self, indices: ArrayLike) -> Array:
-        """World positions (..., 3) of voxel indices, which may be fractional."""
+        """Convert voxel indices to world positions.
+
+        Args:
+            indices: (..., 3), which may be fractional.
+
+        Returns:
+            (..., 3), in world RAS.
+        """
         return as_finite(indices, "indices", (3,)) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     def to_voxel(self, positions: ArrayLike) -> Array:
-        """Fractional voxel indices (..., 3) of world positions."""
+        """Convert world positions to voxel indices.
+
+        Args:
+            positions: (..., 3), in world RAS.
+
+        Returns:
+            Fractional indices (..., 3). Round them to get the nearest voxel.
+        """
         return (as_finite(positions, "positions", (3,)) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
     def compute(self, region: tuple[slice, slice, slice] = (slice(None),) * 3) -> "Field":
-        """This field, or a box of it, in memory."""
+        """Load this field into memory, or crop it.
+
+        Args:
+            region: A slice for each axis of the grid. By default, the whole grid.
+
+        Returns:
+            A field in memory whose voxels keep their world positions. It may share its values with this one.
+        """
         return Field(self.values[region], self.affine_of(region), self.mask[region], flagged=self.flagged[region])
 
     def affine_of(self, region: tuple[slice, slice, slice]) -> Array:
-        """The affine of a box of this grid."""
+        """The affine of a cropped or subsampled grid.
+
+        Args:
+            region: A slice for each axis of this grid.
+
+        Returns:
+            (4, 4), from indices into `values[region]` to the world.
+        """
         first, _, step = np.transpose([axis.indices(length) for axis, length in zip(region, self.shape, strict=True)])
         return regridded(self.affine, np.block([[np.diag(step), first[:, None]], [np.zeros(3), 1]]))
 
     def check_volume(self, volume: "ArrayLike | Field", name: str) -> Array:
-        """A boolean volume on this grid, from an array or a scalar image. Zero and NaN are false."""
+        """Turn a mask or a region of interest into a boolean volume on this grid.
+
+        Args:
+            volume: An array (X, Y, Z), or a scalar image with the same voxels in any order. Zero and NaN are false.
+            name: What an error calls it.
+
+        Returns:
+            A new boolean array (X, Y, Z).
+        """
         if isinstance(volume, Field):
             volume = self.reorder(volume, name).values
         array = unmasked(volume)
@@ -101,7 +155,12 @@ class Field:
         return array.copy() if array.dtype == bool else abs(as_real(array, name)) > 0
 
     def require_same_grid(self, other: "Field", name: str) -> None:
-        """Raise unless the voxels of both lie at the same places, to a hundredth of their size."""
+        """Raise a `ValueError` unless two fields have their voxels at the same places, to a hundredth of a voxel.
+
+        Args:
+            other: The field to compare with this one.
+            name: What the error calls it.
+        """
         if other.shape != self.shape:
             cause = f"its shape is {other.shape}, not {self.shape}"
         elif np.array_equal(other.affine, self.affine):
@@ -113,9 +172,16 @@ class Field:
         raise ValueError(f"{name} is on another grid: {cause}. Resample it first.")
 
     def reorder(self, other: "Field", name: str) -> "Field":
-        """`other` with its voxels in this grid's order. Raise unless both have the same voxels, in whatever order.
+        """Flip and transpose another field into this grid's voxel order, such as from LAS to RAS.
 
         Vectors are not reordered, since their components may follow the axes of their grid.
+
+        Args:
+            other: A field with the same voxels, in whatever order. Any other grid raises a `ValueError`.
+            name: What the error calls it.
+
+        Returns:
+            `other` on this grid, with nothing interpolated.
         """
         steps = np.linalg.solve(other.affine[:3, :3], self.affine[:3, :3])
         axes = abs(steps).argmax(axis=0).tolist()
@@ -135,7 +201,14 @@ class Field:
         return other
 
     def on(self, metric: RiemannianMetric | None) -> tuple[Self, RiemannianMetric]:
-        """This field without the voxels that are no points for `metric`, and the metric: affine-invariant if None."""
+        """Restrict the mask to the voxels that are points of a metric's manifold.
+
+        Args:
+            metric: None means affine-invariant.
+
+        Returns:
+            The restricted field, which shares its values with this one, and the metric.
+        """
         metric = metric_for(self.point_shape, metric)
         manifold = metric.manifold
         require_point_shape(self.point_shape, metric)

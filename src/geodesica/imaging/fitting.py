@@ -27,13 +27,19 @@ _ZERO = 1e-11
 
 
 class TensorFit(Field):
-    """The field that `fit_tensors` returns.
+    """The field of diffusion tensors that `fit_tensors` returns, with the details of the fit.
+
+    Args:
+        values: (X, Y, Z, 3, 3), the tensors in world RAS axes.
+        affine: (4, 4), that of the scan.
+        mask: (X, Y, Z), the voxels that were to be fitted.
+        flagged: (X, Y, Z), the voxels in which an eigenvalue was raised to keep the tensor positive.
 
     Attributes:
-        s0: The fitted signal without diffusion weighting, (X, Y, Z).
+        s0: (X, Y, Z), the fitted signal at b = 0.
         volumes: The indices of the scan's volumes that were fitted.
-        n_ignored: How many of their measurements each voxel's fit left out, as not positive or as outliers.
-        spoilt: (Z, n). The slices of each volume that a robust fit left out whole.
+        n_ignored: (X, Y, Z), how many measurements each voxel's fit left out, as not positive or as outliers.
+        spoilt: (Z, n), true for the corrupted slices of each volume, which a robust fit left out whole.
     """
 
     s0: Array
@@ -42,7 +48,14 @@ class TensorFit(Field):
     spoilt: Array
 
     def residuals(self, dwi: DWI) -> Array:
-        """Measured minus fitted signal, (X, Y, Z, n) in float32. Zero outside the mask."""
+        """The measured signal minus the signal that the tensors predict.
+
+        Args:
+            dwi: The scan that was fitted, or another on its grid.
+
+        Returns:
+            (X, Y, Z, n) in float32 and in the unit of the signal, for all n volumes. It is zero outside the mask.
+        """
         self.require_same_grid(Field(np.zeros(dwi.shape), dwi.affine), "The scan")
         result = np.zeros(dwi.signal.shape, np.float32, order="F")
         for z in range(self.shape[2]):
@@ -60,18 +73,39 @@ def fit_tensors(
     volumes: ArrayLike | None = None,
     check: bool = True,
 ) -> TensorFit:
-    """Weighted least-squares tensors in world RAS axes, all positive definite, in the inverse of the unit of b.
+    """Fit positive-definite diffusion tensors (DTI) to a scan, by weighted least squares.
 
     An eigenvalue that is negative, or lost in its own noise, is held at a floor of about that noise, and the voxel is
     `flagged`. Voxels with a value that is not finite, or with too few positive ones, leave the mask.
 
     Args:
         dwi: The scan, as `read_dwi` gives it.
-        mask: The voxels to fit. By default, those of `brain_mask`.
-        robust: Leave out spoilt volumes, slices and single measurements.
-        volumes: Those to fit, as indices or booleans, such as `dwi.bvals <= 2000`. By default, the shells in which
+        mask: The voxels to fit, as an array (X, Y, Z) or an image. None means those of `brain_mask`.
+        robust: Whether to reject outliers: corrupted volumes, slices and single measurements.
+        volumes: The volumes to fit, as indices or booleans, such as `dwi.bvals <= 2000`. None means the shells in which
             tissue keeps over 1/e of its signal: up to about b = 1,300 s/mm² in a living brain, or else the lowest.
-        check: Refuse gradients whose axes are decisively flipped or swapped. `check_gradients` puts them right.
+        check: Whether to refuse gradients whose axes are decisively flipped or swapped.
+
+    Returns:
+        Tensors (X, Y, Z, 3, 3) in world RAS axes and in the inverse of the unit of b, usually mm²/s.
+
+    Raises:
+        ValueError: If the gradient table is refused. Fit `check_gradients(dwi)` instead.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import DWI, fit_tensors
+        >>> directions = np.random.default_rng(0).normal(size=(13, 3))
+        >>> directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        >>> bvals = np.array([0] + 12 * [1000])
+        >>> signal = 500 * np.exp(-bvals * (directions**2 @ [1.7e-3, 0.3e-3, 0.3e-3]))  # a fibre along x
+        >>> field = fit_tensors(DWI(signal.reshape(1, 1, 1, 13), bvals, directions))
+        >>> (1e3 * field.values[0, 0, 0].diagonal()).round(3)
+        array([1.7, 0.3, 0.3])
+
+    References:
+        Veraart, Sijbers, Sunaert, Leemans and Jeurissen (2013). Weighted linear least squares estimation of diffusion
+        MRI parameters: strengths, limitations, and pitfalls. NeuroImage 81, 335–346.
     """
     require_dwi(dwi)
     wanted = brain_mask(dwi) if mask is None else Field(np.zeros(dwi.shape), dwi.affine).check_volume(mask, "mask")
@@ -119,14 +153,21 @@ def fit_tensors(
 
 
 def check_gradients(dwi: DWI, mask: "ArrayLike | Field | None" = None) -> DWI:
-    """The scan with its gradient axes put right: of all their flips and swaps, the one whose fibres join up best.
+    """Correct a gradient table (bvecs) whose axes are flipped or swapped, from the coherence of the fibres.
 
-    If no other table is clearly better, the result is `dwi` itself. So it is for scans with too few fibres to tell,
-    such as small patches and bottles of water.
+    It has the purpose of MRtrix's `dwigradcheck`, but compares neighbouring tensors and tracks no streamlines.
 
     Args:
         dwi: The scan, as `read_dwi` gives it.
-        mask: The voxels to judge by. By default, those of `brain_mask`.
+        mask: The voxels to judge by, as an array (X, Y, Z) or an image. None means those of `brain_mask`.
+
+    Returns:
+        The scan with the table whose fibres join up best. It is `dwi` itself if no other table is clearly better, as
+            also in scans with too few fibres to tell, such as small patches and water phantoms.
+
+    References:
+        Jeurissen, Leemans and Sijbers (2014). Automated correction of improperly rotated diffusion gradient
+        orientations in diffusion weighted MRI. Medical Image Analysis 18(7), 953–962.
     """
     turn = judge_axes(fit_tensors(dwi, mask, check=False)).turn
     return dwi if turn is None else dwi.turned(turn)

@@ -22,13 +22,30 @@ _TOLERANCE = 1e-7  # of the RMS distance within the window
 
 
 def gaussian_filter(field: Field, sigma: float, truncate: float = 3, metric: RiemannianMetric | None = None) -> Field:
-    """Replace each voxel by the Fréchet mean of its window, with Gaussian weights.
+    """Gaussian smoothing: each voxel becomes the weighted Fréchet mean (barycenter) of its window.
 
     Args:
-        field: Voxels outside its mask or its grid are left out of the means, and stay out of the mask.
-        sigma: In world units.
+        field: Tensors, numbers, or any points of `metric`. Voxels outside its mask are left out of the means.
+        sigma: The standard deviation in world units, which is the FWHM divided by 2.355.
         truncate: The window is a box of this many sigmas each way, as in SciPy.
-        metric: Affine-invariant by default.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        The smoothed field, with the same grid and mask. It is chunked if `field` is.
+
+    Examples:
+        Tensors that cross keep their determinant, where an average of their entries would swell.
+
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, gaussian_filter
+        >>> crossing = np.array([np.diag([4.0, 1, 1]), np.diag([1.0, 4, 1])])
+        >>> smooth = gaussian_filter(Field(crossing.reshape(2, 1, 1, 3, 3)), sigma=1)
+        >>> np.linalg.det(smooth.values).ravel().round(4)
+        array([4., 4.])
+
+    References:
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1), 41–66.
     """
     sigma, truncate = not_negative(sigma, "sigma"), positive_number(truncate, "truncate")
     if isinstance(field, ChunkedField):

@@ -17,49 +17,69 @@ from geodesica.metrics import RiemannianMetric
 
 
 class Atlas(NamedTuple):
-    """What `atlas` returns."""
+    """The voxelwise mean and variance that `atlas` returns."""
 
     mean: Field
     """The Fréchet mean of the subjects that have each voxel."""
     variance: Array
-    """Their mean squared distance from it. Zero outside its mask."""
+    """(X, Y, Z), their mean squared distance from it. It is zero outside the mean's mask."""
     n_subjects: Array
-    """How many subjects have each voxel."""
+    """(X, Y, Z), how many subjects have each voxel."""
 
 
 class GroupTest(NamedTuple):
-    """What `group_test` and `regression_test` return. All but `maxima` are volumes."""
+    """The maps that `group_test` and `regression_test` return. All but `maxima` are volumes (X, Y, Z)."""
 
     statistic: Array
     """The squared effect over its variance. It is near 1 where there is none."""
     pvalue: Array
-    """Corrected for all the voxels tested, and 1 elsewhere."""
+    """The p-value, corrected for the family-wise error over all voxels tested. It is 1 elsewhere."""
     distance: Array
-    """The gap between the groups, or the change for a unit of the tested columns, in the chart at the mean of all."""
+    """The gap between the groups, or the change for a unit of the tested columns, in the tangent space at the mean."""
     mask: Array
     """The voxels tested."""
     maxima: Array
-    """The largest statistic in the field under the true design, and then under each draw, by the stricter kind."""
+    """The null distribution of the field's largest statistic: the observed one first, and then one for each draw."""
 
     @property
     def least_pvalue(self) -> float:
-        """The least that these draws allow: the share of them that repeat the true design, or mirror it."""
+        """The smallest attainable p-value: the share of the permutations that repeat the true design, or mirror it."""
         return float(_like_the_first(self.maxima).mean())
 
     def significant(self, level: float = 0.05) -> Array:
-        """Where there is an effect. The chance of even one false alarm in the field is at most `level`."""
+        """Threshold the corrected p-values.
+
+        Args:
+            level: The family-wise error rate, which bounds the chance of even one false positive in the field.
+
+        Returns:
+            A boolean volume (X, Y, Z), true where there is an effect.
+        """
         if positive_number(level, "level") >= 1:
             raise ValueError(f"level must be a probability such as 0.05, not {level!r}.")
         return self.pvalue <= level
 
 
 def atlas(fields: Iterable[Field], *, coverage: float = 0.5, metric: RiemannianMetric | None = None) -> Atlas:
-    """The Fréchet mean and variance of aligned fields, in each voxel.
+    """Average aligned subjects into an atlas: the Fréchet mean (barycenter) and the variance in each voxel.
+
+    `geodesica.registration.build_template` aligns the subjects too.
 
     Args:
         fields: One for each subject, all on one grid. An iterator need not fit in memory.
         coverage: The share of the subjects in which a voxel must be usable.
-        metric: Affine-invariant by default.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        The mean field, the variance (X, Y, Z), and the number of subjects in each voxel.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, atlas
+        >>> subjects = [Field(np.tile(size * np.eye(3), (2, 2, 2, 1, 1))) for size in (1, 2, 4)]
+        >>> mean, variance, n_subjects = atlas(subjects)
+        >>> mean.values[0, 0, 0].diagonal().round(6)
+        array([2., 2., 2.])
     """
     cohort = Cohort({"fields": fields}, coverage, metric)
     mean, variance = np.zeros(cohort.grid.values.shape), np.zeros(cohort.mask.shape)
@@ -78,18 +98,34 @@ def group_test(
     metric: RiemannianMetric | None = None,
     random_state: Seed = None,
 ) -> GroupTest:
-    """Test in each voxel whether two groups of subjects have the same mean, with family-wise correction.
+    """Voxelwise two-sample permutation test of equal means, corrected for the family-wise error rate (FWE).
 
-    Each voxel's statistic is set against the largest in the field when the subjects are regrouped, and in a wild
+    Each voxel's statistic is set against the largest in the field when the subjects are permuted, and in a wild
     bootstrap of their residuals. The groups may differ in spread and skew, and the noise may be correlated in space.
 
     Args:
-        a: A field for each subject of one group, at least three.
+        a: A field for each subject of one group, at least three. They may hold tensors, or numbers such as FA.
         b: Those of the other group, on the same grid.
-        n_permutations: How many draws of each kind are tried. If there are no more, all are.
+        n_permutations: How many permutations are drawn, and as many bootstrap samples. If there are no more, all are.
         coverage: The share of the subjects in which a voxel must be usable. A missing subject favours neither group.
-        metric: Affine-invariant by default.
-        random_state: Makes the draws.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+        random_state: A seed or a generator for the draws. None gives other draws each time.
+
+    Returns:
+        Maps of the statistic, the corrected p-value and the effect size.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, group_test
+        >>> maps = np.random.default_rng(0).normal(0.5, 0.02, (20, 4, 4, 4))
+        >>> maps[10:, 1, 2, 3] -= 0.2
+        >>> test = group_test(map(Field, maps[:10]), map(Field, maps[10:]), random_state=0)
+        >>> np.argwhere(test.significant(0.01))
+        array([[1, 2, 3]])
+
+    References:
+        Nichols and Holmes (2002). Nonparametric permutation tests for functional neuroimaging: a primer with examples.
+        Human Brain Mapping 15(1), 1–25.
     """
     cohort = Cohort({"a": a, "b": b}, coverage, metric)
     return _test_voxels(cohort, two_sets(*cohort.sizes), n_permutations, random_state)
@@ -106,17 +142,36 @@ def regression_test(
     metric: RiemannianMetric | None = None,
     random_state: Seed = None,
 ) -> GroupTest:
-    """Test in each voxel whether the fields depend on some variables, given others, with family-wise correction.
+    """Voxelwise general linear model (GLM) with covariates, tested by permutation with family-wise error correction.
 
     Args:
         fields: One for each scan, all on one grid. They may hold tensors, or numbers such as FA.
-        tested: A row for each field: a vector, a matrix, a DataFrame, or a mapping of names to columns.
-        confounds: Likewise. An intercept is always included.
-        groups: A label for each field, such as its subject. Fields that share one are not independent.
-        n_permutations: How many draws of each kind are tried.
+        tested: The variables of interest, with a row for each field: a vector, a matrix, a DataFrame, or a mapping of
+            names to columns.
+        confounds: Nuisance covariates, in the same forms. An intercept is always included, and None adds nothing else.
+        groups: A label for each field, such as its subject, for repeated measures. With None, all are independent.
+        n_permutations: How many permutations are drawn, and as many bootstrap samples.
         coverage: The share of the fields in which a voxel must be usable.
-        metric: Affine-invariant by default.
-        random_state: Makes the draws.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+        random_state: A seed or a generator for the draws. None gives other draws each time.
+
+    Returns:
+        Maps of the statistic, the corrected p-value and the effect size.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, regression_test
+        >>> rng = np.random.default_rng(0)
+        >>> patient, age = np.arange(24) % 2, rng.uniform(20, 80, 24)
+        >>> maps = rng.normal(0.6, 0.02, (24, 4, 4, 4)) - 0.002 * age[:, None, None, None]
+        >>> maps[:, 1, 2, 3] -= 0.2 * patient
+        >>> test = regression_test(map(Field, maps), {"patient": patient}, {"age": age}, random_state=0)
+        >>> np.argwhere(test.significant(0.01))
+        array([[1, 2, 3]])
+
+    References:
+        Winkler, Ridgway, Webster, Smith and Nichols (2014). Permutation inference for the general linear model.
+        NeuroImage 92, 381–397.
     """
     cohort = Cohort({"fields": fields}, coverage, metric)
     design = Design(cohort.sizes[0], tested, confounds, groups)

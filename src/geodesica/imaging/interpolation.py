@@ -24,10 +24,28 @@ _TRIED, _FEW_LABELS = 10_000, 32
 
 
 def interpolate(field: Field, positions: ArrayLike, metric: RiemannianMetric | None = None) -> Array:
-    """The points at world positions (..., 3): Fréchet means of the voxels round each, with trilinear weights.
+    """Trilinear interpolation on a manifold: the weighted Fréchet mean of the voxels round each position.
 
-    Voxels outside the mask are left out, and the others share their weight. The result is NaN where none is left, and
-    beyond the faces of the grid's outer voxels. `metric` is affine-invariant by default.
+    Voxels outside the mask are left out, and the others share their weight.
+
+    Args:
+        field: Tensors, numbers, or any points of `metric`.
+        positions: (..., 3), in world RAS.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        (..., *point_shape). It is NaN where no usable voxel is near, and beyond the faces of the grid's outer voxels.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, interpolate
+        >>> field = Field(np.array([np.eye(3), 4 * np.eye(3)]).reshape(2, 1, 1, 3, 3))
+        >>> interpolate(field, [0.5, 0, 0]).diagonal().round(6)  # the geometric mean
+        array([2., 2., 2.])
+
+    References:
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1), 41–66.
     """
     field, given = in_memory(field, "field"), as_finite(positions, "positions", (3,))
     places = Places.at(given, np.linalg.inv(field.affine))
@@ -48,18 +66,35 @@ def resample(
     reorient: bool | Action = True,
     labels: bool | None = None,
 ) -> Field:
-    """`field` on the grid of `like`. The new mask holds the voxels where `interpolate` has an answer.
+    """Resample an image onto another grid, and apply a transform or a warp with tensor reorientation.
 
     Args:
-        field: The source.
-        like: Only its shape and affine count.
-        transform: 4×4 in world RAS, or a `Deformation`. It moves the anatomy of `field` into the space of `like`.
-        metric: Affine-invariant by default.
-        reorient: Points turn with the rotation part R of `transform`: tensors to R·Σ·Rᵀ, 3-vectors to R·v, and
-            rotations to R·Q. Pass False for points that have no direction in space, or a function of (points, R).
-            Under a deformation R is that of its Jacobian, and the function gets one for each point, (N, 3, 3).
-        labels: Whether the numbers name regions. Each voxel then takes the one that has most weight round it. By
-            default they do if they are whole, and form patches of one value.
+        field: The moving image: tensors, numbers, labels, or any points of `metric`.
+        like: The reference image. Only its shape and affine count.
+        transform: A matrix (4, 4) in world RAS, or a `Deformation`. It moves the anatomy of `field` into the space of
+            `like`. With None, the anatomy stays where it is in the world.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+        reorient: Points turn with the rotation part R of `transform`, which is finite-strain reorientation: tensors to
+            R·Σ·Rᵀ, 3-vectors to R·v, and rotations to R·Q. Pass False for points that have no direction in space, or a
+            function of (points, R). Under a deformation R is that of its Jacobian, and the function gets one for each
+            point, (N, 3, 3).
+        labels: Whether the numbers name regions. Each voxel then takes the label that has most weight round it. With
+            None, they do if they are whole numbers that form patches of one value.
+
+    Returns:
+        A field on the grid of `like`. Its mask holds the voxels where `interpolate` has an answer.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, resample
+        >>> fibre = Field(np.diag([3.0, 1, 1]).reshape(1, 1, 1, 3, 3))  # along x
+        >>> quarter_turn = [[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+        >>> resample(fibre, fibre, quarter_turn).values[0, 0, 0].diagonal().round(6)
+        array([1., 3., 1.])
+
+    References:
+        Alexander, Pierpaoli, Basser and Gee (2001). Spatial transformations of diffusion tensor magnetic resonance
+        images. IEEE Transactions on Medical Imaging 20(11), 1131–1139.
     """
     field = in_memory(field, "field")
     require_field(like, "like")

@@ -16,37 +16,107 @@ _BLOCK = 8192
 
 
 def mean_diffusivity(tensors: Field | ArrayLike) -> Array:
-    """The mean eigenvalue of each tensor (..., 3, 3), in their unit. A field gives a volume, zero outside its mask."""
+    """Mean diffusivity (MD): the mean eigenvalue, or a third of the trace.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        A volume (X, Y, Z) that is zero outside the mask, or an array (...), in the unit of the tensors.
+    """
     return _map(tensors, _mean_eigenvalue)
 
 
 def axial_diffusivity(tensors: Field | ArrayLike) -> Array:
-    """The largest eigenvalue of each tensor (..., 3, 3) or voxel: the diffusivity along the fibres."""
+    """Axial diffusivity (AD): the largest eigenvalue, which is the diffusivity along the fibres.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        A volume (X, Y, Z) that is zero outside the mask, or an array (...), in the unit of the tensors.
+    """
     return _map(tensors, lambda block: spectral.eigenvalues(block).max(axis=1))
 
 
 def radial_diffusivity(tensors: Field | ArrayLike) -> Array:
-    """The mean of the two lesser eigenvalues of each tensor (..., 3, 3) or voxel: the diffusivity across the fibres."""
+    """Radial diffusivity (RD): the mean of the two lesser eigenvalues, which is the diffusivity across the fibres.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        A volume (X, Y, Z) that is zero outside the mask, or an array (...), in the unit of the tensors.
+    """
     return _map(tensors, lambda block: np.sort(spectral.eigenvalues(block))[:, :2].mean(axis=1))
 
 
 def principal_direction(tensors: Field | ArrayLike) -> Array:
-    """The unit eigenvector (..., 3) of the largest eigenvalue, in the tensors' axes. Its largest entry is positive."""
+    """The principal diffusion direction (V1): the unit eigenvector of the largest eigenvalue.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        (X, Y, Z, 3), zero outside the mask, or (..., 3). Vectors are in the tensors' axes, which for a field are those
+            of the world, and have their largest entry positive.
+    """
     return _map(tensors, _principal_direction, (3,))
 
 
 def fractional_anisotropy(tensors: Field | ArrayLike) -> Array:
-    """The FA of each tensor (..., 3, 3) or voxel: from 0 for a ball to 1 for a needle."""
+    """Fractional anisotropy (FA), which runs from 0 for isotropic diffusion to 1 for diffusion along one line.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        A volume (X, Y, Z) that is zero outside the mask, or an array (...).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import fractional_anisotropy
+        >>> fractional_anisotropy([np.eye(3), np.diag([1.7, 0.3, 0.3])]).round(2)
+        array([0. , 0.8])
+
+    References:
+        Basser and Pierpaoli (1996). Microstructural and physiological features of tissues elucidated by
+        quantitative-diffusion-tensor MRI. Journal of Magnetic Resonance, Series B 111(3), 209–219.
+    """
     return _map(tensors, _fractional_anisotropy)
 
 
 def color_fa(tensors: Field | ArrayLike) -> Array:
-    """Red, green and blue along a last axis: FA times the principal direction's share of each world axis."""
+    """Direction-encoded colour (DEC) map: FA times the absolute components of the principal direction.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        (X, Y, Z, 3), zero outside the mask, or (..., 3), from 0 to 1. Red is left–right, green is anterior–posterior
+            and blue is inferior–superior.
+
+    References:
+        Pajevic and Pierpaoli (1999). Color schemes to represent the orientation of anisotropic tissues from diffusion
+        tensor data: application to white matter fiber tract mapping in the human brain. Magnetic Resonance in Medicine
+        42(3), 526–540.
+    """
     return _map(tensors, _color_fa, (3,))
 
 
 def geodesic_anisotropy(tensors: Field | ArrayLike) -> Array:
-    """The affine-invariant distance from each tensor (..., 3, 3) or voxel to the nearest multiple of the identity."""
+    """Geodesic anisotropy (GA): the affine-invariant distance from a tensor to the nearest multiple of the identity.
+
+    Args:
+        tensors: A field, or an array (..., 3, 3).
+
+    Returns:
+        A volume (X, Y, Z) that is zero outside the mask, or an array (...). It has no unit and no upper bound.
+
+    References:
+        Batchelor, Moakher, Atkinson, Calamante and Connelly (2005). A rigorous framework for diffusion tensor calculus.
+        Magnetic Resonance in Medicine 53, 221–225.
+    """
     return _map(tensors, _geodesic_anisotropy)
 
 

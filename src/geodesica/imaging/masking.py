@@ -15,11 +15,17 @@ _LEAST_PART = 0.1  # of the largest
 
 
 def brain_mask(dwi: DWI) -> Array:
-    """The brain and the fluid in it, as a boolean volume (X, Y, Z).
+    """Extract the brain, with its cerebrospinal fluid, from a diffusion-weighted scan (skull stripping).
 
     Tissue is bright in the weighted volumes, and fluid in the unweighted ones. What only a thin link joins to them,
     such as the scalp and the eyes, is left out. In a scan without background, such as a patch or one that was masked
     before, every voxel with signal is kept.
+
+    Args:
+        dwi: The scan, as `read_dwi` gives it.
+
+    Returns:
+        A boolean volume (X, Y, Z).
     """
     require_dwi(dwi)
     plain, weighted = _mean_images(dwi)

@@ -1,4 +1,4 @@
-"""Reading the files that hold points."""
+"""Readers and writers of images, tensors, transforms, trajectories, pose graphs, point clouds and curves."""
 
 from geodesica.io.curves import read_curves, read_study
 from geodesica.io.dataset import Dataset, read_dataset

@@ -33,20 +33,32 @@ class _File(NamedTuple):
 
 
 def read_curves(path: FilePath) -> list[Array]:
-    """Each curve of a file as an array (n, 3), in RAS where the file names a frame.
+    """Read the streamlines of a tractogram, or other 3-D curves.
 
-    From .trk, .tck, .trx, Slicer's .mrk.json and .fcsv, or a text table with a point in each row and perhaps a column
-    of curve ids. Curves without two different points, and streamlines that are not finite, are left out with a warning.
+    Curves without two different points, and streamlines that are not finite, are left out with a warning.
+
+    Args:
+        path: A .trk, .tck or .trx file, Slicer's .mrk.json or .fcsv, or a text table with a point in each row and
+            perhaps a column of curve ids.
+
+    Returns:
+        An array (n, 3) for each curve, in RAS where the file names a frame.
     """
     return _read(Path(path)).curves
 
 
 def read_study(paths: Iterable[FilePath], *, files_are_subjects: bool = False) -> Study:
-    """The curves of files and folders, by subject and then by the name of their family.
+    """Read the curves of many subjects, such as their fibre bundles, from files and folders.
 
-    A subject is named by a table's column, or else is the file's folder. A family is named by a table's column, or
-    else after its file. A folder of files that hold one curve each is one family, if there is no other folder.
-    With `files_are_subjects` each file is a subject, and its curves are paired with the others' by name or by order.
+    A subject is named by a table's column, or else is the file's folder. A family of curves is named by a table's
+    column, or else after its file. A folder of files that hold one curve each is one family, if there is no other.
+
+    Args:
+        paths: Files that `read_curves` reads, or folders, which are searched with their subfolders.
+        files_are_subjects: Whether each file is a subject, whose curves are paired with the others' by name or order.
+
+    Returns:
+        Lists of curves (n, 3), as `study[subject][family]`.
     """
     files = {path: _read(path) for path in curve_files(paths)}
     folders = {path.absolute().parent for path in files}

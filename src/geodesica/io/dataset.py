@@ -21,14 +21,22 @@ _OTHERS = " For points of another space, name it with --manifold."
 
 
 class Dataset(NamedTuple):
+    """The valid samples that `read_dataset` found in a file, and the manifold that they lie on.
+
+    Attributes:
+        points: (N, n, n): SPD matrices, rotations or poses.
+        manifold: `SPD(n)`, `SO3()` or `SE3()`.
+        source: The file's format, or the name of the array.
+        indices: (N,), the number of each point among the file's samples, from 0.
+        lines: (N,), the line of each point in a text file, from 1. None for other files.
+        skipped: How many samples were left out as invalid.
+    """
+
     points: Array
     manifold: Manifold
     source: str
-    """The file's format, or the name of the array."""
     indices: Array
-    """The number of each point among the file's samples, from 0."""
     lines: Array | None
-    """In a text file, the line of each point, from 1."""
     skipped: int
 
 
@@ -39,10 +47,25 @@ def read_dataset(
     skip_invalid: bool = False,
     repair: Callable[[Array], Array] | None = None,
 ) -> Dataset:
-    """Read positive-definite matrices, rotations or poses from .npy, .npz or a table, and recognise which.
+    """Read SPD (covariance) matrices, rotations or poses, and recognise which they are.
 
-    Tables of orientations have gaps as a rule, so their rows that hold no rotation are always skipped and counted.
-    `key` names the array in a .npz file. `repair`, such as `shrink`, is applied to covariances before they are checked.
+    Args:
+        path: A .npy or .npz file with an array (N, n, n) or (N, 3, 4), or a text table of poses or orientations.
+        key: The name of the array in a .npz file. None takes the only one that holds points.
+        skip_invalid: Whether to leave out and count invalid samples, where otherwise the first is an error. Tables of
+            orientations have gaps as a rule, so their rows that hold no rotation are always skipped.
+        repair: A function such as `shrink`, which is applied to covariances before they are checked. None applies none.
+
+    Returns:
+        The points, their manifold, and their places in the file.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.io import read_dataset
+        >>> np.save("covariances.npy", [np.diag([1.0, 2]), np.diag([3.0, -1]), np.diag([2.0, 2])])
+        >>> data = read_dataset("covariances.npy", skip_invalid=True)
+        >>> data.points.shape, data.indices.tolist()
+        ((2, 2, 2), [0, 2])
     """
     path, lines = Path(path), None
     if is_array_file(path):

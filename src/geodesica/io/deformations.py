@@ -23,14 +23,17 @@ _WANTED = "Give a displacement field as ITK saves it, such as ANTs' 1Warp.nii.gz
 def read_deformation(
     path: FilePath, affine: FilePath | None = None, source: Image = None, target: Image = None
 ) -> Deformation:
-    """The warp of a moving image onto a fixed one, ready for `resample`.
+    """Read a nonlinear warp, or displacement field, that ANTs, ITK or Slicer saved.
 
     Args:
         path: ITK's displacement field as NIfTI or NRRD, such as ANTs' `1Warp.nii.gz`. Or an .h5 file with one such
             field and any linear transforms, such as ANTs' `Composite.h5`.
-        affine: The linear transform that goes with the field, such as ANTs' `0GenericAffine.mat`.
+        affine: The file of the linear transform that goes with the field, such as ANTs' `0GenericAffine.mat`, if any.
         source: The moving image, as a file or a field. It gives `inverse()` its grid.
-        target: The fixed one. Both are needed only if ITK places them elsewhere than `read_image` does.
+        target: The fixed image. Both may be None, unless ITK places them elsewhere than `read_image` does.
+
+    Returns:
+        The warp of the moving image onto the fixed one, ready for `resample`.
     """
     file = Path(path)
     parts = _composite(file) if file.suffix.lower() in (".h5", ".hdf5") else [_displacements(file)]
@@ -45,9 +48,11 @@ def read_deformation(
 
 
 def write_deformation(deformation: Deformation, path: FilePath) -> None:
-    """Save one displacement field, affine part included, with which ANTs, Slicer or SimpleITK resample the source.
+    """Save a warp as one ITK displacement field, affine part included, which ANTs, Slicer and SimpleITK can apply.
 
-    The file is NIfTI, on the target's grid.
+    Args:
+        deformation: The warp. It is saved on its target's grid, which must not be sheared.
+        path: A .nii or .nii.gz file.
     """
     if not isinstance(deformation, Deformation):
         raise ValueError(f"write_deformation takes a Deformation and then the path, not {deformation!r:.100}.")

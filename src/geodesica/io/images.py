@@ -28,7 +28,23 @@ _NOT_UNDERSTOOD: Any = ValueError, LookupError, TypeError, OverflowError, OSErro
 
 
 def read_image(path: FilePath) -> Field:
-    """A NIfTI, NRRD, MRtrix or MGH image of numbers. With n volumes, its points have shape (n,), as stored."""
+    """Read an image of numbers, such as a T1 scan, an FA map, a mask or labels.
+
+    Args:
+        path: A NIfTI, NRRD, MRtrix (.mif) or FreeSurfer (.mgz) file.
+
+    Returns:
+        A field in float64, with its affine in RAS millimetres. With n volumes, its points have shape (n,), as stored.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.io import read_image, write_image
+        >>> write_image(Field(np.ones((4, 5, 6)), np.diag([2, 2, 3, 1])), "ones.nrrd")
+        >>> image = read_image("ones.nrrd")
+        >>> image.shape, image.voxel_size.tolist()
+        ((4, 5, 6), [2.0, 2.0, 3.0])
+    """
     volume = read_volume(path)
     if "matrix" in volume.kind.lower():
         raise ValueError(f"{path} holds tensors, not numbers. Read it with read_tensors.")
@@ -37,10 +53,14 @@ def read_image(path: FilePath) -> Field:
 
 
 def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: bool = False) -> None:
-    """Save numbers, a mask or vectors, with `background` outside the field's mask.
+    """Save an image of numbers, a mask or vectors. Whole numbers are stored as integers, and others as float32.
 
-    Whole numbers are stored as integers, and others as float32. With `rgb`, colours from 0 to 1 are stored as 8-bit
-    triples. Without it they are three volumes, as FSL and MRtrix expect.
+    Args:
+        field: Points of shape () or (n,). Wrap an array as `Field(array, affine)`.
+        path: A .nii, .nii.gz, .nrrd, .mif, .mif.gz, .mgh or .mgz file.
+        background: The value that is written outside the field's mask.
+        rgb: Whether to store colours from 0 to 1 as 8-bit triples. Otherwise they are three volumes, as FSL and MRtrix
+            expect.
     """
     if not isinstance(field, Field):
         raise ValueError(f"field must be a Field, not {type(field).__name__}. Use Field(array, affine).")

@@ -23,6 +23,8 @@ _FILLER = re.compile(r"(?:^|_)(?:mm|cm|um|pos|position|coord|coordinate)(?=$|_)|
 
 
 class Landmarks(NamedTuple):
+    """The points and labels that `read_landmarks` returns."""
+
     points: Array
     """(N, 3), in RAS where the file names a frame."""
     labels: list[str] | None

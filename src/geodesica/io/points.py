@@ -21,19 +21,38 @@ _FORMATS = Formats("Points", (*_READERS, *proteins.SUFFIXES, ".fcsv", ".mrk.json
 
 
 def read_points(path: FilePath) -> Array:
-    """Points (N, 3), in RAS where the file names a frame.
+    """Read a point cloud, landmarks or the vertices of a mesh.
 
-    From Slicer's .fcsv and .mrk.json, a PLY or PCD file, the α-carbons of a PDB or mmCIF file, or a text table.
     Points of a cloud that are not finite are left out, and a warning counts them.
+
+    Args:
+        path: A PLY or PCD file, Slicer's .fcsv or .mrk.json, a text table, or a PDB or mmCIF file, whose α-carbons are
+            read.
+
+    Returns:
+        (N, 3), in the file's unit, and in RAS where the file names a frame.
     """
     points, _, kept = _read(Path(path))
     return points if kept is None else points[kept]
 
 
 def read_landmarks(path: FilePath) -> Landmarks:
-    """The `points` of `read_points`, and their `labels` if the file has any.
+    """Read landmarks (fiducials) with their labels.
 
-    Where points without labels were left out, the others are labelled by their numbers in the file, from 1.
+    Args:
+        path: Any file that `read_points` reads.
+
+    Returns:
+        The points (N, 3), and their labels if the file has any. Where points without labels were left out, the others
+            are labelled by their numbers in the file, from 1.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.io import read_landmarks
+        >>> np.savetxt("marks.csv", ["label,x,y,z", "AC,0,2,-4", "PC,0,-24,-2"], "%s")
+        >>> points, labels = read_landmarks("marks.csv")
+        >>> labels, points.shape
+        (['AC', 'PC'], (2, 3))
     """
     (points, labels), kept = read_all_landmarks(Path(path))
     if kept is not None:

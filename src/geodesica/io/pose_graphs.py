@@ -53,7 +53,10 @@ _DIALECTS = {
 
 
 class PoseGraph(NamedTuple):
-    """The first three members are the arguments of `register_multiple`. In the plane, all matrices are 3×3."""
+    """The edges and vertices of a pose graph. In the plane, all matrices are 3×3.
+
+    The first three members are the arguments of `register_multiple`, which does the pose-graph optimisation.
+    """
 
     pairs: Array
     """(E, 2): positions in `ids`."""
@@ -70,11 +73,18 @@ class PoseGraph(NamedTuple):
 
 
 def read_pose_graph(path: FilePath, convention: str = "g2o", *, strict: bool = True) -> PoseGraph:
-    """Read a graph in space or in the plane, in the format of g2o or of TORO.
+    """Read a SLAM pose graph in SE(3) or SE(2), in the format of g2o or of TORO.
 
-    `convention="gtsam"` reads 3-D information as GTSAM does: in g2o's format, rotations weigh four times more, and in
-    TORO's they come first. A direction in which an edge has no information gets a variance 1e9 times that of the
-    others. So does one whose information is negative, unless `strict` refuses it.
+    A direction in which an edge has no information gets a variance 1e9 times that of the others.
+
+    Args:
+        path: A text file, perhaps gzipped.
+        convention: "g2o", or "gtsam" to read 3-D information matrices as GTSAM does: in g2o's format, rotations then
+            weigh four times more, and in TORO's they come first.
+        strict: Whether to refuse negative information. Otherwise it counts as none.
+
+    Returns:
+        The edges with their relative poses and covariances, and the vertices if the file has them all.
     """
     file = Path(path)
     dialect, vertex_lines, edge_lines, fix_lines = _records(file)
@@ -97,7 +107,13 @@ def read_pose_graph(path: FilePath, convention: str = "g2o", *, strict: bool = T
 
 
 def write_pose_graph(graph: PoseGraph, path: FilePath, convention: str = "g2o") -> None:
-    """Write a g2o file, which GTSAM reads too. For a solved graph, pass `graph._replace(poses=result.poses)`."""
+    """Save a pose graph as a g2o file, which GTSAM reads too.
+
+    Args:
+        graph: The graph. For a solved one, pass `graph._replace(poses=result.poses)`.
+        path: The file to write.
+        convention: "g2o" or "gtsam", for the program whose meaning of the information matrices is written.
+    """
     dialect, group = (_G2O_PLANAR, SE(2)) if np.shape(graph.transforms)[-2:] == (3, 3) else (_G2O, SE(3))
     pairs, transforms = np.asarray(graph.pairs), group.validate(graph.transforms, "transforms")
     covariances = SPD(group.dim).validate(graph.covariances, "covariances")

@@ -39,9 +39,15 @@ def read_alpha_carbons(path: Path) -> Landmarks:
 
 
 def read_frames(path: FilePath) -> Array:
-    """A frame (N, 4, 4) for each amino acid whose N, CA and C atoms are all there.
+    """Read the backbone frames of a protein, one for each amino acid whose N, CA and C atoms are all there.
 
     As in AlphaFold, the origin is at CA, x points to C, and N lies in the xy plane, towards y.
+
+    Args:
+        path: A PDB or mmCIF file. Its first model and conformation are read.
+
+    Returns:
+        Poses (N, 4, 4) from each residue's frame to the file's, in ångström.
     """
     residues = [(label, atoms) for label, atoms in _amino_acids(Path(path)) if len(atoms) == 3]
     if not residues:

@@ -28,11 +28,17 @@ _NO_GRADIENT = "n/a"
 def read_dwi(
     path: FilePath, bvals: FilePath | ArrayLike | None = None, bvecs: FilePath | ArrayLike | None = None
 ) -> DWI:
-    """A diffusion-weighted scan, with its directions in world RAS axes.
+    """Read a diffusion-weighted MRI scan with its b-values and gradient directions.
 
-    `bvals` and `bvecs` are files or arrays in FSL's convention. By default they come from the header of a NRRD or
-    .mif file, or else from the .bval and .bvec files of the same name. MRtrix's .b file, with rows x y z b in world
-    axes, can stand for both: beside the scan, or as `bvecs`. Volumes that a NRRD marks with DWMRI_skip are left out.
+    Args:
+        path: A NIfTI, NRRD, .mif or .mgz file. Volumes that a NRRD marks with DWMRI_skip are left out.
+        bvals: A file or an array (n,). If both this and `bvecs` are None, the table comes from the header of a NRRD or
+            .mif file. Otherwise None means the .bval file that is named like the scan.
+        bvecs: A file or an array, (3, n) or (n, 3), in FSL's convention. None means the .bvec file that is named like
+            the scan. MRtrix's .b file, with rows x y z b in world axes, stands for both, here or beside the scan.
+
+    Returns:
+        The scan, with its directions in world RAS axes, ready for `fit_tensors`.
     """
     volume = read_volume(path, np.float32)
     count = volume.volumes.shape[3]

@@ -50,11 +50,26 @@ _VOXELS_TO_JUDGE_BY = 20_000
 
 
 def read_tensors(path: FilePath, convention: str | None = None) -> Field:
-    """Diffusion tensors in world RAS axes, in the file's unit. Only DTI-TK's µm²/ms are converted, to mm²/s.
+    """Read a diffusion tensor image of FSL, MRtrix, ANTs, DIPY, DTI-TK, Teem or Slicer.
 
-    `convention` names the program that wrote the file: "fsl", "mrtrix", "ants", "dipy" or "dtitk". It is needed where
-    the header leaves the order or the axes of the components open, and refused where header or data contradict it.
     Voxels that are not positive definite or not finite leave the mask, and `n_invalid` counts them.
+
+    Args:
+        path: A NIfTI, NRRD or .mif file, or a .zarr store.
+        convention: The program that wrote the file: "fsl", "mrtrix", "ants", "dipy" or "dtitk". None will do where the
+            header states the order and the axes of the components. One that header or data contradict is refused.
+
+    Returns:
+        Tensors (X, Y, Z, 3, 3) in world RAS axes, in the file's unit. Only DTI-TK's µm²/ms are converted, to mm²/s.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.io import read_tensors, write_tensors
+        >>> field = Field(np.tile(np.diag([1.7e-3, 0.3e-3, 0.3e-3]), (4, 4, 4, 1, 1)))
+        >>> write_tensors(field, "dti_tensor.nii.gz", "fsl")
+        >>> np.allclose(read_tensors("dti_tensor.nii.gz", "fsl").values, field.values)
+        True
     """
     return read_tensors_and_convention(path, convention)[0]
 
@@ -62,9 +77,17 @@ def read_tensors(path: FilePath, convention: str | None = None) -> Field:
 def open_tensors(
     path: FilePath, convention: str | None = None, mask: Field | None = None, *, like: Field | None = None
 ) -> ChunkedField:
-    """`read_tensors`, but lazy: a .zarr store is read block by block, and any other file whole when it is needed.
+    """Open a tensor image lazily, for out-of-core work with Dask.
 
-    Such a file is also read now, to learn its grid, unless `like` gives that.
+    Args:
+        path: A .zarr store, which is read block by block, or any file of `read_tensors`, which is read whole when it
+            is needed.
+        convention: As for `read_tensors`.
+        mask: An image on the same grid, nonzero in the voxels to use. None uses all that are valid.
+        like: A field on the file's grid. With None, a file other than a store is also read now, to learn its grid.
+
+    Returns:
+        A chunked field of tensors (X, Y, Z, 3, 3) in world RAS axes.
     """
     if is_zarr(path):
         return open_zarr_tensors(path, mask)
@@ -138,10 +161,14 @@ def read_tensors_and_convention(
 
 
 def write_tensors(field: Field, path: FilePath, convention: str | None = None) -> None:
-    """Save tensors, with zeros outside the mask.
+    """Save a diffusion tensor image, with zeros outside the mask.
 
-    A NIfTI file follows `convention`: "fsl", "mrtrix", "dipy", "dtitk", which takes the tensors to be in mm²/s, or by
-    default "ants", which is the NIfTI standard's form. NRRD, .mif and .zarr files have conventions of their own.
+    Args:
+        field: Tensors (X, Y, Z, 3, 3) in world RAS axes.
+        path: A .nii, .nii.gz, .nrrd, .mif or .mif.gz file, or a .zarr store.
+        convention: The program whose component order and axes a NIfTI file follows: "fsl", "mrtrix", "ants", "dipy" or
+            "dtitk", which takes the tensors to be in mm²/s. None means "ants", which is the NIfTI standard's form.
+            The other formats have conventions of their own.
     """
     convention = convention_to_write(path, convention)
     if not isinstance(field, Field) or field.point_shape != (3, 3):

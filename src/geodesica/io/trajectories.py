@@ -23,6 +23,8 @@ _DATE = re.compile(r"\d+([-/.]\d+[-/.]|:\d+:)\d.*:.*|\d+[-/:]\d+[-/:][\d.,]+")
 
 
 class Trajectory(NamedTuple):
+    """The timestamps and poses that `read_poses` returns."""
+
     times: Array
     """As in the file: floats for TUM, int64 nanoseconds for EuRoC, ids for g2o. Row numbers where it has none."""
     poses: Array
@@ -30,7 +32,25 @@ class Trajectory(NamedTuple):
 
 
 def read_poses(path: FilePath) -> Trajectory:
-    """Read a trajectory. A header decides what its columns mean; without one, they must fit a known layout."""
+    """Read a trajectory of rigid poses, in the TUM, KITTI or EuRoC format or from any table with a header.
+
+    A header decides what the columns mean. Without one, they must fit a known layout.
+
+    Args:
+        path: A text table, perhaps gzipped, or a g2o file, whose vertices are read.
+
+    Returns:
+        The timestamps (N,) and the poses (N, 4, 4), in the file's units.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.io import read_poses
+        >>> rows = ["time,x,y,z,qw,qx,qy,qz", "0.0,0,0,0,1,0,0,0", "0.1,2,0,0,0.8,0,0,0.6"]
+        >>> np.savetxt("poses.csv", rows, "%s")
+        >>> times, poses = read_poses("poses.csv")
+        >>> times.tolist(), poses[1, :3, 3].tolist()
+        ([0.0, 0.1], [2.0, 0.0, 0.0])
+    """
     try:
         lines = read_lines(Path(path))
         if vertices := vertices_in_space(lines, Path(path)):

@@ -32,13 +32,28 @@ _FORMATS = "Give ITK's .tfm, .txt, .mat or .h5, FLIRT's .mat or .fsl, or four ro
 
 
 def read_transform(path: FilePath, source: Image = None, target: Image = None) -> Array:
-    """A 4×4 matrix in RAS, or (N, 4, 4) if the file lists several. A composite gives one.
+    """Read a rigid or affine transform that ITK, ANTs, Slicer or FSL's FLIRT saved, or a plain matrix.
 
-    ITK's files map fixed points to moving points, and FLIRT's the points of its input to its reference. Other rows of
-    four numbers are returned as they are.
+    The transform keeps its direction: ITK's files map fixed points to moving points, and FLIRT's map the points of its
+    input to its reference. Other rows of four numbers are returned as they are.
 
-    `source` and `target` are the images, as files or fields, from which and to which the transform sends points. A
-    FLIRT matrix needs both. ITK's transform needs those that ITK places elsewhere than `read_image` does.
+    Args:
+        path: ITK's .tfm, .txt, .mat or .h5, FLIRT's .mat or .fsl, or a text table with four numbers in each row.
+        source: The image from which the transform sends points, as a file or a field.
+        target: The image to which it sends them. A FLIRT matrix needs both. For ITK's transforms they may be None,
+            unless ITK places them elsewhere than `read_image` does.
+
+    Returns:
+        A matrix (4, 4) in world RAS, or (N, 4, 4) if the file lists several. A composite transform gives one.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.io import read_transform, write_transform
+        >>> shift = np.eye(4)
+        >>> shift[:3, 3] = 1, 2, 3
+        >>> write_transform(shift, "shift.tfm")  # in ITK's LPS axes
+        >>> read_transform("shift.tfm")[:3, 3]
+        array([1., 2., 3.])
     """
     file = Path(path)
     with file.open("rb") as stream:
@@ -63,9 +78,15 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
 
 
 def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, target: Image = None) -> None:
-    """Write a 4×4 matrix in RAS, or several: for ITK as .tfm, .txt, .mat or .h5, for FLIRT as .fsl, or as .csv or .tsv.
+    """Save a rigid or affine transform for ITK, ANTs, Slicer or FSL, or as a plain matrix.
 
-    With `source` and `target`, as in `read_transform`, it fits those images as ITK or FSL places them.
+    Args:
+        transform: A matrix (4, 4) in world RAS, several (N, 4, 4), or the result of a registration.
+        path: Its suffix chooses the format: .tfm, .txt, .mat or .h5 for ITK, .fsl for FLIRT, and .csv or .tsv for the
+            matrix as it is. A .mat or .fsl file holds only one.
+        source: The image from which the transform sends points, as a file or a field.
+        target: The image to which it sends them. FLIRT's format needs both. For ITK's they may be None, unless ITK
+            places them elsewhere than `read_image` does.
     """
     if isinstance(transform, str | Path):
         raise ValueError("write_transform takes the matrix first, and then the path.")

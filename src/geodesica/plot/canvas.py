@@ -37,7 +37,12 @@ def row_below(figure: Figure, width: float, height: float, count: int) -> Any:
 
 
 def save_figure(figure: Figure, path: FilePath) -> None:
-    """Write the file whole or not at all, in the format that its suffix names."""
+    """Save a figure at 130 dots an inch. The file is written whole or not at all.
+
+    Args:
+        figure: Any matplotlib figure.
+        path: Its suffix names the format, such as .png, .svg or .pdf.
+    """
     for text in figure.findobj(Text):  # a file name that is not UTF-8 holds characters that no font takes
         text.set_text(text.get_text().encode(errors="replace").decode())
     with whole_file(path) as draft:

@@ -16,7 +16,15 @@ if TYPE_CHECKING:
 
 
 def comparison_figure(comparison: "MetricComparison", title: str = "") -> Figure:
-    """A row for each metric: its mean and first mode, swelling, likelihood below the best, and accuracy."""
+    """Plot a comparison of metrics, with a row for each.
+
+    Args:
+        comparison: The result of `compare_metrics`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of each metric's mean and first mode, its swelling, its log-likelihood below the best and its accuracy.
+    """
     scores = comparison.scores
     panels: dict[str, list[tuple[float | None, float | None]]] = {
         "Swelling of the mean": [(score.swelling, None) for score in scores],

@@ -12,7 +12,16 @@ _MOST_NAMES = 20
 
 
 def confusion_figure(counts: Array, classes: Sequence[str], title: str = "") -> Figure:
-    """How often each true class, in the rows, was taken for each class, in the columns."""
+    """Plot a confusion matrix.
+
+    Args:
+        counts: (k, k), how often each true class, in the rows, was predicted as each class, in the columns.
+        classes: The k names.
+        title: The text above the figure.
+
+    Returns:
+        A figure whose colours are shares of the true class. Names and counts are written for up to 20 classes.
+    """
     figure, shares = new_figure(6.5, 5.5, title), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes = figure.subplots()
     figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.8)

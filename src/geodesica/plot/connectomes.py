@@ -28,14 +28,23 @@ def connectome_figure(
     n_edges: int = 100,
     title: str = "",
 ) -> Figure:
-    """A symmetric matrix without its diagonal, and its strongest edges as a graph.
+    """Plot a connectivity matrix, and its strongest edges as a graph.
 
     Args:
-        matrix: Such as a mean of `Correlations`, or the difference of two.
-        names: Those of the regions or channels.
-        positions: Theirs, (n, 2), or (n, 3) to be seen from above. By default they stand in a circle.
+        matrix: (n, n), such as a mean of `Correlations`, or the difference of two. Its diagonal is not drawn.
+        names: Those of the n regions or channels. None numbers them.
+        positions: Their coordinates (n, 2), or (n, 3) to be seen from above. With None they stand in a circle.
         n_edges: How many edges the graph has at most.
-        title: The figure's.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the matrix beside the graph, in which positive edges are red and negative ones blue.
+
+    Examples:
+        >>> from geodesica import plot
+        >>> figure = plot.connectome_figure([[1, 0.6, 0], [0.6, 1, -0.3], [0, -0.3, 1]], names=["V1", "M1", "PCC"])
+        >>> figure.axes[1].get_title()
+        'The 2 strongest'
     """
     entries = as_finite(matrix, "matrix")
     if entries.ndim != 2 or not 2 <= len(entries) == entries.shape[1]:
@@ -50,9 +59,17 @@ def connectome_figure(
 def edges_figure(
     result: "RegressionTest", level: float = 0.05, positions: ArrayLike | None = None, column: int = 0, title: str = ""
 ) -> Figure:
-    """The effect of one tested `column` on each edge, and a graph of those whose corrected p is at most `level`.
+    """Plot the edges of a connectome on which a variable has a significant effect.
 
-    A ring marks a region whose own entry differs. `positions` are as in `connectome_figure`.
+    Args:
+        result: The result of `geodesica.learning.regression_test` on real matrices.
+        level: Edges whose corrected p-value is at most this are drawn.
+        positions: The regions' coordinates (n, 2), or (n, 3) to be seen from above. With None they stand in a circle.
+        column: The index of the tested column whose effect is shown.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the effect on each edge, beside the graph. A ring marks a region whose diagonal entry differs.
     """
     manifold = result.chart.manifold
     if (pairs := coordinate_pairs(result.chart)) is None or manifold.is_complex:

@@ -20,7 +20,15 @@ _MOST_INSTANCES, _MOST_ELLIPSOIDS, _MOST_NAMES = 300, 250, 10
 
 
 def curves_figure(fits: "MeanCurve | Mapping[Any, MeanCurve]", title: str = "") -> Figure:
-    """The means among their curves, with ellipsoids of one standard deviation, beside the spread along each."""
+    """Plot mean curves among their samples in 3-D, with ellipsoids of one standard deviation.
+
+    Args:
+        fits: A fitted `MeanCurve`, or a mapping of names to several.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the curves, coloured by their variance, beside the spread along each.
+    """
     named = fits if isinstance(fits, Mapping) else {"": fits}
     figure = new_figure(11, 5.6, title)
     grid = figure.add_gridspec(1, 2, width_ratios=[1.9, 1])

@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 def disc_figure(
     points: ArrayLike, labels: ArrayLike | None = None, edges: ArrayLike | None = None, title: str = ""
 ) -> Figure:
-    """Points of `PoincareBall(2)` or `Hyperboloid(2)`, with each label's mean, and geodesics for pairs of indices."""
+    """Plot points of the hyperbolic plane in the Poincaré disc.
+
+    Args:
+        points: (N, 2) on `PoincareBall(2)`, or (N, 3) on `Hyperboloid(2)`.
+        labels: (N,), the class of each point. With None, all form one class.
+        edges: (E, 2), pairs of indices to join by geodesics. None joins none.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the disc, with the Fréchet mean of each class marked.
+    """
     metric = Hyperbolic(PoincareBall(2))
     points = metric.manifold.validate_samples(
         Hyperboloid(2).to_ball(points) if np.shape(points)[-1:] == (3,) else points, "points"
@@ -47,7 +57,19 @@ def disc_figure(
 def shape_modes_figure(
     pca: "TangentPCA", edges: ArrayLike | None = None, n_modes: int = 2, n_sigmas: float = 2, title: str = ""
 ) -> Figure:
-    """A row for each mode of shapes, over the mean in grey, in its widest plane. `edges` pair up landmarks to join."""
+    """Plot the principal modes of variation of landmark shapes.
+
+    Args:
+        pca: A `TangentPCA` that was fitted on `KendallShapes`.
+        edges: (E, 2), pairs of landmarks to join by lines. None joins none.
+        n_modes: How many of the first modes are drawn.
+        n_sigmas: How many standard deviations each mode is followed, both ways.
+        title: The text above the figure.
+
+    Returns:
+        A figure with a row of five shapes for each mode, over the mean in grey. Shapes in 3-D are seen in the mean's
+            widest plane.
+    """
     space = pca.metric_.manifold
     if not isinstance(space, KendallShapes):
         raise ValueError(f"shape_modes_figure needs a TangentPCA of KendallShapes, not of {space!r}.")
@@ -66,7 +88,17 @@ def shape_modes_figure(
 
 
 def frame_modes_figure(pca: "TangentPCA", n_modes: int = 2, n_sigmas: float = 2, title: str = "") -> Figure:
-    """For subspaces, frames or `SO(n)`: the entries of each column of the mean, and where each mode takes them."""
+    """Plot the principal modes of subspaces, orthonormal frames or rotations, column by column.
+
+    Args:
+        pca: A `TangentPCA` that was fitted on `Grassmann`, `Stiefel` or `SO`.
+        n_modes: How many of the first modes are drawn.
+        n_sigmas: How many standard deviations each mode is followed, both ways.
+        title: The text above the figure.
+
+    Returns:
+        A figure with a row for each mode: the entries of the mean's first five columns, and where the mode takes them.
+    """
     space = pca.metric_.manifold
     if not isinstance(space, Grassmann | Stiefel | SO):
         raise ValueError(f"frame_modes_figure needs a TangentPCA of Grassmann, Stiefel or SO(n), not of {space!r}.")
@@ -84,7 +116,17 @@ def frame_modes_figure(pca: "TangentPCA", n_modes: int = 2, n_sigmas: float = 2,
 
 
 def poses_figure(pca: "TangentPCA", poses: ArrayLike, n_sigmas: float = 2, title: str = "") -> Figure:
-    """Poses of `SE(n)` as arrows along their first axis, in the plane of the first two, with their mean and modes."""
+    """Plot rigid poses as arrows in the xy plane, with their mean and their first two principal modes.
+
+    Args:
+        pca: A `TangentPCA` that was fitted on `SE(n)`.
+        poses: (N, n + 1, n + 1), the samples to draw.
+        n_sigmas: How many standard deviations each mode is followed, both ways.
+        title: The text above the figure.
+
+    Returns:
+        A figure in which each arrow stands at a pose's position and points along its first axis.
+    """
     space = pca.metric_.manifold
     if not isinstance(space, SE):
         raise ValueError(f"poses_figure needs a TangentPCA of SE(n), not of {space!r}.")

@@ -19,9 +19,16 @@ _MOST_BARS = 60
 
 
 def deformation_figure(source: Field, target: Field, deformation: Deformation, title: str = "") -> Figure:
-    """In three planes: the warped source in magenta over the target in green, and the warp's change of volume.
+    """Plot a deformable registration: the overlay of the images, and the Jacobian determinant of the warp.
 
-    Tensors are shown by their FA.
+    Args:
+        source: The moving image, of numbers or of tensors, which are shown by their FA.
+        target: The fixed image.
+        deformation: The warp from `source` to `target`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of three planes: the warped source in magenta over the target in green, above the change of volume.
     """
     source, target = (Field(fractional_anisotropy(f), f.affine) if f.point_shape else f for f in (source, target))
     fixed = brightness(target, "target")
@@ -39,7 +46,16 @@ def deformation_figure(source: Field, target: Field, deformation: Deformation, t
 
 
 def images_figure(images: Mapping[str, Field], title: str = "", *, labels: bool = False) -> Figure:
-    """For each named image of numbers, a row of three planes. `labels` gives each value a colour, and 0 none."""
+    """Plot scalar images or label maps in the axial, coronal and sagittal planes.
+
+    Args:
+        images: A mapping of names to fields of numbers. They share one scale, and zeros are background.
+        title: The text above the figure.
+        labels: Whether to give each value a colour of its own.
+
+    Returns:
+        A figure with a row for each image.
+    """
     figure, grid = square_panels(len(images), len(PLANES), title)
     values = np.concatenate([image.values[image.mask & (image.values != 0)] for image in images.values()])
     names, (low, high) = np.unique(values) if labels else values, np.quantile(values if values.size else 1, [0, 0.995])
@@ -56,7 +72,16 @@ def images_figure(images: Mapping[str, Field], title: str = "", *, labels: bool 
 
 
 def template_figure(template: Field, likeness: Mapping[str, float], title: str = "") -> Figure:
-    """A template of tensors or numbers, above the likeness of each named subject to the others, the least first."""
+    """Plot a population template, and how well each subject matches it.
+
+    Args:
+        template: A field of tensors or numbers, as from `build_template`.
+        likeness: A mapping of each subject's name to its likeness, which is its correlation with the others.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the template in three planes, above the likenesses of the 60 subjects that match least.
+    """
     figure = field_figure(template, title) if template.point_shape else images_figure({"": template}, title)
     axes, names = row_below(figure, 9, 2.6, 1), sorted(likeness, key=likeness.__getitem__)[:_MOST_BARS]
     axes.plot([likeness[name] for name in names], "o")

@@ -42,7 +42,22 @@ def effect_figure(
     level: float,
     title: str,
 ) -> Figure:
-    """The statistic of each of the named coordinates, and the strongest one against each tested variable."""
+    """Plot the test of a linear model, as `geodesica test` does.
+
+    Args:
+        result: The result of `geodesica.learning.regression_test`.
+        points: (N, *point_shape), the samples that were tested.
+        names: One for each coordinate of the result's chart.
+        tested: The variables of interest, of which the first three are drawn. Each has a `name`, `values` (N,), a list
+            of `levels` that the values index (empty for a quantity), and `columns`, a mapping to its design columns.
+        confounds: The covariates, in the same form. Their fitted effects are subtracted from the samples.
+        groups: (N,), integers that join repeated measures by lines. None joins none.
+        level: Coordinates whose corrected p-value is at most this are red.
+        title: The text above the figure.
+
+    Returns:
+        A figure of each coordinate's statistic, and of the strongest coordinate against each tested variable.
+    """
     shown, best = tested[:_MOST_PANELS], int(result.coordinate_statistics.argmax())
     figure = new_figure(5.5 + 4.5 * len(shown), 4.8, title)
     overview, *panels = figure.subplots(1, 1 + len(shown))

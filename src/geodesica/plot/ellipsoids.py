@@ -20,11 +20,15 @@ def draw_ellipsoids(
     faint: ArrayLike = False,
     colors: ArrayLike | None = None,
 ) -> None:
-    """Draw a grid (rows, columns, 3, 3) of tensors, seen from +z, with x along the columns and y up the rows.
+    """Draw a grid of tensors as shaded ellipsoid glyphs, whose radii are the square roots of the eigenvalues.
 
-    Radii are square roots of eigenvalues, and the eigenvalue `largest` fills a cell. Red, green and blue show the
-    principal direction. Cells marked `faint` are paler, and a cross stands for what is not positive definite.
-    `colors` (rows, columns, 4) gives each cell another red, green, blue and opacity.
+    Args:
+        axes: The matplotlib axes to draw into.
+        tensors: (rows, columns, 3, 3), seen from +z, with x along the columns and y up the rows. A cross stands for
+            one that is not positive definite.
+        largest: The eigenvalue that fills a cell. None means the largest of all.
+        faint: (rows, columns), true for the cells to draw paler.
+        colors: (rows, columns, 4), red, green, blue and opacity. With None, the colour shows the principal direction.
     """
     grid = as_real(tensors, "tensors", (3, 3))
     if grid.ndim != 4 or not grid.size:

@@ -25,7 +25,15 @@ _PIXELS, _MOST_DOTS = 420, 2000
 
 
 def extremal_figure(points: "ExtremalPoints", title: str = "") -> Figure:
-    """Three views of the surface, with its crest lines and its 2,000 best extremal points."""
+    """Plot an iso-surface with its crest lines and its 2,000 best extremal points.
+
+    Args:
+        points: The result of `extremal_points`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of three views.
+    """
     figure = new_figure(12, 4.6, title)
     _draw_row(figure.subplots(1, 3), points, np.eye(4), {"extremal points": np.arange(len(points))})
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, markerscale=2)
@@ -33,7 +41,15 @@ def extremal_figure(points: "ExtremalPoints", title: str = "") -> Figure:
 
 
 def features_figure(result: "FeatureMatching", title: str = "") -> Figure:
-    """The same for the moved source above the target, with matched points apart from the others."""
+    """Plot the extremal points that a feature-based registration matched, and those that it did not.
+
+    Args:
+        result: The result of `register_features`.
+        title: The text above the figure.
+
+    Returns:
+        A figure with three views of the moved source's surface, above the same views of the target's.
+    """
     figure = new_figure(12, 8.4, title)
     sides = ("source, moved", result.source_points, result.transform), ("target", result.target_points, np.eye(4))
     for row, (name, points, pose), paired in zip(figure.subplots(2, 3), sides, np.asarray(result.pairs).T, strict=True):

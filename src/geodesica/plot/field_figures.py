@@ -19,7 +19,16 @@ _MAPS_IN_A_ROW = 4
 
 
 def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: ArrayLike | None = None) -> Figure:
-    """For a tensor field, or for each of several by name, a row: colour FA in three planes, and ellipsoids close up."""
+    """Plot tensor images as colour FA in three planes, and as ellipsoid glyphs close up.
+
+    Args:
+        fields: A field of tensors, or a mapping of names to several.
+        title: The text above the figure.
+        center: (3,), a world position that the planes pass through. None means the middle of the last field's mask.
+
+    Returns:
+        A figure with a row for each field.
+    """
     named = {"": fields} if isinstance(fields, Field) else fields
     named = {name: field.compute() for name, field in named.items()}
     last = list(named.values())[-1]
@@ -38,9 +47,25 @@ def field_figure(fields: Field | Mapping[str, Field], title: str = "", center: A
 
 
 def maps_figure(field: Field, maps: Mapping[str, Array], title: str = "", center: ArrayLike | None = None) -> Figure:
-    """One slice of each named volume of numbers (X, Y, Z) or colours (X, Y, Z, 3), within the field's mask.
+    """Plot one axial slice of several maps, such as FA, MD and colour FA.
 
-    Directions are coloured as colour FA is, whatever their signs.
+    Args:
+        field: The field whose grid and mask the maps have.
+        maps: A mapping of names to numbers (X, Y, Z), or to colours or directions (X, Y, Z, 3). Directions are
+            coloured as colour FA is, whatever their signs.
+        title: The text above the figure.
+        center: (3,), a world position that the slice passes through. None means the middle of the mask.
+
+    Returns:
+        A figure with a panel for each map.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica import imaging, plot
+        >>> field = imaging.Field(np.tile(np.diag([1.7, 0.3, 0.3]), (8, 8, 4, 1, 1)))
+        >>> figure = plot.maps_figure(field, {"FA": imaging.fractional_anisotropy(field)})  # for plot.save_figure
+        >>> figure.axes[0].get_title()
+        'FA'
     """
     rows = -(-len(maps) // _MAPS_IN_A_ROW)
     figure, grid = square_panels(rows, -(-len(maps) // rows), title)
@@ -59,7 +84,19 @@ def maps_figure(field: Field, maps: Mapping[str, Array], title: str = "", center
 def region_figure(
     field: Field, region: ArrayLike, title: str = "", *, seed: ArrayLike | None = None, volume: Array | None = None
 ) -> Figure:
-    """A region's outline in yellow, and a seed's in white, over `volume` or else colour FA, in three planes."""
+    """Plot the outline of a region of interest or a segmentation in three planes.
+
+    Args:
+        field: The field whose grid the region has.
+        region: A boolean volume (X, Y, Z), which is outlined in yellow.
+        title: The text above the figure.
+        seed: A boolean volume, which is outlined in white and which the planes pass through. With None they pass
+            through the middle of the region.
+        volume: (X, Y, Z), the numbers to draw behind the outline. None means the field's colour FA.
+
+    Returns:
+        A figure of the axial, coronal and sagittal planes, or of the field's own plane if it is a single slice.
+    """
     inside = field.check_volume(region, "region")
     marked = inside if seed is None else field.check_volume(seed, "seed")
     center, planes = _middle(field, marked if marked.any() else field.mask), _planes(field)
@@ -77,7 +114,15 @@ def region_figure(
 
 
 def tensors_figure(tensors: Array, title: str = "") -> Figure:
-    """The first tensors of a list (N, 3, 3) as ellipsoids seen from above, in reading order."""
+    """Plot a list of tensors as ellipsoid glyphs, seen from above.
+
+    Args:
+        tensors: (N, 3, 3), of which the first 1,024 are drawn.
+        title: The text above the figure.
+
+    Returns:
+        A figure with the ellipsoids in reading order.
+    """
     shown = tensors[: _ZOOM**2]
     columns = min(len(shown), max(math.isqrt(len(shown)), 10))
     cells = np.pad(shown, ((0, -len(shown) % columns), (0, 0), (0, 0))).reshape(-1, columns, 3, 3)

@@ -20,7 +20,16 @@ _CORNERS = np.array([[0, 0], [1, 0], [0.5, math.sqrt(0.75)]])
 
 
 def matrix_modes_figure(pca: "TangentPCA", n_modes: int = 2, title: str = "") -> Figure:
-    """The mean of real matrices, such as connectomes, and its change from −1σ to +1σ along each of the first modes."""
+    """Plot the mean and the principal modes of real matrices, such as covariances or connectomes, as heat maps.
+
+    Args:
+        pca: A `TangentPCA` that was fitted on real matrices.
+        n_modes: How many of the first modes are drawn.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the mean, and of its change from −1 to +1 standard deviation along each mode.
+    """
     if pca.mean_.ndim != 2 or np.iscomplexobj(pca.mean_):
         raise ValueError(
             f"The points of {pca.metric_.manifold!r} are not real matrices. For HPD, use coherence_figure."
@@ -39,7 +48,16 @@ def matrix_modes_figure(pca: "TangentPCA", n_modes: int = 2, title: str = "") ->
 def coherence_figure(
     spectra: Mapping[str, ArrayLike], channels: Sequence[str] | None = None, title: str = ""
 ) -> Figure:
-    """For each named cross-spectral matrix, the coherence between channels and their difference of phase."""
+    """Plot cross-spectral matrices as the coherence and the phase difference between channels.
+
+    Args:
+        spectra: A mapping of names to Hermitian positive-definite matrices (n, n).
+        channels: The n names. None numbers them.
+        title: The text above the figure.
+
+    Returns:
+        A figure with a row for each matrix: the magnitude-squared coherence, and the phase in degrees.
+    """
     figure, grid = square_panels(len(spectra), 2, title)
     figure.set_figwidth(7.5)
     for row, (name, given) in zip(grid, spectra.items(), strict=True):
@@ -65,7 +83,18 @@ def torus_figure(
     names: Sequence[str] = ("φ", "ψ"),
     title: str = "",
 ) -> Figure:
-    """Pairs of angles (N, 2) in a square whose opposite edges meet, as in Ramachandran's plot. `centres` are marked."""
+    """Plot pairs of angles in a square whose opposite edges meet, as in a Ramachandran plot.
+
+    Args:
+        angles: (N, 2), in radians.
+        labels: (N,), the class of each pair. With None, all have one colour.
+        centres: (K, 2), in radians, such as means, which are marked by crosses. None marks none.
+        names: Those of the two angles.
+        title: The text above the figure.
+
+    Returns:
+        A figure whose axes are in degrees.
+    """
     figure, torus = new_figure(5, 5, title), Torus(2)
     ticks = range(-180, 181, 90)
     axes = figure.add_subplot(xlim=(-180, 180), ylim=(-180, 180), xticks=ticks, yticks=ticks, aspect=1)
@@ -84,7 +113,18 @@ def simplex_figure(
     names: Sequence[str] = ("0", "1", "2"),
     title: str = "",
 ) -> Figure:
-    """Three shares (N, 3) in a ternary plot, with a corner for each of the `names`. `centres` are marked."""
+    """Plot compositions of three parts in a ternary diagram.
+
+    Args:
+        points: (N, 3), positive shares that sum to 1.
+        labels: (N,), the class of each point. With None, all have one colour.
+        centres: (K, 3), such as means, which are marked by crosses. None marks none.
+        names: Those of the three parts.
+        title: The text above the figure.
+
+    Returns:
+        A figure of a triangle, with a corner for each part.
+    """
     figure, simplex = new_figure(5.4, 5, title), Simplex(2)
     axes = figure.add_subplot(aspect=1)
     for share in np.arange(5) / 5:

@@ -21,9 +21,19 @@ _MOST_DOTS, _MOST_SHOWN = 20_000, 2000
 def summary_figure(
     pca: "TangentPCA", points: Array, outliers: "Outliers", title: str, indices: Array, picture: str | None = None
 ) -> Figure:
-    """The samples along the first two modes, the variance of each mode, and the outlier score of each sample.
+    """Plot the principal components and the outliers of a data set, as `geodesica stats` does.
 
-    `picture` names a function of `geodesica.plot.spaces`, whose figure goes above them.
+    Args:
+        pca: A `TangentPCA` that was fitted to the points.
+        points: (N, *point_shape).
+        outliers: The result of `find_outliers` on the points.
+        title: The text above the figure.
+        indices: (N,), the number under which each sample is shown.
+        picture: A picture of the space to put above: "matrices", "coherence", "frames", "poses", "shapes", "angles",
+            "shares" or "disc". None adds none.
+
+    Returns:
+        A figure of the samples along the first two modes, the explained variance and each sample's outlier score.
     """
     if picture is None:
         figure = new_figure(12, 4, title)
@@ -61,7 +71,17 @@ def summary_figure(
 
 
 def tensor_modes_figure(field: Array, region: Array, fits: Mapping[str, "TangentPCA"], n_sigmas: float) -> Figure:
-    """A slice (rows, columns, 3, 3) with its `region`, beside the mean and first two modes under each named metric."""
+    """Plot a slice of tensors beside the mean and first two principal modes of a region, under several metrics.
+
+    Args:
+        field: (rows, columns, 3, 3), the slice.
+        region: (rows, columns), true in the region. Other tensors are drawn paler.
+        fits: A mapping of each metric's name to a `TangentPCA` that was fitted to the region.
+        n_sigmas: How many standard deviations each mode is followed, both ways.
+
+    Returns:
+        A figure of ellipsoids, in which a cross stands for a matrix that is not positive definite.
+    """
     figure = new_figure(12, 6.4)
     grid = figure.add_gridspec(len(fits), 2, width_ratios=[1.35, 1])
     axes = figure.add_subplot(grid[:, 0], title="One slice of the noisy field, and the region")

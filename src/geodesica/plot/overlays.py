@@ -15,7 +15,18 @@ from geodesica.plot.slices import PLANES, Slice
 def overlay_figure(
     source: Field, target: Field, transform: ArrayLike, init: ArrayLike | None = None, title: str = ""
 ) -> Figure:
-    """The source in magenta over the target in green, in three planes: placed by `init`, and then by `transform`."""
+    """Overlay two scalar images before and after a rigid or affine registration.
+
+    Args:
+        source: The moving image, which is magenta.
+        target: The fixed image, which is green. Where both agree, the picture is grey.
+        transform: (4, 4) in world RAS, from the source to the target.
+        init: (4, 4), the transform before registration. None means the identity.
+        title: The text above the figure.
+
+    Returns:
+        A figure with a row of three planes for each transform.
+    """
     moving, fixed = brightness(source, "source"), brightness(target, "target")
     figure, grid = square_panels(2, len(PLANES), f"{title}\nsource in magenta, target in green".strip())
     centre = target.to_world(ndimage.center_of_mass(fixed)) if fixed.any() else None

@@ -19,7 +19,15 @@ _MOST_ELLIPSES, _MOST_DOTS = 40, 3000
 
 
 def pose_graph_figure(result: "MultipleRegistration", title: str = "") -> Figure:
-    """The graph seen along its thinnest axis, with 95% regions of the positions; and each pair's μ² against χ²."""
+    """Plot an optimised pose graph, with its rejected edges and the 95% confidence regions of its positions.
+
+    Args:
+        result: The result of `register_multiple`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the graph, seen along its thinnest axis, and of each edge's squared Mahalanobis residual against χ².
+    """
     figure = new_figure(12, 5.6, title)
     panels = figure.subplot_mosaic([["graph", "pairs"], ["graph", "law"]], width_ratios=[1.4, 1])
     _draw_graph(panels["graph"], result)

@@ -23,7 +23,18 @@ _MOST_DOTS, _MOST_BARS = 6000, 60
 
 
 def landmarks_figure(result: "Registration", source: Array, target: Array, labels: Sequence[str], title: str) -> Figure:
-    """Three views of the residuals and of the 95% ellipsoids of the moved landmarks, above each residual's length."""
+    """Plot a landmark registration: its residuals, and the 95% error ellipsoids of the moved landmarks.
+
+    Args:
+        result: The result of `register_points`.
+        source: (N, 3), the landmarks before they were moved.
+        target: (N, 3), their partners.
+        labels: The N names.
+        title: The text above the figure.
+
+    Returns:
+        A figure of three views, above the length of each residual and the expected target registration error (TRE).
+    """
     figure = new_figure(12, 7.2, title)
     grid = figure.add_gridspec(2, 3, height_ratios=[2, 1])
     moved = SE3().act(result.transform, source)
@@ -46,7 +57,18 @@ def landmarks_figure(result: "Registration", source: Array, target: Array, label
 
 
 def matching_figure(result: "Matching", source: Array, target: Array, title: str, *, chains: bool = False) -> Figure:
-    """The points (N, 3) before and after, with 95% ellipsoids, and the residuals. `chains` joins points in order."""
+    """Plot two point clouds before and after registration by ICP or by matching.
+
+    Args:
+        result: The result of `icp` or `match`.
+        source: (N, 3), the points before they were moved.
+        target: (M, 3).
+        title: The text above the figure.
+        chains: Whether to join the points in their order, as for the backbone of a protein.
+
+    Returns:
+        A figure of three views with 95% error ellipsoids, above the clouds as given and the residuals.
+    """
     figure = new_figure(12, 7.6, title)
     # Missing echoes are not drawn.
     source, target = (

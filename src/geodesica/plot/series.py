@@ -24,14 +24,17 @@ if TYPE_CHECKING:
 def series_figure(
     images: Sequence[Field], result: "SeriesRegistration", center: ArrayLike | None = None, title: str = ""
 ) -> Figure:
-    """One line of the scans across time, before and after `register_series`, above the map of change.
+    """Plot a longitudinal series of scans before and after registration, and where they changed.
 
     Args:
         images: The scans that `result` was made from.
-        result: That of `register_series`.
-        center: A world position of the first scan, through which the line runs from left to right. By default, where
+        result: The result of `register_series`.
+        center: (3,), a world position of the first scan, through which a line runs from left to right. None means where
             the change is largest.
-        title: Above the figure.
+        title: The text above the figure.
+
+    Returns:
+        A figure of that line of the scans across time, above the first and last scans and the map of change.
     """
     if len(images) != len(result.images):
         raise ValueError(f"The result is of {len(result.images)} scans, but {len(images)} are given.")

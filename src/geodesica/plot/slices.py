@@ -29,15 +29,30 @@ BRIGHTNESS = 1.4  # of colour FA, which rarely exceeds 0.7
 
 
 class Slice:
-    """The layer of a field's voxels that lies nearest to an anatomical plane.
+    """An axial, coronal or sagittal view of a field, for drawing into your own matplotlib axes.
+
+    It shows the layer of voxels that lies nearest to the anatomical plane, in the neurological convention, with the
+    subject's left on the left.
 
     Args:
+        field: The field whose grid and mask are shown.
         plane: "axial", "coronal" or "sagittal".
-        center: A world position that the layer passes through. By default the middle of the mask.
-        width: Show only a square of this world length around `center`. By default, all of the mask.
+        center: (3,), a world position that the layer passes through. None means the middle of the mask.
+        width: The side of a square around `center` to show, in world units. None shows all of the mask.
 
     Attributes:
         box: The three slices that take the layer out of a volume.
+
+    Examples:
+        >>> import numpy as np
+        >>> from matplotlib.figure import Figure
+        >>> from geodesica import imaging, plot
+        >>> image = imaging.Field(np.random.default_rng(0).random((8, 10, 6)))
+        >>> view, axes = plot.Slice(image, "coronal", center=[4, 7, 3]), Figure().subplots()
+        >>> mesh = view.draw_map(axes, image.values, cmap="magma")
+        >>> view.draw_outline(axes, image.values > 0.8)
+        >>> image.values[view.box].shape
+        (8, 1, 6)
     """
 
     def __init__(
@@ -82,7 +97,16 @@ class Slice:
         return self._cut(self.field.mask).size
 
     def draw_map(self, axes: Axes, volume: ArrayLike, **style: Any) -> QuadMesh:
-        """Draw numbers (X, Y, Z) or colours (X, Y, Z, 3), or their `box`. `style` goes to `pcolormesh`."""
+        """Draw a map of numbers or colours, within the field's mask.
+
+        Args:
+            axes: The matplotlib axes to draw into.
+            volume: Numbers (X, Y, Z) or colours (X, Y, Z, 3) from 0 to 1, or only their `box`.
+            **style: Options of matplotlib's `pcolormesh`, such as `cmap`, `vmin` and `vmax`.
+
+        Returns:
+            The mesh, from which a colour bar can be made.
+        """
         values = as_real(volume, "volume")
         layer = values[self.box] if values.shape[:3] == self.field.shape else values
         if layer.shape[:3] != self.field.mask[self.box].shape or layer.shape[3:] not in ((), (3,)):
@@ -97,13 +121,20 @@ class Slice:
         return mesh
 
     def draw_color_fa(self, axes: Axes) -> None:
-        """Draw the principal directions of the tensors, the brighter the more anisotropic."""
+        """Draw the colour FA of the field's tensors.
+
+        Args:
+            axes: The matplotlib axes to draw into.
+        """
         self.draw_map(axes, BRIGHTNESS * color_fa(Field(self.field.values[self.box], mask=self.field.mask[self.box])))
 
     def draw_ellipsoids(self, axes: Axes, field: Field | None = None, *, largest: float | None = None) -> None:
-        """Draw the tensors, or those of another field on this grid. The eigenvalue `largest` fills a cell.
+        """Draw tensors as ellipsoid glyphs. Red, green and blue stand for the world's axes, in any plane.
 
-        Red, green and blue stand for the world's axes, in any plane.
+        Args:
+            axes: The matplotlib axes to draw into.
+            field: Other tensors on this grid. None means those of the slice's own field.
+            largest: The eigenvalue that fills a cell. None means one that four fifths of the tensors stay under.
         """
         field = self.field if field is None else self.field.reorder(field, "field")
         columns, rows = np.maximum(np.rint(self._corners.max(axis=(0, 1)) + 0.5), 1).astype(int)
@@ -122,7 +153,13 @@ class Slice:
         self._finish(axes)
 
     def draw_outline(self, axes: Axes, region: ArrayLike, color: str = "yellow") -> None:
-        """Draw the edges of the voxels that bound a boolean volume."""
+        """Draw the outline of a region, along the edges of its voxels.
+
+        Args:
+            axes: The matplotlib axes to draw into.
+            region: A boolean volume (X, Y, Z).
+            color: Any colour of matplotlib.
+        """
         inside, corners = np.pad(self._cut(self.field.check_volume(region, "region")), 1), self._corners
         upright = np.stack([corners[:, :-1], corners[:, 1:]], axis=2)[np.diff(inside[:, 1:-1], axis=0)]
         level = np.stack([corners[:-1], corners[1:]], axis=2)[np.diff(inside[1:-1], axis=1)]

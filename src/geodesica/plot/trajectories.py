@@ -17,7 +17,15 @@ _MOST_DOTS = 10_000
 
 
 def trajectories_figure(result: "TrajectoryComparison", title: str = "") -> Figure:
-    """Both paths along their two widest axes; and the errors in time, with the 95% interval of their RMS."""
+    """Plot an estimated trajectory against its reference, with the absolute trajectory error (ATE) over time.
+
+    Args:
+        result: The result of `compare_trajectories`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of both paths along their two widest axes, and of the errors with the 95% interval of their RMS.
+    """
     figure = new_figure(12, 5.6, title)
     panels = figure.subplot_mosaic([["paths", "position"], ["paths", "rotation"]], width_ratios=[1, 1.1])
     shown, axes = _some(len(result.times)), panels["paths"]
@@ -46,7 +54,15 @@ def trajectories_figure(result: "TrajectoryComparison", title: str = "") -> Figu
 
 
 def hand_eye_figure(result: "HandEye", title: str = "") -> Figure:
-    """The residuals along the eye's axes, and the 95% region of X's translation along the hand's."""
+    """Plot the residuals and the uncertainty of a hand-eye calibration.
+
+    Args:
+        result: The result of `calibrate_hand_eye`.
+        title: The text above the figure.
+
+    Returns:
+        A figure of the residuals along the eye's axes, and the 95% region of the eye's position in the hand's frame.
+    """
     figure = new_figure(12, 6.4, title)
     panels = figure.subplot_mosaic("rrrsss;aabbcc", height_ratios=[1.2, 1])
     residuals, inliers = np.asarray(result.residuals), np.asarray(result.inliers)
