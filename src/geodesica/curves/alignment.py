@@ -23,7 +23,7 @@ _CLEARLY_BETTER = 0.25
 
 
 class Alignment(NamedTuple):
-    """What `align_subjects` returns."""
+    """The result of `align_subjects`."""
 
     subjects: list[Any]
     """The moved curves: for each subject a dict or a list, as it was given."""
@@ -32,10 +32,28 @@ class Alignment(NamedTuple):
 
 
 def align_subjects(subjects: Iterable[Subject]) -> Alignment:
-    """Move each subject rigidly, from any pose, so that its curves lie closest to the mean curves.
+    """Generalised Procrustes analysis of curves: move each subject rigidly onto the mean curves, from any pose.
 
-    A subject is a dict from names to curves (n, 3), some of which may be missing, or a list in a common order. Curves
-    count in proportion to their length. The group as a whole stays where it was.
+    Curves count in proportion to their length. The group as a whole stays where it was.
+
+    Args:
+        subjects: For each subject, a dict from names to curves (n, 3), some of which may be missing, or a list of
+            curves in a common order.
+
+    Returns:
+        The moved curves, and the transform from each subject's coordinates to the common ones.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.curves import align_subjects
+        >>> t = np.linspace(0, 1, 20)
+        >>> curve = np.column_stack([t, t**2, t**3])
+        >>> align_subjects([{"arc": curve}, {"arc": curve + [2, 4, 6]}]).transforms[:, :3, 3].round(2)
+        array([[ 1.,  2.,  3.],
+               [-1., -2., -3.]])
+
+    References:
+        Gower (1975). Generalized Procrustes analysis. Psychometrika 40(1).
     """
     given = list(subjects)
     named: list[dict[Any, ArrayLike]]

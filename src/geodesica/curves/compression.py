@@ -14,14 +14,14 @@ from geodesica.metrics import RiemannianMetric
 
 @dataclass(frozen=True, eq=False)
 class Compression:
-    """What `compress` keeps. Where it was given several sequences, arrays become lists with one for each."""
+    """The result of `compress`. Where it was given several sequences, arrays become lists with one for each."""
 
     indices: Any
-    """Increasing, from the first tensor to the last."""
+    """(n_keep,), the increasing indices of the tensors that are kept, which include the first and the last."""
     kept: Any
     """The tensors at `indices`."""
     errors: Any
-    """The distance from each tensor to its reconstruction."""
+    """(n,), the geodesic distance from each tensor to its reconstruction."""
     error: float
     """The root mean square of all `errors`, which `compress` minimises."""
     max_error: float
@@ -29,22 +29,42 @@ class Compression:
     exhaustive: bool
     """Whether every choice was examined, so that `error` is certainly the least."""
     metric: RiemannianMetric
-    """The one whose geodesics `reconstruct` follows."""
+    """The metric whose geodesics `reconstruct` follows."""
 
     def reconstruct(self) -> Any:
-        """All tensors, by geodesic interpolation between those kept."""
+        """Rebuild all tensors by geodesic interpolation between those that were kept.
+
+        Returns:
+            An array of the shape that `compress` was given, or a list with one for each sequence.
+        """
         if isinstance(self.indices, list):
             return [_rebuild(self.metric, *pair) for pair in zip(self.indices, self.kept, strict=True)]
         return _rebuild(self.metric, self.indices, self.kept)
 
 
 def compress(tensors: Any, n_keep: int, metric: RiemannianMetric | None = None) -> Compression:
-    """Keep the `n_keep` tensors from which geodesic interpolation best rebuilds the others.
+    """Choose the `n_keep` tensors of a sequence from which geodesic interpolation best rebuilds the others.
 
     Args:
         tensors: A sequence (n, *point_shape) taken at even steps, or a list of sequences that share the budget.
         n_keep: How many to keep in all. The two ends of each sequence are among them.
-        metric: Affine-invariant by default.
+        metric: The metric that interpolates and measures the errors. None is affine-invariant.
+
+    Returns:
+        The tensors that are kept, their indices, and the errors of the reconstruction.
+
+    Examples:
+        The sequence grows along one geodesic and shrinks along another, so the turning point is kept.
+
+        >>> import numpy as np
+        >>> from geodesica.curves import compress
+        >>> tensors = [size * np.eye(3) for size in (1, 2, 4, 8, 4, 2)]
+        >>> compress(tensors, n_keep=3).indices
+        array([0, 3, 5])
+
+    References:
+        Fillard, Arsigny, Pennec, Thompson and Ayache (2005). Extrapolation of sparse tensor fields: application to the
+        modeling of brain variability. Information Processing in Medical Imaging.
     """
     tensors = list(tensors) if np.iterable(tensors) else []
     if not tensors:

@@ -20,24 +20,43 @@ _SPACING_ROUNDS = 24
 
 
 class MeanCurve(BaseEstimator):
-    """The mean of curves in 3D, which may differ in length, sampling and direction.
+    """The mean of 3D curves, such as streamlines or sulcal lines, and their covariance along it.
 
-    Matching each curve to the mean by dynamic programming alternates with averaging the matches. Ends match ends, and
-    in between a curve is matched about where it crosses the mean's normal plane. With `align`, each curve is first
-    moved rigidly onto the others; for subjects with several curves, use `align_subjects`.
+    The curves may differ in length, sampling and direction. Matching each curve to the mean by dynamic programming
+    alternates with averaging the matches. Ends match ends, and in between a curve is matched about where it crosses the
+    mean's normal plane.
+
+    Args:
+        n_points: The number of points on the mean curve.
+        align: First move each curve rigidly onto the others. For subjects with several curves, use `align_subjects`.
 
     Attributes:
-        mean_: (n_points, 3), evenly spaced, running the way of the first curve. It is the average of `matched_`,
-            except near an end where the curves stop far apart on a bend. There they count where they cross the mean.
-        matched_: (n_curves, n_points, 3), points on the curves.
-        covariances_: (n_points, 3, 3), positive definite. Across the curve they are the sample covariances of the
-            matches. Sliding along it cannot be seen, so that direction gets the mean of the two variances across.
+        mean_: (n_points, 3), evenly spaced, running the way of the first curve. It is the average of `matched_`, except
+            near an end where the curves stop far apart on a bend. There they count where they cross the mean.
+        matched_: (n_curves, n_points, 3), the corresponding points on each curve, after any alignment.
+        covariances_: (n_points, 3, 3), positive definite, along the x, y and z axes and in squared units of length.
+            Across the curve they are the sample covariances of the matches. Sliding along it cannot be seen, so that
+            direction gets the mean of the two variances across.
         spread_: (n_points,), the RMS distance of the matches across the curve, with the divisor n_curves − 1.
         tangents_: (n_points, 3), the unit vectors along the curve.
-        flipped_: (n_curves,), which curves run against the mean.
-        transforms_: (n_curves, 4, 4), what `align` did to the curves. Otherwise identities.
-        n_iter_: Rounds of matching.
+        flipped_: (n_curves,), true for the curves that run against the mean.
+        transforms_: (n_curves, 4, 4), from each given curve to its aligned copy. Without `align` they are identities.
+        n_iter_: The number of rounds of matching.
         converged_: Whether the mean's moves became negligible, or stopped shrinking, before the last round.
+
+    Examples:
+        Two parallel lines are sampled differently, and run opposite ways.
+
+        >>> import numpy as np
+        >>> from geodesica.curves import MeanCurve
+        >>> curves = [np.linspace([0, 1, 5], [10, 1, 5], 7), np.linspace([10, 3, 5], [0, 3, 5], 20)]
+        >>> fit = MeanCurve(n_points=3).fit(curves)
+        >>> fit.mean_[1].round(2), fit.flipped_
+        (array([5., 2., 5.]), array([False,  True]))
+
+    References:
+        Fillard, Arsigny, Pennec, Thompson and Ayache (2005). Extrapolation of sparse tensor fields: application to the
+        modeling of brain variability. Information Processing in Medical Imaging.
     """
 
     def __init__(self, n_points: int = 50, *, align: bool = False) -> None:
@@ -45,7 +64,15 @@ class MeanCurve(BaseEstimator):
         self.align = align
 
     def fit(self, curves: Iterable[ArrayLike], y: object = None) -> Self:
-        """`curves` holds an array of shape (n, 3) for each, with n ≥ 2."""
+        """Find the mean curve and the covariances along it.
+
+        Args:
+            curves: An array of shape (n, 3) for each curve, with its own n ≥ 2.
+            y: Ignored, as in scikit-learn.
+
+        Returns:
+            This estimator, fitted.
+        """
         n_points, lines = positive_integer(self.n_points, "n_points", 2), Polylines.check(curves)
         self.transforms_ = np.tile(np.eye(4), (len(lines), 1, 1))
         if self.align:

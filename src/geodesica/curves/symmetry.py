@@ -23,16 +23,30 @@ def asymmetry(
     *,
     curves: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Array:
-    """The distance from each tensor to the mirror image M·Σ·Mᵀ of its counterpart Σ.
+    """Left-right asymmetry: the geodesic distance from each tensor to the mirror image M·Σ·Mᵀ of its counterpart Σ.
 
     Args:
         tensors: (..., 3, 3), or a fitted `MeanCurve`.
         counterparts: Likewise, on the other side. Arrays are paired row for row, unless `curves` is given.
-        normal: That of the mirror plane, of any length. The default plane is x = 0, the midline in RAS.
-        point: One on the plane. It matters only where counterparts have to be found.
-        metric: Affine-invariant by default.
+        normal: (3,), the normal of the mirror plane, of any length. The default plane is x = 0, the midline in RAS.
+        point: (3,), a point on the plane. It matters only where counterparts have to be found.
+        metric: The metric of the distance. None is affine-invariant.
         curves: The positions (n, 3) of `tensors` and (m, 3) of `counterparts`; two `MeanCurve`s bring their own. The
             second curve is mirrored and matched to the first, whichever way it runs, and its tensors are interpolated.
+
+    Returns:
+        (...), one distance for each of `tensors`. It is 0 where the two sides mirror each other.
+
+    Examples:
+        >>> from geodesica.curves import asymmetry
+        >>> left = [[2, 1, 0], [1, 2, 0], [0, 0, 1]]
+        >>> right = [[2, -1, 0], [-1, 2, 0], [0, 0, 1]]
+        >>> asymmetry([left, left], [right, left]).round(2)
+        array([0.  , 1.55])
+
+    References:
+        Fillard, Arsigny, Pennec, Thompson and Ayache (2005). Extrapolation of sparse tensor fields: application to the
+        modeling of brain variability. Information Processing in Medical Imaging.
     """
     direction, origin = as_finite(normal, "normal", (3,)), as_finite(point, "point", (3,))
     if direction.ndim > 1 or origin.ndim > 1 or not direction.any():

@@ -29,7 +29,7 @@ _HELD_OUT_TOLERANCE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """What `leave_one_curve_out` returns: how well the other curves predict the tensors of each."""
+    """The result of `leave_one_curve_out`: how well the other curves predict the tensors of each."""
 
     errors: list[Array]
     """For each curve, the distances from its tensors to their predictions."""
@@ -42,14 +42,21 @@ class HeldOut:
 def extrapolate_curves(
     curves: Sources, like: Field | None = None, metric: RiemannianMetric | None = None, **options: Any
 ) -> Field:
-    """A tensor in every voxel, by diffusion from those along some curves.
+    """Extrapolate the covariance tensors along some curves to a whole volume, by harmonic diffusion.
 
     Args:
         curves: One fitted `MeanCurve`, or a list or dict. Each curve in those is a fitted `MeanCurve`, or a pair of
-            positions (n, 3) and tensors (n, 3, 3).
-        like: The field whose mask is filled. By default `grid_around(curves)`.
-        metric: Affine-invariant by default.
-        **options: For `imaging.extrapolate`.
+            world positions (n, 3) and tensors (n, 3, 3).
+        like: The field whose mask is filled. None is `grid_around(curves)`.
+        metric: The metric of the diffusion. None is affine-invariant.
+        **options: Passed on to `imaging.extrapolate`.
+
+    Returns:
+        A field of tensors on the grid of `like`, along the world's axes and in the units of the given ones.
+
+    References:
+        Fillard, Arsigny, Pennec, Thompson and Ayache (2005). Extrapolation of sparse tensor fields: application to the
+        modeling of brain variability. Information Processing in Medical Imaging.
     """
     positions, tensors, _ = _gather(curves := _listed(curves))
     return extrapolate(positions, tensors, grid_around(curves) if like is None else like, metric, **options)
@@ -58,7 +65,21 @@ def extrapolate_curves(
 def leave_one_curve_out(
     curves: Sources, like: Field | None = None, metric: RiemannianMetric | None = None, **options: Any
 ) -> HeldOut:
-    """Run `extrapolate_curves` without each curve in turn, and compare the field along it with its own tensors."""
+    """Cross-validate `extrapolate_curves`: predict the tensors of each curve from those of all the others.
+
+    Args:
+        curves: Two or more, as for `extrapolate_curves`.
+        like: The field whose mask is filled. None is `grid_around(curves)`.
+        metric: The metric of the diffusion and of the errors. None is affine-invariant.
+        **options: Passed on to `imaging.extrapolate`.
+
+    Returns:
+        The geodesic distances from the tensors to their predictions, and those of a constant prediction for comparison.
+
+    References:
+        Fillard, Arsigny, Pennec, Thompson and Ayache (2005). Extrapolation of sparse tensor fields: application to the
+        modeling of brain variability. Information Processing in Medical Imaging.
+    """
     from scipy.spatial import KDTree
 
     positions, tensors, owners = _gather(curves := _listed(curves))
@@ -90,7 +111,15 @@ def leave_one_curve_out(
 
 
 def grid_around(curves: Sources, voxel_size: float | None = None) -> Field:
-    """An empty box round the curves, with a margin of a tenth of its longest side. By default about 32,000 voxels."""
+    """An empty grid that encloses some curves, with a margin of a tenth of their longest extent.
+
+    Args:
+        curves: As for `extrapolate_curves`.
+        voxel_size: The side of a voxel, in the curves' unit. None gives about 32,000 voxels.
+
+    Returns:
+        A field of zeros along the world's axes, to pass as `like`.
+    """
     positions = _gather(_listed(curves))[0]
     sides = np.ptp(positions, axis=0)
     sides += 2 * _MARGIN * sides.max()

@@ -22,20 +22,45 @@ def icp(
     method: str = "plane",
     max_distance: float | None = None,
 ) -> Matching:
-    """Register two clouds of points that overlap, by iterative closest points from a pose that is roughly right.
+    """Register two overlapping point clouds by iterative closest points (ICP), from a rough initial alignment.
+
+    Both clouds are resampled evenly, so they need no voxel filter and no normals. If the fit from `init` is doubtful,
+    nearby poses are searched. Use `match` where no initial alignment is known.
 
     Args:
-        source: (N, 3). Missing echoes are left out and counted: points with NaN, several at (0, 0, 0), and many at
-            exactly the greatest range from there.
-        target: (M, 3).
-        init: The 4×4 transform to start from, or a result such as that of `match`. By default the identity.
-        method: "plane" minimises distances to the target's surface, and "point" those to its nearest points. Sparse
-            sets and volumes have no surface, and are always fitted point to point.
-        max_distance: How far apart a pair may end. With it, shapes that really differ are fitted and not refused.
+        source: (N, 3), best in the order of scanning. Missing echoes are left out and counted: points with NaN, several
+            at (0, 0, 0), and many at exactly the greatest range from there.
+        target: (M, 3), in the same unit.
+        init: The 4×4 transform from source to target to start from, or a result such as that of `match`. None is the
+            identity.
+        method: "plane" is point-to-plane ICP, on quadric patches of the surface, and "point" is point-to-point ICP.
+            Sparse sets and volumes have no surface, and are always fitted point to point.
+        max_distance: The largest distance between corresponding points, in the clouds' unit. With it, shapes that
+            really differ are fitted and not refused. None takes it from the data.
+
+    Returns:
+        The transform from source to target, with its covariance and the corresponding `pairs`.
 
     Raises:
         NoMatchError: If the clouds end with no part in common.
-        ValueError: If that part can slide on itself.
+        ValueError: If that part can slide on itself, as a plane or a corridor can.
+
+    Examples:
+        Two different samplings of a wavy surface are registered.
+
+        >>> import numpy as np
+        >>> from geodesica.registration import icp
+        >>> x, y = np.random.default_rng(0).uniform(-50, 50, (2, 4000))
+        >>> surface = np.column_stack([x, y, 8 * np.sin(x / 11 + (y / 30) ** 2) + 6 * np.cos(y / 9)])
+        >>> icp(surface[:2000], surface[2000:] + [2, -1, 3]).transform[:3, 3].round(1)
+        array([ 2., -1.,  3.])
+
+    References:
+        Besl and McKay (1992). A method for registration of 3-D shapes. IEEE Transactions on Pattern Analysis and
+        Machine Intelligence 14(2).
+
+        Chen and Medioni (1992). Object modelling by registration of multiple range images. Image and Vision Computing
+        10(3).
     """
     if method not in ("plane", "point"):
         raise ValueError(f"method must be 'plane' or 'point', not {method!r}.")

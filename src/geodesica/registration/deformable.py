@@ -38,21 +38,37 @@ def register_deformable(
     *,
     init: ArrayLike | Registration | None = None,
 ) -> Deformation:
-    """The smooth, invertible warp that takes positions in `source` to the same anatomy in `target`.
+    """Deformable (non-rigid) registration of two scalar or tensor images, by a smooth and invertible warp.
 
-    After an affine fit, it minimises a robust sum of the distances between the target's points and the source's,
-    plus a penalty on stretching and bending. Tensors turn with the warp, and the gradient includes that turn (Yeo et
-    al. 2009, "DT-REFinD"). Differences of gain and slow trends between the images do not count.
+    After an affine fit, it minimises a robust sum of the distances between the target's values and the source's, plus a
+    penalty on stretching and bending. Tensors are reoriented by finite strain, and the gradient includes that rotation,
+    as in the DT-REFinD of Yeo et al. (2009). Differences of gain and slow trends between the images do not count.
 
     Args:
-        source: A field of tensors, numbers or other points. Voxels outside its mask are left out, as are a scalar
-            image's zeros.
-        target: Another of the same kind, and of similar contrast.
-        metric: Affine-invariant for tensors by default, and Euclidean for numbers.
-        init: A 4×4 transform from source to target, or a `Registration`. By default any pose is found.
+        source: The moving image: a field of tensors, numbers or other points. Voxels outside its mask are left out, as
+            are a scalar image's zeros.
+        target: The fixed image, of the same kind and of similar contrast, on any grid.
+        metric: The metric that compares values. None is affine-invariant for tensors, and Euclidean for numbers.
+        init: A 4×4 transform from source to target, or a `Registration`. With None, any pose is found.
+
+    Returns:
+        The warp whose `apply` maps world positions in the source to the same anatomy in the target. `resample(source,
+        target, warp)` moves the source onto the target.
 
     Raises:
         NoMatchError: If the images are not alike even under the best warp found.
+
+    Examples:
+        The second image is the first, stretched by a tenth along x.
+
+        >>> import numpy as np
+        >>> from scipy.ndimage import gaussian_filter
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.registration import register_deformable
+        >>> values = 1 + gaussian_filter(np.random.default_rng(0).normal(size=(16, 16, 16)), 1.5)
+        >>> warp = register_deformable(Field(values), Field(values, np.diag([1.1, 1, 1, 1])), init=np.eye(4))
+        >>> warp.apply([10, 8, 8]).round()
+        array([11.,  8.,  8.])
     """
     with serial_blas():
         report(_TASK, 0)

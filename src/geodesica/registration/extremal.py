@@ -24,22 +24,28 @@ _WHITE = 1 / 3  # of measured noise, which unlike roughness is no upper bound
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ExtremalPoints:
-    """What `extremal_points` returns. The best-placed points come first, and lengths are those of the world."""
+    """The result of `extremal_points`. The best-localised points come first, and coordinates are those of the world."""
 
     frames: Array
-    """(N, 4, 4). The axes are the two principal directions, whose common sign is arbitrary, and the normal, which
-    points to the darker side."""
+    """(N, 4, 4), poses from each point's own axes to the world.
+
+    The axes are the two principal directions, whose common sign is arbitrary, and the normal, which points to the
+    darker side.
+    """
     curvatures: Array
-    """(N, 2), along the first two axes. The first is the larger, and both are positive on a bright ball."""
+    """(N, 2), the principal curvatures in 1/length. The first is the larger, and both are positive on a bright ball."""
     covariances: Array
-    """(N, 6, 6): what white noise in the image does to each frame, along its own axes and rotation first. They share
-    one rough factor, so they tell good frames from poor ones, and their good directions."""
+    """(N, 6, 6), the covariance of each frame under white noise in the image.
+
+    The order is rotation in radians and then translation, along the frame's own axes. They share one rough factor, so
+    they serve to compare frames and directions.
+    """
     level: float
     """The intensity of the surface."""
     scale: float
-    """The standard deviation of the Gaussian blur."""
+    """The standard deviation of the Gaussian smoothing, in world units."""
     crests: Array
-    """(S, 2, 3): segments of the lines on which the curvature of larger size peaks along its direction."""
+    """(S, 2, 3), segments of the crest lines (ridges and valleys), on which the curvature of larger size peaks."""
     vertices: Array
     """(V, 3), of a mesh of the surface."""
     faces: Array
@@ -53,16 +59,33 @@ class ExtremalPoints:
 
 
 def extremal_points(image: Field, level: float | None = None, scale: float | None = None) -> ExtremalPoints:
-    """The points of an iso-surface at which both principal curvatures are extremal along their directions.
+    """Find the extremal points and crest lines of an image's iso-surface.
 
-    Points that the image's noise would move far are left out, and so are those near the faces of the grid or the end
-    of the mask. See Thirion, *The extremal mesh and the understanding of 3D surfaces*, IJCV 19 (1996).
+    At an extremal point, both principal curvatures are extremal along their directions. Points that the image's noise
+    would move far are left out, and so are those near the faces of the grid or the edge of the mask.
 
     Args:
         image: A scalar volume. Its slices may be thick or sheared.
-        level: The intensity of the surface. By default, that at which most strong, curved edges lie.
-        scale: The standard deviation of the Gaussian that smooths the image, in world units. By default 1.6 voxels,
-            and at least 0.8 of the distance between slices.
+        level: The intensity of the iso-surface. None takes that at which most strong, curved edges lie.
+        scale: The standard deviation of the Gaussian that smooths the image, in world units. None is 1.6 voxels, and at
+            least 0.8 of the distance between slices.
+
+    Returns:
+        The points as frames in world coordinates, with their curvatures, the crest lines and a mesh of the surface.
+
+    Examples:
+        An ellipsoid has one at each end of its three axes.
+
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.registration import extremal_points
+        >>> radii = np.linalg.norm((np.indices((56, 44, 36)).T - [27.5, 21.5, 17.5]) / [20, 14, 10], axis=-1).T
+        >>> len(extremal_points(Field(np.tanh(5 * (1 - radii))), level=0))
+        6
+
+    References:
+        Thirion (1996). The extremal mesh and the understanding of 3D surfaces. International Journal of Computer Vision
+        19.
     """
     image = scalar_volume(image, "image")
     with serial_blas():

@@ -31,16 +31,16 @@ _MIRRORED = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FeatureMatching(Matching):
-    """What `register_features` returns. `pairs` index the two sets of extremal points."""
+    """The result of `register_features`: a `Matching` whose `pairs` index the two sets of extremal points."""
 
     source_points: ExtremalPoints
-    """Those of the source."""
+    """The extremal points of the source."""
     target_points: ExtremalPoints
-    """Those of the target."""
+    """The extremal points of the target."""
     noise: Array = field(repr=False)
-    """6×6, the covariance of the residuals along the axes of their frames, rotation first."""
+    """(6, 6), the covariance of the residuals along their frames' axes: rotation in radians, then translation."""
     object_error: float
-    """The RMS of `target_error` over the source's extremal points."""
+    """The RMS of `target_error` over the source's extremal points, in world units."""
     corner_error: float
     """The same over the eight corners of its grid."""
 
@@ -50,7 +50,14 @@ class FeatureMatching(Matching):
         return len(np.asarray(self.pairs))
 
     def summary(self, unit: str = "mm") -> str:
-        """The frames matched, and the accuracy on the object and at the corners, as text. `unit` names the world's."""
+        """Describe the result in three lines.
+
+        Args:
+            unit: The name of the images' unit of length. Nothing is converted.
+
+        Returns:
+            The number of matched frames, and the predicted error on the object and at the corners of the image.
+        """
         return (
             f"{self.n_matched:,} matched frames among {len(self.source_points):,} and {len(self.target_points):,}\n"
             f"Typical object accuracy: {self.object_error:.2g} {unit}\n"
@@ -61,21 +68,44 @@ class FeatureMatching(Matching):
 def register_features(
     source: Field, target: Field, level: float | tuple[float, float] | None = None, scale: float | None = None
 ) -> FeatureMatching:
-    """The rigid transform from `source` to `target` that matches their extremal points, found from any pose.
+    """Feature-based rigid registration of two images by their extremal points, from any initial pose.
 
-    The images must have like contrast, though gain and offset may differ. An object with symmetries gets one of its
-    poses, and another as `alternative`. See Pennec and Thirion, *A framework for uncertainty and validation of 3-D
-    registration methods based on points and frames*, IJCV 25 (1997).
+    The images must have similar contrast, though gain and offset may differ. An object with symmetries gets one of its
+    poses, and another as `alternative`.
 
     Args:
-        source: A scalar volume.
+        source: A scalar volume, such as a CT or T1 scan.
         target: Another, on any grid.
-        level: The intensity of the surface in both images, or one for each. By default they are found, and made to
+        level: The intensity of the iso-surface in both images, or one for each. With None they are found, and made to
             pick the same surface.
-        scale: The blur of both, as in `extremal_points`. By default that of the coarser.
+        scale: The standard deviation of the Gaussian that smooths both, in world units. None takes the default of
+            `extremal_points` for the coarser image.
+
+    Returns:
+        The transform from world positions in the source to those in the target, with its covariance, the extremal
+        points and their matches.
 
     Raises:
         NoMatchError: If an image has too few extremal points, the two have nothing in common, or one is mirrored.
+
+    Examples:
+        >>> import numpy as np
+        >>> from scipy.ndimage import gaussian_filter
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import register_features
+        >>> values = gaussian_filter(np.random.default_rng(0).normal(size=(32, 32, 32)), 3)
+        >>> motion = SE3().group_exp([2, -1, 1, 40, 0, 0])
+        >>> result = register_features(Field(values), Field(values, motion))
+        >>> np.allclose(result.transform, motion, atol=1e-3)
+        True
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
+
+        Pennec, Ayache and Thirion (2000). Landmark-based registration using features identified through differential
+        geometry. Handbook of Medical Imaging, chapter 31.
     """
     images = {"source": scalar_volume(source, "source"), "target": scalar_volume(target, "target")}
     levels = np.array(level)

@@ -30,18 +30,35 @@ def register_frames(
     symmetries: str | ArrayLike = "oriented",
     random_state: Seed = 0,
 ) -> Registration:
-    """The rigid transform that takes frames to their partners, by least squares.
+    """Rigid registration of paired frames, which are points with an orientation, by least squares.
 
     Args:
-        source: Poses (N, 4, 4).
-        target: Their partners, row for row.
-        noise: That of the residuals, to which the errors of both sets add. It is two standard deviations per
+        source: (N, 4, 4), poses that map each frame's own coordinates to those of the source.
+        target: (N, 4, 4), the corresponding poses in the target, row for row.
+        noise: The noise of the residuals, to which the errors of both sets add. It is two standard deviations per
             coordinate, of the rotation in radians and of the position: (2,) or (N, 2). Or it is a covariance along the
-            axes of the target frames, rotation first: (6, 6) or (N, 6, 6). By default both deviations are estimated.
-        robust: Leave out pairs that disagree with the majority.
+            axes of the target frames, rotation first: (6, 6) or (N, 6, 6). None estimates both deviations, which takes
+            at least two pairs.
+        robust: Leave out the pairs that disagree with the majority.
         symmetries: "oriented", "semi-oriented" (only the third axis has a sign), "non-oriented" (none has), or the
             rotations (K, 3, 3) about its own axes that leave a frame the same.
-        random_state: Draws the first guesses.
+        random_state: The seed or generator for the first guesses.
+
+    Returns:
+        The transform for which `transform @ source` is closest to `target`, with its covariance and the residuals (N,
+        6).
+
+    Examples:
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import register_frames
+        >>> source = SE3().random_point(5, random_state=0)
+        >>> motion = SE3().group_exp([0, 0, 0, 1, 2, 3])
+        >>> register_frames(source, motion @ source, noise=[0.01, 0.1]).transform[:3, 3].round(6)
+        array([1., 2., 3.])
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
     """
     x, y = SE3().validate(source, "source"), SE3().validate(target, "target")
     if x.shape != y.shape or x.ndim > 3 or not x.size:

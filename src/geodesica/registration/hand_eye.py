@@ -32,32 +32,55 @@ _SHORTEST_SERIES, _FEWEST_TERMS = 30, 12
 
 @dataclass(frozen=True, eq=False)
 class HandEye(Registration):
-    """What `calibrate_hand_eye` returns: X, from the moving frame of b to that of a.
+    """The result of `calibrate_hand_eye`. Its `transform` is X, from the moving frame of b to that of a.
 
-    Its `residuals` (N, 6) are the twists log((Y·aᵢ·X)⁻¹·bᵢ).
+    Its `residuals` (N, 6) are the twists log((Y·aᵢ·X)⁻¹·bᵢ): rotation in radians and then translation.
     """
 
     world: Registration | None = None
-    """Y, from the fixed frame of a to that of b."""
+    """Y, from the fixed frame of a to that of b, with its covariance."""
     times: Array | None = None
-    """(N,): those of the pairs, if the poses had any."""
+    """(N,), the times of the paired poses, or None if they had none."""
 
 
 def calibrate_hand_eye(
     a: Any, b: Any, robust: bool = False, random_state: Seed = 0, *, max_gap: float | None = None
 ) -> HandEye:
-    """The transforms X and Y for which bᵢ = Y·aᵢ·X, by maximum likelihood.
+    """Hand-eye and robot-world calibration (AX = XB, AX = YB) by maximum likelihood.
 
-    All poses share one covariance, in b's moving frame or in its fixed one, which is estimated with them.
+    It finds the two fixed transforms for which bᵢ = Y·aᵢ·X, starting from Shah's closed form. All poses share one
+    covariance, in b's moving frame or in its fixed one, which is estimated with them.
 
     Args:
-        a: Poses (N, 4, 4) from a moving frame to a fixed one, such as from a robot's hand to its base. They must turn
+        a: Poses (N, 4, 4) from a moving frame to a fixed one, such as from a robot's hand to its base. They must rotate
             about at least two axes.
-        b: Poses of another frame on the same body, such as from a camera to the target that it sees, row for row.
-            Or both are results of `read_poses`, which are paired by time as in `compare_trajectories`.
-        robust: Leave out poses that disagree with the majority.
-        random_state: Draws the first guesses of a robust fit.
-        max_gap: The longest interval of time to interpolate in.
+        b: Poses (N, 4, 4) of another frame on the same body, such as from a camera to the calibration target, row for
+            row and in the same unit. Or both are results of `read_poses`, which are paired by time as in
+            `compare_trajectories`.
+        robust: Leave out the poses that disagree with the majority. It takes at least five poses.
+        random_state: The seed or generator for the first guesses of a robust fit.
+        max_gap: The longest interval to interpolate in, in the unit of the times. None is 3.5 times the usual interval.
+
+    Returns:
+        X as `transform`, from camera to hand in that example, and Y as `world`, from base to target. Both have
+        covariances.
+
+    Raises:
+        ValueError: If the motions do not determine X, or if the poses seem to be inverted or in different units.
+
+    Examples:
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import calibrate_hand_eye
+        >>> hand_to_base = SE3().random_point(10, random_state=0)
+        >>> camera_to_hand = SE3().group_exp([0, 0, 0, 0.05, 0.02, 0.1])
+        >>> base_to_target = SE3().group_exp([0, 0, 1, 2, 0, 0])
+        >>> result = calibrate_hand_eye(hand_to_base, base_to_target @ hand_to_base @ camera_to_hand)
+        >>> result.transform[:3, 3].round(6)
+        array([0.05, 0.02, 0.1 ])
+
+    References:
+        Shah (2013). Solving the robot-world/hand-eye calibration problem using the Kronecker product. Journal of
+        Mechanisms and Robotics 5(3).
     """
     times = None
     if is_timed(a) or is_timed(b):

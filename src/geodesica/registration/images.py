@@ -38,21 +38,49 @@ def register_images(
     search: bool = True,
     random_state: Seed = 0,
 ) -> Registration:
-    """The rigid transform that takes positions in `source` to the same anatomy in `target`, in world coordinates.
+    """Intensity-based rigid registration of two volumes, of one modality or of two.
 
-    The covariance covers noise, sampling, and misfit that varies from place to place. For a small part it also covers
-    the distortion that its strain betrays. It cannot cover a bias that the whole overlap shares. Where another pose
-    fits nearly as well, it is the result's `alternative`.
+    The covariance covers noise, sampling, and misfit that varies from place to place. For a small field of view it also
+    covers the distortion that its strain reveals. It cannot cover a bias that the whole overlap shares. Where another
+    pose fits nearly as well, it is the result's `alternative`.
 
     Args:
         source: A scalar image. Its intensities explain those of the target, so against ultrasound it is the MR image.
-        target: Another. In both, voxels outside the mask are left out.
-        criterion: "mi" is mutual information. "cr", the correlation ratio, takes the target for a function of the
-            source's intensity. "bcr" takes it for a function of that intensity and of the norm of its gradient.
-        init: The 4×4 transform to start from, or an earlier result. By default the identity. "centres" lays one
-            image's centre on the other's, for images whose world coordinates are unrelated.
-        search: Also try other positions and orientations. Without it the result is the maximum nearest to `init`.
-        random_state: Draws the samples of the target.
+        target: Another, on any grid. In both, voxels outside the mask are left out.
+        criterion: The similarity measure. "mi" is mutual information. "cr", the correlation ratio, takes the target for
+            a function of the source's intensity. "bcr", the bivariate correlation ratio, takes it for a function of
+            that intensity and of the norm of its gradient.
+        init: The 4×4 transform from source to target to start from, or an earlier result. None is the identity.
+            "centres" lays one image's centre on the other's, for images whose world coordinates are unrelated.
+        search: Also try other positions and orientations. With False, the result is the maximum nearest to `init`.
+        random_state: The seed or generator that chooses the samples of the target.
+
+    Returns:
+        The transform from world positions in the source to the same anatomy in the target, with its covariance.
+        `resample(source, target, result.transform)` moves the source onto the target; ITK resamples with the inverse.
+
+    Raises:
+        ValueError: If the images do not overlap at the start, or share too little structure to determine a transform.
+
+    Examples:
+        The target has inverted contrast, and its affine is shifted.
+
+        >>> import numpy as np
+        >>> from scipy.ndimage import gaussian_filter
+        >>> from geodesica.imaging import Field
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import register_images
+        >>> values = gaussian_filter(np.random.default_rng(0).normal(size=(24, 24, 24)), 2)
+        >>> target = Field(-values, SE3().group_exp([0, 0, 0, 2, -1, 1]))
+        >>> register_images(Field(values), target, search=False).transform[:3, 3].round()
+        array([ 2., -1.,  1.])
+
+    References:
+        Maes, Collignon, Vandermeulen, Marchal and Suetens (1997). Multimodality image registration by maximization of
+        mutual information. IEEE Transactions on Medical Imaging 16(2).
+
+        Roche, Malandain, Pennec and Ayache (1998). The correlation ratio as a new similarity measure for multimodal
+        image registration. MICCAI.
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}.")

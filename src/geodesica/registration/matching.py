@@ -22,18 +22,38 @@ _NO_MATCH = "Nothing matches: at no pose do source and target have a part in com
 
 
 def match(source: ArrayLike, target: ArrayLike, *, random_state: Seed = 0) -> Matching:
-    """Register two sets of points or of frames, in any order and at any pose.
+    """Global registration of two point clouds or sets of frames, without correspondences or an initial alignment.
 
-    Points may sample a surface, or be features of which some have no partner. An object with symmetries gets one of
-    its poses, and another as `alternative`.
+    Points that sample a surface are matched by point-pair features and then by ICP. Sparse features, of which some may
+    have no partner, are matched by congruent triangles. An object with symmetries gets one of its poses, and another as
+    `alternative`.
 
     Args:
-        source: Points (N, 3) or frames (N, 4, 4).
-        target: Of the same kind, and any number.
-        random_state: Draws the features that are tried.
+        source: Points (N, 3) or frames (N, 4, 4), in any order.
+        target: Points (M, 3) or frames (M, 4, 4), of the same kind and in the same unit.
+        random_state: The seed or generator that chooses the features to try.
+
+    Returns:
+        The transform from source to target, with its covariance and the corresponding `pairs`.
 
     Raises:
         NoMatchError: If the sets have no part in common.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import match
+        >>> markers = np.random.default_rng(0).uniform(-50, 50, (8, 3))
+        >>> seen = SE3().act(SE3().group_exp([2, 1, 0, 30, 0, 0]), markers[[5, 2, 7, 0, 3, 6]])
+        >>> match(markers, seen).pairs.tolist()
+        [[0, 3], [2, 1], [3, 4], [5, 0], [6, 5], [7, 2]]
+
+    References:
+        Drost, Ulrich, Navab and Ilic (2010). Model globally, match locally: efficient and robust 3D object recognition.
+        CVPR.
+
+        Pennec, Ayache and Thirion (2000). Landmark-based registration using features identified through differential
+        geometry. Handbook of Medical Imaging, chapter 31.
     """
     first, second = as_real(source, "source"), as_real(target, "target")
     generator = np.random.default_rng(random_state)

@@ -19,16 +19,40 @@ TOLERANCE = 1e-10
 def register_multiple(
     pairs: ArrayLike, transforms: ArrayLike, covariances: ArrayLike | None = None, robust: bool = True
 ) -> MultipleRegistration:
-    """The poses T that best explain many pairwise registrations. No starting poses are needed.
+    """Pose-graph optimisation in 3D or 2D: the poses that best explain many pairwise registrations.
+
+    No initial poses are needed. The pose Tᵢ maps the coordinates of image or scan i to those of number 0. In medical
+    imaging, this is Pennec's bronze standard.
 
     Args:
-        pairs: (E, 2), which number the poses from 0 and tie them all together.
-        transforms: (E, 4, 4), or (E, 3, 3) in the plane. That of the pair (i, j) measures Tᵢ⁻¹Tⱼ.
-        covariances: One 6×6 matrix or one for each pair, of the twist ξ in `transform @ exp(ξ)`. In the plane it is
-            3×3, of the angle, x and y. By default the pairs share a covariance that their loops reveal.
-        robust: Cap each pair's μ², so that failed registrations are found and have no say. Also hold stated
-            covariances against the loops, and allow for errors that belong to an image and cancel round them. Without
-            it, the pairs are taken to be independent and their covariances right.
+        pairs: (E, 2), the edges (i, j). They number the poses from 0, and must connect them all.
+        transforms: (E, 4, 4), or (E, 3, 3) in the plane. That of the pair (i, j) measures Tᵢ⁻¹Tⱼ, so it maps
+            coordinates of j to those of i: j is the source of the registration, and i its target.
+        covariances: (6, 6) or (E, 6, 6), of the twist ξ in `transform @ exp(ξ)`: rotation in radians and then
+            translation, as in `Registration.covariance`. In the plane each is 3×3, of the angle, x and y. With None,
+            the pairs share one covariance, which is estimated from the loops. Errors that belong to one image cancel
+            round every loop, so the result then measures consistency and not accuracy.
+        robust: Find and leave out failed registrations and false loop closures, by a truncated quadratic cost. Also
+            check the given covariances against the loops, and allow for errors that belong to an image. With False, the
+            fit is plain least squares, and takes the pairs to be independent and their covariances right.
+
+    Returns:
+        The poses with their marginal covariances, the inliers, and measures of consistency.
+
+    Examples:
+        Three steps along x disagree by 0.4 with the loop closure, and each of the four edges takes a quarter of that.
+
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import register_multiple
+        >>> steps = SE3().group_exp([[0, 0, 0, x, 0, 0] for x in (1, 1, 1, 3.4)])
+        >>> result = register_multiple([(0, 1), (1, 2), (2, 3), (0, 3)], steps, np.eye(6), robust=False)
+        >>> result.poses[1:, 0, 3].round(3)
+        array([1.1, 2.2, 3.3])
+
+    References:
+        Grisetti, Kümmerle, Stachniss and Burgard (2010). A tutorial on graph-based SLAM. IEEE Intelligent
+        Transportation Systems Magazine 2(4).
     """
     data = given = Measurements.checked(pairs, transforms)
     whitening = None if covariances is None else _whitening(covariances, len(data.pairs), data.freedom.dim)

@@ -27,21 +27,45 @@ _PRODUCTS = np.triu_indices(4)
 def register_points(
     source: ArrayLike, target: ArrayLike, noise: ArrayLike | None = None, robust: bool = False, random_state: Seed = 0
 ) -> Registration:
-    """The rigid transform that takes landmarks to their partners, by least squares.
+    """Rigid registration of paired landmarks by least squares (Kabsch/Umeyama, or Procrustes without scaling).
 
     If the noise is estimated, the covariance is σ²(JᵀJ)⁻¹, moved towards the sandwich estimate as far as the residuals
     show that the noise differs between landmarks or directions.
 
     Args:
-        source: (N, 3), with at least three that are not on one line.
-        target: Their partners, row for row.
-        noise: That of the residuals, to which the errors of both sets add, along the target's axes. It is a standard
-            deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it is a
-            covariance, (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
-            By default it is estimated.
-        robust: Leave out pairs that disagree with the majority. If nearly as many agree on another pose, that is the
-            result's `alternative`.
-        random_state: Draws the first guesses of a robust fit.
+        source: (N, 3), with at least three points that are not on one line.
+        target: (N, 3), the corresponding points, row for row and in the same unit.
+        noise: The noise of the residuals, to which the errors of both sets add, along the target's axes. It is a
+            standard deviation per coordinate: a number, one per landmark (N,), one per axis (3,), or both (N, 3). Or it
+            is a covariance, (3, 3) or (N, 3, 3). For three landmarks, (3,) is one per landmark and (3, 3) a covariance.
+            None estimates it from the residuals.
+        robust: Leave out the outliers, which must be fewer than half of the pairs. If nearly as many pairs agree on
+            another pose, that is the result's `alternative`.
+        random_state: The seed or generator for the first guesses of a robust fit.
+
+    Returns:
+        The transform from source to target, which is never a reflection, with its covariance and the residuals (N, 3).
+
+    Raises:
+        ValueError: If the transform is not unique, as for landmarks on one line.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.registration import register_points
+        >>> rng = np.random.default_rng(0)
+        >>> source = rng.normal(scale=50, size=(20, 3))
+        >>> target = source + [10, 20, -5] + rng.normal(scale=0.1, size=(20, 3))
+        >>> target[7] += 30  # a misplaced landmark
+        >>> result = register_points(source, target, robust=True)
+        >>> result.transform[:3, 3].round(), np.flatnonzero(~result.inliers)
+        (array([10., 20., -5.]), array([7]))
+
+    References:
+        Umeyama (1991). Least-squares estimation of transformation parameters between two point patterns. IEEE
+        Transactions on Pattern Analysis and Machine Intelligence 13(4).
+
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
     """
     x, y = as_real(source, "source", (3,)), as_real(target, "target", (3,))
     if x.ndim != 2 or x.shape != y.shape:

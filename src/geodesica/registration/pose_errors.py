@@ -18,30 +18,36 @@ _FEWEST_TERMS, _MOST_TERMS = 2, 8
 
 
 class ErrorIntervals(NamedTuple):
-    """Where the statistics of a much longer run of the same kind would lie. Each has its lower and its upper end."""
+    """Confidence intervals for the errors of a much longer run of the same kind. Each has its lower end first."""
 
     position_rmse: Array
-    """(2,)."""
+    """(2,), in the reference's unit of length."""
     rotation_rmse: Array
     """(2,), in radians."""
     mean: Array
-    """(2, 6): the rotation vector and the translation of the mean error."""
+    """(2, 6), for the mean error: its rotation vector in radians, and then its translation."""
 
 
 class PoseErrors:
-    """Errors in the order of their times. Each takes the reference's moving frame to the estimate's."""
+    """A time series of pose errors, with their RMS values, mean and covariance.
+
+    Args:
+        times: (N,), increasing.
+        errors: (N, 4, 4), each of which maps the estimate's moving frame to the reference's.
+    """
 
     times: Array
     """(N,), in the unit of the trajectories."""
     errors: Array
     """(N, 4, 4): `reference @ error` is the estimate."""
     position_errors: Array
-    """(N,): the lengths of their translations."""
+    """(N,), the lengths of their translations, in the reference's unit of length."""
     rotation_errors: Array
     """(N,): their angles, in radians."""
     position_rmse: float
+    """The root mean square of `position_errors`: the absolute trajectory error (ATE), or the relative one (RPE)."""
     rotation_rmse: float
-    """In radians."""
+    """The root mean square of `rotation_errors`, in radians."""
 
     def __init__(self, times: Array, errors: Array) -> None:
         self.times, self.errors = times, errors
@@ -61,7 +67,7 @@ class PoseErrors:
 
     @cached_property
     def covariance(self) -> Array:
-        """6×6, of the rotation vector and the translation of `mean`⁻¹ times an error."""
+        """(6, 6), the covariance of `mean`⁻¹ times an error: its rotation vector in radians, then its translation."""
         return self._coords.T @ self._coords / max(len(self.errors) - 1, 1)
 
     @property
@@ -74,13 +80,20 @@ class PoseErrors:
 
     @property
     def explained_variance_ratio(self) -> Array:
-        """(6,): each mode's share."""
+        """(6,), each mode's share of the variance."""
         return self._modes[1]
 
     def intervals(self, level: float = 0.95) -> ErrorIntervals:
-        """Confidence intervals, from the slowest cosine terms of the series (Lazarus et al. 2018).
+        """Confidence intervals that allow for the autocorrelation of the errors.
 
-        They need errors that forget their past well within a tenth of the run, which those of pure odometry do not.
+        They come from the slowest cosine terms of the series (Lazarus et al. 2018). The errors must decorrelate well
+        within a tenth of the run, which the absolute errors of pure odometry do not.
+
+        Args:
+            level: The confidence level, between 0 and 1.
+
+        Returns:
+            The lower and upper ends for both RMS errors and for the mean error.
         """
         from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
 

@@ -31,33 +31,66 @@ class NotUniqueError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """A rigid transform from source to target, with its uncertainty.
+    """A rigid transform from source to target, with its covariance.
 
-    To test or chain a result from elsewhere, wrap it as `Registration(transform, covariance)`.
+    A point p of the source lies at R·p + t in the target, for the rotation R = `transform[:3, :3]` and the translation
+    t = `transform[:3, 3]`. Angles are in radians, and lengths are in the unit of the data. To test or chain a result
+    from another program, wrap it as `Registration(transform, covariance)`.
+
+    Examples:
+        With an error of 0.01 rad about each axis, the target registration error grows away from the origin.
+
+        >>> import numpy as np
+        >>> from geodesica.registration import Registration
+        >>> result = Registration(np.eye(4), np.diag([0.01] * 3 + [0.5] * 3) ** 2)
+        >>> result.target_error([[0, 0, 0], [0, 0, 100]]).round(2)
+        array([0.87, 1.66])
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
     """
 
     transform: Array
-    """4×4, from positions in the source to those in the target."""
+    """(4, 4), the homogeneous matrix that maps positions in the source to positions in the target."""
     covariance: Array
-    """6×6, of the twist ξ in `transform @ exp(ξ)`, rotation first."""
+    """(6, 6), the covariance of the twist ξ for which the true transform is `transform @ exp(ξ)`.
+
+    The order is rotation x, y, z in radians, and then translation x, y, z in the data's unit of length, both along the
+    source's axes and about its origin. This is the convention of GTSAM's `Pose3`. ROS and g2o put translation first.
+    """
     dof: float = math.inf
     """The degrees of freedom with which the size of the covariance was estimated. Infinite if it was known."""
     residuals: Array | None = None
-    """For each pair, the target less the moved source: (N, 3) for points; (N, 6), rotation first, for frames."""
+    """For each pair, the target minus the transformed source, along the target's axes.
+
+    The shape is (N, 3) for points, and (N, 6) for frames, with the rotation in radians first. It is None for images.
+    """
     inliers: Array | None = None
-    """Which pairs the fit used, (N,)."""
+    """(N,), true for the pairs that the fit used. It is None for images."""
     centre: Array | None = None
-    """A point of the source, amid the data."""
+    """(3,), a point amid the data, in the source's coordinates."""
     centred_covariance: Array | None = None
-    """The covariance with `centre` as the origin. Far from the origin, `covariance` loses this to rounding."""
+    """(6, 6), `covariance_about(centre)`. For data far from the origin, `covariance` loses this to rounding."""
     alternative: Array | None = None
-    """4×4, a second pose that fits nearly as well, if one was found. The covariance does not reach it."""
+    """(4, 4), a second transform that fits nearly as well, or None. The covariance does not cover it."""
 
     @classmethod
     def about(
         cls, centre: ArrayLike, transform: Array, covariance: ArrayLike, dof: float = math.inf, **details: Any
     ) -> Self:
-        """From the covariance of a turn about `centre` and a shift, both along the axes of the source."""
+        """Build a registration from a covariance whose rotations are about a given point.
+
+        Args:
+            centre: (3,), that point, in the source's coordinates.
+            transform: (4, 4), from source to target.
+            covariance: (6, 6), of a rotation about `centre` in radians and then a translation, along the source's axes.
+            dof: The degrees of freedom with which the size of the covariance was estimated, or infinity if it is known.
+            **details: Other fields of the result, such as `residuals`.
+
+        Returns:
+            A registration whose `covariance` refers to the source's origin, as usual.
+        """
         point, centred = np.asarray(centre, float), np.asarray(covariance, float)
         if point.shape != (3,) or centred.shape != (6, 6):
             raise ValueError(f"Expected a centre (3,) and a covariance (6, 6), not {point.shape} and {centred.shape}.")
@@ -70,16 +103,30 @@ class Registration:
 
     @property
     def sigma_trans(self) -> float:
-        """The RMS error at the origin of the source. `target_error` gives it where the object is."""
+        """The RMS error at the source's origin, in units of length. `target_error` gives it at any other point."""
         return math.sqrt(self.covariance[3:, 3:].trace())
 
     def covariance_about(self, point: ArrayLike) -> Array:
-        """The covariance if `point` of the source were the origin."""
+        """The covariance of the transform, with rotations about a given point instead of the origin.
+
+        Args:
+            point: (3,), in the source's coordinates.
+
+        Returns:
+            (6, 6), rotation in radians and then translation, along the source's axes.
+        """
         centre, covariance = self._centred()
         return recentre(covariance, as_finite(point, "point", (3,)).reshape(3) - centre)
 
     def squared_mahalanobis(self, transform: ArrayLike) -> Array:
-        """The squared Mahalanobis distance μ² from this transform to others (..., 4, 4)."""
+        """The squared Mahalanobis distance μ² from this transform to others.
+
+        Args:
+            transform: (..., 4, 4), from source to target.
+
+        Returns:
+            (...). At the true transform it follows χ² with 6 degrees of freedom, or 6·F(6, `dof`) if `dof` is finite.
+        """
         centre, covariance = self._centred()
         others, own = _SE3.validate(transform, "transform"), _SE3.validate(self.transform)
         motions = np.zeros(others.shape) + _SE3.identity
@@ -93,11 +140,25 @@ class Registration:
         return ((_SE3.group_log(motions) / scales @ axes) ** 2 / np.maximum(variances, _EPS)).sum(axis=-1)
 
     def pvalue(self, transform: ArrayLike) -> Array:
-        """The chance of a larger μ², if `transform` were the truth."""
+        """Test the hypothesis that a given transform is the true one.
+
+        Args:
+            transform: (..., 4, 4), from source to target.
+
+        Returns:
+            (...), the p-values of `squared_mahalanobis`. Those above 0.05 lie in the 95% confidence region.
+        """
         return chance_of_more(self.squared_mahalanobis(transform), self.dof)
 
     def target_covariance(self, points: ArrayLike) -> Array:
-        """The covariance (..., 3, 3) of where points (..., 3) of the source are sent, along the target's axes."""
+        """The covariance of transformed points, which gives their error ellipsoids.
+
+        Args:
+            points: (..., 3), in the source's coordinates.
+
+        Returns:
+            (..., 3, 3), along the target's axes, in squared units of length.
+        """
         centre, covariance = self._centred()
         arms = as_finite(points, "points", (3,)) - centre
         # It is quadratic in the arm, so one matrix product serves all points.
@@ -109,7 +170,14 @@ class Registration:
         return (products @ symmetric_part(terms).reshape(16, 9)).reshape(*arms.shape, 3)
 
     def target_error(self, points: ArrayLike) -> Array:
-        """The RMS distance from where points (..., 3) of the source are sent to where they belong."""
+        """The predicted target registration error (TRE) at some points.
+
+        Args:
+            points: (..., 3), in the source's coordinates.
+
+        Returns:
+            (...), the RMS distance between each transformed point and its true position, in units of length.
+        """
         centre, covariance = self._centred()
         arms, turn = as_finite(points, "points", (3,)) - centre, covariance[:3, :3]
         mixed = covariance[:3, 3:] - covariance[3:, :3]
@@ -117,14 +185,25 @@ class Registration:
         return np.sqrt(np.maximum(np.vecdot(arms, slopes) + covariance[3:, 3:].trace(), 0))
 
     def inverse(self) -> "Registration":
-        """The registration from target to source."""
+        """Invert the transform, and propagate its covariance.
+
+        Returns:
+            The registration from target to source, without residuals or inliers.
+        """
         (centre, covariance), back = self._centred(), _SE3.inverse(self.transform)
         centre, covariance = (centre - back[:3, 3]) @ back[:3, :3], turned_covariance(covariance, back[:3, :3].T)
         other = None if self.alternative is None else _SE3.inverse(self.alternative)
         return Registration.about(centre, back, covariance, self.dof, alternative=other)
 
     def compose(self, first: "Registration") -> "Registration":
-        """`first`, and then this one. Their errors must be independent."""
+        """Chain two registrations, and propagate their covariances to first order.
+
+        Args:
+            first: The registration that is applied before this one. The errors of the two must be independent.
+
+        Returns:
+            The registration from the source of `first` to this one's target: `self.transform @ first.transform`.
+        """
         centre, covariance = first._centred()  # noqa: SLF001
         before = _SE3.validate(first.transform, "first")
         own = turned_covariance(self.covariance_about(before[:3, :3] @ centre + before[:3, 3]), before[:3, :3].T)
@@ -161,7 +240,7 @@ class _OnDemand:
 
 @dataclass(frozen=True, eq=False)
 class Matching(Registration):
-    """What `icp` and `match` return: a `Registration` whose pairs had to be found."""
+    """The result of `icp` and `match`: a `Registration` with the correspondences that were found."""
 
     residuals: _OnDemand = _OnDemand()
     pairs: _OnDemand = _OnDemand()
@@ -171,7 +250,15 @@ class Matching(Registration):
 
     @classmethod
     def of(cls, fit: Registration, **details: Any) -> Self:
-        """`fit`, with the `pairs` that it was made from and other details."""
+        """Add correspondences to a registration.
+
+        Args:
+            fit: The registration, whose fields are copied.
+            **details: The fields to add or replace, such as `pairs`.
+
+        Returns:
+            The same transform and covariance, with those fields.
+        """
         return cls(**{field.name: getattr(fit, field.name) for field in fields(Registration)} | details)
 
 

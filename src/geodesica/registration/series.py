@@ -25,18 +25,18 @@ from geodesica.registration.series_pairs import SeriesPairs
 
 @dataclass(frozen=True, eq=False)
 class SeriesRegistration:
-    """What `register_series` returns. The entries of a scan that is left out are NaN, or have an empty mask."""
+    """The result of `register_series`. The entries of a scan that is left out are NaN, or have an empty mask."""
 
     poses: Array
-    """(N, 4, 4), from positions in each scan to those in the first that is kept."""
+    """(N, 4, 4), from world positions in each scan to those in the first that is kept."""
     covariances: Array
-    """(N, 6, 6), of the twist ξ in `pose @ exp(ξ)`."""
+    """(N, 6, 6), of the twist ξ in `pose @ exp(ξ)`: rotation in radians, then translation in world units."""
     images: list[Field]
     """The scans, aligned and corrected. They share one grid, whose affine leads to the first kept scan's world."""
     gains: Array
     """(N,): how bright each scan was beside the others. Their geometric mean is 1."""
     biases: Array
-    """(N,): the RMS share by which each scan's brightness varied about its gain, over the tissue."""
+    """(N,): the strength of each scan's bias field, as its RMS deviation from 1 over the tissue."""
     left_out: dict[int, str]
     """The index of each failed or foreign scan, and the reason."""
     pairs: Array
@@ -48,9 +48,14 @@ class SeriesRegistration:
         return [index for index in range(len(self.images)) if index not in self.left_out]
 
     def change(self, times: ArrayLike | None = None) -> Field:
-        """By how much each voxel's intensity rose from the first time to the last, along its least-squares line.
+        """Map the change of intensity over time, from a least-squares line through each voxel's values.
 
-        `times` (N,) are evenly spaced by default. The mask holds the voxels that most of the kept scans show.
+        Args:
+            times: (N,), the time of each scan in any unit, including those left out. None spaces them evenly.
+
+        Returns:
+            The rise of that line from the first time to the last, in units of intensity, on the grid of `images`. The
+            mask holds the voxels that most of the kept scans show.
         """
         given = np.arange(len(self.images)) if times is None else as_finite(times, "times", ())
         if given.shape != (len(self.images),) or not np.ptp(given[self.kept]):
@@ -71,16 +76,22 @@ class SeriesRegistration:
 
 
 def register_series(images: Iterable[Field], *, correct: bool = True, random_state: Seed = 0) -> SeriesRegistration:
-    """Align scans of one subject and one contrast, and correct their intensities (Pennec's bronze standard).
+    """Longitudinal registration: align one subject's scans rigidly, and correct their gains and bias fields.
 
-    Each scan is registered with up to six others, and resampled once. A failed or foreign scan is left out with a
-    warning.
+    Each scan is registered with up to six others, `register_multiple` finds the poses, and each scan is resampled once.
+    A scan that fails to register, or shows another subject, is left out with a warning.
 
     Args:
-        images: Two or more scalar images, in the order of time. Their grids may differ.
-        correct: Divide each scan by its gain and its smooth bias, relative to the others. Scans with large negative
-            values, such as CT, have neither, and keep their intensities.
-        random_state: Draws the samples of each registration.
+        images: Two or more scalar images of one contrast, in the order of time. Their grids may differ.
+        correct: Divide each scan by its gain and its smooth bias field, relative to the others. Scans with large
+            negative values, such as CT, have neither, and keep their intensities.
+        random_state: The seed or generator that chooses the samples of each registration.
+
+    Returns:
+        The transform from each scan to the first, its covariance, and the aligned scans on one grid.
+
+    Raises:
+        ValueError: If no two scans agree.
     """
     if isinstance(images, Field | np.ndarray):
         raise ValueError("images must be a list of Fields, one for each scan. Wrap each as Field(values, affine).")

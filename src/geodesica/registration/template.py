@@ -24,29 +24,37 @@ _TASK = "Building the template"
 
 
 class Template(NamedTuple):
-    """What `build_template` returns."""
+    """The result of `build_template`."""
 
     template: Field
     """The Fréchet mean of the warped fields, where at least half of them are usable."""
     deformations: list[Deformation]
-    """From each field to the template."""
+    """For each field, the warp from its world positions to those of the template."""
     likeness: Array
-    """For each field, the correlation of its detail with the mean of the others. Look at those that stand out."""
+    """(N,), the correlation of each warped field's fine detail with the mean of the others. Inspect the lowest."""
 
 
 def build_template(fields: Iterable[Field] | Mapping[str, Field], metric: RiemannianMetric | None = None) -> Template:
-    """The mean anatomy of several fields, and the warp of each onto it.
+    """Groupwise registration: build an unbiased template (atlas) of several subjects, and warp each onto it.
 
-    Each field is warped, as by `register_deformable`, towards the mean of the others, and the mean of the warps is
-    then taken out (Guimond, Meunier and Thirion 2000). So the template has the fields' mean position, size and shape,
-    whatever their order. It lies on their grid if they share one, and else on one along the world's axes.
+    Each field is warped, as by `register_deformable`, towards the mean of the others, and the mean of the warps is then
+    taken out. So the template has the fields' mean position, size and shape, whatever their order. It lies on their
+    grid if they share one, and else on one along the world's axes.
 
     Args:
-        fields: Two or more, of tensors or of numbers. A mapping gives them the names that errors use.
-        metric: Affine-invariant for tensors by default, and Euclidean for numbers.
+        fields: Two or more images, of tensors or of numbers. A mapping gives them the names that errors use.
+        metric: The metric that compares and averages values. None is affine-invariant for tensors, and Euclidean for
+            numbers.
+
+    Returns:
+        The template, the warp from each field to it, and how well each field matches the others.
 
     Raises:
         NoMatchError: If a field is unlike the others even under the best warp found.
+
+    References:
+        Guimond, Meunier and Thirion (2000). Average brain models: a convergence study. Computer Vision and Image
+        Understanding 77(2).
     """
     if not isinstance(fields, Iterable):
         raise ValueError(f"fields must be a list of two or more Fields, not {fields!r:.100}.")

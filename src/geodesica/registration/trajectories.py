@@ -19,18 +19,25 @@ _NEAR_DELTA = 0.1  # the share of a time or a distance by which a pair of poses 
 
 
 class TrajectoryComparison(PoseErrors):
-    """What `compare_trajectories` returns: the absolute errors, and the alignment that leaves them."""
+    """The result of `compare_trajectories`: the absolute pose errors, and the alignment that leaves them.
+
+    Args:
+        times: (N,), increasing.
+        estimate: (N, 4, 4), the poses at those times, from the moving frame to the world, before alignment.
+        reference: (N, 4, 4), the ground truth at the same times.
+        scale: Whether the alignment includes a scale factor.
+    """
 
     transform: Array
     """4×4, from the estimate's world to the reference's, once the estimate's positions are multiplied by `scale`."""
     scale: float
-    """1 unless it was asked for."""
+    """The factor for the estimate's positions. It is 1 unless it was fitted."""
     estimate: Array
     """(N, 4, 4): the paired poses, aligned."""
     reference: Array
-    """(N, 4, 4): their partners."""
+    """(N, 4, 4): the reference's poses at the same times."""
     aligned_by: str
-    """"positions", or "orientations" for a motionless run, or "both" for a straight one."""
+    """What fixed the rotation: "positions", "orientations" for a motionless run, or "both" for a straight one."""
 
     def __init__(self, times: Array, estimate: Array, reference: Array, scale: bool) -> None:
         self.transform, self.scale, self.aligned_by = _alignment(estimate, reference, scale)
@@ -41,12 +48,15 @@ class TrajectoryComparison(PoseErrors):
         super().__init__(times, _between(reference, self.estimate))
 
     def relative(self, delta: float = 1, unit: str = "poses") -> PoseErrors:
-        """The errors of the motions from every paired pose to the one `delta` later. They show the drift.
+        """The relative pose error (RPE), or drift: that of the motion from every pose to the one `delta` later.
 
         Args:
             delta: How far apart two poses are.
-            unit: "poses"; or "time", in the unit of the stamps; or "distance", along the reference. For these two, the
-                nearest pose is taken if it is within a tenth of `delta`.
+            unit: "poses"; or "time", in the unit of the timestamps; or "distance", along the reference. For these two,
+                the nearest pose is taken if it is within a tenth of `delta`.
+
+        Returns:
+            The errors of all those motions, at the times at which they start.
         """
         if not (0 < delta < math.inf) or (unit == "poses" and not isinstance(delta, Integral) and delta % 1):
             raise ValueError(f"delta is {delta}, but must be positive, and whole unless unit is 'time' or 'distance'.")
@@ -80,16 +90,40 @@ def compare_trajectories(
     *,
     max_gap: float | None = None,
 ) -> TrajectoryComparison:
-    """Pair two trajectories by time, align the estimate by its positions (Umeyama 1991), and give its errors.
+    """The absolute trajectory error (ATE) of a SLAM or odometry estimate against its ground truth.
 
     The reference is interpolated along geodesics at the estimate's times, or the other way round if the estimate is
-    over twice as dense. What the positions of a straight or motionless run leave open, the orientations decide.
+    over twice as dense. The estimate is then aligned by its positions, with Umeyama's method. What the positions of a
+    straight or motionless run leave open, the orientations decide.
 
     Args:
         estimate: Times (N,) and poses (N, 4, 4) from the moving frame to the world, as `read_poses` gives them.
-        reference: The same, by the same clock and in the same unit of time.
-        scale: Also fit a factor for the estimate's positions, as a single camera needs.
-        max_gap: The longest interval to interpolate in. By default it is 3.5 usual ones.
+        reference: Times (M,) and poses (M, 4, 4) of the ground truth, by the same clock and in the same unit of time.
+        scale: Also fit a factor for the estimate's positions, which is the Sim(3) alignment that monocular SLAM needs.
+        max_gap: The longest interval to interpolate in, in the unit of the times. None is 3.5 times the usual interval.
+
+    Returns:
+        The absolute errors and the alignment. Its method `relative` gives the relative pose error (RPE).
+
+    Examples:
+        The estimate is a helix at half its true size, in another world frame.
+
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import compare_trajectories
+        >>> times = np.linspace(0, 6, 50)
+        >>> reference = SE3().group_exp(np.outer(times, [0, 0, 1, 2, 0, 0.4]))
+        >>> estimate = SE3().group_exp([1, 0, 0, 5, 0, 0]) @ SE3().group_exp(np.outer(times, [0, 0, 1, 1, 0, 0.2]))
+        >>> result = compare_trajectories((times, estimate), (times, reference), scale=True)
+        >>> round(result.scale, 6), round(result.position_rmse, 6)
+        (2.0, 0.0)
+
+    References:
+        Sturm, Engelhard, Endres, Burgard and Cremers (2012). A benchmark for the evaluation of RGB-D SLAM systems.
+        IROS.
+
+        Umeyama (1991). Least-squares estimation of transformation parameters between two point patterns. IEEE
+        Transactions on Pattern Analysis and Machine Intelligence 13(4).
     """
     return TrajectoryComparison(*pair_by_time(estimate, reference, ("the estimate", "the reference"), max_gap), scale)
 

@@ -18,38 +18,78 @@ _SE3 = SE3()
 
 
 class Comparison(NamedTuple):
-    """What `compare_registrations` returns."""
+    """The result of `compare_registrations`."""
 
     squared_mahalanobis: float
-    """μ² of the gap, against both covariances."""
+    """The squared Mahalanobis distance μ² between the two transforms, under the sum of their covariances."""
     pvalue: float
-    """The chance of a larger one, if both measure the same motion and their covariances are right."""
+    """The probability of a larger μ², if both measure the same motion and their covariances are right."""
 
 
 class Bias(NamedTuple):
-    """A motion of the source that the second method always adds: second = first ∘ bias."""
+    """The result of `estimate_bias`: a motion of the source that the second method always adds."""
 
     registration: Registration
-    """The bias, with its covariance."""
+    """The bias, with its covariance: `second.transform` is about `first.transform @ registration.transform`."""
     squared_mahalanobis: float
-    """μ² of the bias, against that covariance."""
+    """The squared Mahalanobis distance μ² of the bias from the identity."""
     pvalue: float
-    """The chance of so large an estimate if there were no bias."""
+    """The probability of so large an estimate if there were no bias."""
 
     def remove(self, second: Registration) -> Registration:
-        """A result of the second method without the bias, and with the uncertainty of the correction."""
+        """Correct a result of the second method for the bias.
+
+        Args:
+            second: A registration by the second method.
+
+        Returns:
+            The corrected registration, whose covariance includes that of the bias.
+        """
         return second.compose(self.registration.inverse())
 
 
 def compare_registrations(first: Registration, second: Registration) -> Comparison:
-    """Test whether two independent registrations measure the same motion, within their covariances."""
+    """Test whether two independent registrations measure the same motion, within their covariances.
+
+    Args:
+        first: A registration from a source to a target.
+        second: Another in the same direction, whose errors are independent of the first's.
+
+    Returns:
+        The squared Mahalanobis distance between them, and its p-value.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.registration import Registration, compare_registrations
+        >>> covariance = np.diag([0.01] * 3 + [0.5] * 3) ** 2
+        >>> shifted = Registration(SE3().group_exp([0, 0, 0, 3, 0, 0]), covariance)
+        >>> round(compare_registrations(Registration(np.eye(4), covariance), shifted).pvalue, 2)
+        0.01
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
+    """
     return _against_identity(_gaps([first], [second])[0])
 
 
 def validate_registrations(first: Sequence[Registration], second: Sequence[Registration]) -> ChiSquaredTest:
-    """Test the μ² of independent pairs against χ²₆.
+    """Check predicted covariances without ground truth, from motions that were each registered twice.
 
-    Where a covariance was estimated, μ² is first replaced by the value of χ²₆ that has the same p-value.
+    If the covariances are right, the squared Mahalanobis distances μ² within the pairs follow χ² with 6 degrees of
+    freedom. Where a covariance was estimated, μ² is first replaced by the value of χ² that has the same p-value.
+
+    Args:
+        first: A registration of each motion.
+        second: An independent registration of each, in the same order and direction.
+
+    Returns:
+        The χ² test of those distances. A `mean` far above 6 shows a bias, or covariances that are too small.
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
     """
     squares = []
     for gap in _gaps(first, second):
@@ -59,9 +99,21 @@ def validate_registrations(first: Sequence[Registration], second: Sequence[Regis
 
 
 def estimate_bias(first: Sequence[Registration], second: Sequence[Registration]) -> Bias:
-    """The mean of first⁻¹ ∘ second over independent pairs, weighted by their precisions.
+    """Estimate the systematic difference between two registration methods.
 
-    If the pairs scatter more than their covariances predict, the covariance of the bias grows to match.
+    It is the mean of first⁻¹ ∘ second over the pairs, weighted by their inverse covariances. If the pairs scatter more
+    than their covariances predict, the covariance of the bias grows to match.
+
+    Args:
+        first: A registration of each motion by one method.
+        second: An independent registration of each by the other, in the same order and direction.
+
+    Returns:
+        The bias, for which second = first ∘ bias, with its covariance and a test against the identity.
+
+    References:
+        Pennec and Thirion (1997). A framework for uncertainty and validation of 3D registration methods based on points
+        and frames. International Journal of Computer Vision 25(3).
     """
     gaps = _gaps(first, second)
     centre = np.mean([gap._centred()[0] for gap in gaps], axis=0)  # noqa: SLF001

@@ -21,37 +21,43 @@ _UNIFORM_TURN = {SPACE: (math.pi**2 / 3 + 2) / 3, PLANE: math.pi**2 / 3}  # a un
 
 
 class LoopConsistency(NamedTuple):
-    """How far the shortest loop through each inlier is from closing. It needs no fit. NaN without short loops."""
+    """The closure error of the shortest loop through each inlier. It needs no fit, and is NaN without short loops."""
 
     n_pairs: int
-    """The inliers that lie on a short loop of inliers."""
+    """The number of inliers that lie on a short loop of inliers."""
     length: float
     """The mean number of pairs in those loops."""
     rotation: float
-    """The RMS angle, in radians."""
+    """The RMS angle by which they fail to close, in radians."""
     translation: float
-    """The RMS distance."""
+    """The RMS distance by which they fail to close, in the poses' unit of length."""
 
 
 class MultipleRegistration:
-    """What `register_multiple` returns. Covariances and diagnostics are computed when they are first read.
+    """The result of `register_multiple`, which alone constructs it.
 
-    Shapes are those of poses in space. In the plane, poses are 3×3, and a twist is an angle and two of translation.
+    Covariances and diagnostics are computed when they are first read. Shapes are given for poses in 3D. In the plane,
+    poses and covariances are 3×3, and a twist is the angle, x and y.
+
+    Args:
+        given: The pairs and transforms as they were given.
+        search: The solved graph.
+        distinct: (E,), the index in that graph of each given pair.
+        robust: Whether the fit was robust.
     """
 
     pairs: Array
     """(E, 2), as given."""
     poses: Array
-    """(N, 4, 4). The first is the identity."""
+    """(N, 4, 4). Pose i maps the coordinates of image i to those of image 0, so the first is the identity."""
     inliers: Array
-    """(E,): the pairs that did not fail."""
+    """(E,), false for failed registrations and false loop closures."""
     placed: Array
     """(N,): false for poses whose ties to the largest consistent group contradict one another. They are guesses."""
     dof: int
-    """Six for each independent loop of inliers, or three in the plane."""
+    """The degrees of freedom: six for each independent loop of inliers, or three in the plane."""
 
     def __init__(self, given: Measurements, search: Search, distinct: Array, robust: bool) -> None:
-        """`distinct` holds, for each pair `given`, its place in the search."""
         search.fit()[1].system.release()
         self._given, self._search, self._distinct, data = given, search, distinct, search.data
         self._freedom = data.freedom
@@ -68,7 +74,12 @@ class MultipleRegistration:
 
     @cached_property
     def covariances(self) -> Array:
-        """(N, 6, 6), of the twist ξ in `pose @ exp(ξ)`, given the first pose. NaN if the noise cannot be known."""
+        """(N, 6, 6), the marginal covariance of each pose, with the first held fixed.
+
+        It is that of the twist ξ in `pose @ exp(ξ)`: rotation in radians and then translation, along the pose's own
+        axes. It is NaN if there are neither given covariances nor loops. Without given covariances it leaves out errors
+        that belong to one image, since no loop shows them.
+        """
         search = self._search
         search.linearise()
         blocks = search.fit()[1].system.invert()[0]
@@ -111,7 +122,7 @@ class MultipleRegistration:
 
     @cached_property
     def residuals(self) -> Array:
-        """(E, 6): the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z."""
+        """(E, 6), the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z: rotation in radians and then translation."""
         return residuals_of(self.pairs, self._given.transforms, self._freedom.embedded(self.poses), self._freedom)
 
     @cached_property
