@@ -2,14 +2,18 @@ site_name: geodesica
 theme:
   name: readthedocs
   navigation_depth: 3
+  sticky_navigation: false  # it scrolls the search box out of sight
 extra_css: [style.css]
 exclude_docs: "*.py*"
-hooks: [docs/hooks.py]
+hooks: [docs/benchmark_pages.py, docs/api/by_task.py]
 not_in_nav: /benchmarks/results/
 validation:
   omitted_files: warn
   anchors: warn
-markdown_extensions: [attr_list]
+markdown_extensions:
+  - attr_list
+  - toc:
+      slugify: !!python/name:markdown.extensions.toc.slugify_unicode  # keeps Greek letters, as Git hosts do
 plugins:
   - search
   - mkdocstrings:
@@ -18,8 +22,9 @@ plugins:
           paths: [src]
           options:
             extensions: [docs/api/tidy.py]
-            heading_level: 1
+            heading_level: 3
             show_root_heading: true
+            show_root_full_path: false
             show_source: false
             show_labels: false
             show_attribute_values: false
@@ -31,48 +36,56 @@ plugins:
             filters: ["!^_"]
             docstring_options:
               warn_missing_types: false
+              returns_multiple_items: false
 nav:
-  - index.md
-  - getting-started.md
-  - Statistics:
-      - comparing-metrics.md
-      - centres.md
-      - laws.md
-      - inference.md
-      - learning.md
-      - large-cohorts.md
-  - Geometry:
-      - geometric-features.md
-      - matrix-spaces.md
-      - curved-spaces.md
-      - information-geometry.md
-      - adding-a-manifold.md
-      - gradients.md
-      - optimisation.md
-  - Applications:
-      - decoding.md
-      - connectomes.md
-      - diffusion-tensors.md
-      - diffusion-study.md
-      - warping-images.md
-      - registration.md
-      - registering-images.md
-      - extremal-points.md
-      - scans-over-time.md
-      - registering-many.md
-      - trajectories.md
-      - curves.md
-  - Reference:
-      - command-line.md
-      - conventions.md
-      - text-files.md
-      - image-files.md
-      - tensor-computing.md
-      - methods.md
-      - migrating.md
-      - papers.md
-      - benchmarks.md
-      - architecture.md
+  - Home: index.md
+  - Start:
+      - Getting started: getting-started.md
+      - From geomstats or pyRiemann: migrating.md
+      - Glossary: glossary.md
+  - Analyse a data set:
+      - Choose a metric: comparing-metrics.md
+      - Find means, medians and outliers: centres.md
+      - Fit and sample distributions: laws.md
+      - Test hypotheses: inference.md
+      - Classify, cluster and regress: learning.md
+      - Work out-of-core: large-cohorts.md
+  - EEG and fMRI:
+      - Decode EEG: decoding.md
+      - Compare connectomes: connectomes.md
+  - Diffusion MRI:
+      - Fit and filter tensors (DTI): diffusion-tensors.md
+      - Segment a tensor image: segmentation.md
+      - Run a group study: diffusion-study.md
+      - Average tracts and curves: curves.md
+  - Register images:
+      - Align two images: registering-images.md
+      - Align by extremal points: extremal-points.md
+      - Align scans over time: scans-over-time.md
+      - Warp images, build templates: warping-images.md
+  - Point clouds and poses:
+      - Align landmarks and surfaces: registration.md
+      - Optimise a pose graph: registering-many.md
+      - Evaluate trajectories, calibrate: trajectories.md
+  - Use another manifold:
+      - Correlations, spectra, angles: matrix-spaces.md
+      - Spheres, axes, crystals: geometric-features.md
+      - Shapes, subspaces, hyperbolic: curved-spaces.md
+      - Families of distributions: information-geometry.md
+      - Add your own: adding-a-manifold.md
+  - Optimise and train:
+      - Minimise a cost: optimisation.md
+      - Differentiate with PyTorch: gradients.md
+  - Look up:
+      - Command line: command-line.md
+      - Conventions: conventions.md
+      - Text files: text-files.md
+      - Image files and tensor fitting: image-files.md
+      - Interpolation and filters: tensor-computing.md
+      - Methods: methods.md
+      - The papers: papers.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
   - API:
       - manifolds: api/manifolds.md
       - metrics: api/metrics.md

@@ -60,9 +60,23 @@ def test_each_benchmark_has_one_table():
 
 
 def test_pictures_are_small_and_shown_once():
+    texts = [text for name, text in TEXTS.items() if name != "index.md"]  # whose gallery repeats those of the guides
     for path in (ROOT / "docs" / "images").iterdir():
         assert path.stat().st_size < 150_000, path.name
-        assert sum(text.count(f"images/{path.name})") for text in TEXTS.values()) == 1, path.name
+        assert sum(text.count(f"images/{path.name})") for text in texts) == 1, path.name
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", TEXTS["README.md"])) == set(PAGES) - {"README.md"}
+
+
+def test_the_glossary_has_real_names():
+    packages = "curves imaging io learning manifolds metrics optimize registration signals".split()  # noqa: SIM905
+    known = {name for package in packages for name in import_module(f"geodesica.{package}").__all__}
+    known |= {f"metric.{name}" for name in dir(import_module("geodesica.metrics").RiemannianMetric)}
+    named = re.findall(r"^\|[^|]*\| \[`([\w.]+)`", TEXTS["glossary.md"], re.M)
+    assert named
+    assert not set(named) - known
 
 
 def public_names(package, modules):

@@ -1,17 +1,44 @@
 """A Griffe extension for the API pages."""
 
+import re
+
 import griffe
+
+_INHERITED = ("Args", "Returns", "Yields")
 
 
 class Tidy(griffe.Extension):
-    """Overrides take their parent's docstring. Attributes that only store an argument or a fit are dropped."""
+    """Overrides link to their parent's Args and Returns. Attributes that only store an argument or a fit go."""
 
     def on_class(self, *, cls: griffe.Class, **_: object) -> None:
         for name, member in list(cls.members.items()):
-            if member.is_alias or member.docstring:
+            if member.is_alias:
                 continue
-            if member.is_function:
-                inherited = (base.members[name].docstring for base in cls.mro() if name in base.members)
-                member.docstring = None if name == "__init__" else next(filter(None, inherited), None)
-            elif member.labels == {"instance-attribute"} and (member.value or name.endswith("_")):
+            if member.is_function and name != "__init__":
+                _inherit(member, [base.members[name] for base in cls.mro() if name in base.members])
+            elif not member.docstring and member.labels == {"instance-attribute"} and (member.value or name[-1] == "_"):
                 cls.del_member(name)
+
+
+def _sections(function: griffe.Object) -> dict[str, str]:
+    text = function.docstring.value if function.docstring else ""
+    return {found[1]: found[0] for found in re.finditer(rf"^({'|'.join(_INHERITED)}):(?:\n+ .*)+", text, re.M)}
+
+
+def _inherit(override: griffe.Function, parents: list[griffe.Object]) -> None:
+    documented = [function for function in [override, *parents] if function.docstring]
+    if not documented:
+        return
+    text, own = documented[0].docstring.value, _sections(override)
+    if not override.docstring:
+        text = text.split("\n\n")[0]
+    # The farthest parent, since a nearer one may hold a copy, or only the arguments that it adds.
+    source = next(filter(_sections, reversed(parents)), None)
+    if source and (lacking := [body for title, body in _sections(source).items() if title not in own]):
+        package = source.modules_collection[".".join(source.path.split(".")[:2])]
+        if source.parent.name in (package.exports or ()):
+            name = f"{source.parent.name}.{source.name}"
+            lacking = [f"See [`{name}`][{package.path}.{name}] for the arguments and the result."]
+        text = "\n\n".join([text, *lacking])  # a private parent has no page to link to, so its sections are copied
+    like = documented[0].docstring
+    override.docstring = griffe.Docstring(text, parent=override, parser=like.parser, parser_options=like.parser_options)

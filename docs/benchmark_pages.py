@@ -1,4 +1,4 @@
-"""MkDocs hooks. The benchmark tables lie beside their scripts, and become pages of the site.
+"""An MkDocs hook. The benchmark tables lie beside their scripts, and become pages of the site.
 
 Links to and from them are written as paths in the repository, so that they also work in its web view.
 """
