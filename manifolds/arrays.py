@@ -15,7 +15,21 @@ from geodesica._typing import Array, Shape
 
 
 class InvalidPointError(ValueError):
-    """A sample cannot be used. `index` locates it along the leading axes, and `cause` says why and what to do."""
+    """The `ValueError` for a sample that cannot be used. Its message names the sample, the cause and the remedy.
+
+    Args:
+        name: The argument that holds the sample.
+        index: The sample's position along the leading axes. It is empty for a single point.
+        cause: Why the sample is refused, and what to do about it.
+
+    Examples:
+        >>> from geodesica.manifolds import SPD, InvalidPointError
+        >>> try:
+        ...     SPD(2).validate([[[1, 0], [0, 1]], [[1, 2], [2, 1]]])
+        ... except InvalidPointError as error:
+        ...     print(error.index)
+        (1,)
+    """
 
     def __init__(self, name: str, index: Shape, cause: str) -> None:
         super().__init__(name, index, cause)
@@ -66,7 +80,16 @@ def _holds_masks(items: Any, depth: int) -> bool:
 
 
 def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
-    """`values` as float64 of shape (..., *item_shape), copied only if need be."""
+    """Convert to float64 and check the shape of each item. The values are copied only if need be.
+
+    Args:
+        values: Anything that NumPy reads as an array of real numbers. Masked entries become NaN.
+        name: What an error message calls the argument.
+        item_shape: The shape that the last axes must have.
+
+    Returns:
+        An array of shape (..., *item_shape).
+    """
     if type(values) is np.ndarray and values.dtype == np.float64:
         array = values
     else:
@@ -84,7 +107,16 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
 
 
 def as_complex(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
-    """`as_real`, for complex128."""
+    """Convert to complex128 and check the shape of each item. The values are copied only if need be.
+
+    Args:
+        values: Anything that NumPy reads as an array of numbers. Masked entries become NaN.
+        name: What an error message calls the argument.
+        item_shape: The shape that the last axes must have.
+
+    Returns:
+        An array of shape (..., *item_shape).
+    """
     try:
         array = unmasked(values)
         if array.dtype.kind not in "biufcO":

@@ -31,10 +31,15 @@ _LARGEST_BASIS = 2**27  # numbers, which take 1 GB
 
 
 class Manifold(Value, Interface, ABC):
-    """A set of points, each an array of shape `point_shape`.
+    """The base class of all manifolds: a set of points, each an array of shape `point_shape`.
 
-    A subclass sets `dim` and `point_shape`, and writes `projection` and one of `to_tangent` and `tangent_basis`.
-    Leading axes broadcast.
+    A manifold knows which arrays are points and which are tangent vectors. Distances come from a metric on it. A
+    subclass sets `dim` and `point_shape`, and writes `projection` and one of `to_tangent` and `tangent_basis`. In all
+    methods, leading axes broadcast.
+
+    Attributes:
+        dim: The intrinsic dimension, which is the number of coordinates of a tangent vector.
+        point_shape: The shape of one point, and of one tangent vector.
     """
 
     dim: int
@@ -72,11 +77,26 @@ class Manifold(Value, Interface, ABC):
 
     @abstractmethod
     def projection(self, array: Array) -> Array:
-        """The point nearest to each array of shape `point_shape`."""
+        """Project arrays onto the manifold. This is the way to turn raw data into valid points.
+
+        Args:
+            array: Any finite arrays of shape (..., *point_shape).
+
+        Returns:
+            The point nearest to each array, of the same shape.
+        """
 
     @checked
     def to_tangent(self, array: Array, base_point: Array) -> Array:
-        """The tangent vector nearest to each array. An override may be any linear map that leaves only those alone."""
+        """Project arrays onto the tangent space. An override may be any linear projection onto it.
+
+        Args:
+            array: Any finite arrays of shape (..., *point_shape).
+            base_point: The points at which the tangent spaces are taken, of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
         basis = flatten_items(self.unchecked.tangent_basis(base_point), self.point_shape)
         normal_basis = np.linalg.qr(basis.mT).Q
         projected = flatten_items(array, self.point_shape)[..., None, :] @ normal_basis @ normal_basis.mT
@@ -84,7 +104,14 @@ class Manifold(Value, Interface, ABC):
 
     @checked
     def tangent_basis(self, base_point: Array) -> Array:
-        """Any basis of the tangent space, of shape (..., dim, *point_shape). Only coordinates need one."""
+        """A basis of the tangent space, which need not be orthonormal. Only coordinates need one.
+
+        Args:
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            The basis vectors at each point, of shape (..., dim, *point_shape).
+        """
         require_room_for_basis(self)
         shape, size = tuple(self.point_shape), math.prod(self.point_shape)
         bases = np.expand_dims(base_point, -1 - len(shape))
@@ -95,14 +122,30 @@ class Manifold(Value, Interface, ABC):
         return self.unchecked.to_tangent(rows.reshape(rows.shape[:-1] + shape), bases)
 
     def belongs(self, points: ArrayLike) -> Array:
-        """Whether each array is a point, up to `tolerance`."""
+        """Test whether each array is a point of the manifold, up to `tolerance`.
+
+        Args:
+            points: Arrays of shape (..., *point_shape). Those that hold NaN or infinity do not belong.
+
+        Returns:
+            Booleans of shape (...).
+        """
         array = self.as_array(points, "points", tuple(self.point_shape))
         return self.defect(array, array.dtype if array is points else np.asarray(points).dtype) <= self.tolerance
 
     def validate(self, points: ArrayLike, name: str = "points") -> Array:
-        """Return the points in float64, with rounded ones projected, or raise `InvalidPointError` at the first bad one.
+        """Check that arrays are points, and project those that rounding has moved off the manifold.
 
-        The input is never written to, and is returned itself when it needs no change.
+        Args:
+            points: Arrays of shape (..., *point_shape). They are never written to.
+            name: What an error message calls the argument.
+
+        Returns:
+            The points in float64, or in complex128 on a complex manifold. Input that needs no change is returned
+                itself.
+
+        Raises:
+            InvalidPointError: At the first array that does not belong.
         """
         array = self.as_array(points, name, tuple(self.point_shape))
         defect = self.defect(array, array.dtype if array is points else np.asarray(points).dtype)
@@ -117,7 +160,15 @@ class Manifold(Value, Interface, ABC):
         return array if worst <= _ROUNDING else self.snap(array, (defect > _ROUNDING) & (defect <= self.tolerance))
 
     def validate_samples(self, points: ArrayLike, name: str = "X") -> Array:
-        """`validate`, for exactly one leading axis."""
+        """Check a data set as `validate` does, and require exactly one leading axis.
+
+        Args:
+            points: Arrays of shape (n_samples, *point_shape).
+            name: What an error message calls the argument.
+
+        Returns:
+            The valid points, of the same shape.
+        """
         array = self.validate(points, name)
         if array.ndim != len(self.point_shape) + 1:
             expected = ", ".join(["n_samples", *map(str, self.point_shape)])
@@ -125,7 +176,19 @@ class Manifold(Value, Interface, ABC):
         return array
 
     def validate_tangent(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
-        """Return the vectors in float64, or raise at the first that is not finite or clearly not tangent."""
+        """Check that vectors are finite, and tangent to within 1% of their size.
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+            name: What an error message calls the argument.
+
+        Returns:
+            The vectors in float64. They are not projected.
+
+        Raises:
+            InvalidPointError: At the first vector that fails.
+        """
         vectors = as_finite(tangent_vec, name, tuple(self.point_shape), self.as_array)
         bases = self.as_array(base_point, "base_point", tuple(self.point_shape))
         tangent = self.tangent_defect(vectors, bases) <= TANGENT_TOLERANCE
@@ -136,7 +199,15 @@ class Manifold(Value, Interface, ABC):
 
     @checked
     def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Points of shape (n_samples, *point_shape), for tests and examples."""
+        """Draw random points for tests and examples. They are uniform only where the class says so.
+
+        Args:
+            n_samples: How many to draw.
+            random_state: A seed or a NumPy `Generator`. With None, each call draws anew.
+
+        Returns:
+            Points of shape (n_samples, *point_shape).
+        """
         points = np.array(self.projection(random_state.normal(size=(n_samples, *self.point_shape))), float)
         outside = np.flatnonzero(~self.belongs(points))
         # A projection may stop at an edge, or leave an array outside an open set. Averages of such lie farther in.
@@ -149,10 +220,17 @@ class Manifold(Value, Interface, ABC):
         raise ValueError(f"No random point of {self!r} was found near the origin. Override its random_point.")
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        """How far each array is from the manifold, relative to its size: NaN or infinity if it is unusable.
+        """Measure how far arrays are from the manifold, which `belongs` and `validate` compare with `tolerance`.
 
-        `belongs` and `validate` compare it with `tolerance`. `dtype` is the type in which the caller gave the array.
-        By default it is how far `projection` moves the array, so a cheaper test speeds up all validation.
+        By default it is how far `projection` moves the array, so an override with a cheaper test speeds up all
+        validation.
+
+        Args:
+            array: Arrays of shape (..., *point_shape), which need not be finite.
+            dtype: The type in which the caller gave the arrays, and so the precision to expect of them.
+
+        Returns:
+            Distances of shape (...), relative to the size of each array. They are NaN or infinite for unusable arrays.
         """
         size = largest_entry(array, self.point_shape)
         finite = np.isfinite(size)
@@ -176,22 +254,52 @@ class Manifold(Value, Interface, ABC):
         return across < 1e-2 * largest_entry(moves, self.point_shape)
 
     def snap(self, points: Array, rounded: Array) -> Array:
-        """A copy in which the `rounded` points, which are within `tolerance` of the manifold, lie on it."""
+        """Remove the rounding errors of points that are within `tolerance` of the manifold.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+            rounded: Booleans of shape (...), true for the points to correct.
+
+        Returns:
+            A copy of the points, in which those lie on the manifold.
+        """
         return np.where(per_item(rounded, self.point_shape), self.projection(points), points)
 
     def smooth_projection(self, points: Array) -> Array:
-        """`snap` for tensors, by a formula whose derivative is the orthogonal projection that `to_tangent` must be.
+        """A differentiable `snap` for PyTorch tensors, which makes gradients by points tangent.
 
-        Gradients by points are then tangent. By default, tensors are checked and used as they are.
+        Its derivative must be the orthogonal projection onto the tangent space, and so must `to_tangent`. By default,
+        tensors are checked and used as they are.
+
+        Args:
+            points: Tensors of shape (..., *point_shape), within `tolerance` of the manifold.
+
+        Returns:
+            The corrected points, of the same shape.
         """
         return points
 
     def diagnose(self, point: Array) -> str:
-        """The rest of the sentence "Sample 3 of X …", for a finite array that does not belong."""
+        """Explain why an array is not a point, for the message of an `InvalidPointError`.
+
+        Args:
+            point: One finite array of shape `point_shape` that does not belong.
+
+        Returns:
+            The rest of the sentence "Sample 3 of X …", with the cause and the remedy.
+        """
         return f"does not belong to {self!r}. Leave it out, or replace it by manifold.projection(point)."
 
     def tangent_defect(self, vectors: Array, base_point: Array) -> Array:
-        """The relative size of the part that is not tangent. Noise far below the size of the base point is let be."""
+        """Measure how far vectors are from tangent. Noise far below the size of the base point does not count.
+
+        Args:
+            vectors: Finite arrays of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            The size of the part that is not tangent, relative to that of the vector. It broadcasts to the shape (...).
+        """
         shape = self.point_shape
         size = largest_entry(vectors, shape) + 1e-9 * largest_entry(base_point, shape) + np.finfo(float).tiny
         return largest_entry(vectors - self.unchecked.to_tangent(vectors, base_point), shape) / size

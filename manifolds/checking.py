@@ -56,15 +56,19 @@ def checked(
     """Decorate a method of a manifold, metric or chart, so that it gets valid float64 arrays.
 
     Each argument is checked as its name says, so keep the names of the method that you override. Algorithms whose
-    arrays are valid already call `self.unchecked.method`, which is the function as you wrote it. Where a caller
-    gives PyTorch tensors to a map, a distance or a chart, the method is first tried on float64 tensors.
+    arrays are valid already call `self.unchecked.method`, which is the function as you wrote it. Where a caller gives
+    PyTorch tensors to a map, a distance or a chart, the method is first tried on float64 tensors.
 
     Args:
-        fused: Is tried first, on the arguments as they were given. It returns the result if it could check them on its
-            way, as a compiled loop can, or else None.
+        method: The method. It is None where the decorator is called with options.
+        fused: A function that is tried first, on the arguments as they were given. It returns the result if it could
+            check them on its way, as a compiled loop can, or else None.
         skip: The names of arguments that the method checks itself.
         failure: For a method that gives NaN or infinity where it fails: the rest of the sentence "Sample 3 of
             tangent_vec …", which the caller then gets as an `InvalidPointError`.
+
+    Returns:
+        The method with its checks or, without `method`, a decorator.
     """
     if method is None:
         return partial(checked, fused=fused, skip=skip, failure=failure)

@@ -14,7 +14,20 @@ _ROTATIONS = SO3()
 
 
 def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Array:
-    """Rotations from quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, of any sign and non-zero length."""
+    """Convert quaternions to rotation matrices.
+
+    Args:
+        quaternion: Quaternions of shape (..., 4), of any sign and any length but zero.
+        scalar_first: Whether the order is (w, x, y, z). By default it is (x, y, z, w), as in SciPy and ROS.
+
+    Returns:
+        Rotation matrices of shape (..., 3, 3).
+
+    Examples:
+        >>> from geodesica.manifolds import from_quaternion
+        >>> (from_quaternion([0, 0, 1, 1]) @ [1, 0, 0]).round().astype(int)  # a quarter turn about z
+        array([0, 1, 0])
+    """
     quaternions = as_real(quaternion, "quaternion", (4,))
     matrices, clean = rotations.from_quaternions(quaternions, bool(scalar_first))
     if clean:
@@ -26,23 +39,60 @@ def from_quaternion(quaternion: ArrayLike, *, scalar_first: bool = False) -> Arr
 
 
 def to_quaternion(rotation: ArrayLike, *, scalar_first: bool = False) -> Array:
-    """Unit quaternions (x, y, z, w), or (w, x, y, z) if `scalar_first`, with w ≥ 0."""
+    """Convert rotation matrices to unit quaternions.
+
+    Args:
+        rotation: Rotation matrices of shape (..., 3, 3).
+        scalar_first: Whether the order is (w, x, y, z). By default it is (x, y, z, w), as in SciPy and ROS.
+
+    Returns:
+        Unit quaternions of shape (..., 4), with w ≥ 0.
+    """
     quaternions = rotations.relative_log(_ROTATIONS.validate(rotation, "rotation"), SO3.identity, rotations.QUATERNION)
     return quaternions.take([3, 0, 1, 2], axis=-1) if scalar_first else quaternions
 
 
 def from_rotvec(rotvec: ArrayLike) -> Array:
-    """Rotations from vectors along the axis, as long as the angle in radians."""
+    """Convert rotation vectors (the axis-angle form) to rotation matrices, by Rodrigues' formula.
+
+    Args:
+        rotvec: Vectors of shape (..., 3) along the axis of rotation, as long as the angle in radians.
+
+    Returns:
+        Rotation matrices of shape (..., 3, 3).
+    """
     return _ROTATIONS.group_exp(rotvec)
 
 
 def to_rotvec(rotation: ArrayLike) -> Array:
-    """Rotation vectors, of length π at most."""
+    """Convert rotation matrices to rotation vectors (the axis-angle form).
+
+    Args:
+        rotation: Rotation matrices of shape (..., 3, 3).
+
+    Returns:
+        Vectors of shape (..., 3) along the axis of rotation, as long as the angle in radians, which is at most π.
+    """
     return _ROTATIONS.group_log(rotation)
 
 
 def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Array:
-    """The 4×4 transforms x ↦ rotation·x + translation."""
+    """Build the homogeneous matrices of the rigid transforms x ↦ rotation·x + translation.
+
+    Args:
+        rotation: Rotation matrices of shape (..., 3, 3).
+        translation: Vectors of shape (..., 3). Their leading axes broadcast against those of `rotation`.
+
+    Returns:
+        Points of `SE3`, of shape (..., 4, 4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3, from_rotvec, make_pose
+        >>> pose = make_pose(from_rotvec([0, 0, np.pi / 2]), [10, 0, 5])
+        >>> SE3().act(pose, [1, 0, 0]).round(6).tolist()
+        [10.0, 1.0, 5.0]
+    """
     block, column = _ROTATIONS.validate(rotation, "rotation"), as_finite(translation, "translation", (3,))
     poses = np.zeros((*np.broadcast_shapes(block.shape[:-2], column.shape[:-1]), 4, 4))
     poses[..., :3, :3], poses[..., :3, 3], poses[..., 3, 3] = block, column, 1.0
@@ -50,7 +100,14 @@ def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Array:
 
 
 def from_scipy(transform: Any) -> Array:
-    """Matrices from a SciPy `Rotation` or `RigidTransform`."""
+    """Convert SciPy's rotations or rigid transforms to matrices.
+
+    Args:
+        transform: A `Rotation` or a `RigidTransform` from `scipy.spatial.transform`.
+
+    Returns:
+        Rotation matrices of shape (..., 3, 3), or poses of shape (..., 4, 4).
+    """
     from scipy.spatial.transform import RigidTransform, Rotation
 
     if not isinstance(transform, Rotation | RigidTransform):
@@ -59,7 +116,14 @@ def from_scipy(transform: Any) -> Array:
 
 
 def to_scipy(points: ArrayLike) -> Any:
-    """A SciPy `RigidTransform` from 4×4 matrices, or a `Rotation` from 3×3 ones."""
+    """Convert matrices to SciPy's rotations or rigid transforms.
+
+    Args:
+        points: Rotation matrices of shape (..., 3, 3), or poses of shape (..., 4, 4).
+
+    Returns:
+        A `Rotation` or a `RigidTransform` from `scipy.spatial.transform`.
+    """
     from scipy.spatial.transform import RigidTransform, Rotation
 
     array = as_real(points, "points")

@@ -21,7 +21,19 @@ _HOLLOW = (
 
 
 class Correlation(Manifold):
-    """Positive-definite n×n matrices with ones on the diagonal. Tangent vectors are symmetric, with zeros there."""
+    """Correlation matrices of full rank: positive definite, with ones on the diagonal.
+
+    Tangent vectors are symmetric, with zeros on the diagonal. Its metrics are `OffLog`, `LogScaled` and
+    `EuclideanCholesky`.
+
+    Args:
+        n: The number of variables, at least 2. Points have shape (n, n).
+
+    Examples:
+        >>> from geodesica.manifolds import Correlation
+        >>> Correlation(2).projection([[4, 3], [3, 9]]).round(6).tolist()  # from a covariance
+        [[1.0, 0.5], [0.5, 1.0]]
+    """
 
     tolerance = SPD.tolerance
     may_have_holes = False

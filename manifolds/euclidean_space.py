@@ -13,7 +13,11 @@ from geodesica.manifolds.checking import checked
 
 
 class EuclideanSpace(Manifold):
-    """Vectors of `d` real numbers."""
+    """Ordinary vectors of real numbers. Its metric is `Euclidean`.
+
+    Args:
+        d: The dimension. Points have shape (d,).
+    """
 
     may_have_holes = False
 

@@ -60,7 +60,11 @@ class _Directed(HomogeneousSpace):
 
 
 class OrientedPoints(_Directed):
-    """A position, then a unit vector such as a surface's normal: six entries. Rotations about that vector fix it."""
+    """Oriented points in space, such as surface points with their normals (surfels).
+
+    A point has six entries: a position, then a unit vector. Rigid transforms act on it, and rotations about that vector
+    leave it in place. Its metric is `OrientedPointMetric`.
+    """
 
     def __init__(self) -> None:
         super().__init__(SE3(), _move_oriented_point, _ORIGIN, _place)
@@ -84,9 +88,10 @@ class OrientedPoints(_Directed):
 
 
 class Lines(_Directed):
-    """Directed lines: a point of the line, then its unit direction. `validate` moves to the point nearest to 0.
+    """Directed lines in space, as an example of a space that has no metric invariant under rigid transforms.
 
-    No metric on lines is invariant under rigid transforms.
+    A line has six entries: any of its points, then its unit direction. `validate` replaces that point by the one
+    nearest to the origin.
     """
 
     _why_no_metric = (

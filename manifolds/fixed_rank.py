@@ -17,10 +17,15 @@ from geodesica.manifolds.spd import SPD, rank_margin
 
 
 class FixedRankPSD(Manifold):
-    """Symmetric positive semi-definite n×n matrices of exactly this rank, whose ranges may differ.
+    """Symmetric positive semi-definite (PSD) matrices of one exact rank, whose ranges may differ.
 
-    Such are the covariances of a few time points or factors. Rank is judged against the largest variance, so the rows
-    should share a unit. A tangent vector is symmetric, and zero between any two vectors of the base point's kernel.
+    Such are the low-rank covariances of a few time points or factors. Rank is judged against the largest variance, so
+    the rows should share a unit. A tangent vector is symmetric, and zero between any two vectors of the base point's
+    kernel. Its metric is `BuresWasserstein`.
+
+    Args:
+        n: The size of the matrices. Points have shape (n, n).
+        rank: Their rank, from 1 to n.
     """
 
     tolerance = SPD.tolerance

@@ -73,7 +73,14 @@ class Frames(Manifold):
 
 
 class Grassmann(Frames, OrbitSpace):
-    """Subspaces of dimension p in Rⁿ, each given by any orthonormal basis (n, p). `random_point` is uniform."""
+    """The Grassmann manifold: linear subspaces of dimension p in Rⁿ, each given by any orthonormal basis.
+
+    `random_point` is uniform. Its metric is `PrincipalAngles`.
+
+    Args:
+        n: The dimension of the surrounding space.
+        p: The dimension of the subspaces, below n. Points have shape (n, p).
+    """
 
     allows_reflections = True
 
@@ -117,9 +124,14 @@ class Grassmann(Frames, OrbitSpace):
 
 
 class Stiefel(Frames):
-    """Orthonormal frames of p vectors in Rⁿ, as the columns of (n, p) matrices. `random_point` is uniform.
+    """The Stiefel manifold: orthonormal frames of p vectors in Rⁿ, as the columns of a matrix.
 
-    With p = n, frames of opposite handedness are not connected, and `random_point` gives right-handed ones.
+    `random_point` is uniform. With p = n, frames of opposite handedness are not connected, and `random_point` gives
+    right-handed ones. Its metric is `Canonical`.
+
+    Args:
+        n: The dimension of the surrounding space.
+        p: The number of vectors, at most n. Points have shape (n, p).
     """
 
     def __init__(self, n: int, p: int) -> None:
@@ -139,24 +151,47 @@ class Stiefel(Frames):
         return self.lift(np.eye(self.dim), base_point[..., None, :, :])
 
     def blocks(self, coords: Array) -> tuple[Array, Array]:
-        """Components along `tangent_basis`, as the skew (p, p) matrix of turns and the (n − p, p) one of moves."""
+        """Split components along `tangent_basis` into the turns within the frame and the moves out of its span.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Skew matrices of shape (..., p, p), and matrices of shape (..., n − p, p).
+        """
         turns = self.p * (self.p - 1) // 2
         moves = coords[..., turns:].reshape(*coords.shape[:-1], self.n - self.p, self.p)
         return hat(coords[..., :turns], self.p), moves
 
     def lift(self, coords: Array, bases: Array) -> Array:
-        """The tangent vectors with these components along `tangent_basis`, for valid arrays."""
+        """Build tangent vectors from their components along `tangent_basis`.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Tangent vectors of shape (..., n, p).
+        """
         turns, moves = self.blocks(coords)
         return bases @ turns + Complement(bases).lift(moves)
 
     def lower(self, vectors: Array, bases: Array) -> Array:
-        """The inverse of `lift`."""
+        """The components of tangent vectors along `tangent_basis`. It is the inverse of `lift`.
+
+        Args:
+            vectors: Tangent vectors of shape (..., *point_shape).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Components of shape (..., dim).
+        """
         moves = flatten_items(Complement(bases).lower(vectors), (self.n - self.p, self.p))
         return namespace(moves).concat([vee(bases.mT @ vectors), moves], axis=-1)
 
     @checked
     def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Uniform ones."""
+        """Draw points from the uniform distribution."""
         frames = self.projection(random_state.normal(size=(n_samples, *self.point_shape)))
         if self.n == self.p:
             frames[..., 0] *= np.sign(np.linalg.det(frames))[:, None]

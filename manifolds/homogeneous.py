@@ -23,10 +23,19 @@ class NoInvariantMetricError(ValueError):
 
 
 class HomogeneousSpace(Manifold):
-    """The images of `origin` under a group.
+    """A homogeneous space: all the points to which a Lie group can move one origin.
 
-    `action(g, x)` moves points, and `placement(x)` is any element that takes the origin to x. In both, leading axes
-    broadcast. `placement` also gets arrays that are off the space: `projection` is `action(placement(x), origin)`.
+    `HomogeneousMetric` gives it an invariant metric, if it has one. Both functions must broadcast over leading axes.
+
+    Args:
+        group: The Lie group, such as `SE3()`.
+        action: `action(g, x)` moves the points x by the group elements g.
+        origin: One point of the space. It sets `point_shape`.
+        placement: `placement(x)` is any group element that takes the origin to x. It also gets arrays that are off the
+            space, since `projection` is `action(placement(x), origin)`.
+
+    References:
+        Pennec. Statistical Computing on Riemannian Manifolds. Lecture slides.
     """
 
     may_have_holes = False
@@ -68,15 +77,38 @@ class HomogeneousSpace(Manifold):
         return self.placed_basis(self.placement(base_point))
 
     def differentiate(self, function: Callable[[Array], Array]) -> Array:
-        """The derivatives (..., dim, entries) of a function from points to vectors, along the basis at the origin."""
+        """Differentiate a function at the origin along the tangent basis there, by central differences.
+
+        Args:
+            function: A map from points of shape (..., *point_shape) to vectors of shape (..., k).
+
+        Returns:
+            Derivatives of shape (..., dim, k).
+        """
         return self._derivative(np.asarray(function(self._neighbours)))
 
     def act(self, element: ArrayLike, points: ArrayLike) -> Array:
-        """`action`, on checked arguments."""
+        """Move points by group elements. This is `action`, with its arguments checked.
+
+        Args:
+            element: Elements of the group, whose leading axes broadcast against those of the points.
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            The moved points, of shape (..., *point_shape).
+        """
         return self.action(self.group.validate(element, "element"), self.validate(points))
 
     def random_isotropy(self, n_samples: int = 1, random_state: Seed = None) -> Array:
-        """Elements of the group that leave the origin in place."""
+        """Draw from the isotropy group (the stabiliser): the elements that leave the origin in place.
+
+        Args:
+            n_samples: How many to draw.
+            random_state: A seed or a NumPy `Generator`. With None, each call draws anew.
+
+        Returns:
+            Group elements of shape (n_samples, *group.point_shape).
+        """
         elements = self.group.random_point(n_samples, random_state)
         return self.group.compose(self.group.inverse(self.placement(self.action(elements, self.origin))), elements)
 
@@ -116,7 +148,14 @@ class HomogeneousSpace(Manifold):
         return np.einsum("t,...tij->...ij", _WEIGHTS, values - values[..., :1, :, :])
 
     def placed_basis(self, placements: Array) -> Array:
-        """The basis at the origin, as these elements of the group carry it."""
+        """Carry the tangent basis at the origin along by group elements.
+
+        Args:
+            placements: Valid group elements of shape (..., *group.point_shape).
+
+        Returns:
+            Bases of shape (..., dim, *point_shape), at the points to which they take the origin.
+        """
         axis = -1 - len(self.group.point_shape)
         elements = np.expand_dims(placements, (axis - 1, axis))
         vectors = self.differentiate(lambda points: flatten_items(self.action(elements, points), self.point_shape))

@@ -16,9 +16,13 @@ from geodesica.manifolds.spd import SPD, correlation_eigenvalues, rank_margin
 
 
 class HPD(Manifold):
-    """Complex Hermitian positive-definite n×n matrices: cross-spectra, and the covariances of radar signals.
+    """Complex Hermitian positive-definite matrices: cross-spectra, and the covariances of radar signals.
 
-    Tangent vectors are Hermitian, and have n² real dimensions. As on `SPD`, the unit of a row does not matter.
+    Tangent vectors are Hermitian, and have n² real dimensions. As on `SPD`, the unit of a row does not matter. Its
+    metrics are `AffineInvariant` and `LogEuclidean`.
+
+    Args:
+        n: The number of channels. Points have shape (n, n).
     """
 
     tolerance = SPD.tolerance

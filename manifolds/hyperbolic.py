@@ -31,23 +31,62 @@ class HyperbolicModel(Manifold):
 
     @abstractmethod
     def lift(self, coords: Array, bases: Array) -> Array:
-        """The tangent vectors with these components along the axes, for valid arrays."""
+        """Build tangent vectors from their components along `tangent_basis`.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def lower(self, vectors: Array, bases: Array) -> Array:
-        """The inverse of `lift`."""
+        """The components of tangent vectors along `tangent_basis`. It is the inverse of `lift`.
+
+        Args:
+            vectors: Tangent vectors of shape (..., *point_shape).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Components of shape (..., dim).
+        """
 
     @abstractmethod
     def seen_from(self, points: Array, bases: Array) -> Array:
-        """The direction to each point in the axes of the base, times sinh of the distance, for valid arrays."""
+        """The direction to each point in the axes of its base point, times the sinh of the distance.
+
+        Args:
+            points: Valid points of shape (..., *point_shape). They are not checked.
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Vectors of shape (..., dim).
+        """
 
     @abstractmethod
     def placed(self, seen: Array, bases: Array) -> Array:
-        """The inverse of `seen_from`."""
+        """The inverse of `seen_from`.
+
+        Args:
+            seen: Vectors of shape (..., dim), as `seen_from` gives them.
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Points of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def in_ball(self, points: Array) -> tuple[Array, Array]:
-        """Valid points as those of the Poincaré ball, and 1 − |x|² there."""
+        """Write points in the Poincaré ball, with their margin from its edge.
+
+        Args:
+            points: Valid points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            The points x of the ball, of shape (..., dim), and 1 − |x|², of shape (..., 1).
+        """
 
     @checked
     def tangent_basis(self, base_point: Array) -> Array:
@@ -62,7 +101,13 @@ class HyperbolicModel(Manifold):
 
 
 class Hyperboloid(HyperbolicModel):
-    """Points (t, x) of d + 1 entries, time first, with t > 0 and t² − |x|² = 1."""
+    """The hyperboloid (Lorentz) model of hyperbolic space: points (t, x) with t > 0 and t² − |x|² = 1.
+
+    Its metric is `Hyperbolic`.
+
+    Args:
+        d: The dimension. Points have shape (d + 1,), with the time t first.
+    """
 
     tolerance = 1e-3
 
@@ -81,7 +126,14 @@ class Hyperboloid(HyperbolicModel):
         return array - dot(array, normals) / dot(normals, normals) * normals
 
     def to_ball(self, points: ArrayLike) -> Array:
-        """The same points in `PoincareBall(d)`."""
+        """Convert points to the Poincaré ball model.
+
+        Args:
+            points: Points of shape (..., d + 1).
+
+        Returns:
+            The same points in `PoincareBall(d)`, of shape (..., d).
+        """
         return self.in_ball(self.validate(points))[0]
 
     def lift(self, coords: Array, bases: Array) -> Array:
@@ -124,7 +176,13 @@ class Hyperboloid(HyperbolicModel):
 
 
 class PoincareBall(HyperbolicModel):
-    """Vectors of d entries that are shorter than 1. Floating point reaches a distance of about 36 from the origin."""
+    """The Poincaré ball model of hyperbolic space: vectors that are shorter than 1.
+
+    Floating point reaches a distance of about 36 from the origin. Its metric is `Hyperbolic`.
+
+    Args:
+        d: The dimension. Points have shape (d,).
+    """
 
     def __init__(self, d: int) -> None:
         self.dim = positive_integer(d, "d")
@@ -142,7 +200,14 @@ class PoincareBall(HyperbolicModel):
         return array + zeros(base_point.shape, array)
 
     def to_hyperboloid(self, points: ArrayLike) -> Array:
-        """The same points in `Hyperboloid(d)`."""
+        """Convert points to the hyperboloid model.
+
+        Args:
+            points: Points of shape (..., d).
+
+        Returns:
+            The same points in `Hyperboloid(d)`, of shape (..., d + 1).
+        """
         return with_time(self.seen_from(self.validate(points), np.zeros(self.dim)))
 
     def lift(self, coords: Array, bases: Array) -> Array:

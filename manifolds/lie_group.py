@@ -16,36 +16,84 @@ from geodesica.manifolds.checking import checked
 
 
 class LieGroup(Manifold):
-    """A manifold whose points compose. A twist is the `dim` coordinates of a tangent vector at the identity.
+    """The base class of Lie groups: manifolds whose points can be composed and inverted.
 
-    A subclass sets `identity` and writes the six operations below. It gets the rest.
+    A twist is an element of the Lie algebra, written as the `dim` coordinates of a tangent vector at the identity. A
+    subclass sets `dim`, `point_shape` and `identity`, and writes `compose`, `inverse`, `hat`, `vee`, `group_exp` and
+    `group_log`. It gets the rest.
+
+    Attributes:
+        identity: The identity element, of shape `point_shape`.
     """
 
     identity: Array
 
     @abstractmethod
     def compose(self, a: Array, b: Array) -> Array:
-        """The element that applies `b`, then `a`."""
+        """The group product a∘b, which applies `b` and then `a`.
+
+        Args:
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            The products, of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def inverse(self, point: Array) -> Array:
-        """The element that undoes `point`."""
+        """The group inverse.
+
+        Args:
+            point: Points of shape (..., *point_shape).
+
+        Returns:
+            The elements that undo them, of the same shape.
+        """
 
     @abstractmethod
     def hat(self, twist: Array) -> Array:
-        """The tangent vector at the identity that a twist stands for."""
+        """The hat operator, from twists to the matrices of the Lie algebra.
+
+        Args:
+            twist: Twists of shape (..., dim).
+
+        Returns:
+            Tangent vectors at the identity, of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def vee(self, tangent_vec: Array) -> Array:
-        """The inverse of `hat`."""
+        """The vee operator, which is the inverse of `hat`.
+
+        Args:
+            tangent_vec: Tangent vectors at the identity, of shape (..., *point_shape).
+
+        Returns:
+            Twists of shape (..., dim).
+        """
 
     @abstractmethod
     def group_exp(self, twist: Array) -> Array:
-        """Where the one-parameter subgroup of a twist is at time 1. It need not be a geodesic of any metric."""
+        """The exponential map of the group. Its curves need not be the geodesics of any metric.
+
+        Args:
+            twist: Twists of shape (..., dim).
+
+        Returns:
+            Where the one-parameter subgroup of each twist is at time 1, of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def group_log(self, point: Array) -> Array:
-        """The twist that `group_exp` takes to `point`."""
+        """The log map of the group, which is the inverse of `group_exp`.
+
+        Args:
+            point: Points of shape (..., *point_shape).
+
+        Returns:
+            Twists of shape (..., dim).
+        """
 
     def projection(self, array: Array) -> Array:
         """By default through `group_log`, which is near the nearest point for arrays near the group."""
@@ -58,23 +106,55 @@ class LieGroup(Manifold):
 
     @checked(skip=("tangent_vec", "name"))
     def body_twist(self, tangent_vec: ArrayLike, base_point: Array, name: str = "tangent_vec") -> Array:
-        """The twist ξ for which `tangent_vec` is the velocity of `base_point ∘ group_exp(t·ξ)`."""
+        """Express velocities in the body frame (the left trivialisation).
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+            name: What an error message calls the argument.
+
+        Returns:
+            The twists ξ, of shape (..., dim), for which `tangent_vec` is the velocity of `base_point ∘ group_exp(t·ξ)`.
+        """
         vectors = flatten_items(self.validate_tangent(tangent_vec, base_point, name), self.point_shape)
         basis = flatten_items(self.unchecked.tangent_basis(base_point), self.point_shape)
         return (vectors[..., None, :] @ np.linalg.pinv(basis))[..., 0, :]
 
     def from_body_twist(self, twists: Array, bases: Array) -> Array:
-        """The inverse of `body_twist`, for valid arrays."""
+        """The velocities that have these body-frame twists. It is the inverse of `body_twist`.
+
+        Args:
+            twists: Twists of shape (..., dim).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Tangent vectors at `bases`, of shape (..., *point_shape).
+        """
         size = np.maximum(abs(twists).max(axis=-1), 1e-300)
         rate = _derivative(lambda t: self.compose(bases, self.group_exp(t * twists / size[..., None])))
         return per_item(size, self.point_shape) * rate
 
     def adjoint_times(self, twists: Array, points: Array) -> Array:
-        """`adjoint(points)` times the twists, for valid arrays."""
+        """Multiply twists by `adjoint(points)`, which takes them from the body frame to the world frame.
+
+        Args:
+            twists: Twists of shape (..., dim).
+            points: Valid points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Twists of shape (..., dim).
+        """
         return (self.adjoint(points) @ twists[..., None])[..., 0]
 
     def adjoint(self, point: ArrayLike) -> Array:
-        """The (..., dim, dim) matrix A for which `point ∘ group_exp(ξ) = group_exp(A·ξ) ∘ point`."""
+        """The adjoint representation Ad, which takes body-frame twists to world-frame twists.
+
+        Args:
+            point: Points of shape (..., *point_shape).
+
+        Returns:
+            The matrices A, of shape (..., dim, dim), for which `point ∘ group_exp(ξ) = group_exp(A·ξ) ∘ point`.
+        """
         element = self._with_twist_axis(point, "point")
         # Conjugation maps subgroups to subgroups, so a finite step is exact while `group_log` can undo it.
         t = 0.125
@@ -82,12 +162,27 @@ class LieGroup(Manifold):
         return self.group_log(conjugates).mT / t
 
     def ad(self, twist: ArrayLike) -> Array:
-        """The (..., dim, dim) matrix of the bracket η ↦ [twist, η]."""
+        """The adjoint representation of the Lie algebra.
+
+        Args:
+            twist: Twists of shape (..., dim).
+
+        Returns:
+            The matrices of the Lie bracket η ↦ [twist, η], of shape (..., dim, dim).
+        """
         twists = as_finite(twist, "twist", (self.dim,))
         return (twists @ self._structure.reshape(self.dim, -1)).reshape(*twists.shape, self.dim)
 
     def right_jacobian(self, twist: ArrayLike) -> Array:
-        """The matrix J for which `group_exp(twist + δ) ≈ group_exp(twist) ∘ group_exp(J·δ)`."""
+        """The right Jacobian of `group_exp`. The left Jacobian is that of `-twist`.
+
+        Args:
+            twist: Twists of shape (..., dim).
+
+        Returns:
+            The matrices J, of shape (..., dim, dim), for which `group_exp(twist + δ) ≈ group_exp(twist) ∘
+                group_exp(J·δ)`.
+        """
         brackets, identity = -self.ad(twist), np.eye(self.dim)
         # J = (eᴬ − I)/A: sum the series for a fraction of A, then double it back.
         doublings = max(math.frexp(4 * self.dim * abs(brackets).max(initial=0))[1], 0)
@@ -100,13 +195,28 @@ class LieGroup(Manifold):
         return jacobian
 
     def compose_jacobians(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
-        """How body-frame perturbations of `a`, and of `b`, show in `compose(a, b)`."""
+        """The Jacobians of `compose(a, b)`, with all perturbations in the body frame (on the right).
+
+        Args:
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            The Jacobian by `a` and that by `b`, each of shape (..., dim, dim).
+        """
         _, second = np.broadcast_arrays(self.validate(a, "a"), self.validate(b, "b"))
         by_a = self.adjoint(self.inverse(second))
         return by_a, np.zeros_like(by_a) + np.eye(self.dim)
 
     def inverse_jacobian(self, point: ArrayLike) -> Array:
-        """How a body-frame perturbation of `point` shows in its inverse."""
+        """The Jacobian of `inverse`, with both perturbations in the body frame (on the right).
+
+        Args:
+            point: Points of shape (..., *point_shape).
+
+        Returns:
+            Matrices of shape (..., dim, dim).
+        """
         return -self.adjoint(point)
 
     @cached_property

@@ -48,22 +48,53 @@ class MotionGroup(LieGroup):
         return f"{type(self).__name__}({self.n})"
 
     def parts(self, matrices: Array) -> tuple[Array, Array]:
-        """The n×n blocks, and the translations as columns, of which `SO` has none."""
+        """Split points or tangent vectors into their rotation and translation parts.
+
+        Args:
+            matrices: Arrays of shape (..., *point_shape).
+
+        Returns:
+            The blocks (..., n, n), and the translations as columns (..., n, 1), or (..., n, 0) on `SO`.
+        """
         return matrices[..., : self.n, : self.n], matrices[..., : self.n, self.n :]
 
     def whole(self, blocks: Array, shifts: Array, corner: float) -> Array:
-        """The inverse of `parts`. The corner is 1 for a point, and 0 for a tangent vector."""
+        """Assemble matrices from their rotation and translation parts. It is the inverse of `parts`.
+
+        Args:
+            blocks: Matrices of shape (..., n, n).
+            shifts: Translations of shape (..., n, 1). `SO` ignores them.
+            corner: The last entry: 1 for a point, and 0 for a tangent vector.
+
+        Returns:
+            Arrays of shape (..., *point_shape).
+        """
         if not self.has_shifts:
             return blocks
         return joined([joined([blocks, shifts], -1), like(corner * self.identity[-1:], blocks)], -2)
 
     def twist_parts(self, twists: Array) -> tuple[Array, Array]:
-        """`parts(hat(twists))`."""
+        """Split twists into their rotation and translation parts, as `parts(hat(twists))` does.
+
+        Args:
+            twists: Twists of shape (..., dim).
+
+        Returns:
+            Skew matrices (..., n, n), and translations as columns (..., n, 1), or (..., n, 0) on `SO`.
+        """
         shifts = twists[..., self.n_turns :].reshape(*twists.shape[:-1], self.n, int(self.has_shifts))
         return skew.hat(twists[..., : self.n_turns], self.n), shifts
 
     def twists(self, spins: Array, shifts: Array) -> Array:
-        """The inverse of `twist_parts`."""
+        """Assemble twists from their rotation and translation parts. It is the inverse of `twist_parts`.
+
+        Args:
+            spins: Skew matrices of shape (..., n, n).
+            shifts: Translations of shape (..., n, 1). `SO` ignores them.
+
+        Returns:
+            Twists of shape (..., dim).
+        """
         turns = skew.vee(spins)
         return joined([turns[..., None], shifts], -2)[..., 0] if self.has_shifts else turns
 
@@ -149,7 +180,15 @@ class MotionGroup(LieGroup):
         return self.tangent_basis(self.identity)
 
     def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
-        """Move points (..., n) of space."""
+        """Apply rotations or rigid transforms to points of space.
+
+        Args:
+            transform: Elements of the group, of shape (..., *point_shape).
+            points: Positions of shape (..., n). Their leading axes broadcast against those of `transform`.
+
+        Returns:
+            The moved positions, of shape (..., n).
+        """
         turns, shifts = self.parts(self.validate(transform, "transform"))
         return (turns @ as_finite(points, "points", (self.n,))[..., None])[..., 0] + shifts.sum(axis=-1)
 
@@ -192,12 +231,26 @@ def _mean_turn(spins: Array) -> Array:
 
 
 class SO(MotionGroup):
-    """Rotations of n dimensions, as n×n matrices. `SO(3)` is `SO3()`, whose twists are rotation vectors."""
+    """The special orthogonal group SO(n): rotation matrices in any dimension. Its metric is `BiInvariant`.
+
+    A twist lists the rates at which axis i turns towards axis j, for i < j row by row. The exception is `SO(3)`, which
+    is `SO3()`, whose twists are rotation vectors.
+
+    Args:
+        n: The dimension of the space that is rotated, at least 2. Points have shape (n, n).
+    """
 
     has_shifts = False
 
 
 class SE(MotionGroup):
-    """Rigid transforms of n dimensions, as matrices [[R, t], [0, 1]]. `SE(3)` is `SE3()`."""
+    """The special Euclidean group SE(n): rigid transforms in any dimension, as matrices [[R, t], [0, 1]].
+
+    A twist is one of `SO(n)` followed by n entries of translation, so (θ, x, y) in the plane. `SE(3)` is `SE3()`. Its
+    metrics are `LeftInvariant` and `RightInvariant`.
+
+    Args:
+        n: The dimension of the space that is moved, at least 2. Points have shape (n + 1, n + 1).
+    """
 
     has_shifts = True

@@ -12,7 +12,21 @@ from geodesica.manifolds.euclidean_space import EuclideanSpace
 
 
 class OpenSubset(EuclideanSpace):
-    """The vectors of `d` numbers for which `contains`, a map from (..., d) to booleans (...), is true."""
+    """An open set of vectors, such as the parameters of a family of distributions.
+
+    It is the domain for a `CoordinateMetric` or `FisherRao`.
+
+    Args:
+        d: The dimension. Points have shape (d,).
+        contains: A function from vectors (..., d) to booleans (...) that is true inside. With None, every vector
+            belongs.
+
+    Examples:
+        >>> from geodesica.manifolds import OpenSubset
+        >>> half_plane = OpenSubset(2, lambda x: x[..., 1] > 0)
+        >>> half_plane.belongs([[0, 1], [0, -1]]).tolist()
+        [True, False]
+    """
 
     def __init__(self, d: int, contains: Callable[[Array], ArrayLike] | None = None) -> None:
         super().__init__(d)

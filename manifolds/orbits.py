@@ -20,20 +20,52 @@ class OrbitSpace(Manifold):
 
     @checked
     def align(self, points: Array, base_point: Array) -> Array:
-        """The same points, each written as its matrix nearest to `base_point`."""
+        """Align points with a base point, by solving the orthogonal Procrustes problem.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+            base_point: The points to align with, of shape (..., *point_shape).
+
+        Returns:
+            The same subspaces or shapes, each written as its matrix nearest to `base_point`.
+        """
         return points @ self.best_turn(points, base_point)
 
     def best_turn(self, points: Array, bases: Array) -> Array:
-        """The R of `align`, for valid arrays."""
+        """The rotations R for which `points @ R` is `align(points, bases)`.
+
+        Args:
+            points: Valid points of shape (..., n, p). They are not checked.
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Orthogonal matrices of shape (..., p, p).
+        """
         return (singular_function if self.allows_reflections else nearest_rotation)(points.mT @ bases)
 
     @abstractmethod
     def lift(self, coords: Array, bases: Array) -> Array:
-        """The tangent vectors with these components along `tangent_basis`, for valid arrays."""
+        """Build tangent vectors from their components along `tangent_basis`.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def lower(self, vectors: Array, bases: Array) -> Array:
-        """The inverse of `lift`."""
+        """The components of tangent vectors along `tangent_basis`. It is the inverse of `lift`.
+
+        Args:
+            vectors: Tangent vectors of shape (..., *point_shape).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Components of shape (..., dim).
+        """
 
     @checked
     def tangent_basis(self, base_point: Array) -> Array:

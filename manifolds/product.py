@@ -25,7 +25,21 @@ def gather_factors(given: tuple[Any, ...], kind: type, owner: str, example: str)
 
 
 class Product(Manifold):
-    """A point is a vector: the flattened entries of one point of each factor, in order. See `join` and `split`."""
+    """A product manifold, whose points hold one point of each factor. Its metric is `ProductMetric`.
+
+    A point is one vector: the flattened entries of its parts, in order. `join` builds it, and `split` takes it apart.
+
+    Args:
+        *manifolds: The factors, one by one or as a list. They must have real entries.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD, EuclideanSpace, Product
+        >>> space = Product(EuclideanSpace(2), SPD(2))
+        >>> point = space.join([5, 6], np.eye(2))
+        >>> point.shape, [part.shape for part in space.split(point)]
+        ((6,), [(2,), (2, 2)])
+    """
 
     def __init__(self, *manifolds: Manifold | Sequence[Manifold]) -> None:
         example = "manifolds, as in Product(EuclideanSpace(3), Sphere(2))"
@@ -44,11 +58,25 @@ class Product(Manifold):
         return f"{type(self).__name__}({', '.join(map(repr, self.factors))})"
 
     def split(self, points: ArrayLike) -> tuple[Array, ...]:
-        """The part in each factor of points or tangent vectors, in that factor's shape. Only shapes are checked."""
+        """Take points or tangent vectors apart into their factors. Only shapes are checked.
+
+        Args:
+            points: Points or tangent vectors of shape (..., *point_shape).
+
+        Returns:
+            One array for each factor, of shape (..., *factor.point_shape).
+        """
         return tuple(self.layout.split(as_real(points, "points", self.point_shape).copy()))
 
     def join(self, *parts: ArrayLike) -> Array:
-        """The inverse of `split`, with one argument for each factor. Leading axes broadcast."""
+        """Put points or tangent vectors together from their factors. It is the inverse of `split`.
+
+        Args:
+            *parts: One array for each factor, of shape (..., *factor.point_shape). Leading axes broadcast.
+
+        Returns:
+            Vectors of shape (..., *point_shape).
+        """
         if len(parts) == 1 < len(self.factors) and isinstance(parts[0], list | tuple):
             parts = tuple(parts[0])
         if len(parts) != len(self.factors):

@@ -49,11 +49,24 @@ def _usual_variances(matrices: Array) -> Array:
 
 
 def shrink(matrices: ArrayLike, amount: float = 0.01, reference: ArrayLike | None = None) -> Array:
-    """Move each covariance the fraction `amount` of the way to its own diagonal, whatever the channels' units.
+    """Regularise covariances by shrinkage towards their own diagonals, whatever the channels' units.
 
-    Use this when matrices lack different directions, as with fewer time points than channels.
-    A dead channel gets that fraction of its mean variance in `reference`, by default the matrices themselves. Pass the
-    training data there, if new data may have dead channels.
+    Use this when matrices lack different directions, as with fewer time points than channels. A dead channel gets the
+    fraction `amount` of its mean variance in `reference`.
+
+    Args:
+        matrices: Positive semi-definite matrices of shape (..., n, n).
+        amount: The fraction of the way to the diagonal, above 0 and at most 1.
+        reference: Covariances of shape (..., n, n), by default `matrices`. Pass the training data, if new data may have
+            dead channels.
+
+    Returns:
+        Positive-definite matrices of the same shape.
+
+    Examples:
+        >>> from geodesica.manifolds import shrink
+        >>> shrink([[1, 2], [2, 4]], 0.1).round(6).tolist()
+        [[1.0, 1.8], [1.8, 4.0]]
     """
     if not 0 < amount <= 1:
         raise ValueError(f"amount must be above 0 and at most 1, not {amount!r}.")
@@ -69,9 +82,14 @@ def shrink(matrices: ArrayLike, amount: float = 0.01, reference: ArrayLike | Non
 
 
 def common_range(matrices: ArrayLike) -> Array:
-    """A basis, as the columns of an (n, rank) array, of the space that the covariances span together.
+    """Find a basis of the subspace that rank-deficient covariances span together.
 
-    Each row is in its channel's unit: the columns are orthonormal once the channels are scaled to unit variance.
+    Args:
+        matrices: Positive semi-definite matrices of shape (..., n, n).
+
+    Returns:
+        The basis, as the columns of an (n, rank) array. Each row is in its channel's unit: the columns are orthonormal
+            once the channels are scaled to unit variance.
     """
     array = _as_covariances(matrices)
     n = array.shape[-1]
@@ -91,10 +109,26 @@ def common_range(matrices: ArrayLike) -> Array:
 
 
 def project_onto_range(matrices: ArrayLike, basis: ArrayLike | None = None) -> Array:
-    """Express covariances in `basis` (by default their `common_range`), as smaller matrices without units.
+    """Reduce rank-deficient covariances to smaller ones of full rank.
 
-    Use this when all lack the same directions. Nothing is lost, and `basis @ result @ basis.T` gives them back.
-    Pass the training data's basis to project new data in the same way.
+    Use this when all lack the same directions, as after an average reference or the removal of ICA components. Nothing
+    is lost, and `basis @ result @ basis.T` gives them back.
+
+    Args:
+        matrices: Positive semi-definite matrices of shape (..., n, n).
+        basis: Columns of shape (n, rank), by default the `common_range` of the matrices. Pass the training data's basis
+            to project new data in the same way.
+
+    Returns:
+        Matrices of shape (..., rank, rank), without units.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import project_onto_range
+        >>> signals = np.random.default_rng(0).normal(size=(10, 4, 50))
+        >>> signals -= signals.mean(axis=1, keepdims=True)  # an average reference
+        >>> project_onto_range(signals @ signals.mT).shape
+        (10, 3, 3)
     """
     array = _as_covariances(matrices)
     columns = common_range(matrices) if basis is None else as_finite(basis, "basis")

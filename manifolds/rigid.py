@@ -82,11 +82,28 @@ class RigidGroup(LieGroup):
         return rigid_groups.right_jacobians(as_finite(twist, "twist", (self.dim,)))
 
     def act(self, transform: ArrayLike, points: ArrayLike) -> Array:
-        """Move points (..., 3) of space."""
+        """Apply rotations or rigid transforms to points of space.
+
+        Args:
+            transform: Rotations of shape (..., 3, 3) on `SO3`, or poses of shape (..., 4, 4) on `SE3`.
+            points: Positions of shape (..., 3). Their leading axes broadcast against those of `transform`.
+
+        Returns:
+            The moved positions, of shape (..., 3).
+        """
         return rigid_groups.act(self.validate(transform, "transform"), as_finite(points, "points", (3,)))
 
     def act_jacobians(self, transform: ArrayLike, points: ArrayLike) -> tuple[Array, Array]:
-        """The derivatives of `act` by a body-frame perturbation (..., 3, dim), and by the points (..., 3, 3)."""
+        """The Jacobians of `act`.
+
+        Args:
+            transform: Rotations of shape (..., 3, 3) on `SO3`, or poses of shape (..., 4, 4) on `SE3`.
+            points: Positions of shape (..., 3).
+
+        Returns:
+            The Jacobian by a body-frame perturbation of the transform, of shape (..., 3, dim), and that by the
+                positions, of shape (..., 3, 3).
+        """
         turn = self.validate(transform, "transform")[..., :3, :3]
         by_turn = -turn @ SO3().hat(as_finite(points, "points", (3,)))
         by_points = turn + np.zeros_like(by_turn)
@@ -153,7 +170,17 @@ def diagnose_motion(point: Array, n: int, tolerance: float) -> str | None:
 
 
 class SO3(RigidGroup):
-    """Rotations, as 3×3 matrices. A twist is a rotation vector. `random_point` is uniform."""
+    """The rotation group SO(3), as 3×3 matrices. Its metric is `BiInvariant`.
+
+    A twist is a rotation vector, in radians. `random_point` is uniform.
+
+    Examples:
+        >>> from geodesica.manifolds import SO3
+        >>> group = SO3()
+        >>> turn = group.group_exp([0.1, 0.2, 0.3])
+        >>> group.group_log(group.compose(turn, turn)).round(6).tolist()
+        [0.2, 0.4, 0.6]
+    """
 
     dim = 3
     point_shape = (3, 3)
@@ -165,7 +192,18 @@ class SO3(RigidGroup):
 
 
 class SE3(RigidGroup):
-    """Rigid transforms, as 4×4 matrices [[R, t], [0, 1]]. A twist is a rotation vector, then three of translation."""
+    """The group SE(3) of rigid transforms or poses, as 4×4 homogeneous matrices [[R, t], [0, 1]].
+
+    A twist is a rotation vector in radians, then three entries of translation. Its metrics are `LeftInvariant` and
+    `RightInvariant`.
+
+    Examples:
+        >>> from geodesica.manifolds import SE3
+        >>> group = SE3()
+        >>> shift = group.group_exp([0, 0, 0, 1, 2, 3])
+        >>> group.act(group.inverse(shift), [0, 0, 0]).tolist()
+        [-1.0, -2.0, -3.0]
+    """
 
     dim = 6
     point_shape = (4, 4)

@@ -34,10 +34,15 @@ def _centroids(landmarks: Array) -> Array:
 
 
 class KendallShapes(OrbitSpace):
-    """The shapes of `n_landmarks` points in d dimensions. `random_point` is uniform on the sphere of pre-shapes.
+    """Kendall's shape space: configurations of landmarks, without their position, size and orientation.
 
-    A point is a pre-shape (n_landmarks, d) in any orientation: centred, with squares that sum to 1. `projection` makes
-    one of raw landmarks. A mirror image is another shape.
+    A point is a pre-shape in any orientation: centred, with squares that sum to 1. `projection` makes one of raw
+    landmarks. A mirror image is another shape. `random_point` is uniform on the sphere of pre-shapes. Its metric is
+    `Procrustes`.
+
+    Args:
+        n_landmarks: The number of landmarks, at least 3 and at least d.
+        d: The dimension in which they lie, at least 2. Points have shape (n_landmarks, d).
     """
 
     allows_reflections = False

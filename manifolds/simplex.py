@@ -18,9 +18,17 @@ def _sums(array: Array) -> Array:
 
 
 class Simplex(Manifold):
-    """d + 1 positive numbers that sum to 1: probabilities, histograms and compositions. `random_point` is uniform.
+    """The open probability simplex: positive numbers that sum to 1, such as histograms and compositional data.
 
-    The entries of a tangent vector sum to 0.
+    The entries of a tangent vector sum to 0. `random_point` is uniform. Its metric is `FisherSimplex`.
+
+    Args:
+        d: The dimension, which is one less than the number of categories. Points have shape (d + 1,).
+
+    Examples:
+        >>> from geodesica.manifolds import Simplex
+        >>> Simplex(2).projection([10, 30, 60]).round(6).tolist()  # from counts
+        [0.1, 0.3, 0.6]
     """
 
     tolerance = 1e-3

@@ -31,10 +31,21 @@ def correlation_eigenvalues(matrices: Array) -> Array:
 
 
 class SPD(Manifold):
-    """Symmetric positive-definite n×n matrices: covariances and diffusion tensors.
+    """Symmetric positive-definite (SPD) matrices, such as covariance matrices and diffusion tensors.
 
     Tangent vectors are symmetric matrices. Symmetry and rank are judged on the correlation matrix, so the answer does
-    not depend on the unit of any row.
+    not depend on the unit of any row. Its metrics are `AffineInvariant`, `LogEuclidean`, `LogCholesky`,
+    `BuresWasserstein` and `Euclidean`.
+
+    Args:
+        n: The size of the matrices. Points have shape (n, n), and the dimension is n(n + 1)/2.
+
+    Examples:
+        >>> from geodesica.manifolds import SPD
+        >>> SPD(2).belongs([[[2, 1], [1, 2]], [[1, 2], [2, 1]]]).tolist()
+        [True, False]
+        >>> SPD(3).random_point(100, random_state=0).shape
+        (100, 3, 3)
     """
 
     tolerance = 1e-5

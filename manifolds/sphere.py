@@ -21,7 +21,18 @@ from geodesica.manifolds.checking import checked
 
 
 class Sphere(Manifold):
-    """Unit vectors of d + 1 entries. `Sphere(1)` is the circle, of points (cos θ, sin θ). `random_point` is uniform."""
+    """The unit sphere (hypersphere) of any dimension, for directional data. Its metric is `Round`.
+
+    `Sphere(1)` is the circle, of points (cos θ, sin θ). `random_point` is uniform.
+
+    Args:
+        d: The dimension. Points are unit vectors of shape (d + 1,), so directions in space lie on `Sphere(2)`.
+
+    Examples:
+        >>> from geodesica.manifolds import Sphere
+        >>> Sphere(2).projection([3, 0, 4]).round(6).tolist()
+        [0.6, 0.0, 0.8]
+    """
 
     tolerance = 1e-3
     may_have_holes = False
@@ -61,7 +72,7 @@ class Sphere(Manifold):
 
     @checked
     def random_point(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Uniform ones."""
+        """Draw points from the uniform distribution."""
         return self.projection(random_state.normal(size=(n_samples, self.dim + 1)))
 
     def defect(self, array: Array, dtype: np.dtype[Any]) -> Array:

@@ -29,27 +29,50 @@ _POINT_GROUPS = {
 
 
 def axis_symmetries() -> list[Callable[[Array], Array]]:
-    """On a sphere: a direction is the same axis as its opposite."""
+    """The antipodal symmetry of axial data on a sphere: a direction is the same axis as its opposite.
+
+    Returns:
+        The functions x ↦ x and x ↦ −x, for `QuotientMetric`.
+    """
     return [np.positive, np.negative]
 
 
 def semi_oriented_symmetries() -> Array:
-    """On rotations or poses: the third axis has a sign, like a surface's normal, and the other two have none."""
+    """The symmetries of rotations or poses whose third axis alone has a sign, like a surface's normal.
+
+    Returns:
+        The identity and the half turn about z, of shape (2, 3, 3), for `QuotientMetric`.
+    """
     return non_oriented_symmetries()[:2]
 
 
 def non_oriented_symmetries() -> Array:
-    """On rotations or poses: no axis has a sign, as with the eigenvectors of a tensor."""
+    """The symmetries of rotations or poses whose axes have no sign, like the eigenvectors of a tensor.
+
+    Returns:
+        The identity and the half turns about z, x and y, of shape (4, 3, 3), for `QuotientMetric`.
+    """
     return np.array([np.diag(signs) for signs in [(1, 1, 1), (-1, -1, 1), (1, -1, -1), (-1, 1, -1)]], float)
 
 
 def crystal_symmetries(system: str) -> Array:
-    """The rotations (order, 3, 3) that leave a crystal unchanged. The main axis is z, and the axis a is x.
+    """The rotations of a crystal's point group. The main axis is z, and the axis a is x.
 
-    `system` is "triclinic", "monoclinic", "orthorhombic", "tetragonal", "trigonal", "hexagonal", "cubic" or
-    "icosahedral"; the Schoenflies symbol of any group of rotations, such as "T", "O", "I", "C6" or "D3"; or the
-    Hermann–Mauguin symbol of a point group, such as "m-3m", "6/mmm" or "-31m", whose mirrors and inversions are left
-    out. Diffraction cannot tell a crystal from its inverse, so for EBSD name the Laue class: "m-3m", not "-43m".
+    Diffraction cannot tell a crystal from its inverse, so for EBSD name the Laue class: "m-3m", not "-43m".
+
+    Args:
+        system: "triclinic", "monoclinic", "orthorhombic", "tetragonal", "trigonal", "hexagonal", "cubic" or
+            "icosahedral"; the Schoenflies symbol of any group of rotations, such as "T", "O", "I", "C6" or "D3"; or the
+            Hermann–Mauguin symbol of a point group, such as "m-3m", "6/mmm" or "-31m", whose mirrors and inversions are
+            left out.
+
+    Returns:
+        Rotation matrices of shape (order, 3, 3), for `QuotientMetric`.
+
+    Examples:
+        >>> from geodesica.manifolds import crystal_symmetries
+        >>> len(crystal_symmetries("cubic")), len(crystal_symmetries("6/mmm"))
+        (24, 12)
     """
     from scipy.spatial.transform import Rotation
 

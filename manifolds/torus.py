@@ -33,10 +33,13 @@ def angle_gaps(a: Array, b: Array) -> Array:
 
 
 class Torus(Manifold):
-    """`d` angles in radians, such as a protein's torsion angles, phases or times of day.
+    """The torus: several angles in radians, such as a protein's dihedral angles, phases or times of day.
 
     Angles a whole turn apart are the same, and results lie from −π to π. Angles of more than four turns are taken for
-    degrees and refused. `random_point` is uniform.
+    degrees and refused. `random_point` is uniform. Its metric is `Euclidean`.
+
+    Args:
+        d: The number of angles. Points have shape (d,).
     """
 
     may_have_holes = False

@@ -41,10 +41,19 @@ _dot_if_finite = _if_finite(DOT, "u", "v")
 
 
 class Euclidean(FlatMetric):
-    """Straight lines, and the sum of squared entries, on a convex part of a linear space such as SPD(n).
+    """The Euclidean (Frobenius) metric: geodesics are straight lines, and the mean is the arithmetic mean.
 
-    On SPD it is incomplete: `exp`, principal modes and extrapolated geodesics can leave the cone. On a `Torus` it
-    gives a `FlatTorus`, whose straight lines wrap round.
+    On SPD matrices it is incomplete: `exp`, principal modes and extrapolated geodesics can leave the cone. On a `Torus`
+    it gives a `FlatTorus`, whose straight lines wrap round.
+
+    Args:
+        manifold: `EuclideanSpace(d)`, `Torus(d)`, or a convex part of a real linear space, such as `SPD(n)`.
+
+    Examples:
+        >>> from geodesica.manifolds import EuclideanSpace
+        >>> from geodesica.metrics import Euclidean
+        >>> float(Euclidean(EuclideanSpace(2)).dist([0, 0], [3, 4]))
+        5.0
     """
 
     keeps_geometry = True

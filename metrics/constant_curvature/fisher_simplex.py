@@ -22,10 +22,25 @@ from geodesica.metrics.core.pairwise import refine_near
 
 
 class FisherSimplex(IsometricMetric):
-    """⟨u, v⟩ = Σ u·v/p at p, and dist(p, q) = 2·arccos Σ√(p·q). The points 2√p lie on a sphere of radius 2.
+    """The Fisher–Rao metric of categorical distributions: dist(p, q) = 2·arccos Σ√(p·q).
 
-    It is incomplete: a geodesic reaches an edge, where some probability is 0. `exp` bounces back from there, but `log`
-    no longer undoes it. `chart(p).contains` tells the two sides apart.
+    The inner product at p is Σ u·v/p, and the points 2√p lie on a sphere of radius 2. The metric is incomplete: a
+    geodesic reaches an edge, where some probability is 0. `exp` bounces back from there, but `log` no longer undoes it.
+    `chart(p).contains` tells the two sides apart.
+
+    Args:
+        simplex: `Simplex(d)`, for d + 1 categories.
+
+    References:
+        Atkinson and Mitchell (1981). Rao's distance measure. Sankhyā, Series A.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Simplex
+        >>> from geodesica.metrics import FisherSimplex
+        >>> metric = FisherSimplex(Simplex(1))
+        >>> round(float(metric.dist([0.25, 0.75], [0.75, 0.25]) / np.pi), 4)
+        0.3333
     """
 
     keeps_geometry, stretch, injectivity_radius = True, 2.0, 0.0
@@ -75,7 +90,7 @@ class FisherSimplex(IsometricMetric):
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
-        """All angles."""
+        """The angles between all pairs."""
         return refine_near(super().pairwise_dist(X, Y), self.unchecked.squared_dist, X, Y)
 
     @checked

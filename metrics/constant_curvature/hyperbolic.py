@@ -43,9 +43,23 @@ def _if_clean(layout: int, *names: str) -> Method:
 
 
 class Hyperbolic(RiemannianMetric):
-    """The geometry of constant curvature −1, on a `Hyperboloid` or a `PoincareBall`.
+    """The metric of hyperbolic space, which has the constant curvature −1.
 
     In the ball, the distance from the origin is 2·artanh|x|. Both models give a point the same chart coordinates.
+
+    Args:
+        model: `Hyperboloid(d)` or `PoincareBall(d)`.
+
+    References:
+        Cannon, Floyd, Kenyon and Parry (1997). Hyperbolic geometry. In Flavors of Geometry.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import PoincareBall
+        >>> from geodesica.metrics import Hyperbolic
+        >>> metric = Hyperbolic(PoincareBall(2))
+        >>> round(float(metric.dist([0, 0], [np.tanh(1), 0])), 6)
+        2.0
     """
 
     manifold: HyperbolicModel
@@ -96,7 +110,7 @@ class Hyperbolic(RiemannianMetric):
         return _BoostedChart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         return _BoostedChart(self, base_point, validate=False)
 
     @checked

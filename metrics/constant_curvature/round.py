@@ -40,9 +40,26 @@ def _if_clean(kernel: Callable[..., tuple[Array, bool]], *names: str) -> Method:
 
 
 class Round(RiemannianMetric):
-    """The distance is the angle between two unit vectors, and geodesics are great circles.
+    """The usual metric of the sphere: the great-circle distance, which is the angle in radians.
 
     At the antipode of the base point, `log` has length π and follows the first axis of the chart.
+
+    Args:
+        sphere: `Sphere(d)`.
+
+    References:
+        Buss and Fillmore (2001). Spherical averages and applications to spherical splines and interpolation. ACM
+        Transactions on Graphics 20(2).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Sphere
+        >>> from geodesica.metrics import Round
+        >>> metric = Round(Sphere(2))
+        >>> round(float(np.degrees(metric.dist([1, 0, 0], [0, 1, 0]))), 6)
+        90.0
+        >>> metric.mean(np.eye(3)).round(3).tolist()
+        [0.577, 0.577, 0.577]
     """
 
     manifold: Sphere
@@ -73,7 +90,7 @@ class Round(RiemannianMetric):
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
-        """All angles."""
+        """The angles between all pairs."""
         return spheres.all_angles(X, Y)
 
     @checked
@@ -92,7 +109,7 @@ class Round(RiemannianMetric):
         return _ReflectionChart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         return _ReflectionChart(self, base_point, validate=False)
 
     def moving_frame(self, base_point: Array) -> MovingFrame:

@@ -50,9 +50,25 @@ def _histograms(points: Array, weights: Array) -> tuple[Array, Array]:
 
 
 class FlatTorus(RiemannianMetric):
-    """What `Euclidean(Torus(d))` gives: dist² is the sum of the squared angles, each taken the shorter way round.
+    """The flat metric on angles, which `Euclidean(Torus(d))` gives.
 
-    The mean is the global minimum, found by sorting.
+    dist² is the sum of the squared differences, each taken the shorter way round. The mean is the intrinsic circular
+    mean of each angle: the global minimum, found by sorting.
+
+    Args:
+        manifold: `Torus(d)`.
+
+    References:
+        Hotz and Huckemann (2015). Intrinsic means on the circle: uniqueness, locus and asymptotics. Annals of the
+        Institute of Statistical Mathematics 67(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Torus
+        >>> from geodesica.metrics import FlatTorus
+        >>> mean = FlatTorus(Torus(1)).mean(np.radians([[350], [30]]))
+        >>> np.degrees(mean).round(6).tolist()
+        [10.0]
     """
 
     curvature_bounds, injectivity_radius, is_symmetric_space = (0.0, 0.0), math.pi, True
@@ -87,7 +103,7 @@ class FlatTorus(RiemannianMetric):
         return _AngleChart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         return _AngleChart(self, base_point, validate=False)
 
     @checked
@@ -121,7 +137,11 @@ class FlatTorus(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
-        """One more pass gives the variance, and removes the rounding of the sorted sums."""
+        """One more pass gives the variance, and removes the rounding of the sorted sums.
+
+        Args:
+            **search: `init`, `tol` and `max_iter`, which have no effect, since there is no search.
+        """
         means = self.initial_mean(points, or_equal(weights, points))
         result = average(angle_gaps(points, means), weights)
         return result._replace(mean=wrapped(means + result.mean))

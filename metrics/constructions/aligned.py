@@ -26,7 +26,16 @@ class AlignedMetric(RiemannianMetric):
 
     @abstractmethod
     def carry(self, vectors: Array, routes: Array, bases: Array) -> Array:
-        """What tangent vectors become by parallel transport to the matrix `exp(routes, bases)`, for valid arrays."""
+        """Parallel transport along a geodesic, to the very matrix `exp(routes, bases)`.
+
+        Args:
+            vectors: Tangent vectors of shape (..., *point_shape).
+            routes: The initial velocities of the geodesics, of shape (..., *point_shape).
+            bases: Valid base points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            The transported vectors, of shape (..., *point_shape).
+        """
 
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
@@ -39,7 +48,15 @@ class AlignedMetric(RiemannianMetric):
         return with_slopes(self.squared_length, lambda there, here: -2 * self.unchecked.log(there, here), a, b)
 
     def squared_length(self, a: Array, b: Array) -> Array:
-        """`squared_dist`, for valid arrays that need no gradient."""
+        """`squared_dist`, for valid arrays that need no gradient.
+
+        Args:
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            Squared distances of shape (...).
+        """
         logs = self.unchecked.log(a, b)
         return frobenius(logs, logs)
 
@@ -54,7 +71,11 @@ class AlignedMetric(RiemannianMetric):
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """The mean is aligned with the heaviest sample, so that its matrix does not depend on the search."""
+        """The mean is aligned with the heaviest sample, so that its matrix does not depend on the search.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         found = find_means(self, points, weights, init, **search)
         if init is not None:  # a caller's coordinates keep their meaning
             return found

@@ -24,7 +24,14 @@ _POLE = np.array([0.0, 0.0, 1.0])
 
 @dataclass(frozen=True)
 class PrincipalChart:
-    """Normal coordinates at the origin: straight lines through 0 are geodesics, and lengths are distances."""
+    """Normal coordinates at the origin of a homogeneous space, which define a `HomogeneousMetric`.
+
+    Straight lines through 0 must be geodesics, and lengths must be distances from the origin.
+
+    Args:
+        to_coords: A function from points (..., *point_shape) to coordinates (..., dim).
+        from_coords: Its inverse.
+    """
 
     to_coords: Callable[[Array], Array]
     from_coords: Callable[[Array], Array]
@@ -32,7 +39,11 @@ class PrincipalChart:
 
 @dataclass(frozen=True)
 class OrientedPointChart:
-    """The principal chart of `OrientedPoints` for dist² = |Δposition|²/length_scale² + angle²."""
+    """The principal chart of `OrientedPoints` for dist² = |Δposition|²/length_scale² + angle².
+
+    Args:
+        length_scale: The displacement that counts as much as one radian, in the unit of the positions.
+    """
 
     length_scale: float = 1.0
 
@@ -40,21 +51,52 @@ class OrientedPointChart:
         positive_number(self.length_scale, "length_scale")
 
     def to_coords(self, points: Array) -> Array:
-        """The position over `length_scale`, then the direction's normal coordinates at the pole."""
+        """The position over `length_scale`, then the direction's normal coordinates at the pole.
+
+        Args:
+            points: Oriented points of shape (..., 6).
+
+        Returns:
+            Coordinates of shape (..., 5).
+        """
         positions, directions = _PARTS.layout.split(real_or_tensor(points, "points", (6,)))
         return side_by_side([positions / self.length_scale, spheres.log(directions, _POLE, spheres.COORDS)])
 
     def from_coords(self, coords: Array) -> Array:
-        """The inverse of `to_coords`."""
+        """The inverse of `to_coords`.
+
+        Args:
+            coords: Coordinates of shape (..., 5).
+
+        Returns:
+            Oriented points of shape (..., 6).
+        """
         shifts, turns = _COORDS.layout.split(real_or_tensor(coords, "coords", (5,)))
         return side_by_side([shifts * self.length_scale, spheres.exp(turns, _POLE, spheres.COORDS)])
 
 
 class HomogeneousMetric(RiemannianMetric):
-    """dist(x, y) = |to_coords(placement(x)⁻¹·y)|, which no element of the space's group changes.
+    """The invariant metric of a homogeneous space: dist(x, y) = |to_coords(placement(x)⁻¹·y)|.
 
-    `principal_chart` has `to_coords` and `from_coords` at the origin, as a `PrincipalChart` does. `OrientedPoints`
-    needs none. `NoInvariantMetricError` is raised if the space has no invariant metric at all.
+    No element of the space's group changes a distance.
+
+    Args:
+        space: A `HomogeneousSpace`.
+        principal_chart: An object with `to_coords` and `from_coords` at the origin, such as a `PrincipalChart`. None is
+            allowed for `OrientedPoints` alone, and means `OrientedPointChart()`.
+
+    Raises:
+        NoInvariantMetricError: If the space has no invariant metric at all.
+
+    References:
+        Pennec. Statistical Computing on Riemannian Manifolds. Lecture slides.
+
+    Examples:
+        >>> from geodesica.manifolds import OrientedPoints
+        >>> from geodesica.metrics import HomogeneousMetric
+        >>> metric = HomogeneousMetric(OrientedPoints())
+        >>> round(float(metric.dist([0, 0, 0, 0, 0, 1], [3, 4, 0, 0, 0, 1])), 6)
+        5.0
     """
 
     manifold: HomogeneousSpace
@@ -102,7 +144,7 @@ class HomogeneousMetric(RiemannianMetric):
         return self._chart(base_point)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         return self._chart(base_point)
 
     def _chart(self, base_point: Array) -> Chart:

@@ -19,9 +19,22 @@ _PARTS = ProductMetric(Euclidean(EuclideanSpace(3)), Round(Sphere(2)))
 
 
 class OrientedPointMetric(HomogeneousMetric):
-    """dist² = |Δposition|²/length_scale² + angle², as `HomogeneousMetric(OrientedPoints())` has it, but faster.
+    """The invariant metric of positions with normals: dist² = |Δposition|²/length_scale² + angle².
 
-    Position and direction move apart, so geodesics, transport and curvature are those of the product at any scale.
+    It is `HomogeneousMetric(OrientedPoints())` in closed form. Position and direction move apart, so geodesics,
+    transport and curvature are those of the product at any scale.
+
+    Args:
+        length_scale: The displacement that counts as much as one radian, in the unit of the positions.
+
+    References:
+        Pennec. Statistical Computing on Riemannian Manifolds. Lecture slides.
+
+    Examples:
+        >>> from geodesica.metrics import OrientedPointMetric
+        >>> metric = OrientedPointMetric(length_scale=10)
+        >>> round(float(metric.dist([0, 0, 0, 0, 0, 1], [3, 4, 0, 0, 0, 1])), 6)
+        0.5
     """
 
     keeps_geometry = True
@@ -66,24 +79,28 @@ class OrientedPointMetric(HomogeneousMetric):
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        """That of the product."""
+        """The same as on the product of positions and directions."""
         return _PARTS.unchecked.geodesic(a, b, t)
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
-        """That of the product."""
+        """The same as on the product of positions and directions."""
         return _PARTS.unchecked.parallel_transport(v, base_point, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """That of the product."""
+        """The same as on the product of positions and directions."""
         return _PARTS.unchecked.curvature(u, v, w, base_point)
 
     @checked_mean
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """That of the product."""
+        """That of the product.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         units = self._units
         result = _PARTS.unchecked.fit_mean(
             points / units, weights, init=None if init is None else init / units, **search

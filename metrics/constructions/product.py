@@ -39,7 +39,25 @@ def _by_factors(method: str, *names: str) -> Method:
 
 
 class ProductMetric(RiemannianMetric):
-    """Squared distances add up over the factors. `manifold` is the `Product` of their manifolds."""
+    """The product metric, under which squared distances add up over the factors.
+
+    Its `manifold` is the `Product` of their manifolds, whose `join` and `split` build points and take them apart.
+
+    Args:
+        *metrics: The factors, one by one or as a list.
+
+    References:
+        Lee (2018). Introduction to Riemannian Manifolds, 2nd edition. Springer.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import EuclideanSpace, Sphere
+        >>> from geodesica.metrics import Euclidean, ProductMetric, Round
+        >>> metric = ProductMetric(Euclidean(EuclideanSpace(1)), Round(Sphere(1)))  # a cylinder
+        >>> a, b = metric.manifold.join([0], [1, 0]), metric.manifold.join([4], [np.cos(3), np.sin(3)])
+        >>> round(float(metric.dist(a, b)), 6)
+        5.0
+    """
 
     manifold: Product
 
@@ -69,12 +87,12 @@ class ProductMetric(RiemannianMetric):
 
     @checked(fused=_by_factors("exp", "tangent_vec", "base_point"), failure=LEFT_DOMAIN)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self._joined("exp", tangent_vec, base_point)
 
     @checked(fused=_by_factors("log", "point", "base_point"), failure=NO_GEODESIC)
     def log(self, point: Array, base_point: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self.manifold.layout.join(self._each(safe_log, point, base_point))
 
     @checked(fused=_by_factors("squared_dist", "a", "b"))
@@ -93,7 +111,7 @@ class ProductMetric(RiemannianMetric):
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self.manifold.layout.join(self._each(lambda factor, *ends: factor.unchecked.geodesic(*ends, t), a, b))
 
     @checked
@@ -115,7 +133,7 @@ class ProductMetric(RiemannianMetric):
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self._joined("riemannian_gradient", gradient, base_point)
 
     @checked
@@ -125,12 +143,12 @@ class ProductMetric(RiemannianMetric):
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self._joined("parallel_transport", v, base_point, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """That of each factor, on its part."""
+        """Computed by each factor, on its own part."""
         return self._joined("curvature", u, v, w, base_point)
 
     @checked
@@ -152,7 +170,11 @@ class ProductMetric(RiemannianMetric):
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """The variance is a sum over the factors, so each finds its own mean, whatever the units of the others."""
+        """The variance is a sum over the factors, so each finds its own mean, whatever the units of the others.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         layout = self.manifold.layout
         starts = [None] * len(self.factors) if init is None else layout.split(init)
         results = [

@@ -22,17 +22,29 @@ Map = Callable[[Array], Array]
 
 
 class PullbackMetric(IsometricMetric):
-    """The metric on `manifold` for which dist(a, b) = metric.dist(forward(a), forward(b)).
+    """The pullback of a metric by a change of variables: dist(a, b) = metric.dist(forward(a), forward(b)).
 
     Distances, geodesics, means and coordinates use the two maps alone. Tangent vectors need their differentials, which
-    come from differences, to about 1e-10.
+    come from finite differences, to about 1e-10.
 
     Args:
         manifold: Where the points lie.
-        metric: One on a manifold of the same dimension.
+        metric: A metric on a manifold of the same dimension.
         forward: A smooth one-to-one map into `metric.manifold`, over any leading axes. If it covers only a part of it,
             the shortest geodesics between images must stay in that part.
         inverse: Its inverse, which must be smooth too.
+
+    References:
+        Lee (2018). Introduction to Riemannian Manifolds, 2nd edition. Springer.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import EuclideanSpace, OpenSubset
+        >>> from geodesica.metrics import Euclidean, PullbackMetric
+        >>> positive = OpenSubset(1, lambda x: x[..., 0] > 0)
+        >>> metric = PullbackMetric(positive, Euclidean(EuclideanSpace(1)), np.log, np.exp)
+        >>> metric.mean([[1], [100]]).round(6).tolist()  # the geometric mean
+        [10.0]
     """
 
     keeps_geometry = True
@@ -63,7 +75,15 @@ class PullbackMetric(IsometricMetric):
         return False
 
     def is_image(self, images: Array, length: Array) -> Array:
-        """Whether `forward` undoes `inverse` at each point of `metric.manifold`, to a small share of the length."""
+        """Test whether points of `metric.manifold` are images, which is whether `forward` undoes `inverse` there.
+
+        Args:
+            images: Points of `metric.manifold`, with any leading axes.
+            length: A typical distance, or one for each point. An error of 1e-4 times this is allowed.
+
+        Returns:
+            Booleans, one for each point.
+        """
         shape = tuple(self.manifold.point_shape)
         with np.errstate(all="ignore"):
             points = self.from_image(images)

@@ -30,11 +30,27 @@ _ENTRIES = 2_000_000
 
 
 class QuotientMetric(RiemannianMetric):
-    """The distance to the nearest of a point's images under `symmetries`, a finite group of isometries of `metric`.
+    """The quotient of a metric by a finite group of symmetries, for axes, unsigned frames and crystal orientations.
 
-    Any image stands for its whole class, and a tangent vector belongs to the image at which it is given.
-    `symmetries` holds functions of points, or matrices g, which act on vectors as g @ x, on rotations and poses as
-    x @ g (a 3×3 g will do for poses), and on SPD matrices as g @ x @ g.T. The identity may be left out.
+    The distance is that to the nearest of a point's images: for crystals, the disorientation angle. Any image stands
+    for its whole class, and a tangent vector belongs to the image at which it is given.
+
+    Args:
+        metric: A metric of which the symmetries are isometries.
+        symmetries: Functions of points, or matrices g, which act on vectors as g @ x, on rotations and poses as x @ g
+            (a 3×3 g will do for poses), and on SPD matrices as g @ x @ g.T. The identity may be left out.
+
+    References:
+        Arnold, Jupp and Schaeben (2018). Statistics of ambiguous rotations. Journal of Multivariate Analysis 165.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SO3, crystal_symmetries, from_rotvec
+        >>> from geodesica.metrics import BiInvariant, QuotientMetric
+        >>> cubic = QuotientMetric(BiInvariant(SO3()), crystal_symmetries("cubic"))
+        >>> turned = from_rotvec([0, 0, np.radians(80)])
+        >>> round(float(np.degrees(cubic.dist(np.eye(3), turned))), 6)
+        10.0
     """
 
     def __init__(self, metric: RiemannianMetric, symmetries: Symmetries) -> None:
@@ -59,25 +75,38 @@ class QuotientMetric(RiemannianMetric):
         return len(self._group)
 
     def orbit(self, points: ArrayLike) -> Array:
-        """All images of the points, along a new first axis. The first is the points themselves."""
+        """List the symmetrically equivalent images of points.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            The images, of shape (order, ..., *point_shape). The first is the points themselves.
+        """
         return self._group.orbit(self.manifold.validate(points))
 
     def align(self, points: ArrayLike, base_point: ArrayLike | None = None) -> Array:
-        """The image of each point that is nearest to `base_point`.
+        """Replace each point by its image that is nearest to a base point.
 
-        By default that is one fixed point, the identity on a group, so equivalent points get the same image.
+        Args:
+            points: Points of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape). With None it is one fixed point, the identity on a group,
+                so that equivalent points get the same image, in the fundamental zone.
+
+        Returns:
+            The nearest images, of shape (..., *point_shape).
         """
         base = self._home if base_point is None else self.manifold.validate(base_point, "base_point")
         return self._align(self.manifold.validate(points), base)
 
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.unchecked.inner_product(u, v, base_point)
 
     @checked(failure=LEFT_DOMAIN)
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.unchecked.exp(tangent_vec, base_point)
 
     @checked
@@ -95,12 +124,12 @@ class QuotientMetric(RiemannianMetric):
         return _AlignedChart(self, base_point)
 
     def moving_frame(self, base_point: Array) -> MovingFrame:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.moving_frame(base_point)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.unchecked.riemannian_gradient(gradient, base_point)
 
     def log_volume_element(self, points: ArrayLike) -> Array:
@@ -108,7 +137,7 @@ class QuotientMetric(RiemannianMetric):
         return self.metric.log_volume_element(points) - math.log(self.order)
 
     def resolution(self, points: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.resolution(points)
 
     def _require_isometries(self, probes: Array) -> None:
@@ -216,24 +245,28 @@ class QuotientMetric(RiemannianMetric):
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return self.metric.unchecked.curvature(u, v, w, base_point)
 
     @checked
     def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return np.asarray(self.metric.unchecked.ricci(u, v, base_point))
 
     @checked
     def scalar_curvature(self, base_point: Array) -> Array:
-        """That of `metric`."""
+        """The same as under `metric`."""
         return np.asarray(self.metric.unchecked.scalar_curvature(base_point))
 
     @checked_mean
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """Each pass picks the nearest images anew. The result is aligned to `init`, or as `align` does by default."""
+        """Each pass picks the nearest images anew. The result is aligned to `init`, or as `align` does by default.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         if self._orientations is None:
             result = find_means(self, points, weights, init, **search)
         else:  # apart, so that the unit of length cannot affect the turn

@@ -25,10 +25,27 @@ NUMERICAL_NODES = (2**8, 2**11)
 
 
 class Chart(WorkingChart):
-    """The exponential chart at `base_point`, in an orthonormal basis: `|to_coords(x)| == dist(x, base_point)`.
+    """Normal coordinates at a base point: the log map, written in an orthonormal basis of the tangent space.
 
-    The basis is `tangent_basis` times the symmetric inverse square root of its Gram matrix. A metric with closed forms
-    returns a subclass. `validate=False` is for a base point that is known to be valid.
+    Get one from `metric.chart(base_point)`. The length of `to_coords(x)` is `dist(x, base_point)`. By default the basis
+    is `tangent_basis` times the symmetric inverse square root of its Gram matrix. A metric with closed forms returns a
+    subclass.
+
+    Args:
+        metric: The geometry.
+        base_point: The origin of the coordinates, of shape (..., *point_shape).
+        validate: False skips the check of a base point that is known to be valid.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import LogEuclidean
+        >>> chart = LogEuclidean(SPD(2)).chart(np.eye(2))
+        >>> coords = chart.to_coords(np.diag(np.exp([1, 2])))
+        >>> bool(np.allclose(coords, [1, 0, 2]))
+        True
+        >>> chart.from_coords(coords).shape
+        (2, 2)
     """
 
     quadrature_nodes = (2**11, 2**17)
@@ -54,27 +71,62 @@ class Chart(WorkingChart):
 
     @checked
     def to_coords(self, points: Array) -> Array:
-        """Coordinates (..., dim) of points."""
+        """Map points to tangent-space coordinates, which serve as feature vectors.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Coordinates of shape (..., dim), in units of distance.
+        """
         return self.unchecked.from_tangent(sure_log(self.metric, points, self.base_point))
 
     @checked
     def from_coords(self, coords: Array) -> Array:
-        """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
+        """Map coordinates back to points, by the exponential map.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Points of shape (..., *point_shape). Under an incomplete metric, far ones may be off the manifold, or NaN.
+        """
         return safe_exp(self.metric.unchecked, self.unchecked.to_tangent(coords), self.base_point)
 
     @checked
     def to_tangent(self, coords: Array) -> Array:
-        """The tangent vectors with these coordinates."""
+        """Build tangent vectors from their coordinates.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Tangent vectors at the base point, of shape (..., *point_shape).
+        """
         return from_real_rows(row_times(coords, self._basis.vectors), self.manifold.point_shape)
 
     @checked
     def from_tangent(self, tangent_vec: Array) -> Array:
-        """Coordinates of tangent vectors."""
+        """Write tangent vectors in the chart's orthonormal basis.
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+
+        Returns:
+            Coordinates of shape (..., dim).
+        """
         return row_times(real_rows(tangent_vec, self.manifold.point_shape), self._basis.dual)
 
     @checked
     def contains(self, coords: Array) -> Array:
-        """Whether the coordinates are those of a point: on the manifold, and short of the cut locus."""
+        """Test whether coordinates lie in the chart's domain: on the manifold, and short of the cut locus.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Booleans of shape (...).
+        """
         if self.metric.injectivity_radius == np.inf:
             return self.constant(True, coords)
         with np.errstate(all="ignore"):
@@ -82,7 +134,15 @@ class Chart(WorkingChart):
             return usable & self.comes_back(coords, self.to_coords(points))
 
     def comes_back(self, coords: Array, returned: Array) -> Array:
-        """Whether `to_coords` has undone `from_coords`. Past the cut locus, it returns by another and shorter way."""
+        """Test whether `to_coords` has undone `from_coords`. Past the cut locus, it returns by a shorter way.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+            returned: `to_coords(from_coords(coords))`, with NaN where that failed.
+
+        Returns:
+            Booleans of shape (...).
+        """
         length, slack = np.linalg.norm(coords, axis=-1), 1e3 * self.metric.resolution(self.base_point)
         jumped = np.linalg.norm(returned - coords, axis=-1) > 1e-4 * length + slack
         return np.isfinite(returned[..., 0]) & ~(jumped & (np.linalg.norm(returned, axis=-1) < length))
@@ -94,30 +154,61 @@ class Chart(WorkingChart):
 
     @checked
     def log_volume_density(self, coords: Array) -> Array:
-        """The logarithm of `volume_density`."""
+        """The logarithm of `volume_density`.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Logarithms of shape (...).
+        """
         return self.constant(0.0, coords) if self.is_flat else log_density_by_differences(self, coords)
 
     def volume_density(self, coords: ArrayLike) -> Array:
-        """Riemannian volume per unit volume of coordinates, within the chart's domain."""
+        """The Riemannian volume per unit volume of coordinates, within the chart's domain.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Densities of shape (...), which are 1 at the origin.
+        """
         return np.exp(self.log_volume_density(coords))
 
     def ricci_matrix(self) -> Array:
-        """The Ricci curvature at the base point, (..., dim, dim) in these coordinates."""
+        """The Ricci curvature at the base point, in these coordinates.
+
+        Returns:
+            Symmetric matrices of shape (..., dim, dim).
+        """
         frame = self.to_tangent(np.eye(self.dim).reshape(self.dim, *(1,) * self.constant(0, np.empty(0)).ndim, -1))
         runs = spans(self.dim, 100_000 // (self.dim * frame.size))
         rows = [self.metric.ricci(frame[run, None], frame, self.base_point) for run in runs]
         return np.moveaxis(np.concatenate(rows), (0, 1), (-2, -1))
 
     def hessian(self, coords: ArrayLike, weights: ArrayLike | None = None) -> Array:
-        """The Hessian (dim, dim), at the base point, of ½·Σ weight·dist² to the points with coordinates (N, dim).
+        """The Hessian of ½·Σ weight·dist² to some samples, at the chart's one base point.
 
-        By default the weights are 1/N, and the result is the identity in flat space.
+        Args:
+            coords: The coordinates of the samples, of shape (N, dim).
+            weights: Weights of shape (N,), which are used as they are. With None, each is 1/N.
+
+        Returns:
+            A matrix of shape (dim, dim). In flat space it is the identity times the sum of the weights.
         """
         rows, shares = self.weighted_coords(coords, weights)
         return shares.sum() * np.eye(self.dim) if self.is_flat else hessian_by_differences(self, rows, shares)
 
     def weighted_coords(self, coords: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
-        """The arguments of `hessian`, checked."""
+        """Check the arguments of `hessian`, for an override of it.
+
+        Args:
+            coords: The coordinates of the samples, of shape (N, dim).
+            weights: Weights of shape (N,), or None for 1/N each.
+
+        Returns:
+            The coordinates and the weights, as float64 arrays.
+        """
         rows = as_finite(coords, "coords", (self.dim,))
         if rows.ndim != 2 or not len(rows) or self.base_point.shape != tuple(self.manifold.point_shape):
             raise ValueError(f"Expected one base point, and coords of shape (N, {self.dim}), not {rows.shape}.")
@@ -127,7 +218,15 @@ class Chart(WorkingChart):
         return rows, shares
 
     def constant(self, value: float, coords: Array) -> Array:
-        """One value for each row of coordinates at each base point."""
+        """Fill an array in the shape that a result for these coordinates must have.
+
+        Args:
+            value: What to fill it with.
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            One value for each row of coordinates at each base point, of shape (...).
+        """
         leading = self.base_point.shape[: self.base_point.ndim - len(self.manifold.point_shape)]
         return np.full(np.broadcast_shapes(coords.shape[:-1], leading), value)
 

@@ -26,24 +26,39 @@ def average(vectors: Array, weights: Array | None) -> MeanResult:
 
 
 class FlatMetric(RiemannianMetric):
-    """A metric whose distances are those between the vectors that `embed` gives, which fill a convex set.
+    """The base class of flat metrics, whose distances are the Euclidean ones between vectors that `embed` gives.
 
-    Distances, geodesics, means and image filters then take no iteration.
+    The vectors must fill a convex set. Distances, geodesics, means and image filters then take no iteration. A subclass
+    writes `embed` and `restore`, besides `inner_product`, `exp` and `log`.
     """
 
     curvature_bounds = (0.0, 0.0)
 
     @abstractmethod
     def embed(self, points: Array) -> Array:
-        """A vector for each valid point."""
+        """Map points isometrically to vectors.
+
+        Args:
+            points: Valid points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Vectors of shape (..., k).
+        """
 
     @abstractmethod
     def restore(self, vectors: Array) -> Array:
-        """The inverse of `embed`."""
+        """Map vectors back to points. It is the inverse of `embed`.
+
+        Args:
+            vectors: Vectors of shape (..., k).
+
+        Returns:
+            Points of shape (..., *point_shape).
+        """
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
-        """That between the vectors."""
+        """The squared Euclidean distance between the vectors that `embed` gives."""
         return combine(self.embed(a), self.embed(b), SQUARED_GAP)
 
     @checked
@@ -74,6 +89,10 @@ class FlatMetric(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
-        """The average of the vectors."""
+        """The average of the vectors.
+
+        Args:
+            **search: `init`, `tol` and `max_iter`, which have no effect, since there is no search.
+        """
         result = average(self.embed(points), weights)
         return result._replace(mean=self.restore(result.mean))

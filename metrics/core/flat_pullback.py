@@ -57,7 +57,7 @@ class FlatPullback(FlatMetric):
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
-        """That between the vectors."""
+        """The squared Euclidean distance between the vectors that `embed` gives."""
         gaps = self.refined(self.embed(a) - self.embed(b), a, b)
         return combine(gaps, gaps, DOT)
 
@@ -85,7 +85,16 @@ class FlatPullback(FlatMetric):
         return chart.unchecked.to_tangent(chart.slopes(gradient))
 
     def refined(self, gaps: Array, a: Array, b: Array) -> Array:
-        """`gaps`, which is embed(a) − embed(b), with the digits that close points lose by that subtraction."""
+        """Give differences of embedded points the digits that close points lose by the subtraction.
+
+        Args:
+            gaps: `embed(a) - embed(b)`, of shape (..., dim).
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            The corrected differences, of the same shape.
+        """
         squares = combine(constant(gaps), constant(gaps), DOT)
         if not any_true(near := (squares > 0) & (squares < NEAR**2)):
             return gaps

@@ -18,10 +18,15 @@ Linear: TypeAlias = Callable[[Array], Array]
 
 
 class MovingFrame(ABC):
-    """Tangent vectors at `point` as rows of `width` numbers, which stand for about the same vectors after a step.
+    """A retraction with its vector transport: the view of a geometry that `optimize.minimize` takes.
 
-    A subclass writes `slopes`, `tangent` and `moved`, so that inner products are the dot products of rows. A stack of
-    points has one row for them all. Nothing is checked.
+    Tangent vectors at `point` are rows of `width` numbers, which stand for about the same vectors after a step. A
+    subclass writes `slopes`, `tangent` and `moved`, so that inner products are the dot products of rows. Nothing is
+    checked.
+
+    Args:
+        metric: The geometry.
+        point: A valid point, or a stack of points that share one row.
     """
 
     radius = math.inf
@@ -39,41 +44,100 @@ class MovingFrame(ABC):
 
     @abstractmethod
     def slopes(self, gradient: Array) -> Array:
-        """A new row, whose dot product with any row is Σ gradient·tangent(row)."""
+        """Express a Euclidean gradient in the frame.
+
+        Args:
+            gradient: The derivatives of a cost by the entries of `point`, of the same shape.
+
+        Returns:
+            A new row of shape (width,), whose dot product with any row is Σ gradient·tangent(row).
+        """
 
     @abstractmethod
     def tangent(self, row: Array) -> Array:
-        """The tangent vector."""
+        """The tangent vector that a row stands for.
+
+        Args:
+            row: A tangent vector as a row of shape (width,).
+
+        Returns:
+            An array of the shape of `point`.
+        """
 
     @abstractmethod
     def moved(self, row: Array) -> "MovingFrame | None":
-        """The frame after this step, along the geodesic or a cheaper curve near it. None off the manifold."""
+        """Take a step, along the geodesic or a cheaper curve near it (a retraction).
+
+        Args:
+            row: A tangent vector as a row of shape (width,).
+
+        Returns:
+            The frame at the end of the step, or None if that is off the manifold.
+        """
 
     def bend(self, gradient: Array) -> Linear | None:
-        """The symmetric map that gives Σ gradient·(the acceleration of a geodesic) as row·map(row), if it is known.
+        """The term that curvature adds to the Euclidean Hessian (the Weingarten map), if it has a closed form.
 
-        Otherwise differences of `slopes` stand in for it.
+        Args:
+            gradient: The derivatives of a cost by the entries of `point`, of the same shape.
+
+        Returns:
+            The symmetric map for which row·map(row) is Σ gradient·(the acceleration of the geodesic along the row). By
+                default it is None, and differences of `slopes` stand in for it.
         """
         return None
 
     def project(self, row: Array) -> Array:
-        """The nearest row that is a tangent vector, if not all are."""
+        """Project a row onto those that stand for tangent vectors, if not all do.
+
+        Args:
+            row: Any array of shape (width,).
+
+        Returns:
+            The nearest such row.
+        """
         return row
 
     def along(self, slopes: Array) -> Array:
-        """Slopes from elsewhere, without their part across the manifold. It is the transpose of `project`."""
+        """Remove the part of a gradient that points across the manifold. It is the transpose of `project`.
+
+        Args:
+            slopes: A row of shape (width,), such as the `slopes` of another frame.
+
+        Returns:
+            A row of the same shape.
+        """
         return self.project(slopes)
 
     def steepest(self, slopes: Array) -> Array:
-        """The row of the Riemannian gradient."""
+        """The Riemannian gradient, as a row.
+
+        Args:
+            slopes: A result of `slopes`, of shape (width,).
+
+        Returns:
+            The direction of steepest ascent, of shape (width,).
+        """
         return slopes
 
     def length(self, row: Array) -> float:
-        """That of the tangent vector."""
+        """The Riemannian norm of a row.
+
+        Args:
+            row: A tangent vector as a row of shape (width,).
+
+        Returns:
+            The length of its tangent vector.
+        """
         return math.sqrt(row.dot(row))
 
     def axes(self) -> Iterator[tuple[Array, Array]]:
-        """Rows at most 1 long, each with its dual: the slopes are the sum of the duals times the slope along each."""
+        """The directions along which finite differences of a cost are taken.
+
+        Yields:
+            Rows at most 1 long, each with its dual. The slopes are the sum of the duals times the derivative along each
+                row.
+        """
         for k in range(self.width):
             unit = np.eye(1, self.width, k)[0]
             yield self.project(unit), unit

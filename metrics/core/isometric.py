@@ -29,19 +29,49 @@ class IsometricMetric(RiemannianMetric):
 
     @abstractmethod
     def to_image(self, points: Array) -> Array:
-        """The map, on valid points."""
+        """Map points to the manifold of `metric`.
+
+        Args:
+            points: Valid points of shape (..., *point_shape). They are not checked.
+
+        Returns:
+            Their images, with the same leading axes.
+        """
 
     @abstractmethod
     def from_image(self, images: Array) -> Array:
-        """Its inverse."""
+        """Map images back to points. It is the inverse of `to_image`.
+
+        Args:
+            images: Points of `metric.manifold`, with any leading axes.
+
+        Returns:
+            Points of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def push(self, vectors: Array, base_point: Array) -> Array:
-        """The differential of `to_image`."""
+        """The pushforward of tangent vectors, which is the differential of `to_image`.
+
+        Args:
+            vectors: Tangent vectors of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors at the image of `base_point`.
+        """
 
     @abstractmethod
     def pull(self, vectors: Array, base_point: Array) -> Array:
-        """The inverse of `push`."""
+        """Pull tangent vectors back from the image. It is the inverse of `push`.
+
+        Args:
+            vectors: Tangent vectors at the image of `base_point`.
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors at `base_point`, of shape (..., *point_shape).
+        """
 
     @property
     def curvature_bounds(self) -> tuple[float, float]:  # type: ignore[override]
@@ -51,7 +81,7 @@ class IsometricMetric(RiemannianMetric):
 
     @property
     def injectivity_radius(self) -> float:  # type: ignore[override]
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return self.stretch * self.metric.injectivity_radius
 
     @property
@@ -66,7 +96,7 @@ class IsometricMetric(RiemannianMetric):
 
     @checked
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         left = self.push(u, base_point)
         right = left if v is u else self.push(v, base_point)
         return self.stretch**2 * self.metric.unchecked.inner_product(left, right, self.to_image(base_point))
@@ -83,7 +113,7 @@ class IsometricMetric(RiemannianMetric):
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return self.stretch**2 * self.metric.unchecked.squared_dist(self.to_image(a), self.to_image(b))
 
     @checked
@@ -105,12 +135,12 @@ class IsometricMetric(RiemannianMetric):
 
     @checked
     def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return self.from_image(self.metric.unchecked.translate(*map(self.to_image, (points, base_point, end_point))))
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         vectors = (self.push(vector, base_point) for vector in (u, v, w))
         return self.pull(self.metric.unchecked.curvature(*vectors, self.to_image(base_point)), base_point)
 
@@ -120,15 +150,15 @@ class IsometricMetric(RiemannianMetric):
         return ImageChart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> WorkingChart:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return _ImageWorkingChart(self, base_point)
 
     def resolution(self, points: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return self.stretch * self.metric.resolution(self.to_image(np.asarray(points)))
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """That of the images."""
+        """Computed by `metric`, on the images."""
         return self.from_image(self.metric.initial_mean(self.to_image(points), weights))
 
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
@@ -137,12 +167,16 @@ class IsometricMetric(RiemannianMetric):
         return self.metric.is_global_mean(self.to_image(points), weights, there, reach / self.stretch)
 
     @checked_mean
-    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Any = None, **limits: Any) -> MeanResult:
-        """The search runs among the images, so each point is mapped once. A subclass's own chart is used instead."""
+    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Any = None, **search: Any) -> MeanResult:
+        """The search runs among the images, so each point is mapped once. A subclass's own chart is used instead.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         if type(self).working_chart is not IsometricMetric.working_chart:
-            return find_means(self, points, weights, init, **limits)
+            return find_means(self, points, weights, init, **search)
         start = None if init is None else self.to_image(init)
-        found = self.metric.unchecked.fit_mean(self.to_image(points), weights, init=start, **limits)
+        found = self.metric.unchecked.fit_mean(self.to_image(points), weights, init=start, **search)
         variance, gradient_norm = self.stretch**2 * found.variance, self.stretch * found.gradient_norm
         return found._replace(mean=self.from_image(found.mean), variance=variance, gradient_norm=gradient_norm)
 

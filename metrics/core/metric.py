@@ -86,11 +86,30 @@ def _column(weights: Array | None, k: int) -> Array | None:
 
 
 class RiemannianMetric(Value, Interface, ABC):
-    """A way to measure on a manifold. A subclass writes `inner_product`, `exp` and `log`, and gets the rest.
+    """The base class of all Riemannian metrics: distances, geodesics, exponential and log maps, and means.
 
-    Tangent vectors have the shape of points, the base point comes last, and leading axes broadcast. Whatever else a
-    subclass overrides is what all algorithms use. One that redefines its parent's geometry loses the parent's closed
-    forms, unless it sets `keeps_geometry`.
+    A subclass writes `inner_product`, `exp` and `log`, and gets the rest. Tangent vectors have the shape of points, the
+    base point comes last, and leading axes broadcast. Whatever else a subclass overrides is what all algorithms use.
+    One that redefines its parent's geometry loses the parent's closed forms, unless it sets `keeps_geometry`.
+
+    Args:
+        manifold: The manifold on which it measures.
+
+    References:
+        Pennec (2006). Intrinsic statistics on Riemannian manifolds: basic tools for geometric measurements. Journal of
+        Mathematical Imaging and Vision 25(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import AffineInvariant
+        >>> metric = AffineInvariant(SPD(2))  # every metric has the same methods
+        >>> a, b = np.eye(2), np.diag([4.0, 9.0])
+        >>> vector = metric.log(b, a)
+        >>> bool(np.isclose(metric.norm(vector, a), metric.dist(a, b)))
+        True
+        >>> metric.exp(vector / 2, a).diagonal().round(6).tolist()
+        [2.0, 3.0]
     """
 
     curvature_bounds: tuple[float, float] = (-np.inf, np.inf)
@@ -136,25 +155,68 @@ class RiemannianMetric(Value, Interface, ABC):
         return call_metric(self, method, arguments, rooted)
 
     def require(self, argument: Kind, kind: type | UnionType, description: str) -> Kind:
-        """An argument of the constructor, unless it is of the wrong kind."""
+        """Check the type of an argument in a subclass's constructor.
+
+        Args:
+            argument: What the caller gave.
+            kind: The class, or union of classes, that it must be an instance of.
+            description: What the `ValueError` says is needed, such as "a sphere".
+
+        Returns:
+            The argument itself.
+        """
         if not isinstance(argument, kind):
             raise ValueError(f"{type(self).__name__} needs {description}, not {argument!r}.")
         return argument
 
     @abstractmethod
     def inner_product(self, u: Array, v: Array, base_point: Array) -> Array:
-        """The inner product of two tangent vectors."""
+        """The Riemannian inner product of two tangent vectors.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Inner products of shape (...).
+        """
 
     @abstractmethod
     def exp(self, tangent_vec: Array, base_point: Array) -> Array:
-        """Where the geodesic that leaves `base_point` with this velocity is at time 1."""
+        """The exponential map: follow the geodesic that leaves `base_point` with this velocity, for unit time.
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            The end points, of shape (..., *point_shape).
+        """
 
     @abstractmethod
     def log(self, point: Array, base_point: Array) -> Array:
-        """The velocity of a shortest geodesic that reaches `point` at time 1."""
+        """The log map (Riemannian logarithm), from the manifold to the tangent space at `base_point`.
+
+        Args:
+            point: The points to reach, of shape (..., *point_shape).
+            base_point: The points to start from, of shape (..., *point_shape).
+
+        Returns:
+            The velocities of shortest geodesics that reach `point` at time 1, of shape (..., *point_shape). For feature
+                vectors in an orthonormal basis, use `chart`.
+        """
 
     def norm(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        """The length of a tangent vector."""
+        """The Riemannian norm of tangent vectors.
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Lengths of shape (...).
+        """
         base: Any = base_point
         try:
             if is_tensor(tangent_vec) or is_tensor(base):
@@ -171,7 +233,15 @@ class RiemannianMetric(Value, Interface, ABC):
             raise InvalidPointError("tangent_vec", error.index, error.cause) from None
 
     def dist(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """The length of a shortest geodesic."""
+        """The geodesic (Riemannian) distance: the length of a shortest geodesic.
+
+        Args:
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            Distances of shape (...), between matching points. `pairwise_dist` gives those between all pairs.
+        """
         if is_tensor(a) or is_tensor(b):
             return self._on_tensors(type(self).squared_dist, {"a": a, "b": b}, rooted=True)
         if is_checked(self, "squared_dist"):
@@ -180,7 +250,15 @@ class RiemannianMetric(Value, Interface, ABC):
 
     @checked
     def squared_dist(self, a: Array, b: Array) -> Array:
-        """The square of `dist`."""
+        """The squared geodesic distance, which unlike `dist` is smooth where the points meet.
+
+        Args:
+            a: Points of shape (..., *point_shape).
+            b: Points of shape (..., *point_shape), which broadcast against `a`.
+
+        Returns:
+            Squared distances of shape (...).
+        """
         vectors = sure_log(self, a, b)
         squares = self.unchecked.inner_product(vectors, vectors, b)
         # A log that is all rounding need not be tangent, and its square may then be negative.
@@ -188,23 +266,59 @@ class RiemannianMetric(Value, Interface, ABC):
 
     @checked
     def pairwise_dist(self, X: Array, Y: Array | None = None) -> Array:
-        """Distances of shape (len(X), len(Y)). Without `Y`, those within `X`: symmetric, with a zero diagonal."""
+        """The distance matrix between two sets of points, or within one.
+
+        Args:
+            X: Points of shape (n, *point_shape).
+            Y: Points of shape (m, *point_shape). With None, the distances are those within `X`.
+
+        Returns:
+            Distances of shape (n, m). Without `Y` they are symmetric, with a zero diagonal.
+        """
         return pairwise_by_blocks(self.unchecked.squared_dist, X, Y)
 
     @checked
     def geodesic(self, a: Array, b: Array, t: Array) -> Array:
-        """The shortest geodesic from `a` (t = 0) to `b` (t = 1). The axes of `t` broadcast with the leading axes."""
+        """Interpolate along the shortest geodesic between two points. For rotations and directions this is slerp.
+
+        Args:
+            a: The points at t = 0, of shape (..., *point_shape).
+            b: The points at t = 1, of shape (..., *point_shape).
+            t: Times, whose axes broadcast with the leading axes of the points. Those outside [0, 1] extrapolate.
+
+        Returns:
+            Points of shape (..., *point_shape).
+
+        Examples:
+            >>> from geodesica.manifolds import SPD
+            >>> from geodesica.metrics import LogEuclidean
+            >>> metric = LogEuclidean(SPD(1))
+            >>> metric.geodesic([[1]], [[100]], [0, 0.5, 1]).ravel().round(6).tolist()
+            [1.0, 10.0, 100.0]
+        """
         return safe_exp(self, per_item(t, self.manifold.point_shape) * sure_log(self, b, a), a)
 
     @checked
     def chart(self, base_point: Array) -> Chart:
-        """Normal coordinates: `log` at `base_point`, written in an orthonormal basis."""
+        """Normal coordinates: the tangent space at `base_point`, with an orthonormal basis.
+
+        Args:
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            A `Chart`, whose `to_coords` turns points into feature vectors and whose `from_coords` turns them back.
+        """
         return Chart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> WorkingChart:
-        """What iterations use in place of `chart`, at valid points: that itself, if it has closed forms.
+        """The chart that means, medians and filters iterate in. By default it is `chart`, if that has closed forms.
 
-        It is given several base points at once only if it has its own `moments`.
+        Args:
+            base_point: One valid point, or B of them of shape (B, *point_shape). By default, several are passed on to
+                `chart` only if its result has its own `moments`.
+
+        Returns:
+            A `WorkingChart` there.
         """
         bases = base_point.reshape(-1, *self.manifold.point_shape)
         if type(self).chart is not RiemannianMetric.chart and not (chart := self.unchecked.chart(bases[0])).needs_basis:
@@ -215,15 +329,29 @@ class RiemannianMetric(Value, Interface, ABC):
         return AmbientChart(self, bases[0] if len(bases) == 1 else base_point)
 
     def volume_density(self, tangent_vec: ArrayLike, base_point: ArrayLike) -> Array:
-        """The factor by which `exp` changes volumes at this vector: 1 in flat space, less under positive curvature."""
+        """The factor by which the exponential map changes volumes: its Jacobian determinant.
+
+        Args:
+            tangent_vec: Tangent vectors at the base point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Factors of shape (...). They are 1 in flat space, and less under positive curvature.
+        """
         chart = self.chart(base_point)
         return chart.volume_density(chart.from_tangent(tangent_vec))
 
     @checked
     def log_volume_element(self, points: Array) -> Array:
-        """The logarithm of this metric's volume per unit of plain Euclidean volume of the points' entries.
+        """The logarithm of the Riemannian volume per unit of plain Euclidean volume of the points' entries.
 
         Adding it to a log density puts that on a scale which all metrics on the manifold share.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Logarithms of shape (...).
         """
         require_room_for_basis(self.manifold, "give the metric a log_volume_element")
         basis = self.manifold.unchecked.tangent_basis(points)
@@ -233,23 +361,60 @@ class RiemannianMetric(Value, Interface, ABC):
 
     @checked
     def parallel_transport(self, v: Array, base_point: Array, end_point: Array) -> Array:
-        """Carry a tangent vector along the shortest geodesic from `base_point` to `end_point`."""
+        """Parallel transport of tangent vectors along the shortest geodesic. By default it uses the pole ladder.
+
+        Args:
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+            end_point: The destinations, points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors at `end_point`, of shape (..., *point_shape), with the same lengths and angles.
+        """
         return ladder_transport(self, v, base_point, end_point)
 
     @checked
     def translate(self, points: Array, base_point: Array, end_point: Array) -> Array:
-        """Move points so that they lie about `end_point` as they did about `base_point`, by transporting their logs."""
+        """Recentre points by parallel transport of their log maps, as in domain adaptation.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+            base_point: The old centre, of shape (..., *point_shape).
+            end_point: The new centre, of shape (..., *point_shape).
+
+        Returns:
+            Points of shape (..., *point_shape), which lie about `end_point` as they did about `base_point`.
+        """
         carried = self.unchecked.parallel_transport(sure_log(self, points, base_point), base_point, end_point)
         return safe_exp(self, carried, end_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """The tangent vector R(u, v)w. On the unit sphere it is ⟨v, w⟩u − ⟨u, w⟩v."""
+        """The Riemann curvature tensor R(u, v)w. On the unit sphere it is ⟨v, w⟩u − ⟨u, w⟩v.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            w: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
         return curvature_from_geodesics(self, u, v, w, base_point)
 
     @checked
     def sectional_curvature(self, u: Array, v: Array, base_point: Array) -> Array:
-        """The curvature of the plane that two tangent vectors span: 1 on the unit sphere."""
+        """The sectional curvature of the plane that two tangent vectors span. It is 1 on the unit sphere.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors of the same shape, not parallel to `u`.
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Curvatures of shape (...).
+        """
         inner, shape = self.unchecked.inner_product, self.manifold.point_shape
         uu = inner(u, u, base_point)
         with np.errstate(all="ignore"):
@@ -264,30 +429,65 @@ class RiemannianMetric(Value, Interface, ABC):
 
     @checked
     def ricci(self, u: Array, v: Array, base_point: Array) -> Array:
-        """The trace of w ↦ R(w, u)v."""
+        """The Ricci curvature Ric(u, v), which is the trace of w ↦ R(w, u)v.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Values of shape (...).
+        """
         frame, bare = orthonormal_frame(self, base_point, u, v), self.unchecked
         return bare.inner_product(bare.curvature(frame, u, v, base_point), frame, base_point).sum(axis=0)
 
     @checked
     def scalar_curvature(self, base_point: Array) -> Array:
-        """The trace of the Ricci curvature."""
+        """The scalar curvature, which is the trace of the Ricci curvature.
+
+        Args:
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Curvatures of shape (...).
+        """
         frame = orthonormal_frame(self, base_point)
         return self.unchecked.ricci(frame, frame, base_point).sum(axis=0)
 
     def moving_frame(self, base_point: Array) -> MovingFrame:
-        """What `optimize.minimize` moves in, from a valid point or a stack of them."""
+        """The retraction and vector transport that `optimize.minimize` uses.
+
+        Args:
+            base_point: A valid point, or a stack of them that move together.
+
+        Returns:
+            A `MovingFrame` there.
+        """
         return ambient_frame(self, base_point, RiemannianMetric.riemannian_gradient)
 
     @checked
     def riemannian_gradient(self, gradient: Array, base_point: Array) -> Array:
-        """The tangent vector u for which `inner_product(u, v, base_point)` is Σ gradient·v at every tangent v.
+        """Convert the Euclidean gradient of a function to its Riemannian gradient.
 
-        `gradient` is the Euclidean gradient of a function: its derivatives by the entries of the point.
+        Args:
+            gradient: The derivatives of the function by the entries of the point, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            The tangent vectors u for which `inner_product(u, v, base_point)` is Σ gradient·v at every tangent v.
         """
         return general_gradient(self, gradient, base_point)
 
     def resolution(self, points: Array) -> Array:
-        """About how far rounding their entries moves the points. Nothing finer than this can be measured there."""
+        """Estimate how far the rounding of their entries moves points. Nothing finer can be measured there.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Distances of shape (...).
+        """
         shape = tuple(self.manifold.point_shape)
         points = self.manifold.as_array(points, "points", shape)
         errors = _rounding_errors(shape).reshape(-1, *(1,) * (points.ndim - len(shape)), *shape)
@@ -298,10 +498,23 @@ class RiemannianMetric(Value, Interface, ABC):
         return np.sqrt(squares / len(errors))
 
     def mean(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
-        """The Fréchet mean along axis 0, which minimises the weighted sum of squared distances.
+        """The Fréchet mean (Karcher mean, or barycenter), which minimises the weighted sum of squared distances.
 
-        Points of shape (N, ..., *point_shape) and weights of shape (N, ...) give many means at once.
-        A `ConvergenceWarning` says if one was not reached. Tensors are differentiated at the optimum.
+        A `ConvergenceWarning` says if it was not reached. PyTorch tensors are differentiated at the optimum.
+
+        Args:
+            points: N samples of shape (N, *point_shape), or (N, ..., *point_shape) for many means at once.
+            weights: Weights of shape (N,) or (N, ...), which are not negative and need not sum to 1. With None they are
+                equal.
+
+        Returns:
+            The mean along axis 0, of shape (..., *point_shape).
+
+        Examples:
+            >>> from geodesica.manifolds import SPD
+            >>> from geodesica.metrics import LogEuclidean
+            >>> LogEuclidean(SPD(1)).mean([[[1]], [[16]]], weights=[3, 1]).round(6).tolist()
+            [[2.0]]
         """
         if is_tensor(points) or is_tensor(weights):
             from geodesica.metrics.core.tensors.mean import tensor_mean
@@ -319,19 +532,36 @@ class RiemannianMetric(Value, Interface, ABC):
         tol: float = TOLERANCE,
         max_iter: int = MAX_ITER,
     ) -> MeanResult:
-        """`mean`, with the variance and an account of the search.
+        """Compute `mean`, with the Fréchet variance and an account of the search.
 
-        It ends when the gradient is at most `tol` times the RMS distance from the mean, or is down to rounding.
         If a subclass has a `mean` of its own, the search starts from that answer and only has to confirm it.
+
+        Args:
+            points: N samples of shape (N, *point_shape), or (N, ..., *point_shape) for many means at once.
+            weights: Weights of shape (N,) or (N, ...). With None they are equal.
+            init: Where the search starts, of the shape of the mean. With None, `initial_mean` chooses.
+            tol: The search ends when the gradient is at most this times the RMS distance from the mean, or is down to
+                rounding.
+            max_iter: The most passes over the samples.
+
+        Returns:
+            A `MeanResult`, with one entry for each mean in every field.
         """
         kind = type(self)
         singly = kind.working_chart is RiemannianMetric.working_chart and kind.chart is not RiemannianMetric.chart
         return find_means(self, points, weights, init, tol, max_iter, singly)
 
     def initial_mean(self, points: Array, weights: Array) -> Array:
-        """Where the search for B means starts, for the arguments of `WorkingChart.moments`.
+        """Choose where the search for B means starts.
 
         By default it is the projected average of the entries or, where that is no point, the heaviest sample.
+
+        Args:
+            points: Valid samples of shape (N, B, *point_shape). Axes of length 1 broadcast.
+            weights: Weights of shape (N, B), whose columns sum to 1. Axes of length 1 broadcast.
+
+        Returns:
+            Valid points of shape (B, *point_shape).
         """
         try:
             averages = self.manifold.projection(weighted_sum(points, weights))
@@ -342,17 +572,31 @@ class RiemannianMetric(Value, Interface, ABC):
         return np.where(per_item(usable, self.manifold.point_shape), averages, heaviest(points, weights))
 
     def mean_from_sums(self, total: Callable[..., tuple[Array, ...]]) -> Array | None:
-        """For samples in chunks: a point from which the variance descends to its lowest minimum, if sums can give one.
+        """For out-of-core data, find from sums over the chunks a start that leads to the global mean.
 
-        `total(statistic)` takes one pass, and adds up the arrays that `statistic(points, weights)` returns as a tuple
-        for each chunk. By default the search starts from the mean of a subsample, and may try other starts.
+        Args:
+            total: `total(statistic)` takes one pass, and adds up the arrays that `statistic(points, weights)` returns
+                as a tuple for each chunk.
+
+        Returns:
+            One point, or by default None. The search then starts from the mean of a subsample, and may try other
+                starts.
         """
         return None
 
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
-        """Whether each of B local minima of the variance is the lowest. Where it may not be, other starts are tried.
+        """Tell whether each of B local minima of the variance is the global one.
 
-        `reach` is that of `Moments`. By default the declared bounds decide or, failing that, a few geodesics.
+        By default the declared bounds decide or, failing that, a few geodesics.
+
+        Args:
+            points: Valid samples of shape (N, B, *point_shape). Axes of length 1 broadcast.
+            weights: Weights of shape (N, B), whose columns sum to 1. Axes of length 1 broadcast.
+            found: The local minima.
+            reach: The distance from each to its farthest sample, of shape (B,). It is infinite where it is not known.
+
+        Returns:
+            Booleans of shape (B,). Where one is false, other starts are tried.
         """
         if self.injectivity_radius == np.inf or self.has_numerical_geodesics:
             return np.ones(len(reach), bool)

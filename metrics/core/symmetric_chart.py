@@ -33,19 +33,35 @@ class LiftedChart(Chart):
 
 
 class SymmetricChart(Chart):
-    """The chart of a symmetric space, from the Jacobi operator w ↦ R(w, v)v of the vector v with given coordinates.
+    """The chart of a symmetric space, whose volume density and Hessian follow from the Jacobi operator.
 
-    For each of its eigenvalues φ², `exp` stretches by sin φ / φ, and the Hessian of ½dist² is φ·cot φ. Where
-    geodesics stop being shortest before φ reaches π, override `contains` too.
+    That operator is w ↦ R(w, v)v, for the vector v with given coordinates. For each of its eigenvalues φ², `exp`
+    stretches by sin φ / φ, and the Hessian of ½dist² is φ·cot φ. Where geodesics stop being shortest before φ reaches
+    π, override `contains` too. The arguments are those of `Chart`.
     """
 
     @abstractmethod
     def jacobi_spectrum(self, coords: Array) -> tuple[Array, Array]:
-        """Eigenvalues (..., k), and how often each occurs (k,). Zeros may be left out."""
+        """The eigenvalues of the Jacobi operator. Zeros may be left out.
+
+        Args:
+            coords: Coordinates of shape (..., dim).
+
+        Returns:
+            Eigenvalues of shape (..., k), and their multiplicities, of shape (k,).
+        """
 
     @abstractmethod
     def jacobi_function(self, function: LinearMap, coords: Array) -> LinearMap:
-        """What multiplies rows (..., N, dim) by that function of the operators of the coordinates (N, dim)."""
+        """Apply a function to the Jacobi operators of N vectors, through their eigenvalues.
+
+        Args:
+            function: An elementwise function of arrays of eigenvalues.
+            coords: The vectors' coordinates, of shape (N, dim).
+
+        Returns:
+            A function that multiplies rows of shape (..., N, dim) by the resulting operators.
+        """
 
     @checked
     def contains(self, coords: Array) -> Array:

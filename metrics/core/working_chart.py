@@ -42,11 +42,15 @@ class Moments(NamedTuple):
 
 
 class WorkingChart(Interface, ABC):
-    """`log` and `exp` at `base_point`, with each tangent vector written as a row of numbers.
+    """The log and exponential maps at a base point, with tangent vectors as rows in whatever form is cheapest.
 
     A subclass writes `to_coords` and `from_coords`, so that inner products are the dot products of rows. Unlike those
-    of a `Chart`, the rows are never shown to users: their axes may be any, and may be more than `dim`. Nothing is
+    of a `Chart`, the rows are never shown to users: their axes may be any, and their width may exceed `dim`. Nothing is
     checked, and leading axes broadcast against those of the base point.
+
+    Args:
+        metric: The geometry.
+        base_point: One valid point, or B of them of shape (B, *point_shape).
     """
 
     is_orthonormal = True
@@ -71,26 +75,62 @@ class WorkingChart(Interface, ABC):
 
     @abstractmethod
     def to_coords(self, points: Array) -> Array:
-        """The rows (..., width) of the logs of the points."""
+        """The log map of points, as rows.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Rows of shape (..., width).
+        """
 
     @abstractmethod
     def from_coords(self, coords: Array) -> Array:
-        """The points with these coordinates. Under an incomplete metric, far ones may be off the manifold, or NaN."""
+        """The exponential map of rows.
+
+        Args:
+            coords: Rows of shape (..., width).
+
+        Returns:
+            Points of shape (..., *point_shape). Under an incomplete metric, far ones may be off the manifold, or NaN.
+        """
 
     def inner_product(self, a: Array, b: Array) -> Array:
-        """That of the tangent vectors with these coordinates."""
+        """The inner product of the tangent vectors that two rows stand for.
+
+        Args:
+            a: Rows of shape (..., width).
+            b: Rows of shape (..., width).
+
+        Returns:
+            Inner products of shape (...).
+        """
         if b.ndim == 1:
             return a @ b
         return np.vecdot(a, b) if a.size < 500 else np.einsum("...i,...i", a, b)  # the one starts sooner
 
     def leaves_manifold(self, coords: Array) -> Array:
-        """Whether the geodesic with these coordinates runs off the manifold, as it can under an incomplete metric."""
+        """Test whether geodesics run off the manifold, as they can under an incomplete metric.
+
+        Args:
+            coords: Their initial velocities, as rows of shape (..., width).
+
+        Returns:
+            Booleans of shape (...).
+        """
         return ~self.manifold.belongs(self.unchecked.from_coords(coords))
 
     def moments(self, points: Array, weights: Array) -> Moments:
-        """For points (N, B, *point_shape), and weights (N, B) whose columns sum to 1. Axes of length 1 broadcast.
+        """Take one pass over the samples for B means. Override this to sum in a single loop, or to add the Hessian.
 
-        There are B base points, or one without that axis. Override this to sum in one pass, or to add the Hessian.
+        There are B base points, or one without that axis.
+
+        Args:
+            points: Valid samples of shape (N, B, *point_shape). Axes of length 1 broadcast.
+            weights: Weights of shape (N, B), whose columns sum to 1. Axes of length 1 broadcast.
+
+        Returns:
+            The variance at each base point, with its gradient and perhaps its Hessian.
         """
         size = self.base_point.size
         count = _ENTRIES // size
@@ -111,12 +151,28 @@ class WorkingChart(Interface, ABC):
         return Moments((shares * squares).sum(axis=0), weighted_sum(rows, shares), reach=reach)
 
     def neighbour_coords(self, points: Array, neighbours: Array) -> tuple[Array, Array]:
-        """The coordinates of `points[neighbours]` and their squared lengths, for indices (K, B) and B base points."""
+        """The log maps of K neighbours of each of B base points, for image filters.
+
+        Args:
+            points: All the points of the image, of shape (N, *point_shape).
+            neighbours: Indices into them, of shape (K, B).
+
+        Returns:
+            The rows, of shape (K, B, width), and their squared lengths, of shape (K, B).
+        """
         coords = self.unchecked.to_coords(points.take(neighbours, axis=0))
         return coords, self.inner_product(coords, coords)
 
     def step(self, coords: Array) -> Array:
-        """`from_coords`, but always a valid point: where the geodesic would leave the manifold, the base point."""
+        """Take a step of a search. Unlike `from_coords`, it always ends on the manifold.
+
+        Args:
+            coords: Rows of shape (..., width).
+
+        Returns:
+            Valid points of shape (..., *point_shape), with the base point wherever the geodesic would leave the
+                manifold.
+        """
         points = self.unchecked.from_coords(coords)
         try:
             return self.manifold.validate(points)
@@ -124,7 +180,14 @@ class WorkingChart(Interface, ABC):
             return self.manifold.validate(self.usable(points)[1])
 
     def usable(self, points: Array) -> tuple[Array, Array]:
-        """Whether each array is on the manifold, and the arrays, with the base point in place of those off it."""
+        """Replace arrays that are off the manifold by the base point.
+
+        Args:
+            points: Arrays of shape (..., *point_shape), as `from_coords` gives them.
+
+        Returns:
+            Booleans of shape (...) that tell which were on the manifold, and the points after the replacement.
+        """
         usable = self.manifold.belongs(points)
         if all_true(usable):
             return usable, points

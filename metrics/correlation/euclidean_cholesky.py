@@ -24,9 +24,25 @@ _MANY_ENTRIES = 4000  # fewer are not worth compiling for
 
 
 class EuclideanCholesky(FlatPullback):
-    """dist(A, B) = ‖Θ(A) − Θ(B)‖, for the Cholesky factor Θ with each row divided by its diagonal entry.
+    """The Euclidean–Cholesky metric on correlation matrices: dist(A, B) = ‖Θ(A) − Θ(B)‖.
 
-    It is flat, complete and cheap, but depends on the order of the variables (Thanwerdas and Pennec).
+    Θ is the Cholesky factor with each row divided by its diagonal entry. The metric is flat, complete and cheap, but
+    depends on the order of the variables.
+
+    Args:
+        correlation: `Correlation(n)`.
+
+    References:
+        Thanwerdas and Pennec (2022). Theoretically and computationally convenient geometries on full-rank correlation
+        matrices. SIAM Journal on Matrix Analysis and Applications 43(4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Correlation
+        >>> from geodesica.metrics import EuclideanCholesky
+        >>> metric = EuclideanCholesky(Correlation(2))
+        >>> round(float(metric.dist(np.eye(2), [[1, 0.6], [0.6, 1]])), 6)  # 0.6 / 0.8
+        0.75
     """
 
     manifold: Correlation

@@ -17,10 +17,26 @@ from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
 
 
 class LogScaled(FlatPullback):
-    """dist(A, B) = ‖log A* − log B*‖, where * scales rows and columns alike until each row sums to 1 (Thanwerdas).
+    """The log-scaled metric on correlation matrices: dist(A, B) = ‖log A* − log B*‖.
 
-    It is flat and complete, and does not depend on the order of the variables. No distance changes if each matrix is
-    replaced by the correlations of its inverse.
+    The star scales rows and columns alike until each row sums to 1. The metric is flat and complete, and does not
+    depend on the order of the variables. No distance changes if each matrix is replaced by the correlations of its
+    inverse.
+
+    Args:
+        correlation: `Correlation(n)`.
+
+    References:
+        Thanwerdas (2024). Permutation-invariant log-Euclidean geometries on full-rank correlation matrices. SIAM
+        Journal on Matrix Analysis and Applications.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Correlation
+        >>> from geodesica.metrics import LogScaled
+        >>> metric = LogScaled(Correlation(2))
+        >>> round(float(metric.mean([np.eye(2), [[1, 0.8], [0.8, 1]]])[0, 1]), 6)
+        0.5
     """
 
     def __init__(self, correlation: Correlation) -> None:

@@ -16,9 +16,25 @@ from geodesica.metrics.core.flat_pullback import FlatChart, FlatPullback
 
 
 class OffLog(FlatPullback):
-    """dist(A, B) = ‖Off(log A − log B)‖, where Off leaves out the diagonal (Thanwerdas).
+    """The off-log metric on correlation matrices: dist(A, B) = ‖Off(log A − log B)‖.
 
-    It is flat and complete, and does not depend on the order or the signs of the variables.
+    Off leaves out the diagonal. The metric is flat and complete, and does not depend on the order or the signs of the
+    variables. For two variables, its mean is that of Fisher's z.
+
+    Args:
+        correlation: `Correlation(n)`.
+
+    References:
+        Thanwerdas (2024). Permutation-invariant log-Euclidean geometries on full-rank correlation matrices. SIAM
+        Journal on Matrix Analysis and Applications.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Correlation
+        >>> from geodesica.metrics import OffLog
+        >>> metric = OffLog(Correlation(2))
+        >>> round(float(metric.mean([np.eye(2), [[1, 0.8], [0.8, 1]]])[0, 1]), 6)  # tanh(artanh(0.8) / 2)
+        0.5
     """
 
     def __init__(self, correlation: Correlation) -> None:

@@ -35,10 +35,28 @@ _NO_GEODESIC = (
 
 
 class Canonical(RiemannianMetric):
-    """The metric tr(Uᵀ·(I − ½XXᵀ)·V), under which a turn of a frame by θ in any one plane has length θ.
+    """The canonical metric on the Stiefel manifold: ⟨U, V⟩ = tr(Uᵀ·(I − ½XXᵀ)·V) at X.
 
-    `log` is iterated to rounding. Up to a length of 0.894·π it is the shortest geodesic, and beyond that the shortest
-    from three starts. It raises where it finds none.
+    A turn of a frame by θ in any one plane has length θ. `log` is iterated to rounding. Up to a length of 0.894·π it is
+    the shortest geodesic, and beyond that the shortest from three starts. It raises where it finds none.
+
+    Args:
+        frames: `Stiefel(n, p)`.
+
+    References:
+        Edelman, Arias and Smith (1998). The geometry of algorithms with orthogonality constraints. SIAM Journal on
+        Matrix Analysis and Applications 20(2).
+
+        Zimmermann (2017). A matrix-algebraic algorithm for the Riemannian logarithm on the Stiefel manifold under the
+        canonical metric. SIAM Journal on Matrix Analysis and Applications 38(2).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Stiefel, from_rotvec
+        >>> from geodesica.metrics import Canonical
+        >>> frame = np.eye(3)[:, :2]
+        >>> round(float(Canonical(Stiefel(3, 2)).dist(frame, from_rotvec([0.3, 0, 0.4]) @ frame)), 6)
+        0.5
     """
 
     manifold: Stiefel
@@ -119,7 +137,7 @@ class Canonical(RiemannianMetric):
         return _FrameChart(self, base_point, validate=False)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         return _FrameChart(self, base_point, validate=False)
 
     def moving_frame(self, base_point: Array) -> MovingFrame:

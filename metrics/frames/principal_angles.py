@@ -30,9 +30,25 @@ _CLOSE = 1e-6  # a squared distance, below which plain products leave fewer than
 
 
 class PrincipalAngles(AlignedMetric):
-    """dist² is the sum of the squared principal angles between two subspaces.
+    """The usual metric on the Grassmann manifold: dist² is the sum of the squared principal angles, in radians.
 
     Where an angle is π/2, `log` turns one of the two ways.
+
+    Args:
+        subspaces: `Grassmann(n, p)`.
+
+    References:
+        Edelman, Arias and Smith (1998). The geometry of algorithms with orthogonality constraints. SIAM Journal on
+        Matrix Analysis and Applications 20(2).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Grassmann, from_rotvec
+        >>> from geodesica.metrics import PrincipalAngles
+        >>> plane = np.eye(3)[:, :2]
+        >>> tilted, spun = from_rotvec([[0.3, 0, 0], [0, 0, 0.3]]) @ plane
+        >>> PrincipalAngles(Grassmann(3, 2)).dist(plane, [tilted, spun]).round(6).tolist()
+        [0.3, 0.0]
     """
 
     manifold: Grassmann

@@ -32,10 +32,25 @@ _SINGULAR = "cannot be transported: the geodesic passes through a collinear shap
 
 
 class Procrustes(AlignedMetric):
-    """The distance is the angle between two pre-shapes, once one is turned onto the other. It is at most π/2.
+    """The Procrustes distance on Kendall's shape space: the angle between two pre-shapes, once they are aligned.
 
-    Planar shapes form a complex projective space. In more dimensions, curvature grows without bound towards collinear
-    shapes, and parallel transport is integrated numerically.
+    It is at most π/2. Planar shapes form a complex projective space. In more dimensions, curvature grows without bound
+    towards collinear shapes, and parallel transport is integrated numerically.
+
+    Args:
+        shapes: `KendallShapes(n_landmarks, d)`.
+
+    References:
+        Kendall (1984). Shape manifolds, Procrustean metrics, and complex projective spaces. Bulletin of the London
+        Mathematical Society 16(2).
+
+    Examples:
+        >>> from geodesica.manifolds import KendallShapes
+        >>> from geodesica.metrics import Procrustes
+        >>> shapes = KendallShapes(3, 2)
+        >>> a, b = shapes.projection([[[0, 0], [1, 0], [0, 2]], [[5, 5], [5, 8], [-1, 5]]])  # similar triangles
+        >>> round(float(Procrustes(shapes).dist(a, b)), 6)
+        0.0
     """
 
     manifold: KendallShapes

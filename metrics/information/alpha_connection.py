@@ -1,4 +1,4 @@
-"""Amari's α-connections on a family of probability laws."""
+"""Amari's α-connections on a family of probability distributions."""
 
 import math
 import numbers
@@ -17,10 +17,25 @@ from geodesica.metrics.spd.affine_invariant import AffineInvariant
 
 
 class AlphaConnection(Value):
-    """The Levi-Civita connection minus α/2 times the skewness tensor: exponential at α = 1, and mixture at α = −1.
+    """Amari's α-connection: the Levi-Civita connection minus α/2 times the skewness tensor.
 
-    `metric` is a `FisherRao`, or an `AffineInvariant`, whose points are the covariances of zero-mean normal laws.
-    In an exponential family, the curvature is (1 − α²) times that of the metric.
+    In an exponential family, its curvature is (1 − α²) times that of the metric.
+
+    Args:
+        metric: A `FisherRao`, or an `AffineInvariant`, whose points are the covariances of zero-mean normal
+            distributions.
+        alpha: 1 for the exponential connection, 0 for Levi-Civita's, −1 for the mixture connection, or any other
+            number.
+
+    References:
+        Amari (1985). Differential-Geometrical Methods in Statistics. Springer.
+
+    Examples:
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import AffineInvariant, AlphaConnection
+        >>> exponential = AlphaConnection(AffineInvariant(SPD(1)), alpha=1)
+        >>> exponential.christoffels([[4]]).ravel().tolist()  # −2/σ²
+        [-0.5]
     """
 
     metric: FisherRao | AffineInvariant
@@ -38,7 +53,14 @@ class AlphaConnection(Value):
         return self.metric.manifold
 
     def christoffels(self, base_point: ArrayLike) -> Array:
-        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). A matrix's coordinates are its upper triangle, row by row."""
+        """The Christoffel symbols Γᵏᵢⱼ. The coordinates of a matrix are its upper triangle, row by row.
+
+        Args:
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Symbols of shape (..., dim, dim, dim), with the axes (k, i, j).
+        """
         if isinstance(self.metric, FisherRao):
             base, _ = self.metric._checked(base_point, "base_point")
             return row_by_row(partial(self.metric._connection, alpha=self.alpha, strict=True), base)
@@ -51,14 +73,35 @@ class AlphaConnection(Value):
 
     @checked
     def covariant_derivative(self, u: Array, v: Array, base_point: Array) -> Array:
-        """∇ᵤv for a field v of constant entries, which is Γᵏᵢⱼuⁱvʲ. For any other field, add its derivative along u."""
+        """The covariant derivative ∇ᵤv of a field v with constant entries, which is Γᵏᵢⱼuⁱvʲ.
+
+        For any other field, add its derivative along u.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
         if isinstance(self.metric, FisherRao):
             return np.einsum("...kij,...i,...j->...k", self.christoffels(base_point), u, v)
         return self._on_matrices(u, v, base_point)
 
     @checked
     def curvature(self, u: Array, v: Array, w: Array, base_point: Array) -> Array:
-        """The tangent vector R(u, v)w, with the sign of `RiemannianMetric.curvature`."""
+        """The curvature tensor R(u, v)w of the connection, with the sign of `RiemannianMetric.curvature`.
+
+        Args:
+            u: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            v: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            w: Tangent vectors at `base_point`, of shape (..., *point_shape).
+            base_point: Points of shape (..., *point_shape).
+
+        Returns:
+            Tangent vectors of shape (..., *point_shape).
+        """
         if not isinstance(self.metric, FisherRao):
             return (1 - self.alpha**2) * self.metric.unchecked.curvature(u, v, w, base_point)
         base, _ = self.metric._checked(base_point, "base_point")

@@ -1,4 +1,4 @@
-"""Burbea and Rao's metrics on a family of probability laws: the Hessians of φ-entropies."""
+"""Burbea and Rao's metrics on a family of probability distributions: the Hessians of φ-entropies."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,10 +17,32 @@ from geodesica.metrics.numerical.shortest_path import Variation, vary_by_connect
 
 
 class PhiEntropy(CoordinateMetric):
-    """gᵢⱼ = ∫ φ″(p)·∂ᵢp·∂ⱼp dx, for the entropy −∫ φ(p) dx. The first four arguments are those of `FisherRao`.
+    """The Burbea–Rao metric gᵢⱼ = ∫ φ″(p)·∂ᵢp·∂ⱼp dx of the entropy −∫ φ(p) dx, on a family of distributions.
 
-    Give either `phi_second_derivative`, a positive function of arrays of densities, or `order`, for
-    φ″(p) = p^(order − 2). Order 1 is Fisher's metric, and order 2 the L² metric of densities.
+    Give either `order` or `phi_second_derivative`.
+
+    Args:
+        manifold: The valid parameters, usually an `OpenSubset`.
+        log_density: The normalised `log_density(x, params)`, as for `FisherRao`.
+        support: An interval `(low, high)`, or two or three of them, as for `FisherRao`.
+        discrete: Whether the variable takes the integers of the interval, ends included.
+        order: A positive number, for φ″(p) = p^(order − 2). Order 1 is Fisher's metric, and order 2 the L² metric of
+            densities.
+        phi_second_derivative: φ″, as a positive function of arrays of densities.
+
+    References:
+        Burbea and Rao (1982). Entropy differential metric, distance and divergence measures in probability spaces: a
+        unified approach. Journal of Multivariate Analysis 12(4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import OpenSubset
+        >>> from geodesica.metrics import PhiEntropy
+        >>> def exponential(x, params):
+        ...     return np.log(params[..., 0]) - params[..., 0] * x
+        >>> rates = OpenSubset(1, lambda params: params[..., 0] > 0)
+        >>> PhiEntropy(rates, exponential, (0, np.inf), order=2).metric_matrix([2]).round(6).tolist()  # 1/(4·rate)
+        [[0.125]]
     """
 
     def __init__(
@@ -69,7 +91,9 @@ class PhiEntropy(CoordinateMetric):
         values, steps, failures = self._family.integrate(points, self._log_weight, order, reduce, shape)
         if strict and failures:
             row = min(failures)
-            raise InvalidPointError(f"The law of parameters {points[row].tolist()}", (), f"fails: {failures[row]}")
+            raise InvalidPointError(
+                f"The distribution with parameters {points[row].tolist()}", (), f"fails: {failures[row]}"
+            )
         return _unscaled(values, steps, indices)
 
     def _accelerations(self, scores: Scores, alpha: float) -> tuple[Array, Array]:

@@ -5,9 +5,26 @@ from geodesica.metrics.lie.left_invariant import LeftInvariant
 
 
 class BiInvariant(LeftInvariant):
-    """The distance is the angle of the rotation between two frames, whichever side they are turned from.
+    """The bi-invariant metric on rotations: the distance is the angle of the relative rotation, in radians.
 
-    In more than three dimensions, dist² is the sum of the squared angles of its planes.
+    It does not change when both rotations are turned from either side. In more than three dimensions, dist² is the sum
+    of the squared angles of the planes of rotation. The mean is the geodesic L2 mean of rotation averaging.
+
+    Args:
+        group: `SO3()` or `SO(n)`.
+
+    References:
+        Moakher (2002). Means and averaging in the group of rotations. SIAM Journal on Matrix Analysis and Applications
+        24(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SO3, from_rotvec
+        >>> from geodesica.metrics import BiInvariant
+        >>> metric = BiInvariant(SO3())
+        >>> mean = metric.mean(from_rotvec([[0, 0, 0.2], [0, 0, 0.6]]))
+        >>> round(float(metric.dist(mean, np.eye(3))), 6)
+        0.4
     """
 
     def __init__(self, group: SO3 | SO) -> None:

@@ -32,12 +32,31 @@ from geodesica.metrics.lie.isotropic import IsotropicTwists, is_lowest_rotation
 
 
 class LeftInvariant(RiemannianMetric):
-    """The metric ξᵀ·inertia·ξ on body-frame twists ξ. Distances do not change with the world frame.
+    """A left-invariant metric on a Lie group, ξᵀ·inertia·ξ for body-frame twists ξ.
 
-    On SE(n), translations are first divided by `length_scale`, the displacement that counts as much as one radian.
-    `inertia` is a positive-definite (dim, dim) matrix or its diagonal. Without it, on SO(n) and SE(n),
-    dist² = θ² + |Δt|²/length_scale², and geodesics turn and translate separately: they are not the screw motions of
-    `group_exp`. With it, and on other groups, geodesics are found numerically.
+    Distances do not change with the world frame. Without an inertia, on SO(n) and SE(n), dist² = θ² +
+    |Δt|²/length_scale², and geodesics turn and translate separately: they are not the screw motions of `group_exp`.
+    With one, and on other groups, geodesics are found numerically.
+
+    Args:
+        group: A Lie group, such as `SE3()`.
+        length_scale: On SE(n), the displacement that counts as much as one radian. Translations are first divided by
+            it.
+        inertia: A positive-definite matrix of shape (dim, dim), or its diagonal. None means the identity.
+
+    References:
+        Park (1995). Distance metrics on the rigid-body motions with applications to mechanism design. Journal of
+        Mechanical Design 117(1).
+
+        Milnor (1976). Curvatures of left invariant metrics on Lie groups. Advances in Mathematics 21(3).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3, from_rotvec, make_pose
+        >>> from geodesica.metrics import LeftInvariant
+        >>> pose = make_pose(from_rotvec([0, 0, 0.3]), [40, 0, 0])  # in millimetres
+        >>> round(float(LeftInvariant(SE3(), length_scale=100).dist(np.eye(4), pose)), 6)
+        0.5
     """
 
     manifold: LieGroup
@@ -131,7 +150,7 @@ class LeftInvariant(RiemannianMetric):
         return LeftInvariant.working_chart(self, base_point)
 
     def working_chart(self, base_point: Array) -> Chart:
-        """`chart`."""
+        """The same as `chart`."""
         if self._has_planes:
             return PlaneChart(self, base_point, validate=False)
         kind = _RotationChart if self.manifold.dim == 3 else _IsotropicChart
@@ -182,7 +201,11 @@ class LeftInvariant(RiemannianMetric):
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """Without an inertia, turns and shifts are solved apart, so that the unit of length cannot affect the turn."""
+        """Without an inertia, turns and shifts are solved apart, so that the unit of length cannot affect the turn.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         if not (self._is_isotropic or self._has_planes) or self.manifold.dim == self._n_turns:
             return find_means(self, points, weights, init, **search)
         n = points.shape[-1] - 1

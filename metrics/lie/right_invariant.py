@@ -17,9 +17,28 @@ from geodesica.metrics.lie.left_invariant import LeftInvariant
 
 
 class RightInvariant(RiemannianMetric):
-    """The metric of `LeftInvariant` on world-frame twists: dist(a, b) is its distance between a⁻¹ and b⁻¹.
+    """A right-invariant metric on a Lie group: dist(a, b) is the distance of `LeftInvariant` between a⁻¹ and b⁻¹.
 
-    Distances do not change with the frame attached to the body.
+    It measures world-frame twists, so distances do not change with the frame attached to the body.
+
+    Args:
+        group: A Lie group, such as `SE3()`.
+        length_scale: On SE(n), the displacement that counts as much as one radian. Translations are first divided by
+            it.
+        inertia: A positive-definite matrix of shape (dim, dim), or its diagonal. None means the identity.
+
+    References:
+        Park (1995). Distance metrics on the rigid-body motions with applications to mechanism design. Journal of
+        Mechanical Design 117(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SE3
+        >>> from geodesica.metrics import RightInvariant
+        >>> metric = RightInvariant(SE3())
+        >>> a, b, tool = SE3().random_point(3, random_state=0)
+        >>> bool(np.isclose(metric.dist(a @ tool, b @ tool), metric.dist(a, b)))
+        True
     """
 
     manifold: LieGroup
@@ -93,7 +112,11 @@ class RightInvariant(RiemannianMetric):
     def fit_mean(
         self, points: Array, weights: Array | None = None, *, init: Array | None = None, **search: Any
     ) -> MeanResult:
-        """The inverse of the left-invariant mean of the inverses."""
+        """The inverse of the left-invariant mean of the inverses.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         inverse = self.manifold.unchecked.inverse
         start = None if init is None else inverse(init)
         result = self._left.unchecked.fit_mean(inverse(points), weights, init=start, **search)

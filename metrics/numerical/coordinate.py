@@ -35,10 +35,28 @@ def curvature_tensor(christoffels: Callable[[Array], Array], points: Array, step
 
 
 class CoordinateMetric(RiemannianMetric):
-    """A metric on an open set of coordinates. A subclass writes `metric_matrix`, in plain NumPy, and gets the rest.
+    """The base class for a metric that is given by its metric tensor in coordinates.
 
-    `exp` raises if its geodesic leaves the domain. `log` finds the locally shortest geodesic that the straight segment
-    relaxes to, and raises if it does not converge.
+    A subclass writes `metric_matrix`, in plain NumPy, and gets the rest numerically. `exp` raises if its geodesic
+    leaves the domain. `log` finds the locally shortest geodesic that the straight segment relaxes to, and raises if it
+    does not converge.
+
+    Args:
+        manifold: The domain of the coordinates, such as an `OpenSubset`.
+
+    References:
+        Lee (2018). Introduction to Riemannian Manifolds, 2nd edition. Springer.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import OpenSubset
+        >>> from geodesica.metrics import CoordinateMetric
+        >>> class HalfPlane(CoordinateMetric):
+        ...     def metric_matrix(self, base_point):
+        ...         return np.eye(2) / base_point[..., 1, None, None] ** 2
+        >>> metric = HalfPlane(OpenSubset(2, lambda x: x[..., 1] > 0))
+        >>> round(float(metric.dist([0, 1], [0, np.e])), 6)
+        1.0
     """
 
     has_numerical_geodesics = True
@@ -53,7 +71,14 @@ class CoordinateMetric(RiemannianMetric):
 
     @abstractmethod
     def metric_matrix(self, base_point: Array) -> Array:
-        """The positive-definite matrices (..., dim, dim) of the inner product, at points (..., dim)."""
+        """The metric tensor: the matrix of the inner product. It must be smooth.
+
+        Args:
+            base_point: Points of shape (..., dim), which always lie in the domain.
+
+        Returns:
+            Positive-definite matrices of shape (..., dim, dim).
+        """
 
     @property
     def _space(self) -> Any:
@@ -61,7 +86,14 @@ class CoordinateMetric(RiemannianMetric):
 
     @checked
     def christoffels(self, base_point: Array) -> Array:
-        """The symbols Γᵏᵢⱼ, with axes (..., k, i, j). Override it, and `exp` and transport need no differences."""
+        """The Christoffel symbols Γᵏᵢⱼ. Override it, and `exp` and transport need no finite differences.
+
+        Args:
+            base_point: Points of shape (..., dim).
+
+        Returns:
+            Symbols of shape (..., dim, dim, dim), with the axes (k, i, j).
+        """
         return row_by_row(self._symbols, base_point)
 
     def inner_product(self, u: ArrayLike, v: ArrayLike, base_point: ArrayLike) -> Array:
@@ -184,7 +216,11 @@ class CoordinateMetric(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
-        """Each pass finds its geodesics from those of the last."""
+        """Each pass finds its geodesics from those of the last.
+
+        Args:
+            **search: `init`, `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         remembering = copy.copy(self)
         remembering._earlier = {}
         return find_means(remembering, points, weights, **search)

@@ -27,12 +27,32 @@ from geodesica.metrics.core.working_chart import WorkingChart
 
 
 class BuresWasserstein(RiemannianMetric):
-    """The 2-Wasserstein distance between centred normal laws: dist² = tr(A + B − 2(A^½·B·A^½)^½).
+    """The Bures–Wasserstein metric: the 2-Wasserstein distance between zero-mean normal distributions.
 
-    At Σ, ⟨U, V⟩ = ½·tr(L·U), where L·Σ + Σ·L = V, and exp(V) = (I + L)·Σ·(I + L). Its curvature is non-negative, and it
-    is incomplete: a geodesic reaches a singular matrix where I + L does. `exp` carries on from there, back into the
-    cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides apart.
-    On `FixedRankPSD` it gives a `FixedRankBuresWasserstein`.
+    dist² = tr(A + B − 2(A^½·B·A^½)^½), and the mean is the Wasserstein barycenter. At Σ, ⟨U, V⟩ = ½·tr(L·U), where L·Σ
+    + Σ·L = V, and exp(V) = (I + L)·Σ·(I + L).
+
+    Its curvature is non-negative, and it is incomplete: a geodesic reaches a singular matrix where I + L does. `exp`
+    carries on from there, back into the cone, but `log` no longer undoes it. `chart(Σ).contains` tells the two sides
+    apart.
+
+    Args:
+        spd: `SPD(n)`, or `FixedRankPSD(n, rank)`, on which it gives a `FixedRankBuresWasserstein`.
+
+    References:
+        Bhatia, Jain and Lim (2019). On the Bures–Wasserstein distance between positive definite matrices. Expositiones
+        Mathematicae 37(2).
+
+        Malagò, Montrucchio and Pistone (2018). Wasserstein Riemannian geometry of Gaussian densities. Information
+        Geometry 1.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import BuresWasserstein
+        >>> mean = BuresWasserstein(SPD(2)).mean([np.eye(2), np.diag([9, 25])])
+        >>> mean.diagonal().round(6).tolist()  # the standard deviations are averaged
+        [4.0, 9.0]
     """
 
     curvature_bounds = (0.0, math.inf)
@@ -105,7 +125,11 @@ class BuresWasserstein(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
-        """The general search, with BLAS kept off the cores that the kernels use."""
+        """The general search, with BLAS kept off the cores that the kernels use.
+
+        Args:
+            **search: `init`, `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         with serial_blas_from(points.shape[-1]):
             return find_means(self, points, weights, **search)
 

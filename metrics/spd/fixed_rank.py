@@ -22,10 +22,26 @@ from geodesica.metrics.spd.bures_wasserstein import log_pair_sums
 
 
 class FixedRankBuresWasserstein(RiemannianMetric):
-    """What `BuresWasserstein(FixedRankPSD(n, rank))` gives: the least ‖Y − Z‖ for which A = Y·Yᵀ and B = Z·Zᵀ.
+    """The Bures–Wasserstein metric on low-rank matrices, which `BuresWasserstein(FixedRankPSD(n, rank))` gives.
 
-    That is still the 2-Wasserstein distance between centred normal laws, and geodesics are straight lines among the
-    factors. Where YᵀZ is singular there are several, and `log` gives one. The mean keeps the rank.
+    The distance is the least ‖Y − Z‖ for which A = Y·Yᵀ and B = Z·Zᵀ. That is still the 2-Wasserstein distance between
+    zero-mean normal distributions, and geodesics are straight lines among the factors. Where YᵀZ is singular there are
+    several, and `log` gives one. The mean keeps the rank.
+
+    Args:
+        spd: `FixedRankPSD(n, rank)`.
+
+    References:
+        Massart and Absil (2020). Quotient geometry with simple geodesics for the manifold of fixed-rank
+        positive-semidefinite matrices. SIAM Journal on Matrix Analysis and Applications 41(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import FixedRankPSD
+        >>> from geodesica.metrics import BuresWasserstein
+        >>> metric = BuresWasserstein(FixedRankPSD(2, 1))
+        >>> metric.mean([np.outer(y, y) for y in ([3, 0], [1, 2])]).round(6).tolist()  # that of the factor (2, 1)
+        [[4.0, 2.0], [2.0, 1.0]]
     """
 
     manifold: FixedRankPSD

@@ -26,9 +26,25 @@ from geodesica.metrics.spd.affine_invariant import AffineInvariant
 
 
 class HermitianAffineInvariant(IsometricMetric):
-    """What `AffineInvariant(HPD(n))` gives: ⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V), unchanged by Σ ↦ AΣAᴴ or Σ ↦ Σ⁻¹.
+    """The affine-invariant metric on Hermitian matrices, which `AffineInvariant(HPD(n))` gives.
 
-    With `scale=1` it is the Fisher metric of circular complex normal laws.
+    ⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V) at Σ. Distances do not change under Σ ↦ AΣAᴴ or Σ ↦ Σ⁻¹.
+
+    Args:
+        spd: `HPD(n)`.
+        scale: A factor on squared distances. With 1 it is the Fisher metric of circular complex normal distributions.
+
+    References:
+        Bhatia (2009). Positive Definite Matrices. Princeton University Press.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import HPD
+        >>> from geodesica.metrics import AffineInvariant
+        >>> spectrum = np.array([[2, 1j], [-1j, 2]])
+        >>> mean = AffineInvariant(HPD(2)).mean([spectrum, np.linalg.inv(spectrum)])
+        >>> bool(np.allclose(mean, np.eye(2)))
+        True
     """
 
     keeps_geometry = True
@@ -173,7 +189,25 @@ class _RootChart(ImageChart):
 
 
 class HermitianLogEuclidean(FlatPullback):
-    """What `LogEuclidean(HPD(n))` gives: dist(A, B) = ‖log A − log B‖. It is flat and complete."""
+    """The log-Euclidean metric on Hermitian matrices, which `LogEuclidean(HPD(n))` gives.
+
+    dist(A, B) = ‖log A − log B‖. It is flat and complete.
+
+    Args:
+        spd: `HPD(n)`.
+
+    References:
+        Arsigny, Fillard, Pennec and Ayache (2007). Geometric means in a novel vector space structure on symmetric
+        positive-definite matrices. SIAM Journal on Matrix Analysis and Applications 29(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import HPD
+        >>> from geodesica.metrics import LogEuclidean
+        >>> distance = LogEuclidean(HPD(2)).dist(np.eye(2), [[2, 1j], [-1j, 2]])  # the eigenvalues are 1 and 3
+        >>> round(float(np.exp(distance)), 6)
+        3.0
+    """
 
     keeps_geometry = True
 

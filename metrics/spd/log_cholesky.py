@@ -23,10 +23,25 @@ from geodesica.metrics.core.metric import OVERFLOW
 
 
 class LogCholesky(FlatMetric):
-    """The distance between Cholesky factors, with logarithms taken on their diagonals.
+    """The log-Cholesky metric: the distance between Cholesky factors, with logarithms taken on their diagonals.
 
     It is flat, complete and needs no eigenvalues, and a mean's determinant is the geometric mean of the determinants.
     It depends on the order of the rows and on their units.
+
+    Args:
+        spd: `SPD(n)`.
+
+    References:
+        Lin (2019). Riemannian geometry of symmetric positive definite matrices via Cholesky decomposition. SIAM Journal
+        on Matrix Analysis and Applications 40(4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import LogCholesky
+        >>> mean = LogCholesky(SPD(2)).mean([np.eye(2), [[5, 3], [3, 5]]])  # the determinants are 1 and 16
+        >>> round(float(np.linalg.det(mean)), 6)
+        4.0
     """
 
     keeps_geometry, injectivity_radius = True, math.inf

@@ -19,9 +19,24 @@ from geodesica.metrics.core.variants import is_for, refuse_subclass
 
 
 class LogEuclidean(FlatMetric):
-    """dist(A, B) = ‖log A − log B‖. It is flat and complete, and unchanged by rotating, scaling or inverting.
+    """The log-Euclidean metric on SPD matrices: dist(A, B) = ‖log A − log B‖, in the Frobenius norm.
 
-    On `HPD` it gives a `HermitianLogEuclidean`.
+    It is flat and complete, and unchanged by rotating, scaling or inverting the matrices. The mean is the matrix
+    exponential of the average logarithm.
+
+    Args:
+        spd: `SPD(n)`, or `HPD(n)`, on which it gives a `HermitianLogEuclidean`.
+
+    References:
+        Arsigny, Fillard, Pennec and Ayache (2007). Geometric means in a novel vector space structure on symmetric
+        positive-definite matrices. SIAM Journal on Matrix Analysis and Applications 29(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import LogEuclidean
+        >>> LogEuclidean(SPD(2)).mean([np.eye(2), np.diag([4, 9])]).diagonal().round(6).tolist()
+        [2.0, 3.0]
     """
 
     injectivity_radius = math.inf

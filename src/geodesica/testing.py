@@ -20,9 +20,21 @@ _MOST_AXES = 200
 
 
 def check_metric(metric: RiemannianMetric, points: ArrayLike, *, tol: float = 1e-6) -> None:
-    """Raise an `AssertionError` that names the first law which `metric` breaks on pairs of `points`.
+    """Test that a metric is consistent: that its inner product, maps, distances, charts and means agree.
 
-    Errors are relative, and laws that need differences get 100·`tol`. Give at least two points, typical of your data.
+    Args:
+        metric: The metric to test, usually your own subclass.
+        points: At least two different points that are typical of your data, of shape (n_samples, *point_shape).
+        tol: The largest relative error. Properties that need finite differences get 100 times as much.
+
+    Raises:
+        AssertionError: It names the first property that fails, and the pair of points that shows it.
+
+    Examples:
+        >>> from geodesica.manifolds import Sphere
+        >>> from geodesica.metrics import Round
+        >>> from geodesica.testing import check_metric
+        >>> check_metric(Round(Sphere(2)), Sphere(2).random_point(4, random_state=0))
     """
     samples = metric.manifold.validate_samples(points, "points")
     if len(samples) < 2 or (samples == samples[0]).all():

@@ -71,8 +71,8 @@ def tabulate(log_density: LogDensity, x: Array, params: Array) -> Array:
     if values.ndim == 3 and all(size in (1, full) for size, full in zip(values.shape, shape, strict=True)):
         return np.broadcast_to(values, shape)
     raise ValueError(
-        f"log_density returned shape {values.shape} instead of {shape}. It must give one number for each x and law: "
-        "read the parameters as params[..., 0], params[..., 1] and so on."
+        f"log_density returned shape {values.shape} instead of {shape}. It must give one number for each x and θ: "
+        "read the parameters θ as params[..., 0], params[..., 1] and so on."
     )
 
 

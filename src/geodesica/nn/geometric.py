@@ -52,17 +52,34 @@ class _Layer(torch.nn.Module):
         self.metric = metric
 
     def extra_repr(self) -> str:
+        """Describe the layer for `repr`.
+
+        Returns:
+            The `repr` of the metric.
+        """
         return repr(self.metric)
 
 
 class Point(_Layer):
-    """A point, or a stack of them, that any PyTorch optimiser can train. Calling the module gives it.
+    """A manifold-valued parameter that any PyTorch optimiser can train. Calling the module gives the point.
 
     The parameter `coords` holds normal coordinates at `start`, so a learning rate is a distance under the metric.
 
     Args:
         metric: The geometry.
-        start: Points (..., *point_shape). A tensor sets the type and the device, and an array gives float64.
+        start: One point or a stack, of shape (..., *point_shape). A tensor sets the dtype and the device, and an array
+            gives float64.
+
+    Examples:
+        >>> import torch
+        >>> from geodesica import nn
+        >>> from geodesica.manifolds import Sphere
+        >>> from geodesica.metrics import Round
+        >>> direction = nn.Point(Round(Sphere(2)), [1, 0, 0])
+        >>> direction()[2].backward()
+        >>> torch.optim.SGD(direction.parameters(), lr=0.5).step()  # half a radian down from the equator
+        >>> round(direction()[2].asin().item(), 6)
+        -0.5
     """
 
     base: torch.Tensor
@@ -77,6 +94,11 @@ class Point(_Layer):
         self.coords = torch.nn.Parameter(self.base.real.new_zeros(*leading, metric.manifold.dim))
 
     def forward(self) -> torch.Tensor:
+        """Compute the point from its coordinates.
+
+        Returns:
+            A tensor of the shape of `start`, which lies on the manifold.
+        """
         return TensorChart(self.metric, self.base).from_coords(self.coords)
 
     @torch.no_grad()
@@ -90,12 +112,12 @@ class Point(_Layer):
 
 
 class TangentSpace(_Layer):
-    """From points (..., *point_shape) to their normal coordinates (..., dim), for ordinary layers to take.
+    """A layer that maps points to tangent-space coordinates, for ordinary layers to take.
 
     Args:
         metric: The geometry.
-        base_point: A fixed point, or a `Point` to train. By default the identity, the origin, or a sphere's first axis.
-            Under `AffineInvariant` and `LogEuclidean`, the layer is then the matrix logarithm known as LogEig.
+        base_point: A fixed point, or a `Point` to train. With None it is the identity, the origin, or a sphere's first
+            axis. Under `AffineInvariant` and `LogEuclidean`, the layer is then the matrix logarithm known as LogEig.
     """
 
     def __init__(self, metric: RiemannianMetric, base_point: "ArrayLike | Point | None" = None) -> None:
@@ -107,6 +129,14 @@ class TangentSpace(_Layer):
             self._chart = metric.chart(_origin(metric.manifold) if base_point is None else on_host(base_point))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
+        """Apply the layer.
+
+        Args:
+            points: A tensor of shape (..., *point_shape).
+
+        Returns:
+            Normal coordinates of shape (..., dim).
+        """
         require_tensor(self, points, self.metric.manifold.is_complex)
         if self.base_point is None:
             return call_named(self._chart, "to_coords", points=points)
@@ -114,14 +144,29 @@ class TangentSpace(_Layer):
 
 
 class BatchNorm(_Layer):
-    """Carry a batch (N, ..., *point_shape) from its Fréchet mean to a trained point, `bias()`, by parallel transport.
+    """Riemannian batch normalisation: carry a batch from its Fréchet mean to a trained point, `bias()`.
 
-    The mean is exact, and gradients flow through it. In evaluation, a running mean takes its place.
+    The points move by parallel transport. The mean is exact, and gradients flow through it. In evaluation, a running
+    mean takes its place.
 
     Args:
         metric: The geometry.
-        momentum: How far each batch moves the running mean towards its own. The first batch sets it.
+        momentum: How far each batch moves the running mean towards its own, from 0 to 1. The first batch sets it.
         scale: Whether to set the RMS distance from the mean too, to a trained value that starts at 1.
+
+    References:
+        Brooks, Schwander, Barbaresco, Schneider and Cord (2019). Riemannian batch normalization for SPD neural
+        networks. NeurIPS.
+
+    Examples:
+        >>> import torch
+        >>> from geodesica import nn
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import AffineInvariant
+        >>> metric = AffineInvariant(SPD(3))
+        >>> batch = nn.BatchNorm(metric)(100 * torch.tensor(SPD(3).random_point(8, random_state=0)))
+        >>> bool(metric.dist(metric.mean(batch), torch.eye(3)) < 1e-6)
+        True
     """
 
     running_mean: torch.Tensor
@@ -141,6 +186,15 @@ class BatchNorm(_Layer):
         self.register_buffer("batches", torch.tensor(0))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
+        """Apply the layer.
+
+        Args:
+            points: A tensor of shape (..., *point_shape). All leading axes form the batch, which in training needs at
+                least two points.
+
+        Returns:
+            The moved points, of the same shape and dtype.
+        """
         require_tensor(self, points, self.metric.manifold.is_complex)
         metric, shape = self.metric, tuple(self.metric.manifold.point_shape)
         dtype, points = points.dtype, TensorCall(metric.manifold, {"points": points}).tensors()["points"]

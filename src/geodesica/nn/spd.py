@@ -21,7 +21,25 @@ def require_tensor(layer: torch.nn.Module, given: Any, is_complex: bool = False)
 
 
 class BiMap(torch.nn.Module):
-    """X ↦ WᵀXW, from matrices (..., in_features, in_features) to smaller or equal ones. W has orthonormal columns."""
+    """The bilinear layer of SPDNet: X ↦ WᵀXW, for a trained W with orthonormal columns.
+
+    Args:
+        in_features: The size of the matrices that it takes.
+        out_features: The size of those that it gives, at most `in_features`.
+
+    References:
+        Huang and Van Gool (2017). A Riemannian network for SPD matrix learning. AAAI.
+
+    Examples:
+        >>> import torch
+        >>> from geodesica import nn
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import LogEuclidean
+        >>> features = nn.TangentSpace(LogEuclidean(SPD(3)))
+        >>> network = torch.nn.Sequential(nn.BiMap(5, 3), nn.ReEig(), features)
+        >>> network(torch.tensor(SPD(5).random_point(8, random_state=0))).shape
+        torch.Size([8, 6])
+    """
 
     def __init__(self, in_features: int, out_features: int) -> None:
         super().__init__()
@@ -37,9 +55,22 @@ class BiMap(torch.nn.Module):
         return _orthonormal(self.columns)
 
     def extra_repr(self) -> str:
+        """Describe the layer for `repr`.
+
+        Returns:
+            The two sizes.
+        """
         return f"{self.in_features}, {self.out_features}"
 
     def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        """Apply the layer.
+
+        Args:
+            matrices: Symmetric matrices of shape (..., in_features, in_features).
+
+        Returns:
+            Symmetric matrices of shape (..., out_features, out_features), of the same dtype.
+        """
         require_tensor(self, matrices)
         if matrices.shape[-2:] != (self.in_features, self.in_features):
             n = self.in_features
@@ -55,10 +86,19 @@ def _orthonormal(columns: torch.Tensor) -> torch.Tensor:
 
 
 class ReEig(torch.nn.Module):
-    """Raise the eigenvalues of symmetric matrices (..., n, n) to a floor.
+    """The rectifier of SPDNet, which raises the eigenvalues of symmetric matrices to a floor.
 
     Args:
-        threshold: The floor, in the matrices' units. By default it is 1e-4 of each matrix's mean eigenvalue.
+        threshold: The floor, in the matrices' units. With None it is 1e-4 of each matrix's mean eigenvalue.
+
+    References:
+        Huang and Van Gool (2017). A Riemannian network for SPD matrix learning. AAAI.
+
+    Examples:
+        >>> import torch
+        >>> from geodesica import nn
+        >>> nn.ReEig(threshold=0.5)(torch.diag(torch.tensor([2.0, 0.1]))).diagonal()
+        tensor([2.0000, 0.5000])
     """
 
     def __init__(self, threshold: float | None = None) -> None:
@@ -66,9 +106,22 @@ class ReEig(torch.nn.Module):
         self.threshold = None if threshold is None else positive_number(threshold, "threshold")
 
     def extra_repr(self) -> str:
+        """Describe the layer for `repr`.
+
+        Returns:
+            The threshold, if one was given.
+        """
         return "" if self.threshold is None else f"threshold={self.threshold}"
 
     def forward(self, matrices: torch.Tensor) -> torch.Tensor:
+        """Apply the layer.
+
+        Args:
+            matrices: Symmetric matrices of shape (..., n, n).
+
+        Returns:
+            Positive-definite matrices of the same shape and dtype.
+        """
         require_tensor(self, matrices)
         if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
             raise ValueError(f"ReEig takes square matrices, not the shape {tuple(matrices.shape)}.")

@@ -66,6 +66,20 @@ def minimize(
         SciPy's `OptimizeResult`, with the point `x`, its cost `fun`, `success`, a `message`, the number of steps
             `nit`, and those of costs `nfev`, gradients `njev` and products by `hessian` `nhev`. Without success, a
             `ConvergenceWarning` is given too.
+
+    References:
+        Absil, Baker and Gallivan (2007). Trust-region methods on Riemannian manifolds. Foundations of Computational
+        Mathematics 7(3).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import Sphere
+        >>> from geodesica.metrics import Round
+        >>> from geodesica.optimize import minimize
+        >>> A = np.diag([3.0, 1.0, 2.0])  # the least Rayleigh quotient is the least eigenvalue
+        >>> result = minimize(lambda x: x @ A @ x, np.ones(3) / 3**0.5, Round(Sphere(2)), lambda x: 2 * A @ x)
+        >>> result.success, round(result.fun, 6)
+        (True, 1.0)
     """
     from scipy.optimize import OptimizeResult
 
