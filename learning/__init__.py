@@ -1,4 +1,4 @@
-"""Estimators and probability laws. They see a metric only through its charts and its mean."""
+"""Estimators and probability distributions. They see a metric only through its charts and its mean."""
 
 import lazy_loader
 

@@ -12,5 +12,12 @@ class PointTransformerMixin(TransformerMixin):
         super().__init_subclass__(auto_wrap_output_keys=None, **options)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Has no effect."""
+        """Do nothing, so that a pipeline's `set_output` can pass: no data frame can hold a stack of matrices.
+
+        Args:
+            transform: Ignored.
+
+        Returns:
+            The transformer.
+        """
         return self

@@ -44,24 +44,54 @@ class MetricClassifier(ClassifierMixin, MetricEstimator, ABC):
         return samples
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of the points whose class is predicted."""
+        """Compute the accuracy.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The weighted share of the points whose class is predicted correctly.
+        """
         labels = as_labels(y)
         return super().score(X, check_labels(labels, labels.size), sample_weight)
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
-        """The most probable class of each point."""
+        """Predict the most probable class of each point.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Labels of shape (n_samples,).
+        """
         check_fitted(self, "means_")
         return self.classes_[self._scores(X).argmax(axis=-1)]
 
     @chunkwise
     def predict_log_proba(self, X: ArrayLike) -> Array:
-        """The logarithm of `predict_proba`, which stays finite where that underflows."""
+        """Compute the logarithm of `predict_proba`, which stays finite where that underflows.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Log probabilities of shape (n_samples, n_classes), in the order of `classes_`.
+        """
         check_fitted(self, "means_")
         return log_softmax(self._scores(X), axis=-1)
 
     @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Probabilities (n_samples, n_classes), in the order of `classes_`."""
+        """Compute the posterior probability of each class.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Probabilities of shape (n_samples, n_classes), in the order of `classes_`.
+        """
         check_fitted(self, "means_")
         return bayes(self._scores(X))[0]

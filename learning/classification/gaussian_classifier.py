@@ -1,4 +1,4 @@
-"""Classification by Bayes' rule, with one Gaussian law for each class."""
+"""Classification by Bayes' rule, with one Gaussian distribution for each class."""
 
 from typing import Self
 
@@ -20,23 +20,33 @@ from geodesica.metrics.names import MetricLike
 
 
 class GaussianClassifier(MetricClassifier):
-    """Bayes' rule with a normalised `WrappedGaussian` for each class: in flat space, quadratic discriminant analysis.
+    """Quadratic discriminant analysis (QDA) on a manifold: Bayes' rule with a `WrappedGaussian` for each class.
 
     Args:
-        shrinkage: With "auto", a class with 5 samples a dimension keeps its plain covariance. That of a smaller class
-            is shrunk, and averaged with the covariance within all classes, so even one sample will do. A number from 0
-            or None to 1 shrinks each class by that amount, as in `RiemannianGaussian`.
-        priors: The probabilities of `classes_`. By default, their shares of the samples' weight.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        shrinkage: With "auto", a class with 5 samples per dimension keeps its sample covariance. That of a smaller
+            class is shrunk, and averaged with the pooled covariance within classes, so even one sample will do. A
+            number from 0 (or None) to 1 shrinks each class by that amount, as in `RiemannianGaussian`.
+        priors: The prior probabilities of `classes_`. None takes their shares of the samples' weight.
 
     Attributes:
-        classes_: The labels.
-        priors_: Their probabilities.
-        laws_: Their laws.
-        means_: The Fréchet mean of each class.
-        covariances_: (n_classes, dim, dim), each in the chart at its mean.
+        classes_: The labels, sorted.
+        priors_: Their prior probabilities.
+        laws_: The fitted distribution of each class.
+        means_: The Fréchet mean of each class, of shape (n_classes, *point_shape).
         offsets_: What is added to each class's log density. The error of a mean of n samples lowers that by dim / 2n,
             which in high dimension would give every close call to the largest class. So with "auto", above 1,000
             dimensions, it is given back. Otherwise the offsets are 0.
+
+    Examples:
+        Two classes with one mean are told apart by their spread.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import GaussianClassifier
+        >>> labels = np.repeat(["tight", "wide"], 50)
+        >>> points = np.random.default_rng(0).normal(size=(100, 2)) * np.repeat([0.1, 3], 50)[:, None]
+        >>> GaussianClassifier("euclidean").fit(points, labels).predict([[0, 0], [2, 0]]).tolist()
+        ['tight', 'wide']
     """
 
     def __init__(self, metric: MetricLike, shrinkage: Shrinkage = "auto", priors: ArrayLike | None = None) -> None:
@@ -46,11 +56,20 @@ class GaussianClassifier(MetricClassifier):
 
     @serial_blas()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit a law to each class, from points (n_samples, *point_shape) and their labels `y`."""
+        """Fit a distribution to each class.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         points, codes, weights = self._check_labelled(X, y, sample_weight)
         try:
             self._fit_laws(points, codes, weights)
-        except BaseException:  # the new classes must not be left beside the laws of an earlier fit
+        except BaseException:  # the new classes must not be left beside the distributions of an earlier fit
             for attribute in self._fitted_attributes():
                 delattr(self, attribute)
             raise
@@ -75,7 +94,10 @@ class GaussianClassifier(MetricClassifier):
 
     @property
     def covariances_(self) -> Array:
-        """Formed on each call, and refused where that takes far more room than the factors in `laws_`."""
+        """The covariances (n_classes, dim, dim), each in the chart at its mean.
+
+        They are formed on each call, and refused where they take far more room than the factors in `laws_`.
+        """
         check_fitted(self, "laws_")
         return self._components.covariances()
 

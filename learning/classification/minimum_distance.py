@@ -23,22 +23,46 @@ from geodesica.metrics.names import MetricLike
 
 
 class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricClassifier):
-    """Give each point the class whose Fréchet mean is nearest.
+    """The minimum distance to mean (MDM) classifier, which gives each point the class whose Fréchet mean is nearest.
 
     Probabilities are proportional to exp(−distance² / temperature_), so they do not depend on units. The temperature is
     the one under which the training labels are likeliest, but no less than that of isotropic normal classes.
 
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+
     Attributes:
         classes_: The labels, sorted.
-        means_: The mean of each class.
-        n_passes_: How often the samples were read, as in `FrechetMean`.
+        means_: The mean of each class, of shape (n_classes, *point_shape).
+        n_passes_: How often out-of-core samples were read. An array in memory counts as read once.
+
+    References:
+        Barachant, Bonnet, Congedo and Jutten (2012). Multiclass brain-computer interface classification by Riemannian
+        geometry. IEEE Transactions on Biomedical Engineering 59(4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import MinimumDistanceClassifier
+        >>> covariances = [np.diag(powers) for powers in ([4.0, 1], [5.0, 1], [1.0, 4], [1.0, 5])]
+        >>> mdm = MinimumDistanceClassifier("affine-invariant").fit(covariances, ["left", "left", "right", "right"])
+        >>> mdm.predict([np.diag([3.0, 2])]).tolist()
+        ['left']
     """
 
     def __init__(self, metric: MetricLike) -> None:
         self.metric = metric
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the mean of each class, from points (n_samples, *point_shape) and their labels `y`."""
+        """Find the mean of each class.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         samples = self._labelled_set(X, y, sample_weight)
         self._n_features_out = len(self.classes_)
         self.means_, variances, shares = samples.class_means()
@@ -55,9 +79,17 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add samples to their classes, as in `FrechetMean.partial_fit`.
+        """Update the class means online with a batch of samples, as `FrechetMean.partial_fit` does.
 
-        A class joins `classes_` with its first sample, so `classes` is not needed. If given, no other label may occur.
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            classes: The only labels that may occur. None allows any: a class joins `classes_` with its first sample.
+            sample_weight: Non-negative weights of shape (n_samples,), on the scale of earlier batches. None gives each
+                sample the weight 1.
+
+        Returns:
+            The updated estimator.
         """
         if classes is not None and len(others := np.setdiff1d(as_labels(y), as_labels(classes))):
             raise ValueError(f"y has the label {others.tolist()[0]!r}, which is not in classes. Add it there.")
@@ -87,7 +119,7 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
 
     @property
     def temperature_(self) -> float:
-        """A squared distance. Only probabilities need it, so it is solved for on first use."""
+        """The squared distance that scales the probabilities. It is solved for on first use."""
         check_fitted(self, "means_")
         if self._calibration is None:  # after partial_fit, on the samples that stand for each class
             held = [one.samples for one in self._running]
@@ -102,13 +134,20 @@ class MinimumDistanceClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixi
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
-        """The class of each point's nearest mean."""
+        """Predict the class whose mean is nearest to each point."""
         points = self._valid_samples(X, "means_")
         return self.classes_[nearest_centre(self.metric_, points, self.means_)[0]]
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
-        """Distances (n_samples, n_classes) to the class means."""
+        """Compute the geodesic distances to the class means.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Distances of shape (n_samples, n_classes), in the order of `classes_`.
+        """
         return self._distances(X)
 
     def _distances(self, X: ArrayLike) -> Array:

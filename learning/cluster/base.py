@@ -20,13 +20,27 @@ class CentreClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
-        """Distances (n_samples, n_clusters) to the centres."""
+        """Compute the geodesic distances to the cluster centres.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Distances of shape (n_samples, n_clusters).
+        """
         points = self._valid_samples(X, "cluster_centers_")
         return self.metric_.unchecked.pairwise_dist(points, self.cluster_centers_)
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
-        """The index of each point's nearest centre."""
+        """Assign each point to its nearest centre.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Indices into `cluster_centers_`, of shape (n_samples,).
+        """
         points = self._valid_samples(X, "cluster_centers_")
         return nearest_centre(self.metric_, points, self.cluster_centers_)[0]
 

@@ -51,7 +51,7 @@ class View(NamedTuple):
         return self._replace(coords=self.coords - shares @ self.coords)
 
     def normal(self, groups: Groups, index: int) -> tuple[Normal, Array]:
-        """A group's law about the origin, and its log density at all samples."""
+        """A group's distribution about the origin, and its log density at all samples."""
         normal = Normal.of(groups.covariance(index, partial(self.coords.take, axis=0)))
         return normal, normal.log_density(self.coords) - self.log_volume
 
@@ -88,7 +88,7 @@ class Problem(NamedTuple):
         views, resolutions = views.copy(), self.resolutions(views)
 
         def iterate(masses: Array, final: bool) -> tuple[list[Normal], Array, Array, float]:
-            """The normal laws for these masses, then the joint densities, posteriors and likelihood under them."""
+            """The Gaussians for these masses, then the joint densities, posteriors and likelihood under them."""
             groups, normals, log_joint = self.groups(masses, resolutions), [], np.empty(masses.shape)
             for k, mass in enumerate(masses):
                 shares = mass / mass.sum()

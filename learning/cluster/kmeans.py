@@ -22,20 +22,40 @@ from geodesica.metrics.names import MetricLike
 
 
 class KMeans(CentreClusters):
-    """The centres that minimise the weighted sum of squared distances from each sample to its nearest.
+    """Riemannian k-means: the centres that minimise the sum of squared distances from each sample to its nearest.
 
-    `init` is "k-means++", "random" (samples) or an array of starting centres. The best of `n_init` runs is kept, and
-    given centres need only one. The runs compete in a chart if that keeps distances well, or else on a part of the
-    samples if they are many, and the best goes on. A run ends when no label changes, or when the squared moves of the
-    centres add up to at most `tol` times the variance per dimension within clusters.
+    The runs compete in the tangent space if that keeps distances well, or else on a subsample if the samples are many,
+    and the best goes on. The samples may be out-of-core.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        n_clusters: The number of clusters.
+        init: "k-means++", "random" for random samples, or starting centres of shape (n_clusters, *point_shape).
+        n_init: The number of runs, of which the best is kept. "auto" means 10. Given centres need only one.
+        max_iter: The largest number of iterations in a run.
+        tol: A run ends when no label changes, or when the squared moves of the centres add up to at most this times the
+            variance per dimension within clusters.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
 
     Attributes:
-        cluster_centers_: Points (n_clusters, *point_shape).
-        labels_: The nearest centre of each sample.
-        inertia_: The sum of the squared distances to those, times the weights.
-        n_iter_: Iterations of the run that was kept.
-        converged_: Whether it came to rest within `max_iter`.
-        n_passes_: How often the samples were read, as in `FrechetMean`.
+        cluster_centers_: The Fréchet means of the clusters, of shape (n_clusters, *point_shape).
+        labels_: The index of each sample's nearest centre.
+        inertia_: The weighted sum of the squared distances to those centres.
+        n_iter_: The number of iterations in the run that was kept.
+        converged_: Whether that run came to rest within `max_iter`.
+        n_passes_: How often out-of-core samples were read. An array in memory counts as read once.
+
+    References:
+        Arthur and Vassilvitskii (2007). k-means++: the advantages of careful seeding. ACM-SIAM Symposium on Discrete
+        Algorithms.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import KMeans
+        >>> tensors = [size * np.eye(3) for size in (1, 4, 100, 400)]
+        >>> centres = KMeans("affine-invariant", 2, random_state=0).fit(tensors).cluster_centers_
+        >>> sorted(centres[:, 0, 0].round(6).tolist())
+        [2.0, 200.0]
     """
 
     def __init__(
@@ -58,7 +78,16 @@ class KMeans(CentreClusters):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Cluster the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         chunked = self._chunked_set(X, sample_weight)
         everything, weights = (chunked.points, chunked.weights) if chunked else self._valid_fit_input(X, sample_weight)
         weights, points = with_weight(weights, everything)
@@ -95,7 +124,16 @@ class KMeans(CentreClusters):
         return (starts_from_chart(*task) if runs > 1 else []) or list(seed_points(*task))
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of these points."""
+        """Measure how well the fitted centres serve these points.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            Minus the weighted sum of squared distances to the nearest centres, so that higher is better.
+        """
         check_fitted(self, "cluster_centers_")
         if chunked := self._chunked_set(X, sample_weight, reset=False):
             return -self._summed_inertia(chunked)

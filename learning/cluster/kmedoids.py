@@ -20,18 +20,32 @@ _BLOCK = 2**15  # distances from which one swap is chosen
 
 
 class KMedoids(CentreClusters):
-    """The samples that minimise the weighted sum of distances, not squared, from each sample to its nearest.
+    """K-medoids: the samples that minimise the sum of distances, not squared, from each sample to its nearest.
 
-    As in PAM, a run ends when no swap of a medoid for another sample lowers the sum. The best of `n_init` runs is kept.
-    Of more than 4,096 samples, about so many take part in the swaps, and far ones are the likeliest to.
+    As in partitioning around medoids (PAM), a run ends when no swap of a medoid for another sample lowers the sum. Of
+    more than 4,096 samples, about so many take part in the swaps, and far ones are the likeliest to.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        n_clusters: The number of clusters.
+        n_init: The number of runs, of which the best is kept.
+        max_iter: The largest number of iterations in a run. In one, each sample is tried once for each cluster.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
 
     Attributes:
         medoid_indices_: The rows of the medoids in `X`.
-        cluster_centers_: The medoids.
-        labels_: The nearest medoid of each sample.
-        inertia_: The sum of the distances to those, times the weights.
-        n_iter_: Iterations of the run that was kept. In one, each sample is tried once for each cluster.
-        converged_: Whether it came to rest within `max_iter`.
+        cluster_centers_: The medoids, of shape (n_clusters, *point_shape).
+        labels_: The index of each sample's nearest medoid.
+        inertia_: The weighted sum of the distances to those medoids.
+        n_iter_: The number of iterations in the run that was kept.
+        converged_: Whether that run came to rest within `max_iter`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import KMedoids
+        >>> tensors = [size * np.eye(3) for size in (1, 2, 3, 100, 200, 300)]
+        >>> KMedoids("affine-invariant", 2, random_state=0).fit(tensors).medoid_indices_.tolist()
+        [1, 4]
     """
 
     def __init__(
@@ -50,7 +64,16 @@ class KMedoids(CentreClusters):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Cluster the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         points, weights = self._valid_fit_input(X, sample_weight)
         count, generator = cluster_count(self.n_clusters, len(points)), np.random.default_rng(self.random_state)
         runs, max_iter = positive_integer(self.n_init, "n_init"), positive_integer(self.max_iter, "max_iter")
@@ -85,7 +108,16 @@ class KMedoids(CentreClusters):
         return rows, weights[rows] / chances[rows]
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of these points."""
+        """Measure how well the fitted medoids serve these points.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            Minus the weighted sum of distances to the nearest medoids, so that higher is better.
+        """
         check_fitted(self, "cluster_centers_")
         points, _ = self._valid_fit_input(X, sample_weight, reset=False)
         return -_total(nearest_centre(self.metric_, points, self.cluster_centers_, distance)[0], sample_weight)

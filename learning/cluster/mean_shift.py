@@ -25,22 +25,37 @@ _ENTRIES = 2**22  # of the samples, times the centres that are moved at once
 
 
 class MeanShift(CentreClusters):
-    """Each seed moves to the Fréchet mean of the samples within `bandwidth`, until it rests at a mode of the density.
+    """Mean shift clustering, which finds the modes of the density without being told their number.
 
-    Of modes within a bandwidth of each other, the one with most weight around it is kept, as in scikit-learn.
+    Each seed moves to the Fréchet mean of the samples within `bandwidth`, until it rests. Of modes within a bandwidth
+    of each other, the one with most weight around it is kept, as in scikit-learn.
 
     Args:
-        bandwidth: A distance. By default the mean, over the samples, of the radius that holds 30% of them.
-        seeds: Points to start from. By default the samples or, of more than 1,000, so many and all that those leave
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        bandwidth: The radius of the flat kernel, a geodesic distance. None takes the mean, over the samples, of the
+            radius that holds 30% of them.
+        seeds: Points to start from. None takes the samples or, of more than 1,000, so many and all that those leave
             farther than a bandwidth away.
         cluster_all: If False, samples farther than a bandwidth from every mode get the label −1 in `labels_`.
+        max_iter: The largest number of moves of a seed.
 
     Attributes:
-        cluster_centers_: The modes, densest first.
-        labels_: The nearest mode of each sample.
+        cluster_centers_: The modes, densest first, of shape (n_clusters, *point_shape).
+        labels_: The index of each sample's nearest mode.
         bandwidth_: The bandwidth that was used.
-        n_iter_: The moves of the seed that made most.
-        converged_: Whether all came to rest within `max_iter`.
+        n_iter_: The number of moves of the seed that made most.
+        converged_: Whether all seeds came to rest within `max_iter`.
+
+    References:
+        Subbarao and Meer (2009). Nonlinear mean shift over Riemannian manifolds. International Journal of Computer
+        Vision 84.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import MeanShift
+        >>> tensors = [size * np.eye(3) for size in (1, 1.1, 1.2, 50, 55)]
+        >>> MeanShift("affine-invariant", bandwidth=1).fit(tensors).labels_.tolist()
+        [0, 0, 0, 1, 1]
     """
 
     def __init__(
@@ -59,7 +74,16 @@ class MeanShift(CentreClusters):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Find the modes, and cluster the samples around them.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         everything, weights = self._valid_fit_input(X, sample_weight)
         weights, points = with_weight(weights, everything)
         metric, max_iter = self.metric_, positive_integer(self.max_iter, "max_iter")

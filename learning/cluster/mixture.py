@@ -1,4 +1,4 @@
-"""Mixtures of Gaussian laws, fitted by expectation and maximisation."""
+"""Mixtures of Gaussian distributions, fitted by expectation and maximisation."""
 
 import math
 import warnings
@@ -31,26 +31,43 @@ from geodesica.metrics.names import MetricLike
 
 
 class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
-    """A weighted sum of normalised `WrappedGaussian` laws. In flat space it is scikit-learn's, with full covariances.
+    """A mixture of `WrappedGaussian` distributions (GMM), fitted by expectation-maximisation (EM).
 
-    Each of `n_init` runs starts with a few steps of k-means, and the most likely is kept. A run ends when the mean
-    log likelihood gains less than `tol`. Then two components are merged and one is split, for as long as that raises
-    the likelihood. Above 1,000 dimensions, k-means starts from the clusters in the leading principal modes.
+    In flat space it is scikit-learn's, with full covariances. Each run starts with a few steps of k-means, which above
+    1,000 dimensions starts from the clusters in the leading principal modes. After the best run, two components are
+    merged and one is split, for as long as that raises the likelihood.
 
     Args:
-        shrinkage: With "auto", a component with under 5 samples a dimension is shrunk, and averaged with the covariance
-            within all components. So none can collapse, whatever the units. A number from 0 or None to 1 shrinks each
-            by that amount, as in `RiemannianGaussian`.
-        means_init: Points from which k-means starts, once. The components then keep their order, and are not merged.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        n_components: The number of components.
+        shrinkage: With "auto", the covariance of a component with under 5 samples per dimension is shrunk, and averaged
+            with the pooled covariance within components. So none can collapse, whatever the units. A number from 0 (or
+            None) to 1 shrinks each by that amount, as in `RiemannianGaussian`.
+        tol: A run ends when the mean log likelihood gains less than this in an iteration.
+        max_iter: The largest number of iterations in a run.
+        n_init: The number of runs, of which the most likely is kept.
+        means_init: Points (n_components, *point_shape) from which k-means starts, once. The components then keep their
+            order, and are not merged. None draws the starts by k-means++.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
 
     Attributes:
         weights_: The probability of each component.
-        means_: Their weighted Fréchet means.
-        covariances_: (n_components, dim, dim), each in the chart at its mean.
-        laws_: The components.
+        means_: Their weighted Fréchet means, of shape (n_components, *point_shape).
+        laws_: The distribution of each component.
         converged_: Whether the run that was kept ended before `max_iter`.
-        n_iter_: Its iterations.
-        lower_bound_: Its mean log likelihood, against the metric's volume.
+        n_iter_: The number of its iterations.
+        lower_bound_: Its mean log likelihood, with respect to the Riemannian volume.
+
+    References:
+        Ueda, Nakano, Ghahramani and Hinton (2000). SMEM algorithm for mixture models. Neural Computation 12(9).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import GaussianMixture
+        >>> points = np.random.default_rng(0).normal(size=(100, 2))
+        >>> points[:25] += 10
+        >>> sorted(GaussianMixture("euclidean", 2, random_state=0).fit(points).weights_.round(2).tolist())
+        [0.25, 0.75]
     """
 
     weights_: Array
@@ -80,7 +97,16 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
 
     @serial_blas()
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the mixture to the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Fit the mixture to the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         points, weights = self._valid_fit_input(X, sample_weight)
         kept, weights = merge_repeats(points, weights)
         points, count = points[kept], positive_integer(self.n_components, "n_components")
@@ -106,7 +132,10 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
 
     @property
     def covariances_(self) -> Array:
-        """Formed on each call, and refused where that takes far more room than the factors in `laws_`."""
+        """The covariances (n_components, dim, dim), each in the chart at its mean.
+
+        They are formed on each call, and refused where they take far more room than the factors in `laws_`.
+        """
         check_fitted(self, "laws_")
         return self._components.covariances()
 
@@ -129,25 +158,56 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log density of each point, against the metric's volume."""
+        """Compute the log density of the mixture at each point, with respect to the Riemannian volume."""
         return self._bayes(X)[1]
 
     @chunkwise
     def predict_proba(self, X: ArrayLike) -> Array:
-        """The probability (n_samples, n_components) that each point came from each component."""
+        """Compute the probability that each point came from each component.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Responsibilities of shape (n_samples, n_components).
+        """
         return self._bayes(X)[0]
 
     @chunkwise
     def predict(self, X: ArrayLike) -> Array:
-        """The most probable component of each point."""
+        """Assign each point to its most probable component.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Indices of components, of shape (n_samples,).
+        """
         return self.predict_proba(X).argmax(axis=-1)
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
-        """`fit`, then `predict`."""
+        """Fit the mixture, and assign each sample to its most probable component.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            Indices of components, of shape (n_samples,).
+        """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
-        """Independent draws, and the component of each. Without `random_state`, the estimator's is used."""
+        """Draw independent samples from the mixture.
+
+        Args:
+            n_samples: The number of draws.
+            random_state: A seed or a NumPy generator. None takes the estimator's.
+
+        Returns:
+            The points (n_samples, *point_shape), and the index of the component from which each came.
+        """
         check_fitted(self, "laws_")
         generator = np.random.default_rng(self.random_state if random_state is None else random_state)
         labels = generator.choice(len(self.laws_), positive_integer(n_samples, "n_samples", 0), p=self.weights_)
@@ -157,9 +217,14 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         return points, labels
 
     def entropy(self, n_samples: int | None = None, random_state: Seed = 0) -> float:
-        """Minus the expected log density, against the metric's volume. Only the overlap is estimated from draws.
+        """Compute the differential entropy. Only the overlap of the components is estimated by Monte Carlo.
 
-        By default they are 20,000, and fewer in proportion above 1,000 dimensions.
+        Args:
+            n_samples: The number of draws. None takes 20,000, and fewer in proportion above 1,000 dimensions.
+            random_state: A seed or a NumPy generator. None takes the estimator's.
+
+        Returns:
+            Minus the expected log density, in nats, with respect to the Riemannian volume.
         """
         check_fitted(self, "laws_")
         dim, overlap = self.metric_.manifold.dim, 0.0
@@ -172,12 +237,26 @@ class GaussianMixture(Distribution, DensityMixin, MetricEstimator):
         return float(self.weights_ @ ([law.entropy() for law in self.laws_] - np.log(self.weights_)) + overlap)
 
     def bic(self, X: ArrayLike) -> float:
-        """The Bayesian information criterion, on the measure of `score`. Lower is better."""
+        """Compute the Bayesian information criterion, from the likelihood of `score`.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            The criterion, which is lower for a better model.
+        """
         count = np.shape(X)[0]
         return -2 * count * self.score(X) + self._n_parameters() * math.log(count)
 
     def aic(self, X: ArrayLike) -> float:
-        """Akaike's information criterion, on the measure of `score`. Lower is better."""
+        """Compute Akaike's information criterion, from the likelihood of `score`.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            The criterion, which is lower for a better model.
+        """
         return -2 * np.shape(X)[0] * self.score(X) + 2 * self._n_parameters()
 
     def _n_parameters(self) -> int:

@@ -132,7 +132,7 @@ def _best_merger(problem: Problem, run: Run, posteriors: Array) -> _Merger:
 
 
 def _best_split(masses: Array, views: list[View], thorough: bool = False) -> _Split:
-    """The gain is that of two normal laws over one, along a single direction, less what chance would give.
+    """The gain is that of two normal distributions over one, along a single direction, less what chance would give.
 
     A `thorough` search goes on from there in all directions, and so also parts clusters that differ mainly in shape.
     """
@@ -155,7 +155,7 @@ def _best_split(masses: Array, views: list[View], thorough: bool = False) -> _Sp
 
 
 def _two_shapes(coords: Array, sides: Array, others: Array) -> tuple[float, Array]:
-    """The best gain of two laws fitted to centred coordinates from these starts, and the sides of the `others`."""
+    """The best gain of two Gaussians fitted to centred coordinates from these starts, and the sides of the `others`."""
     count, dim = coords.shape
     whole = coords.T @ coords / count
     whole += (1e-12 * whole.trace() + 1e-300) * np.eye(dim)

@@ -23,16 +23,37 @@ _STUCK = 1e-6  # the share of the variance that the gradient may still promise w
 
 
 class PrincipalGeodesicAnalysis(TangentPCA):
-    """The geodesic submanifold through the Fréchet mean with the least squared distances to the samples.
+    """Exact principal geodesic analysis (PGA): the geodesic submanifold through the mean that is nearest the samples.
 
-    `TangentPCA` measures those distances in the chart, where curvature distorts them. This starts from its answer, and
-    has its attributes and methods. Within the submanifold, the first mode is the best geodesic, the second completes
-    the best surface with it, and so on. `n_components` is as for `TangentPCA`, but each mode takes a search.
+    `TangentPCA` measures the residuals in the tangent space, where curvature distorts them. This estimator starts from
+    its answer, minimises the squared geodesic residuals, and has the same attributes and methods. Within the
+    submanifold, the first mode is the best geodesic, the second completes the best surface with it, and so on.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        n_components: The number of modes, a share of the variance between 0 and 1, or None for all. Each mode takes a
+            search of its own.
+        tol: A search ends when the modes have about this many radians left to turn.
+        max_iter: The largest number of steps in each search.
 
     Attributes:
         explained_variance_: By how much each mode lowers the mean squared distance to the submanifold.
-        n_iter_: The steps of the longest search.
-        converged_: Whether all ended within `max_iter`, with about `tol` radians left to turn.
+        n_iter_: The number of steps in the longest search.
+        converged_: Whether all searches ended. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Fletcher, Lu, Pizer and Joshi (2004). Principal geodesic analysis for the study of nonlinear statistics of
+        shape. IEEE Transactions on Medical Imaging 23(8).
+
+    Examples:
+        Points on the equator lie on one geodesic.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import PrincipalGeodesicAnalysis
+        >>> angles = np.linspace(-1, 1, 9)
+        >>> equator = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+        >>> PrincipalGeodesicAnalysis("round").fit(equator).explained_variance_ratio_.round(6)
+        array([1.])
     """
 
     def __init__(
@@ -76,7 +97,7 @@ class PrincipalGeodesicAnalysis(TangentPCA):
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
-        """The coordinates, along the modes, of the nearest points of the submanifold."""
+        """Project points onto the submanifold: the scores are those of its nearest points."""
         check_fitted(self, "components_")
         coords = self.chart_.to_coords(X)
         if self._projector is None or not coords.size:

@@ -31,18 +31,35 @@ def _join_roots(first: Array, second: Array) -> Array:
 
 
 class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
-    """Principal components in orthonormal coordinates at the Fréchet mean.
+    """Principal component analysis in the tangent space at the Fréchet mean, also called linearised PGA.
 
-    `n_components` is a number of modes, or a share of the variance between 0 and 1. By default all are kept.
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        n_components: The number of modes to keep, or a share of the variance between 0 and 1. None keeps all.
 
     Attributes:
         mean_: The Fréchet mean.
-        chart_: The chart there. If that would need a large basis, it covers only the span of the samples.
-        components_: Unit vectors (n_components_, chart_.dim) in that chart. Modes beyond such a span are zero.
-        explained_variance_: With divisor N, so that those of all modes add up to the Fréchet variance.
+        chart_: Orthonormal coordinates of the tangent space there. If they would need a large basis, they cover only
+            the span of the samples.
+        components_: The modes, as unit vectors (n_components_, chart_.dim). Modes beyond such a span are zero.
+        explained_variance_: The variance along each mode, with divisor N, so that those of all modes add up to the
+            Fréchet variance.
         explained_variance_ratio_: The same, as shares of the Fréchet variance.
         n_components_: The number of modes kept.
-        n_passes_: How often the samples were read, as in `FrechetMean`.
+        n_passes_: How often out-of-core samples were read. An array in memory counts as read once.
+
+    References:
+        Fletcher, Lu, Pizer and Joshi (2004). Principal geodesic analysis for the study of nonlinear statistics of
+        shape. IEEE Transactions on Medical Imaging 23(8).
+
+    Examples:
+        Tensors that differ only in size have a single mode.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import TangentPCA
+        >>> pca = TangentPCA("affine-invariant", 2).fit([size * np.eye(3) for size in (1, 2, 4)])
+        >>> pca.explained_variance_ratio_.round(6)
+        array([1., 0.])
     """
 
     chart_: Chart
@@ -52,7 +69,16 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
         self.n_components = n_components
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the mean and the modes of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Find the mean and the principal modes.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         samples = self._sample_set(X, sample_weight)
         metric, complete = self.metric_, samples.complete
         if complete and isinstance(metric, FlatPullback) and metric.curvature_bounds == (0, 0):  # one pass gives both
@@ -91,20 +117,39 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstima
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
-        """The coordinates of points along the modes."""
+        """Project points onto the modes.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Scores of shape (n_samples, n_components_), in the metric's unit of distance.
+        """
         check_fitted(self, "components_")
         return self.chart_.to_coords(X) @ self.components_.T
 
     @chunkwise
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """The points with these coordinates along the modes."""
+        """Reconstruct points from their scores.
+
+        Args:
+            X: Scores of shape (n_samples, n_components_).
+
+        Returns:
+            Points of shape (n_samples, *point_shape).
+        """
         check_fitted(self, "components_")
         return self.chart_.from_coords(as_finite(X, "X", (self.n_components_,)) @ self.components_)
 
     def mode(self, k: int, n_sigmas: ArrayLike = 1.0) -> Array:
-        """The point `n_sigmas` standard deviations from the mean along mode `k`, counted from 0.
+        """Walk from the mean along a mode of variation, as for a picture of it.
 
-        An array of `n_sigmas` gives an array of points. Under an incomplete metric they may be off the manifold.
+        Args:
+            k: The index of the mode, counted from 0.
+            n_sigmas: How far to go, in standard deviations along that mode: a number or an array of any shape.
+
+        Returns:
+            One point for each entry of `n_sigmas`. Under an incomplete metric they may be off the manifold.
         """
         check_fitted(self, "components_")
         if not isinstance(k, numbers.Integral) or not 0 <= k < self.n_components_:

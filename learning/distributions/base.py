@@ -1,4 +1,4 @@
-"""What probability laws on a manifold share."""
+"""What probability distributions on a manifold share."""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -35,16 +35,31 @@ Density = MaxEntropyDistribution | TruncatedNormal
 
 
 class Distribution(ABC):
-    """A law with a normalised density."""
+    """A distribution with a normalised density."""
 
     metric_: RiemannianMetric
 
     @abstractmethod
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log density of each point, against the metric's volume."""
+        """Compute the log density at each point, with respect to the Riemannian volume.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Log densities of shape (n_samples,).
+        """
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """The mean log density against the volume of the points' entries, so that it can rank different metrics."""
+        """Compute the mean log likelihood on a scale that all metrics share, so that a grid search can rank them.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+
+        Returns:
+            The mean log density with respect to the plain volume of the points' entries, not the Riemannian volume.
+        """
         return float(np.mean(self._common_scores(X)))
 
     @chunkwise
@@ -53,7 +68,7 @@ class Distribution(ABC):
 
 
 class Gaussian(Distribution, DensityMixin, MetricEstimator):
-    """A law given by a mean, and a covariance in the chart there. A subclass says which law that is."""
+    """A distribution given by a mean, and a covariance in the chart there. A subclass says which one that is."""
 
     _max_dim: ClassVar[float] = DENSE_DIM
 
@@ -63,7 +78,16 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
 
     @classmethod
     def from_moments(cls, metric: MetricLike, mean: ArrayLike, covariance: ArrayLike) -> Self:
-        """The law with this mean, and this covariance in `metric.chart(mean)`."""
+        """Make the distribution that has a given mean and covariance.
+
+        Args:
+            metric: A Riemannian metric, or a name, which takes its size from `mean`.
+            mean: One point.
+            covariance: A positive definite matrix (dim, dim), in the coordinates of `metric.chart(mean)`.
+
+        Returns:
+            A distribution that needs no `fit`.
+        """
         law, chart = cls._unfitted(metric, mean)
         matrix = one_matrix(covariance, "covariance", chart.dim)
         if not is_regular(matrix):
@@ -71,7 +95,16 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
         return law.set_law(chart, Normal.of(symmetric_part(matrix)))
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Take the mean and covariance of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Estimate the mean and the covariance from samples, which may be out-of-core.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         with serial_blas():
             samples, amount = self._sample_set(X, sample_weight), check_shrinkage(self.shrinkage)
             self._check_dim(self.metric_)
@@ -82,7 +115,16 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
         return self
 
     def set_law(self, chart: Chart, normal: Normal, density: Density | None = None) -> Self:
-        """The last step of every constructor and fit: take the origin of `chart`, and the covariance of `normal`."""
+        """Finish a constructor or a fit. This is for subclasses: use `from_moments` to make a distribution.
+
+        Args:
+            chart: The chart at the mean.
+            normal: The flat normal distribution in that chart.
+            density: The normalised density. None finds it from `normal`.
+
+        Returns:
+            The fitted estimator.
+        """
         self.density_ = density or self._find_density(chart, normal)
         self.chart_, self.normal_, self.shrinkage_ = chart, normal, 0.0
         self.covariance_factor_, self.covariance_ridge_ = normal.factor, normal.ridge
@@ -98,40 +140,59 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
 
     @property
     def covariance_(self) -> Array:
-        """(dim, dim). Where it is held in factors it is formed on each call, up to 10,000 dimensions."""
+        """The covariance (dim, dim) in `chart_`. If it is held in factors, each call forms it."""
         check_fitted(self, "density_")
         return self.normal_.covariance()
 
     @chunkwise
     def squared_mahalanobis(self, X: ArrayLike) -> Array:
-        """xᵀ·covariance_⁻¹·x for the coordinates x of each point."""
+        """Compute the squared Mahalanobis distance of each point from the mean.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            xᵀ·covariance_⁻¹·x for the tangent coordinates x of each point, of shape (n_samples,).
+        """
         check_fitted(self, "density_")
         return self.normal_.squared_mahalanobis(self.chart_.to_coords(X))
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log density of each point, against the metric's volume."""
+        """Compute the log density at each point, with respect to the Riemannian volume."""
         check_fitted(self, "density_")
         return self.density_.log_density(self.chart_.to_coords(X))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
-        """Independent draws from the law, of shape (n_samples, *point_shape)."""
+        """Draw independent samples from the distribution.
+
+        Args:
+            n_samples: The number of draws.
+            random_state: A seed or a NumPy generator. None gives a different result in each call.
+
+        Returns:
+            Points of shape (n_samples, *point_shape).
+        """
         check_fitted(self, "density_")
         coords = self.density_.sample(positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state))
         return self.chart_.from_coords(coords)
 
     def entropy(self) -> float:
-        """Minus the expected log density, against the metric's volume."""
+        """Compute the differential entropy.
+
+        Returns:
+            Minus the expected log density, in nats, with respect to the Riemannian volume.
+        """
         check_fitted(self, "density_")
         return self.density_.entropy
 
     @abstractmethod
     def _find_density(self, chart: Chart, normal: Normal) -> Density:
-        """The law in `chart` for the covariance of `normal`."""
+        """The distribution in `chart` for the covariance of `normal`."""
 
     @classmethod
     def _unfitted(cls, metric: MetricLike, mean: ArrayLike) -> tuple[Self, Chart]:
-        """A law that has only its `metric_`, and the chart at `mean`."""
+        """A distribution that has only its `metric_`, and the chart at `mean`."""
         law = cls(metric)
         law.metric_ = resolve_metric(metric, np.asarray(mean)[None], "[mean]")
         cls._check_dim(law.metric_)

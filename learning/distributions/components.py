@@ -1,4 +1,4 @@
-"""The laws of the classes of a classifier, or of the components of a mixture."""
+"""The distributions of the classes of a classifier, or of the components of a mixture."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -34,7 +34,7 @@ class Components:
         return np.stack([law.normal_.covariance(len(self.laws)) for law in self.laws])
 
     def log_joint_densities(self, priors: Array, X: ArrayLike) -> Array:
-        """log(prior × density), of shape (..., len(laws))."""
+        """log(prior × density), of shape (..., n_components)."""
         points, shape = self._charts.manifold.validate(X, "X"), self._charts.base_point.shape[1:]
         rows = points.reshape(-1, *shape)
         with np.errstate(divide="ignore"):

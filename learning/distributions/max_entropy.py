@@ -1,4 +1,4 @@
-"""The law of greatest entropy with a given mean and covariance, found by quadrature in a chart.
+"""The distribution of greatest entropy with a given mean and covariance, found by quadrature in a chart.
 
 With covariance L·Lᵀ and standardised coordinates z = L⁻¹x, its density over z is φ(z)·exp(−½zᵀAz − bᵀz)·J(x) in the
 chart's domain, up to a constant: the standard normal φ, tilted by A and b to undo what the volume density J and the
@@ -35,7 +35,7 @@ _MOMENT_GOAL, _MOMENT_LIMIT = 4e-3, 2e-2
 
 
 class NoSuchDistributionError(ValueError):
-    """No law of this form was found with the given moments."""
+    """No distribution of this form was found with the given moments."""
 
 
 class Tilt(NamedTuple):
@@ -63,7 +63,7 @@ class _Quadrature(NamedTuple):
 
 
 class MaxEntropyDistribution:
-    """The law in `chart` with covariance `factor @ factor.T`, or the law with the given `tilt`, normalised.
+    """The distribution in `chart` with covariance `factor @ factor.T`, or that with the given `tilt`, normalised.
 
     `moment` is its second moment in z.
     """
@@ -103,7 +103,7 @@ class MaxEntropyDistribution:
             size *= 4 if 4 * size <= largest else 2
         self.off_manifold = rule.off_manifold
         # Where the manifold has an edge, a tilt that outgrows φ can fit the nodes and yet have no finite mass.
-        # On a circle it passes the uniform law, and peaks at the antipode of its mean.
+        # On a circle it passes the uniform distribution, and peaks at the antipode of its mean.
         least = 1 + np.linalg.eigvalsh(self.tilt.quadratic)[0]
         if not moment_error <= _MOMENT_LIMIT or (least <= 0 < self.off_manifold) or (dim == 1 and least < -1e-4):
             raise NoSuchDistributionError

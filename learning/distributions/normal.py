@@ -1,4 +1,4 @@
-"""The flat normal law, on which the Gaussians of a manifold are built."""
+"""The flat normal distribution, on which the Gaussians of a manifold are built."""
 
 import math
 from functools import cached_property
@@ -18,7 +18,7 @@ class TooLargeError(ValueError, AttributeError):
 
 
 class Normal:
-    """The centred law with covariance `factor @ factor.T`, for a lower triangular factor."""
+    """The centred distribution with covariance `factor @ factor.T`, for a lower triangular factor."""
 
     ridge = 0.0
 
@@ -38,9 +38,9 @@ class Normal:
             return self._covariance
         if count * self.dim**2 > LARGEST_DIM**2:
             raise TooLargeError(
-                f"As a dense array, this would take {8e-9 * count * self.dim**2:.2g} GB. Use the law's "
+                f"As a dense array, this would take {8e-9 * count * self.dim**2:.2g} GB. Use the distribution's "
                 "covariance_factor_ F and covariance_ridge_ r: its covariance is F @ F.T + r·Id. A classifier or "
-                "a mixture has its laws in laws_."
+                "a mixture has its distributions in laws_."
             )
         matrix = self.factor @ self.factor.T
         matrix.flat[:: self.dim + 1] += self.ridge

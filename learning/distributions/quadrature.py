@@ -1,4 +1,4 @@
-"""Quadrature of a normal law over the domain of a chart, in standardised coordinates z, where it is φ."""
+"""Quadrature of a normal distribution over the domain of a chart, in standardised coordinates z, where it is φ."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from geodesica.learning.distributions.normal import Normal
 from geodesica.metrics import Chart
 
 REPLICATES = 8
-WIDE_EVERY = 8  # one node in so many comes from a wider normal law, to see tails heavier than φ
+WIDE_EVERY = 8  # one node in so many comes from a wider normal distribution, to see tails heavier than φ
 NORMALIZER_GOAL = 1.5e-3
 _BITS = 30
 

@@ -1,4 +1,4 @@
-"""The mass of a normal law in a domain that hardly any of its draws reach, by subset simulation.
+"""The mass of a normal distribution in a domain that hardly any of its draws reach, by subset simulation.
 
 The domain starts swollen and shrinks to its true size in stages. Each stage loses some particles, and copies of the
 rest are moved apart again by Markov steps. The mass is the product of the shares that survive.
@@ -21,7 +21,7 @@ _MEMORY = 0.85  # the weight of earlier stages in the moments that steps are fit
 
 
 class Particles:
-    """Standardised coordinates `z` that follow the normal law within the domain, and the `log_mass` there.
+    """Standardised coordinates `z` that follow the normal distribution within the domain, and the `log_mass` there.
 
     They form groups that are resampled apart, whose spread gives the `error`. Each half of the groups takes its steps
     from the moments of the other half, since steps fitted to the particles that take them would bias the mass.
@@ -74,7 +74,7 @@ class Particles:
             self.stride = min(self.stride * math.exp(accepted - _ACCEPTANCE), 1.0)
 
     def _walk(self, z: Array, half: int, steps: int, generator: np.random.Generator) -> tuple[Array, float]:
-        """Crank–Nicolson steps, which keep a normal law like the particles', and the share of them accepted."""
+        """Crank–Nicolson steps, which keep a Gaussian like the particles', and the share of them accepted."""
         centre, root = self.centres[half], np.linalg.cholesky(self.spreads[half])
         z, white, accepted = z.copy(), Normal(root).standardise(z - centre), 0
         energy = 0.5 * (np.vecdot(z, z) - np.vecdot(white, white))

@@ -1,4 +1,4 @@
-"""A flat normal law in a chart, cut to the chart's domain and carried to the manifold by `exp`."""
+"""A flat normal distribution in a chart, cut to the chart's domain and carried to the manifold by `exp`."""
 
 import math
 from functools import cached_property
@@ -25,16 +25,16 @@ from geodesica.metrics import Chart
 
 RARE = 2e-3  # a smaller mass is out of the reach of quadrature and of rejection
 SLIGHT_LOSS = 2e-3  # of mass, which takes at most about 2% off a variance
-_LEAST_KEPT = 0.1  # a law that is widened further hardly changes in the domain
+_LEAST_KEPT = 0.1  # a distribution that is widened further hardly changes in the domain
 _FEWEST_HITS = 8  # plain draws in the domain, which give its mass to about a third
 
 
 class RareMassError(ValueError):
-    """So little of a normal law lies in the chart's domain that its mass there cannot be found."""
+    """So little of a normal distribution lies in the chart's domain that its mass there cannot be found."""
 
 
 class TruncatedNormal:
-    """`log_mass` is that of the flat law `normal` in the domain."""
+    """`log_mass` is that of the flat distribution `normal` in the domain."""
 
     @serial_blas()
     def __init__(self, chart: Chart, normal: Normal) -> None:
@@ -52,7 +52,7 @@ class TruncatedNormal:
                 return
             if plain and inside.mean() * largest < _FEWEST_HITS:  # subset simulation needs dense moments
                 raise RareMassError(
-                    f"Only {inside.sum()} of {size} draws of the normal law with this covariance stay within the chart "
+                    f"Only {inside.sum()} of {size} draws of the Gaussian with this covariance stay within the chart "
                     f"of {chart.metric!r}: too few to normalise it in {chart.dim} dimensions. Use a metric under which "
                     "the samples are far from any edge, such as AffineInvariant or LogEuclidean on SPD."
                 )
@@ -69,7 +69,7 @@ class TruncatedNormal:
 
     @classmethod
     def keeping_covariance(cls, chart: Chart, normal: Normal) -> Self:
-        """The law that still has this covariance after its loss beyond the cut locus, or comes nearest to it.
+        """The distribution that still has this covariance after its loss beyond the cut locus, or comes nearest to it.
 
         The edge of a manifold is lopsided and moves the mean too, which no wider law makes up for.
         """
@@ -130,7 +130,7 @@ class TruncatedNormal:
 
 @serial_blas()
 def _covariance_before_cut(nodes: Nodes) -> Array:
-    """That of the normal law whose second moment over these nodes is Id. Each round stretches it by what is missing."""
+    """That of the Gaussian whose second moment over these nodes is Id. Each round stretches it by what is missing."""
     z = nodes.z
     covariance = trial = identity = np.eye(z.shape[1])
     for _ in range(200):

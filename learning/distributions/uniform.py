@@ -1,4 +1,4 @@
-"""The uniform law on a compact manifold or a geodesic ball."""
+"""The uniform distribution on a compact manifold or a geodesic ball."""
 
 import math
 from contextlib import suppress
@@ -24,14 +24,28 @@ _VOLUME_GOAL = 5e-4
 
 
 class Uniform(Distribution):
-    """The law whose density against the metric's volume is constant: on the manifold, or within `radius` of `centre`.
+    """The uniform distribution on a compact manifold, such as the Haar measure of SO(3), or on a geodesic ball.
 
     The volume is integrated along geodesics from the centre, up to the radius, the cut locus or the manifold's edge.
-    That is exact where all directions are alike, as on spheres and SO(3).
+    That is exact where all directions are alike, as on spheres and SO(3). Nothing is fitted.
+
+    Args:
+        metric: A Riemannian metric. With a `centre`, it may be a name.
+        centre: The centre of the ball. It may be None for the whole manifold.
+        radius: The geodesic radius of the ball. None takes the whole manifold, which must be compact.
 
     Attributes:
         log_volume: The logarithm of `volume`, which does not overflow.
         log_volume_error: The standard error of that, from the choice of directions.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import Uniform
+        >>> hemisphere = Uniform("round", centre=[0, 0, 1], radius=np.pi / 2)
+        >>> round(hemisphere.volume / np.pi, 6)
+        2.0
+        >>> bool((hemisphere.sample(100, random_state=0)[:, 2] > 0).all())
+        True
     """
 
     @serial_blas()
@@ -47,8 +61,8 @@ class Uniform(Distribution):
         manifold = metric.manifold
         if manifold.dim > LARGEST_DIM:
             raise ValueError(
-                f"A uniform law is normalised in at most {LARGEST_DIM} dimensions, and {manifold!r} has "
-                f"{manifold.dim}. Use WrappedGaussian.from_factor for a law that is alike in all directions."
+                f"A uniform distribution is normalised in at most {LARGEST_DIM} dimensions, and {manifold!r} has "
+                f"{manifold.dim}. Use WrappedGaussian.from_factor for a distribution that is alike in all directions."
             )
         self.metric = self.metric_ = metric
         self.radius = math.inf if radius is None else positive_number(radius, "radius")
@@ -71,22 +85,34 @@ class Uniform(Distribution):
 
     @property
     def volume(self) -> float:
-        """That of the manifold or the ball."""
+        """The Riemannian volume of the manifold or the ball."""
         return math.exp(self.log_volume)
 
     def entropy(self) -> float:
-        """The logarithm of the volume."""
+        """Give the differential entropy.
+
+        Returns:
+            The logarithm of the volume.
+        """
         return self.log_volume
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log density of each point, against the metric's volume: −inf outside the ball."""
+        """Compute the log density at each point: −`log_volume`, or −inf outside the ball."""
         distances = np.sqrt(self.metric_.unchecked.squared_dist(self.metric_.manifold.validate(X, "X"), self.centre))
         return np.where(distances <= self._rim, -self.log_volume, -np.inf)[()]
 
     @serial_blas()
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
-        """Independent draws from the law, of shape (n_samples, *point_shape)."""
+        """Draw independent samples from the distribution.
+
+        Args:
+            n_samples: The number of draws.
+            random_state: A seed or a NumPy generator. None gives a different result in each call.
+
+        Returns:
+            Points of shape (n_samples, *point_shape).
+        """
         count, generator = positive_integer(n_samples, "n_samples", 0), np.random.default_rng(random_state)
         dim, (edges, log_bounds) = self._chart.dim, self._shells
         hollows = (edges[:-1] / edges[1:]) ** dim
@@ -117,7 +143,7 @@ class Uniform(Distribution):
             if np.isfinite(ends).all() and not self._chart.leaves_manifold(2 * ends[:, None] * vectors).any():
                 return ends
         raise ValueError(
-            f"{self.metric_.manifold!r} is not compact, so no law is uniform on all of it. Give a centre and a radius."
+            f"{self.metric_.manifold!r} is not compact, so it has no uniform distribution. Give a centre and a radius."
         )
 
     def _log_density(self, z: Array) -> Array:

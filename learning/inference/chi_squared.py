@@ -15,24 +15,41 @@ class ChiSquaredTest(NamedTuple):
     """The result of `chi_squared_test`."""
 
     mean: float
-    """Near `dim` if the covariances are right."""
+    """The mean of the squared distances, which is near `dim` if the covariances are right."""
     variance: float
-    """Near 2·`dim` if the laws are also Gaussian."""
+    """Their variance, which is near 2·`dim` if the errors are also Gaussian."""
     pvalue: float
-    """Of the sum. It is small if the distances are too large, or too small."""
+    """The two-sided p-value of their sum. It is small if the distances are too large, or too small."""
     ks_statistic: float
     """The largest gap between the distribution function of the distances and that of χ²."""
     ks_pvalue: float
-    """Kolmogorov and Smirnov's check of the whole law."""
+    """The p-value of the Kolmogorov–Smirnov test of their whole distribution."""
     pvalues: Array
     """For each sample, the chance of a larger distance."""
 
 
 def chi_squared_test(squared_mahalanobis: ArrayLike, dim: int) -> ChiSquaredTest:
-    """Compare independent squared Mahalanobis distances with the χ² law of `dim` degrees of freedom.
+    """Test whether squared Mahalanobis distances follow χ², as they do if their covariances are right.
 
-    The levels hold for a mean and covariance that are known, or fitted to many other samples. A fit to these very
-    samples forces `mean` to be `dim`, and makes the tests lenient.
+    In state estimation this is the consistency test of the normalised estimation error squared (NEES). The levels hold
+    for a mean and covariance that are known, or fitted to many other samples. A fit to these very samples forces `mean`
+    to be `dim`, and makes the tests lenient.
+
+    Args:
+        squared_mahalanobis: Independent squared distances, in an array of any shape.
+        dim: The degrees of freedom of each, which is the dimension of the manifold.
+
+    Returns:
+        The p-values of their sum, of their whole distribution, and of each one.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import chi_squared_test
+        >>> squares = np.random.default_rng(0).chisquare(3, 200)
+        >>> chi_squared_test(squares, 3).pvalue > 0.05
+        True
+        >>> chi_squared_test(2 * squares, 3).pvalue < 1e-6  # covariances that claim half the variance
+        True
     """
     from scipy.stats import ks_1samp
 

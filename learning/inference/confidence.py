@@ -44,20 +44,42 @@ def influences(coords: Array, hessian: Array) -> Array:
 
 
 class ConfidenceRegion:
-    """The points that could be the true mean: those in whose chart the samples' coordinates could average zero.
+    """A confidence region for the Fréchet mean, as `FrechetMean.confidence_region` makes it.
 
-    `FrechetMean.confidence_region` makes one. Hotelling's law judges each point, so the level holds for few samples,
-    and for spread ones up to the cut locus. Near the sample mean the region is the ellipsoid that `covariance`, `radii`
-    and `axes` describe. Samples in chunks are read once for that ellipsoid, and once in each call of a method.
+    It holds the points in whose tangent space the samples could average zero. Hotelling's T² judges each point, so the
+    level holds for few samples, and for spread ones up to the cut locus. Near the sample mean the region is the
+    ellipsoid that `covariance`, `radii` and `axes` describe. Out-of-core samples are read once for that ellipsoid, and
+    once in each call of a method.
+
+    Args:
+        chart: The chart at the samples' Fréchet mean.
+        samples: Valid points of shape (n_samples, *point_shape).
+        weights: Weights of shape (n_samples,) that sum to 1, or None for equal ones.
+        level: The probability that such a region holds the population mean.
+        groups: A label for each sample. Samples that share one are not independent. With None, the samples are checked
+            for serial correlation.
 
     Attributes:
         centre: The sample mean.
-        chart: The chart there.
-        level: The probability that such a region holds the true mean.
         variance: The samples' mean squared distance from `centre`.
         dof: The degrees of freedom of the samples' covariance: N − 1 for independent ones of equal weight.
         rank: The number of directions in which the samples vary.
-        threshold: The largest `t_squared` inside.
+        threshold: The largest `t_squared` inside the region.
+
+    References:
+        - Bhattacharya and Patrangenaru (2005). Large sample theory of intrinsic and extrinsic sample means on
+          manifolds, II. Annals of Statistics 33(3).
+        - Lazarus, Lewis, Stock and Watson (2018). HAR inference: recommendations for practice. Journal of Business &
+          Economic Statistics 36(4).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import FrechetMean
+        >>> from geodesica.manifolds import from_rotvec
+        >>> rotations = from_rotvec(np.random.default_rng(1).normal(scale=0.2, size=(30, 3)))
+        >>> region = FrechetMean("bi-invariant").fit(rotations).confidence_region(0.95)
+        >>> region.contains(from_rotvec([[0, 0, 0], [0, 0, 0.3]])).tolist()
+        [True, False]
     """
 
     def __init__(self, chart: Chart, samples: Any, weights: Any, level: float, groups: ArrayLike | None = None) -> None:
@@ -87,30 +109,51 @@ class ConfidenceRegion:
 
     @cached_property
     def covariance(self) -> Array:
-        """That of the sample mean, (dim, dim) in `chart`: H⁻¹·C·H⁻¹/N, for the Hessian H of half the variance."""
+        """The sample mean's covariance (dim, dim) in `chart`: H⁻¹·C·H⁻¹/N, for the Hessian H of half the variance."""
         rows = influences(self._errors, self._samples.total(partial(_hessian, self.chart), np.add))
         return symmetric_part(rows.T @ rows)
 
     @property
     def radii(self) -> Array:
-        """The half-lengths of the ellipsoid's axes, longest first."""
+        """The half-lengths (dim,) of the ellipsoid's axes, longest first, in the metric's unit of distance."""
         return np.sqrt(self.threshold * np.linalg.svdvals(self.covariance))
 
     @property
     def axes(self) -> Array:
-        """Their directions, as unit rows in `chart`."""
+        """The directions of the ellipsoid's axes, as unit rows (dim, dim) in `chart`."""
         return np.linalg.svd(self.covariance).Vh
 
     def contains(self, points: ArrayLike) -> Array:
-        """Whether each point is in the region."""
+        """Tell which points lie in the region.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Booleans of shape (...).
+        """
         return self.t_squared(points) <= self.threshold
 
     def pvalue(self, points: ArrayLike) -> Array:
-        """The chance of a larger `t_squared`, if the point were the true mean."""
+        """Test the hypothesis that a point is the population mean.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            For each, the probability of a larger `t_squared` if it were the mean, in shape (...).
+        """
         return t_squared_pvalue(self.t_squared(points), self.rank, self.dof)
 
     def t_squared(self, points: ArrayLike) -> Array:
-        """Hotelling's statistic at each point. It is huge off the directions in which the samples vary."""
+        """Compute Hotelling's T² statistic at each point.
+
+        Args:
+            points: Points of shape (..., *point_shape).
+
+        Returns:
+            Statistics of shape (...). They are huge off the directions in which the samples vary.
+        """
         array, shape = self.chart.manifold.validate(points), self.centre.shape
         flat = array.reshape(-1, *shape)
         parts = [self._t_squared(flat[run]) for run in spans(len(flat), _ENTRIES // (self.chart.dim + 2) ** 2)]

@@ -27,13 +27,13 @@ class RegressionTest(NamedTuple):
     coordinate_statistics: Array
     """The statistic of each coordinate alone, (dim,)."""
     coordinate_pvalues: Array
-    """Their p-values, corrected for all the coordinates."""
+    """Their p-values (dim,), with family-wise error correction over all the coordinates."""
     coefficients: Array
     """The change of the coordinates for a unit of each tested column, (columns, dim)."""
     chart: Chart
-    """The one at the points' mean, which gives the coordinates. In place of a huge basis, it has the samples' span."""
+    """The coordinates of the tangent space at the mean. Where a basis would be huge, they cover the samples' span."""
     names: list[str] | None = None
-    """Those of the matrices' rows, if they were given."""
+    """The names of the matrices' rows, if they were given."""
 
     @property
     def coordinate_names(self) -> list[str]:
@@ -52,20 +52,41 @@ def regression_test(
     *,
     names: ArrayLike | None = None,
 ) -> RegressionTest:
-    """Test whether points depend on some variables, given others, by a linear model in the chart at their mean.
+    """Test whether points depend on some variables, given confounds: a permutation test of the general linear model.
 
-    The spread may differ from sample to sample, and there may be more dimensions than samples.
+    The model (GLM) is linear in the tangent space at the points' mean. The spread may differ from sample to sample, and
+    there may be more dimensions than samples.
 
     Args:
-        metric: A metric, or its name.
-        points: The samples.
-        tested: A row for each sample: a vector, a matrix, a DataFrame, or a mapping of names to columns. Several
-            columns are tested together.
-        confounds: Likewise. An intercept is always included.
-        groups: A label for each sample, such as its subject. Samples that share one are not independent.
-        n_permutations: How many draws of each kind are tried. If there are no more, all are.
-        random_state: Makes the draws.
-        names: For matrices, the channel or region of each row.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        points: The samples, of shape (n_samples, *point_shape).
+        tested: The variables in question, with a row for each sample: a vector, a matrix, a DataFrame, or a mapping of
+            names to columns. Several columns are tested together. Give a category as columns of 0 and 1.
+        confounds: Nuisance variables in the same forms, or None. An intercept is always included.
+        groups: A label for each sample, such as its subject. Samples that share one form an exchangeability block, and
+            need not be independent. None takes all samples as independent.
+        n_permutations: The number of resamples of each kind. If there are no more than that, all are tried.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
+        names: For matrices, the channel or region of each row. None numbers them.
+
+    Returns:
+        One p-value for all coordinates together, one for each with family-wise error (FWE) correction, and the
+            coefficients.
+
+    References:
+        Winkler, Ridgway, Webster, Smith and Nichols (2014). Permutation inference for the general linear model.
+        NeuroImage 92.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import regression_test
+        >>> from geodesica.manifolds import from_rotvec
+        >>> rng = np.random.default_rng(0)
+        >>> age = rng.uniform(20, 70, 40)
+        >>> rotations = from_rotvec(np.outer(age - 45, [0, 0, 0.01]) + rng.normal(scale=0.05, size=(40, 3)))
+        >>> result = regression_test("bi-invariant", rotations, {"age": age}, random_state=0)
+        >>> result.pvalue, round(float(result.coefficients[0, 2]), 2)  # radians a year about z
+        (0.001, 0.01)
     """
     points = as_samples(points, "points")
     metric = resolve_metric(metric, points, "points")

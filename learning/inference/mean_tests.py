@@ -19,7 +19,7 @@ from geodesica.metrics.names import MetricLike, resolve_metric
 
 Method: TypeAlias = Literal["auto", "hotelling", "permutation"]
 
-_SAMPLES_PER_DIMENSION = 4  # from here on, the F law is accurate whatever the two covariances are
+_SAMPLES_PER_DIMENSION = 4  # from here on, the F distribution is accurate whatever the two covariances are
 
 
 class MeanTest(NamedTuple):
@@ -30,9 +30,9 @@ class MeanTest(NamedTuple):
     pvalue: float
     """The chance of so large a statistic, if the means were the same."""
     method: str
-    """The one that was used: "hotelling" or "permutation"."""
+    """The method that was used: "hotelling" or "permutation"."""
     distance: float
-    """Between the two means."""
+    """The geodesic distance between the two means."""
 
 
 def two_sample_test(
@@ -46,14 +46,39 @@ def two_sample_test(
     n_permutations: int = 9999,
     random_state: Seed = None,
 ) -> MeanTest:
-    """Test whether two sets of points come from laws with the same Fréchet mean.
+    """Test whether two sets of points come from distributions with the same Fréchet mean.
 
-    "hotelling" lets the two covariances differ, and is the default when each set has four samples per dimension.
-    "permutation" serves fewer, and groups, by the resampling of `regression_test`. With `paired`, a[i] and b[i] belong
-    together, and the differences are tested.
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        a: The first set, of shape (n_a, *point_shape).
+        b: The second set, of shape (n_b, *point_shape).
+        paired: Whether a[i] and b[i] belong together, so that their differences are tested.
+        groups: Labels, such as subjects, that mark samples as dependent. Give one for each sample of `a` and then of
+            `b`, or the pair of those two lists, or with `paired` one for each pair. None takes all as independent.
+        method: "hotelling" is Hotelling's T² test, and lets the two covariances differ. "permutation" resamples as
+            `regression_test` does, in any dimension. "auto" takes the first when each set has 4·(dim + 1) independent
+            samples.
+        n_permutations: The number of resamples of each kind. If there are no more than that, all are tried.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
 
-    Samples that share a label in `groups` are not independent. It has one for each sample of `a` and then of `b`, or
-    is the pair of those two lists. With `paired` it has one for each pair.
+    Returns:
+        The statistic, the p-value, the method that was used, and the distance between the two means.
+
+    References:
+        - Krishnamoorthy and Yu (2004). Modified Nel and Van der Merwe test for the multivariate Behrens-Fisher problem.
+          Statistics & Probability Letters 66(2).
+        - Winkler, Ridgway, Webster, Smith and Nichols (2014). Permutation inference for the general linear model.
+          NeuroImage 92.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import two_sample_test
+        >>> from geodesica.manifolds import from_rotvec
+        >>> a, b = from_rotvec(np.random.default_rng(1).normal(scale=0.1, size=(2, 20, 3)))
+        >>> two_sample_test("bi-invariant", a, b).pvalue > 0.05
+        True
+        >>> two_sample_test("bi-invariant", a, b @ from_rotvec([0, 0, 0.3])).pvalue < 0.001
+        True
     """
     a = as_samples(a, "a")
     metric = resolve_metric(metric, a, "a")
@@ -92,10 +117,30 @@ def one_sample_test(
     n_permutations: int = 9999,
     random_state: Seed = None,
 ) -> MeanTest:
-    """Test whether points come from a law with this Fréchet mean, where their coordinates would average zero.
+    """Test whether points come from a distribution with a given Fréchet mean.
 
-    "permutation" flips the signs of the coordinates, and allows for the skew that they show.
-    Samples that share a label in `groups` are not independent, and are flipped together.
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        X: Points of shape (n_samples, *point_shape).
+        mean: The mean under the null hypothesis, at which the samples' log maps would average zero.
+        groups: A label for each sample. Samples that share one are not independent, and are flipped together. None
+            takes all as independent.
+        method: "hotelling" is Hotelling's T² test. "permutation" is a sign-flipping test, in any dimension. Both allow
+            for the skew that the samples show. "auto" takes the first from 4·(dim + 1) independent samples.
+        n_permutations: The number of sign flips. If there are no more than that, all are tried.
+        random_state: A seed or a NumPy generator. None gives a different result in each call.
+
+    Returns:
+        The statistic, the p-value, the method that was used, and the distance of the sample mean from `mean`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import one_sample_test
+        >>> from geodesica.manifolds import from_rotvec
+        >>> rotations = from_rotvec(np.random.default_rng(0).normal([0, 0, 0.3], 0.1, size=(20, 3)))
+        >>> result = one_sample_test("bi-invariant", rotations, np.eye(3))
+        >>> result.method, result.pvalue < 0.001, round(result.distance, 1)
+        ('hotelling', True, 0.3)
     """
     X = as_samples(X, "X")
     metric = resolve_metric(metric, X)

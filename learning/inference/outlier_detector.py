@@ -20,19 +20,35 @@ _STALE = 0.1  # the share of new samples in the window at which the fit is renew
 
 
 class OutlierDetector(OutlierMixin, MetricEstimator):
-    """Flags the samples that lie too far from the bulk of those fitted, by distance or by Mahalanobis distance.
+    """Anomaly and artefact detection: flags samples that lie too far from the bulk of those fitted.
 
-    The fit is robust, so its samples need not be clean: 30% of them may be outliers, even in one cluster.
-    A larger cluster is a second mode, and is not flagged.
+    It serves the purpose of the Riemannian potato, and judges by the Mahalanobis distance as well as the geodesic one.
+    The fit is robust, so its samples need not be clean: 30% of them may be outliers, even in one cluster if that is
+    far. A larger cluster is a second mode, and is not flagged.
 
     Args:
-        level: The chance, at most, that a new sample is flagged if it is as Gaussian as the bulk.
-        window: How many of the latest samples `partial_fit` follows. By default as many as the first call gave, and
-            at least 200.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        level: The largest probability that a new sample is flagged, if it is as Gaussian as the bulk.
+        window: How many of the latest samples `partial_fit` follows. None takes as many as the first call gave, and at
+            least 200.
 
     Attributes:
         mean_: The centre of the bulk.
-        offset_: The least value of `score_samples` that is no outlier's.
+        offset_: The threshold on `score_samples`, below which a sample is an outlier.
+
+    References:
+        - Barachant, Andreev and Congedo (2013). The Riemannian potato: an automatic and adaptive artifact detection
+          method for online experiments using Riemannian geometry. TOBI Workshop IV.
+        - Cerioli (2010). Multivariate outlier detection with high-breakdown estimators. Journal of the American
+          Statistical Association 105(489).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import OutlierDetector
+        >>> from geodesica.manifolds import from_rotvec
+        >>> rotations = from_rotvec(np.random.default_rng(0).normal(scale=0.05, size=(100, 3)))
+        >>> OutlierDetector("bi-invariant").fit(rotations).predict(from_rotvec([[0, 0, 0.05], [0, 0, 1]])).tolist()
+        [1, -1]
     """
 
     def __init__(self, metric: MetricLike, level: float = 0.001, *, window: int | None = None) -> None:
@@ -41,7 +57,16 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
         self.window = window
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the bulk of the points `X`, of shape (n_samples, *point_shape), and forget any before them."""
+        """Find the bulk of the samples, and forget any that came before.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         if chunked := self._chunked_set(X, sample_weight):
             points, weights = chunked.points, chunked.weights
         else:
@@ -57,6 +82,13 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
         """Add the next samples of a stream, outliers included. The fit is renewed once a tenth of its window is new.
 
         So it follows a drift, ignores a burst of artefacts, and adopts a change that lasts for a third of the window.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+
+        Returns:
+            The updated estimator.
         """
         if not hasattr(self, "offset_"):
             return self.fit(X)
@@ -72,16 +104,37 @@ class OutlierDetector(OutlierMixin, MetricEstimator):
 
     @chunkwise
     def score_samples(self, X: ArrayLike) -> Array:
-        """Minus the score of `find_outliers`: the lower, the more abnormal."""
+        """Score how normal each point is.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            Minus the scores that `Outliers` describes, of shape (n_samples,). The lower, the more abnormal.
+        """
         check_fitted(self, "offset_")
         return -self._rule.scores(unmasked(X))
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """`score_samples` less `offset_`, which is negative for an outlier."""
+        """Score each point against the threshold.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            `score_samples` less `offset_`, of shape (n_samples,). It is negative for an outlier.
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> Array:
-        """−1 for an outlier, and 1 for any other sample."""
+        """Tell outliers from inliers.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            −1 for an outlier and 1 for an inlier, in shape (n_samples,).
+        """
         return 1 - 2 * (self.decision_function(X) < 0)
 
     def _window_size(self, first_count: int) -> int:

@@ -20,8 +20,8 @@ class Outliers(NamedTuple):
     """The result of `find_outliers`.
 
     Attributes:
-        indices: Those of the samples whose score exceeds `threshold` abruptly, worst first.
-        scores: One for each sample.
+        indices: The rows of the samples whose score exceeds `threshold` abruptly, worst first.
+        scores: The outlier score of each sample, of shape (n_samples,).
         threshold: The highest score that is no outlier's.
         rule: What the scores are. "mahalanobis": the squared Mahalanobis distance from the bulk, or the squared
             distance on the same scale if that is more. "distance", with under three samples per dimension.
@@ -34,11 +34,30 @@ class Outliers(NamedTuple):
 
 
 def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outliers:
-    """Find outliers among the samples `X` to which `pca` was fitted. To judge new ones, use `OutlierDetector`.
+    """Find the outliers within a data set. To judge new samples, use `OutlierDetector`.
 
-    They are measured against a robust fit, so they do not hide each other. If the coordinates are Gaussian, the chance
-    of flagging any sample is about `level` or less. Samples that a series reaches gradually, as a trajectory does its
-    far ends, are not flagged.
+    Samples are measured against a robust fit, so outliers do not mask each other. Samples that a series reaches
+    gradually, as a trajectory does its far ends, are not flagged.
+
+    Args:
+        pca: A `TangentPCA` that was fitted to `X`. It gives the metric and the mean.
+        X: Points of shape (n_samples, *point_shape).
+        level: The family-wise error rate: about the largest probability of flagging any sample of a Gaussian set.
+
+    Returns:
+        The indices of the outliers, worst first, with every sample's score and the threshold.
+
+    References:
+        Cerioli (2010). Multivariate outlier detection with high-breakdown estimators. Journal of the American
+        Statistical Association 105(489).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import TangentPCA, find_outliers
+        >>> points = np.random.default_rng(1).normal(size=(50, 2))
+        >>> points[7] = 10, 10
+        >>> find_outliers(TangentPCA("euclidean").fit(points), points).indices.tolist()
+        [7]
     """
     check_fitted(pca, "components_")
     level, metric = check_level(level), pca.metric_

@@ -18,7 +18,12 @@ _RATIO = 61**0.5  # were it a whole number, the quotients of a function that rou
 
 
 class Uncertain(NamedTuple):
-    """A mean, and a covariance (..., dim, dim) about it."""
+    """A point with its uncertainty, as a pair that the functions of propagation take and give.
+
+    Attributes:
+        mean: Points of shape (..., *point_shape).
+        covariance: Their covariances (..., dim, dim), in the tangent space at each.
+    """
 
     mean: Array
     covariance: Array
@@ -59,13 +64,34 @@ def propagate(
     metric: RiemannianMetric | Sequence[RiemannianMetric],
     out_metric: RiemannianMetric | None = None,
 ) -> Uncertain:
-    """The mean and covariance of `function(x)`, to first order in the uncertainty of x.
+    """Propagate a mean and a covariance through a function, to first order (the delta method).
 
-    Covariances are in the orthonormal charts `metric.chart(mean)` and `out_metric.chart(function(mean))`, and may be
-    singular. `out_metric` defaults to the (first) input metric. For `function(x, y, …)` of independent inputs, give
-    sequences of means, covariances and metrics.
+    The Jacobian is taken by central differences whose steps adapt to the function. For `function(x, y, …)` of
+    independent inputs, give sequences of means, covariances and metrics.
 
-    The function is called on one point at a time. If it returns a stack of points, each gets its own covariance.
+    Args:
+        function: Takes one point to a point, or to a stack of points, each of which gets its own covariance.
+        mean: The mean of the input.
+        covariance: Its covariance (dim, dim) in `metric.chart(mean)`. It may be singular.
+        metric: The metric of the input.
+        out_metric: The metric of the function's value. None takes that of the (first) input.
+
+    Returns:
+        `function(mean)`, and its covariance in the chart of `out_metric` there.
+
+    References:
+        Pennec. Statistical computing on Riemannian manifolds: applications in medical image analysis. Lecture, INRIA.
+
+    Examples:
+        A rotation that is uncertain by 0.01 radians about each axis points its z axis as uncertainly.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import propagate
+        >>> from geodesica.manifolds import SO3, Sphere
+        >>> from geodesica.metrics import BiInvariant, Round
+        >>> axis = propagate(lambda r: r[:, 2], np.eye(3), 1e-4 * np.eye(3), BiInvariant(SO3()), Round(Sphere(2)))
+        >>> np.sqrt(axis.covariance.diagonal()).round(6)
+        array([0.01, 0.01])
     """
     means, covariances = (mean, covariance) if isinstance(metric, Sequence) else ([mean], [covariance])
     metrics = metric if isinstance(metric, Sequence) else [metric]

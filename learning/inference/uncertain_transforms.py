@@ -15,10 +15,32 @@ Pair: TypeAlias = tuple[ArrayLike, ArrayLike | None]
 
 
 def compose_uncertain(group: LieGroup, a: Pair, b: Pair, *, first_order: bool = False) -> Uncertain:
-    """`a ∘ b`, which applies `b` first, with its covariance to fourth order (Barfoot and Furgale 2014).
+    """Compose (compound) two independent uncertain transforms, with the covariance to fourth order.
 
-    Each of `a` and `b` is a pair: T, and the covariance of ξ in `T ∘ group_exp(ξ)`, or None if T is exact. They count
-    as independent. Leading axes broadcast. With `first_order`, the result is that of `propagate`.
+    Args:
+        group: The Lie group, such as `SE3()`.
+        a: The transform that is applied last. It is a pair: T, and the covariance (..., dim, dim) of ξ in `T ∘
+            group_exp(ξ)`, or None if T is exact. On SE(3), rotation comes first in ξ.
+        b: The transform that is applied first, as such a pair. Leading axes broadcast.
+        first_order: Keep only the terms of first order, as `propagate` does.
+
+    Returns:
+        `a ∘ b` and its covariance, in the same convention.
+
+    References:
+        Barfoot and Furgale (2014). Associating uncertainty with three-dimensional poses for use in estimation problems.
+        IEEE Transactions on Robotics 30(3).
+
+    Examples:
+        An error of heading of 0.01 radians becomes a sideways error of 0.1 after a step of 10.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import compose_uncertain
+        >>> from geodesica.manifolds import SE3, make_pose
+        >>> start = np.eye(4), np.diag([0, 0, 0.01**2, 0, 0, 0])
+        >>> end = compose_uncertain(SE3(), start, (make_pose(np.eye(3), [10, 0, 0]), None))
+        >>> np.sqrt(end.covariance.diagonal()).round(6).tolist()
+        [0.0, 0.0, 0.01, 0.0, 0.1, 0.0]
     """
     first, second = _unpack(_require(group, LieGroup), a, "a"), _unpack(group, b, "b")
     by_first, _ = group.compose_jacobians(first.mean, second.mean)
@@ -41,7 +63,23 @@ def _compounded(brackets: Array, first: Array, second: Array) -> Array:
 
 
 def invert_uncertain(group: LieGroup, transform: Pair) -> Uncertain:
-    """The inverse of `transform`, a pair as in `compose_uncertain`, with its covariance to first order."""
+    """Invert an uncertain transform. The covariance is carried by the adjoint, which is exact.
+
+    Args:
+        group: The Lie group, such as `SE3()`.
+        transform: A pair of a transform and its covariance, as in `compose_uncertain`.
+
+    Returns:
+        The inverse and its covariance, in the same convention.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import invert_uncertain
+        >>> from geodesica.manifolds import SO3, from_rotvec
+        >>> quarter_turn = from_rotvec([0, 0, np.pi / 2]), np.diag([0.01, 0.02, 0.03])
+        >>> invert_uncertain(SO3(), quarter_turn).covariance.diagonal().round(6)
+        array([0.02, 0.01, 0.03])
+    """
     given = _unpack(_require(group, LieGroup), transform, "transform")
     return _joined(group, group.inverse(given.mean), _carry(group.inverse_jacobian(given.mean), given))
 
@@ -49,9 +87,26 @@ def invert_uncertain(group: LieGroup, transform: Pair) -> Uncertain:
 def apply_uncertain(
     group: RigidGroup, transform: Pair, points: ArrayLike, point_covariance: ArrayLike | None = None
 ) -> Uncertain:
-    """Where a rotation or rigid transform takes points (..., 3), with a (..., 3, 3) covariance for each.
+    """Move points by an uncertain rotation or rigid transform, with their covariances to first order.
 
-    `transform` is a pair as in `compose_uncertain`. `point_covariance` is that of the points before they move.
+    The root of the trace of such a covariance is the target registration error (TRE) at that point.
+
+    Args:
+        group: `SO3()` or `SE3()`.
+        transform: A pair of a transform and its covariance, as in `compose_uncertain`.
+        points: Positions of shape (..., 3).
+        point_covariance: Their covariances (..., 3, 3) before they move. None takes them as exact.
+
+    Returns:
+        The moved points (..., 3), and a covariance (..., 3, 3) for each.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import apply_uncertain
+        >>> from geodesica.manifolds import SO3
+        >>> tip = apply_uncertain(SO3(), (np.eye(3), 0.01**2 * np.eye(3)), [0, 0, 100])
+        >>> np.sqrt(tip.covariance.diagonal()).round(6)
+        array([1., 1., 0.])
     """
     motion, space = _unpack(_require(group, RigidGroup), transform, "transform"), EuclideanSpace(3)
     places = _unpack(space, (points, point_covariance), "points")

@@ -42,17 +42,33 @@ class _CentreEstimator(MetricEstimator):
 
 
 class GeometricMedian(_CentreEstimator):
-    """The point that minimises the weighted sum of distances to the samples.
+    """The geometric (Riemannian) median: the point that minimises the weighted sum of distances to the samples.
 
-    The search starts from `init`, if given. It ends when the weighted mean of the unit vectors towards the samples is
-    at most `tol` long or is down to rounding, or else after `max_iter` passes. If the median is a sample, that very
-    sample is returned.
+    It resists outliers, and has nothing to tune. If the median is a sample, that very sample is returned.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        init: The point from which the search starts. None lets the metric suggest one.
+        tol: The search ends when the weighted mean of the unit vectors towards the samples is at most this long, or is
+            down to rounding.
+        max_iter: The largest number of passes over the samples.
 
     Attributes:
-        median_: The median.
+        median_: The median, of shape point_shape.
         spread_: The weighted mean of the distances to it.
-        n_iter_: Passes over the samples.
-        converged_: Whether the median was reached. If not, a `ConvergenceWarning` is given.
+        n_iter_: The number of passes made.
+        converged_: Whether the median was reached. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Fletcher, Venkatasubramanian and Joshi (2009). The geometric median on Riemannian manifolds with application to
+        robust atlas estimation. NeuroImage 45(1).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import GeometricMedian
+        >>> tensors = [size * np.eye(2) for size in (1, 2, 1000)]
+        >>> GeometricMedian("affine-invariant").fit(tensors).median_.diagonal().round(6)
+        array([2., 2.])
     """
 
     def __init__(
@@ -69,23 +85,47 @@ class GeometricMedian(_CentreEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the median of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Find the median of the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         self.median_ = self._find_centre(X, sample_weight, 1.0)
         return self
 
 
 class AlphaCentre(_CentreEstimator):
-    """The point that minimises the weighted sum of dist^`alpha`.
+    """The Lᵖ centre of mass: the point that minimises the weighted sum of distances to the power `alpha`.
 
-    It is the median for 1 and the mean for 2. It tends to the centre of the smallest enclosing ball as `alpha` grows,
-    and to a mode as it shrinks. Below 1, every sample is a local minimum, and the lowest is looked for.
-    `init`, `tol` and `max_iter` are as in `GeometricMedian`.
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        alpha: The positive exponent. 1 gives the median and 2 the mean. The centre tends to that of the smallest
+            enclosing ball as `alpha` grows, and to a mode as it shrinks. Below 1 every sample is a local minimum, and
+            the search looks for the lowest.
+        init: The point from which the search starts. None lets the metric suggest one.
+        tol: The search ends when the gradient of `spread_` is at most this long, or is down to rounding.
+        max_iter: The largest number of passes over the samples.
 
     Attributes:
-        centre_: The centre.
+        centre_: The centre, of shape point_shape.
         spread_: The weighted mean of dist^alpha, to the power 1/alpha.
-        n_iter_: Passes over the samples.
-        converged_: Whether the centre was reached. If not, a `ConvergenceWarning` is given.
+        n_iter_: The number of passes made.
+        converged_: Whether the centre was reached. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Pennec (2006). Intrinsic statistics on Riemannian manifolds: basic tools for geometric measurements. Journal of
+        Mathematical Imaging and Vision.
+
+    Examples:
+        >>> from geodesica.learning import AlphaCentre
+        >>> points = [[0.0], [1.0], [2.0], [10.0]]
+        >>> AlphaCentre("euclidean", alpha=100).fit(points).centre_.round(1)  # the middle of the range
+        array([5.])
     """
 
     def __init__(
@@ -101,6 +141,15 @@ class AlphaCentre(_CentreEstimator):
         self.init, self.tol, self.max_iter = init, tol, max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centre of the points `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Find the centre of the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         self.centre_ = self._find_centre(X, sample_weight, positive_number(self.alpha, "alpha"))
         return self

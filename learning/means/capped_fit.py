@@ -27,7 +27,7 @@ DOUBTFUL = 40  # samples. Set by simulation of clean Gaussian sets.
 
 
 class Fit(ABC):
-    """A fit to the chosen rows. In `squares` each is judged as if it had been left out, so that all follow one law."""
+    """A fit to the chosen rows. In `squares` each is judged as if it had been left out, so that all are comparable."""
 
     squares: Array
 
@@ -84,7 +84,7 @@ class Ball(Fit):
         return self.quantile(level, self.correction(self.dof, _BALL_LEVEL))
 
     def quantile(self, level: float, widening: float) -> float:
-        """The larger of two: that of a log-normal law, which suits real data, and that of a Gaussian's distances.
+        """The larger of two: a log-normal one, which suits real data, and that of a Gaussian's distances.
 
         The second is a constant plus a χ² for the strong modes, which the error of their variance makes an F.
         """
@@ -156,7 +156,7 @@ class Ellipsoid(Fit):
         return float(self.rank * self.count / spare * fdtri(self.rank, spare, level))
 
     def _shrunk_cap(self, level: float) -> float:
-        """No law is known after shrinkage, but the cube root of a sum of squares is nearly normal."""
+        """No distribution is known after shrinkage, but the cube root of a sum of squares is nearly normal."""
         roots = np.cbrt(self.squares)
         centre = self.shares @ roots
         width = max((self.shares @ (roots - centre) ** 2) ** 0.5, centre * (2 / 9 / self.rank) ** 0.5)
@@ -175,7 +175,7 @@ class Ellipsoid(Fit):
 
 
 def consistency(dof: float, level: float) -> float:
-    """What undoes the loss of variance when a normal law is cut at the quantile `level`."""
+    """What undoes the loss of variance when a normal distribution is cut at the quantile `level`."""
     return float(level / chdtr(dof + 2, chdtri(dof, 1 - level)))
 
 

@@ -14,18 +14,35 @@ from geodesica.metrics.names import MetricLike
 
 
 class FrechetMean(MetricEstimator):
-    """The point that minimises the weighted sum of squared distances to the samples.
+    """The Fréchet mean, also called the Karcher mean, the Riemannian barycenter or the geometric mean of matrices.
 
-    The search starts from `init`, or where the metric suggests. It ends when the gradient is at most `tol` times the
-    RMS distance from the mean, or is down to the rounding of ill-conditioned data. Otherwise it sets `converged_` to
-    False and gives a `ConvergenceWarning`.
+    It is the point that minimises the weighted sum of squared geodesic distances to the samples. The samples may be
+    out-of-core, as a Dask, Zarr or memory-mapped array.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        init: The point from which the search starts. None lets the metric suggest one.
+        tol: The search ends when the gradient is at most this times the RMS distance from the mean, or is down to the
+            rounding of ill-conditioned data.
+        max_iter: The largest number of steps.
 
     Attributes:
-        mean_: The mean.
-        variance_: The weighted mean of the squared distances to it.
-        n_iter_: Steps of the search.
-        n_passes_: How often the samples were read, if they come in chunks. An array in memory counts as read once.
-        converged_: Whether the mean was reached.
+        mean_: The mean, of shape point_shape.
+        variance_: The Fréchet variance: the weighted mean of the squared distances to `mean_`.
+        n_iter_: The number of steps taken.
+        n_passes_: How often out-of-core samples were read. An array in memory counts as read once.
+        converged_: Whether the mean was reached. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Pennec (2006). Intrinsic statistics on Riemannian manifolds: basic tools for geometric measurements. Journal of
+        Mathematical Imaging and Vision.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import FrechetMean
+        >>> tensors = [np.diag([1.0, 4.0]), np.diag([9.0, 1.0])]
+        >>> FrechetMean("affine-invariant").fit(tensors).mean_.diagonal().round(6)  # geometric means
+        array([3., 2.])
     """
 
     def __init__(
@@ -42,7 +59,16 @@ class FrechetMean(MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the mean of `X`, whose samples lie along axis 0. `y` is ignored."""
+        """Find the mean of the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         samples = self._sample_set(X, sample_weight)
         result = samples.fit_mean(self.init, self.tol, self.max_iter)
         self.mean_ = result.mean
@@ -56,7 +82,19 @@ class FrechetMean(MetricEstimator):
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Add samples to those seen so far, in bounded memory. In curved space the result is close to `fit` on all."""
+        """Update the mean online with a batch of samples, in bounded memory.
+
+        The result equals that of `fit` on all samples under a flat metric, and is close to it in curved space.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,), on the scale of earlier batches. None gives each
+                sample the weight 1.
+
+        Returns:
+            The updated estimator.
+        """
         if not hasattr(self, "mean_"):
             return self.fit(X, y, sample_weight)
         self._running = now = self._running.added(*self._next_batch(X, sample_weight), self.tol, self.max_iter)
@@ -69,11 +107,18 @@ class FrechetMean(MetricEstimator):
         return {**super().__getstate__(), "_chunks": None}
 
     def confidence_region(self, level: float = 0.95, groups: ArrayLike | None = None) -> ConfidenceRegion:
-        """The region that holds the mean of the samples' law with probability `level`.
+        """Compute a confidence region for the population mean.
 
         It is computed from the array that `fit` was given, to which the estimator keeps a reference. Weights count as
-        the samples' importance: doubling all of them changes nothing. Samples that share a label in `groups` are not
-        independent. Without groups, correlation between successive samples is looked for, and allowed for.
+        the samples' importance, so doubling all of them changes nothing.
+
+        Args:
+            level: The probability that the region holds the population mean.
+            groups: A label for each sample, such as its subject. Samples that share one are not independent. With None,
+                the samples are checked for serial correlation, and the region allows for it.
+
+        Returns:
+            The region, which tests points with `contains` and `pvalue`.
         """
         check_is_fitted(self)
         chart = self.metric_.chart(self.mean_)

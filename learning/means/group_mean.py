@@ -23,17 +23,36 @@ _STARTS, _JACOBIAN_SAMPLES, _STALLED = 32, 256, 3
 
 
 class GroupMean(MetricEstimator):
-    """The Cartan mean: the element m at which the twists `group_log(m⁻¹ ∘ x)` of the samples average to zero.
+    """The bi-invariant mean on a Lie group, also called the exponential barycenter or the Cartan mean.
 
-    It needs no metric, and follows the samples under composition on either side and under inversion. `group` is a
-    `LieGroup`, or a metric on one, of which only the group is used. The search ends when each coordinate of the mean
-    twist is at most `tol` times its RMS, or is down to rounding.
+    It is the element m at which the twists `group_log(m⁻¹ ∘ x)` of the samples average to zero. It needs no metric, and
+    follows the samples under composition on either side and under inversion.
+
+    Args:
+        group: A `LieGroup` such as `SE3()`, or a metric on one, of which only the group is used.
+        tol: The search ends when each coordinate of the mean twist is at most this times its RMS, or is down to
+            rounding.
+        max_iter: The largest number of passes over the samples.
 
     Attributes:
-        mean_: The mean.
-        covariance_: (dim, dim), of those body-frame twists, with divisor N.
-        n_iter_: Passes over the samples.
-        converged_: Whether the mean was reached. If not, a `ConvergenceWarning` is given.
+        mean_: The mean, of shape point_shape.
+        covariance_: The covariance (dim, dim) of the body-frame twists, with divisor N.
+        n_iter_: The number of passes made.
+        converged_: Whether the mean was reached. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Pennec and Arsigny (2013). Exponential barycenters of the canonical Cartan connection and invariant means on Lie
+        groups. Matrix Information Geometry, Springer.
+
+    Examples:
+        The mean of two poses lies half way along the screw motion between them.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import GroupMean
+        >>> from geodesica.manifolds import SE3, from_rotvec, make_pose
+        >>> poses = [np.eye(4), make_pose(from_rotvec([0, 0, np.pi / 2]), [2, 0, 0])]
+        >>> GroupMean(SE3()).fit(poses).mean_[:2, 3].round(3).tolist()
+        [1.0, -0.414]
     """
 
     metric_: LeftInvariant
@@ -52,7 +71,16 @@ class GroupMean(MetricEstimator):
         return LeftInvariant(group)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the mean of the elements `X`, of shape (n_samples, *point_shape). `y` is ignored."""
+        """Find the mean of the group elements.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         points, weights = self._valid_fit_input(X, sample_weight)
         group, tol = self.metric_.manifold, positive_number(self.tol, "tol")
         weights, points = with_weight(weights, points)

@@ -20,18 +20,34 @@ _START_SAMPLES, _MOST_MEANS = 1000, 10
 
 
 class RobustMean(MetricEstimator):
-    """Pennec's mean with a capped Mahalanobis distance: a minimum of Σ min(μ², χ²), so the mean of the inliers.
+    """A robust mean and covariance, from which outliers are rejected by their Mahalanobis distance μ.
 
-    The cap keeps the share `level` of Gaussian samples. It is χ², widened for the error of the estimated covariance.
-    The search starts from halves of the samples about their median, and keeps more than half of the weight.
-    With fewer than about five samples per dimension, the covariance is shrunk towards a multiple of the identity.
+    The mean is a minimum of Σ min(μ², χ²), and so the Fréchet mean of the inliers. As for the minimum covariance
+    determinant (MCD), the search starts from halves of the samples, and keeps more than half of the weight. With fewer
+    than about five samples per dimension, the covariance is shrunk towards a multiple of the identity.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        level: The share of Gaussian samples that count as inliers, between 0.5 and 1. The cap is that quantile of χ²,
+            widened for the error of the estimated covariance.
 
     Attributes:
         mean_: The Fréchet mean of the inliers.
-        chart_: The chart there.
-        covariance_: (dim, dim), in that chart: the inliers', enlarged to make up for the tails that the cap removes.
-        inliers_: A mask over the samples. Those of weight zero are left out.
-        converged_: Whether the inliers came to rest, or to a cycle, and their mean was reached.
+        chart_: Orthonormal coordinates of the tangent space there.
+        inliers_: A mask of shape (n_samples,). Samples of weight zero are not inliers.
+        converged_: Whether the set of inliers came to rest, or to a cycle, and its mean was reached.
+
+    References:
+        Pennec. Statistical computing on Riemannian manifolds: applications in medical image analysis. Lecture, INRIA.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import RobustMean
+        >>> points = np.random.default_rng(0).normal(size=(100, 2))
+        >>> points[:30] += 20
+        >>> robust = RobustMean("euclidean").fit(points)
+        >>> bool(robust.inliers_[:30].any()), bool(abs(robust.mean_).max() < 0.5)
+        (False, True)
     """
 
     def __init__(self, metric: MetricLike, level: float = 0.99) -> None:
@@ -39,7 +55,16 @@ class RobustMean(MetricEstimator):
         self.level = level
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the inliers among the points `X`, of shape (n_samples, *point_shape), and their mean."""
+        """Find the inliers, and their mean.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         points, given = self._valid_fit_input(X, sample_weight)
         check_level(self.level, 0.5)
         self.inliers_ = given > 0
@@ -69,6 +94,9 @@ class RobustMean(MetricEstimator):
 
     @property
     def covariance_(self) -> Array:
-        """It is formed on demand, since for 200×200 matrices it takes 3 GB."""
+        """The inliers' covariance (dim, dim) in `chart_`, enlarged to make up for the tails that the cap removes.
+
+        It is formed on demand, since for 200×200 matrices it takes 3 GB.
+        """
         check_fitted(self, "mean_")
         return symmetric_part(self._fit.covariance(self.level))

@@ -30,11 +30,12 @@ Factory = Callable[[RiemannianMetric], Any]
 
 
 class MetricScore(NamedTuple):
-    """How one metric fares. Errors are standard errors, and None stands for what could not be measured."""
+    """How one metric fares in `compare_metrics`. None stands for what could not be measured."""
 
     name: str
     """The key or the name under which the metric was given, or else the name of its class."""
     metric: RiemannianMetric
+    """The metric itself."""
     mean: Array
     """The Fréchet mean of all samples."""
     swelling: float | None
@@ -42,32 +43,38 @@ class MetricScore(NamedTuple):
     modes_off: int
     """How many principal modes leave the manifold within three standard deviations of the mean."""
     first_mode: Array
-    """The points at −3, 0 and 3 standard deviations along it."""
+    """The points at −3, 0 and 3 standard deviations along the first principal mode."""
     log_likelihood: float | None = None
-    """Per held-out sample, against the plain volume of the points' entries, which is the same for all metrics."""
+    """The mean held-out log density, against the plain volume of the points' entries, which metrics share."""
     log_likelihood_error: float | None = None
+    """The standard error of `log_likelihood`."""
     gap: float | None = None
     """How far `log_likelihood` is below the best."""
     gap_error: float | None = None
-    """From the differences sample by sample, so it is far smaller than `log_likelihood_error`."""
+    """The standard error of `gap`. It comes from paired differences, so it is far below `log_likelihood_error`."""
     tied: bool = False
     """Whether the data cannot tell this metric from the best. True for the best itself."""
     accuracy: float | None = None
     """The share of held-out samples that the classifier labels rightly."""
     accuracy_error: float | None = None
+    """The standard error of `accuracy`."""
     note: str = ""
     """Why there is no likelihood."""
 
 
 @dataclass(frozen=True)
 class MetricComparison:
-    """The `scores` of the metrics, in the order in which they were given. Print it for a table."""
+    """The result of `compare_metrics`. Print it for a table and a verdict.
+
+    Attributes:
+        scores: The result for each metric, in the order in which they were given.
+    """
 
     scores: list[MetricScore]
 
     @property
     def ranking(self) -> list[MetricScore]:
-        """Those that have a likelihood, the highest first."""
+        """The scores that have a likelihood, the highest first."""
         return sorted((score for score in self.scores if score.gap is not None), key=lambda score: score.gap or 0.0)
 
     @property
@@ -93,7 +100,11 @@ class MetricComparison:
         return f"The data favour {tied[0]}, ahead of {self.ranking[1].name}."
 
     def table(self) -> str:
-        """A row of text for each metric."""
+        """Lay the scores out as plain text.
+
+        Returns:
+            A header, and a line for each metric.
+        """
         columns = {
             "metric": [score.name for score in self.scores],
             "swelling": ["" if score.swelling is None else f"{score.swelling:.4g}" for score in self.scores],
@@ -125,18 +136,29 @@ def compare_metrics(
     classifier: Factory = MinimumDistanceClassifier,
     random_state: Seed = 0,
 ) -> MetricComparison:
-    """Rank metrics by the likelihood that a Gaussian under each gives to samples that it was not fitted to.
+    """Choose a metric by cross-validation: rank each by the held-out likelihood of a Gaussian under it.
 
     Args:
-        X: Points (n_samples, *point_shape).
-        metrics: On one manifold, or names such as "affine-invariant". A mapping gives them names of your own.
-        y: Labels, for the cross-validated accuracy of `classifier`. The likelihood is that of all classes together.
+        X: Points of shape (n_samples, *point_shape).
+        metrics: Metrics on one manifold, or names such as "affine-invariant". A mapping gives them names of your own.
+        y: Class labels, for the cross-validated accuracy of `classifier`, or None for no accuracy. The likelihood is
+            that of all classes together.
         groups: Samples that share a value, such as a subject or a run, are held out together and counted as dependent.
-            Without it, if successive samples are correlated, the likelihood takes stretches of them for groups.
+            With None, if successive samples are correlated, the likelihood takes stretches of them for groups.
         cv: The number of folds.
-        law: Makes the law to fit from a metric.
-        classifier: Likewise, the classifier.
-        random_state: Shuffles the folds.
+        law: Takes a metric to the distribution that is fitted.
+        classifier: Takes a metric to the classifier that is fitted.
+        random_state: A seed or a NumPy generator, which shuffles the folds.
+
+    Returns:
+        The scores of the metrics, the `best` one, and whether its lead is `decisive`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import WrappedGaussian, compare_metrics
+        >>> truth = WrappedGaussian.from_moments("log-euclidean", np.eye(2), 0.5 * np.eye(3))
+        >>> compare_metrics(truth.sample(200, random_state=0), ["log-euclidean", "euclidean"]).verdict
+        'The data favour log-euclidean, ahead of euclidean.'
     """
     named = _named(metrics, as_samples(X, "X"))
     points = next(iter(named.values())).manifold.validate_samples(X, "X")
@@ -149,7 +171,7 @@ def compare_metrics(
         report("Comparing metrics", len(scores) / len(named))
         score = _describe(name, metric, points)
         if folds.labels is not None:
-            with suppress(RareMassError):  # a Gaussian classifier may have no laws under this metric
+            with suppress(RareMassError):  # a Gaussian classifier may have no distributions under this metric
                 hits = np.empty(len(points))
                 for train, test in folds:
                     fitted = classifier(metric).fit(points[train], folds.labels[train])
@@ -199,9 +221,9 @@ def _held_out(law: Factory, metric: RiemannianMetric, points: Array, folds: Fold
         fitted = law(metric).fit(points[train])
         densities[test] = fitted.score_samples(points[test])
         errors.append(getattr(fitted, "log_normalizer_error_", 0.0))
-    densities += metric.log_volume_element(points)  # last, so that a law that refuses does so at once
+    densities += metric.log_volume_element(points)  # last, so that a distribution that refuses does so at once
     if not np.isfinite(densities).all():
-        raise ValueError(f"Sample {np.argmin(np.isfinite(densities))} has no finite density under the fitted law.")
+        raise ValueError(f"Sample {np.argmin(np.isfinite(densities))} has no finite density under the fitted model.")
     return densities, float(np.mean(errors))
 
 

@@ -17,22 +17,38 @@ _KERNELS = ("rbf", "linear", "geodesic")
 
 
 class Kernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
-    """A positive semi-definite kernel with the fitted samples, for a next step that has `kernel="precomputed"`.
+    """A positive semi-definite kernel with the fitted samples, for an SVM or any step with `kernel="precomputed"`.
 
-    exp(−γ·dist²) is such a kernel for every γ only in flat space. With u and v the logs of two points at the mean:
+    exp(−γ·dist²) is such a kernel for every γ only in flat space. With u and v the log maps of two points at the mean:
 
     - `"rbf"` is exp(−γ‖u − v‖²), which in flat space is the same.
     - `"linear"` is ⟨u, v⟩.
-    - `"geodesic"` is exp(−γ·dist²), without the eigenvectors of the fitted samples' matrix whose eigenvalues are
-      negative. It has no seam at the mean's cut locus, so it suits data that go all round a sphere or a torus. It
-      takes N² distances and N³ operations.
+    - `"geodesic"` is exp(−γ·dist²), without the eigenvectors of the Gram matrix whose eigenvalues are negative. It has
+      no seam at the mean's cut locus, so it suits data that go all round a sphere or a torus. It takes N² distances and
+      N³ operations.
 
     Args:
-        gamma: γ. By default 1 over the Fréchet variance, so that units do not matter.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        kernel: One of those three.
+        gamma: γ, per squared unit of distance. None takes 1 over the Fréchet variance, so that units do not matter.
 
     Attributes:
         mean_: The Fréchet mean.
         gamma_: The γ that is used.
+
+    References:
+        Jayasumana, Hartley, Salzmann, Li and Harandi (2015). Kernel methods on Riemannian manifolds with Gaussian RBF
+        kernels. IEEE Transactions on Pattern Analysis and Machine Intelligence 37(12).
+
+    Examples:
+        >>> import numpy as np
+        >>> from sklearn.pipeline import make_pipeline
+        >>> from sklearn.svm import SVC
+        >>> from geodesica.learning import Kernel
+        >>> svm = make_pipeline(Kernel("affine-invariant"), SVC(kernel="precomputed"))
+        >>> svm = svm.fit([size * np.eye(2) for size in (1, 2, 8, 16)], ["small", "small", "large", "large"])
+        >>> svm.predict([10 * np.eye(2)]).tolist()
+        ['large']
     """
 
     def __init__(
@@ -43,12 +59,28 @@ class Kernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator)
         self.gamma = gamma
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Take the points `X`, of shape (n_samples, *point_shape), as the columns. `y` is ignored."""
+        """Take the samples as the columns of the kernel.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+
+        Returns:
+            The fitted estimator.
+        """
         self._fit(X)
         return self
 
     def fit_transform(self, X: ArrayLike, y: object = None) -> Array:
-        """The symmetric matrix of the kernel within `X`."""
+        """Fit, and compute the Gram matrix of the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+
+        Returns:
+            A symmetric matrix of shape (n_samples, n_samples).
+        """
         matrix = self._fit(X)
         return self._from_products(self._coords @ self._coords.T, self._squares) if matrix is None else matrix
 
@@ -75,7 +107,14 @@ class Kernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator)
 
     @chunkwise
     def transform(self, X: ArrayLike) -> Array:
-        """The kernel (n_samples, n_fitted)."""
+        """Compute the kernel between points and the fitted samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+
+        Returns:
+            A matrix of shape (n_samples, n_fitted).
+        """
         points, bare = self._valid_samples(X, "mean_"), self.metric_.unchecked
         if self._kind == "geodesic":
             rows = np.exp(-self.gamma_ * bare.pairwise_dist(points, self._points) ** 2)

@@ -20,21 +20,38 @@ from geodesica.metrics.names import MetricLike
 
 
 class GeodesicRegression(RegressorMixin, MetricEstimator):
-    """The geodesic t ↦ exp(t·coef_, intercept_) with the least weighted sum of squared distances to the points.
+    """Geodesic regression: least squares of points on time, or on several predictors.
 
-    With k predictors the model is exp(Σⱼ (tⱼ − mean_time_[j])·velocity_[j], center_), and `mean_time_`, `velocity_` and
-    `coef_` have a first axis of length k. Dates and durations (`datetime64`, `timedelta64`) count in seconds.
+    The model is the geodesic t ↦ exp(t·coef_, intercept_). It may wind round a sphere or a rotation group many times,
+    if neighbouring samples are less than half a turn apart, at least within bursts.
 
-    It may wind round a sphere or a rotation group many times, if neighbouring samples are less than half a turn
-    apart, at least within bursts. The search ends when its step is at most `tol` times the RMS residual, or is down to
-    rounding.
+    With k predictors the model is exp(Σⱼ (tⱼ − `mean_time_[j]`)·`velocity_[j]`, `center_`), and `mean_time_`,
+    `velocity_` and `coef_` have a first axis of length k.
+
+    Args:
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        tol: The search ends when its step is at most this times the RMS residual, or is down to rounding.
+        max_iter: The largest number of gradients taken on all samples.
 
     Attributes:
         mean_time_: The weighted mean of t. Predictions start from there, so a far origin of time costs no accuracy.
         center_: The fitted point at that time.
         velocity_: The tangent vector there, per unit of t.
-        n_iter_: Gradients taken on all samples.
-        converged_: Whether a minimum was reached. If not, a `ConvergenceWarning` is given.
+        n_iter_: The number of gradients taken on all samples.
+        converged_: Whether a minimum was reached. If not, `fit` gives a `ConvergenceWarning`.
+
+    References:
+        Fletcher (2013). Geodesic regression and the theory of least squares on Riemannian manifolds. International
+        Journal of Computer Vision 105(2).
+
+    Examples:
+        Geodesics of the affine-invariant metric grow exponentially.
+
+        >>> import numpy as np
+        >>> from geodesica.learning import GeodesicRegression
+        >>> model = GeodesicRegression("affine-invariant").fit([0, 1, 2], [size * np.eye(2) for size in (1, 2, 4)])
+        >>> model.predict(3).diagonal().round(4)
+        array([8., 8.])
     """
 
     def __init__(self, metric: MetricLike, *, tol: float = 1e-8, max_iter: int = 200) -> None:
@@ -43,7 +60,17 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         self.max_iter = max_iter
 
     def fit(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the geodesic, from `t` of shape (n_samples,) or (n_samples, k), and one point for each row."""
+        """Find the geodesic with the least weighted sum of squared distances to the points.
+
+        Args:
+            t: Times of shape (n_samples,), or predictors of shape (n_samples, k). Dates and durations (`datetime64`,
+                `timedelta64`) count in seconds.
+            points: The responses, of shape (n_samples, *point_shape).
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            The fitted estimator.
+        """
         given, samples, weights = self._check_series(t, points, sample_weight, reset=True)
         tol, max_iter = positive_number(self.tol, "tol"), positive_integer(self.max_iter, "max_iter")
         # An origin that is a float near the mean keeps the differences exact.
@@ -82,7 +109,14 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         return given, samples, weights
 
     def predict(self, t: ArrayLike) -> Array:
-        """The points of the geodesic at these times. Under an incomplete metric they may be off the manifold."""
+        """Evaluate the fitted geodesic.
+
+        Args:
+            t: One time or row of predictors, or n_samples of them, in the form that `fit` was given.
+
+        Returns:
+            A point for each. Under an incomplete metric they may be off the manifold.
+        """
         given, width = Predictors.of(t), self.n_features_in_
         shape = given.coarse.shape
         if width == 1 and len(shape) < 2:
@@ -92,7 +126,16 @@ class GeodesicRegression(RegressorMixin, MetricEstimator):
         return self.metric_.exp(combine(given.since(self.mean_time_) - self._rounding, self._velocities), self.center_)
 
     def score(self, t: ArrayLike, points: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R²: one minus the mean squared distance from the predictions over the Fréchet variance of the points."""
+        """Compute the coefficient of determination R².
+
+        Args:
+            t: Times of shape (n_samples,), or predictors of shape (n_samples, k).
+            points: The responses, of shape (n_samples, *point_shape).
+            sample_weight: Non-negative weights of shape (n_samples,). None weighs all samples alike.
+
+        Returns:
+            One minus the mean squared distance from the predictions over the Fréchet variance of the points.
+        """
         check_fitted(self, "center_")
         _, samples, weights = self._check_series(t, points, sample_weight, reset=False)
         residual = weights @ self.metric_.unchecked.squared_dist(samples, self.predict(t))

@@ -111,6 +111,18 @@ class DomainScorer:
 
     Args:
         scoring: A scorer or its name, such as `"roc_auc"`. It judges the last step on the output of the others.
+
+    Examples:
+        >>> import numpy as np
+        >>> from sklearn import config_context
+        >>> from sklearn.pipeline import make_pipeline
+        >>> from geodesica.learning import DomainScorer, MinimumDistanceClassifier, Recentre
+        >>> points, labels = np.array([[0.0], [1.0]]), [0, 1]
+        >>> model = make_pipeline(Recentre("euclidean"), MinimumDistanceClassifier("euclidean"))
+        >>> with config_context(enable_metadata_routing=True):
+        ...     model = model.fit(points, labels, domains="Monday")
+        ...     float(DomainScorer("accuracy")(model, points + 10, labels, domains="Tuesday"))
+        1.0
     """
 
     def __init__(self, scoring: str | Callable[..., float]) -> None:
@@ -125,7 +137,11 @@ class DomainScorer:
         return self._scorer(pipeline[-1], pipeline[:-1].transform(X, **metadata), y)
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Asks for `domains`."""
+        """Tell scikit-learn's metadata routing what this scorer needs.
+
+        Returns:
+            A request for `domains`.
+        """
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="domains", alias=True)
         return request

@@ -15,19 +15,31 @@ from geodesica.metrics.names import MetricLike
 
 
 class ProcrustesAlignment(DomainTransformer):
-    """Recentre, scale and turn each domain, so that its class means meet the target's (Rodrigues et al. 2019).
+    """Riemannian Procrustes analysis (RPA): supervised transfer learning between sessions or subjects.
 
-    The target's samples stay as they are. Each domain's classes are weighted to the target's proportions. Under the
-    affine-invariant metric on `SPD` the turn is a congruence, which keeps all distances. Under any other it is the
-    least rotation of the tangent space. Only `fit` sees labels, so a domain that it has not seen is not turned.
+    Each domain is recentred, stretched and rotated, so that its class means meet the target's. The target's samples
+    stay as they are, and each domain's classes are weighted to the target's proportions. Under the affine-invariant
+    metric on `SPD` the rotation is a congruence, which keeps all distances. Under any other it is the least rotation of
+    the tangent space. Only `fit` sees labels, so a domain that it has not seen is not rotated.
 
     Args:
-        metric: Any metric, or its name.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
         target: The label of the domain that the model is for. A few of its samples of each class must be fitted.
 
     Attributes:
         centre_: The target's mean.
-        variance_: Its variance.
+        variance_: Its Fréchet variance.
+
+    References:
+        Rodrigues, Jutten and Congedo (2019). Riemannian Procrustes analysis: transfer learning for brain-computer
+        interfaces. IEEE Transactions on Biomedical Engineering 66(8).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import ProcrustesAlignment
+        >>> points, labels = [[1.0, 1], [3, 1], [10, 10], [10, 20]], ["rest", "move", "rest", "move"]
+        >>> ProcrustesAlignment("euclidean", "new").fit_transform(points, labels, ["new", "new", "old", "old"]).round(6)
+        array([[1., 1.], [3., 1.], [1., 1.], [3., 1.]])
     """
 
     def __init__(self, metric: MetricLike, target: Any) -> None:
@@ -41,12 +53,32 @@ class ProcrustesAlignment(DomainTransformer):
         return {name: mean for name, (mean, _) in self._moments.items()}
 
     def fit(self, X: ArrayLike, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
-        """Find each domain's map, from points `X`, their classes `y` and a label of its domain for each."""
+        """Find the map from each domain to the target.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. The target must be
+                among them.
+
+        Returns:
+            The fitted estimator.
+        """
         self.fit_transform(X, y, domains)
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike, domains: ArrayLike | None = None) -> Array:
-        """`fit`, then `transform`."""
+        """Find the map from each domain to the target, and apply it to the samples.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: The class label of each sample, of shape (n_samples,).
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. The target must be
+                among them.
+
+        Returns:
+            The aligned points, in the shape of `X`.
+        """
         points = self._valid_fit_input(X, None)[0]
         classes, codes = np.unique(check_labels(y, len(points)), return_inverse=True)
         members = domain_members(domains, len(points))
@@ -86,7 +118,16 @@ class ProcrustesAlignment(DomainTransformer):
         return self._on_manifold(out)
 
     def transform(self, X: ArrayLike, domains: ArrayLike | None = None) -> Array:
-        """The moved points. Without `domains` they are the target's."""
+        """Align points with the target.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. With None they are
+                the target's.
+
+        Returns:
+            The aligned points, in the shape of `X`.
+        """
         points = self._valid_samples(X, "centre_")
         out = points.copy()
         if domains is None:

@@ -20,20 +20,33 @@ _COLLINEAR = 1e-7
 
 
 class Recentre(DomainTransformer):
-    """Carry each domain, such as a day, a subject or a site, from its own mean to a common point by parallel transport.
+    """Re-centering for unsupervised domain adaptation: moves each session, subject or site to a common mean.
 
-    No labels are used. A domain that `fit` or `partial_fit` has seen keeps its stored mean, so single samples can be
-    transformed. Any other is centred on the samples that `transform` is given. After Yair, Ben-Chen and Talmon (2019).
+    Each domain is carried from its own mean to the common point by parallel transport. No class labels are used. A
+    domain that `fit` or `partial_fit` has seen keeps its stored mean, so single samples can be transformed. Any other
+    is centred on the samples that `transform` is given.
 
     Args:
-        metric: Any metric, or its name.
-        scale: Also give all domains one variance.
-        centre: The common point. By default the mean of the fitted domains' means.
-        memory: How many of a domain's latest samples `partial_fit` follows, as older ones fade. By default all.
+        metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
+        scale: Whether to give all domains the same variance too.
+        centre: The common point. None takes the mean of the fitted domains' means.
+        memory: How many of a domain's latest samples `partial_fit` follows, as older ones fade. None keeps all.
 
     Attributes:
         centre_: The common point, which `partial_fit` does not move.
-        variance_: The variance within the fitted domains.
+        variance_: The Fréchet variance within the fitted domains.
+
+    References:
+        Yair, Ben-Chen and Talmon (2019). Parallel transport on the cone manifold of SPD matrices for domain adaptation.
+        IEEE Transactions on Signal Processing 67(7).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.learning import Recentre
+        >>> covariances = [power * np.eye(2) for power in (1, 4, 100, 400)]
+        >>> recentre = Recentre("affine-invariant", centre=np.eye(2))
+        >>> recentre.fit_transform(covariances, domains=[1, 1, 2, 2])[:, 0, 0].round(6).tolist()
+        [0.5, 2.0, 0.5, 2.0]
     """
 
     __metadata_request__fit = __metadata_request__transform = {"domains": True, "covariates": True}  # noqa: RUF012
@@ -54,14 +67,18 @@ class Recentre(DomainTransformer):
         return {name: running.mean for name, running in self._running.items()}
 
     def fit(self, X: ArrayLike, y: object = None, domains: ArrayLike | None = None, covariates: Any = None) -> Self:
-        """Find the mean of each domain of the points `X`. `y` is ignored.
+        """Find the mean of each domain.
 
         Args:
-            X: Points (n_samples, *point_shape).
+            X: Points of shape (n_samples, *point_shape).
             y: Ignored.
-            domains: A label for each sample, or one for all. Samples without any are one domain, named None.
-            covariates: Columns such as age, as for `regression_test`, whose linear effects are kept even where the
-                domains differ in them.
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. With None the samples
+                are one domain, named None.
+            covariates: Columns such as age, in the forms that `regression_test` takes, whose linear effects are kept
+                even where the domains differ in them. None keeps no such effect.
+
+        Returns:
+            The fitted estimator.
         """
         self._fit(self._valid_fit_input(X, None)[0], domains, covariates)
         return self
@@ -91,7 +108,17 @@ class Recentre(DomainTransformer):
         return members
 
     def partial_fit(self, X: ArrayLike, y: object = None, domains: ArrayLike | None = None) -> Self:
-        """Add samples to their domains, new ones too. Online, call it with each trial before `transform`."""
+        """Update the means of domains online, new ones too. Call it with each trial before `transform`.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. With None the samples
+                are one domain, named None.
+
+        Returns:
+            The updated estimator.
+        """
         memory = np.inf if self.memory is None else positive_integer(self.memory, "memory", 2)
         if not hasattr(self, "centre_"):
             return self.fit(X, domains=domains)
@@ -109,14 +136,36 @@ class Recentre(DomainTransformer):
         return self
 
     def transform(self, X: ArrayLike, domains: ArrayLike | None = None, covariates: Any = None) -> Array:
-        """The moved points. After a fit with `covariates`, they are needed again for `scale` and for new domains."""
+        """Move points from the means of their domains to `centre_`.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. With None the samples
+                are one domain, named None.
+            covariates: The columns that `fit` was given, for these samples. They are needed only for `scale` and for
+                new domains.
+
+        Returns:
+            The moved points, in the shape of `X`.
+        """
         points = self._valid_samples(X, "centre_")
         return self._moved(points, domain_members(domains, len(points)), covariates)
 
     def fit_transform(
         self, X: ArrayLike, y: object = None, domains: ArrayLike | None = None, covariates: Any = None
     ) -> Array:
-        """`fit`, then `transform`."""
+        """Find the mean of each domain, and move the samples to `centre_`.
+
+        Args:
+            X: Points of shape (n_samples, *point_shape).
+            y: Ignored.
+            domains: The domain label of each sample, of shape (n_samples,), or one label for all. With None the samples
+                are one domain, named None.
+            covariates: Columns whose linear effects are kept, as in `fit`, or None.
+
+        Returns:
+            The moved points, in the shape of `X`.
+        """
         points = self._valid_fit_input(X, None)[0]
         return self._moved(points, self._fit(points, domains, covariates), covariates)
 

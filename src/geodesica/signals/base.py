@@ -26,9 +26,14 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
     _needs_fit: ClassVar[bool] = False
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Learn the channels and their usual covariance, which stands in for those that drop out.
+        """Learn the channels and their usual covariance, from which channels that drop out are inferred.
 
-        `X` is an array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
+        Args:
+            X: An array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
+            y: The class label of each epoch. Only `ERPCovariances` and `XdawnCovariances` use it.
+
+        Returns:
+            The fitted transformer.
         """
         epochs = read_epochs(X)
         epochs.require_finite()
@@ -36,7 +41,14 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Array:
-        """One matrix for each epoch."""
+        """Estimate a matrix from each epoch.
+
+        Args:
+            X: An array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
+
+        Returns:
+            Matrices of shape (n_epochs, n_rows, n_rows). `get_feature_names_out` names the rows.
+        """
         if not hasattr(self, "_usual"):
             if not self._needs_fit:
                 return clone(self).fit_transform(X)
@@ -51,12 +63,27 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
         return epochs.map(self._matrices)
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None) -> Array:
-        """`fit`, then `transform`."""
+        """Fit to the epochs, and estimate a matrix from each.
+
+        Args:
+            X: An array (n_epochs, n_channels, n_times), a list of arrays (n_channels, n_times), or MNE's `Epochs`.
+            y: The class label of each epoch. Only `ERPCovariances` and `XdawnCovariances` use it.
+
+        Returns:
+            Matrices of shape (n_epochs, n_rows, n_rows).
+        """
         self._fit(epochs := read_epochs(X), y)
         return epochs.map(self._matrices)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
-        """The names of the matrices' rows, from those of the channels: the given ones, MNE's, or their numbers."""
+        """Name the rows of the matrices.
+
+        Args:
+            input_features: The names of the channels. None takes MNE's, or else their numbers.
+
+        Returns:
+            Strings of shape (n_rows,).
+        """
         check_fitted(self, "_usual")
         channels = row_names(self.channels_ if input_features is None else input_features, self.n_features_in_)
         return np.array(self._row_names(channels), object)
@@ -101,7 +128,14 @@ class EpochTransformer(PointTransformerMixin, BaseEstimator):
         return channels
 
     def channel_patterns(self, patterns: Array) -> Array:
-        """Patterns over the rows of the matrices, along the last axis, as patterns over the channels."""
+        """Map spatial patterns from the rows of the matrices back to the channels, as `patterns` does.
+
+        Args:
+            patterns: Patterns of shape (..., n_rows).
+
+        Returns:
+            Patterns of shape (..., n_channels). A filter bank's keep the channels of each band in turn.
+        """
         return patterns
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -16,18 +16,28 @@ _WEAKEST = 1e-10  # the share of the largest variance below which a direction is
 
 
 class ERPCovariances(EpochTransformer):
-    """The covariance of each epoch stacked below the classes' mean responses (Barachant and Congedo 2014).
+    """Covariances for event-related potentials (ERP), such as the P300: each epoch below the classes' mean responses.
 
-    Its off-diagonal blocks say how well the epoch follows each response. The matrices have n_channels rows for each
+    The off-diagonal blocks say how well the epoch follows each response. The matrices have n_channels rows for each
     class, and then the epoch's. `fit` needs the labels `y`, and all epochs must have one length.
 
     Args:
-        estimator: As in `Covariances`.
-        classes: The labels whose responses are used. By default all.
+        estimator: `"oas"`, `"lwf"`, `"tyler"` or `"scm"`, as in `Covariances`.
+        classes: The labels whose responses are used. None takes all.
 
     Attributes:
         classes_: Those labels.
-        prototypes_: The mean responses, one above the other, (n_classes·n_channels, n_times).
+        prototypes_: The mean responses, one above the other, of shape (n_classes·n_channels, n_times).
+
+    References:
+        Barachant and Congedo (2014). A plug and play P300 BCI using information geometry. Research report.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.signals import ERPCovariances
+        >>> epochs, labels = np.random.default_rng(0).normal(size=(20, 4, 100)), np.arange(20) % 2
+        >>> ERPCovariances().fit_transform(epochs, labels).shape  # two responses and the epoch
+        (20, 12, 12)
     """
 
     _needs_fit: ClassVar[bool] = True
@@ -68,24 +78,37 @@ class ERPCovariances(EpochTransformer):
         return [f"{channel} (mean of {label})" for label in self.classes_ for channel in channels] + channels
 
     def channel_patterns(self, patterns: Array) -> Array:
-        """The part that lies on the epoch's own rows."""
+        """Keep the part of the patterns that lies on the epoch's own rows."""
         return patterns[..., len(self.prototypes_) :]
 
 
 class XdawnCovariances(ERPCovariances):
-    """`ERPCovariances` of the few spatial components in which each response is strongest (Rivet et al. 2009).
+    """`ERPCovariances` after xDAWN spatial filtering, which keeps the components where each response is strongest.
 
-    Components have unit variance, so the matrices have no units. They have 2·n_classes·n_filters rows.
+    The components have unit variance, so the matrices have no units. They have 2·n_classes·n_filters rows.
 
     Args:
-        n_filters: The components of each class. There are no more than the rank of the channels.
-        estimator: As in `Covariances`.
-        classes: The labels whose responses are used. By default all.
+        n_filters: The number of components for each class. No more are kept than the rank of the channels.
+        estimator: `"oas"`, `"lwf"`, `"tyler"` or `"scm"`, as in `Covariances`.
+        classes: The labels whose responses are used. None takes all.
 
     Attributes:
-        filters_: A row for each component, which takes the channels to it, class by class.
-        patterns_: Likewise, how each component shows in the channels.
-        prototypes_: The components of the mean responses.
+        filters_: The spatial filters, class by class, of shape (n_classes·n_filters, n_channels).
+        patterns_: The spatial patterns, which say how each component shows in the channels, in the same shape.
+        prototypes_: The components of the mean responses, of shape (n_classes·n_filters, n_times).
+
+    References:
+        Rivet, Souloumiac, Attina and Gibert (2009). xDAWN algorithm to enhance evoked potentials: application to
+        brain-computer interface. IEEE Transactions on Biomedical Engineering 56(8).
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.signals import XdawnCovariances
+        >>> epochs, labels = np.random.default_rng(0).normal(size=(40, 8, 100)), np.arange(40) % 2
+        >>> epochs[labels == 1, 5] += 3 * np.hanning(100)  # a response in channel 5
+        >>> xdawn = XdawnCovariances(1, classes=[1]).fit(epochs, labels)
+        >>> int(abs(xdawn.patterns_[0]).argmax()), xdawn.transform(epochs).shape
+        (5, (40, 2, 2))
     """
 
     def __init__(self, n_filters: int = 4, estimator: str = "oas", *, classes: ArrayLike | None = None) -> None:
@@ -117,7 +140,7 @@ class XdawnCovariances(ERPCovariances):
         return [f"{component} (mean)" for component in components] + components
 
     def channel_patterns(self, patterns: Array) -> Array:
-        """What the part on the epoch's own components predicts in the channels."""
+        """Give what the part of the patterns on the epoch's own components predicts in the channels."""
         inverse = np.linalg.pinv(self.filters_ @ self.patterns_.T, _WEAKEST, hermitian=True)
         return super().channel_patterns(patterns) @ inverse @ self.patterns_
 

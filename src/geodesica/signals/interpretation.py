@@ -17,23 +17,40 @@ _ENTRIES = 2**21  # of the probes that are held at once
 
 
 def patterns(pipeline: Any, X: Any = None, *, return_effects: bool = False, **metadata: Any) -> Any:
-    """How the sources whose power a linear model follows show in the channels (Haufe et al. 2014), strongest first.
+    """Compute the spatial patterns of a linear model in the tangent space: where its sources show in the channels.
 
     The model's weights are spatial filters, which must also cancel noise, and so say little about where a source lies.
-    So the features are regressed on the model's output, and that change of the covariance is split into sources.
-    A pattern is the covariance of the channels with a source of unit variance, in the channels' own units.
+    So the features are regressed on the model's output (the Haufe transform), and that change of the covariance is
+    split into sources. A pattern is the covariance of the channels with a source of unit variance, in their own units.
 
     Args:
         pipeline: A fitted pipeline, or a search over one, with a `TangentSpace` on `SPD`. The steps after it must be
             linear together, such as `StandardScaler`, `PCA` and `LogisticRegression` or `Ridge`.
-        X: The training input. By default the up to 128 samples that the `TangentSpace` keeps stand for it, which is
-            noisier.
-        return_effects: Also give how each source's log power goes with the model's output, as a share of the strongest.
-        **metadata: For the steps' `transform`, such as `domains`.
+        X: The training input. None takes the up to 128 samples that the `TangentSpace` keeps, which is noisier.
+        return_effects: Whether to give also how each source's log power goes with the model's output, as a share of the
+            strongest.
+        **metadata: Passed to the steps' `transform`, such as `domains`.
 
     Returns:
-        An array (n_patterns, n_channels), with a first axis for the outputs if there are several, as for three classes.
-            A filter bank's patterns run through the channels of each band in turn.
+        An array (n_patterns, n_channels), strongest first, with a first axis for the outputs if there are several, as
+            for three classes. A filter bank's patterns run through the channels of each band in turn. With
+            `return_effects`, the pair of that and the effects (n_patterns,).
+
+    References:
+        Haufe, Meinecke, Görgen, Dähne, Haynes, Blankertz and Bießmann (2014). On the interpretation of weight vectors
+        of linear models in multivariate neuroimaging. NeuroImage 87.
+
+    Examples:
+        >>> import numpy as np
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> from sklearn.pipeline import make_pipeline
+        >>> from geodesica.learning import TangentSpace
+        >>> from geodesica.signals import Covariances, patterns
+        >>> epochs, labels = np.random.default_rng(0).normal(size=(40, 4, 100)), np.arange(40) % 2
+        >>> epochs[labels == 1, 2] *= 2  # the classes differ in the power of channel 2
+        >>> model = make_pipeline(Covariances(), TangentSpace("affine-invariant"), LogisticRegression())
+        >>> int(patterns(model.fit(epochs, labels), epochs)[0].argmax())
+        2
     """
     steps = _steps(getattr(pipeline, "best_estimator_", pipeline))
     place = next((k for k, step in enumerate(steps[:-1]) if isinstance(step, TangentSpace)), None)

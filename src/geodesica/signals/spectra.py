@@ -101,14 +101,26 @@ class _BandTransformer(EpochTransformer):
 
 
 class FilterBankCovariances(_BandTransformer):
-    """The covariances within several bands, as blocks on the diagonal of one matrix of n_bands·n_channels rows.
+    """Covariances in several frequency bands, as for SSVEP: the diagonal blocks of a matrix of n_bands·n_channels rows.
 
     Epochs need no filtering first. Each block is shrunk as `Covariances` would shrink that of the filtered epoch.
 
     Args:
         bands: Pairs (low, high), in Hz.
-        sfreq: Samples a second. MNE's `Epochs` know their own.
+        sfreq: The sampling rate, in Hz. None takes that of MNE's `Epochs`.
         estimator: `"oas"` or `"scm"`, as in `Covariances`.
+
+    Attributes:
+        sfreq_: The sampling rate that is used.
+
+    Examples:
+        A sine of amplitude 2 has the power 2, in its own band.
+
+        >>> import numpy as np
+        >>> from geodesica.signals import FilterBankCovariances
+        >>> epoch = 2 * np.sin(2 * np.pi * 10 * np.arange(512) / 256)[None, None]
+        >>> FilterBankCovariances([(8, 12), (18, 22)], sfreq=256).transform(epoch)[0].diagonal().round(1)
+        array([2., 0.])
     """
 
     _dtype = float
@@ -126,14 +138,26 @@ class FilterBankCovariances(_BandTransformer):
 
 
 class CrossSpectra(_BandTransformer):
-    """The cross-spectral density, integrated over a band: a point of `HPD(n_channels)` for each epoch.
+    """The cross-spectral density matrix of each epoch, integrated over a band: a point of `HPD(n_channels)`.
 
-    Its real part is the covariance in the band. The angle of entry (i, j) is the phase by which channel i leads j.
+    Its real part is the covariance in the band, or cospectrum. The angle of entry (i, j) is the phase by which channel
+    i leads channel j.
 
     Args:
         band: The pair (low, high), in Hz.
-        sfreq: Samples a second. MNE's `Epochs` know their own.
+        sfreq: The sampling rate, in Hz. None takes that of MNE's `Epochs`.
         estimator: `"oas"` or `"scm"`, as in `Covariances`.
+
+    Attributes:
+        sfreq_: The sampling rate that is used.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.signals import CrossSpectra
+        >>> phase = 2 * np.pi * 10 * np.arange(512) / 256
+        >>> spectra = CrossSpectra((8, 12), sfreq=256).transform([[np.sin(phase + 0.5), np.sin(phase)]])
+        >>> round(float(np.angle(spectra[0, 0, 1])), 2)
+        0.5
     """
 
     _dtype = complex
