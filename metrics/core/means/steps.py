@@ -42,22 +42,21 @@ def newton_step(moments: Moments, gradient_norm: Array, goal: Array, curvature: 
         return np.linalg.solve(np.asarray(hessian), mean[..., None])[..., 0], True
     # Newton's own error is about 1e-3·gradient²/RMS distance, and solving more closely than that gains nothing.
     rms = np.sqrt(variance)
-    useful = np.minimum(1e-3 * gradient_norm / rms, 1e-4) * gradient_norm
+    useful = np.minimum(1e-3 * gradient_norm / rms, 1e-5) * gradient_norm
     if curvature is not None:
         useful[curvature * rms * gradient_norm**2 < 1e3 * goal] = 0
-    return conjugate_gradients(hessian, mean, np.maximum(useful, SLACK * goal), SLACK * goal)
+    return conjugate_gradients(hessian, mean, np.maximum(useful, SLACK * goal))
 
 
 def conjugate_gradients(
-    times: Callable[[Array], Array], target: Array, precision: Array, goal: Array
+    times: Callable[[Array], Array], target: Array, precision: Array
 ) -> tuple[Array, bool]:
     """Solve B systems at once, and say if all are solved. SciPy's takes one, and costs more than a small mean."""
     vectors, squares = np.zeros((3, *target.shape)), np.vecdot(target, target)
     vectors[1:] = target
-    limits = np.empty((2, len(target)))
-    limits[0], limits[1] = precision, goal
-    squares[squares <= limits[0] ** 2] = 0
+    limits = precision + np.zeros(len(target))
+    squares[squares <= limits ** 2] = 0
     for _ in range(25 if np.count_nonzero(squares) else 0):
-        if not conjugate_step(frozen(times(vectors[2])), vectors, squares, *limits):
+        if not conjugate_step(frozen(times(vectors[2])), vectors, squares, limits):
             break
     return vectors[0], not np.count_nonzero(squares)

@@ -69,8 +69,9 @@ def land(
             square += steps[k, i] * steps[k, i]
             gain += steps[k, i] * gradients[k, i]
         variance, length, goal = state[VARIANCE, k] - gain, math.sqrt(square), state[GOAL, k]
-        hessian_error = 1e-9 + 2e-6 * curvature * variance  # some are summed in single precision
-        gradient_norm = curvature * math.sqrt(variance) * square + hessian_error * length + slack * goal
+        bend = curvature * variance  # the Hessian exceeds the identity by less than this, and than its root
+        hessian_error = 1e-9 + 2e-6 * min(bend, np.sqrt(bend))  # some are summed in single precision
+        gradient_norm = 0.6 * curvature * np.sqrt(variance) * square + hessian_error * length + slack * goal
         reach = state[REACH, k] + length
         landed[k] = (
             landed[k] and max(gain, square) < 0.01 * variance and gradient_norm < 0.99 * goal and reach <= horizon
@@ -80,7 +81,7 @@ def land(
 
 
 @kernel
-def conjugate_step(images: Array, vectors: Array, squares: Array, precision: Array, goal: Array) -> bool:
+def conjugate_step(images: Array, vectors: Array, squares: Array, precision: Array) -> bool:
     """One iteration of conjugate gradients on each unsolved system. Return whether any needs another.
 
     `vectors` are the solutions, residuals and directions, and `images` the matrix times those directions. `squares` are
@@ -99,10 +100,9 @@ def conjugate_step(images: Array, vectors: Array, squares: Array, precision: Arr
             solutions[k, i] += length * directions[k, i]
             residuals[k, i] -= length * images[k, i]
             square += residuals[k, i] * residuals[k, i]
-        ratio, enough = square / squares[k], goal[k] * goal[k]
+        ratio = square / squares[k]
         for i in range(images.shape[1]):
             directions[k, i] = residuals[k, i] + ratio * directions[k, i]
-        # For concentrated samples Newton's step is all but exact, and two more iterations can save a whole pass.
-        going = square > precision[k] * precision[k] or square * ratio * ratio < enough < square
+        going = square > precision[k] * precision[k]
         squares[k], unsolved = square if going else 0.0, unsolved or going
     return unsolved

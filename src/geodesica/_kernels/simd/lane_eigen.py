@@ -30,6 +30,18 @@ def jacobi_rotation(a: Pack, b: Pack, c: Pack) -> tuple[Pack, Pack]:
 
 
 @inline
+def eigh_2x2(matrix: Tile, vectors: Tile, with_vectors: bool) -> None:
+    a, b, c = matrix[0, 0], matrix[1, 0], matrix[1, 1]
+    shrink = 1.0 / (abs(a) + abs(b) + abs(c) + _TINY)
+    cosine, tangent = jacobi_rotation(a * shrink, b * shrink, c * shrink)
+    vectors[2, 0], vectors[2, 1] = a - tangent * b, c + tangent * b
+    if with_vectors:
+        for i in range(2):
+            x, y = vectors[i, 0], vectors[i, 1]
+            vectors[i, 0], vectors[i, 1] = cosine * (x - tangent * y), cosine * (y + tangent * x)
+
+
+@inline
 def eigh_3x3(matrix: Tile, vectors: Tile, with_vectors: bool) -> None:
     """Find the most isolated eigenvalue from the cubic, then diagonalise the plane normal to its eigenvector."""
     centre = (matrix[0, 0] + matrix[1, 1] + matrix[2, 2]) * (1 / 3)

@@ -4,7 +4,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.jit import helper, inline
 from geodesica._kernels.simd.lane_blocks import cholesky
-from geodesica._kernels.simd.lane_eigen import eigh_3x3, eigh_any_size, normalise, orthogonalise_rows
+from geodesica._kernels.simd.lane_eigen import eigh_2x2, eigh_3x3, eigh_any_size, normalise, orthogonalise_rows
 from geodesica._kernels.simd.lanes import (
     Mask,
     Pack,
@@ -94,7 +94,10 @@ def decompose(scratch: Array, order: int | None, with_vectors: bool) -> None:
     if order is None:
         eigh_3x3(matrix, vectors, with_vectors)
     if order is not None:
-        eigh_any_size(matrix, vectors, tile_of(scratch, WORK, n), n, with_vectors)
+        if n == 2:
+            eigh_2x2(matrix, vectors, with_vectors)
+        else:
+            eigh_any_size(matrix, vectors, tile_of(scratch, WORK, n), n, with_vectors)
 
 
 @inline

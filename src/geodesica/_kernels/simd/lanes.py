@@ -41,6 +41,7 @@ class _TileType(types.Type):
 
 
 _pack, _mask, _tile = _PackType("Pack"), _MaskType("Mask"), _TileType("Tile")
+pack_type = _pack
 register_model(_PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
 register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS))
 register_model(_TileType)(

@@ -2,8 +2,6 @@
 
 Householder's reflections make it tridiagonal, in one sweep over the memory for each. QL gives the eigenvalues, of
 eight matrices at once. Each eigenvector then follows from a twisted factorisation (Parlett and Dhillon, 1997).
-
-A sheet is a tile whose row i holds row i of a matrix, padded with zeros: `sheet[i, 0, j]` is entry (i, j).
 """
 
 import math
@@ -27,70 +25,31 @@ from geodesica._kernels.simd.lanes import (
     tile_of,
     where,
 )
+from geodesica._kernels.simd.sheets import (
+    A_IS_LOWER,
+    B_IS_UPPER,
+    clear_padding,
+    lower_product,
+    new_sheets,
+    packs_in,
+    sheet_of,
+    total_of,
+)
 from geodesica._typing import Array
 
 _CLOSE = 2e-3  # of the norm: eigenvectors whose values lie closer than this need to be made orthogonal
-_SPARE = 5  # rows of a sheet below the matrix, for vectors
-
-
-@inline
-def _packs(n: int) -> int:
-    return (n + LANES - 1) // LANES
-
-
-@inline
-def _sheet(memory: Array, slot: int, n: int) -> Tile:
-    stride = _packs(n) | 1
-    return tile_at(memory, slot * (_packs(n) * LANES + _SPARE) * stride * LANES, stride)
-
-
-def _new_sheets(count: int, n: int) -> Array:
-    packs = -(-n // LANES)
-    return np.empty((count * (packs * LANES + _SPARE) * (packs | 1) + 1) * LANES)
-
-
-@inline
-def _total(pack: Pack, sheet: Tile, spare: int) -> float:
-    """The sum of the lanes."""
-    sheet[spare, 0] = pack
-    low = (sheet[spare, 0, 0] + sheet[spare, 0, 1]) + (sheet[spare, 0, 2] + sheet[spare, 0, 3])
-    return low + ((sheet[spare, 0, 4] + sheet[spare, 0, 5]) + (sheet[spare, 0, 6] + sheet[spare, 0, 7]))
-
-
-@helper
-def _clear(sheet: Tile, first: int, n: int) -> None:
-    """Zero the padding, and all rows from `first` on."""
-    packs = _packs(n)
-    for i in range(packs * LANES + _SPARE):
-        for k in range(packs - 1 if i < first else 0, packs):
-            sheet[i, k] = 0.0
-
-
-@helper
-def _lower_product(a: Tile, b: Tile, out: Tile, n: int, b_is_upper: bool) -> None:
-    """The blocks of a·b up to the diagonal, where either a is lower triangular or b is upper."""
-    for column in range(_packs(n)):
-        for i in range(column * LANES, n, 4):
-            p = q = r = s = splat(0.0)
-            for k in range(min(n, (column + 1) * LANES if b_is_upper else i + 4)):
-                entries = b[k, column]
-                p += a[i, 0, k] * entries
-                q += a[i + 1, 0, k] * entries
-                r += a[i + 2, 0, k] * entries
-                s += a[i + 3, 0, k] * entries
-            out[i, column], out[i + 1, column], out[i + 2, column], out[i + 3, column] = p, q, r, s
 
 
 @helper
 def _normalise(sheet: Tile, n: int) -> float:
     """Divide by about the largest entry, which is returned. That is not finite if any entry is not."""
-    spare, size = _packs(n) * LANES, splat(0.0)
+    spare, size = packs_in(n) * LANES, splat(0.0)
     for i in range(n):
         row = splat(0.0)
         for k in range(i // LANES + 1):
             row += abs(sheet[i, k])
         size += row * (1 / n)
-    total = _total(size, sheet, spare) + 1e-290
+    total = total_of(size, sheet, spare) + 1e-290
     for i in range(n):
         for k in range(i // LANES + 1):
             sheet[i, k] = sheet[i, k] * (1 / total) if total < math.inf else splat(0.0)
@@ -103,7 +62,7 @@ def _tridiagonalise(a: Tile, n: int, bands: Array) -> None:
 
     Each sweep applies the last reflection, as a − u·wᵀ − w·uᵀ, and multiplies the result by the next normal.
     """
-    spare = _packs(n) * LANES
+    spare = packs_in(n) * LANES
     u, w, v, image = spare + 1, spare + 2, spare + 3, spare + 4
     for i in range(n - 1, -1, -1):
         packs, u_i, w_i = i // LANES + 1, a[u, 0, i], a[w, 0, i]
@@ -112,7 +71,7 @@ def _tridiagonalise(a: Tile, n: int, bands: Array) -> None:
         bands[0, i], a[u, 0, i], a[w, 0, i] = a[v, 0, i], 0.0, 0.0
         for j in range(i, packs * LANES):
             a[v, 0, j] = 0.0
-        square, scale = _total(dot(a, v, a, v, 0, packs), a, spare), 0.0
+        square, scale = total_of(dot(a, v, a, v, 0, packs), a, spare), 0.0
         bands[1, i] = 0.0
         if square > 1e-200:
             last = a[v, 0, i - 1]
@@ -131,9 +90,9 @@ def _tridiagonalise(a: Tile, n: int, bands: Array) -> None:
                 sum1 += lower * vk
                 if k < block:
                     a[image, k] = a[image, k] + upper * v0 + lower * v1
-            a[image, 0, j], a[image, 0, j + 1] = _total(sum0, a, spare), _total(sum1, a, spare)
+            a[image, 0, j], a[image, 0, j + 1] = total_of(sum0, a, spare), total_of(sum1, a, spare)
         a[image, 0, i] = 0.0
-        overlap = 0.5 * _total(dot(a, image, a, v, 0, packs), a, spare)
+        overlap = 0.5 * total_of(dot(a, image, a, v, 0, packs), a, spare)
         for k in range(packs):
             a[u, k], a[w, k] = a[v, k], a[image, k] - overlap * a[v, k]
 
@@ -144,24 +103,24 @@ def _reduce(
 ) -> None:
     """Fill `bands` (count, 3, n) with each diagonal and the couplings to the left of it, over the norm in [2, 0]."""
     n = bands.shape[2]
-    lower, upper, half = _sheet(work, 0, n), _sheet(work, 1, n), _sheet(work, 2, n)
+    lower, upper, half = sheet_of(work, 0, n), sheet_of(work, 1, n), sheet_of(work, 2, n)
     for item in range(len(bands)):
-        a, start = _sheet(sheets, item if keep else 0, n), item * n * n
+        a, start = sheet_of(sheets, item if keep else 0, n), item * n * n
         base = start if len(bases) > n * n else 0
-        _clear(a, n, n)
+        clear_padding(a, n)
         for i in range(n):
             for j in range(n):
                 entry = 0.5 * matrices[np.uintp(start + i * n + j)] + 0.5 * matrices[np.uintp(start + j * n + i)]
                 a[i, 0, j] = entry - shifts[item] * bases[np.uintp(base + i * n + j)]
         if len(whiteners):
             if base or not item:
-                _clear(lower, n, n)
-                _clear(upper, n, n)
+                clear_padding(lower, n)
+                clear_padding(upper, n)
                 for i in range(n):
                     for j in range(n):
                         lower[i, 0, j] = upper[j, 0, i] = whiteners[np.uintp(base + i * n + j)]
-            _lower_product(lower, a, half, n, False)
-            _lower_product(half, upper, a, n, True)
+            lower_product(lower, a, half, n, np.intp(A_IS_LOWER))
+            lower_product(half, upper, a, n, np.intp(B_IS_UPPER))
         size = _normalise(a, n)
         _tridiagonalise(a, n, bands[item])
         norm = 1e-290
@@ -246,12 +205,12 @@ def _reflect(normals: Tile, overlaps: Array, z: Tile, n: int) -> None:
 @helper
 def _orthogonalise(rows: Tile, values: Array, n: int) -> bool:
     """Gram–Schmidt among close eigenvalues. False if two are so close that their vectors were not told apart."""
-    packs = _packs(n)
+    packs = packs_in(n)
     for i in range(n):
         for j in range(i - 1, -1, -1):
             if values[i] - values[j] > _CLOSE:
                 break
-            overlap = _total(dot(rows, i, rows, j, 0, packs), rows, packs * LANES)
+            overlap = total_of(dot(rows, i, rows, j, 0, packs), rows, packs * LANES)
             if not abs(overlap) < 1e-8:
                 return False
             if abs(overlap) > 4 * EPS:
@@ -265,14 +224,14 @@ def _eigenvectors(sheets: Array, work: Array, bands: Array, values: Array, out: 
     """Fill the rows of `out`, and refine the rising `values`."""
     count, n = values.shape
     scratch, overlaps = np.empty((5 * n + 1) * LANES), np.empty((n + 3, 3))
-    z, rows = tile_at(scratch, 0, n), _sheet(work, 0, n)
-    _clear(rows, n, n)
+    z, rows = tile_at(scratch, 0, n), sheet_of(work, 0, n)
+    clear_padding(rows, n)
     for item in range(count):
-        normals, band, solved = _sheet(sheets, item, n), bands[item], True
+        normals, band, solved = sheet_of(sheets, item, n), bands[item], True
         for i in range(-(-n // 4) * 4):
             for j in range(i % 4):
                 pack = dot(normals, i, normals, i - i % 4 + j, 0, i // LANES + 1)
-                overlaps[i, j] = _total(pack, rows, _packs(n) * LANES)
+                overlaps[i, j] = total_of(pack, rows, packs_in(n) * LANES)
         for first in range(0, n, LANES):
             for lane in range(LANES):
                 z[0, 0, lane] = values[item, min(first + lane, n - 1)]
@@ -304,7 +263,7 @@ def whitened_spectra(
     Also which matrices have eigenvalues too close for this method. Without vectors, the result has one row.
     """
     count, n = matrices.shape[:2]
-    sheets, work = _new_sheets(count if with_vectors else 1, n), _new_sheets(3, n)
+    sheets, work = new_sheets(count if with_vectors else 1, n), new_sheets(3, n)
     bands, values, failed = np.empty((count, 3, n)), np.empty((count, n)), np.zeros(count, bool)
     factors = flat(np.empty(0) if whiteners is None else whiteners)
     _reduce(flat(matrices), flat(bases), flat(shifts), factors, sheets, work, bands, with_vectors)

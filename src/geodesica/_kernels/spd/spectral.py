@@ -1,14 +1,16 @@
-"""Spectral primitives on stacks of symmetric matrices: each picks SIMD lanes or LAPACK, and shares out the work."""
+"""Spectral primitives on stacks of symmetric matrices: each takes eight at a time or one, and shares out the work."""
 
 import math
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
 from geodesica._kernels.runtime.pairing import flat, pair_up
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._kernels.runtime.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._kernels.simd.lanes import LANES
-from geodesica._kernels.spd import spectral_lanes, spectral_lapack
+from geodesica._kernels.spd import spectral_lanes, spectral_large
 from geodesica._kernels.spd.spectral_lanes import (
     AMBIENT,
     EXP,
@@ -25,12 +27,15 @@ from geodesica._kernels.spd.spectral_lanes import (
 )
 from geodesica._typing import Array
 
+Options: TypeAlias = tuple[int, int, int]
+
 _LARGEST_IN_LANES = 128
+_LARGEST_SPECTRA = 30  # in lanes. Past it, one matrix at a time is quicker.
 
 
-def _in_lanes(n: int, count: int) -> bool:
+def _in_lanes(n: int, count: int, largest: int = 0) -> bool:
     """A block of lanes costs the same however few are filled, and must stay near the cache."""
-    return n <= 40 or (n <= _LARGEST_IN_LANES and count >= 4 + n // 32)
+    return n <= _LARGEST_SPECTRA or (n <= largest and count >= 4 + n // 32)
 
 
 def order_of(n: int) -> int | None:
@@ -49,6 +54,16 @@ def grain(n: int) -> int:
     return LANES if n <= _LARGEST_IN_LANES else 1
 
 
+def runs_of(count: int, n: int, problems: int = 1) -> list[slice]:
+    """Tasks for decomposing `count` samples of each problem. Even large matrices share lanes for their eigenvalues."""
+    if n <= _LARGEST_SPECTRA:
+        return spans(count, chunk_size(n) // problems, LANES)
+    size = max(LANES if n <= 512 else 1, 70_000 // n**2) // problems
+    if count >= 4 * size >= 4 * LANES:
+        return spans(count, size, LANES)
+    return spans(count, min(size, -(-count // 2)) if n > 100 else size)
+
+
 @lru_cache(maxsize=8)
 def identity(n: int) -> Array:
     matrix = np.eye(n)
@@ -56,21 +71,29 @@ def identity(n: int) -> Array:
     return matrix
 
 
+def _asymmetry_in_lanes(matrices: Array, margin: float) -> Array:
+    n, out = matrices.shape[-1], np.empty(matrices.shape[:-2])
+    arguments = order_of(n), flat(matrices), margin, out.reshape(-1)
+    run_kernel(spectral_lanes.measure_asymmetry, out.size, 4 * chunk_size(n), *arguments)
+    return out
+
+
+@serial_blas()
+def _asymmetry_singly(matrices: Array, margin: float) -> Array:
+    stack = matrices.reshape(-1, *matrices.shape[-2:])
+    tasks = spans(len(stack), chunk_size(stack.shape[-1]))
+    parts = parallel_map(lambda span: spectral_large.measure_asymmetry(stack[span], margin), tasks)
+    return np.concatenate([np.empty(0), *parts]).reshape(matrices.shape[:-2])
+
+
+_small_asymmetry = standing_in_for(_asymmetry_in_lanes)(_asymmetry_singly)
+
+
 def asymmetry(matrices: Array, margin: float) -> Array:
     """Asymmetry of each correlation matrix, or infinity unless its eigenvalues all exceed `margin`."""
     n = matrices.shape[-1]
-    count = matrices.size // n**2
-    if _in_lanes(n, count) or not count:
-        out = np.empty(count)
-        run_kernel(spectral_lanes.measure_asymmetry, count, 4 * chunk_size(n), order_of(n), flat(matrices), margin, out)
-    else:
-        stack = matrices.reshape(count, n, n)
-        tasks = spans(count, chunk_size(n))
-        with serial_blas():
-            out = np.concatenate(
-                parallel_map(lambda span: spectral_lapack.measure_asymmetry(stack[span], margin), tasks)
-            )
-    return out.reshape(matrices.shape[:-2])
+    is_small = _in_lanes(n, matrices.size // n**2, _LARGEST_IN_LANES)
+    return (_small_asymmetry if is_small else _asymmetry_singly)(matrices, margin)
 
 
 def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame: int | Array = WHITE) -> Array:
@@ -83,37 +106,44 @@ def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame
     result_shape = [(), (n,), (n + 1, n), (n * (n + 1) // 2,), (n, n)][layout]
     count = math.prod(shape)
     out = np.empty((count, math.prod(result_shape)))
-    if count and _in_lanes(n, count):
-        arguments = order_of(n), flat(matrices), repeats, flat(bases), flat(frames), function, frame, layout, out
-        run_kernel(spectral_lanes.map_spectra, count, chunk_size(n), *arguments)
-    elif count:
-        stacks = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
-        _map_with_lapack(*stacks, repeats=repeats, options=(function, frame, layout), out=out)
+    if count:
+        # Lanes are quicker at factoring many bases, and at eigenvalues alone.
+        is_small = _in_lanes(n, count, 64 if bases.size > n * n else 64 if layout < SPECTRUM else 0)
+        (_map_small if is_small else _map_singly)(matrices, repeats, bases, frames, (function, frame, layout), out)
     return out.reshape(shape + result_shape)
 
 
+def _map_in_lanes(matrices: Array, repeats: int, bases: Array, frames: Array, options: Options, out: Array) -> None:
+    n = matrices.shape[-1]
+    arguments = order_of(n), flat(matrices), repeats, flat(bases), flat(frames), *options, out
+    run_kernel(spectral_lanes.map_spectra, len(out), chunk_size(n), *arguments)
+
+
 @serial_blas()
-def _map_with_lapack(
-    matrices: Array, bases: Array, frames: Array, *, repeats: int, options: tuple[int, int, int], out: Array
-) -> None:
-    shared = spectral_lapack.factor_bases(bases) if len(bases) == 1 else None
+def _map_singly(matrices: Array, repeats: int, bases: Array, frames: Array, options: Options, out: Array) -> None:
+    n = matrices.shape[-1]
+    matrices, bases, frames = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
+    shared = spectral_large.factor_bases(bases) if len(bases) == 1 else None
 
     def fill(span: slice) -> None:
         items = np.arange(span.start, span.stop)
         chosen = slice(None) if shared else items % len(bases)
-        factored = shared or spectral_lapack.factor_bases(bases[chosen])
+        factored = shared or spectral_large.factor_bases(bases[chosen])
         stack = matrices[span if repeats == 1 else items // repeats]
-        out[span] = spectral_lapack.map_spectra(stack, factored, frames[chosen], *options)
+        out[span] = spectral_large.map_spectra(stack, factored, frames[chosen], *options)
 
-    parallel_map(fill, spans(len(out), chunk_size(matrices.shape[-1])))
+    parallel_map(fill, runs_of(len(out), n))
+
+
+_map_small = standing_in_for(_map_in_lanes)(_map_singly)
 
 
 def arithmetic_harmonic_mean(points: Array, weights: Array) -> Array:
     """For points (N, B, n, n), the midpoint of the two means. It is the Fréchet mean to second order, or NaN."""
     weights, runs = np.broadcast_to(weights, (len(points), weights.shape[1])), spans(len(points), 2 * LANES)
-    parts = parallel_map(lambda run: spectral_lapack.balanced_sums(points[run], weights[run]), runs)
+    parts = parallel_map(lambda run: spectral_large.balanced_sums(points[run], weights[run]), runs)
     direct, inverse, logs = (np.sum(terms, axis=0) for terms in zip(*parts, strict=True))
-    whiteners = spectral_lapack.factor_bases(inverse)[2]
+    whiteners = spectral_large.factor_bases(inverse)[2]
     return np.exp(logs)[:, None, None] * exp_map(0.5 * log_map(whiteners.mT @ whiteners, direct), direct)
 
 
@@ -124,12 +154,15 @@ def squared_distance(points: Array, bases: Array) -> Array:
     return _map(points, bases, LOG, SQUARED_NORM)
 
 
-def checked_squared_distance(a: Array, b: Array, margin: float, tolerance: float) -> float:
+def _checked_squared_distance(a: Array, b: Array, margin: float, tolerance: float) -> float:
     """`squared_distance` of one pair, or NaN if the pair needs the general route or a closer look."""
     n = len(a)
     if not _in_lanes(n, 1):
         return math.nan
     return spectral_lanes.checked_squared_distance(order_of(n), flat(a), flat(b), margin, tolerance)
+
+
+checked_squared_distance = standing_in_for(_checked_squared_distance)(lambda *_: math.nan)
 
 
 def log_map(points: Array, bases: Array) -> Array:
@@ -146,6 +179,11 @@ def log_spectrum(points: Array, bases: Array | None = None, *, ambient: bool = F
     """Logarithms of the eigenvalues of L⁻¹·point·L⁻ᵀ, and its eigenvectors u as rows (L·u if `ambient`)."""
     spectrum = _map(points, bases, LOG, SPECTRUM, AMBIENT if ambient else WHITE)
     return spectrum[..., -1, :], spectrum[..., :-1, :]
+
+
+def white_log_spectra(points: Array, bases: Array) -> Array:
+    """(..., n + 1, n): the eigenvectors of L⁻¹·point·L⁻ᵀ as rows, then the logarithms of its eigenvalues."""
+    return _map(points, bases, LOG, SPECTRUM)
 
 
 def ambient_spectra(matrices: Array, bases: Array | None, function: int) -> Array:

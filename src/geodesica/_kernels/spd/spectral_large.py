@@ -1,9 +1,11 @@
-"""The primitives of `spd_lanes` for matrices too large to interleave, on LAPACK and BLAS."""
+"""The primitives of `spectral_lanes`, one matrix at a time: for large ones, and for all before kernels are compiled."""
 
 import numpy as np
 
 from geodesica._kernels.linalg.packing import pack, symmetric_part
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._kernels.simd.lane_matrices import whitening_limit
+from geodesica._kernels.spd import large_eigen
 from geodesica._kernels.spd.spectral_lanes import (
     AMBIENT,
     EXP,
@@ -12,7 +14,6 @@ from geodesica._kernels.spd.spectral_lanes import (
     PLAIN,
     SPECTRUM,
     SQUARED_NORM,
-    VALUES,
     WHITE,
 )
 from geodesica._typing import Array
@@ -60,20 +61,38 @@ def balanced_sums(matrices: Array, weights: Array) -> tuple[Array, Array, Array]
     return direct, inverse, (weights * logs).sum(axis=0)
 
 
-def _eigh(matrices: Array, with_vectors: bool) -> tuple[Array, Array]:
+def _spectra_by_lapack(matrices: Array, bases: Array, shifts: Array, whiteners: Array | None, vectors: bool) -> Array:
     """NaN in, NaN out, where LAPACK would raise for the whole stack."""
-    broken = ~np.isfinite(np.trace(matrices, axis1=1, axis2=2))
-    if broken.any():
-        matrices = np.where(broken[:, None, None], 0.0, matrices)
-    values, vectors = np.linalg.eigh(matrices) if with_vectors else (np.linalg.eigvalsh(matrices), matrices)
-    values[broken] = np.nan
-    return values, vectors
+    matrices = symmetric_part(matrices) - shifts[:, None, None] * bases
+    if whiteners is not None:
+        matrices = whiteners @ matrices @ whiteners.mT
+    broken = ~np.isfinite(matrices).all(axis=(1, 2))
+    matrices[broken] = 0.0
+    if vectors:
+        values, columns = np.linalg.eigh(matrices)
+        spectra = np.concatenate([columns.mT, values[:, None]], axis=1)
+    else:
+        spectra = np.linalg.eigvalsh(matrices)[:, None]
+    spectra[broken, -1] = np.nan
+    return spectra
+
+
+def _spectra_by_kernel(matrices: Array, bases: Array, shifts: Array, whiteners: Array | None, vectors: bool) -> Array:
+    spectra, failed = large_eigen.whitened_spectra(matrices, bases, shifts, whiteners, vectors)
+    if failed.any():
+        own = failed if len(bases) > 1 else slice(None)
+        factors = None if whiteners is None else whiteners[own]
+        spectra[failed] = _spectra_by_lapack(matrices[failed], bases[own], shifts[failed], factors, vectors)
+    return spectra
+
+
+_whitened_spectra = standing_in_for(_spectra_by_kernel)(_spectra_by_lapack)
 
 
 def _logs_from_factors(point: Array, whitener: Array) -> tuple[Array, Array]:
     from scipy.linalg.lapack import dgejsv
 
-    ratio = whitener @ np.linalg.cholesky(point)
+    ratio = whitener @ np.linalg.cholesky(symmetric_part(point))
     vectors, singular, _ = np.linalg.svd(ratio)
     if singular[-1] < 1e-11 * singular[0]:  # only rows in very different units get here, and they need Jacobi's method
         singular, vectors, _, scales, _, _ = dgejsv(ratio, joba=2, jobv=3, jobr=0, jobt=0, jobp=0)
@@ -81,16 +100,18 @@ def _logs_from_factors(point: Array, whitener: Array) -> tuple[Array, Array]:
     return 2 * np.log(singular), vectors
 
 
-def _relative_logs(points: Array, bases: Array, whiteners: Array, with_vectors: bool) -> tuple[Array, Array]:
-    ratio = points[:, :1, 0] / bases[:, :1, 0]
+def _relative_logs(points: Array, bases: Array, whiteners: Array, with_vectors: bool) -> Array:
+    ratio = points[:, 0, 0] / bases[:, 0, 0]
     close = (ratio > 0.5) & (ratio < 2)
-    values, vectors = _eigh(whiteners @ (points - close[:, None] * bases) @ whiteners.mT, with_vectors)
-    logs = np.where(close, np.log1p(values), np.log(values))
+    spectra = _whitened_spectra(points, bases, close.astype(float), whiteners, with_vectors)
+    logs = spectra[:, -1]
+    logs[:] = np.where(close[:, None], np.log1p(logs), np.log(logs))
     easy = (logs[:, -1] - logs[:, 0] < np.log(whitening_limit(points.shape[-1]))) & (abs(logs[:, 0]) < 570)
-    whiteners = np.broadcast_to(whiteners, points.shape)
     for index in np.flatnonzero(~easy & np.isfinite(whiteners[:, 0, 0])):
-        logs[index], vectors[index] = _logs_from_factors(points[index], whiteners[index])
-    return logs, vectors
+        logs[index], vectors = _logs_from_factors(points[index], whiteners[index % len(whiteners)])
+        if with_vectors:
+            spectra[index, :-1] = vectors.T
+    return spectra
 
 
 def map_spectra(
@@ -98,22 +119,21 @@ def map_spectra(
 ) -> Array:
     """One row of results for each matrix. `factored` and `frames` hold one base for all, or one for each."""
     bases, factors, whiteners = factored
-    matrices = symmetric_part(matrices)
-    with_vectors = layout >= SPECTRUM
+    count, with_vectors = len(matrices), layout >= SPECTRUM
     with np.errstate(all="ignore"):
         if function == LOG:
-            values, vectors = _relative_logs(matrices, bases, whiteners, with_vectors)
+            spectra = _relative_logs(matrices, bases, whiteners, with_vectors)
         else:
-            values, vectors = _eigh(whiteners @ matrices @ whiteners.mT if function == EXP else matrices, with_vectors)
+            whitening = whiteners if function == EXP else None
+            spectra = _whitened_spectra(matrices, bases, np.zeros(count), whitening, with_vectors)
             if function != PLAIN:
-                values = np.exp(values)
+                spectra[:, -1] = np.exp(spectra[:, -1])
+        rows, values = spectra[:, :-1], spectra[:, -1]
         if layout == SQUARED_NORM:
             return np.vecdot(values, values)[:, None]
-        if layout == VALUES:
-            return values
-        if frame != WHITE:
-            vectors = (factors if frame == AMBIENT else frames) @ vectors
-        if layout == SPECTRUM:
-            return np.concatenate([vectors.mT, values[:, None]], axis=1).reshape(len(values), -1)
-        result = (vectors * values[:, None]) @ vectors.mT
-        return pack(result) if layout == PACKED else symmetric_part(result).reshape(len(values), -1)
+        if frame != WHITE and with_vectors:
+            rows[:] = rows @ (factors if frame == AMBIENT else frames).mT
+        if layout <= SPECTRUM:
+            return spectra.reshape(count, -1)
+        result = rows.mT @ (rows * values[..., None])
+        return pack(result) if layout == PACKED else symmetric_part(result).reshape(count, -1)
