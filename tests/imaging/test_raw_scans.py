@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from phantoms import cylinders, dice
 from scans import FIBRE, fibres, head, oblique, rician, scheme, signal_of
+from scipy import ndimage
 
 from geodesica import imaging
 from geodesica.imaging import DWI, brain_mask, check_gradients, fit_tensors
@@ -44,6 +45,14 @@ def test_real_scans_need_no_mask_and_keep_their_gradients(shared_data, name):
     dwi, given = read_dwi(shared_data / f"dwi/{name}.nii.gz"), read_image(shared_data / f"dwi/{name}_mask.nii.gz")
     assert dice(fit_tensors(dwi).mask, given.values > 0) > 0.9
     assert check_gradients(dwi, given) is dwi
+
+
+def test_the_dim_brainstem_is_kept_where_the_scan_cuts_it(shared_data):
+    dwi, given = (
+        read(shared_data / f"dwi/prisma_axis{end}.nii.gz") for read, end in [(read_dwi, ""), (read_image, "_mask")]
+    )
+    deep = ndimage.binary_erosion(given.values > 0, iterations=3, border_value=1)
+    assert brain_mask(dwi)[:, :, :3][deep[:, :, :3]].mean() > 0.98
 
 
 def test_the_flipped_table_of_a_real_scan_is_refused_and_put_right(shared_data):

@@ -96,6 +96,7 @@ def _large_parts(volume: Array) -> Array:
 
 
 def _closed(volume: Array, reach: Array) -> Array:
-    padded = np.pad(volume, np.transpose([reach, reach]))
+    """The brain goes on beyond a face of the scan that cuts it, so gaps in that face close as those inside do."""
+    padded = np.pad(volume, np.transpose([reach, reach]), "edge")
     inner = tuple(slice(margin, margin + side) for margin, side in zip(reach, volume.shape, strict=True))
     return ~_widen(~_widen(padded, reach), reach)[inner]
