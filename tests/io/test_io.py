@@ -90,6 +90,19 @@ def test_the_suffix_that_evo_gives_settles_the_order(tmp_path):
     assert_allclose(read_poses(tmp_path / "a.tum").poses, MATRICES, atol=1e-8)
 
 
+def test_the_heading_of_a_vehicle_shows_that_w_is_first(tmp_path):
+    yaw = 0.4 + 2 * np.sin(np.arange(100) / 15)
+    turns = Rotation.from_euler("z", yaw[:, None])
+    rows = np.c_[np.arange(100) / 10, turns.apply([0.1, 0, 0]).cumsum(axis=0), turns.as_quat()]
+    assert_allclose(read(tmp_path, text(rows)).poses[:, :3, :3], turns.as_matrix(), atol=1e-8)
+    w_first = text(rows[:, [0, 1, 2, 3, 7, 4, 5, 6]])
+    with pytest.raises(ValueError, match="heading only if the quaternion's w is first"):
+        read(tmp_path, w_first)
+    assert_allclose(read(tmp_path, "time x y z qw qx qy qz\n" + w_first).poses[:, :3, :3], turns.as_matrix(), atol=1e-8)
+    rows[:, 1:4] = np.outer(np.arange(100), [0.1, 0, 0])  # a camera that pans on a rail keeps no heading
+    assert_allclose(read(tmp_path, text(rows)).poses[:, :3, :3], turns.as_matrix(), atol=1e-8)
+
+
 def test_a_matrix_with_a_row_that_looks_like_a_quaternion(tmp_path):
     poses = MATRICES.copy()
     poses[:, :3, 3] = 0.01

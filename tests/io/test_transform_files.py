@@ -115,7 +115,7 @@ def test_the_command_saves_what_works_in_itk(run, rng):
 
 def test_flirt_matrices():
     """2 mm along FSL's x is one voxel: up the index in a left-handed grid, and down it in a right-handed one."""
-    np.savetxt("a.mat", nib.affines.from_matvec(np.eye(3), [2, 6, 0]))
+    np.savetxt("a.mat", nib.affines.from_matvec(np.eye(3), [2, 6, 0]), "%g", "  ", "  \n")
     left, right = (Field(np.ones((7, 8, 9)), MOTION @ GRID @ np.diag([hand, 1, 1, 1])) for hand in (-1, 1))
     write_image(right, "right.mgz")
     for source, target, x in (left, left, 2), (right, right, 0), (left, right, 4), (right, left, 6):
@@ -135,12 +135,25 @@ def test_flirts_own_text_is_known_under_any_name():
         assert_allclose(read_transform(name, grid, grid)[:3, 3], [shift, 6, 0], atol=1e-12)
 
 
+def test_a_text_mat_of_another_program_is_read_as_the_images_allow():
+    matrix, grid = nib.affines.from_matvec(np.eye(3), [60, 0, 0]), Field(np.ones((20, 20, 20)))
+    far = Field(grid.values, matrix)
+    np.savetxt("ras.mat", matrix)
+    np.savetxt("voxels.mat", np.eye(4))
+    for name in "ras.mat", "voxels.mat":
+        assert_allclose(read_transform(name, grid, far), matrix, atol=1e-12)
+    assert_allclose(read_transform("voxels.mat", grid, grid), np.eye(4), atol=1e-12)
+    np.savetxt("near.mat", nib.affines.from_matvec(np.eye(3), [2, 0, 0]))
+    with pytest.raises(ValueError, match=r"FLIRT's scaled voxels or in world RAS.*\.fsl.*\.csv"):
+        read_transform("near.mat", grid, grid)
+
+
 def test_tensors_follow_a_flirt_matrix(run, rng):
     """The identity lays the voxels of one grid on those of the other, and so turns the anatomy."""
     field, turn = Field(fibres(rng, (3, 4, 5)), oblique(-1)[0]), MOTION[:3, :3]
     write_tensors(field, "t.nii", "dtitk")
     write_image(Field(np.ones(field.shape), MOTION @ field.affine), "like.mgz")
-    np.savetxt("a.mat", np.eye(4))
+    np.savetxt("a.mat", np.eye(4), "%g", "  ", "  \n")
     for option in "--transform", "--inverse":
         run("dti", "resample", "t.nii", "o.nrrd", "--like", "like.mgz", option, "a.mat")
         assert_allclose(read_tensors("o.nrrd").values, turn @ field.values @ turn.T, atol=1e-7)

@@ -4,16 +4,22 @@ import math
 import re
 from statistics import median_low
 
+import numpy as np
+
+from geodesica._typing import Array
 from geodesica.io.cells import names_in, split_row, to_number
-from geodesica.io.pose_columns import Columns, Group
+from geodesica.io.pose_columns import Columns, Group, has_unit_length
 from geodesica.io.table import Table
 from geodesica.io.text import suffix_of
+from geodesica.manifolds import from_quaternion
 
 NANOSECONDS = 1e15  # no stamp in seconds is as large
 _UNIX_NANOSECONDS = 1e17  # nor is one in microseconds
 _LEAST_STEP = 1e6  # between stamps in nanoseconds that start at zero
 _EXACT, _ROUNDED = 2e-3, 0.03  # the misfits that three and two decimals leave
 _MOST_ROWS = 64
+_FEWEST_STEPS, _MOST_STEPS = 16, 256
+_LEAST_SCATTER, _STEADIER = 0.1, 4  # directions that stray by about 20°; how many times less the body's must scatter
 _QUATERNION_NAME = re.compile(r"(q|quat[a-z]*)_?\d|(q|.*_)?w")
 _WITH_DECIMALS = re.compile(r"\d+[.,]0+")
 
@@ -60,6 +66,35 @@ def unclear_order(table: Table, quaternion: Group) -> ValueError:
         f"its program writes, and name all columns in a header. Columns {min(quaternion) + 1} to "
         f"{max(quaternion) + 1} are qx qy qz qw if w is last, and else qw qx qy qz."
     )
+
+
+def check_heading(table: Table, values: Array) -> None:
+    """Refuse rows x y z qx qy qz qw that were taken for TUM's, if their motion shows that w comes first.
+
+    Cars, robots and most cameras keep moving along one axis of their own while they turn. The wrong order of the
+    quaternion swaps the parts of the body and the world, so the steps then scatter in the body as well.
+    """
+    if len(values) < _FEWEST_STEPS or suffix_of(table.path) == ".tum":
+        return
+    span = len(values) // _MOST_STEPS // 2 + 1
+    rows = values[: -2 * span : 2 * span], values[span : -span : 2 * span], values[2 * span :: 2 * span]
+    with np.errstate(all="ignore"):
+        steps, quaternions = rows[2][:, :3] - rows[0][:, :3], rows[1][:, 3:7]
+        lengths = np.linalg.norm(steps, axis=1)
+        usable = (lengths > 0) & np.isfinite(lengths) & has_unit_length(quaternions)
+    if 2 * usable.sum() < _FEWEST_STEPS:
+        return
+    # Short steps are mostly noise, and a few jumps must not outweigh the rest.
+    steps = steps[usable] / np.maximum(lengths[usable], np.median(lengths[usable]))[:, None]
+    orders = from_quaternion(quaternions[usable][:, [[0, 1, 2, 3], [1, 2, 3, 0]]])
+    views = np.stack([steps, *np.einsum("noij,ni->onj", orders, steps)])
+    world, w_last, w_first = 1 - np.linalg.eigvalsh(views.mT @ views)[:, -1] / np.square(steps).sum()
+    if min(world, w_last) > max(_STEADIER * w_first, _LEAST_SCATTER):
+        raise ValueError(
+            f"{table.path} has TUM's 8 columns, but its path follows its heading only if the quaternion's w is first, "
+            "and TUM has it last. Name the columns in a header: time x y z qw qx qy qz if w is first, and else "
+            "time x y z qx qy qz qw."
+        )
 
 
 def _best_layout(table: Table, layouts: list[Columns]) -> Columns:

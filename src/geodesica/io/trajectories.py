@@ -11,7 +11,16 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.pose_columns import Columns, as_matrices, find_pose_columns, has_unit_length, pose_header
 from geodesica.io.pose_graphs import VERTEX, tags_of, vertices_in_space
-from geodesica.io.pose_layouts import DESCRIPTIONS, EUROC, KITTI, NANOSECONDS, find_layout, unclear_order
+from geodesica.io.pose_layouts import (
+    DESCRIPTIONS,
+    EUROC,
+    KITTI,
+    NANOSECONDS,
+    TUM,
+    check_heading,
+    find_layout,
+    unclear_order,
+)
 from geodesica.io.suffixes import Formats
 from geodesica.io.table import Table, parse_records, parse_table
 from geodesica.io.text import Lines, read_lines
@@ -86,6 +95,8 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
         warnings.warn(f"{table.path} gives its times as dates, so row numbers stand for them.", stacklevel=3)
         time = None
     values = table.numbers([*position, *rotation, *last_row, *([] if time is None else [time])], gaps=keep_invalid)
+    if columns == TUM and not table.names:
+        check_heading(table, values)
     rotations = values[:, 3 : 3 + len(rotation)]
     times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
     if time is not None and re.search(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
-from geodesica.imaging.space import space_of
+from geodesica.imaging.space import misplacement, space_of
 from geodesica.io import itk_transforms
 from geodesica.io.table import parse_table
 from geodesica.io.tensors import read_grid
@@ -23,8 +23,9 @@ Image: TypeAlias = FilePath | Field | None
 
 _SWAP = np.outer([-1, -1, 1, 1], [-1, -1, 1, 1])  # between RAS and LPS, entry by entry
 _HDF5 = b"\x89HDF"
-_FLIRT_NAME = re.compile(r"(?i).*\.(mat|fsl|fslmat)|MAT_\d+")
+_FLIRT_NAME = re.compile(r"(?i).*\.(fsl|fslmat)|MAT_\d+")
 _FLIRT_ROW = re.compile(r"(\S+  ){4}")  # FSL puts two blanks after each number, the last included
+_ALIGNED = 0.7  # the least share of the smaller image that a registration is taken to put in the other
 _OTHER_FRAMES = (".lta", ".dat", ".xfm", ".1d", ".aff")  # of FreeSurfer, MINC, AFNI and DTI-TK
 _WRITTEN = (".tfm", ".txt", ".h5", ".hdf5", ".csv", ".tsv")
 _WRITTEN_SINGLY = (".mat", ".fsl")
@@ -35,7 +36,8 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
     """Read a rigid or affine transform that ITK, ANTs, Slicer or FSL's FLIRT saved, or a plain matrix.
 
     The transform keeps its direction: ITK's files map fixed points to moving points, and FLIRT's map the points of its
-    input to its reference. Other rows of four numbers are returned as they are.
+    input to its reference. Other rows of four numbers are returned as they are. A text .mat file that FSL did not
+    write may hold either kind. It is read in the one way that makes the images overlap, and is refused if both do.
 
     Args:
         path: ITK's .tfm, .txt, .mat or .h5, FLIRT's .mat or .fsl, or a text table with four numbers in each row.
@@ -72,8 +74,7 @@ def read_transform(path: FilePath, source: Image = None, target: Image = None) -
             matrices = np.linalg.solve(to_itk(target), matrices @ to_itk(source))
     else:
         matrices = _parse_matrices(lines, file)
-        if _is_flirt(lines, file, source is not None or target is not None):
-            matrices = np.linalg.solve(_to_fsl(target, file), matrices @ _to_fsl(source, file))
+        matrices = _in_world(matrices, lines, file, source, target)
     return matrices[0] if len(matrices) == 1 else matrices
 
 
@@ -100,18 +101,43 @@ def write_transform(transform: ArrayLike, path: FilePath, source: Image = None, 
         if suffix in (".csv", ".tsv"):
             np.savetxt(draft, matrices.reshape(-1, 4), "%.17g", "," if suffix == ".csv" else "\t")
         elif suffix == ".fsl":
-            np.savetxt(draft, _to_fsl(target, path) @ matrices[0] @ np.linalg.inv(_to_fsl(source, path)), "%.17g")
+            moving, fixed = (_to_fsl(_flirt_grid(image, path)) for image in (source, target))
+            np.savetxt(draft, fixed @ matrices[0] @ np.linalg.inv(moving), "%.17g", "  ", "  \n")  # as FSL lays it out
         else:
             if source is not None or target is not None:
                 matrices = to_itk(target) @ matrices @ np.linalg.inv(to_itk(source))
             itk_transforms.write(matrices * _SWAP, draft)
 
 
-def _is_flirt(lines: Lines, path: Path, with_images: bool) -> bool:
-    """FLIRT saves its matrix under whatever name it is given."""
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return False
-    return bool(_FLIRT_NAME.fullmatch(path.name)) or (with_images and all(map(_FLIRT_ROW.fullmatch, lines.texts)))
+def _in_world(matrices: Array, lines: Lines, path: Path, source: Image, target: Image) -> Array:
+    """FLIRT saves its matrix under whatever name it is given, and c3d and greedy save theirs in RAS as .mat too."""
+    suffix, with_images = path.suffix.lower(), source is not None or target is not None
+    is_flirt = _FLIRT_NAME.fullmatch(path.name) or (with_images and all(map(_FLIRT_ROW.fullmatch, lines.texts)))
+    if suffix in (".csv", ".tsv") or not (is_flirt or suffix == ".mat"):
+        return matrices
+    moving, fixed = (_flirt_grid(image, path) for image in (source, target))
+    converted = np.linalg.solve(_to_fsl(fixed), matrices @ _to_fsl(moving))
+    if is_flirt or not misplacement(matrices[0] @ moving.affine, converted[0] @ moving.affine, moving.shape):
+        return converted
+    as_ras, as_flirt = (_overlap(reading[0], moving, fixed) for reading in (matrices, converted))
+    if max(as_ras, as_flirt) > max(_ALIGNED, 2 * min(as_ras, as_flirt)):
+        return matrices if as_ras > as_flirt else converted
+    raise ValueError(
+        f"{path} may be in FLIRT's scaled voxels or in world RAS: it is not laid out as FSL writes, and the images "
+        f"overlap by {as_flirt:.0%} in one reading and {as_ras:.0%} in the other. End its name with .fsl if it is for "
+        "FLIRT, or with .csv if it is in RAS."
+    )
+
+
+def _overlap(matrix: Array, source: Field, target: Field) -> float:
+    """The share of the smaller field of view that lies in the other, once the source is moved."""
+    voxels = np.linalg.solve(target.affine, matrix @ source.affine)
+    lattice = (np.indices((10, 10, 10)).reshape(3, -1).T + 0.5) / 10
+    shares = []
+    for one, other, step in (source, target, voxels), (target, source, np.linalg.pinv(voxels)):
+        places = (lattice * one.shape - 0.5) @ step[:3, :3].T + step[:3, 3] + 0.5
+        shares.append(float(((places > 0) & (places < other.shape)).all(axis=1).mean()))
+    return max(shares)
 
 
 def grid_of(image: FilePath | Field) -> Field:
@@ -124,14 +150,17 @@ def to_itk(image: Image) -> Array:
     return space_of(None if image is None else grid_of(image).affine).to_itk
 
 
-def _to_fsl(image: Image, path: FilePath) -> Array:
-    """From the world to FSL's coordinates: indices times pixdim, with x reversed if the grid is right-handed."""
+def _flirt_grid(image: Image, path: FilePath) -> Field:
     if image is None:
         raise ValueError(
             f"{Path(path).name} is taken for a FLIRT matrix, which is not in world coordinates. Give both its images: "
             "FLIRT's input as source, and its reference as target. A matrix in RAS belongs in a .csv or .tsv file."
         )
-    grid = grid_of(image)
+    return grid_of(image)
+
+
+def _to_fsl(grid: Field) -> Array:
+    """From the world to FSL's coordinates: indices times pixdim, with x reversed if the grid is right-handed."""
     space = space_of(grid.affine)
     scaled = np.diag([*np.linalg.norm((space.to_qform @ grid.affine)[:3, :3], axis=0) / space.unit, 1])
     if fsl_reverses_x(grid.affine):
