@@ -1,4 +1,4 @@
-"""Draw the pictures of getting started, of the laws and of data larger than memory."""
+"""Draw the pictures of getting started, of the distributions and of data larger than memory."""
 
 import tracemalloc
 from pathlib import Path

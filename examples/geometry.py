@@ -46,10 +46,10 @@ def fisher_rao() -> Figure:
     figure, x = Figure((10, 3.2), layout="constrained"), np.linspace(-4.5, 4.5, 300)
     plane, densities = figure.subplots(1, 2)
     plane.plot(*path.T, color="0.6")
-    for law, name, colour in zip(path[::20], ("first law", "their mean", "second law"), ("C0", "k", "C1"), strict=True):
-        plane.plot(*law, "o", color=colour)
-        densities.plot(x, np.exp(normal(x, law)), color=colour, label=name)
-    plane.set(title="The geodesic between two normal laws", xlabel="μ", ylabel="σ", ylim=(0.8, 1.4))
+    for params, name, colour in zip(path[::20], ("first", "their mean", "second"), ("C0", "k", "C1"), strict=True):
+        plane.plot(*params, "o", color=colour)
+        densities.plot(x, np.exp(normal(x, params)), color=colour, label=name)
+    plane.set(title="The geodesic between two normal distributions", xlabel="μ", ylabel="σ", ylim=(0.8, 1.4))
     densities.set(title="Their densities", xlabel="x")
     densities.legend(frameon=False)
     return figure

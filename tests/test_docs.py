@@ -128,9 +128,10 @@ def test_each_estimator_of_pyriemann_has_a_row():
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Metric"), ids=lambda row: row[0][0])
 @needs("pyriemann")
 def test_peers_have_the_same_metrics(row, libraries):
-    (geomstats, pyriemann, ours), ((own,), theirs, (word,)) = libraries, row
+    (geomstats, pyriemann, ours), ((own,), (our_word,), theirs, (word,)) = libraries, row
     expected = eval(f"{own}(SPD(3)).dist(a, b)", ours)
     assert_allclose(eval(f"distance(a, b, metric={word})", pyriemann), expected)
+    assert_allclose(eval(f"Distances({our_word}).fit_transform(X)[0, 1]", ours), expected)
     for name in theirs:
         space = geomstats["SPDMatrices"](3, equip=False)
         space.equip_with_metric(geomstats[name])
