@@ -9,13 +9,14 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from geodesica._typing import Array
-from geodesica.manifolds import SE3, make_pose
+from geodesica.manifolds import make_pose
 from geodesica.registration.image_pair import ImagePair
 from geodesica.registration.motions import shift_origins
 from geodesica.registration.similarity import Similarity
 
 _NUDGE = np.radians(20)
-_NUDGES = SE3().group_exp(_NUDGE * np.concatenate([np.eye(6)[:3], -np.eye(6)[:3]]))
+_NUDGES = np.tile(np.eye(4), (6, 1, 1))
+_NUDGES[:, :3, :3] = Rotation.from_rotvec(_NUDGE * np.vstack([np.eye(3), -np.eye(3)])).as_matrix()
 _FAINT, _CONVINCING, _RICH = 0.02, 0.05, 0.3  # merits of detail, in nats a sample
 _SCATTERED, _CLIMBED = 6000, 120  # poses in the last search for a part
 _REACHES = (0.8, 1.4)  # round the start and round the middle, in RMS radii of the larger object

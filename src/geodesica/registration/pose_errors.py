@@ -5,13 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from geodesica._kernels.rigid import rotations
 from geodesica._typing import Array
-from geodesica.learning._base.checks import check_level
 from geodesica.manifolds import SE3
-from geodesica.metrics import LeftInvariant
 
 _BLOCKS = 64  # their means show a slow drift that the jitter of single poses would hide
 _FEWEST_TERMS, _MOST_TERMS = 2, 8
@@ -63,6 +60,8 @@ class PoseErrors:
     @cached_property
     def mean(self) -> Array:
         """4×4: the Fréchet mean. In absolute errors, it shows an offset between the two moving frames."""
+        from geodesica.metrics import LeftInvariant  # the RMS errors alone need neither the metrics nor SciPy
+
         return LeftInvariant(SE3()).mean(self.errors)
 
     @cached_property
@@ -95,7 +94,10 @@ class PoseErrors:
         Returns:
             The lower and upper ends for both RMS errors and for the mean error.
         """
-        from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
+        from scipy.special import stdtrit
+
+        from geodesica.learning._base.checks import check_level
+        from geodesica.learning.inference import serial
 
         chance, count = (1 + check_level(level)) / 2, len(self.errors)
         if count <= _FEWEST_TERMS:
