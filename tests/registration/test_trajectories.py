@@ -152,6 +152,14 @@ def test_correlated_errors_widen_the_region(rng):
     assert calibrate_hand_eye(a, b).pvalue(EYE) > 0.01 > calibrate_hand_eye(a[order], b[order]).pvalue(EYE)
 
 
+def test_correlated_errors_of_few_poses_are_covered(rng):
+    a, covered = wander(np.arange(12)), []
+    for _ in range(40):
+        twists = SIGMAS * lfilter([0.6], [1, -0.8], rng.normal(size=(42, 6)), axis=0)[30:]
+        covered.append(calibrate_hand_eye(a, a @ EYE @ G.group_exp(twists)).pvalue(EYE) > 0.05)
+    assert np.mean(covered) >= 0.8  # a third are, if the errors are taken to be independent
+
+
 @pytest.mark.parametrize("resting", [0, 60])
 def test_outliers_are_left_out_even_if_the_robot_mostly_rests(resting, rng):
     a = wander(np.arange(-resting, 30).clip(0))

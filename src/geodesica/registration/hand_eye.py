@@ -11,13 +11,14 @@ from scipy.special import chdtri, fdtrc
 
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3
+from geodesica.registration.autoregression import with_autocorrelation
 from geodesica.registration.consensus import Split, searched, settle, widened
 from geodesica.registration.graph.fit import differentiate
 from geodesica.registration.graph.freedom import SPACE
 from geodesica.registration.graph.measurements import RESOLUTION
 from geodesica.registration.graph.noise import CommonNoise, allowance, is_uneven
 from geodesica.registration.hand_eye_start import FEWEST_TO_JUDGE, check_lengths, check_motions, closed_form
-from geodesica.registration.least_squares import inverse_information
+from geodesica.registration.least_squares import excess_over, inverse_information
 from geodesica.registration.motions import advance, shift
 from geodesica.registration.result import NotUniqueError, Registration
 from geodesica.registration.stamps import is_timed, pair_by_time
@@ -220,13 +221,16 @@ class _Fit:
         misfits = chdtri(6, np.maximum(fdtrc(6, dof, squares / 6), 1e-300))
         # The jackknife allows for noise that differs between poses, as a camera's does with the view.
         pulls = np.einsum("ni,nij->nj", unseen[used], gains[used])
-        terms = serial.slow_terms(serial.lag_products(errors[used]), count, _FEWEST_TERMS)
-        if terms and count >= _SHORTEST_SERIES:
-            pulls = serial.slow_rows((terms + 1) / count, pulls)
-            return inverse + pulls.T @ pulls * terms / (terms - 5), terms - 5, misfits
         share = (count - 3) / (count + _POSES_FOR_JACKKNIFE)
         # The jackknife has about a degree of freedom a pose, and an isotropic form steadies it. Found by simulation.
         dof = min(dof, count + (4 if self.noise.n_parameters >= 6 else 12))
         # Kackar and Harville's allowance for weights that were themselves estimated.
         inflation = 1 + (self.noise.n_parameters - 1) / (2 * (count - 2))
-        return inflation * ((1 - share) * inverse + share * pulls.T @ pulls), dof, misfits
+        covariance = (1 - share) * inverse + share * pulls.T @ pulls
+        covariance = inflation * with_autocorrelation(covariance, errors[used], jacobians[used])
+        terms = serial.slow_terms(serial.lag_products(errors[used]), count, _FEWEST_TERMS)
+        if terms and count >= _SHORTEST_SERIES:  # enough to show a slow drift under jitter, which AR(1) would miss
+            pulls = serial.slow_rows((terms + 1) / count, pulls)
+            drifting = inverse + pulls.T @ pulls * terms / (terms - 5)
+            return drifting + excess_over(covariance, drifting), terms - 5, misfits
+        return covariance, dof, misfits

@@ -53,6 +53,15 @@ def inverse_information(information: Array) -> Array:
     return root @ root.T
 
 
+def excess_over(first: Array, second: Array) -> Array:
+    """By how much covariances (..., n, n) exceed others, in the directions in which they do."""
+    scales = np.sqrt((first + second).diagonal(axis1=-2, axis2=-1))[..., None]
+    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(first.shape[-1]))
+    gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
+    axes = root @ axes
+    return axes * gaps.clip(0)[..., None, :] @ axes.mT
+
+
 def uncentred(fit: tuple[Array, ...], centre: Array, image: Array, dof: float = math.inf) -> Registration:
     """The result, from what `rigid_steps.refine` gives for the sets less `centre` and `image`."""
     transform, covariance, residuals = fit

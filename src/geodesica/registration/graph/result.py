@@ -15,6 +15,7 @@ from geodesica.registration.graph.loops import close_loops, looped_parts, spanni
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.noise import CommonNoise
 from geodesica.registration.graph.search import Examination, Search
+from geodesica.registration.least_squares import excess_over
 from geodesica.registration.motions import shift_origins
 
 _UNIFORM_TURN = {SPACE: (math.pi**2 / 3 + 2) / 3, PLANE: math.pi**2 / 3}  # a uniform rotation's variance along an axis
@@ -107,7 +108,7 @@ class MultipleRegistration:
             return blocks
         roots = np.linalg.inv(search.noise.whiteners[used])
         single = _of_one_pair(search.data.pairs[used], search.poses, roots, self._freedom)
-        blocks[1:] += unseen * _excess(single, blocks[1:])
+        blocks[1:] += unseen * excess_over(single, blocks[1:])
         return blocks
 
     @property
@@ -187,16 +188,7 @@ def _of_one_pair(pairs: Array, poses: Array, roots: Array, freedom: Freedom) -> 
 
     own, back = means(pairs >= 0) / 2, freedom.adjoint(SE3().inverse(poses[1:]))
     usual = own[1:] + back @ own[0] @ back.mT
-    return usual + _excess(means(pairs[:, ::-1] == 0)[1:], usual)
-
-
-def _excess(first: Array, second: Array) -> Array:
-    """By how much covariances exceed others, in the directions in which they do."""
-    scales = np.sqrt((first + second).diagonal(axis1=1, axis2=2))[..., None]
-    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(first.shape[-1]))
-    gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
-    axes = root @ axes
-    return axes * gaps.clip(0)[:, None] @ axes.mT
+    return usual + excess_over(means(pairs[:, ::-1] == 0)[1:], usual)
 
 
 def _uncontested(data: Measurements, used: Array, gross: Array) -> tuple[Array, Array]:
