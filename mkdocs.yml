@@ -2,7 +2,6 @@ site_name: geodesica
 theme:
   name: readthedocs
   navigation_depth: 3
-  sticky_navigation: false  # it scrolls the search box out of sight
 extra_css: [style.css]
 exclude_docs: "*.py*"
 hooks: [docs/benchmark_pages.py, docs/api/by_task.py]
@@ -15,7 +14,8 @@ markdown_extensions:
   - toc:
       slugify: !!python/name:markdown.extensions.toc.slugify_unicode  # keeps Greek letters, as Git hosts do
 plugins:
-  - search
+  - search:
+      separator: '[\s\-–/.,:;()]+'  # so that Kabsch is found in "(Kabsch/Umeyama)"
   - mkdocstrings:
       handlers:
         python:
@@ -31,6 +31,7 @@ plugins:
             show_if_no_docstring: true
             merge_init_into_class: true
             separate_signature: true
+            members_order: source
             line_length: 88
             docstring_section_style: list
             filters: ["!^_"]

@@ -54,7 +54,7 @@ SPEED = [
     Column("Deformable registration", "warp-heads", "SyN's", peer="ANTs"),
     Column("Rigid registration of a series", "series", "speed", peer="SimpleITK"),
     Column("Landmark fit with covariance", "landmark-fits", "GTSAM, with marginals", peer="GTSAM"),
-    Column("Pose-graph optimisation", "pose-graphs", "GTSAM", "Poses"),
+    Column("Pose graphs, with robust=False", "pose-graphs", "GTSAM", "Poses"),
     Column("Trajectory errors, ATE and RPE", "trajectories", "evo"),
     Column("Hand-eye calibration", "hand-eye-speed", "Shah", peer="OpenCV"),
     Column("Reading and writing files", "sweep-files", "usual", peer="the fastest"),

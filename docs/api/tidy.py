@@ -1,6 +1,7 @@
 """A Griffe extension for the API pages."""
 
 import re
+from contextlib import suppress
 
 import griffe
 
@@ -8,7 +9,7 @@ _INHERITED = ("Args", "Returns", "Yields")
 
 
 class Tidy(griffe.Extension):
-    """Overrides link to their parent's Args and Returns. Attributes that only store an argument or a fit go."""
+    """Overrides link to their parent's Args and Returns. An attribute is shown only if it has a text of its own."""
 
     def on_class(self, *, cls: griffe.Class, **_: object) -> None:
         for name, member in list(cls.members.items()):
@@ -16,8 +17,17 @@ class Tidy(griffe.Extension):
                 continue
             if member.is_function and name != "__init__":
                 _inherit(member, [base.members[name] for base in cls.mro() if name in base.members])
-            elif not member.docstring and member.labels == {"instance-attribute"} and (member.value or name[-1] == "_"):
+            elif member.is_attribute and not member.docstring:
                 cls.del_member(name)
+
+    def on_function(self, *, func: griffe.Function, **_: object) -> None:
+        """A default that names a constant shows its value."""
+        for parameter in func.parameters:
+            if isinstance(parameter.default, griffe.ExprName):
+                with suppress(KeyError):  # the name is another library's
+                    named = func.modules_collection[parameter.default.canonical_path]
+                    if named.is_attribute and isinstance(named.value, str):
+                        parameter.default = named.value
 
 
 def _sections(function: griffe.Object) -> dict[str, str]:
