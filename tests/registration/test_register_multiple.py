@@ -344,3 +344,14 @@ def test_a_large_factor_is_made_in_parts_between_which_a_call_can_be_stopped(mon
     assert len(shares["Factorising"]) > len(shares["Inverting"]) > 3
     assert shares["Inverting"] == sorted(shares["Inverting"])
     assert shares["Inverting"][-1] == 1
+
+
+def test_pairs_in_the_wrong_direction_are_noticed(rng):
+    landmarks = rng.normal(scale=50, size=(10, 3))
+    scans = G.act(G.group_exp(rng.normal(0, [0.2] * 3 + [20] * 3, (5, 1, 6))), landmarks) + rng.normal(size=(5, 10, 3))
+    pairs = complete(5)
+    transforms = [register_points(scans[i], scans[j]).transform for i, j in pairs]
+    with pytest.warns(UserWarning, match="swap the columns"):
+        register_multiple(pairs, transforms)
+    poses = register_multiple(pairs[:, ::-1], transforms).poses
+    assert abs(G.act(poses[:, None], scans) - scans[0]).max() < 6

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.registration.graph.agreement import Trust, trusted_pairs
+from geodesica.registration.graph.agreement import Trust, seems_reversed, trusted_pairs
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.result import MultipleRegistration
 from geodesica.registration.graph.search import Search
@@ -61,6 +61,12 @@ def register_multiple(
         kept, distinct = np.unique(data.originals(), return_inverse=True)
         data = replace(data, pairs=data.pairs[kept], transforms=data.transforms[kept])
     robust = robust and len(data.pairs) >= data.n_nodes
+    if robust and seems_reversed(data):
+        warnings.warn(
+            "The loops close far better with the pairs reversed, so these poses are probably wrong. The transform of "
+            "pair (i, j) must map coordinates of j to those of i. If yours map i to j, swap the columns of pairs.",
+            stacklevel=2,
+        )
     trust = trusted_pairs(data) if robust else Trust(np.ones(len(data.pairs), bool))
     data = data.centred(trust.used)
     if data.pivot.any():

@@ -14,6 +14,7 @@ from geodesica.registration.graph.measurements import Measurements
 CONTRADICTED = 3  # times a good loop's gap
 _CLOSED_LOOP, _USUAL_LOOP, _OPEN_LOOP = 4, 15, 300  # times a good loop's score
 _MOST_CANDIDATES = 32
+_SAMPLE, _FEWEST_LOOPED, _FAR_BETTER = 200, 6, 4  # pairs, pairs on a loop, and the ratio of their gaps
 # With fewer coordinates, a gap is more often small by luck. These make `CONTRADICTED` as rare as with three.
 _LUCK = {SPACE: (1, 1), PLANE: (2.87, 1.33)}
 
@@ -54,6 +55,17 @@ def trusted_pairs(data: Measurements) -> Trust:
     trusted = tree | (scores <= max(_CLOSED_LOOP * good, usual if usual < _USUAL_LOOP * good else 0))
     angle, distance = np.sort(loops.shortest[:, :2], axis=0)[len(finite) // 5] * _LUCK[data.freedom] + data.floors
     return Trust(trusted if trusted.sum() > tree.sum() else tree | np.isfinite(scores), good, (angle, distance))
+
+
+def seems_reversed(data: Measurements) -> bool:
+    """Whether short loops close far better with every transform inverted. Motions do not commute, so that shows."""
+    rows = np.argsort(data.pairs.max(axis=1), kind="stable")[:_SAMPLE]
+    pairs, transforms = data.pairs[rows], data.transforms[rows]
+    given, other = (close_loops(ends, transforms, data.floors, breadth=8).shortest for ends in (pairs, pairs[:, ::-1]))
+    looped = (given[:, 2] > 2) & np.isfinite(given[:, 2])
+    if np.count_nonzero(looped) < _FEWEST_LOOPED:
+        return False
+    return bool(np.median(given[looped, 1]) > _FAR_BETTER * (np.median(other[looped, 1]) + data.floors[1]))
 
 
 def better_votes(data: Measurements, poses: Array, used: Array, trust: Trust) -> Array:

@@ -104,8 +104,11 @@ class GraphFit:
         """The covariance (E, dim, dim) that the poses pass on to each pair, under the last factor. This uses it up."""
         own, shared = self.system.invert()
         first, second = jacobians[:, 0], jacobians[:, 1]
-        cross = first @ shared @ second.mT
-        return first @ own[self.pairs[:, 0]] @ first.mT + second @ own[self.pairs[:, 1]] @ second.mT + cross + cross.mT
+        # A product with a transposed view is several times slower than with a copy.
+        first_t, second_t = first.mT.copy(), second.mT.copy()
+        at_first, at_second = own.take(self.pairs.T, axis=0)
+        both = first @ at_first @ first_t + (2 * first @ shared + second @ at_second) @ second_t
+        return (both + both.mT) / 2
 
 
 def residuals_of(pairs: Array, measured: Array, poses: Array, freedom: Freedom) -> Array:

@@ -111,9 +111,8 @@ class Search:
         own, weights = jacobians[active], self.used[active, None]
 
         def response(targets: Array) -> Array:
-            return np.einsum(
-                "esij,esj->ei", jacobians, fit.system.solve(own, weights * targets[active])[0][self.data.pairs]
-            )
+            twists = fit.system.solve(own, weights * targets.take(active, axis=0))[0]
+            return np.einsum("esij,esj->ei", jacobians, twists.take(self.data.pairs, axis=0))
 
         errors -= response(errors)  # what the last step would have gained
         if widen and not (self._near.all() or self.used.all()):
@@ -124,9 +123,11 @@ class Search:
             self._near = (sizes < _NEAR * expected).all(axis=1) & ~self.used
         spread = np.zeros((len(errors), self._dim, self._dim))
         spread[active] = fit.spread(own)
-        covariances = (1 + 1e-7) * np.eye(self._dim) + np.where(self.used, -1, 1 / self.noise.slack)[
-            :, None, None
-        ] * spread
+        return self._scored(errors, spread)
+
+    def _scored(self, errors: Array, spread: Array) -> Examination:
+        signs = np.where(self.used, -1, 1 / self.noise.slack)[:, None, None]
+        covariances = (1 + 1e-7) * np.eye(self._dim) + signs * spread
         squares = np.vecdot(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
         return Examination(errors, spread, squares.clip(0))
 
@@ -136,9 +137,12 @@ class Search:
         judging, streak = False, 0
         for count in range(_MAX_ROUNDS):
             report("Fitting poses", 1 - 0.8**count)
-            self.refine(1e-4)
-            active = self.fit()[0]
-            errors, spread, squares = self.examine(widen=judging)
+            if judging or not count or self._stated is None:
+                self.refine(1e-4)
+                examination = self.examine(widen=judging)
+            else:  # only the scale of the stated noise has changed, and that moves no pose
+                examination = self._scored(*examination[:2])
+            (errors, spread, squares), active = examination, self.fit()[0]
             all_heard = (judging or len(active) == len(errors)) and self._near[active].sum() == self._near.sum()
             squares = squares / self.noise.scale
             if judging and self._stated is None:
