@@ -140,7 +140,7 @@ def _march(smooth: SmoothImage, vertices: Array, faces: Array, level: float) -> 
     """The `_zeros` of the whole mesh. Its vertices, which come from the spline's coefficients, move onto the spline."""
 
     def tabulate(points: Array) -> Array:
-        jets = smooth.jets(points)
+        jets = smooth.jets(points).astype(np.float32)  # these only give the starts of Newton's method
         shape = shape_of(jets)
         points += ((jets[0] - level) / shape.slope).clip(-0.5, 0.5) * shape.axes[2]
         return np.vstack([*shape.axes[:2], shape.extremalities, shape.curvatures], dtype=np.float32)

@@ -1,10 +1,12 @@
 """Rigid registration of images by their extremal points."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from geodesica._kernels.runtime.threads import serial_blas
+from geodesica._kernels.runtime.threads import parallel_map, serial_blas
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
@@ -124,9 +126,10 @@ def register_features(
         sets, poses = _search_levels(smooth, sets) if level is None else (sets, _search(smooth, sets))
         if not poses:
             raise NoMatchError(_refusal(*points))
-        if count := sets.mirror_beats(poses[0]):  # a head is symmetric enough to match its mirror image too
+        steps: list[Callable[[FrameSets, Pose], Any]] = [fit_frames, FrameSets.mirror_beats]
+        (fit, noise), count = parallel_map(lambda step: step(sets, poses[0]), steps)
+        if count:  # a head is symmetric enough to match its mirror image too
             raise NoMatchError(_MIRRORED.format(count, len(poses[0].pairs)))
-        fit, noise = fit_frames(sets, poses[0])
     report(_TASK, 1)
     corners = source.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * source.shape - 0.5)
     on_object, at_corners = (

@@ -6,7 +6,7 @@ from scipy.linalg import eigh
 from geodesica._typing import Array
 from geodesica.registration.frame_hashing import FrameSets, Pose, cheapest
 from geodesica.registration.frame_pairs import FramePairs
-from geodesica.registration.least_squares import inverse_information, whiteners
+from geodesica.registration.least_squares import inverse_information, inverse_roots
 from geodesica.registration.motions import motion_jacobians, turned_covariance
 from geodesica.registration.result import Matching, Registration
 from geodesica.registration.windows import window_sums
@@ -64,7 +64,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 def _whitened(residuals: Array, predicted: Array, variances: Array) -> tuple[Array, Array]:
-    whitening = whiteners(variances[0] * predicted + np.diag(variances[1:]), 6)
+    whitening = inverse_roots(variances[0] * predicted + np.diag(variances[1:]))
     return whitening, (_times(whitening, residuals) ** 2).sum(axis=1)
 
 

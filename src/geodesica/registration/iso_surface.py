@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geodesica._kernels.imaging.jets import ENTRIES, ORDERS
+from geodesica._kernels.runtime.threads import parallel_map
 from geodesica._typing import Array
 
 _UNITS = np.eye(3, dtype=int)
@@ -62,9 +63,8 @@ def surface_net(values: Array, level: float) -> tuple[Array, Array]:
     """Gibson's mesh: a vertex (3, V) in each cell that the surface cuts, and a quadrilateral (F, 4) round each edge."""
     bright, flat = values > level, values.reshape(-1)
     strides = np.array(values.strides) // values.itemsize
-    cells: list[Array] = []
-    crossings = []
-    for axis in range(3):
+
+    def cut_edges(axis: int) -> tuple[Array, Array]:
         changes = np.zeros(values.shape, bool)
         ahead = tuple(slice(1 + k, k - 1 or None) for k in _UNITS[axis])
         changes[1:-1, 1:-1, 1:-1] = bright[1:-1, 1:-1, 1:-1] != bright[ahead]
@@ -72,8 +72,9 @@ def surface_net(values: Array, level: float) -> tuple[Array, Array]:
         places = np.array(np.unravel_index(edges, values.shape), np.float32)
         places[axis] += (level - flat[edges]) / (flat[edges + strides[axis]] - flat[edges])
         one, other = np.delete(strides, axis)
-        cells.append(edges[:, None] - [0, one, one + other, other])
-        crossings.append(places)
+        return edges[:, None] - [0, one, one + other, other], places
+
+    cells, crossings = zip(*parallel_map(cut_edges, range(3)), strict=True)
     corners, numbers = np.concatenate(cells), np.zeros(values.size, np.int32)
     numbers[corners] = 1
     cut = np.flatnonzero(numbers)

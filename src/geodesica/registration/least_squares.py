@@ -28,7 +28,12 @@ def deviations(noise: ArrayLike) -> Array:
 
 def whiteners(covariances: ArrayLike, size: int, name: str = "noise") -> Array:
     """Matrices (..., size, size) that turn errors of these covariances into standard normal ones."""
-    factors = np.linalg.cholesky(SPD(size).validate(covariances, name))
+    return inverse_roots(SPD(size).validate(covariances, name))
+
+
+def inverse_roots(covariances: Array) -> Array:
+    """`whiteners`, for matrices that are known to be positive definite."""
+    factors, size = np.linalg.cholesky(covariances), covariances.shape[-1]
     if factors.size <= _FEW_MATRICES * size**2:
         return np.linalg.inv(factors)
     roots = factors.reshape(-1, size, size).transpose(1, 2, 0).copy()

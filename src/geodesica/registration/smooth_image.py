@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from geodesica._kernels.imaging.jets import TAPS, VARIANCE, filter_rows, jets
-from geodesica._kernels.runtime.threads import spans
+from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._typing import Array
 from geodesica.imaging.chunked_field import in_memory
 from geodesica.imaging.field import Field
@@ -89,15 +89,17 @@ class SmoothImage:
             first = self._half[axis] - (self._centre[axis] + shifts) / steps[axis, axis]
             return filter_rows(lines, first, 1 / steps[axis, axis], counts[axis], tables[axis])
 
-        planes = np.empty((counts[0], counts[1], len(slices)), np.float32)
-        for start in range(0, len(slices), 16):
-            part = slice(start, start + 16)
-            block = np.where(mask[part], (source[part] - low) / size, 0).astype(np.float32)
+        def blur_slices(part: slice) -> None:
+            block = np.zeros(source[part].shape, np.float32)
+            np.divide(source[part] - low, size, out=block, where=usable is True or mask[part], casting="same_kind")
             shifts = steps[0, 2] * slices[part, None] + steps[0, 1] * rows
             block = along(0, block.reshape(shifts.size, -1), shifts.ravel()).reshape(*shifts.shape, -1)
             shifts = np.tile(steps[1, 2] * slices[part], counts[0])
             block = along(1, block.transpose(2, 0, 1).reshape(len(shifts), -1), shifts)
             planes[..., part] = block.reshape(counts[0], -1, counts[1]).mT
+
+        planes = np.empty((counts[0], counts[1], len(slices)), np.float32)
+        parallel_map(blur_slices, spans(len(slices), 8))
         return along(2, planes.reshape(-1, len(slices)), np.zeros(counts[0] * counts[1])).reshape(counts)
 
     def jets(self, points: Array, fourth: bool = False) -> Array:
@@ -141,7 +143,7 @@ class SmoothImage:
         points = points[:, self.trusts(points)]
         if not points.size:
             return self.low + self.range / 2
-        values, weights = np.hstack([self._edges(part) for part in chunks(points)])
+        values, weights = np.hstack(parallel_map(self._edges, chunks(points)))
         weights = np.minimum(weights, np.quantile(weights, 0.98)) + 1e-300
         mean = np.average(values, weights=weights)
         spread = math.sqrt(np.average((values - mean) ** 2, weights=weights)) + 1e-9
