@@ -318,3 +318,11 @@ def test_commands_keep_their_inputs(scan, tmp_path):
     for command in "fit scan.nii scan.nii", "fit scan.nii a.nii --s0 a.nii", "fit scan.nhdr scan.nii":
         with pytest.raises(ValueError, match="would overwrite"):
             dti(command)
+
+
+@pytest.mark.parametrize("shape", [(90, 80, 75), (40, 50, 45, 6)])
+def test_images_too_large_for_the_cache_keep_their_order(tmp_path, shape):
+    values = np.arange(np.prod(shape)).reshape(shape) / 2
+    write_image(Field(values), tmp_path / "large.nii")
+    assert np.array_equal(nib.load(tmp_path / "large.nii").get_fdata(), values)
+    assert np.array_equal(read_image(tmp_path / "large.nii").values, values)

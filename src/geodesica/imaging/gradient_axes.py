@@ -13,6 +13,7 @@ import numpy as np
 from geodesica._kernels.linalg.packing import pack, unpack
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
+from geodesica.imaging.space import nearest_orthogonal
 
 _SAMPLED_VOXELS, _JUDGED_VOXELS = 8000, 2000
 _ANISOTROPIC = 0.4  # the norm of D / MD − I, which is an FA of 0.28
@@ -42,8 +43,8 @@ def judge_axes(field: Field) -> Verdict:
     if (sample := _sample(field)) is None:
         return Verdict()
     shapes, courses, blocks = sample
-    left, _, right = np.linalg.svd(field.affine[:3, :3] / field.voxel_size)
-    turns = np.stack([left @ right @ _CHANGES @ (left @ right).T, _CHANGES])
+    axes = nearest_orthogonal(field.affine[:3, :3])
+    turns = np.stack([axes @ _CHANGES @ axes.T, _CHANGES])
     packed = _on_tensors(turns)
     moments = np.add.reduceat(shapes[:, :, None] * courses[:, None], blocks)
     scores = packed.reshape(2, -1, 36) @ moments.reshape(-1, 36).T

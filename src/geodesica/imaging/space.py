@@ -67,6 +67,12 @@ def regridded(affine: Array, indices: Array) -> Array:
     return in_space(affine @ indices, space_of(affine))
 
 
+def nearest_orthogonal(axes: Array) -> Array:
+    """The directions of the columns, without their lengths, shear or rounding. A mirror stays one."""
+    left, _, right = np.linalg.svd(axes / np.linalg.norm(axes, axis=0))
+    return left @ right
+
+
 def is_unoriented(affine: Array) -> bool:
     """Whether it is still the bare voxel sizes of a NIfTI file with neither sform nor qform."""
     return not space_of(affine).sform_code and np.array_equal(affine, np.diag(abs(np.diag(affine))))

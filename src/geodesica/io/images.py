@@ -16,7 +16,7 @@ from geodesica._files import FilePath, whole_file
 from geodesica._typing import Array
 from geodesica.imaging.field import Field, check_affine
 from geodesica.io import mgh, mif, nifti, nrrd_file, teem
-from geodesica.io.volume import Unreadable, Volume
+from geodesica.io.volume import Unreadable, Volume, in_order
 from geodesica.manifolds.arrays import per_item
 
 _WRITERS = {".nii": nifti, ".nii.gz": nifti, ".nrrd": teem, ".mif": mif, ".mif.gz": mif, ".mgh": mgh, ".mgz": mgh}
@@ -49,7 +49,7 @@ def read_image(path: FilePath) -> Field:
     if "matrix" in volume.kind.lower():
         raise ValueError(f"{path} holds tensors, not numbers. Read it with read_tensors.")
     values = volume.volumes
-    return Field(np.ascontiguousarray(values[..., 0] if values.shape[3] == 1 else values, float), volume.affine)
+    return Field(in_order(values[..., 0] if values.shape[3] == 1 else values, "C", float), volume.affine)
 
 
 def write_image(field: Field, path: FilePath, *, background: float = 0.0, rgb: bool = False) -> None:
@@ -82,8 +82,9 @@ def _compact(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         for dtype in np.uint8, np.int16, np.int32:
             if np.array_equal(some.astype(dtype), some) and np.array_equal(whole := values.astype(dtype), values):
-                return np.asfortranarray(whole)
-    return np.asfortranarray(single_precision(values))
+                return in_order(whole, "F", dtype)
+    rounded = single_precision(values)
+    return in_order(rounded, "F", rounded.dtype)
 
 
 def single_precision(values: Array) -> Array:

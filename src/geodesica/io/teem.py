@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from geodesica._typing import Array, Shape
-from geodesica.imaging.space import Space, in_space
+from geodesica.imaging.space import Space, in_space, nearest_orthogonal
 from geodesica.io.nrrd_file import read_header, read_values
-from geodesica.io.volume import Unreadable, Volume, nearest_orthogonal
+from geodesica.io.volume import Unreadable, Volume
 
 _TO_RAS = {
     "rightanteriorsuperior|rast?": np.eye(3),

@@ -14,7 +14,7 @@ from geodesica.imaging.chunked_field import ChunkedField
 from geodesica.imaging.field import Field
 from geodesica.io.images import format_to_write, read_volume, single_precision, write_volume
 from geodesica.io.nifti import SYMMETRIC_MATRIX
-from geodesica.io.volume import Volume, fsl_frame, fsl_reverses_x, voxel_frame
+from geodesica.io.volume import Volume, fsl_frame, fsl_reverses_x, in_order, voxel_frame
 from geodesica.io.zarr_fields import is_zarr, open_zarr_tensors, read_zarr_tensors, write_zarr_tensors
 from geodesica.manifolds import SPD
 
@@ -122,7 +122,7 @@ def read_tensors_and_convention(
     if is_zarr(path):
         return read_zarr_tensors(path, mask), None
     volume = read_volume(path)
-    components, order = volume.volumes, _NRRD_KINDS.get(volume.kind.lower())
+    components, order = in_order(volume.volumes, "C", volume.data.dtype), _NRRD_KINDS.get(volume.kind.lower())
     if order is None:
         if components.shape[3] != 6 and (convention, components.shape[3]) != ("dipy", 7):  # DIPY may add -ln S0
             raise ValueError(
