@@ -28,7 +28,12 @@ def deviations(noise: ArrayLike) -> Array:
 
 def whiteners(covariances: ArrayLike, size: int, name: str = "noise") -> Array:
     """Matrices (..., size, size) that turn errors of these covariances into standard normal ones."""
-    factors = np.linalg.cholesky(SPD(size).validate(covariances, name))
+    return inverse_roots(SPD(size).validate(covariances, name))
+
+
+def inverse_roots(covariances: Array) -> Array:
+    """`whiteners`, for matrices that are known to be positive definite."""
+    factors, size = np.linalg.cholesky(covariances), covariances.shape[-1]
     if factors.size <= _FEW_MATRICES * size**2:
         return np.linalg.inv(factors)
     roots = factors.reshape(-1, size, size).transpose(1, 2, 0).copy()
@@ -51,6 +56,15 @@ def inverse_information(information: Array) -> Array:
     values, axes = np.linalg.eigh(information / scales / scales[:, None])
     root = axes / np.sqrt(np.maximum(values, 1e-16)) / scales[:, None]
     return root @ root.T
+
+
+def excess_over(first: Array, second: Array) -> Array:
+    """By how much covariances (..., n, n) exceed others, in the directions in which they do."""
+    scales = np.sqrt((first + second).diagonal(axis1=-2, axis2=-1))[..., None]
+    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(first.shape[-1]))
+    gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
+    axes = root @ axes
+    return axes * gaps.clip(0)[..., None, :] @ axes.mT
 
 
 def uncentred(fit: tuple[Array, ...], centre: Array, image: Array, dof: float = math.inf) -> Registration:
