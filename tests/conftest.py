@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 from optional import skip_without
 
+from geodesica._kernels.runtime import patience
 from geodesica.cli import main
 
 # The workers inherit this. Otherwise each one's idle BLAS threads spin on the core that the other needs.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+# Results must not depend on what an earlier run has compiled. test_first_calls.py tries the stand-ins.
+patience.seconds, os.environ["GEODESICA_COMPILE"] = 0.0, "1"
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

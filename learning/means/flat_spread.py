@@ -77,7 +77,7 @@ class FlatSpread:
             return rows + (rows @ self.coords.T * radial) @ self.coords
 
         precision = 1e-4 * np.linalg.norm(pull, keepdims=True)
-        return conjugate_gradients(times, pull[None], precision, precision)[0][0] / self.stiffness
+        return conjugate_gradients(times, pull[None], precision)[0][0] / self.stiffness
 
     def stride(self, step: Array) -> float:
         """The multiple of a Newton step to take, which is 1 unless the spread is far from quadratic along it."""

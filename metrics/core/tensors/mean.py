@@ -137,7 +137,7 @@ def _newton_guess(metric: RiemannianMetric, points: Array, weights: Array, means
         return chart.unchecked.to_tangent(np.linalg.solve(hessian, coords[..., None])[..., 0])
     lengths = np.linalg.norm(coords, axis=1, keepdims=True) + 1e-300  # the products may be in single precision
     goals = np.full(len(coords), 0.1 * _PRECISION)
-    return chart.unchecked.to_tangent(lengths * conjugate_gradients(hessian, coords / lengths, goals, goals)[0])
+    return chart.unchecked.to_tangent(lengths * conjugate_gradients(hessian, coords / lengths, goals)[0])
 
 
 class _Condition(NamedTuple):

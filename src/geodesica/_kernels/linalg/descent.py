@@ -3,11 +3,13 @@
 A state has one column for each problem. Its first rows describe the point on trial, and the next the best so far.
 """
 
-import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from geodesica._kernels.runtime.jit import kernel
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._typing import Array
 
 NEW_VARIANCE, NEW_GRADIENT_NORM, NEW_REACH, VARIANCE, GRADIENT_NORM, REACH, GOAL, FAILURES, STRIDE, _RECORD = range(10)
@@ -16,11 +18,16 @@ _FRESH = np.array([np.inf] * 7 + [0, 1, np.inf])[:, None]
 _NOISE = 1e-9  # a relative change of variance that rounding might cause
 
 
+def _plain_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that Python can run as it stands."""
+    return standing_in_for(kernel(function))(function)
+
+
 def new_state(count: int) -> Array:
     return _FRESH.repeat(count, axis=1)
 
 
-@kernel
+@_plain_kernel
 def judge(state: Array, tol: float, least: float, may_stride: bool, better: Array, converged: Array) -> int:
     """Keep the trials that are `better`, and return the longest run of steps that made no progress."""
     most_failures = 0.0
@@ -46,7 +53,7 @@ def judge(state: Array, tol: float, least: float, may_stride: bool, better: Arra
                 new_gradient_norm,
                 state[NEW_REACH, k],
             )
-        goal = tol * math.sqrt(state[VARIANCE, k])
+        goal = tol * np.sqrt(state[VARIANCE, k])
         state[GOAL, k] = goal if goal > least else least
         converged[k] = state[GRADIENT_NORM, k] <= state[GOAL, k]
         if state[FAILURES, k] > most_failures:
@@ -54,7 +61,7 @@ def judge(state: Array, tol: float, least: float, may_stride: bool, better: Arra
     return int(most_failures)
 
 
-@kernel
+@_plain_kernel
 def land(
     state: Array, gradients: Array, steps: Array, curvature: float, horizon: float, slack: float, landed: Array
 ) -> None:
@@ -68,7 +75,7 @@ def land(
         for i in range(steps.shape[1]):
             square += steps[k, i] * steps[k, i]
             gain += steps[k, i] * gradients[k, i]
-        variance, length, goal = state[VARIANCE, k] - gain, math.sqrt(square), state[GOAL, k]
+        variance, length, goal = state[VARIANCE, k] - gain, np.sqrt(square), state[GOAL, k]
         bend = curvature * variance  # the Hessian exceeds the identity by less than this, and than its root
         hessian_error = 1e-9 + 2e-6 * min(bend, np.sqrt(bend))  # some are summed in single precision
         gradient_norm = 0.6 * curvature * np.sqrt(variance) * square + hessian_error * length + slack * goal
@@ -80,7 +87,7 @@ def land(
             state[VARIANCE, k], state[GRADIENT_NORM, k], state[REACH, k] = variance, gradient_norm, reach
 
 
-@kernel
+@_plain_kernel
 def conjugate_step(images: Array, vectors: Array, squares: Array, precision: Array) -> bool:
     """One iteration of conjugate gradients on each unsolved system. Return whether any needs another.
 

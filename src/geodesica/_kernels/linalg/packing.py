@@ -6,6 +6,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.jit import inline, kernel
 from geodesica._kernels.runtime.pairing import flat
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._typing import Array, Shape
 
@@ -42,10 +43,22 @@ def _rewrite(start: int, stop: int, n: int, entries: Array, task: int, out: Arra
         _rewrite_items(start, stop, n, entries, task, out)
 
 
-def _rewritten(array: Array, task: int, n: int, item: Shape, result: Shape) -> Array:
+def _rewritten_by_kernel(array: Array, task: int, n: int, item: Shape, result: Shape) -> Array:
     leading = array.shape[: -len(item)]
     out, entries = np.empty(leading + result), flat(np.asarray(array, float).reshape(leading + item))
     run_kernel(_rewrite, math.prod(leading), _ENTRIES // (n * n + 1) + 1, n, entries, task, out.ravel())
+    return out
+
+
+@standing_in_for(_rewritten_by_kernel)
+def _rewritten(array: Array, task: int, n: int, item: Shape, result: Shape) -> Array:
+    array, (i, j) = np.asarray(array, float), np.triu_indices(n)
+    if task == _SYMMETRISE:
+        return np.ascontiguousarray(0.5 * array + 0.5 * array.mT)
+    if task == _PACK:
+        return np.ascontiguousarray(array[..., i, j] * np.where(i == j, 1, _SQRT2))
+    out = np.empty(array.shape[:-1] + result)
+    out[..., i, j] = out[..., j, i] = array / np.where(i == j, 1, _SQRT2)
     return out
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.jit import frozen, inline, kernel
 from geodesica._kernels.runtime.pairing import flat
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._kernels.runtime.threads import parallel_map, spans
 from geodesica._kernels.simd.lanes import LANES
 from geodesica._typing import Array, Shape
@@ -64,11 +65,18 @@ def _sum_residuals(samples: int, values: Array, value_sets: int, weights: Array,
                 out[problem, 1, k] += weight * residual * residual
 
 
-def residual_sums(values: Array, weights: Array, centres: Array) -> tuple[Array, Array]:
-    """Entry by entry, the weighted sums of values − centres and of its square."""
+def _residual_sums(values: Array, weights: Array, centres: Array) -> tuple[Array, Array]:
     width = centres[0].size
     sums = sum_over_samples(_sum_residuals, (2, width), 250_000 // width, values, weights, centres).sum(axis=0)
     return sums[:, 0].reshape(centres.shape), sums[:, 1].reshape(centres.shape)
+
+
+@standing_in_for(_residual_sums)
+def residual_sums(values: Array, weights: Array, centres: Array) -> tuple[Array, Array]:
+    """Entry by entry, the weighted sums of values − centres and of its square."""
+    residuals = values.reshape(*values.shape[:2], -1) - centres.reshape(len(centres), -1)
+    weighted = weights[..., None] * residuals
+    return weighted.sum(axis=0).reshape(centres.shape), (weighted * residuals).sum(axis=0).reshape(centres.shape)
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:

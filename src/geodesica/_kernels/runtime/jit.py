@@ -13,6 +13,7 @@ import numpy as np
 
 from geodesica import _kernels
 from geodesica._kernels.runtime.cache import KernelCache
+from geodesica._kernels.runtime.patience import before_compiling
 from geodesica._typing import Array
 
 if numba.config.DISABLE_JIT:
@@ -47,11 +48,17 @@ def _modules_in(folder: Path) -> set[str]:
     return {path.stem for path in folder.glob("*.py")}
 
 
+class Compiler(numba.core.compiler.Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        before_compiling()
+        super().__init__(*arguments)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on its first call, and cache it on disk."""
     # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
     function.__qualname__ += f"_{_digest(function.__module__):08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Compiler)(function)
     with suppress(RuntimeError, OSError):  # where no folder can be written to, each process compiles for itself
         compiled._cache = KernelCache(function)  # noqa: SLF001  (as `enable_caching` sets numba's own)
     return compiled

@@ -33,18 +33,22 @@ def standing_in_for(compiled: Callable[..., Any]) -> Callable[[Callable[..., Any
     """Decorate the NumPy form of a function that calls kernels. It may change nothing before its last kernel starts."""
 
     def decorate(stand_in: Callable[..., Any]) -> Callable[..., Any]:
+        is_missing = False
+
         @wraps(stand_in)
         def either(*arguments: Any) -> Any:
             global seconds
+            nonlocal is_missing
             if seconds <= 0:
                 return compiled(*arguments)
-            token = _has_stand_in.set(True)
-            try:
-                return compiled(*arguments)
-            except _NotCompiledError:
-                pass
-            finally:
-                _has_stand_in.reset(token)
+            if not is_missing:  # a look in the cache takes longer than most stand-ins
+                token = _has_stand_in.set(True)
+                try:
+                    return compiled(*arguments)
+                except _NotCompiledError:
+                    is_missing = True
+                finally:
+                    _has_stand_in.reset(token)
             if any(isinstance(array, np.ndarray) and array.size > _MOST_ENTRIES for array in arguments):
                 seconds = 0.0
             left, began = seconds, time.thread_time()
