@@ -6,7 +6,6 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from geodesica._arrays import is_tensor
-from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._typing import Array, Pullback
 
 Function: TypeAlias = Callable[..., Any]
@@ -19,18 +18,16 @@ def accelerated(
     """Decorate a formula. It stays at hand as `.formula`.
 
     Args:
-        kernel: Gives its value. Until it is compiled, small arrays run the formula.
+        kernel: Gives its value.
         linearised: Gives the value with its pullback. Without it, tensors that need a gradient run the formula.
         pays: Whether `linearised` is quicker than the formula on these arguments. By default it always is.
     """
 
     def decorate(formula: Function) -> Function:
-        on_arrays = standing_in_for(kernel)(formula)
-
         @wraps(formula)
         def primitive(*arguments: Any) -> Any:
             if "torch" not in sys.modules or not any(map(is_tensor, arguments)):
-                return on_arrays(*arguments)
+                return kernel(*arguments)
             from geodesica._formulas.autograd import evaluate
 
             return evaluate(formula, kernel, linearised if pays is None or pays(*arguments) else None, arguments)

@@ -8,6 +8,7 @@ import numpy as np
 from geodesica._kernels.linalg.packing import symmetric_part
 from geodesica._kernels.runtime.jit import inline, kernel
 from geodesica._kernels.runtime.pairing import flat, pair_up
+from geodesica._kernels.runtime.patience import standing_in_for
 from geodesica._kernels.runtime.threads import parallel_map, run_kernel, serial_blas, spans
 from geodesica._kernels.simd.lane_blocks import choose, gather, scatter_symmetric, times_transpose
 from geodesica._kernels.simd.lane_matrices import size_of, symmetrise
@@ -30,10 +31,18 @@ def congruence(frames: Array, matrices: Array) -> Array:
         with serial_blas() if n > 64 else nullcontext():
             return symmetric_part(frames @ matrices @ frames.mT)
     out = np.empty((count, n * n))
-    if in_lanes(n, count):
-        arguments = spectral.order_of(n), flat(matrices), repeats, flat(frames), out
-        run_kernel(_congruence, count, 4 * spectral.chunk_size(n), *arguments)
-        return out.reshape(*shape, n, n)
+    (_small_congruence if in_lanes(n, count) else _congruence_by_blas)(matrices, repeats, frames, out)
+    return out.reshape(*shape, n, n)
+
+
+def _congruence_in_lanes(matrices: Array, repeats: int, frames: Array, out: Array) -> None:
+    n = matrices.shape[-1]
+    arguments = spectral.order_of(n), flat(matrices), repeats, flat(frames), out
+    run_kernel(_congruence, len(out), 4 * spectral.chunk_size(n), *arguments)
+
+
+def _congruence_by_blas(matrices: Array, repeats: int, frames: Array, out: Array) -> None:
+    n = matrices.shape[-1]
     matrices, frames = matrices.reshape(-1, n, n), frames.reshape(-1, n, n)
 
     def fill(span: slice) -> None:
@@ -43,8 +52,10 @@ def congruence(frames: Array, matrices: Array) -> Array:
         out[span] = symmetric_part(some @ half).reshape(-1, n * n)
 
     with serial_blas():
-        parallel_map(fill, spans(count, 60_000 // n**2))
-    return out.reshape(*shape, n, n)
+        parallel_map(fill, spans(len(out), 60_000 // n**2))
+
+
+_small_congruence = standing_in_for(_congruence_in_lanes)(_congruence_by_blas)
 
 
 @inline
