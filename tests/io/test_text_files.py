@@ -172,9 +172,21 @@ def test_poses_as_other_programs_name_and_number_them(saved, above, row):
     assert_allclose(poses[:, :2], [[[-0.28, -0.96, 0, 1.5], [0.96, -0.28, 0, 2]]] * 2, atol=1e-12)
 
 
-def test_dates_give_way_to_row_numbers(saved):
+@pytest.mark.parametrize(
+    ("stamps", "seconds"),
+    [
+        (["2001-09-09 01:46:40", "2001-09-09T03:46:40.25+02:00"], [1e9, 1e9 + 0.25]),
+        (["23:59:59.5", "00:00:01"], [86_399.5, 86_401]),
+    ],
+)
+def test_dates_and_times_of_day_count_in_seconds(saved, stamps, seconds):
+    rows = "".join(f"{stamp},1,2,3,0,0,0,1\n" for stamp in stamps)
+    assert read_poses(saved("time,x,y,z,qx,qy,qz,qw\n" + rows)).times.tolist() == seconds
+
+
+def test_ambiguous_dates_give_way_to_row_numbers(saved):
     with pytest.warns(UserWarning, match="dates"):
-        times, _ = read_poses(saved("time,x,y,z,qx,qy,qz,qw\n" + two_rows("2024-03-12 14:05:3{k},1,2,3,0,0,0,1")))
+        times, _ = read_poses(saved("time,x,y,z,qx,qy,qz,qw\n" + two_rows("12/03/2024 14:05:3{k},1,2,3,0,0,0,1")))
     assert times.tolist() == [0, 1]
 
 

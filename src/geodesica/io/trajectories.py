@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Trajectory(NamedTuple):
     """The timestamps and poses that `read_poses` returns."""
 
     times: Array
-    """As in the file: floats for TUM, int64 nanoseconds for EuRoC, ids for g2o. Row numbers where it has none."""
+    """(N,): floats for TUM, int64 nanoseconds for EuRoC, ids for g2o, Unix seconds for dates, or else row numbers."""
     poses: Array
     """(N, 4, 4), from the moving frame to the world."""
 
@@ -90,15 +91,15 @@ def pose_table(lines: Lines, path: Path) -> Table:
 def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory, str]:
     """Unchecked poses, and their format. With `keep_invalid`, a gap or a bad quaternion gives NaN and no error."""
     columns, description = _layout(table)
-    time, position, rotation, last_row = columns
+    (time, position, rotation, last_row), dated = columns, None
     if table.names and time is not None and _DATE.fullmatch(table.cell(0, time)):
-        warnings.warn(f"{table.path} gives its times as dates, so row numbers stand for them.", stacklevel=3)
-        time = None
+        dated, time = _seconds(table, time), None
     values = table.numbers([*position, *rotation, *last_row, *([] if time is None else [time])], gaps=keep_invalid)
     if columns == TUM and not table.names:
         check_heading(table, values)
     rotations = values[:, 3 : 3 + len(rotation)]
     times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
+    times = times if dated is None else dated
     if time is not None and re.search(
         "(^|_)(nano|n)secs?$", "".join(table.names[time + 1 : time + 2])
     ):  # as ROS splits it
@@ -119,6 +120,23 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
     if time is not None and (is_euroc or times[0] > NANOSECONDS) and not (times > np.floor(times)).any():
         times = times if (exact := table.exact_integers(time)) is None else exact
     return Trajectory(times, poses), description
+
+
+def _seconds(table: Table, column: int) -> Array | None:
+    """Unix times from ISO 8601 dates, or seconds since the first midnight from times of day."""
+    texts = table.texts(column)
+    day = "1970-01-01T" * bool(re.match(r"\d+:", texts[0]))
+    try:
+        moments = [datetime.fromisoformat(day + text) for text in texts]
+    except ValueError:
+        warnings.warn(
+            f"{table.path} has dates that are not all written as in 2024-03-12 14:05:30.25, so row numbers stand for "
+            "its times. To pair its poses with others by time, rewrite them so.",
+            stacklevel=4,
+        )
+        return None
+    seconds = np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in moments])
+    return np.unwrap(seconds, period=86_400) if day else seconds
 
 
 def _layout(table: Table) -> tuple[Columns, str]:
