@@ -36,9 +36,10 @@ for line in sys.argv[1:]:
 """
 
 
-def _python(script: str, arguments: list[str], folder: str) -> str:
+def run_python(script: str, arguments: list[str], folder: str, **variables: str) -> str:
     """With bytecode cached, as after `pip install`. Otherwise compiling the imports would double most times."""
-    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path(folder, "bytecode"))}
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path(folder, "bytecode"))}
+    settings = os.environ | bytecode | variables
     command = [sys.executable, "-c", script, *arguments]
     return subprocess.run(command, cwd=folder, env=settings, stdout=subprocess.PIPE, text=True, check=True).stdout
 
@@ -46,7 +47,7 @@ def _python(script: str, arguments: list[str], folder: str) -> str:
 def _measure(line: str, folder: str) -> str:
     """The time, and the peak of resident memory, on Linux."""
     began = time.perf_counter()
-    output = _python(_MEASURED, line.split(), folder)
+    output = run_python(_MEASURED, line.split(), folder)
     return f"{duration(time.perf_counter() - began)}, {int(output.split()[-1]) * 1024 / 1e6:,.0f} MB"
 
 
@@ -110,7 +111,7 @@ def _streamlines(folder: Path, count: int, rng: np.random.Generator) -> None:
 
 
 # What writes the files, what is counted, the tiny and the usual count, and the commands on them.
-_INPUTS: list[tuple[Callable[[Path, int, np.random.Generator], None], str, int, int, list[str]]] = [
+INPUTS: list[tuple[Callable[[Path, int, np.random.Generator], None], str, int, int, list[str]]] = [
     (_matrices, "8×8 matrices", 50, 2000, ["stats covariances.npy", "compare covariances.npy"]),
     (_trajectory, "poses", 2, 10_000, ["stats poses.txt"]),
     (
@@ -143,14 +144,14 @@ _INPUTS: list[tuple[Callable[[Path, int, np.random.Generator], None], str, int, 
 def commands() -> str:
     """Each command is timed once on each input, after a run on the tiny one that fills the caches."""
     with TemporaryDirectory() as folder:
-        _python(_WARM_UP, ["--help", "demo"], folder)
+        run_python(_WARM_UP, ["--help", "demo"], folder)
         rows = [[f"`{line}`", "", "", _measure(line, folder), ""] for line in ("--help", "demo")]
-        for write, unit, tiny, usual, lines in _INPUTS:
+        for write, unit, tiny, usual, lines in INPUTS:
             columns = []
             for count in (tiny, usual, 10 * usual):
                 write(Path(folder), count, np.random.default_rng(0))
                 if count == tiny:
-                    _python(_WARM_UP, lines, folder)
+                    run_python(_WARM_UP, lines, folder)
                 columns.append([_measure(line, folder) for line in lines])
             rows += [[f"`{line}`", f"{usual:,} {unit}", *cells] for line, *cells in zip(lines, *columns, strict=True)]
     return table(["`geodesica`", "usual size", "tiny", "usual", "ten times"], rows)

@@ -46,6 +46,7 @@ def brain_tensors():
 def run(monkeypatch, capsys, tmp_path):
     """The command line in an empty folder. It gives the output, parsed if JSON, or with a `status` the message."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("geodesica.cli._note_compiling", lambda: None)  # it depends on what ran before
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["geodesica", *map(str, arguments)])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+_waiting: list[Callable[[], None]] = []  # not a context variable, since any thread may be the first to compile
 
 
 def report(task: str, share: float) -> None:
@@ -24,3 +25,17 @@ def listening(listener: Callable[[str, float], None]) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def report_compiling() -> None:
+    while _waiting:
+        _waiting.pop()()
+
+
+@contextmanager
+def on_first_compilation(listener: Callable[[], None]) -> Iterator[None]:
+    _waiting.append(listener)
+    try:
+        yield
+    finally:
+        _waiting.clear()

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from geodesica import __version__
+from geodesica._progress import on_first_compilation
 from geodesica.cli import classify, compare, curves, demo, dti, register, regression, stats
 from geodesica.cli.job import leaving_on_sigterm
 from geodesica.cli.output import complain
@@ -51,10 +52,14 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+def _note_compiling() -> None:
+    complain("Note", "Compiling for this machine, which takes some seconds. Later runs reuse the result and are quick.")
+
+
 def main() -> None:
     # Redirected output on Windows is in a code page, which may lack letters of the user's names and labels.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    with warnings.catch_warnings(), leaving_on_sigterm(), _collecting_seldom():
+    with warnings.catch_warnings(), leaving_on_sigterm(), _collecting_seldom(), on_first_compilation(_note_compiling):
         warnings.showwarning = lambda message, *unused, **ignored: complain("Warning", str(message))
         try:
             # On Windows, Typer expands even a quoted pattern, which would run the two groups together.

@@ -53,7 +53,7 @@ def progress_bars() -> Iterator[None]:
     screen = console(stderr=True)
     bars = Progress(console=screen, transient=True, redirect_stdout=False)
     with bars if screen.is_terminal else nullcontext():  # disabled, older versions of Rich still print a line
-        bars.add_task("Working (a first run also compiles)", total=None)
+        bars.add_task("Working", total=None)
         tasks: dict[str, Any] = {}
 
         def show(task: str, share: float) -> None:

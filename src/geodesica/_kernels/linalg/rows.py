@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-from geodesica._kernels.runtime.jit import inline, kernel
+from geodesica._kernels.runtime.jit import inline, inline_with, kernel
 from geodesica._kernels.runtime.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._kernels.simd.lane_matrices import size_of
@@ -17,7 +16,7 @@ _ENTRIES = 400_000
 SUM, DIFFERENCE, DOT, SQUARED_GAP = range(4)
 
 
-@numba.njit(forceinline=True, fastmath={"reassoc"})
+@inline_with("reassoc")
 def plus(total: float, term: float) -> float:
     """An addition whose order is free, so that a long sum is vectorised while its terms are computed as written."""
     return total + term

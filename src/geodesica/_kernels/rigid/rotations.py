@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from geodesica._kernels.linalg.sums import sum_over_samples, weight_at
@@ -24,7 +23,7 @@ from geodesica._kernels.linalg.triples import (
     transpose,
     write,
 )
-from geodesica._kernels.runtime.jit import inline, kernel
+from geodesica._kernels.runtime.jit import inline, inline_with, kernel
 from geodesica._kernels.runtime.pairing import flat, pair_up, paired_indices
 from geodesica._kernels.runtime.threads import run_kernel
 from geodesica._kernels.spd.spectral import identity
@@ -82,7 +81,7 @@ def turn_row(vector: Vector, scalar: float, a: Vector) -> Vector:
     return plus(a, 2.0, plus(cross(once, vector), scalar, once))
 
 
-@numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+@inline_with("contract")
 def half_angle(square: float) -> tuple[float, float]:
     """sin(θ/2)/θ and cos(θ/2), from θ²."""
     if square > _LARGEST_SQUARE:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 
@@ -17,7 +18,8 @@ class KernelCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            rtsys.initialize(context)  # numba would also import all its definitions, which only the compiler needs
+            return self._load_overload(signature, context)
         except Exception:  # a damaged pickle raises nearly any kind
             with suppress(OSError):
                 self.flush()  # or the damaged index would stop each save too

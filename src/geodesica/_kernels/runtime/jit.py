@@ -13,6 +13,7 @@ import numpy as np
 
 from geodesica import _kernels
 from geodesica._kernels.runtime.cache import KernelCache
+from geodesica._progress import report_compiling
 from geodesica._typing import Array
 
 if numba.config.DISABLE_JIT:
@@ -21,10 +22,17 @@ if numba.config.DISABLE_JIT:
         "code. Unset the variable, or set it to 0."
     )
 
+_NEWEST_TESTED = (0, 68)
+_Pipeline: Any = numba.core.compiler.Compiler
+_helper: Any = numba.njit
+if numba.version_info.short <= _NEWEST_TESTED:  # a newer numba takes its own way, which is twice as long
+    from geodesica._kernels.runtime.compiler import pipeline
+
+    _Pipeline, _helper = pipeline.Compiler, pipeline.Helper
+
 _PACKAGE = "geodesica._kernels"
 _FOLDER = Path(_kernels.__file__).parent
-_IMPORT = re.compile(rf"^from ({re.escape(_PACKAGE)}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_IMPORT = re.compile(rf"^ *from ({re.escape(_PACKAGE)}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @cache
@@ -47,24 +55,35 @@ def _modules_in(folder: Path) -> set[str]:
     return {path.stem for path in folder.glob("*.py")}
 
 
+class Compiler(_Pipeline):
+    def __init__(self, *arguments: Any) -> None:
+        report_compiling()
+        super().__init__(*arguments)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on its first call, and cache it on disk."""
     # numba watches only the function's own file. The name makes an edit to an imported helper miss the cache too.
     function.__qualname__ += f"_{_digest(function.__module__):08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Compiler)(function)
     with suppress(RuntimeError, OSError):  # where no folder can be written to, each process compiles for itself
         compiled._cache = KernelCache(function)  # noqa: SLF001  (as `enable_caching` sets numba's own)
     return compiled
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def inline(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a helper into its callers, so that loops over a constant size unroll."""
-    return numba.njit(forceinline=True, **_INTERNAL)(function)
+    return _helper(function, error_model="numpy", forceinline=True, **options)
+
+
+def inline_with(flag: str) -> Callable[[Callable[..., Any]], Any]:
+    """`inline`, with one of LLVM's fast-math flags."""
+    return lambda function: inline(function, fastmath={flag})
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a helper that only kernels call."""
-    return numba.njit(**_INTERNAL)(function)
+    return _helper(function, error_model="numpy")
 
 
 def frozen(array: Array) -> Array:
