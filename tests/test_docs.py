@@ -13,6 +13,7 @@ from optional import needs, skip_without
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+RESULTS = sorted((ROOT / "benchmarks" / "results").glob("*.md"))
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
 EXAMPLES = {name: re.findall(r"```(python|sh)\n(.*?)```", text, re.S) for name, text in TEXTS.items()}
 
@@ -47,15 +48,35 @@ def test_examples(page, request, run):
 
 
 def test_links():
-    for name, path in PAGES.items():
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", TEXTS[name]):
-            assert (path.parent / target).exists(), f"{name} links to {target}"
+    for path in [*PAGES.values(), *RESULTS]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text("utf-8")):
+            assert (path.parent / target).exists(), f"{path.name} links to {target}"
+
+
+def test_each_benchmark_has_one_table():
+    timed = re.findall(r'^    "([\w-]+)": [\w.]+,$', (ROOT / "benchmarks" / "run.py").read_text("utf-8"), re.M)
+    recorded = "".join(path.read_text("utf-8") for path in [PAGES["benchmarks.md"], *RESULTS])
+    assert sorted(timed) == sorted(re.findall(r"<!-- (?!end |headline-)(\S+) -->", recorded))
 
 
 def test_pictures_are_small_and_shown_once():
+    texts = [text for name, text in TEXTS.items() if name != "index.md"]  # whose gallery repeats those of the guides
     for path in (ROOT / "docs" / "images").iterdir():
         assert path.stat().st_size < 150_000, path.name
-        assert sum(text.count(f"images/{path.name})") for text in TEXTS.values()) == 1, path.name
+        assert sum(text.count(f"images/{path.name})") for text in texts) == 1, path.name
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", TEXTS["README.md"])) == set(PAGES) - {"README.md"}
+
+
+def test_the_glossary_has_real_names():
+    packages = "curves imaging io learning manifolds metrics optimize registration signals".split()  # noqa: SIM905
+    known = {name for package in packages for name in import_module(f"geodesica.{package}").__all__}
+    known |= {f"metric.{name}" for name in dir(import_module("geodesica.metrics").RiemannianMetric)}
+    named = re.findall(r"^\|[^|]*\| \[`([\w.]+)`", TEXTS["glossary.md"], re.M)
+    assert named
+    assert not set(named) - known
 
 
 def public_names(package, modules):
@@ -107,9 +128,10 @@ def test_each_estimator_of_pyriemann_has_a_row():
 @pytest.mark.parametrize("row", table_rows("migrating.md", "Metric"), ids=lambda row: row[0][0])
 @needs("pyriemann")
 def test_peers_have_the_same_metrics(row, libraries):
-    (geomstats, pyriemann, ours), ((own,), theirs, (word,)) = libraries, row
+    (geomstats, pyriemann, ours), ((own,), (our_word,), theirs, (word,)) = libraries, row
     expected = eval(f"{own}(SPD(3)).dist(a, b)", ours)
     assert_allclose(eval(f"distance(a, b, metric={word})", pyriemann), expected)
+    assert_allclose(eval(f"Distances({our_word}).fit_transform(X)[0, 1]", ours), expected)
     for name in theirs:
         space = geomstats["SPDMatrices"](3, equip=False)
         space.equip_with_metric(geomstats[name])

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,16 @@ from geodesica._files import FilePath
 from geodesica._typing import Array
 from geodesica.io.pose_columns import Columns, as_matrices, find_pose_columns, has_unit_length, pose_header
 from geodesica.io.pose_graphs import VERTEX, tags_of, vertices_in_space
-from geodesica.io.pose_layouts import DESCRIPTIONS, EUROC, KITTI, NANOSECONDS, find_layout, unclear_order
+from geodesica.io.pose_layouts import (
+    DESCRIPTIONS,
+    EUROC,
+    KITTI,
+    NANOSECONDS,
+    TUM,
+    check_heading,
+    find_layout,
+    unclear_order,
+)
 from geodesica.io.suffixes import Formats
 from geodesica.io.table import Table, parse_records, parse_table
 from geodesica.io.text import Lines, read_lines
@@ -23,14 +33,34 @@ _DATE = re.compile(r"\d+([-/.]\d+[-/.]|:\d+:)\d.*:.*|\d+[-/:]\d+[-/:][\d.,]+")
 
 
 class Trajectory(NamedTuple):
+    """The timestamps and poses that `read_poses` returns."""
+
     times: Array
-    """As in the file: floats for TUM, int64 nanoseconds for EuRoC, ids for g2o. Row numbers where it has none."""
+    """(N,): floats for TUM, int64 nanoseconds for EuRoC, ids for g2o, Unix seconds for dates, or else row numbers."""
     poses: Array
     """(N, 4, 4), from the moving frame to the world."""
 
 
 def read_poses(path: FilePath) -> Trajectory:
-    """Read a trajectory. A header decides what its columns mean; without one, they must fit a known layout."""
+    """Read a trajectory of rigid poses, in the TUM, KITTI or EuRoC format or from any table with a header.
+
+    A header decides what the columns mean. Without one, they must fit a known layout.
+
+    Args:
+        path: A text table, perhaps gzipped, or a g2o file, whose vertices are read.
+
+    Returns:
+        The timestamps (N,) and the poses (N, 4, 4), in the file's units.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.io import read_poses
+        >>> rows = ["time,x,y,z,qw,qx,qy,qz", "0.0,0,0,0,1,0,0,0", "0.1,2,0,0,0.8,0,0,0.6"]
+        >>> np.savetxt("poses.csv", rows, "%s")
+        >>> times, poses = read_poses("poses.csv")
+        >>> times.tolist(), poses[1, :3, 3].tolist()
+        ([0.0, 0.1], [2.0, 0.0, 0.0])
+    """
     try:
         lines = read_lines(Path(path))
         if vertices := vertices_in_space(lines, Path(path)):
@@ -61,13 +91,15 @@ def pose_table(lines: Lines, path: Path) -> Table:
 def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory, str]:
     """Unchecked poses, and their format. With `keep_invalid`, a gap or a bad quaternion gives NaN and no error."""
     columns, description = _layout(table)
-    time, position, rotation, last_row = columns
+    (time, position, rotation, last_row), dated = columns, None
     if table.names and time is not None and _DATE.fullmatch(table.cell(0, time)):
-        warnings.warn(f"{table.path} gives its times as dates, so row numbers stand for them.", stacklevel=3)
-        time = None
+        dated, time = _seconds(table, time), None
     values = table.numbers([*position, *rotation, *last_row, *([] if time is None else [time])], gaps=keep_invalid)
+    if columns == TUM and not table.names:
+        check_heading(table, values)
     rotations = values[:, 3 : 3 + len(rotation)]
     times = np.arange(len(values), dtype=float) if time is None else values[:, -1].copy()
+    times = times if dated is None else dated
     if time is not None and re.search(
         "(^|_)(nano|n)secs?$", "".join(table.names[time + 1 : time + 2])
     ):  # as ROS splits it
@@ -88,6 +120,23 @@ def parse_poses(table: Table, *, keep_invalid: bool = False) -> tuple[Trajectory
     if time is not None and (is_euroc or times[0] > NANOSECONDS) and not (times > np.floor(times)).any():
         times = times if (exact := table.exact_integers(time)) is None else exact
     return Trajectory(times, poses), description
+
+
+def _seconds(table: Table, column: int) -> Array | None:
+    """Unix times from ISO 8601 dates, or seconds since the first midnight from times of day."""
+    texts = table.texts(column)
+    day = "1970-01-01T" * bool(re.match(r"\d+:", texts[0]))
+    try:
+        moments = [datetime.fromisoformat(day + text) for text in texts]
+    except ValueError:
+        warnings.warn(
+            f"{table.path} has dates that are not all written as in 2024-03-12 14:05:30.25, so row numbers stand for "
+            "its times. To pair its poses with others by time, rewrite them so.",
+            stacklevel=4,
+        )
+        return None
+    seconds = np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in moments])
+    return np.unwrap(seconds, period=86_400) if day else seconds
 
 
 def _layout(table: Table) -> tuple[Columns, str]:

@@ -15,43 +15,50 @@ from geodesica.registration.graph.loops import close_loops, looped_parts, spanni
 from geodesica.registration.graph.measurements import Measurements
 from geodesica.registration.graph.noise import CommonNoise
 from geodesica.registration.graph.search import Examination, Search
+from geodesica.registration.least_squares import excess_over
 from geodesica.registration.motions import shift_origins
 
 _UNIFORM_TURN = {SPACE: (math.pi**2 / 3 + 2) / 3, PLANE: math.pi**2 / 3}  # a uniform rotation's variance along an axis
 
 
 class LoopConsistency(NamedTuple):
-    """How far the shortest loop through each inlier is from closing. It needs no fit. NaN without short loops."""
+    """The closure error of the shortest loop through each inlier. It needs no fit, and is NaN without short loops."""
 
     n_pairs: int
-    """The inliers that lie on a short loop of inliers."""
+    """The number of inliers that lie on a short loop of inliers."""
     length: float
     """The mean number of pairs in those loops."""
     rotation: float
-    """The RMS angle, in radians."""
+    """The RMS angle by which they fail to close, in radians."""
     translation: float
-    """The RMS distance."""
+    """The RMS distance by which they fail to close, in the poses' unit of length."""
 
 
 class MultipleRegistration:
-    """What `register_multiple` returns. Covariances and diagnostics are computed when they are first read.
+    """The result of `register_multiple`, which alone constructs it.
 
-    Shapes are those of poses in space. In the plane, poses are 3×3, and a twist is an angle and two of translation.
+    Covariances and diagnostics are computed when they are first read. Shapes are given for poses in 3D. In the plane,
+    poses and covariances are 3×3, and a twist is the angle, x and y.
+
+    Args:
+        given: The pairs and transforms as they were given.
+        search: The solved graph.
+        distinct: (E,), the index in that graph of each given pair.
+        robust: Whether the fit was robust.
     """
 
     pairs: Array
     """(E, 2), as given."""
     poses: Array
-    """(N, 4, 4). The first is the identity."""
+    """(N, 4, 4). Pose i maps the coordinates of image i to those of image 0, so the first is the identity."""
     inliers: Array
-    """(E,): the pairs that did not fail."""
+    """(E,), false for failed registrations and false loop closures."""
     placed: Array
     """(N,): false for poses whose ties to the largest consistent group contradict one another. They are guesses."""
     dof: int
-    """Six for each independent loop of inliers, or three in the plane."""
+    """The degrees of freedom: six for each independent loop of inliers, or three in the plane."""
 
     def __init__(self, given: Measurements, search: Search, distinct: Array, robust: bool) -> None:
-        """`distinct` holds, for each pair `given`, its place in the search."""
         search.fit()[1].system.release()
         self._given, self._search, self._distinct, data = given, search, distinct, search.data
         self._freedom = data.freedom
@@ -68,7 +75,12 @@ class MultipleRegistration:
 
     @cached_property
     def covariances(self) -> Array:
-        """(N, 6, 6), of the twist ξ in `pose @ exp(ξ)`, given the first pose. NaN if the noise cannot be known."""
+        """(N, 6, 6), the marginal covariance of each pose, with the first held fixed.
+
+        It is that of the twist ξ in `pose @ exp(ξ)`: rotation in radians and then translation, along the pose's own
+        axes. It is NaN if there are neither given covariances nor loops. Without given covariances it leaves out errors
+        that belong to one image, since no loop shows them.
+        """
         search = self._search
         search.linearise()
         blocks = search.fit()[1].system.invert()[0]
@@ -96,7 +108,7 @@ class MultipleRegistration:
             return blocks
         roots = np.linalg.inv(search.noise.whiteners[used])
         single = _of_one_pair(search.data.pairs[used], search.poses, roots, self._freedom)
-        blocks[1:] += unseen * _excess(single, blocks[1:])
+        blocks[1:] += unseen * excess_over(single, blocks[1:])
         return blocks
 
     @property
@@ -111,7 +123,7 @@ class MultipleRegistration:
 
     @cached_property
     def residuals(self) -> Array:
-        """(E, 6): the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z."""
+        """(E, 6), the twists log(Z⁻¹Tᵢ⁻¹Tⱼ) of the measurements Z: rotation in radians and then translation."""
         return residuals_of(self.pairs, self._given.transforms, self._freedom.embedded(self.poses), self._freedom)
 
     @cached_property
@@ -176,16 +188,7 @@ def _of_one_pair(pairs: Array, poses: Array, roots: Array, freedom: Freedom) -> 
 
     own, back = means(pairs >= 0) / 2, freedom.adjoint(SE3().inverse(poses[1:]))
     usual = own[1:] + back @ own[0] @ back.mT
-    return usual + _excess(means(pairs[:, ::-1] == 0)[1:], usual)
-
-
-def _excess(first: Array, second: Array) -> Array:
-    """By how much covariances exceed others, in the directions in which they do."""
-    scales = np.sqrt((first + second).diagonal(axis1=1, axis2=2))[..., None]
-    root = scales * np.linalg.cholesky((first + second) / scales / scales.mT + 1e-12 * np.eye(first.shape[-1]))
-    gaps, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, first - second).mT))
-    axes = root @ axes
-    return axes * gaps.clip(0)[:, None] @ axes.mT
+    return usual + excess_over(means(pairs[:, ::-1] == 0)[1:], usual)
 
 
 def _uncontested(data: Measurements, used: Array, gross: Array) -> tuple[Array, Array]:
