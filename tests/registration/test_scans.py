@@ -69,6 +69,13 @@ def test_sweeps_of_few_rings_in_different_places_are_refused(rng):
             icp(*(sweep(rng, scene(rng), G.identity, np.linspace(-18, 12, 5), 600) for _ in "ab"))
 
 
+@pytest.mark.parametrize("seed", [15, 50, 95])
+def test_rooms_that_share_only_a_floor_and_a_wall_are_refused(seed):
+    rng = np.random.default_rng(seed)
+    with pytest.raises(NoMatchError, match="scan lines are too few"):
+        icp(*(sweep(rng, scanners.room(rng), G.identity, np.linspace(-18, 12, 4), 600) for _ in "ab"))
+
+
 def test_sweeps_without_noise(rng):
     truth, errors = station(3, 0.6, 0.1), []
     for scene in (scanners.room, scanners.street, scanners.yard) * 4:

@@ -13,6 +13,7 @@ from geodesica.registration.surface_search import surface_poses
 
 TASK = "Fitting surfaces"
 _LEAST_OVERLAP = 0.15
+_VAGUE = 0.05  # an error, as a share of the radius
 _RIVAL = 0.2  # the least score of a second pose, over that of the best
 
 
@@ -56,6 +57,13 @@ def resting_poses(overlay: Overlay, start: Array, anywhere: bool) -> tuple[list[
     if best.agreement > 0.9 and best.overlap < _LEAST_OVERLAP:
         raise NoMatchError(f"Nothing matches: only {best.overlap:.0%} of one cloud ends on the other.")
     raise NoMatchError("Nothing matches: the surfaces cross or touch, but do not lie on each other.")
+
+
+def require_more_than_walls(overlay: Overlay, pose: Array, error: float) -> None:
+    """Between sweeps of few rings, a floor and a wall fit wherever they were taken, and leave a large RMS `error`."""
+    sparse = overlay.fixed.doubt is not None and overlay.moving.doubt is not None
+    if sparse and error > _VAGUE * overlay.size and not _is_broad(overlay.judge(overlay.some, pose)):
+        raise NoMatchError("Nothing matches: the scan lines are too few and overlap too little to show the same place.")
 
 
 def _is_plausible(verdict: Verdict) -> bool:

@@ -15,7 +15,7 @@ from geodesica.registration.contact_error import uncertainty
 from geodesica.registration.motions import moved, shift_origins
 from geodesica.registration.partners import NearestPartners, fit_pairs, pair_overlap, point_to_point
 from geodesica.registration.planar import out_of_plane_covariance, planar_twists
-from geodesica.registration.resting_poses import TASK, resting_poses
+from geodesica.registration.resting_poses import TASK, require_more_than_walls, resting_poses
 from geodesica.registration.result import Matching, NoMatchError, NotUniqueError, Registration
 from geodesica.registration.surface import Surface
 
@@ -98,7 +98,10 @@ def _finish(
     if len(used) and (places := pair_overlap((moving, fixed), (cells, contact.partners[used]), pose)) is not None:
         return fit_pairs(source, target, places[:, ::order]), pose, math.inf
     covariance, dof, inflation = uncertainty(overlay, pose, contact)
-    apart = overlay.tolerance + 4 * math.sqrt(np.vdot(covariance, overlay.metric))
+    error = math.sqrt(np.vdot(covariance, overlay.metric))
+    if overlay.limit is None:
+        require_more_than_walls(overlay, pose, error)
+    apart = overlay.tolerance + 4 * error
     other = next((other for other in poses[1:] if overlay.distances(other, pose) > apart), None)
     if overlay.free.shape[1] < 6:
         covariance = covariance + out_of_plane_covariance(moving, fixed, overlay.metric)
