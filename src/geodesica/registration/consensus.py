@@ -4,6 +4,7 @@ Least trimmed squares proposes subsets of every size from a half upwards, and th
 threshold on residuals, that needs no estimate of the noise, and allows for how well a few pairs can agree by chance.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ _LOG_RANGE = math.log(1000)  # the size of an outlier is taken as uniform in its
 _LOG_ODDS = math.log(20)  # the evidence asked for before anything is left out
 _NEARLY, _AS_CLOSE = 0.7, 10  # a second group has this share of the inliers, and at most this many times their variance
 _FALSE_ALARM = 0.01  # for a whole set, once the noise is known
+_TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
 
 
 class Split(NamedTuple):
@@ -32,6 +34,13 @@ class Split(NamedTuple):
     inliers: Array
     doubt: float = 1.0
     """The squared error of their fit, averaged over all choices, in units of what it is if theirs is right."""
+
+
+def draw_triples(count: int, generator: np.random.Generator) -> Array:
+    """Minimal samples (B, 3) of range(count): all, if they are few."""
+    if math.comb(count, 3) <= _TRIPLES:
+        return np.array(list(itertools.combinations(range(count), 3)))
+    return np.argpartition(generator.random((_TRIPLES, count)), 3, axis=1)[:, :3]
 
 
 def searched(count: int, generator: np.random.Generator) -> Array:

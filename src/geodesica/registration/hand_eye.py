@@ -1,6 +1,5 @@
 """Hand-eye calibration: the two fixed transforms in bᵢ = Y·aᵢ·X."""
 
-import itertools
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from scipy.special import chdtri, fdtrc
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SE3
 from geodesica.registration.autoregression import with_autocorrelation
-from geodesica.registration.consensus import Split, searched, settle, widened
+from geodesica.registration.consensus import Split, draw_triples, searched, settle, widened
 from geodesica.registration.graph.fit import differentiate
 from geodesica.registration.graph.freedom import SPACE
 from geodesica.registration.graph.measurements import RESOLUTION
@@ -27,7 +26,7 @@ _TRIAL_ROUNDS, _MAX_ROUNDS, _MAX_HALVINGS = 2, 50, 8
 _SETTLED = 1e-3  # as χ²
 _POSES_FOR_JACKKNIFE = 10  # from which it has about half the say
 _ODDS_FOR_WORLD = 4  # as a deviance
-_TRIPLES, _BEST_STARTS = 128, 4
+_BEST_STARTS = 4
 _SHORTEST_SERIES, _FEWEST_TERMS = 30, 12
 
 
@@ -145,11 +144,7 @@ class _Poses:
         """The share that agrees best, by least trimmed squares from fits to three poses."""
         rows = searched(len(self.a), generator)
         a, b, count = self.a[rows], self.b[rows], len(rows)
-
-        if math.comb(count, 3) <= _TRIPLES:
-            triples = np.array(list(itertools.combinations(range(count), 3)))
-        else:
-            triples = np.argpartition(generator.random((_TRIPLES, count)), 3, axis=1)[:, :3]
+        triples = draw_triples(count, generator)
         masks = np.zeros((len(triples), count))
         np.put_along_axis(masks, triples, 1, axis=1)
         for _ in range(3):
@@ -206,7 +201,7 @@ class _Fit:
         self.converged = change < 0.02 and float(cost) - float(np.vdot(errors, errors)) < _SETTLED
 
     def uncertainty(self) -> tuple[Array, float, Array]:
-        """The covariance (12, 12), the degrees of freedom of its F law, and each pose's χ² against the others' fit."""
+        """The covariance (12, 12), its degrees of freedom, and each pose's χ² against the others' fit."""
         from geodesica.learning.inference import serial  # SciPy's FFT is slow to import
 
         (errors, jacobians), used, dof = self.linearise(), self._inliers, self.noise.dof

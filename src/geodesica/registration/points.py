@@ -1,6 +1,5 @@
 """Rigid registration of paired landmarks."""
 
-import itertools
 import math
 from dataclasses import replace
 from typing import NoReturn
@@ -15,12 +14,19 @@ from geodesica._kernels.runtime.jit import frozen
 from geodesica._typing import Array, Seed
 from geodesica.manifolds import SO3
 from geodesica.manifolds.arrays import as_finite, as_real
-from geodesica.registration.consensus import Split, likeliest_subset, searched, settle, widened, with_second_pose
+from geodesica.registration.consensus import (
+    Split,
+    draw_triples,
+    likeliest_subset,
+    searched,
+    settle,
+    widened,
+    with_second_pose,
+)
 from geodesica.registration.least_squares import deviations, rounding_variance, uncentred, whiteners
 from geodesica.registration.motions import moved
 from geodesica.registration.result import Registration
 
-_TRIPLES = 128  # with half the pairs wrong, all of them fail once in 26 million
 _PRODUCTS = np.triu_indices(4)
 
 
@@ -163,10 +169,7 @@ def _fit_majority(x: Array, y: Array, noise: Array | None, random_state: Seed) -
         residuals = y - moved(result.transform, x)
         return replace(result, residuals=residuals, inliers=inliers), _misfits(result, x, residuals, noise, floor)
 
-    if math.comb(len(rows), 3) <= _TRIPLES:
-        triples = np.array(list(itertools.combinations(range(len(rows)), 3)))
-    else:
-        triples = np.argpartition(generator.random((_TRIPLES, len(rows))), 3, axis=1)[:, :3]
+    triples = draw_triples(len(rows), generator)
     inliers = np.zeros(len(x), bool)
     inliers[rows], doubt = likeliest_subset(squares(fit_rigid(source[triples], target[triples])), refit, 3, isotropic)
     result = settle(Split(inliers, doubt), fit, 3, 3)

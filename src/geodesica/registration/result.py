@@ -132,7 +132,7 @@ class Registration:
         motions = np.zeros(others.shape) + _SE3.identity
         motions[..., :3, :3] = own[:3, :3].T @ others[..., :3, :3]
         motions[..., :3, 3] = (others - own)[..., :3, :] @ np.append(centre, 1.0) @ own[:3, :3]
-        # Rounding is the least error there can be, so an exact fit still has a law.
+        # Rounding is the least error there can be, so an exact fit still has a distribution.
         reach = max(abs(centre).max(), abs(own[:3, 3]).max(), 1e-100)
         covariance = covariance + np.diag(np.repeat([8 * _EPS, 8 * _EPS * reach], 3) ** 2)
         scales = np.sqrt(covariance.diagonal())

@@ -22,7 +22,7 @@ _REACH, _USUAL_CAP = 3.5, {6: 30, 3: 23}  # standard deviations of log μ²; and
 class StatedNoise:
     """Covariances from the caller. They weigh the pairs, but are multiplied by `scale` to judge them.
 
-    That is `slack` times the scale which the residuals show. `dof` is that of the F law of μ², as in `CommonNoise`.
+    That is `slack` times the scale which the residuals show. μ² follows F with `dof`, as in `CommonNoise`.
     """
 
     def __init__(self, whiteners: Array) -> None:
@@ -71,8 +71,8 @@ class CommonNoise:
             return 0.0
         excess = _power(redundancy, -0.5, 1e-6) @ _power(scatter, 0.5, 0)
         root = np.linalg.solve(self.whitener, excess)
-        # Each form has a whitener, a number of parameters, and the degrees of freedom of the F law that its μ² follow.
-        # In the plane, the tail of that law is set by the one angle that each loop shows.
+        # Each form has a whitener, a number of parameters, and the degrees of freedom of its μ²'s F distribution.
+        # In the plane, the tail of that distribution is set by the one angle that each loop shows.
         plain, centred, by_axis = (
             (4 * loops - 2, 3 * (loops - 1), 2 * loops) if dim == 6 else (1.5 * loops, 1.5 * (loops - 1), 1.25 * loops)
         )
