@@ -167,6 +167,9 @@ def recognise(stack: Array) -> Manifold | None:
         if n in (3, 4):
             blocks = some[:, :3, :3]
             resemblance[SO3() if n == 3 else SE3()] = abs(blocks @ blocks.mT - np.eye(3)).max(axis=(1, 2)) < 0.1
-    votes = {manifold: manifold.belongs(some).sum() + alike.sum() for manifold, alike in resemblance.items()}
+    votes = {
+        manifold: manifold.belongs(some[alike]).sum() + alike.sum() if alike.any() else 0
+        for manifold, alike in resemblance.items()
+    }
     best = max(reversed(votes), key=votes.__getitem__)
     return best if votes[best] or not len(some) else None
