@@ -26,6 +26,7 @@ from geodesica.metrics.core.working_chart import Moments
 
 _LARGEST_HESSIAN = 24  # in higher dimensions, products by the Hessian cost less than forming it
 _LEAST_BEND = 1e-3
+_MANY = 20_000  # entries, from which a few calls to BLAS are quicker than a loop
 
 
 def _if_clean(kernel: Callable[..., tuple[Array, bool]], *names: str) -> Method:
@@ -213,6 +214,9 @@ class _ReflectionChart(Chart):
     def moments(self, points: Array, weights: Array) -> Moments:
         """The Hessian of ½θ² is 1 along the log and θ·cot θ across it, which is negative beyond a quarter turn."""
         bases = self.base_point.reshape(-1, self.dim + 1)
+        is_large = len(bases) == 1 and self.dim > 3 and points.size > _MANY
+        if is_large and (found := _moments_by_cosines(points[:, 0], weights, bases[0])):
+            return found
         if self.dim > _LARGEST_HESSIAN:
             return _moments_without_matrix(points, weights, bases)
         variance, mean, isotropic, rest, reach = spheres.moments(points, weights, bases)
@@ -223,6 +227,30 @@ class _ReflectionChart(Chart):
         values, axes = np.linalg.eigh(hessian[indefinite])
         hessian[indefinite] = (axes * np.clip(abs(values), _LEAST_BEND, 1)[:, None]) @ axes.mT
         return Moments(variance, mean, hessian, np.where(isotropic > 1e-9, reach, np.inf), is_exact=False)
+
+
+def _moments_by_cosines(points: Array, weights: Array, base: Array) -> Moments | None:
+    """A log is θ/sin θ times the sample's part across the base, so sums of logs are products with the samples.
+
+    None where cosines lack the digits, for samples all near the base or one near its antipode, or at a saddle.
+    """
+    cosines, shares = points @ base, np.broadcast_to(weights[:, 0], len(points))
+    if not (cosines.min() > -1 and shares @ (1 / (1 + cosines)) < 100):  # by how much far samples amplify rounding
+        return None
+    angles = np.arccos(np.minimum(cosines, 1 - 1e-16, out=cosines))
+    squared_sines = (1 - cosines) * (1 + cosines)
+    pulls = shares * angles / np.sqrt(squared_sines)
+    variance, isotropic = (shares * angles) @ angles, pulls @ cosines
+    if variance < 1e-2 or isotropic < _LEAST_BEND:
+        return None
+    along = (shares - pulls * cosines) / np.maximum(squared_sines, 1e-8)
+
+    def times(rows: Array) -> Array:
+        vector = spheres.lift(rows[0], base)
+        return isotropic * rows + formulas.lower((along * (points @ vector)) @ points, base)
+
+    mean, reach = formulas.lower(pulls @ points, base), angles.max(where=shares > 0, initial=0)
+    return Moments(variance[None], mean[None], times, reach[None], bool(isotropic > 0.5))
 
 
 def _moments_without_matrix(points: Array, weights: Array, bases: Array) -> Moments:

@@ -16,12 +16,14 @@ from geodesica._formulas.orthogonal import (
 )
 from geodesica._formulas.skew import root_spectrum
 from geodesica._formulas.spectral import eigh
+from geodesica._kernels.spd.spectral import eigenvalues
 from geodesica._typing import Array
 from geodesica.manifolds import Grassmann, checked
 from geodesica.metrics.constructions.aligned import AlignedMetric, EntryChart
 from geodesica.metrics.core.chart import Chart
 from geodesica.metrics.core.frame import MovingFrame
 from geodesica.metrics.core.means.samples import heaviest
+from geodesica.metrics.core.means.search import MeanResult
 from geodesica.metrics.core.symmetric_chart import LiftedChart, LinearMap, SymmetricChart
 from geodesica.metrics.core.working_chart import WorkingChart
 from geodesica.metrics.frames.polar_frame import PolarFrame
@@ -71,6 +73,17 @@ class PrincipalAngles(AlignedMetric):
         overlaps, across = _split(point, base_point)
         return across @ singular_function(overlaps.mT, arc_ratio)
 
+    def squared_length(self, a: Array, b: Array) -> Array:
+        """From the squared cosines, where they have the digits: not for close points, nor near a right angle."""
+        if is_tensor(a) or is_tensor(b):
+            return super().squared_length(a, b)
+        overlaps = a.mT @ b
+        cosines = np.sqrt(eigenvalues(overlaps.mT @ overlaps).clip(0, 1))
+        squares = np.asarray(np.vecdot(angles := np.arccos(cosines), angles))
+        if (hard := (squares < 0.1) | (cosines < 1e-2).any(axis=-1)).any():
+            squares[hard] = super().squared_length(*chosen(hard, a, b))
+        return squares
+
     def carry(self, vectors: Array, routes: Array, bases: Array) -> Array:
         """The part along the route turns with it."""
         gram = routes.mT @ routes
@@ -113,6 +126,25 @@ class PrincipalAngles(AlignedMetric):
         for _ in range(3):
             means = self.manifold.projection(columns @ (columns.mT @ means))
         return means
+
+    def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
+        """Wherever the mean is the leading eigenspace of the samples' principal vectors, weighted by 2θ/sin 2θ.
+
+        θ² is a convex function of cos²θ, so the variance is convex in the projector. It thus lies above its tangent at
+        the mean, which among projectors is lowest at that eigenspace.
+        """
+        overlaps = points.mT @ found.mean
+        squares, axes = eigh(overlaps @ overlaps.mT)
+        angles = np.arccos(np.sqrt(squares.clip(1e-30, 1)))
+        columns = axes.mT * np.sqrt(weights[..., None] / np.sinc(2 * angles / math.pi))[..., None, :]
+        within = overlaps.mT @ columns
+        least = (1 - 1e-9) * np.linalg.eigvalsh((within @ within.mT).sum(axis=0))[:, 0]
+        sure = (weights * np.vecdot(angles, np.tan(angles))).sum(axis=0) < least  # the trace bounds the rest
+        if sure.all() or (sure := sure | super().is_global_mean(points, weights, found, reach)).all():
+            return sure
+        rest = np.moveaxis(points @ columns - found.mean @ within, 0, -2).reshape(*found.mean.shape[:-1], -1)
+        gram = rest @ rest.mT if rest.shape[-2] < rest.shape[-1] else rest.mT @ rest
+        return sure | (np.linalg.eigvalsh(gram)[:, -1] < least)
 
 
 def _split(points: Array, bases: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from geodesica._typing import Array
 from geodesica.manifolds import FixedRankPSD, checked
 from geodesica.manifolds.arrays import flatten_items, probe_generator
 from geodesica.metrics.core.chart import Chart
-from geodesica.metrics.core.means.search import MeanResult
+from geodesica.metrics.core.means.samples import checked_mean
+from geodesica.metrics.core.means.search import MeanResult, find_means, or_equal
 from geodesica.metrics.core.metric import OVERFLOW, RiemannianMetric
 from geodesica.metrics.core.working_chart import WorkingChart
 from geodesica.metrics.numerical.ode import flow
 from geodesica.metrics.spd.bures_wasserstein import log_pair_sums
+from geodesica.metrics.spd.factors import FactorMetric, Factors, is_lowest_of_any_rank
 
 
 class FixedRankBuresWasserstein(RiemannianMetric):
@@ -136,13 +139,23 @@ class FixedRankBuresWasserstein(RiemannianMetric):
 
         return square_change(term(x, y, z) + term(y, z, x) - 2 * term(z, x, y), factors)
 
+    @checked_mean
+    def fit_mean(self, points: Array, weights: Array | None = None, *, init: Any = None, **search: Any) -> MeanResult:
+        """The search runs among the factors, so that each sample is factored once.
+
+        Args:
+            **search: `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
+        if type(self) is not FixedRankBuresWasserstein:  # its overrides must count
+            return find_means(self, points, weights, init, **search)
+        start = self.initial_mean(points, or_equal(weights, points)) if init is None else init
+        metric = FactorMetric(Factors(self.manifold))
+        found = find_means(metric, self._factor(points), weights, self._factor(start), **search)
+        return found._replace(mean=square(found.mean))
+
     def is_global_mean(self, points: Array, weights: Array, found: MeanResult, reach: Array) -> Array:
         """Where the average of the optimal maps stretches no direction, no matrix of any rank has less variance."""
-        factors = self._factor(found.mean)
-        ends = factors + displacement(points, found.mean, factors)
-        values, axes = spectral.eigh(ends.mT @ factors)
-        roots = ends @ axes.mT * np.sqrt(weights[..., None] / np.maximum(values, 1e-300))[..., None, :]
-        sure = eigenvalues(square(np.moveaxis(roots, 0, -2).reshape(*factors.shape[:-1], -1))).max(axis=-1) < 1 + 1e-6
+        sure = is_lowest_of_any_rank(self._factor(points), weights, self._factor(found.mean))
         return sure if sure.all() else sure | super().is_global_mean(points, weights, found, reach)
 
 

@@ -158,3 +158,13 @@ def test_invalid_points_are_refused(bad):
 def test_invalid_vectors_are_refused(bad):
     with pytest.raises(InvalidPointError, match="Sample 1 of tangent_vec"):
         S2.exp([E2, bad], E1)
+
+
+@pytest.mark.parametrize("noise", [1e-7, 0.2, 1])
+def test_a_weighted_mean_of_many_directions(noise, rng):
+    metric, weights = Round(Sphere(30)), rng.random(1000)
+    points = metric.manifold.projection(np.eye(31)[0] + noise * rng.normal(size=(1000, 31)))
+    found = metric.fit_mean(points, weights)
+    logs = metric.log(points, found.mean)
+    assert_allclose(found.variance, np.average(np.vecdot(logs, logs), weights=weights), rtol=1e-9)
+    assert np.linalg.norm(np.average(logs, 0, weights)) < 1e-10 * found.variance**0.5 + 1e-15

@@ -384,3 +384,18 @@ def test_degenerate_arrays_have_no_projection():
     for manifold, cause in [(Grassmann(4, 2), "dependent columns"), (KendallShapes(4, 2), "no shape")]:
         with pytest.raises(InvalidPointError, match=f"Sample 1 of array .*{cause}"):
             manifold.projection([np.eye(4, 2), np.ones((4, 2))])
+
+
+def test_a_mean_of_lines_is_certified_only_if_it_is_the_lowest():
+    """Lines in the plane, whose variance is known on a grid. Each sample leads to some local minimum."""
+    metric, angles = PrincipalAngles(Grassmann(2, 1)), np.array([0, 0.1, 1.2, 1.3, 2.1])
+    lines = np.stack([np.cos(angles), np.sin(angles)], axis=-1)[..., None]
+    lowest = (((angles - np.linspace(0, np.pi, 10_000)[:, None] + np.pi / 2) % np.pi - np.pi / 2) ** 2).mean(1).min()
+    for start in lines:
+        assert_allclose(metric.fit_mean(lines, init=start).variance, lowest, rtol=1e-6)
+
+
+def test_noisy_subspaces_need_no_other_starts(rng, monkeypatch):
+    monkeypatch.setattr("geodesica.metrics.core.means.search.Search.restart", lambda *_: pytest.fail("restarted"))
+    metric = PrincipalAngles(Grassmann(100, 5))
+    assert metric.fit_mean(metric.manifold.projection(np.eye(100, 5) + 0.1 * rng.normal(size=(200, 100, 5)))).converged

@@ -33,6 +33,7 @@ from geodesica.metrics import (
     Euclidean,
     EuclideanCholesky,
     FisherSimplex,
+    FixedRankBuresWasserstein,
     LogEuclidean,
     LogScaled,
     OffLog,
@@ -421,3 +422,15 @@ def test_figures_put_points_where_they_belong():
     assert_allclose([axes.images[0].get_array()[0, 1] for axes in (coherence, phase)], [0.25, 90])
     pca = learning.TangentPCA(OffLog(Correlation(2))).fit([[[1, r], [r, 1]] for r in (-0.5, 0.5)])
     assert_allclose(abs(plot.matrix_modes_figure(pca).axes[1].images[0].get_array()), 1 - np.eye(2), atol=1e-12)
+
+
+@pytest.mark.parametrize(("unit", "noise", "least"), [(1, 0.3, 1), (1e-60, 1.5, 1), (1e60, 1e-9, 1), (1, 0.1, 1e-4)])
+def test_the_fixed_rank_mean_among_factors_is_that_among_matrices(unit, noise, least, rng):
+    class General(FixedRankBuresWasserstein):
+        """A subclass searches among the matrices."""
+
+    factors = unit * (np.eye(4, 2) + noise * rng.normal(size=(12, 4, 2))) * [1, least]
+    space, points, weights = FixedRankPSD(4, 2), factors @ factors.mT, rng.random((12, 2))
+    found, expected = (kind(space).fit_mean(points, weights) for kind in (BuresWasserstein, General))
+    assert_allclose(found.mean / unit**2, expected.mean / unit**2, atol=1e-8)
+    assert_allclose(found.variance, expected.variance, rtol=1e-6)
