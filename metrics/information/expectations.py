@@ -14,12 +14,13 @@ from geodesica.manifolds.arrays import as_real
 from geodesica.metrics.information.quadrature.box import Box
 from geodesica.metrics.information.quadrature.integers import Integers
 from geodesica.metrics.information.quadrature.interval import Interval
-from geodesica.metrics.information.quadrature.rule import Bulk, LogDensity, LogWeight, Rule, Support
-from geodesica.metrics.information.scores import choose_steps, is_rough, shrink_into, stencil
+from geodesica.metrics.information.quadrature.rule import LogDensity, LogWeight, Rule, Support
+from geodesica.metrics.information.scores import choose_steps, hides_kink, roughness_of, shrink_into, stencil
 
 _MASS_TOLERANCE = 1e-6
 # For a rule of twice the spacing. Where convergence is quick, its error is about the square root of the true one.
 _QUICK_TOLERANCE, _SLOW_TOLERANCE = 2e-5, 2e-6
+_SMOOTH, _KINKED = 1e-5, 1e-3  # the roughness from which steps are chosen again, and from which a result is refused
 _VALUES_AT_ONCE = 60_000  # few enough to stay in the cache
 
 _NO_MASS = (
@@ -29,7 +30,7 @@ _NO_MASS = (
 _NO_END = "the integrand does not fall off towards the ends of the support. Check that the integrals exist."
 _NO_STEPS = (
     "log_density is not a smooth function of every parameter. Check that the manifold holds valid parameters only, "
-    "that each of them matters, and that the support does not depend on them."
+    "that each of them matters, that the support does not depend on them, and that counts have discrete=True."
 )
 _ROUGH = (
     "the integrals do not converge. The density must be smooth inside the support, without kinks or jumps, and its "
@@ -105,11 +106,22 @@ class Family:
             return
         offsets, differences = stencil(points.shape[1], order)
         steps = np.full(points.shape, np.nan)
-        steps[todo] = self._steps(points[todo], bulk.take(todo), log_weight, order)
-        result.steps[rows] = steps
+        steps[todo] = self._steps(points[todo], self.support.probes(bulk.take(todo)), log_weight, order)
+        refits, shortened = np.zeros(len(points), int), np.zeros(len(points), bool)
+
+        def refit(which: Array, rule: Rule) -> Array:
+            """The probes lie near the highest mode. Another may need shorter steps, or alone feel a parameter."""
+            new = np.fmin(steps[which], self._steps(points[which], rule, log_weight, order))
+            changed = (new != steps[which]).any(axis=1)
+            steps[which], refits[which], shortened[which[changed]] = new, refits[which] + 1, True
+            return changed
+
+        if len(unfelt := todo[np.isnan(steps[todo].sum(axis=1))]):
+            refit(unfelt, self.support.rule(bulk.take(unfelt), self.support.levels // 4))
         todo = passing(todo, np.isfinite(steps[todo].sum(axis=1)), _NO_STEPS)
+
         mass, error = np.full((2, len(points)), np.nan)
-        done = np.zeros(len(points), bool)
+        done, dim = np.zeros(len(points), bool), points.shape[1]
         for level in range(self.support.levels):
             if not len(todo):
                 return
@@ -122,18 +134,22 @@ class Family:
                 values = self.support.evaluate(
                     self.log_density, part.nodes, points[some] + offsets[:, None] * steps[some]
                 )
-                scores, mass[some], error[some] = _scores(values, differences, part, log_weight, points.shape[1])
-                good = done[some] = (abs(mass[some] - 1) <= slack[some]) & (error[some] <= tolerance)
+                scores, mass[some], error[some], roughness = _scores(values, differences, part, log_weight, dim)
+                if (suspect := shortened[some]).any():
+                    error[some[suspect & hides_kink(values, _weights(values[0], part), scores.first)]] = np.inf
+                good = (abs(mass[some] - 1) <= slack[some]) & (error[some] <= tolerance)
+                rough = ~(roughness < _SMOOTH) & (refits[some] < 2) & (abs(mass[some] - 1) < 0.1)
+                if level < self.support.levels - 1 and rough.any():
+                    good[rough] &= ~refit(some[rough], part.take(rough))
+                done[some] = good
                 if good.any():
                     kept = scores if good.all() else Scores(*(field[good] for field in scores))
-                    result.values[rows[some[good]]] = reduce(kept)
+                    result.values[rows[some[good]]], result.steps[rows[some[good]]] = reduce(kept), steps[some[good]]
             todo = todo[~done[todo]]
         for index in todo:
             result.failures[int(rows[index])] = diagnose(mass[index], error[index])
 
-    def _steps(self, points: Array, bulk: Bulk, log_weight: LogWeight, order: int) -> Array:
-        probes = self.support.probes(bulk)
-
+    def _steps(self, points: Array, probes: Rule, log_weight: LogWeight, order: int) -> Array:
         def log_density(params: Array, rows: Array) -> Array:
             return self.support.evaluate(self.log_density, probes.nodes[rows], params)
 
@@ -152,8 +168,8 @@ def _weights(log_values: Array, rule: Rule) -> Array:
 
 def _scores(
     values: Array, differences: Array, rule: Rule, log_weight: LogWeight, dim: int
-) -> tuple[Scores, Array, Array]:
-    """The scores, each law's mass, and the relative error of the coarser rule in their moments of order 0 to 2."""
+) -> tuple[Scores, Array, Array, Array]:
+    """The scores, the masses, the coarser rule's relative error in the moments of order 0 to 2, and the roughness."""
     count, centre = values.shape[1], values[0]
     logs = log_weight(centre)
     weights = _weights(logs, rule)
@@ -167,13 +183,14 @@ def _scores(
     gram, gap = (first * weights[:, None]) @ first.mT, first * excess[:, None]
     lengths = np.sqrt(np.einsum("mii->mi", gram))
     errors = [
-        np.where(is_rough(values, weights, lengths), np.inf, 0.0),
+        np.where((roughness := roughness_of(values, weights, lengths)) > _KINKED, np.inf, 0.0),
         abs(excess.sum(axis=1)) / total,
         (abs(gap.sum(axis=2)) / lengths).max(axis=1) / np.sqrt(total),
         (abs(gap @ first.mT) / (lengths[:, :, None] * lengths[:, None])).max(axis=(1, 2)),
     ]
     scores = Scores(centre, weights, first, second.reshape(count, dim, -1, centre.shape[1]), gram)
-    return scores, total if logs is centre else _weights(centre, rule).sum(axis=1), np.max(errors, axis=0)
+    mass = total if logs is centre else _weights(centre, rule).sum(axis=1)
+    return scores, mass, np.max(errors, axis=0), roughness
 
 
 def diagnose(mass: float, error: float) -> str:

@@ -49,15 +49,28 @@ def shrink_into(manifold: Manifold, points: Array, steps: Array, offsets: Array)
     return np.where(outside[:, None], np.nan, steps)
 
 
-def is_rough(values: Array, weights: Array, lengths: Array) -> Array:
-    """Whether values (S, M, N) on the stencil have a kink or noise, beside first derivatives of norms (M, dim).
+def roughness_of(values: Array, weights: Array, lengths: Array) -> Array:
+    """The sixth differences of values (S, M, N) on the stencil, relative to first derivatives of norms (M, dim).
 
-    Differences would smear a kink that moves with a parameter into something smooth, and wrong.
+    It shows kinks and noise. Differences would smear a kink that moves with a parameter into something smooth,
+    and wrong.
     """
     count, dim = lengths.shape
     sixth = (_GAUGES[2] @ values[1 : 1 + 6 * dim].reshape(dim, 6, -1)).reshape(dim, count, -1) - 20 * values[0]
     squares = np.where(abs(sixth) < 1e50, sixth * sixth * weights, 0.0).sum(axis=-1)
-    return np.any(np.sqrt(squares.T) > 1e-3 * lengths, axis=1)
+    return (np.sqrt(squares.T) / lengths).max(axis=1)
+
+
+def hides_kink(values: Array, masses: Array, first: Array) -> Array:
+    """Whether the steps are so short that a kink has slipped between the nodes, which have these masses (M, N).
+
+    Bartlett's identity E[∂²log p] = −E[(∂ log p)²] then fails, as it does where the steps drown in rounding.
+    """
+    count, dim, _ = first.shape
+    second = (_SECOND @ (values[1 : 1 + 6 * dim] - values[0]).reshape(dim, 6, -1)).reshape(dim, count, -1)
+    terms = np.nan_to_num(np.stack([second.swapaxes(0, 1), first * first]), posinf=0, neginf=0)
+    bends, squares = np.vecdot(terms, masses[:, None])
+    return np.any(abs(bends + squares) > 1e-3 * squares, axis=1)
 
 
 def choose_steps(

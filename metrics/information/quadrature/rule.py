@@ -36,7 +36,7 @@ class Rule(NamedTuple):
     log_weights: Array
     coarsening: Array  # factors on the weights that give a rule of twice the spacing, to judge the error by
 
-    def take(self, rows: slice) -> "Rule":
+    def take(self, rows: Array | slice) -> "Rule":
         return Rule(*(field[rows] for field in self))
 
 
@@ -65,7 +65,11 @@ class Support(ABC):
 
 
 def tabulate(log_density: LogDensity, x: Array, params: Array) -> Array:
-    values, shape = np.asarray(log_density(x[None], params[:, :, None]), float), (len(params), *x.shape[:2])
+    try:
+        values, shape = np.asarray(log_density(x[None], params[:, :, None]), float), (len(params), *x.shape[:2])
+    except IndexError as error:
+        error.add_note("log_density gets many parameters at once. Use params[..., 0], params[..., 1] and so on.")
+        raise
     if values.shape == shape:
         return values
     if values.ndim == 3 and all(size in (1, full) for size, full in zip(values.shape, shape, strict=True)):

@@ -378,3 +378,26 @@ def test_values():
     assert hash(AlphaConnection(copy, 1)) == hash(AlphaConnection(metric, 1))
     with pytest.raises(AttributeError, match="immutable"):
         metric.support = RAY
+
+
+def mixture(x, share, mean, sigma):
+    return np.logaddexp(np.log1p(-share) + stats.norm.logpdf(x), np.log(share) + stats.norm.logpdf(x, mean, sigma))
+
+
+@pytest.mark.parametrize("point", [[0.01, 8, 1], [5e-4, 12, 0.3], [1e-4, 0.5, 10], [0.002, 3, 2]])
+def test_a_faint_second_component(point):
+    share, mean, sigma = point
+    x, spacing = np.linspace(-120, 120, 4801, retstep=True)
+    z, second = (x - mean) / sigma, np.exp(stats.norm.logpdf(x, mean, sigma) - mixture(x, *point))
+    scores = np.array([(second - 1) / (1 - share), share * second * z / sigma, share * second * (z * z - 1) / sigma])
+    expected = (scores * np.exp(mixture(x, *point))) @ scores.T * spacing
+    domain = OpenSubset(3, lambda p: (p[..., 0] > 0) & (p[..., 0] < 1) & (p[..., 2] > 0))
+    assert_same_metric(law(domain, mixture, LINE).metric_matrix(point), expected)
+
+
+def test_a_kink_in_a_second_component_is_refused():
+    def kinked(x, mean):
+        return np.logaddexp(np.log(0.9) + stats.norm.logpdf(x), np.log(0.1) + stats.laplace.logpdf(x, mean))
+
+    with pytest.raises(ValueError, match="without kinks"):
+        law(OpenSubset(1), kinked, LINE).metric_matrix([6.3])
