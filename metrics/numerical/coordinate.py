@@ -1,6 +1,7 @@
 """A whole geometry from its metric matrix in coordinates."""
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodesica._typing import Array
-from geodesica.manifolds import InvalidPointError, Manifold, checked
+from geodesica.manifolds import InvalidPointError, Manifold, Product, Torus, checked
 from geodesica.manifolds.arrays import first_false, require_finite
 from geodesica.metrics.core.chart import NUMERICAL_NODES, Chart
 from geodesica.metrics.core.means.samples import checked_mean
@@ -42,7 +43,8 @@ class CoordinateMetric(RiemannianMetric):
     does not converge.
 
     Args:
-        manifold: The domain of the coordinates, such as an `OpenSubset`.
+        manifold: The domain of the coordinates, such as an `OpenSubset`. On a `Torus`, or a `Product` with one, that
+            segment takes each angle the shorter way round.
 
     References:
         Lee (2018). Introduction to Riemannian Manifolds, 2nd edition. Springer.
@@ -116,7 +118,7 @@ class CoordinateMetric(RiemannianMetric):
             earlier[key] = find_geodesics(self._field, self._vary, starts, ends, self._shoot, earlier.get(key))
             return earlier[key].velocities.copy()
 
-        return row_by_row(solve, base_point, point)
+        return row_by_row(solve, base_point, _unwrapped(self.manifold, point, base_point))
 
     @checked
     def chart(self, base_point: Array) -> Chart:
@@ -234,6 +236,13 @@ class CoordinateMetric(RiemannianMetric):
     def working_chart(self, base_point: Array) -> WorkingChart:
         """Rows are the tangent vectors themselves."""
         return _ParabolaChart(self, base_point)
+
+
+def _unwrapped(manifold: Manifold, points: Array, bases: Array) -> Array:
+    """Angles within half a turn of those of the bases, so that the straight segment goes the shorter way round."""
+    if isinstance(manifold, Product):
+        return manifold.layout.join(manifold.layout.each(_unwrapped, points, bases))
+    return points - math.tau * ((points - bases) / math.tau).round() if isinstance(manifold, Torus) else points
 
 
 class _Domain(NamedTuple):

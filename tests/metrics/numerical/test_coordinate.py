@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA
-from geodesica.manifolds import SPD, OpenSubset
+from geodesica.manifolds import SPD, EuclideanSpace, OpenSubset, Product, Torus
 from geodesica.metrics import CoordinateMetric
 
 
@@ -169,3 +169,13 @@ def test_random_points_of_a_box_away_from_the_origin(low):
     points = OpenSubset(2, lambda x: ((x > low) & (x < 1.5 * low)).all(axis=-1)).random_point(10, 0)
     assert len(np.unique(points)) == 20
     assert abs(points / low - 1.25).max() < 0.25
+
+
+def test_angles_are_taken_the_shorter_way_round():
+    class Cylinder(CoordinateMetric):
+        def metric_matrix(self, base_point):
+            return np.diag([1.0, 4.0])
+
+    metric, ends = Cylinder(Product(EuclideanSpace(1), Torus(1))), np.array([[-5, 3], [5, -3]])
+    assert_allclose(metric.dist(*ends), np.hypot(10, 2 * (2 * np.pi - 6)))
+    assert_allclose(abs(metric.mean(ends)), [0, np.pi], atol=1e-9)
