@@ -37,10 +37,29 @@ _LARGE = 64  # rows, from which the inverses cost a small part of the pass that 
 
 
 class AffineInvariant(RiemannianMetric):
-    """⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V) at Σ. Distances do not change under Σ ↦ AΣAᵀ or Σ ↦ Σ⁻¹.
+    """The affine-invariant Riemannian metric (AIRM) on SPD matrices: ⟨U, V⟩ = scale·tr(Σ⁻¹UΣ⁻¹V) at Σ.
 
-    `scale=0.5` gives the Fisher metric of zero-mean normal laws. Geodesics and means do not depend on the scale.
-    On `HPD` it gives a `HermitianAffineInvariant`.
+    Distances do not change under Σ ↦ AΣAᵀ or Σ ↦ Σ⁻¹. The mean is the geometric, or Karcher, mean of the matrices.
+
+    Args:
+        spd: `SPD(n)`, or `HPD(n)`, on which it gives a `HermitianAffineInvariant`.
+        scale: A factor on squared distances. 0.5 gives the Fisher metric of zero-mean normal distributions. Geodesics
+            and means do not depend on it.
+
+    References:
+        Pennec, Fillard and Ayache (2006). A Riemannian framework for tensor computing. International Journal of
+        Computer Vision 66(1).
+
+        Lenglet, Rousson, Deriche and Faugeras (2004). Statistics on multivariate normal distributions. INRIA RR-5242.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.manifolds import SPD
+        >>> from geodesica.metrics import AffineInvariant
+        >>> covariance = np.array([[2, 1], [1, 3]])
+        >>> mean = AffineInvariant(SPD(2)).mean([covariance, np.linalg.inv(covariance)])
+        >>> bool(np.allclose(mean, np.eye(2)))
+        True
     """
 
     injectivity_radius, is_symmetric_space = math.inf, True
@@ -158,7 +177,11 @@ class AffineInvariant(RiemannianMetric):
 
     @checked_mean
     def fit_mean(self, points: Array, weights: Array | None = None, **search: Any) -> MeanResult:
-        """The general search, with BLAS kept off the cores that the kernels use."""
+        """The general search, with BLAS kept off the cores that the kernels use.
+
+        Args:
+            **search: `init`, `tol` and `max_iter`. All arguments are those of `RiemannianMetric.fit_mean`.
+        """
         with serial_blas_from(points.shape[-1]):
             return find_means(self, points, weights, **search)
 

@@ -50,11 +50,16 @@ def checked_mean(method: Fit, /) -> Fit: ...
 @overload
 def checked_mean(*, fused: Method) -> Callable[[Fit], Fit]: ...
 def checked_mean(method: Fit | None = None, /, *, fused: Method | None = None) -> Method:
-    """What `checked` is to other methods, for `fit_mean`.
+    """Decorate an override of `fit_mean`, so that it gets valid arrays, laid out for B means at once.
 
-    The method is asked for B means. It gets valid points (N, B, *point_shape), weights (N, B) whose columns sum to 1 or
-    None for equal ones, and `init` (B, *point_shape) or None. Axes of length 1 broadcast. Each field of its result has
-    B entries. `fused` is tried first, on the points and weights as they were given, unless there is an `init`.
+    Args:
+        method: It gets valid points (N, B, *point_shape), weights (N, B) whose columns sum to 1 or None for equal ones,
+            and `init` (B, *point_shape) or None. Axes of length 1 broadcast. Each field of its result has B entries.
+        fused: A function that is tried first, on the points and weights as they were given, unless there is an `init`.
+            It returns a `MeanResult`, or None to go on.
+
+    Returns:
+        The method with its checks or, without `method`, a decorator.
     """
     if method is None:
         return partial(checked_mean, fused=fused)

@@ -36,9 +36,10 @@ _PATIENCE = 10  # passes before steps are lengthened
 
 
 class MeanResult(NamedTuple):
-    """Each field has one entry per mean."""
+    """The result of `fit_mean`. Each field has one entry for each mean."""
 
     mean: Array
+    """The Fréchet means, of shape (..., *point_shape)."""
     variance: Array
     """The weighted mean of the squared distances to `mean`."""
     gradient_norm: Array
@@ -46,6 +47,7 @@ class MeanResult(NamedTuple):
     n_iter: Array
     """Passes over the samples."""
     converged: Array
+    """Whether the gradient fell to `tol` times the RMS distance, or to rounding."""
 
 
 def or_equal(weights: Array | None, points: Array) -> Array:

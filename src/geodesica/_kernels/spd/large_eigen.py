@@ -227,6 +227,8 @@ def _eigenvectors(sheets: Array, work: Array, bands: Array, values: Array, out: 
     z, rows = tile_at(scratch, 0, n), sheet_of(work, 0, n)
     clear_padding(rows, n)
     for item in range(count):
+        if failed[item]:
+            continue
         normals, band, solved = sheet_of(sheets, item, n), bands[item], True
         for i in range(-(-n // 4) * 4):
             for j in range(i % 4):
@@ -264,11 +266,12 @@ def whitened_spectra(
     """
     count, n = matrices.shape[:2]
     sheets, work = new_sheets(count if with_vectors else 1, n), new_sheets(3, n)
-    bands, values, failed = np.empty((count, 3, n)), np.empty((count, n)), np.zeros(count, bool)
+    bands, values = np.empty((count, 3, n)), np.empty((count, n))
     factors = flat(np.empty(0) if whiteners is None else whiteners)
     _reduce(flat(matrices), flat(bases), flat(shifts), factors, sheets, work, bands, with_vectors)
     _eigenvalues(bands, values)
     values.sort()
+    failed = (np.diff(values) < 1e-11).any(axis=1) & with_vectors
     out = np.empty((count, n + 1 if with_vectors else 1, n))
     if with_vectors:
         _eigenvectors(sheets, work, bands, values, out, failed)
