@@ -11,6 +11,7 @@ from geodesica.learning._base.span_chart import SpanChart, sample_chart
 from geodesica.learning._base.subsample import Subsample, subsample_size
 from geodesica.learning.distributions.normal import squared_lengths
 from geodesica.learning.inference.confidence import noise_level
+from geodesica.learning.inference.serial import is_autocorrelated
 from geodesica.learning.means.capped_fit import DOUBTFUL, Ball, Ellipsoid, is_few, robust_ball, robust_ellipsoid
 from geodesica.metrics import Chart
 from geodesica.metrics.core.means.subsample import spread_evenly
@@ -21,6 +22,7 @@ _DISTANCE_SHARE = 0.5  # of the level. The samples that distance flags are mostl
 _MOST_CHARTS = 4
 _MOST_OUTLIERS = 0.31  # a share of the samples, and one sample more
 _GRADUAL = 0.4  # the share of its distance from the bulk that a sample may cover in one step
+_WANDERING = 0.25  # the share of far samples that, if reached gradually, widens the fit. Chance links a few.
 _NEAR = 0.7  # the share of its distance from the bulk within which a sample has company
 _SAME_MODE = 1.5  # a ratio of distances from the bulk
 _COMPANY = 500  # samples among which it is looked for
@@ -54,8 +56,10 @@ class OutlierRule:
             bulk = np.zeros(len(points), bool)
             for remaining in reversed(range(_MOST_CHARTS)):
                 far = self.own_scores > self.threshold
-                self.own_outliers = abrupt(far, self._linked(points, coords, far))
-                spared = far & ~self.own_outliers | self._other_modes(coords, weights, self.own_outliers)
+                self.own_outliers = self.abrupt(self.own_scores, self._linked(points, coords, self.own_scores))
+                spared, gradual = self._other_modes(coords, weights, self.own_outliers), far & ~self.own_outliers
+                if self._is_series or weights @ gradual >= _WANDERING * (weights @ far):
+                    spared |= gradual
                 if not remaining or not (spared & ~bulk).any():
                     break
                 bulk |= spared | ~far
@@ -69,7 +73,17 @@ class OutlierRule:
         limit = ball.limit(1 - _DISTANCE_SHARE * self._level)
         self.threshold = _mahalanobis_limit(ellipsoid, self._core, self._level) if ellipsoid else math.sqrt(limit)
         self.scale = self.threshold / limit if ellipsoid else 1.0
+        # Among independent samples, a cluster that straddles the threshold has links across it by chance. There, a
+        # chain of links must reach the core.
+        self._is_series = is_autocorrelated(self._offsets(coords[(ellipsoid or ball).chosen]))
+        core = ellipsoid.cap(_CORE) if ellipsoid else math.sqrt(ball.cap(_CORE))
+        self._edge = self.threshold if self._is_series else min(core, self.threshold)
         self.own_scores = self._scores(coords, 0.0)
+
+    def abrupt(self, scores: Array, linked: Array) -> Array:
+        """The far samples that no chain of links joins to the bulk. A trajectory reaches its far ends gradually."""
+        stretches = np.cumsum(~linked)
+        return (scores > self.threshold) & (np.bincount(stretches, scores <= self._edge) == 0)[stretches]
 
     def _other_modes(self, coords: Array, weights: Array, flagged: Array) -> Array:
         """Flagged samples that are too many to be outliers, and so are other modes of the set.
@@ -100,11 +114,12 @@ class OutlierRule:
     def survey(self, points: Array) -> Array:
         """For successive samples, rows of their score and whether they are linked to the one before."""
         scores = self.scores(points)
-        return np.column_stack([scores, self._linked(points, None, scores > self.threshold)])
+        return np.column_stack([scores, self._linked(points, None, scores)])
 
-    def _linked(self, points: Array, coords: Array | None, far: Array) -> Array:
-        """Which samples follow the one before, if either is far: by a short step, or within a steady run."""
-        linked, later = np.zeros(len(far), bool), np.flatnonzero(far[1:] | far[:-1]) + 1
+    def _linked(self, points: Array, coords: Array | None, scores: Array) -> Array:
+        """Which samples follow the one before, if either is beyond the edge: by a short step, or in a steady run."""
+        outer = scores > self._edge
+        linked, later = np.zeros(len(scores), bool), np.flatnonzero(outer[1:] | outer[:-1]) + 1
         if len(later):
             pairs = np.array([later - 1, later])
             ends = self.chart.unchecked.to_coords(points[pairs]) if coords is None else coords[pairs]
@@ -136,12 +151,6 @@ class OutlierRule:
         return np.maximum(self.ellipsoid.mahalanobis(coords - self.ellipsoid.centre), self.scale * squares)
 
 
-def abrupt(far: Array, linked: Array) -> Array:
-    """The far samples that no chain of links joins to an ordinary one. A trajectory reaches its far ends gradually."""
-    stretches = np.cumsum(~linked)
-    return far & (np.bincount(stretches, ~far) == 0)[stretches]
-
-
 def _chart_near(chart: Chart, points: Array, weights: Array, chosen: Array) -> Chart:
     return sample_chart(chart.metric, chart.metric.fit_mean(points[chosen], weights[chosen], tol=1e-2).mean, points)
 
@@ -163,12 +172,16 @@ def _mahalanobis_limit(fit: Ellipsoid, core: float, level: float) -> float:
     share = fit.count / (fit.count + DOUBTFUL) if searched else 1.0
     limit = fit.quantile(1 - share * level) * fit.correction(fit.rank, core)
     # Cube roots of squares are nearly normal. Their spread counts as far as it exceeds its own error.
-    roots, near = np.cbrt(fit.squares), fit.chosen
+    roots, near, tails, gains = np.cbrt(fit.squares), fit.chosen, [], []
     for _ in range(20):
         shares = fit.weights * near / (fit.weights @ near)
         centre = shares @ roots
         width = math.sqrt(shares @ (roots - centre) ** 2)
-        if not ((more := roots <= centre + 3 * width) & ~near).any():
+        tails.append(float(centre - ndtri(level) * width * max(1 - math.sqrt(2 / fit.count), 0)) ** 3)
+        gains.append(fit.weights @ (more := (roots <= centre + 3 * width) & ~near))
+        if not more.any():
             break
+        if gains[-1] > 2 * min(gains) + 3 * (fit.weights @ fit.weights):  # a tail thins out, so this is a cluster
+            return max(limit, tails[int(np.argmin(gains))])
         near = near | more
-    return max(limit, float(centre - ndtri(level) * width * max(1 - math.sqrt(2 / fit.count), 0)) ** 3)
+    return max(limit, tails[-1])

@@ -12,7 +12,7 @@ from geodesica.learning._base.chunked_set import ChunkedSet
 from geodesica.learning._base.span_chart import SpanChart, sample_chart
 from geodesica.learning._base.subsample import subsample_size
 from geodesica.learning.decomposition.tangent_pca import TangentPCA
-from geodesica.learning.inference.outlier_rule import OutlierRule, abrupt, representatives
+from geodesica.learning.inference.outlier_rule import OutlierRule, representatives
 from geodesica.manifolds.arrays import unmasked
 
 
@@ -59,6 +59,8 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
         >>> find_outliers(TangentPCA("euclidean").fit(points), points).indices.tolist()
         [7]
     """
+    if not isinstance(pca, TangentPCA):
+        raise ValueError(f"pca must be a fitted TangentPCA, not {pca!r}. Pass TangentPCA(metric).fit(X).")
     check_fitted(pca, "components_")
     level, metric = check_level(level), pca.metric_
     points: Any = by_rows(X) if is_chunked(X) else X
@@ -74,7 +76,7 @@ def find_outliers(pca: TangentPCA, X: ArrayLike, level: float = 0.05) -> Outlier
     scores, flagged = rule.own_scores, rule.own_outliers
     if len(few) < count:
         scores, linked = np.asarray(map_rows(lambda _, some: rule.survey(np.asarray(some)), points, np.empty((0, 2)))).T
-        flagged = abrupt(scores > rule.threshold, linked > 0)
+        flagged = rule.abrupt(scores, linked > 0)
     found = np.flatnonzero(flagged)
     name = "mahalanobis" if rule.ellipsoid else "distance"
     return Outliers(found[np.argsort(-scores[found], kind="stable")], scores, rule.threshold, name)

@@ -11,6 +11,12 @@ _SIGMAS = 2.6  # independent samples pass for correlated once in a hundred sets
 _BIAS = 0.1  # of the long-run variance, that the frequencies used may cause
 
 
+def is_autocorrelated(rows: Array) -> bool:
+    """Whether centred rows, of any width, point as their successors do by two standard errors more than by chance."""
+    products = np.vecdot(rows[1:], rows[:-1])
+    return bool(products.sum() > 2 * np.linalg.norm(products))
+
+
 def lag_products(rows: Array) -> Array:
     """The products (2, dim, dim) of centred rows with themselves, and with their successors."""
     return np.array([rows.T @ rows, rows[1:].T @ rows[:-1]])

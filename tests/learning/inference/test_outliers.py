@@ -44,6 +44,11 @@ def test_a_cluster_hidden_among_strong_directions_is_found(width, rng):
     assert (OutlierDetector("euclidean").fit_predict(X)[:90] == -1).all()
 
 
+def test_a_metric_in_place_of_the_pca_is_refused_with_the_remedy():
+    with pytest.raises(ValueError, match=r"Pass TangentPCA\(metric\)"):
+        find_outliers(SPACE, np.eye(3))
+
+
 def test_new_samples_are_flagged_at_the_level(rng):
     X = rng.normal(size=(22_000, 3)) * [3, 2, 1]
     assert 0.005 < np.mean(OutlierDetector(SPACE, 0.01).fit(X[:2000]).predict(X[2000:]) == -1) < 0.015
@@ -75,3 +80,13 @@ def test_a_trajectory_may_wander_off_but_not_jump(count, rng):
     X[count // 3 : count // 3 + 4, 0] += 20
     assert sorted(find_outliers(TangentPCA(SPACE).fit(X), X).indices - count // 3) == [0, 1, 2, 3]
     assert np.mean(OutlierDetector(SPACE).fit_predict(X) == -1) < 0.08
+
+
+@pytest.mark.parametrize("dim", [3, 6])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_cluster_that_straddles_the_threshold_does_not_widen_the_fit(dim, shuffled, rng):
+    X, wrong = rng.normal(size=(1000, dim)), (rng.permutation(1000) if shuffled else np.arange(1000)) < 300
+    X[wrong, 0] += 6
+    flagged = OutlierDetector("euclidean").fit_predict(X) == -1
+    assert flagged[wrong].mean() > 0.75  # a tenth or more lie under the threshold
+    assert flagged[~wrong].mean() < 0.01
