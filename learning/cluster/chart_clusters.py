@@ -40,10 +40,12 @@ def starts_from_chart(
     if not chart.is_flat:
         rows, columns = np.append(probes[::2], lengths.argmax()), probes[1::2]
         true = metric.unchecked.pairwise_dist(points[rows], points[columns])
-        error, extent = np.linalg.norm(cdist(coords[rows], coords[columns]) - true), np.linalg.norm(true)
-        if not error < _MOST_DISTORTION * extent:
+        seen, extent = cdist(coords[rows], coords[columns]), np.linalg.norm(true)
+        # In high dimension, curvature changes all distances by nearly one factor, to which k-means is blind.
+        factor = np.vdot(seen, true) / (np.vdot(seen, seen) or 1.0)
+        if not np.linalg.norm(factor * seen - true) < _MOST_DISTORTION * extent:
             return []
-        distortion = float(error / extent)
+        distortion = float(np.linalg.norm(seen - true) / extent)
 
     if len(coords) > 2 * (size := _CORESET_PER_CLUSTER * shape[1]):
         # Far samples are drawn more often and weigh less, so that a small, far cluster is not missed.

@@ -16,11 +16,13 @@ from geodesica.manifolds.arrays import positive_integer, positive_number
 from geodesica.metrics import RiemannianMetric
 from geodesica.metrics.core.logs import distances_not_finite
 from geodesica.metrics.core.means.search import TOLERANCE
-from geodesica.metrics.core.means.subsample import spread_evenly
+from geodesica.metrics.core.means.subsample import spread_evenly, subsample
 from geodesica.metrics.names import MetricLike
 
 _QUANTILE, _REST = 0.3, 1e-3  # scikit-learn's: the share of samples within a bandwidth, and the move that is none
-_SEEDS = 1000
+_SEEDS, _ROUNDS = 1000, 32
+_FEW, _MANY = 4096, 8192  # the size of the subsample on which seeds climb first, and the samples that call for one
+_TOGETHER = 0.1  # of the bandwidth: among many samples, seeds so close have nearly the same neighbours
 _ENTRIES = 2**22  # of the samples, times the centres that are moved at once
 
 
@@ -28,7 +30,8 @@ class MeanShift(CentreClusters):
     """Mean shift clustering, which finds the modes of the density without being told their number.
 
     Each seed moves to the Fréchet mean of the samples within `bandwidth`, until it rests. Of modes within a bandwidth
-    of each other, the one with most weight around it is kept, as in scikit-learn.
+    of each other, the one with most weight around it is kept, as in scikit-learn. With more than 8,192 samples, the
+    default seeds climb on a subsample first, and those that meet go on as one.
 
     Args:
         metric: A Riemannian metric, or a name such as "affine-invariant", which takes its size from the samples.
@@ -91,18 +94,16 @@ class MeanShift(CentreClusters):
             radius = _usual_radius(metric, points, weights)
         else:
             radius = positive_number(self.bandwidth, "bandwidth")
-        moving, rested, n_iter = self._seeds(points, radius), [], 0
-        while len(moving) and n_iter < max_iter:
-            starts, ends, masses, variances = _shifted(metric, points, weights, moving, radius, _REST)
-            n_iter += 1
-            going = metric.unchecked.squared_dist(starts, ends) > (_REST * radius) ** 2
-            going &= radius > 0
-            done, moving = ~going | (n_iter == max_iter), ends[going]
-            rested.append((ends[done], masses[done], variances[done]))
-        modes, masses, variances = map(np.concatenate, zip(*rested, strict=True))
-        modes = _apart(metric, modes[np.lexsort((variances, -masses.round(12)))], radius)
-        self.cluster_centers_ = _shifted(metric, points, weights, modes, radius, TOLERANCE)[1]
-        self.bandwidth_, self.n_iter_, self.converged_ = radius, n_iter, not len(moving)
+        seeds, together = self._seeds(points, radius), 0.0
+        if self.seeds is None and len(points) > _MANY:
+            # The seeds join the subsample, which might miss a small, far cluster.
+            few, shares = _few(points, weights)
+            few, shares = np.concatenate([few, seeds]), np.append(shares, np.full(len(seeds), 1 / len(points)))
+            together = _TOGETHER * radius
+            seeds = _apart(metric, _climb(metric, few, shares, seeds, radius, max_iter, together)[0], together)
+        modes, self.n_iter_, self.converged_ = _climb(metric, points, weights, seeds, radius, max_iter, together)
+        modes = _apart(metric, modes, radius)
+        self.cluster_centers_, self.bandwidth_ = _shifted(metric, points, weights, modes, radius, TOLERANCE)[1], radius
         self._n_features_out = len(self.cluster_centers_)
         labels, lengths = nearest_centre(metric, everything, self.cluster_centers_, label_and_distance)
         self.labels_ = labels if self.cluster_all else np.where(lengths <= radius, labels, -1)
@@ -114,7 +115,9 @@ class MeanShift(CentreClusters):
             if len(points) <= _SEEDS:
                 return points
             seeds = points[spread_evenly(len(points), _SEEDS)]
-            return np.concatenate([seeds, points[nearest_centre(self.metric_, points, seeds, distance)[0] > radius]])
+            for first in range(min(_ROUNDS, len(seeds))):  # most samples are near one of the first few seeds
+                points = points[nearest_centre(self.metric_, points, seeds[first::_ROUNDS], distance)[0] > radius]
+            return np.concatenate([seeds, points])
         seeds = self.metric_.manifold.validate_samples(self.seeds, "seeds")
         if not (near := nearest_centre(self.metric_, seeds, points, distance)[0] <= radius).any():
             raise ValueError(f"No sample is within bandwidth={radius:.3g} of any seed. Raise it, or give other seeds.")
@@ -130,11 +133,34 @@ def _distances(metric: RiemannianMetric, centres: Array, points: Array) -> Itera
 
 def _usual_radius(metric: RiemannianMetric, points: Array, weights: Array) -> float:
     some = spread_evenly(len(points), _SEEDS)
+    others, shares = _few(points, weights) if len(points) > _MANY else (points, weights)
     radii = [
-        np.quantile(block, _QUANTILE - 1e-12, axis=1, weights=weights, method="inverted_cdf")
-        for _, block in _distances(metric, points[some], points)
+        np.quantile(block, _QUANTILE - 1e-12, axis=1, weights=shares, method="inverted_cdf")
+        for _, block in _distances(metric, points[some], others)
     ]
     return float(np.average(np.concatenate(radii), weights=weights[some]))
+
+
+def _few(points: Array, weights: Array) -> tuple[Array, Array]:
+    return subsample(points[:, None], weights[:, None], _FEW)[0][:, 0], np.full(_FEW, 1 / _FEW)
+
+
+def _climb(
+    metric: RiemannianMetric, points: Array, weights: Array, seeds: Array, radius: float, max_iter: int, together: float
+) -> tuple[Array, int, bool]:
+    """Where the seeds end, densest first, the most moves, and whether all rest. Those `together` go on as one."""
+    moving, rested, n_iter = seeds, [], 0
+    while len(moving) and n_iter < max_iter:
+        starts, ends, masses, variances = _shifted(metric, points, weights, moving, radius, _REST)
+        n_iter += 1
+        going = metric.unchecked.squared_dist(starts, ends) > (_REST * radius) ** 2
+        going &= radius > 0
+        done, moving = ~going | (n_iter == max_iter), ends[going]
+        rested.append((ends[done], masses[done], variances[done]))
+        if together:
+            moving = _apart(metric, moving[np.argsort(-masses[going], kind="stable")], together)
+    modes, masses, variances = map(np.concatenate, zip(*rested, strict=True))
+    return modes[np.lexsort((variances, -masses.round(12)))], n_iter, not len(moving)
 
 
 def _shifted(

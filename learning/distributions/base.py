@@ -208,9 +208,11 @@ class Gaussian(Distribution, DensityMixin, MetricEstimator):
 
 
 def one_matrix(matrix: ArrayLike, name: str, dim: int) -> Array:
-    array = as_finite(matrix, name, (dim, dim))
-    if array.ndim != 2:
-        raise ValueError(f"{name} must be one matrix, but has shape {array.shape}.")
+    if (array := as_finite(matrix, name)).shape != (dim, dim):
+        raise ValueError(
+            f"{name} must be one matrix of shape ({dim}, {dim}), in the coordinates of the tangent space at the mean, "
+            f"but has shape {array.shape}. For an isotropic one, pass a multiple of np.eye({dim})."
+        )
     return array
 
 

@@ -3,12 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from geodesica._kernels.runtime.threads import serial_blas
 from geodesica._typing import Array, Seed
 from geodesica.learning.inference.design import Design
 from geodesica.learning.inference.hotelling import varying_axes
@@ -17,6 +20,7 @@ from geodesica.manifolds.arrays import positive_integer
 MOST_PERMUTATIONS = 10_000_000
 PRIOR = 4  # dimensions' worth of belief that all samples are equally spread
 _BATCH = 250_000  # entries of one column of the draws that are held at once
+_THIN = 128  # draws in a batch
 _MANY = 500  # from here on, one tie lost to single precision cannot matter
 _BLUR = 0.5  # half the way from a sign to zero. Normal weights would raise false alarms under skew.
 _JITTER = 0.2  # gives a few groups more than a few distinct draws
@@ -74,6 +78,10 @@ class Draws:
         self._lists_flips = size - 1 <= math.log2(self.count + 1)
         if self._lists_groupings if self.permutable else self._lists_flips:
             self._seed = 0  # an exact test has one answer, so its other draws are fixed too
+
+    def blas_threads(self) -> AbstractContextManager[Any]:
+        """Many samples leave few draws to a batch. BLAS's threads then mostly wait for each other on such products."""
+        return serial_blas() if self.batch < _THIN else nullcontext()
 
     def squares(self, columns: Array) -> Array:
         """For columns (rows, q, P), what takes `products` to the sum over groups of their squared effects."""

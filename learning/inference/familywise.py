@@ -34,6 +34,7 @@ _CHANCE = 0.15  # normal errors show less
 _UNMATCHED = 0.2  # what permutations may miss of it
 _SKEWED = 0.6  # asks for the rare share. Beyond it, the share falls with its root.
 _TELLING = 30  # tests that show a skewness about as large as its error
+_NORMAL_ENTRIES = 2**20  # of the simulated errors that a skewness is set against
 _KEPT = 4  # up to so many batches, draws are kept for the next block of tests
 _TILE = 400_000  # entries of a product that stay in the cache
 
@@ -244,7 +245,8 @@ def _skewness(draws: Draws, columns: Array, errors: Array) -> Array:
 
     if not len(errors := errors[errors.any(axis=1)]):
         return np.zeros(columns.shape[1])
-    normal = np.random.default_rng(0).normal(size=(errors.shape[1], TYPICAL)) * np.linalg.norm(errors, axis=0)[:, None]
+    tests = min(max(_NORMAL_ENTRIES // errors.shape[1], 8), TYPICAL)  # what chance shows falls as rows are added
+    normal = np.random.default_rng(0).normal(size=(errors.shape[1], tests)) * np.linalg.norm(errors, axis=0)[:, None]
     shared, products = squared(errors)
     squares = np.maximum(shared, 2 * (products - squared(beyond(draws.model, normal).T)[1]))
     return np.sqrt(squares) * len(errors) / (len(errors) + _TELLING)

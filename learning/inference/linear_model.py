@@ -97,8 +97,9 @@ def regression_test(
     draws = Draws(design, n_permutations, random_state)
     chart = sample_chart(metric, metric.fit_mean(points, tol=1e-3).mean, points)
     residuals, noise = design.residuals(chart.to_coords(points)), noise_level(chart)
-    rows = family_rows(draws, residuals.T[..., None], noise)
-    each = Family(draws, rows[:: len(rows) // TYPICAL + 1]).scores(rows)
+    with draws.blas_threads():
+        rows = family_rows(draws, residuals.T[..., None], noise)
+        each = Family(draws, rows[:: len(rows) // TYPICAL + 1]).scores(rows)
     return RegressionTest(
         *joint_test(draws, residuals, noise),
         coordinate_statistics=each.observed,

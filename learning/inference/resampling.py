@@ -41,7 +41,8 @@ def joint_test(draws: Draws, residuals: Array, noise: float) -> tuple[float, flo
     def scores(kind: Iterator[Array]) -> Array:
         return np.concatenate(list(map(score, kind)))
 
-    nulls = [scores(draws.flips()), *([scores(draws.permutations())] if draws.permutable else [])]
+    with draws.blas_threads():
+        nulls = [scores(draws.flips()), *([scores(draws.permutations())] if draws.permutable else [])]
     statistic = float(nulls[0][0])
     if not draws.permutable and draws.tested.shape[1] == 1:
         sizes = np.sqrt(draws.sum @ draws.tested**2)

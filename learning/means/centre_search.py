@@ -10,7 +10,7 @@ from geodesica.learning.means.flat_spread import FlatSpread
 from geodesica.manifolds.arrays import InvalidPointError, flatten_items
 from geodesica.metrics import RiemannianMetric, WorkingChart
 from geodesica.metrics.core.logs import distances_not_finite
-from geodesica.metrics.core.means.restarts import restart_points, spreads
+from geodesica.metrics.core.means.restarts import power_mean, restart_points, spreads
 from geodesica.metrics.core.means.subsample import spread_evenly
 from geodesica.optimize.secants import Secants
 
@@ -74,13 +74,17 @@ class CentreSearch:
         count = max(_SAMPLE_PAIRS // ((3 if self.alpha < 1 else 100) * len(self.points)), 16)
         nearest, heaviest = centre.view.distances.argsort()[:count], self.weights.argsort()[-count:]
         chosen = self.points[np.unique(np.concatenate([nearest, heaviest, spread_evenly(len(self.points), count)]))]
-        # One at a time if α < 1, where the rounding in a sample's distance from itself would count for much.
-        costs = (
-            [self._look(sample)[1].spread for sample in chosen]
-            if self.alpha < 1
-            else spreads(self.metric, *self._samples, chosen[:, None], self.alpha)[:, 0]
+        if self.alpha >= 1:
+            return chosen[np.argsort(spreads(self.metric, *self._samples, chosen[:, None], self.alpha)[:, 0])[:2]]
+        distances = self.metric.unchecked.pairwise_dist(
+            self.points, None if len(chosen) == len(self.points) else chosen
         )
-        return chosen[np.argsort(costs)[:2]]
+        # The rounding in a sample's distance from itself, or from a copy, would count for much.
+        distances[distances <= 4 * self.metric.resolution(chosen)] = 0.0
+        for column, sample in zip(distances.T, chosen, strict=True):
+            near = np.flatnonzero(~(column > 1e-6 * np.nanmax(column, initial=0)))
+            column[near[flatten_items(self.points[near] == sample, sample.shape).all(axis=-1)]] = 0.0
+        return chosen[np.argsort(power_mean(distances, self.weights[:, None], self.alpha))[:2]]
 
     def _may_be_local(self, centre: Centre) -> bool:
         """A lower minimum lies within twice the spread. Is the cost convex so far out, as seen from a few samples?"""

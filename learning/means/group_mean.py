@@ -67,7 +67,7 @@ class GroupMean(MetricEstimator):
         """A left-invariant metric on the group, which serves only to check the samples and to start the search."""
         group = self.group.manifold if isinstance(self.group, RiemannianMetric) else self.group
         if not isinstance(group, LieGroup):
-            raise ValueError(f"GroupMean needs a Lie group such as SE3(), not {group!r}. Use FrechetMean there.")
+            raise ValueError(f"GroupMean needs a Lie group such as SE3(), not {group!r}. Else use FrechetMean.")
         return LeftInvariant(group)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:

@@ -135,7 +135,7 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         gradient = np.concatenate([by_point, stretch(by_velocity.ravel()) / deviation])
         if pending is not None:
             history.add(pending[0], gradient - pending[1])
-        step = history.solve(-gradient, np.positive)
+        step = history.solve(-gradient, partial(np.multiply, _last_scale(history)))
         slope, noise = float(np.linalg.norm(gradient)), 1e-14 * cost + 4 * rms * resolution
         # Once the gain or the residuals drown in rounding, only a shrinking gradient shows progress.
         is_drowned = -step @ gradient < noise or rms < _ROUNDING * resolution
@@ -163,6 +163,14 @@ def descend(metric: RiemannianMetric, series: Series, line: Line, tol: float, ma
         pending = np.array([step, gradient])
         has_drifted = float(point @ point) > 0.1 * cost  # the gradient is only right near the chart's base
     return Descent(line, cost, max_iter, False)
+
+
+def _last_scale(history: Secants) -> float:
+    """The inverse Hessian along the last step. In high dimension, curvature changes it alike in most directions."""
+    if not history:
+        return 1.0
+    _, change, overlap = history.last
+    return float(overlap / (change @ change))
 
 
 def _carried(old: Chart, new: Chart, rows: Array) -> Array | None:

@@ -48,6 +48,14 @@ def test_few_far_samples_are_found_among_many(monkeypatch, rng):
         assert np.linalg.norm(model.cluster_centers_, axis=1).min() < 0.3
 
 
+def test_modes_from_a_subsample_are_those_of_all_samples(monkeypatch, rng):
+    for name, value in {"_SEEDS": 40, "_FEW": 150, "_MANY": 300}.items():
+        monkeypatch.setattr(mean_shift, name, value)
+    points = rng.normal(scale=0.5, size=(1200, 2)) + np.repeat([[0, 0], [4, 0], [0, 50]], [800, 394, 6], axis=0)
+    theirs = cluster.MeanShift(bandwidth=1.5, bin_seeding=True).fit(points)
+    assert_allclose(MeanShift("euclidean", 1.5).fit(points).cluster_centers_, theirs.cluster_centers_, atol=0.01)
+
+
 @pytest.mark.parametrize("options", [{}, {"bandwidth": 1.0, "cluster_all": False}])
 def test_flat_mean_shift_is_scikit_learns(options, rng):
     points = rng.normal(scale=0.6, size=(60, 2)) + np.repeat([[0, 0], [4, 0], [0, 5]], [30, 20, 10], axis=0)
