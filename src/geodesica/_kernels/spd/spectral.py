@@ -35,7 +35,9 @@ _LARGEST_SPECTRA = 30  # in lanes. Past it, one matrix at a time is quicker.
 
 def _in_lanes(n: int, count: int, largest: int = 0) -> bool:
     """A block of lanes costs the same however few are filled, and must stay near the cache."""
-    return n <= _LARGEST_SPECTRA or (n <= largest and count >= 4 + n // 32)
+    if n <= 40 and (n <= _LARGEST_SPECTRA or count < 2 * LANES):  # the other route has more to set up
+        return True
+    return n <= largest and count >= 4 + n // 32
 
 
 def order_of(n: int) -> int | None:
@@ -98,7 +100,7 @@ def asymmetry(matrices: Array, margin: float) -> Array:
 
 def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame: int | Array = WHITE) -> Array:
     """Apply `function` to the eigenvalues of L⁻¹·matrix·L⁻ᵀ, where L·Lᵀ is the base (by default the identity)."""
-    n = matrices.shape[-1]
+    n, unwhitened = matrices.shape[-1], bases is None and function == LOG
     shape, matrices, repeats, bases = pair_up(matrices, 2, identity(n) if bases is None else bases)
     frames = bases
     if not isinstance(frame, int):
@@ -107,8 +109,8 @@ def _map(matrices: Array, bases: Array | None, function: int, layout: int, frame
     count = math.prod(shape)
     out = np.empty((count, math.prod(result_shape)))
     if count:
-        # Lanes are quicker at factoring many bases, and at eigenvalues alone.
-        is_small = _in_lanes(n, count, 64 if bases.size > n * n else 64 if layout < SPECTRUM else 0)
+        # Lanes are quicker with many bases, for eigenvalues alone, and on ill-conditioned matrices.
+        is_small = _in_lanes(n, count, 96 if unwhitened else 64 if bases.size > n * n or layout < SPECTRUM else 0)
         (_map_small if is_small else _map_singly)(matrices, repeats, bases, frames, (function, frame, layout), out)
     return out.reshape(shape + result_shape)
 
