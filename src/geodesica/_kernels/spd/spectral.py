@@ -56,14 +56,14 @@ def grain(n: int) -> int:
     return LANES if n <= _LARGEST_IN_LANES else 1
 
 
-def runs_of(count: int, n: int, problems: int = 1) -> list[slice]:
+def runs_of(count: int, n: int, problems: int = 1, has_threads: bool = True) -> list[slice]:
     """Tasks for decomposing `count` samples of each problem. Even large matrices share lanes for their eigenvalues."""
     if n <= _LARGEST_SPECTRA:
         return spans(count, chunk_size(n) // problems, LANES)
     size = max(LANES if n <= 512 else 1, 70_000 // n**2) // problems
     if count >= 4 * size >= 4 * LANES:
         return spans(count, size, LANES)
-    return spans(count, min(size, -(-count // 2)) if n > 100 else size)
+    return spans(count, min(size, -(-count // 2)) if n > 100 and has_threads else size)
 
 
 @lru_cache(maxsize=8)
@@ -121,11 +121,9 @@ def _map_in_lanes(matrices: Array, repeats: int, bases: Array, frames: Array, op
     run_kernel(spectral_lanes.map_spectra, len(out), chunk_size(n), *arguments)
 
 
-@serial_blas()
 def _map_singly(matrices: Array, repeats: int, bases: Array, frames: Array, options: Options, out: Array) -> None:
     n = matrices.shape[-1]
     matrices, bases, frames = (array.reshape(-1, n, n) for array in (matrices, bases, frames))
-    shared = spectral_large.factor_bases(bases) if len(bases) == 1 else None
 
     def fill(span: slice) -> None:
         items = np.arange(span.start, span.stop)
@@ -134,7 +132,9 @@ def _map_singly(matrices: Array, repeats: int, bases: Array, frames: Array, opti
         stack = matrices[span if repeats == 1 else items // repeats]
         out[span] = spectral_large.map_spectra(stack, factored, frames[chosen], *options)
 
-    parallel_map(fill, runs_of(len(out), n))
+    with serial_blas() as threads:
+        shared = spectral_large.factor_bases(bases) if len(bases) == 1 else None
+        parallel_map(fill, runs_of(len(out), n, has_threads=threads > 1))
 
 
 _map_small = standing_in_for(_map_in_lanes)(_map_singly)
