@@ -67,6 +67,13 @@ def unmasked(values: ArrayLike) -> Array:
     return np.where(np.ma.getmask(array), np.nan, array if array.dtype.kind in "biufc" else array.astype(object))
 
 
+def _not_numbers(values: Any, name: str, kind: str, error: Exception) -> ValueError:
+    if hasattr(values, "as_matrix"):
+        given = type(values).__name__
+        return ValueError(f"{name} must be an array, not a {given}. Convert it with geodesica.manifolds.from_scipy.")
+    return ValueError(f"{name} must be a rectangular array of {kind} numbers ({error}).")
+
+
 def _holds_masks(items: Any, depth: int) -> bool:
     """By the types on each level, which costs little beside the conversion."""
     kinds = set(map(type, items))
@@ -99,7 +106,7 @@ def as_real(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
                 raise TypeError(f"got {array.dtype}")
             array = array.astype(np.float64, copy=False)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must be a rectangular array of real numbers ({error}).") from None
+            raise _not_numbers(values, name, "real", error) from None
     if array.shape[array.ndim - len(item_shape) :] != item_shape:
         expected = ", ".join(["...", *map(str, item_shape)])
         raise ValueError(f"{name} must have shape ({expected}), with samples first, but has shape {array.shape}.")
@@ -123,7 +130,7 @@ def as_complex(values: ArrayLike, name: str, item_shape: Shape = ()) -> Array:
             raise TypeError(f"got {array.dtype}")
         array = array.astype(np.complex128, copy=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of complex numbers ({error}).") from None
+        raise _not_numbers(values, name, "complex", error) from None
     as_real(array.real, name, item_shape)
     return array
 

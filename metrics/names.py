@@ -63,6 +63,13 @@ FAMILIES: dict[type[Manifold], Family] = {
 }
 _IMPLIED = [family for family in FAMILIES.values() if family.is_implied]
 _NAMES = list({name: None for family in _IMPLIED for name in family.metrics})
+_PYRIEMANN = {
+    "riemann": "affine-invariant",
+    "logeuclid": "log-euclidean",
+    "logchol": "log-cholesky",
+    "wasserstein": "bures-wasserstein",
+    "euclid": "euclidean",
+}
 
 
 def resolve_metric(metric: MetricLike, samples: Any, name: str = "X") -> RiemannianMetric:
@@ -73,6 +80,7 @@ def resolve_metric(metric: MetricLike, samples: Any, name: str = "X") -> Riemann
         raise ValueError(
             "metric must be a RiemannianMetric such as AffineInvariant(SPD(3)), "
             f"or one of {', '.join(map(repr, _NAMES))}, not {metric!r}."
+            + (f" pyRiemann's {metric!r} is {own!r} here." if (own := _PYRIEMANN.get(str(metric))) else "")
         )
     shape = tuple(samples.shape)
     if not (suited := _suited(metric, shape[1:])):

@@ -293,3 +293,8 @@ def test_tangent_checks_and_resolution_convert_their_points(metric):
         manifold.validate_tangent(vector, np.ones(9))
     with pytest.raises(ValueError, match="points must have shape"):
         metric.resolution(np.ones(1))
+
+
+def test_a_rotation_of_scipy_is_refused_with_the_remedy():
+    with pytest.raises(ValueError, match=r"not a Rotation.*from_scipy"):
+        SO3().validate(Rotation.identity(2))

@@ -76,7 +76,8 @@ def read_dataset(
         try:
             points, manifold, source, lines = _read_text(path, skip_invalid)
         except ValueError as error:
-            raise _FORMATS.explain(path, error) from None
+            is_other = "no known layout" in str(error)
+            raise _FORMATS.explain(path, ValueError(f"{error}{_OTHERS}") if is_other else error) from None
         skip_invalid |= isinstance(manifold, SO3)
     return valid_dataset(path, points, manifold, source, lines, skip_invalid, repair)
 
