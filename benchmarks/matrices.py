@@ -1,7 +1,9 @@
 """Positive-definite matrices, beside pyRiemann and geomstats."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,14 +17,14 @@ from pyriemann.geometry.mean import mean_euclid, mean_logeuclid, mean_riemann
 from pyriemann.geometry.tangentspace import exp_map_riemann, log_map_riemann, tangent_space
 from pyriemann.tangentspace import TangentSpace as PyriemannTangentSpace
 from sklearn.decomposition import PCA
-from timing import Call, duration, race, seconds, table
+from timing import duration, race, seconds, table
 
 from geodesica.learning import FrechetMean, RiemannianGaussian, TangentPCA, TangentSpace
 from geodesica.manifolds import SPD
 from geodesica.metrics import AffineInvariant, Euclidean, LogEuclidean
 
-SIZES = {2: 50_000, 3: 50_000, 4: 20_000, 6: 5000, 8: 2000, 12: 1000, 16: 500, 22: 500, 32: 400, 64: 300, 96: 150}
-SIZES |= {128: 100, 140: 100, 200: 60}
+SIZES = {2: 50_000, 3: 50_000, 4: 20_000, 5: 20_000, 8: 2000, 12: 1000, 16: 500, 22: 500, 32: 400, 45: 300, 64: 300}
+SIZES |= {96: 150, 116: 100, 140: 100, 200: 60, 300: 40, 400: 24}
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "spd"
 
 
@@ -139,19 +141,27 @@ _FIRST_MEAN = "import numpy; x = numpy.random.default_rng(0).normal(size=(100, 3
 
 
 def first_mean() -> str:
-    def process(program: str) -> Call:
-        return partial(subprocess.run, [sys.executable, "-c", _FIRST_MEAN + program], check=True)
+    def process(program: str, is_fresh: bool) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {"NUMBA_CACHE_DIR": folder, "GEODESICA_COMPILE": ""} if is_fresh else {}
+            command = [sys.executable, "-c", _FIRST_MEAN + program]
+            subprocess.run(command, check=True, cwd=folder, env=os.environ | settings, capture_output=True)
 
     metric = "from geodesica.manifolds import SPD; from geodesica.metrics import AffineInvariant as M; m = M(SPD(3)); "
+    stats = "import sys; from geodesica.cli import main; sys.argv[1:] = 'stats', 'x.npy'; numpy.save('x', {}); main()"
+    rotations = "numpy.linalg.qr(numpy.eye(3) + 0.1 * x[..., :3]).Q"
     programs = {
         "`FrechetMean(metric).fit`": metric + "from geodesica.learning import FrechetMean; FrechetMean(m).fit(X)",
         "`metric.mean`, which needs no scikit-learn": metric + "m.mean(X)",
-        "pyRiemann": "from pyriemann.geometry.mean import mean_riemann; mean_riemann(X)",
+        "`geodesica stats`": stats.format("X"),
+        "`geodesica stats`, on 100 rotations": stats.format(rotations),
     }
-    rounds = [[seconds(process(program), 0, 0) for program in programs.values()] for _ in range(3)]
-    taken = np.median(rounds, axis=0)
-    rows = ([name, duration(own), f"{own / taken[-1]:.2f}"] for name, own in zip(programs, taken, strict=True))
-    return table(["call", "process", "over pyRiemann's"], rows)
+    calls = [partial(process, program, is_fresh) for program in programs.values() for is_fresh in (True, False)]
+    calls.append(partial(process, "from pyriemann.geometry.mean import mean_riemann; mean_riemann(X)", False))
+    *taken, peer = np.median([[seconds(call, 0, 0) for call in calls] for _ in range(3)], axis=0)
+    cells = [f"{duration(own)} ({own / peer:.2f})" for own in taken]
+    rows = [[name, *cells[2 * k : 2 * k + 2]] for k, name in enumerate(programs)]
+    return table(["call", "nothing compiled", "kernels cached"], [*rows, ["pyRiemann's mean", duration(peer), ""]])
 
 
 def memory() -> str:

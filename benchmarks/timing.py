@@ -1,9 +1,15 @@
 """Timing and tables."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from geodesica._kernels.runtime import patience
+
+# The call that warms up must compile, however small its input.
+patience.seconds, os.environ["GEODESICA_COMPILE"] = 0.0, "1"
 
 Call = Callable[[], object]
 
