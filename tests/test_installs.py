@@ -70,5 +70,6 @@ def test_an_install_that_cannot_be_written_to(tmp_path, has_home):
 
 
 def test_images_and_registrations_do_not_wait_for_scikit_learn():
-    program = "import sys, geodesica.io, geodesica.imaging, geodesica.registration; print(*sys.modules)"
+    imports = "".join(f"from geodesica.{name} import *; " for name in ("io", "imaging", "registration"))
+    program = imports + "import sys; print(*sys.modules)"
     assert not {"sklearn", "scipy.stats", "matplotlib", "dask"} & set(run_python(program).split())

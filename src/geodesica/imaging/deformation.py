@@ -44,7 +44,14 @@ class Deformation:
         self.source = source and Field(np.zeros(source.shape), source.affine)
 
     def apply(self, positions: ArrayLike) -> Array:
-        """Where world positions (..., 3) of the source lie in the target."""
+        """Move points from the source to the target.
+
+        Args:
+            positions: (..., 3), in the source's world RAS millimetres.
+
+        Returns:
+            Where they lie in the target, with the same shape.
+        """
         given = as_finite(positions, "positions", (3,))
         wanted, grid = given.reshape(-1, 3), self.displacements
         to_indices = np.linalg.inv(self._split[0])
@@ -73,12 +80,26 @@ class Deformation:
         return grid.to_world(indices).reshape(given.shape)
 
     def apply_inverse(self, positions: ArrayLike) -> Array:
-        """Where world positions (..., 3) of the target lie in the source."""
+        """Move points from the target to the source.
+
+        Args:
+            positions: (..., 3), in the target's world RAS millimetres.
+
+        Returns:
+            Where they lie in the source, with the same shape.
+        """
         indices = self.displacements.to_voxel(positions)
         return self._origins(indices.reshape(-1, 3)).reshape(indices.shape)
 
     def inverse(self, like: Field | None = None) -> "Deformation":
-        """The warp from the target to the source, stored on the grid of `like`, by default the source's."""
+        """Invert the warp.
+
+        Args:
+            like: Any field on the grid on which to store the result. None means the source's grid.
+
+        Returns:
+            The warp from the target to the source.
+        """
         if (grid := like or self.source) is None:
             raise ValueError("The source's grid is not known. Pass any image on it as like.")
         positions = grid_positions(grid)
@@ -88,13 +109,23 @@ class Deformation:
         """By what factor `apply` enlarges the anatomy that arrives at each voxel of the target. A fold is negative.
 
         ANTs' Jacobian images hold its reciprocal.
+
+        Returns:
+            The ratios of volumes, with the shape (X, Y, Z) of the target's grid.
         """
         (a, b, c), grid = self._slopes(), self.displacements
         with np.errstate(divide="ignore"):
             return np.linalg.det(grid.affine) / np.vecdot(a, np.cross(b, c))
 
     def rotations(self, positions: ArrayLike) -> Array:
-        """How the anatomy that arrives at positions (..., 3) of the target has turned: the Jacobian's polar factors."""
+        """How the anatomy that arrives at these positions has turned: the finite-strain reorientation.
+
+        Args:
+            positions: (..., 3), in the target's world RAS millimetres.
+
+        Returns:
+            Rotation matrices (..., 3, 3), the polar factors of the Jacobian.
+        """
         grid = self.displacements
         indices = grid.to_voxel(positions).clip(0, np.subtract(grid.shape, 1))
         places = trilinear.Places.at(indices, np.eye(4))

@@ -6,6 +6,7 @@ import numpy as np
 
 from geodesica._kernels.runtime.jit import frozen, kernel
 from geodesica._kernels.runtime.threads import run_kernel
+from geodesica._kernels.simd.lanes import keep_alive, new_scratch, splat, tile_of
 from geodesica._typing import Array
 
 TAPS = 8  # of a B-spline of degree 7. The third derivatives of a quintic one ripple by 1%.
@@ -66,39 +67,44 @@ def filter_rows(rows: Array, first: Array, step: float, count: int, table: Array
 @kernel
 def _jets(start: int, stop: int, volume: Array, points: Array, pieces: Array, entries: Array, out: Array) -> None:
     orders = 4 if len(out) == 20 else 5
-    weights, corner = np.empty((3, 5 * TAPS)), np.empty(3, np.int64)
-    patch, plane, line = np.empty((TAPS, TAPS * TAPS)), np.empty(TAPS * TAPS), np.empty(TAPS)
+    # The taps along the last axis lie side by side in the lanes, of which there are as many.
+    scratch, corner = new_scratch(4, TAPS), np.empty(3, np.int64)
+    table, weights = tile_of(scratch, 0, TAPS), tile_of(scratch, 1, TAPS)
+    patch, plane = tile_of(scratch, 2, TAPS), tile_of(scratch, 3, TAPS)
+    for power in range(TAPS):
+        for m in range(5 * TAPS):
+            table[power, m // TAPS, m % TAPS] = pieces[power, m]
     for item in range(start, stop):
         for axis in range(3):
             place = min(max(points[axis, item], TAPS // 2 - 1.0), volume.shape[axis] - TAPS // 2 - 1e-9)
             corner[axis] = int(place) - TAPS // 2 + 1
-            for m in range(orders * TAPS):
-                weight = 0.0
+            for order in range(orders):
+                weight = splat(0.0)
                 for power in range(TAPS):
-                    weight = weight * (place - int(place)) + pieces[power, m]
-                weights[axis, m] = weight
+                    weight = weight * (place - int(place)) + table[power, order]
+                weights[axis, order] = weight
         x, y, z = corner[0], corner[1], corner[2]
         for a in range(TAPS):
             for b in range(TAPS):
                 for c in range(TAPS):
-                    patch[a, b * TAPS + c] = volume[np.uintp(x + a), np.uintp(y + b), np.uintp(z + c)]
+                    patch[a, b, c] = volume[np.uintp(x + a), np.uintp(y + b), np.uintp(z + c)]
         for i in range(orders):
-            for m in range(TAPS * TAPS):
-                total = 0.0
+            for b in range(TAPS):
+                total = splat(0.0)
                 for a in range(TAPS):
-                    total += weights[0, i * TAPS + a] * patch[a, m]
-                plane[m] = total
+                    total += weights[0, i, a] * patch[a, b]
+                plane[0, b] = total
             for j in range(orders - i):
-                for c in range(TAPS):
-                    total = 0.0
-                    for b in range(TAPS):
-                        total += weights[1, np.uintp(j * TAPS + b)] * plane[b * TAPS + c]
-                    line[c] = total
+                line = splat(0.0)
+                for b in range(TAPS):
+                    line += weights[1, j, b] * plane[0, b]
                 for k in range(orders - i - j):
-                    total = 0.0
-                    for c in range(TAPS):
-                        total += weights[2, np.uintp(k * TAPS + c)] * line[c]
-                    out[np.uintp(entries[i, j, k]), item] = total
+                    plane[1, 0] = line * weights[2, k]
+                    value = 0.0
+                    for c in range(TAPS // 2):
+                        value += plane[1, 0, c] + plane[1, 0, c + TAPS // 2]
+                    out[np.uintp(entries[i, j, k]), item] = value
+    keep_alive(scratch)
 
 
 def jets(volume: Array, points: Array, fourth: bool = False) -> Array:
