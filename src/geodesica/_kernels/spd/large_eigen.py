@@ -271,7 +271,7 @@ def whitened_spectra(
     _reduce(flat(matrices), flat(bases), flat(shifts), factors, sheets, work, bands, with_vectors)
     _eigenvalues(bands, values)
     values.sort()
-    failed = (np.diff(values) < 1e-11).any(axis=1) & with_vectors
+    failed = np.diff(values).min(axis=1, initial=1) < (1e-11 if with_vectors else 0)
     out = np.empty((count, n + 1 if with_vectors else 1, n))
     if with_vectors:
         _eigenvectors(sheets, work, bands, values, out, failed)

@@ -150,7 +150,7 @@ def _moments_with_product(points: Array, weights: Array, bases: Array) -> tuple[
         matrices = unpack(vectors)
         return vectors + pack(sum(parallel_map(lambda times: times(matrices), products), np.zeros(1)))
 
-    return sum(variances), pack(sum(mean_logs)), hessian_times
+    return sum(variances, np.zeros(1)), pack(sum(mean_logs, np.zeros(1))), hessian_times
 
 
 @standing_in_for(summed_moments)
