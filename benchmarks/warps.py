@@ -40,7 +40,8 @@ def brain(name: str) -> Field:
     if name == "canon_37000":  # its table is flipped along the grid's first axis
         axis = dwi.affine[:3, 0] / np.linalg.norm(dwi.affine[:3, 0])
         dwi = DWI(dwi.signal, dwi.bvals, dwi.directions - 2 * np.outer(dwi.directions @ axis, axis), dwi.affine)
-    return fit_tensors(dwi, read_image(DATA / f"{name}_mask.nii.gz"))
+    mask = DATA / f"{name}_mask.nii.gz"
+    return fit_tensors(dwi, read_image(mask) if mask.exists() else None)
 
 
 def anisotropy(field: Field) -> Field:

@@ -1,13 +1,14 @@
 """What the neighbours of some voxels (N, 3) say about noise and texture."""
 
 import numpy as np
+from scipy.special import chdtri
 
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.metrics import Chart, RiemannianMetric
 
-_TEXTURED = 1.5  # squared differences grow by more than this with their step; under white noise, by 1
-_EDGE = 15  # those that grow by more than this cross an edge, which is no texture
+_EXCESS = 2.5  # squared differences of local means exceed those of white noise by this factor
+_UNEVEN = 1.35  # and spread this many times as widely as a χ²
 _AXES = np.eye(3, dtype=int)
 STAR = np.concatenate([[[0, 0, 0]], _AXES, -_AXES])
 
@@ -27,23 +28,32 @@ def local_means(field: Field, chart: Chart, voxels: Array) -> Array:
     return chart.to_coords(at(field.values, stars(field, voxels))).mean(axis=1)
 
 
-def differences(
-    field: Field, metric: RiemannianMetric, voxels: Array, within: Array, step: int, second: bool = False
-) -> Array:
-    """The variances per coordinate that would explain each first or `second` difference along the axes."""
-    others = voxels[:, None] + np.multiply.outer([step, -step] if second else [step], _AXES)[:, None]
-    on_grid = ((others >= 0) & (others < within.shape)).all(axis=-1)
-    rows, axes = np.nonzero((on_grid & at(within, others * on_grid[..., None])).all(axis=0))
-    if not len(rows):
+def differences(field: Field, metric: RiemannianMetric, voxels: Array, within: Array, step: int) -> Array:
+    """The variances per coordinate that would explain each difference along the axes."""
+    starts, ends = _pairs(voxels, within, step)
+    if not len(starts):
         return np.zeros(1)
-    centres, ends = at(field.values, voxels[rows]), at(field.values, others[:, rows, axes])
-    if second:
-        return np.square(metric.chart(centres).to_coords(ends).sum(axis=0)).mean(axis=1) / 6
-    return metric.squared_dist(centres, ends[0]) / (2 * metric.manifold.dim)
+    return metric.squared_dist(at(field.values, starts), at(field.values, ends)) / (2 * metric.manifold.dim)
 
 
-def grows(near: Array, far: Array) -> bool:
-    """Whether `differences` grow with their step, edges aside."""
-    typical = np.median(near)
-    within = far[far <= _EDGE * typical]
-    return bool(typical > 0 and (not len(within) or np.median(within) > _TEXTURED * typical))
+def has_texture(field: Field, chart: Chart, voxels: Array) -> bool:
+    """Whether values vary all over the field, as in a brain, beyond noise and the edges between uniform tissues.
+
+    Then even the most similar of local means differ by more than white noise explains. Correlated noise does that too,
+    but equally in all places. Low quantiles leave out the edges.
+    """
+    near, far = _pairs(voxels, field.mask, 1), _pairs(voxels, field.mask, 3)
+    if not len(near[0]) or not len(far[0]):
+        return False
+    noise = np.square(np.subtract(*(chart.to_coords(at(field.values, ends)) for ends in near))).sum(axis=1)
+    changes = np.square(np.subtract(*(local_means(field, chart, ends) for ends in far))).sum(axis=1)
+    least, quartile = np.quantile(changes, [0.05, 0.25])
+    evenly = chdtri(chart.dim, 0.75) / chdtri(chart.dim, 0.95)
+    return bool(len(STAR) * quartile > _EXCESS * np.quantile(noise, 0.25) > 0 and quartile > _UNEVEN * evenly * least)
+
+
+def _pairs(voxels: Array, within: Array, step: int) -> tuple[Array, Array]:
+    ends = voxels[:, None] + step * _AXES
+    on_grid = (ends < within.shape).all(axis=-1)
+    rows, axes = np.nonzero(on_grid & at(within, ends * on_grid[..., None]))
+    return voxels[rows], ends[rows, axes]

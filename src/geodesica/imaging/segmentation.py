@@ -1,17 +1,16 @@
 """Segmentation by a surface that evolves under region likelihoods, after Lenglet, Rousson, Deriche and Faugeras."""
 
 import zlib
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from geodesica._progress import report
 from geodesica._typing import Array
+from geodesica.imaging.contrast import Contrast
 from geodesica.imaging.field import Field
-from geodesica.imaging.local_statistics import STAR, at, differences, grows, local_means, stars
+from geodesica.imaging.local_statistics import STAR, at, differences, has_texture, local_means, stars
 from geodesica.imaging.region_distributions import (
     Bulk,
     DriftingDistribution,
@@ -19,7 +18,7 @@ from geodesica.imaging.region_distributions import (
     RegionDistribution,
     spread_sample,
 )
-from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of
+from geodesica.imaging.surface import area_weights, best_region, box_around, count_around, front_of, parts_with
 from geodesica.imaging.voxels import Voxels
 from geodesica.manifolds.arrays import positive_number
 from geodesica.metrics import Chart, RiemannianMetric
@@ -33,11 +32,11 @@ class _Model(NamedTuple):
 
 _MODELS = {"gaussian": _Model(False, 1.25, 2), "distance": _Model(True, 1.5, 4)}
 _FLOOR = 0.03  # no law is narrower than this share of the distance between the two means
-_REFIT, _REFIT_MIXTURE = 0.003, 0.02  # the outside law is fitted again when its voxels change by this share
+_REFIT = 0.02  # the outside law is fitted again when its voxels change by this share
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
-_SHELL = 3  # how many voxels deep the surroundings are
-_SUPPLE, _STIFF = 0.6, 1.4  # without texture little leaks: smoothness is scaled to pass thin parts, then to tidy up
+_ROOM = 3  # voxels around the region, within which a step stays
+_SUPPLE, _STIFF = 0.6, 1.4  # smoothness is scaled to pass thin parts, then to tidy up
 _LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
 _ALIKE = 2.0  # noise alone puts the parts of one tissue this many variances from its mean
 _TISSUE = 0.15  # the least share of the field that counts as a second background
@@ -53,14 +52,16 @@ def segment(
 ) -> Array:
     """The structure that holds `seed`, as a boolean volume within the field's mask.
 
-    A law is fitted to each side of a surface, which then moves to where the likelihood less `smoothness` times its
-    area is highest, until it rests. The result has every usable voxel of the seed, and only what is connected to one.
+    A surface moves to where the evidence for the voxels inside it, less `smoothness` times its area, is highest. Among
+    uniform tissues, the evidence is the likelihood under a law for each side. In a field with texture, such as a brain,
+    it is how far a voxel stands apart from the bulk of the field in the same way as the structure. The result has every
+    usable voxel of the seed, and only what is connected to one.
 
     Args:
-        field: Best unfiltered, since noise that is correlated in space can stop the surface early.
+        field: Best unfiltered, since a blurred structure comes out too thick.
         seed: A boolean volume. A few voxels are enough.
         model: "gaussian" has a full covariance in the chart at each mean. "distance" is a normal law of the geodesic
-            distance from it.
+            distance from it. In a field with texture, only "gaussian" follows a structure that turns.
         smoothness: The log-likelihood that one voxel face of surface costs: by default 1.25 for "gaussian" and 1.5 for
             "distance". Raise it if the region leaks, and lower it if thin parts are lost.
         metric: Affine-invariant by default.
@@ -79,7 +80,14 @@ def segment(
     if marked[field.mask].all():
         raise ValueError("seed covers every usable voxel, which leaves none to set it against. Mark only a few.")
 
-    surface = _Evolution(field, metric, marked & field.mask, settings)
+    offsets, areas = area_weights(field.affine[:3, :3], field.shape)
+    costs, sample = settings.smoothness * areas, _sample_of(field.mask)
+    points = at(field.values, sample)
+    chart = RegionDistribution.fit(metric, points, np.ones(len(points)), isotropic=True).chart
+    if has_texture(field, chart, sample):
+        return Contrast(field, chart, points, offsets, costs).structures(marked & field.mask, not settings.isotropic)
+
+    surface = _Evolution(field, metric, marked & field.mask, settings, offsets, costs)
     stages = surface.settle, surface.venture, surface.finish
     for done, stage in enumerate(stages):
         report("Segmenting", done / len(stages))
@@ -88,44 +96,36 @@ def segment(
     return surface.region
 
 
+def _sample_of(volume: Array) -> Array:
+    return np.column_stack(np.unravel_index(spread_sample(np.flatnonzero(volume)), volume.shape))
+
+
 class _Evolution:
     """Voxels are passed as indices (..., 3) into the field. Work on volumes is kept to `box`, around the region."""
 
-    def __init__(self, field: Field, metric: RiemannianMetric, seed: Array, model: _Model) -> None:
+    def __init__(self, field: Field, metric: RiemannianMetric, seed: Array, model: _Model, offsets: Array, costs: Array) -> None:
         self.field, self.metric, self.seed, self.model = field, metric, seed, model
         self.region = seed.copy()
-        self.box = box_around(seed, (slice(0, None),) * 3, _SHELL)
-        self.offsets, areas = area_weights(field.affine[:3, :3], field.shape)
-        self.costs = model.smoothness * areas
+        self.box = box_around(seed, (slice(0, None),) * 3, _ROOM)
+        self.offsets, self.costs = offsets, costs
         voxels = self._background()
         near, far = (differences(field, metric, voxels, field.mask, step) for step in (1, 3))
-        # A bundle that turns makes first differences grow too, but second ones much less.
-        bends = (differences(field, metric, voxels, field.mask, step, second=True) for step in (1, 2))
-        self.textured = grows(near, far) and grows(*bends)
         self.field_noise = self.noise = float(np.median(near))
         self.spread, self.floor = float(np.median(far)), 0.0
 
     def settle(self) -> None:
-        """Evolve against all the rest of the field.
-
-        In a textured field such as a brain, one law cannot describe the rest, and a bundle would spread over all that
-        is more like it than like the average. There the law of its surroundings may claim a voxel too.
-        """
-        self._evolve(self._background(), surroundings=self.textured)
+        """Evolve against all the rest of the field."""
+        self._evolve(self._background())
 
     def finish(self) -> None:
-        """Without texture, follow what is continuous with the region however far it turns, and then tidy up."""
-        if self.textured:
-            self._evolve(self._background(), surroundings=True)
-        else:
-            self._evolve(self._background(), lag=_LAG, stiffness=_SUPPLE)
-            self._evolve(self._background(), lag=0.0, stiffness=_STIFF)
+        """Follow what is continuous with the region however far it turns, and then tidy up."""
+        self._evolve(self._background(), lag=_LAG, stiffness=_SUPPLE)
+        self._evolve(self._background(), lag=0.0, stiffness=_STIFF)
 
     def venture(self) -> None:
         """Evolve against the bulk of the rest, and admit more than the inside law has seen, by the noise.
 
         A surface can rest halfway along a bundle that turns or forks, since the outside law has learnt the rest of it.
-        In a textured field only voxels that stand apart from the bulk may be taken.
         """
         voxels, fewest = self._background(), 10 * self.metric.manifold.dim
         if len(voxels) < fewest or not self.floor:
@@ -135,40 +135,34 @@ class _Evolution:
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
         centre = chart.to_coords(self._inside_distribution().chart.base_point[None])
-        if not self.textured and bulk.contains(centre).all():
+        if bulk.contains(centre).all():
             # Either the structure fills most of the field, or no gap parts it from the rest.
             background = ~background if background.mean() < 1 - _MINORITY else np.ones_like(background)
-        elif not self.textured and (others := ~background).mean() > _TISSUE:
+        elif (others := ~background).mean() > _TISSUE:
             second = Bulk(coords[others], self.floor)  # a uniform one is a tissue, and no bundle that turns
             if second.variance < 2 * bulk.variance and not second.contains(centre).all():
                 background |= second.contains(coords)
-
-        def stands_apart(some: Array) -> Array:
-            return ~bulk.contains(local_means(self.field, chart, some))
-
-        if not self.textured and not background.all():
+        if not background.all():
             # The rim of a structure passes for background, and a law that learns it would explain the structure too.
-            sides = stands_apart(stars(self.field, voxels).reshape(-1, 3)).reshape(len(voxels), -1)
+            around = local_means(self.field, chart, stars(self.field, voxels).reshape(-1, 3))
+            sides = bulk.contains(around).reshape(len(voxels), -1)
             clear = background & (sides == sides[:, :1]).all(axis=1)
             background = clear if clear.sum() >= fewest else background
-        allowed, stiffness = (stands_apart, 1) if self.textured else (None, _SUPPLE)
         for margin in (self.spread, 0.0):
-            self._evolve(voxels[background], margin=margin, allowed=allowed, stiffness=stiffness, least_share=_MINORITY)
+            self._evolve(voxels[background], margin=margin, stiffness=_SUPPLE, least_share=_MINORITY)
 
     def _evolve(
         self,
         background: Array,
         *,
-        surroundings: bool = False,
         margin: float = 0.0,
         lag: float | None = None,
         least_share: float = 0.0,
         stiffness: float = 1.0,
-        allowed: Callable[[Array], Array] | None = None,
     ) -> None:
         """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples.
 
-        With a `lag`, which needs a field without texture, the inside law has a local mean.
+        With a `lag`, the inside law has a local mean.
         """
         seen, sizes, fitted_to = set(), [], 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
@@ -180,29 +174,24 @@ class _Evolution:
             remaining = background[~at(self.region, background)]
             if not len(remaining):
                 return
-            if abs(len(remaining) - fitted_to) > (_REFIT if self.textured else _REFIT_MIXTURE) * fitted_to:
+            if abs(len(remaining) - fitted_to) > _REFIT * fitted_to:
                 outside, fitted_to = self._law(remaining), len(remaining)
-                mixture = None if self.textured else self._mixture(outside.chart, remaining)
+                mixture = self._mixture(outside.chart, remaining)
             inside = self._inside_distribution()
             contrast = self.metric.squared_dist(inside.chart.base_point, outside.chart.base_point)
             self.floor = _FLOOR**2 * float(contrast) + 1e-9 * float(np.trace(outside.covariance))
 
             region, mask = self.region[self.box], self.field.mask[self.box]
             free = front_of(region, mask, deep=stiffness == _SUPPLE) & ~self.seed[self.box]
-            if allowed is not None:
-                free[free] = allowed(self._voxels(free))
             if not self.floor or not free.any():
                 return
-            rest = outside if mixture is None else mixture.only(self._foreign(mixture, inside, least_share))
-            rivals, points = [rest], at(self.field.values, self._voxels(free))
-            if surroundings:
-                shell = self._voxels(ndimage.maximum_filter(region, 2 * _SHELL + 1) & mask & ~region)
-                rivals += [self._law(spread_sample(shell))] if len(shell) > 3 * inside.chart.dim else []
-            if lag is not None and isinstance(rest, Mixture):
+            rest = mixture.only(self._foreign(mixture, inside, least_share))
+            points = at(self.field.values, self._voxels(free))
+            if lag is not None:
                 gains = self._local_gains(inside.chart, rest, points, free, lag)
             else:
                 gains = inside.widened(self.floor + margin).log_likelihood(points)
-                gains -= np.max([law.widened(self.floor).log_likelihood(points) for law in rivals], axis=0)
+                gains -= rest.widened(self.floor).log_likelihood(points)
             self._keep_seeded(best_region(gains / stiffness, free, region & ~free, mask, self.offsets, self.costs))
 
     def _local_gains(self, chart: Chart, rest: Mixture, points: Array, free: Array, lag: float) -> Array:
@@ -220,11 +209,8 @@ class _Evolution:
         return self.noise * (_ALIKE + 2 * self.metric.manifold.dim / count) + self.floor
 
     def _keep_seeded(self, proposal: Array) -> None:
-        labels, count = ndimage.label(proposal)
-        seeded = np.zeros(count + 1, bool)
-        seeded[labels[self.seed[self.box]]] = True
-        self.region[self.box] = seeded[labels]
-        self.box = box_around(self.region[self.box], self.box, _SHELL)
+        self.region[self.box] = parts_with(proposal, self.seed[self.box])
+        self.box = box_around(self.region[self.box], self.box, _ROOM)
 
     def _law(self, voxels: Array) -> RegionDistribution:
         return RegionDistribution.fit(
@@ -266,8 +252,7 @@ class _Evolution:
         return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
     def _background(self) -> Array:
-        chosen = spread_sample(np.flatnonzero(self.field.mask & ~self.region))
-        return np.column_stack(np.unravel_index(chosen, self.field.shape))
+        return _sample_of(self.field.mask & ~self.region)
 
     def _voxels(self, part: Array) -> Array:
         return np.argwhere(part) + np.array([side.start for side in self.box])

@@ -67,6 +67,20 @@ def front_of(region: Array, mask: Array, deep: bool) -> Array:
     return front | (outside & (count_around(front & outside) > 0)) if deep else front
 
 
+def parts_with(volume: Array, marked: Array) -> Array:
+    """The connected parts of a boolean volume that hold a marked voxel."""
+    labels, count = ndimage.label(volume)
+    kept = np.zeros(count + 1, bool)
+    kept[labels[marked & volume]] = True
+    return kept[labels]
+
+
+def part_with_most(volume: Array, marked: Array) -> Array:
+    """The connected part of a boolean volume that holds the most marked voxels, if any does."""
+    labels = ndimage.label(volume)[0]
+    return volume & (labels == np.bincount(labels[marked & volume], minlength=1).argmax())
+
+
 def count_around(volume: Array) -> Array:
     """How many of the 27 voxels around each are true."""
     counts = np.pad(volume, 1).view(np.uint8)

@@ -1,0 +1,181 @@
+"""Structures in a field with texture, such as a brain, by how their voxels stand apart from its bulk.
+
+There a law that is fitted to a region widens with each voxel that it takes, until it holds all the white matter. These
+rules learn only directions, so they cannot loosen.
+"""
+
+import numpy as np
+from numpy.linalg import norm
+from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import chdtri
+
+from geodesica._typing import Array
+from geodesica.imaging.field import Field
+from geodesica.imaging.surface import best_region, box_around, count_around, part_with_most, parts_with
+from geodesica.metrics import Chart
+
+_BULK, _TRIMMINGS = 0.9, 3  # the share of the voxels that shapes the bulk's covariance
+_LEAST, _SHARE = 2.25, 0.4  # a voxel's contrast, in the bulk's standard deviations and as a share of its structure's
+_FAINTEST, _FAINT_SHARE = 1.25, 0.6  # likewise, for a structure that itself has little more
+_CONE = 0.5  # how much contrast across the structure's direction counts against a voxel
+_SHARPNESS = 8  # the log-likelihood that a voxel without contrast loses
+_STRONG, _ALIGNED = 0.96, 0.9  # a ridge lies above this quantile of contrast, with this cosine between neighbours
+_EXTREME = 0.995  # contrast is cut at this quantile, or one nearly singular tensor would be a structure of its own
+_ROOTED = 0.1  # the least share of a ridge that lies in the core to which it belongs
+_FADED = 0.9  # a core with less than this share of another's mean contrast has spread from it into weaker tissue
+_ALIKE = 0.5  # the least cosine between a seed and the structure beside it
+_NEAR, _REACH = 3, 8  # in voxels: how far a structure may be from its seed, and how far a core grows in a step
+_SETTLED, _MOST_STEPS = 0.002, 40
+_WHOLE = (slice(0, None),) * 3
+
+
+class Contrast:
+    """Chart coordinates (X, Y, Z, dim) in which the bulk of a field has mean 0 and variance 1."""
+
+    def __init__(self, field: Field, chart: Chart, sample: Array, offsets: Array, costs: Array) -> None:
+        """`sample` holds points from all over the field. `offsets` and `costs` price a surface, as in `best_region`."""
+        some = chart.to_coords(sample)
+        centre = np.median(some, axis=0)
+        self.mask, self.offsets, self.costs = field.mask, offsets, costs
+        self.coords = np.zeros((*field.shape, chart.dim), np.float32)
+        self.coords[field.mask] = (chart.to_coords(field.values[field.mask]) - centre) @ _whitening(some - centre)
+        self.sizes = np.sqrt(np.vecdot(self.coords, self.coords))
+        strong, most = np.quantile(self.sizes[field.mask], [_STRONG, _EXTREME]).astype(np.float32)
+        self.coords *= (most / np.maximum(self.sizes, most))[..., None]
+        self.sizes = np.minimum(self.sizes, most)
+        self.cone = _CONE / max(chart.dim / 6, 1) ** 0.5  # noise across grows with the dimension
+        self.ridges = self._label_ridges(self.sizes > strong)
+
+    def structures(self, seed: Array, turning: bool) -> Array:
+        """Those of all the connected parts of a seed. If `turning`, they are followed where their direction changes."""
+        found, (labels, count) = np.zeros_like(seed), ndimage.label(seed)
+        for label in range(1, count + 1):
+            if not (found & (part := labels == label)).any():
+                found |= self._structure(part, turning)
+        return found | seed
+
+    def _structure(self, seed: Array, turning: bool) -> Array:
+        """It is grown again from its peak, so that the result does not depend on where in it the seed lies."""
+        own = self._core(seed)
+        if own.any():
+            whole = self._along_ridges(self._climb(own)) if turning else self._climb(own)
+            if (whole & seed).any():
+                return whole
+            # A seed beside the structure belongs to it if it is alike. Otherwise the climb has led to a neighbour.
+            link = self._link(whole, seed)
+            if link.any() and _cosine(self._mean(seed), self._mean(link & whole)) > _ALIKE:
+                if 2 * np.count_nonzero(whole & own) >= np.count_nonzero(own):
+                    return whole | link
+        return own if (own & seed).any() else self._core(seed, held=True)
+
+    def _mean(self, region: Array) -> Array:
+        return self.coords[region].mean(axis=0)
+
+    def _core(self, start: Array, held: bool = False) -> Array:
+        """The connected voxels that stand apart in the direction in which their mean does.
+
+        Unless the `start` is `held`, the core may leave it behind, or vanish.
+        """
+        region, box, before = start.copy(), box_around(start, _WHOLE, _REACH), np.zeros(0)
+        for step in range(_MOST_STEPS):
+            mask, inside, kept = self.mask[box], region[box], start[box] & held
+            mean = self.coords[box][inside].mean(axis=0)
+            if not mean.any() or (step > 1 and norm(mean - before) < _SETTLED * norm(mean)):
+                break
+            gains = self._gains(box, mean)
+            proposal = parts_with((gains > 0) & mask | inside, inside)
+            if step:
+                free = (count_around(proposal) > 0) & mask & ~kept
+                proposal = best_region(gains[free], free, kept, mask, self.offsets, self.costs)
+                proposal = parts_with(proposal, kept) if held else part_with_most(proposal, inside)
+            else:  # a few voxels could not pay for their surface
+                proposal = ndimage.binary_dilation(inside, iterations=_NEAR, mask=proposal)
+            region[box], before = proposal, mean
+            if not proposal.any():
+                break
+            box = box_around(proposal, box, _REACH)
+        return region
+
+    def _climb(self, core: Array) -> Array:
+        """The core of the highest peak of contrast that a chain of touching cores leads to."""
+        height = 0.0
+        while True:
+            box = box_around(core, _WHOLE, 2)
+            heights = norm(_local_sums(self.coords[box], 3), axis=-1)
+            heights *= (count_around(core[box]) > 0) & self.mask[box]
+            if heights.max() <= 1.0001 * height:
+                return core
+            height, start = heights.max(), np.zeros_like(core)
+            start[box] = (count_around(heights == height) > 0) & self.mask[box]
+            higher = self._core(start)
+            if not (higher & start).any() or norm(self._mean(higher)) < _FADED * norm(self._mean(core)):
+                return core
+            core = higher
+
+    def _along_ridges(self, core: Array) -> Array:
+        """The core, the ridges that run out of it, and the voxels beside them that stand apart as they do."""
+        lengths = np.bincount(self.ridges.ravel())
+        is_rooted = np.bincount(self.ridges[core], minlength=len(lengths)) > _ROOTED * lengths
+        region = is_rooted[self.ridges] & (self.ridges > 0)
+        if not (region & ~core).any():
+            return core
+        box = box_around(region | core, _WHOLE, 2)
+        ridges, mask, held = region[box], self.mask[box], core[box]
+        counts = _local_sums(ridges[..., None].astype(np.float32), 5).clip(0.5)
+        gains = self._gains(box, _local_sums(self.coords[box] * ridges[..., None], 5) / counts)
+        free = (count_around(ridges & ~held) > 0) & mask & ~held
+        region[box] = parts_with(best_region(gains[free], free, held, mask, self.offsets, self.costs), held)
+        return region
+
+    def _gains(self, box: tuple[slice, ...], mean: Array) -> Array:
+        """How far each voxel is within a cone around the `mean` contrast, which may vary from voxel to voxel."""
+        size = np.sqrt(np.vecdot(mean, mean)).clip(1e-30)
+        along = np.vecdot(self.coords[box], mean) / size
+        least = np.maximum(_SHARE * size, np.clip(_FAINT_SHARE * size, _FAINTEST, _LEAST))
+        across = np.maximum(self.sizes[box] ** 2 - along**2, 0)
+        return _SHARPNESS / least * (along - np.sqrt(least**2 + self.cone**2 * across))
+
+    def _label_ridges(self, strong: Array) -> Array:
+        """A label from 1 for each chain of strong voxels whose directions change little from one to the next."""
+        voxels, directions = np.argwhere(strong), self.coords[strong] / self.sizes[strong][:, None]
+        numbers = np.full(np.add(strong.shape, 1), -1, np.int32)
+        numbers[*voxels.T] = np.arange(len(voxels))
+        nexts = numbers[*(voxels[:, None] + np.eye(3, dtype=int)).T].T
+        rows, axes = np.nonzero((nexts >= 0) & (np.vecdot(directions[:, None], directions[nexts]) > _ALIGNED))
+        graph = coo_array((np.ones(len(rows)), (rows, nexts[rows, axes])), shape=(len(voxels), len(voxels)))
+        labels = np.zeros(strong.shape, np.int32)
+        labels[strong] = 1 + connected_components(graph, directed=False)[1]
+        return labels
+
+    def _link(self, region: Array, seed: Array) -> Array:
+        """The seed and its shortest ways to a region. Empty if that is not near."""
+        box, link = box_around(seed, _WHOLE, _NEAR), np.zeros_like(seed)
+        fronts = [seed[box]]
+        while not (reached := fronts[-1] & region[box]).any():
+            if len(fronts) > _NEAR:
+                return link
+            fronts.append(ndimage.binary_dilation(fronts[-1], mask=self.mask[box]))
+        link[box] = seed[box] | reached
+        for front in fronts[-2::-1]:
+            link[box] |= (reached := front & ndimage.binary_dilation(reached))
+        return link
+
+
+def _whitening(coords: Array) -> Array:
+    kept = np.ones(len(coords), bool)
+    for _ in range(_TRIMMINGS + 1):
+        values, vectors = np.linalg.eigh(coords[kept].T @ coords[kept])
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-6 * values[-1]))
+        squares = np.square(coords @ whitening).sum(axis=1)
+        kept = squares <= np.quantile(squares, _BULK)
+    return whitening * np.sqrt(chdtri(coords.shape[1], 0.25) / np.quantile(squares, 0.75))
+
+
+def _cosine(a: Array, b: Array) -> float:
+    return float(a @ b / (norm(a) * norm(b) or 1))
+
+
+def _local_sums(coords: Array, width: int) -> Array:
+    return width**3 * ndimage.uniform_filter(coords, (width, width, width, 1), mode="constant")
