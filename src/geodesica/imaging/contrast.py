@@ -1,8 +1,10 @@
 """Structures in a field with texture, such as a brain, by how their voxels stand apart from its bulk.
 
-There a law that is fitted to a region widens with each voxel that it takes, until it holds all the white matter. These
-rules learn only directions, so they cannot loosen.
+There a distribution that is fitted to a region widens with each voxel that it takes, until it holds all the white
+matter. These rules learn only a mean, and never ask for less than a fixed contrast.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.linalg import norm
@@ -19,20 +21,29 @@ from geodesica.metrics import Chart
 _BULK, _TRIMMINGS = 0.9, 3  # the share of the voxels that shapes the bulk's covariance
 _LEAST, _SHARE = 2.25, 0.4  # a voxel's contrast, in the bulk's standard deviations and as a share of its structure's
 _FAINTEST, _FAINT_SHARE = 1.25, 0.6  # likewise, for a structure that itself has little more
-_CONE = 0.5  # how much contrast across the structure's direction counts against a voxel
-_SHARPNESS = 8  # the log-likelihood that a voxel without contrast loses
+_CONE = 0.6  # how much contrast across the structure's direction counts against a voxel
+_SHARPNESS = 16  # the log-likelihood that a voxel without contrast loses
 _STRONG, _ALIGNED = 0.96, 0.9  # a ridge lies above this quantile of contrast, with this cosine between neighbours
+_TAIL = 3  # with structures, the square of that quantile is this many times what a normal distribution would give
 _EXTREME = 0.995  # contrast is cut at this quantile, or one nearly singular tensor would be a structure of its own
 _ROOTED = 0.1  # the least share of a ridge that lies in the core to which it belongs
 _FADED = 0.9  # a core with less than this share of another's mean contrast has spread from it into weaker tissue
-_ALIKE = 0.5  # the least cosine between a seed and the structure beside it
+_ALIKE, _PARTNER = (
+    0.5,
+    0.7,
+)  # the least cosines between a seed and the structure beside it, or a neighbour that joins it
+_DRIFT = 0.8  # the least cosine between a core and its start
 _NEAR, _REACH = 3, 8  # in voxels: how far a structure may be from its seed, and how far a core grows in a step
-_SETTLED, _MOST_STEPS = 0.002, 40
+_SETTLED, _MOST_STEPS, _PEAKS = 0.002, 40, 6
 _WHOLE = (slice(0, None),) * 3
 
 
 class Contrast:
-    """Chart coordinates (X, Y, Z, dim) in which the bulk of a field has mean 0 and variance 1."""
+    """Chart coordinates (X, Y, Z, dim) in which the bulk of a field has mean 0 and variance 1.
+
+    Attributes:
+        has_structures: Whether some voxels stand far apart from the bulk. If a bundle fills the field, none does.
+    """
 
     def __init__(self, field: Field, chart: Chart, sample: Array, offsets: Array, costs: Array) -> None:
         """`sample` holds points from all over the field. `offsets` and `costs` price a surface, as in `best_region`."""
@@ -42,11 +53,14 @@ class Contrast:
         self.coords = np.zeros((*field.shape, chart.dim), np.float32)
         self.coords[field.mask] = (chart.to_coords(field.values[field.mask]) - centre) @ _whitening(some - centre)
         self.sizes = np.sqrt(np.vecdot(self.coords, self.coords))
-        strong, most = np.quantile(self.sizes[field.mask], [_STRONG, _EXTREME]).astype(np.float32)
+        weak, strong, most = np.quantile(self.sizes[field.mask], [0.25, _STRONG, _EXTREME]).astype(np.float32)
+        normal_tail = chdtri(chart.dim, 1 - _STRONG) / chdtri(chart.dim, 0.75)
+        self.has_structures = bool(strong**2 > _TAIL * normal_tail * weak**2)
         self.coords *= (most / np.maximum(self.sizes, most))[..., None]
         self.sizes = np.minimum(self.sizes, most)
         self.cone = _CONE / max(chart.dim / 6, 1) ** 0.5  # noise across grows with the dimension
         self.ridges = self._label_ridges(self.sizes > strong)
+        self.lengths = np.bincount(self.ridges.ravel())
 
     def structures(self, seed: Array, turning: bool) -> Array:
         """Those of all the connected parts of a seed. If `turning`, they are followed where their direction changes."""
@@ -58,17 +72,43 @@ class Contrast:
 
     def _structure(self, seed: Array, turning: bool) -> Array:
         """It is grown again from its peak, so that the result does not depend on where in it the seed lies."""
-        own = self._core(seed)
-        if own.any():
-            whole = self._along_ridges(self._climb(own)) if turning else self._climb(own)
-            if (whole & seed).any():
+        own = self._core(self._with_alike(seed))
+        for core in self._summits(own) if own.any() else ():
+            whole = self._along_ridges(core) if turning else core
+            if _holds_most(whole, seed):
                 return whole
             # A seed beside the structure belongs to it if it is alike. Otherwise the climb has led to a neighbour.
             link = self._link(whole, seed)
-            if link.any() and _cosine(self._mean(seed), self._mean(link & whole)) > _ALIKE:
-                if 2 * np.count_nonzero(whole & own) >= np.count_nonzero(own):
-                    return whole | link
+            is_alike = link.any() and _cosine(self._mean(seed), self._mean(link & whole)) > _ALIKE
+            if is_alike and _holds_most(whole, own):
+                return whole | link
         return own if (own & seed).any() else self._core(seed, held=True)
+
+    def _summits(self, core: Array) -> Iterator[Array]:
+        """The cores that may be the heart of the structure that has this one, from the boldest guess on."""
+        if (main := self._main_core(self._ridges_in(count_around(core) > 0, 0))).any():
+            yield self._climb(main)
+        yield self._climb(core)
+        yield self._climb(core, alike=True)
+
+    def _main_core(self, ridges: Array) -> Array:
+        """Of the cores of the highest peaks along some ridges, the one with the most and the densest strong voxels."""
+        best, most, left = np.zeros_like(ridges), 0.0, ridges.copy()
+        for _ in range(_PEAKS):
+            if np.count_nonzero(left) <= most:
+                break
+            core = self._core(peak := self._peak(left)[1])
+            if (score := np.count_nonzero(self.ridges[core]) ** 2 / max(np.count_nonzero(core), 1)) > most:
+                best, most = core, score
+            left &= count_around(core | peak) == 0
+        return best
+
+    def _with_alike(self, seed: Array) -> Array:
+        """The seed and those of its neighbours that stand apart in about its direction, to even out its noise."""
+        box, start, mean = box_around(seed, _WHOLE, 1), seed.copy(), self._mean(seed)
+        is_alike = self.coords[box] @ mean > np.maximum(_PARTNER * self.sizes[box], _FAINTEST) * norm(mean)
+        start[box] |= ndimage.binary_dilation(seed[box]) & is_alike
+        return start
 
     def _mean(self, region: Array) -> Array:
         return self.coords[region].mean(axis=0)
@@ -79,12 +119,15 @@ class Contrast:
         Unless the `start` is `held`, the core may leave it behind, or vanish.
         """
         region, box, before = start.copy(), box_around(start, _WHOLE, _REACH), np.zeros(0)
+        first, previous = self._mean(start), start
         for step in range(_MOST_STEPS):
             mask, inside, kept = self.mask[box], region[box], start[box] & held
             mean = self.coords[box][inside].mean(axis=0)
             if not mean.any() or (step > 1 and norm(mean - before) < _SETTLED * norm(mean)):
                 break
-            gains = self._gains(box, mean)
+            if _cosine(mean, first) < _DRIFT:  # it has slid into a neighbour
+                return previous
+            gains, previous = self._gains(box, mean), region.copy()
             proposal = parts_with((gains > 0) & mask | inside, inside)
             if step:
                 free = (count_around(proposal) > 0) & mask & ~kept
@@ -98,27 +141,35 @@ class Contrast:
             box = box_around(proposal, box, _REACH)
         return region
 
-    def _climb(self, core: Array) -> Array:
-        """The core of the highest peak of contrast that a chain of touching cores leads to."""
+    def _climb(self, core: Array, alike: bool = False) -> Array:
+        """The core of the highest peak that a chain of touching cores leads to. If `alike`, it keeps its direction."""
         height = 0.0
         while True:
-            box = box_around(core, _WHOLE, 2)
-            heights = norm(_local_sums(self.coords[box], 3), axis=-1)
-            heights *= (count_around(core[box]) > 0) & self.mask[box]
-            if heights.max() <= 1.0001 * height:
+            before, (height, start) = height, self._peak(core, alike)
+            if height <= 1.0001 * before:
                 return core
-            height, start = heights.max(), np.zeros_like(core)
-            start[box] = (count_around(heights == height) > 0) & self.mask[box]
             higher = self._core(start)
             if not (higher & start).any() or norm(self._mean(higher)) < _FADED * norm(self._mean(core)):
                 return core
             core = higher
 
+    def _peak(self, region: Array, alike: bool = False) -> tuple[float, Array]:
+        """The most contrast that 3×3×3 voxels in or beside a region add up to, and those voxels."""
+        box, voxels = box_around(region, _WHOLE, 2), np.zeros_like(region)
+        counted = self.mask[box] & (self._gains(box, self._mean(region)) > 0 if alike else True)
+        heights = norm(_local_sums(self.coords[box] * counted[..., None], 3), axis=-1)
+        heights *= (count_around(region[box]) > 0) & self.mask[box]
+        voxels[box] = (count_around(heights == heights.max()) > 0) & counted
+        return float(heights.max()), voxels
+
+    def _ridges_in(self, region: Array, share: float) -> Array:
+        """The ridges that have more than this share of their voxels in a region."""
+        is_rooted = np.bincount(self.ridges[region], minlength=len(self.lengths)) > share * self.lengths
+        return is_rooted[self.ridges] & (self.ridges > 0)
+
     def _along_ridges(self, core: Array) -> Array:
         """The core, the ridges that run out of it, and the voxels beside them that stand apart as they do."""
-        lengths = np.bincount(self.ridges.ravel())
-        is_rooted = np.bincount(self.ridges[core], minlength=len(lengths)) > _ROOTED * lengths
-        region = is_rooted[self.ridges] & (self.ridges > 0)
+        region = self._ridges_in(core, _ROOTED)
         if not (region & ~core).any():
             return core
         box = box_around(region | core, _WHOLE, 2)
@@ -171,6 +222,10 @@ def _whitening(coords: Array) -> Array:
         squares = np.square(coords @ whitening).sum(axis=1)
         kept = squares <= np.quantile(squares, _BULK)
     return whitening * np.sqrt(chdtri(coords.shape[1], 0.25) / np.quantile(squares, 0.75))
+
+
+def _holds_most(region: Array, part: Array) -> bool:
+    return bool(2 * np.count_nonzero(region & part) >= np.count_nonzero(part))
 
 
 def _cosine(a: Array, b: Array) -> float:

@@ -1,5 +1,7 @@
 """What the neighbours of some voxels (N, 3) say about noise and texture."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import chdtri
 
@@ -36,20 +38,24 @@ def differences(field: Field, metric: RiemannianMetric, voxels: Array, within: A
     return metric.squared_dist(at(field.values, starts), at(field.values, ends)) / (2 * metric.manifold.dim)
 
 
-def has_texture(field: Field, chart: Chart, voxels: Array) -> bool:
-    """Whether values vary all over the field, as in a brain, beyond noise and the edges between uniform tissues.
+class Texture(NamedTuple):
+    """How values vary away from the edges between tissues. A brain has both traits, and correlated noise the first."""
 
-    Then even the most similar of local means differ by more than white noise explains. Correlated noise does that too,
-    but equally in all places. Low quantiles leave out the edges.
-    """
+    is_correlated: bool  # even the most similar of local means differ by more than white noise explains
+    is_uneven: bool  # and they differ more in some places than in others
+
+
+def texture_of(field: Field, chart: Chart, voxels: Array) -> Texture:
+    """Only low quantiles of differences count, which leaves out the edges."""
     near, far = _pairs(voxels, field.mask, 1), _pairs(voxels, field.mask, 3)
     if not len(near[0]) or not len(far[0]):
-        return False
+        return Texture(False, False)
     noise = np.square(np.subtract(*(chart.to_coords(at(field.values, ends)) for ends in near))).sum(axis=1)
     changes = np.square(np.subtract(*(local_means(field, chart, ends) for ends in far))).sum(axis=1)
     least, quartile = np.quantile(changes, [0.05, 0.25])
     evenly = chdtri(chart.dim, 0.75) / chdtri(chart.dim, 0.95)
-    return bool(len(STAR) * quartile > _EXCESS * np.quantile(noise, 0.25) > 0 and quartile > _UNEVEN * evenly * least)
+    is_correlated = len(STAR) * quartile > _EXCESS * np.quantile(noise, 0.25) > 0
+    return Texture(bool(is_correlated), bool(quartile > _UNEVEN * evenly * least))
 
 
 def _pairs(voxels: Array, within: Array, step: int) -> tuple[Array, Array]:

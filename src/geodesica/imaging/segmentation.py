@@ -10,7 +10,7 @@ from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.contrast import Contrast
 from geodesica.imaging.field import Field
-from geodesica.imaging.local_statistics import STAR, at, differences, has_texture, local_means, stars
+from geodesica.imaging.local_statistics import STAR, at, differences, local_means, stars, texture_of
 from geodesica.imaging.region_distributions import (
     Bulk,
     DriftingDistribution,
@@ -84,11 +84,16 @@ def segment(
     costs, sample = settings.smoothness * areas, _sample_of(field.mask)
     points = at(field.values, sample)
     chart = RegionDistribution.fit(metric, points, np.ones(len(points)), isotropic=True).chart
-    if has_texture(field, chart, sample):
-        return Contrast(field, chart, points, offsets, costs).structures(marked & field.mask, not settings.isotropic)
+    texture, marked = texture_of(field, chart, sample), marked & field.mask
+    if texture.is_correlated and texture.is_uneven and chart.dim > 1:
+        contrast = Contrast(field, chart, points, offsets, costs)
+        if contrast.has_structures:
+            return contrast.structures(marked, turning=not settings.isotropic)
 
-    surface = _Evolution(field, metric, marked & field.mask, settings, offsets, costs)
-    stages = surface.settle, surface.venture, surface.finish
+    surface = _Evolution(field, metric, marked, settings, offsets, costs)
+    stages = [surface.settle, surface.venture, surface.finish]
+    if texture.is_correlated and chart.dim == 1:
+        del stages[1:]  # numbers have no direction to follow, and would lead down every slope of the image
     for done, stage in enumerate(stages):
         report("Segmenting", done / len(stages))
         stage()
@@ -103,7 +108,9 @@ def _sample_of(volume: Array) -> Array:
 class _Evolution:
     """Voxels are passed as indices (..., 3) into the field. Work on volumes is kept to `box`, around the region."""
 
-    def __init__(self, field: Field, metric: RiemannianMetric, seed: Array, model: _Model, offsets: Array, costs: Array) -> None:
+    def __init__(
+        self, field: Field, metric: RiemannianMetric, seed: Array, model: _Model, offsets: Array, costs: Array
+    ) -> None:
         self.field, self.metric, self.seed, self.model = field, metric, seed, model
         self.region = seed.copy()
         self.box = box_around(seed, (slice(0, None),) * 3, _ROOM)
