@@ -1,13 +1,16 @@
 """Whether `segment` repeats on real brains: from other seeds, and in another scan of one head."""
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
 from timing import table
 from warps import brain
 
-from geodesica.imaging import Field, fractional_anisotropy, principal_direction, segment
-from geodesica.registration import register_deformable
+from geodesica.imaging import Field, color_fa, fractional_anisotropy, segment
+from geodesica.registration import Deformation, register_deformable
 
 CHOSEN_ON = "prisma_ortho", "prisma_axis", "canon_9000", "tosh_all"
 HELD_OUT = "canon_37000", "uih_PA", "dec_HFS", "WIP_dti_ax_601"
@@ -19,19 +22,34 @@ LANDMARKS = {
     "cingulum, right": ([9, 17, 1], 1),
     "cingulum, left": ([-1, 23, 1], 1),
 }
+REPEATED = ("prisma_ortho", "prisma_axis"), ("canon_9000", "canon_37000")
+
+
+@cache
+def warp(name: str) -> Deformation:
+    return register_deformable(brain("prisma_ortho"), brain(name))
 
 
 @cache
 def seeds(name: str) -> list[np.ndarray]:
     """For each landmark, the voxel within 5 mm of its warped place whose fibres agree best."""
     field = brain(name)
-    places = register_deformable(brain("prisma_ortho"), field).apply([place for place, _ in LANDMARKS.values()])
-    voxels = np.argwhere(field.mask)
-    scores = (abs(principal_direction(field)) * fractional_anisotropy(field)[..., None])[field.mask]
+    places = warp(name).apply([place for place, _ in LANDMARKS.values()])
+    voxels, scores = np.argwhere(field.mask), color_fa(field)[field.mask]
     near = np.linalg.norm(field.to_world(voxels) - places[:, None], axis=-1) < 5
     return [
         voxels[np.argmax(close * scores[:, axis])] for close, (_, axis) in zip(near, LANDMARKS.values(), strict=True)
     ]
+
+
+def midline(name: str) -> np.ndarray:
+    """Voxels of the callosum, chosen without `segment`: left-right fibres near its warped midsagittal section."""
+    first, field = brain("prisma_ortho"), brain(name)
+    x = first.to_world(np.moveaxis(np.indices(first.shape), 0, -1))[..., 0]
+    labels = ndimage.label((color_fa(first)[..., 0] > 0.5) & (abs(x - 2) < 4))[0]
+    section = warp(name).apply(first.to_world(np.argwhere(labels == labels[*seeds("prisma_ortho")[0]])))
+    voxels = np.argwhere(color_fa(field)[..., 0] > 0.5)
+    return voxels[KDTree(section).query(field.to_world(voxels))[0] < 5]
 
 
 def grown(field: Field, voxel: np.ndarray) -> np.ndarray:
@@ -40,15 +58,33 @@ def grown(field: Field, voxel: np.ndarray) -> np.ndarray:
     return segment(field, seed)
 
 
-def repeats(count: int = 100) -> str:
+def millilitres(name: str, voxels: Iterable[np.ndarray]) -> np.ndarray:
+    field = brain(name)
+    return np.array([grown(field, voxel).sum() for voxel in voxels]) * abs(np.linalg.det(field.affine)) / 1e3
+
+
+def title(name: str) -> str:
+    return f"`{name}`" + ", held out" * (name in HELD_OUT)
+
+
+def repeats(names: Iterable[str] = CHOSEN_ON + HELD_OUT) -> str:
     rows = []
-    for name in CHOSEN_ON + HELD_OUT:
+    for name in names:
         field, rng = brain(name), np.random.default_rng(0)
-        regions = [grown(field, voxel) for voxel in seeds(name)]
-        callosum = regions[0]
-        inside = rng.permutation(np.argwhere(callosum & (fractional_anisotropy(field) > 0.6)))[:count]
-        others = [grown(field, voxel) for voxel in inside]
-        same = np.mean([2 * (other & callosum).sum() >= 0.8 * (other.sum() + callosum.sum()) for other in others])
-        millilitres = [f"{region.sum() * abs(np.linalg.det(field.affine)) / 1e3:.1f}" for region in regions]
-        rows.append([f"`{name}`" + ", held out" * (name in HELD_OUT), f"{same:.0%}", *millilitres])
-    return table(["scan", "same callosum", *LANDMARKS], rows)
+        callosum, fa, cells = grown(field, seeds(name)[0]), fractional_anisotropy(field), []
+        for voxels, count in (midline(name), 50), (np.argwhere(callosum & (fa > 0.6)), 100):
+            others = (grown(field, voxel) for voxel in rng.permutation(voxels)[:count])
+            same = [2 * (other & callosum).sum() >= 0.8 * (other.sum() + callosum.sum()) for other in others]
+            cells.append(f"{sum(same)} of {len(same)}")
+        largest = millilitres(name, rng.permutation(np.argwhere(fa > 0.4))[:30]).max()
+        rows.append([title(name), *cells, f"{largest:.0f} ml"])
+    return table(["scan", "seeds at the midline", "seeds all over the callosum", "largest region"], rows)
+
+
+def volumes() -> str:
+    found = {name: millilitres(name, seeds(name)) for name in CHOSEN_ON + HELD_OUT}
+    rows = [[title(name), *(f"{volume:.1f}" for volume in row)] for name, row in found.items()]
+    for a, b in REPEATED:
+        ratios = np.maximum(found[a] / found[b], found[b] / found[a])
+        rows.append([f"ratio of `{a}` and `{b}`", *(f"{ratio:.2f}" for ratio in ratios)])
+    return table(["scan", *LANDMARKS], rows)

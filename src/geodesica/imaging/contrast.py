@@ -21,8 +21,9 @@ from geodesica.metrics import Chart
 _BULK, _TRIMMINGS = 0.9, 3  # the share of the voxels that shapes the bulk's covariance
 _LEAST, _SHARE = 2.25, 0.4  # a voxel's contrast, in the bulk's standard deviations and as a share of its structure's
 _FAINTEST, _FAINT_SHARE = 1.25, 0.6  # likewise, for a structure that itself has little more
-_CONE = 0.6  # how much contrast across the structure's direction counts against a voxel
-_SHARPNESS = 16  # the log-likelihood that a voxel without contrast loses
+_CONE = 0.5  # how much contrast across the structure's direction counts against a voxel
+_SHARPNESS = 6  # the log-likelihood that a voxel without contrast loses
+_SUPPLE = 4  # a core that keeps its direction cannot spread far, so its surface may cost this many times less
 _STRONG, _ALIGNED = 0.96, 0.9  # a ridge lies above this quantile of contrast, with this cosine between neighbours
 _TAIL = 3  # with structures, the square of that quantile is this many times what a normal distribution would give
 _EXTREME = 0.995  # contrast is cut at this quantile, or one nearly singular tensor would be a structure of its own
@@ -72,7 +73,7 @@ class Contrast:
 
     def _structure(self, seed: Array, turning: bool) -> Array:
         """It is grown again from its peak, so that the result does not depend on where in it the seed lies."""
-        own = self._core(self._with_alike(seed))
+        own = self._core(self._with_alike(seed), alike=True)
         for core in self._summits(own) if own.any() else ():
             whole = self._along_ridges(core) if turning else core
             if _holds_most(whole, seed):
@@ -82,7 +83,7 @@ class Contrast:
             is_alike = link.any() and _cosine(self._mean(seed), self._mean(link & whole)) > _ALIKE
             if is_alike and _holds_most(whole, own):
                 return whole | link
-        return own if (own & seed).any() else self._core(seed, held=True)
+        return own if (own & seed).any() else self._core(seed, held=True, alike=True)
 
     def _summits(self, core: Array) -> Iterator[Array]:
         """The cores that may be the heart of the structure that has this one, from the boldest guess on."""
@@ -113,10 +114,10 @@ class Contrast:
     def _mean(self, region: Array) -> Array:
         return self.coords[region].mean(axis=0)
 
-    def _core(self, start: Array, held: bool = False) -> Array:
+    def _core(self, start: Array, held: bool = False, alike: bool = False) -> Array:
         """The connected voxels that stand apart in the direction in which their mean does.
 
-        Unless the `start` is `held`, the core may leave it behind, or vanish.
+        Unless the `start` is `held`, the core may leave it behind, or vanish. If `alike`, it keeps the start's direction.
         """
         region, box, before = start.copy(), box_around(start, _WHOLE, _REACH), np.zeros(0)
         first, previous = self._mean(start), start
@@ -125,9 +126,9 @@ class Contrast:
             mean = self.coords[box][inside].mean(axis=0)
             if not mean.any() or (step > 1 and norm(mean - before) < _SETTLED * norm(mean)):
                 break
-            if _cosine(mean, first) < _DRIFT:  # it has slid into a neighbour
+            if alike and _cosine(mean, first) < _DRIFT:  # it has slid into a neighbour
                 return previous
-            gains, previous = self._gains(box, mean), region.copy()
+            gains, previous = self._gains(box, mean) * (_SUPPLE if alike else 1), region.copy()
             proposal = parts_with((gains > 0) & mask | inside, inside)
             if step:
                 free = (count_around(proposal) > 0) & mask & ~kept
@@ -148,7 +149,7 @@ class Contrast:
             before, (height, start) = height, self._peak(core, alike)
             if height <= 1.0001 * before:
                 return core
-            higher = self._core(start)
+            higher = self._core(start, alike=alike)
             if not (higher & start).any() or norm(self._mean(higher)) < _FADED * norm(self._mean(core)):
                 return core
             core = higher
