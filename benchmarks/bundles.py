@@ -46,7 +46,7 @@ def midline(name: str) -> np.ndarray:
     """Voxels of the callosum, chosen without `segment`: left-right fibres near its warped midsagittal section."""
     first, field = brain("prisma_ortho"), brain(name)
     x = first.to_world(np.moveaxis(np.indices(first.shape), 0, -1))[..., 0]
-    labels = ndimage.label((color_fa(first)[..., 0] > 0.5) & (abs(x - 2) < 4))[0]
+    labels = ndimage.label((color_fa(first)[..., 0] > 0.4) & (abs(x - 2) < 4), np.ones((3, 3, 3)))[0]
     section = warp(name).apply(first.to_world(np.argwhere(labels == labels[*seeds("prisma_ortho")[0]])))
     voxels = np.argwhere(color_fa(field)[..., 0] > 0.5)
     return voxels[KDTree(section).query(field.to_world(voxels))[0] < 5]

@@ -75,7 +75,7 @@ class Contrast:
         """It is grown again from its peak, so that the result does not depend on where in it the seed lies."""
         own = self._core(self._with_alike(seed), alike=True)
         for core in self._summits(own) if own.any() else ():
-            whole = self._along_ridges(core) if turning else core
+            whole = self._along_ridges(self._centred(core)) if turning else core
             if _holds_most(whole, seed):
                 return whole
             # A seed beside the structure belongs to it if it is alike. Otherwise the climb has led to a neighbour.
@@ -117,7 +117,7 @@ class Contrast:
     def _core(self, start: Array, held: bool = False, alike: bool = False) -> Array:
         """The connected voxels that stand apart in the direction in which their mean does.
 
-        Unless the `start` is `held`, the core may leave it behind, or vanish. If `alike`, it keeps the start's direction.
+        Unless the `start` is `held`, the core may leave it behind, or vanish. If `alike`, it keeps its direction.
         """
         region, box, before = start.copy(), box_around(start, _WHOLE, _REACH), np.zeros(0)
         first, previous = self._mean(start), start
@@ -167,6 +167,16 @@ class Contrast:
         """The ridges that have more than this share of their voxels in a region."""
         is_rooted = np.bincount(self.ridges[region], minlength=len(self.lengths)) > share * self.lengths
         return is_rooted[self.ridges] & (self.ridges > 0)
+
+    def _centred(self, core: Array) -> Array:
+        """With what lies in the mean direction of its ridges, since a core can settle on one arm of a bundle."""
+        ridges = self._ridges_in(core, _ROOTED)
+        if 2 * np.count_nonzero(ridges) < np.count_nonzero(core):  # too few to speak for it
+            return core
+        mean = self._mean(ridges)
+        gains = self._gains(_WHOLE, mean * norm(self._mean(core)) / norm(mean))
+        free = (count_around(parts_with((gains > 0) & self.mask | core, core)) > 0) & self.mask & ~core
+        return parts_with(best_region(gains[free], free, core, self.mask, self.offsets, self.costs), core)
 
     def _along_ridges(self, core: Array) -> Array:
         """The core, the ridges that run out of it, and the voxels beside them that stand apart as they do."""
