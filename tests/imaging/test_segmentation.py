@@ -5,11 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from phantoms import BUNDLES, add_noise, arc, bundle, cylinders, dice, ventricles
 from plain import PlainRound, PlainSphere
+from scipy.ndimage import gaussian_filter
 
-from geodesica.imaging import Field, color_fa, segment
+from geodesica import imaging
+from geodesica.imaging import Field, color_fa, fractional_anisotropy, segment
 from geodesica.imaging.surface import area_weights, best_region
 from geodesica.io import read_tensors
-from geodesica.manifolds import from_rotvec
+from geodesica.manifolds import SPD, from_rotvec
+from geodesica.metrics import AffineInvariant
 
 MODELS = ["gaussian", "distance"]
 
@@ -64,13 +67,50 @@ def test_ventricles(shared_data, model):
     assert dice(segment(field, seed, model), truth) >= 0.65
 
 
-def test_the_corpus_callosum_does_not_leak(shared_data):
-    field = read_tensors(shared_data / "tensors/fsl_ortho_tensor.nii.gz", "fsl")
+def voxel_at(field, position):
     seed = np.zeros(field.shape, bool)
-    seed[*np.rint(field.to_voxel([0, -6, -20])).astype(int)] = True
-    region = segment(field, seed)
-    assert 8_000 < region.sum() * field.voxel_size.prod() < 30_000
-    assert np.mean(color_fa(field)[region].argmax(axis=1) == 0) > 0.7
+    seed[*np.rint(field.to_voxel(position)).astype(int)] = True
+    return seed
+
+
+def test_real_bundles_repeat_and_do_not_leak(shared_data):
+    scans = [read_tensors(shared_data / f"tensors/fsl_{name}_tensor.nii.gz", "fsl") for name in ("ortho", "axis")]
+    # A place, the axis of the fibres, and bounds in ml: corpus callosum, internal capsule and cingulum.
+    for place, axis, least, most in ([0, -6, -20], 0, 10, 25), ([-21, 18, -17], 2, 4, 15), ([9, 21, 1], 1, 0.7, 3):
+        volumes = []
+        for field in scans:
+            region = segment(field, voxel_at(field, place))
+            volumes.append(region.sum() * field.voxel_size.prod() / 1e3)
+            assert np.mean(color_fa(field.values[region]).argmax(axis=1) == axis) > 0.6
+        assert least < min(volumes) <= max(volumes) < min(most, 1.5 * min(volumes))
+    splenium, forceps, genu = (
+        segment(field, voxel_at(field, at)) for at in ([0, -6, -20], [-18, -15, -19], [3, 49, -12])
+    )
+    assert min(dice(splenium, forceps), dice(splenium, genu)) > 0.9
+
+
+def test_the_corpus_callosum_does_not_leak_in_a_map_of_anisotropy(shared_data):
+    field = read_tensors(shared_data / "tensors/fsl_ortho_tensor.nii.gz", "fsl")
+    region = segment(Field(fractional_anisotropy(field), field.affine, field.mask), voxel_at(field, [0, -6, -20]))
+    assert 4_000 < region.sum() * field.voxel_size.prod() < 25_000
+
+
+def test_touching_bundles_are_told_apart_in_a_texture(rng):
+    x, y, z = np.indices((32, 32, 20))
+    thick, thin = (abs(y - 16) < 4) & (abs(z - 8) < 2), (abs(x - 16) < 2) & (z == 10)
+    waves = gaussian_filter(rng.normal(size=(*x.shape, 7)), (1.5, 1.5, 1.5, 0), mode="wrap")
+    waves /= waves.std()
+    coords = 0.07 * waves[..., :6] * np.exp(0.6 * waves[..., 6:]) + rng.normal(0, 0.02, (*x.shape, 6))
+    clean = np.tile(0.7e-3 * np.eye(3), (*x.shape, 1, 1))
+    clean[thick], clean[thin] = cylinders([1, 0, 0]), cylinders([0, 1, 0], 1.1e-3, 0.5e-3)
+    field = Field(AffineInvariant(SPD(3)).chart(clean).from_coords(coords))
+    for truth, place in (thick, [3, 15, 8]), (thick, [16, 16, 9]), (thin, [16, 16, 10]):
+        assert dice(segment(field, voxel_at(field, place)), truth) > 0.9
+
+
+def test_correlated_noise_is_no_texture():
+    field, truth, seed = bundle(*BUNDLES["half ring"])
+    assert dice(segment(imaging.gaussian_filter(field, 0.8), seed), truth) >= 0.95
 
 
 @pytest.mark.parametrize("noise", [0, 0.3])

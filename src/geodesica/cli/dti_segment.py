@@ -27,7 +27,7 @@ def segment(
     seed_mask: Annotated[Path | None, file_option("Start from the voxels where this image is not zero.")] = None,
     at: At = None,
     radius: Annotated[float, typer.Option(min=0, metavar="MM", help="Also seed this far around each position.")] = 0,
-    model: Annotated[Model, name_option("The law of a region: gaussian or distance.")] = Model.gaussian,
+    model: Annotated[Model, name_option("The distribution of a region: gaussian or distance.")] = Model.gaussian,
     smoothness: Annotated[
         float | None,
         typer.Option(

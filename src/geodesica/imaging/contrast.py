@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtri
 
+from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
 from geodesica.imaging.surface import best_region, box_around, count_around, part_with_most, parts_with
@@ -22,6 +23,7 @@ _BULK, _TRIMMINGS = 0.9, 3  # the share of the voxels that shapes the bulk's cov
 _LEAST, _SHARE = 2.25, 0.4  # a voxel's contrast, in the bulk's standard deviations and as a share of its structure's
 _FAINTEST, _FAINT_SHARE = 1.25, 0.6  # likewise, for a structure that itself has little more
 _CONE = 0.5  # how much contrast across the structure's direction counts against a voxel
+_WIDER = 1.7  # it counts this many times less once the direction is final
 _SHARPNESS = 6  # the log-likelihood that a voxel without contrast loses
 _SUPPLE = 4  # a core that keeps its direction cannot spread far, so its surface may cost this many times less
 _STRONG, _ALIGNED = 0.96, 0.9  # a ridge lies above this quantile of contrast, with this cosine between neighbours
@@ -66,9 +68,11 @@ class Contrast:
     def structures(self, seed: Array, turning: bool) -> Array:
         """Those of all the connected parts of a seed. If `turning`, they are followed where their direction changes."""
         found, (labels, count) = np.zeros_like(seed), ndimage.label(seed)
-        for label in range(1, count + 1):
+        for done, label in enumerate(1 + np.argsort(-np.bincount(labels[seed])[1:], kind="stable")):
+            report("Segmenting", done / count)
             if not (found & (part := labels == label)).any():
                 found |= self._structure(part, turning)
+        report("Segmenting", 1)
         return found | seed
 
     def _structure(self, seed: Array, turning: bool) -> Array:
@@ -174,7 +178,7 @@ class Contrast:
         if 2 * np.count_nonzero(ridges) < np.count_nonzero(core):  # too few to speak for it
             return core
         mean = self._mean(ridges)
-        gains = self._gains(_WHOLE, mean * norm(self._mean(core)) / norm(mean))
+        gains = self._gains(_WHOLE, mean * norm(self._mean(core)) / norm(mean), _WIDER)
         free = (count_around(parts_with((gains > 0) & self.mask | core, core)) > 0) & self.mask & ~core
         return parts_with(best_region(gains[free], free, core, self.mask, self.offsets, self.costs), core)
 
@@ -191,13 +195,13 @@ class Contrast:
         region[box] = parts_with(best_region(gains[free], free, held, mask, self.offsets, self.costs), held)
         return region
 
-    def _gains(self, box: tuple[slice, ...], mean: Array) -> Array:
+    def _gains(self, box: tuple[slice, ...], mean: Array, wider: float = 1) -> Array:
         """How far each voxel is within a cone around the `mean` contrast, which may vary from voxel to voxel."""
         size = np.sqrt(np.vecdot(mean, mean)).clip(1e-30)
         along = np.vecdot(self.coords[box], mean) / size
         least = np.maximum(_SHARE * size, np.clip(_FAINT_SHARE * size, _FAINTEST, _LEAST))
         across = np.maximum(self.sizes[box] ** 2 - along**2, 0)
-        return _SHARPNESS / least * (along - np.sqrt(least**2 + self.cone**2 * across))
+        return _SHARPNESS / least * (along - np.sqrt(least**2 + (self.cone / wider) ** 2 * across))
 
     def _label_ridges(self, strong: Array) -> Array:
         """A label from 1 for each chain of strong voxels whose directions change little from one to the next."""

@@ -1,4 +1,4 @@
-"""The laws that segmentation fits to the voxels on either side of a surface."""
+"""The distributions that segmentation fits to the voxels on either side of a surface."""
 
 from typing import NamedTuple
 
@@ -14,14 +14,14 @@ from geodesica.metrics.core.means.subsample import spread_evenly
 
 _SAMPLES = 3000
 _CENTRAL_STEPS, _MOST_STEPS = 5, 40
-_APART = 1e-4  # the share of a normal law that lies beyond the gap
-_PRIOR = 8  # the noise between neighbours counts as this many voxels in a law, so that a small region has one
+_APART = 1e-4  # the share of a normal distribution that lies beyond the gap
+_PRIOR = 8  # the noise between neighbours counts as this many voxels in a distribution, so that a small region has one
 _MOST_PARTS, _LEAST_PART = 8, 40
 _WINDOW = 5  # voxels across the neighbourhood of a local mean
 
 
 class RegionDistribution(NamedTuple):
-    """A normal law in the chart at a Fréchet mean: Lenglet's law for concentrated data."""
+    """A normal distribution in the chart at a Fréchet mean: Lenglet's distribution for concentrated data."""
 
     chart: Chart
     covariance: Array
@@ -39,12 +39,12 @@ class RegionDistribution(NamedTuple):
         return RegionDistribution(self.chart, self.covariance + variance * np.eye(self.chart.dim))
 
     def log_likelihood(self, points: Array) -> Array:
-        """Up to a constant that all laws on the manifold share."""
+        """Up to a constant that all distributions on the manifold share."""
         return _log_normal(self.chart.to_coords(points), self.covariance)
 
 
 class Mixture(NamedTuple):
-    """Several normal laws in one chart, for a region of several tissues."""
+    """Several normal distributions in one chart, for a region of several tissues."""
 
     chart: Chart
     shares: Array
@@ -77,7 +77,7 @@ class Mixture(NamedTuple):
 
 
 class DriftingDistribution:
-    """A normal law whose mean is that of the region's voxels nearby, for a bundle that turns.
+    """A normal distribution whose mean is that of the region's voxels nearby, for a bundle that turns.
 
     `coords` (X, Y, Z, dim) and `weights` cover a box, and the weights are zero outside the region.
 
@@ -108,14 +108,14 @@ class DriftingDistribution:
 
 
 def spread_sample(items: Array) -> Array:
-    """Enough of the items to fit a law."""
+    """Enough of the items to fit a distribution."""
     return items[spread_evenly(len(items), _SAMPLES)]
 
 
 class Bulk:
     """The main population among some coordinates: all that no gap parts from their central half.
 
-    The law of that half is widened over what it can explain, again and again, so a continuum is kept whole.
+    The distribution of that half is widened over what it can explain, again and again, so a continuum is kept whole.
     Spreads below the variance `floor` do not count.
     """
 
@@ -130,7 +130,7 @@ class Bulk:
                 break
             self._mean = coords[kept].mean(axis=0)
             centred = coords[kept] - self._mean
-            # The central half of a normal law has this share of its variance.
+            # The central half of a normal distribution has this share of its variance.
             share = 2 * chdtr(dim + 2, chdtri(dim, 0.5)) if central else 1
             self._covariance = centred.T @ centred / (share * len(centred)) + floor * np.eye(dim)
             squares = _squared_mahalanobis(coords - self._mean, self._covariance)

@@ -27,17 +27,17 @@ from geodesica.metrics import Chart, RiemannianMetric
 class _Model(NamedTuple):
     isotropic: bool
     smoothness: float
-    core: int  # a voxel weighs in its region's law as this power of the share of its neighbours that are inside too
+    core: int  # a voxel's weight in the fit is this power of the share of its neighbours that are inside too
 
 
 _MODELS = {"gaussian": _Model(False, 1.25, 2), "distance": _Model(True, 1.5, 4)}
-_FLOOR = 0.03  # no law is narrower than this share of the distance between the two means
-_REFIT = 0.02  # the outside law is fitted again when its voxels change by this share
+_FLOOR = 0.03  # no distribution is narrower than this share of the distance between the two means
+_REFIT = 0.02  # the outside distribution is fitted again when its voxels change by this share
 _MINORITY = 0.05  # the least share of the field that can pass for its background
 _PATIENCE = 12  # steps without a new largest or smallest region
 _ROOM = 3  # voxels around the region, within which a step stays
 _SUPPLE, _STIFF = 0.6, 1.4  # smoothness is scaled to pass thin parts, then to tidy up
-_LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the laws
+_LAG = 1.0  # a local mean lags behind a moving front: this share of its squared drift widens the distributions
 _ALIKE = 2.0  # noise alone puts the parts of one tissue this many variances from its mean
 _TISSUE = 0.15  # the least share of the field that counts as a second background
 
@@ -50,21 +50,37 @@ def segment(
     *,
     metric: RiemannianMetric | None = None,
 ) -> Array:
-    """The structure that holds `seed`, as a boolean volume within the field's mask.
+    """Segment the structure around a seed, such as a fibre bundle in a diffusion tensor image.
 
     A surface moves to where the evidence for the voxels inside it, less `smoothness` times its area, is highest. Among
-    uniform tissues, the evidence is the likelihood under a law for each side. In a field with texture, such as a brain,
-    it is how far a voxel stands apart from the bulk of the field in the same way as the structure. The result has every
-    usable voxel of the seed, and only what is connected to one.
+    uniform tissues, the evidence is the likelihood ratio of a distribution for each side. In a field with texture, such
+    as a brain, it is how far a voxel stands apart from the bulk of the field in the same way as the structure.
 
     Args:
-        field: Best unfiltered, since a blurred structure comes out too thick.
-        seed: A boolean volume. A few voxels are enough.
-        model: "gaussian" has a full covariance in the chart at each mean. "distance" is a normal law of the geodesic
-            distance from it. In a field with texture, only "gaussian" follows a structure that turns.
-        smoothness: The log-likelihood that one voxel face of surface costs: by default 1.25 for "gaussian" and 1.5 for
+        field: Tensors, numbers or points of any manifold. Mask out the background, and segment before blurring.
+        seed: A boolean volume (X, Y, Z), or an image on the field's grid. One voxel is enough.
+        model: "gaussian" follows a bundle that turns: it has a full covariance in the tangent space at each mean.
+            "distance" suits uniform structures: it is a normal distribution of the geodesic distance from the mean.
+        smoothness: The log-likelihood that one voxel face of surface costs. None means 1.25 for "gaussian" and 1.5 for
             "distance". Raise it if the region leaks, and lower it if thin parts are lost.
-        metric: Affine-invariant by default.
+        metric: None means affine-invariant for tensors, and Euclidean for numbers.
+
+    Returns:
+        A boolean volume (X, Y, Z) within the field's mask. It has every usable voxel of the seed, and only what is
+        connected to one.
+
+    References:
+        Lenglet, Rousson, Deriche and Faugeras (2004). Statistics on Multivariate Normal Distributions. INRIA RR-5242.
+
+    Examples:
+        >>> import numpy as np
+        >>> from geodesica.imaging import Field, segment
+        >>> image = np.random.default_rng(0).normal(0, 0.1, (12, 12, 6))
+        >>> image[2:7, 2:7, 1:5] += 1
+        >>> seed = np.zeros(image.shape, bool)
+        >>> seed[4, 4, 2] = True
+        >>> int(segment(Field(image), seed).sum())  # 5 × 5 × 4
+        100
     """
     if not isinstance(model, str) or model not in _MODELS:
         raise ValueError(f"model must be 'gaussian' or 'distance', not {model!r}.")
@@ -130,14 +146,14 @@ class _Evolution:
         self._evolve(self._background(), lag=0.0, stiffness=_STIFF)
 
     def venture(self) -> None:
-        """Evolve against the bulk of the rest, and admit more than the inside law has seen, by the noise.
+        """Evolve against the bulk of the rest, and admit more than the inside distribution has seen, by the noise.
 
-        A surface can rest halfway along a bundle that turns or forks, since the outside law has learnt the rest of it.
+        A surface can rest halfway along a bundle that turns or forks, since the outside has learnt the rest of it.
         """
         voxels, fewest = self._background(), 10 * self.metric.manifold.dim
         if len(voxels) < fewest or not self.floor:
             return
-        chart = self._law(voxels).chart
+        chart = self._distribution(voxels).chart
         coords = local_means(self.field, chart, voxels)
         bulk = Bulk(coords, self.floor)
         background = bulk.contains(coords)
@@ -150,7 +166,7 @@ class _Evolution:
             if second.variance < 2 * bulk.variance and not second.contains(centre).all():
                 background |= second.contains(coords)
         if not background.all():
-            # The rim of a structure passes for background, and a law that learns it would explain the structure too.
+            # The rim of a structure passes for background, and a fit that learns it would explain the structure too.
             around = local_means(self.field, chart, stars(self.field, voxels).reshape(-1, 3))
             sides = bulk.contains(around).reshape(len(voxels), -1)
             clear = background & (sides == sides[:, :1]).all(axis=1)
@@ -167,9 +183,9 @@ class _Evolution:
         least_share: float = 0.0,
         stiffness: float = 1.0,
     ) -> None:
-        """Fit and move until a region recurs, or only wavers, as a large one does since its laws see samples.
+        """Fit and move until a region recurs, or only wavers, as a large one does since its distributions see samples.
 
-        With a `lag`, the inside law has a local mean.
+        With a `lag`, the inside distribution has a local mean.
         """
         seen, sizes, fitted_to = set(), [], 0
         while (state := (zlib.crc32(self.region[self.box].tobytes()), str(self.box))) not in seen:
@@ -182,7 +198,7 @@ class _Evolution:
             if not len(remaining):
                 return
             if abs(len(remaining) - fitted_to) > _REFIT * fitted_to:
-                outside, fitted_to = self._law(remaining), len(remaining)
+                outside, fitted_to = self._distribution(remaining), len(remaining)
                 mixture = self._mixture(outside.chart, remaining)
             inside = self._inside_distribution()
             contrast = self.metric.squared_dist(inside.chart.base_point, outside.chart.base_point)
@@ -219,7 +235,7 @@ class _Evolution:
         self.region[self.box] = parts_with(proposal, self.seed[self.box])
         self.box = box_around(self.region[self.box], self.box, _ROOM)
 
-    def _law(self, voxels: Array) -> RegionDistribution:
+    def _distribution(self, voxels: Array) -> RegionDistribution:
         return RegionDistribution.fit(
             self.metric, at(self.field.values, voxels), np.ones(len(voxels)), self.model.isotropic
         )
@@ -254,7 +270,7 @@ class _Evolution:
         return DriftingDistribution(coords, self._core(), self.noise, self.model.isotropic)
 
     def _core(self) -> Array:
-        """Voxels at the surface weigh little. They mix tissues, and a law that learns them leaks through them."""
+        """Voxels at the surface weigh little. They mix tissues, and a fit that learns them leaks through them."""
         region, mask = self.region[self.box], self.field.mask[self.box]
         return region * (count_around(region) / count_around(mask).clip(1)) ** self.model.core
 
