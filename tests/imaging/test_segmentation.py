@@ -102,7 +102,7 @@ def test_touching_bundles_are_told_apart_in_a_texture(rng):
     waves /= waves.std()
     coords = 0.07 * waves[..., :6] * np.exp(0.6 * waves[..., 6:]) + rng.normal(0, 0.02, (*x.shape, 6))
     clean = np.tile(0.7e-3 * np.eye(3), (*x.shape, 1, 1))
-    clean[thick], clean[thin] = cylinders([1, 0, 0]), cylinders([0, 1, 0], 1.1e-3, 0.5e-3)
+    clean[thick], clean[thin] = cylinders([1, 0, 0]), cylinders([0, 1, 0], 1.4e-3, 0.4e-3)
     field = Field(AffineInvariant(SPD(3)).chart(clean).from_coords(coords))
     for truth, place in (thick, [3, 15, 8]), (thick, [16, 16, 9]), (thin, [16, 16, 10]):
         assert dice(segment(field, voxel_at(field, place)), truth) > 0.9

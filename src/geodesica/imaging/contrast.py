@@ -103,7 +103,7 @@ class Contrast:
             if np.count_nonzero(left) <= most:
                 break
             core = self._core(peak := self._peak(left)[1])
-            if (score := np.count_nonzero(self.ridges[core]) ** 2 / max(np.count_nonzero(core), 1)) > most:
+            if (score := float(np.count_nonzero(self.ridges[core]) ** 2 / (np.count_nonzero(core) or 1))) > most:
                 best, most = core, score
             left &= count_around(core | peak) == 0
         return best
