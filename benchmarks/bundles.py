@@ -13,7 +13,7 @@ from geodesica.imaging import Field, color_fa, fractional_anisotropy, segment
 from geodesica.registration import Deformation, register_deformable
 
 CHOSEN_ON = "prisma_ortho", "prisma_axis", "canon_9000", "tosh_all"
-HELD_OUT = "canon_37000", "uih_PA", "dec_HFS", "WIP_dti_ax_601"
+OTHERS = "canon_37000", "uih_PA", "dec_HFS", "WIP_dti_ax_601"
 # A place in prisma_ortho, and the world axis that its fibres follow.
 LANDMARKS = {
     "callosum": ([0, -6, -20], 0),
@@ -63,11 +63,7 @@ def millilitres(name: str, voxels: Iterable[np.ndarray]) -> np.ndarray:
     return np.array([grown(field, voxel).sum() for voxel in voxels]) * abs(np.linalg.det(field.affine)) / 1e3
 
 
-def title(name: str) -> str:
-    return f"`{name}`" + ", held out" * (name in HELD_OUT)
-
-
-def repeats(names: Iterable[str] = CHOSEN_ON + HELD_OUT) -> str:
+def repeats(names: Iterable[str] = CHOSEN_ON + OTHERS) -> str:
     rows = []
     for name in names:
         field, rng = brain(name), np.random.default_rng(0)
@@ -77,13 +73,13 @@ def repeats(names: Iterable[str] = CHOSEN_ON + HELD_OUT) -> str:
             same = [2 * (other & callosum).sum() >= 0.8 * (other.sum() + callosum.sum()) for other in others]
             cells.append(f"{sum(same)} of {len(same)}")
         largest = millilitres(name, rng.permutation(np.argwhere(fa > 0.4))[:30]).max()
-        rows.append([title(name), *cells, f"{largest:.0f} ml"])
+        rows.append([f"`{name}`", *cells, f"{largest:.0f} ml"])
     return table(["scan", "seeds at the midline", "seeds all over the callosum", "largest region"], rows)
 
 
 def volumes() -> str:
-    found = {name: millilitres(name, seeds(name)) for name in CHOSEN_ON + HELD_OUT}
-    rows = [[title(name), *(f"{volume:.1f}" for volume in row)] for name, row in found.items()]
+    found = {name: millilitres(name, seeds(name)) for name in CHOSEN_ON + OTHERS}
+    rows = [[f"`{name}`", *(f"{volume:.1f}" for volume in row)] for name, row in found.items()]
     for a, b in REPEATED:
         ratios = np.maximum(found[a] / found[b], found[b] / found[a])
         rows.append([f"ratio of `{a}` and `{b}`", *(f"{ratio:.2f}" for ratio in ratios)])

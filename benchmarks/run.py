@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import bundles
 import centres
 import cohorts
 import commands
@@ -120,6 +121,8 @@ SECTIONS = {
     "filters-phantoms": filters.phantoms,
     "tensor-maps": regions.maps,
     "segmentation": regions.segmentation,
+    "bundle-repeats": bundles.repeats,
+    "bundle-volumes": bundles.volumes,
     "field-groups": regions.groups,
     "field-false-alarms": regions.false_alarms,
     "landmark-fits": landmarks.fits,

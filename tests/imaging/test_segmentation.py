@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from geodesica import imaging
 from geodesica.imaging import Field, color_fa, fractional_anisotropy, segment
 from geodesica.imaging.surface import area_weights, best_region
-from geodesica.io import read_tensors
+from geodesica.io import read_dwi, read_tensors
 from geodesica.manifolds import SPD, from_rotvec
 from geodesica.metrics import AffineInvariant
 
@@ -87,6 +87,13 @@ def test_real_bundles_repeat_and_do_not_leak(shared_data):
         segment(field, voxel_at(field, at)) for at in ([0, -6, -20], [-18, -15, -19], [3, 49, -12])
     )
     assert min(dice(splenium, forceps), dice(splenium, genu)) > 0.9
+
+
+def test_the_corpus_callosum_holds_together_across_thick_slices(shared_data):
+    field = imaging.fit_tensors(read_dwi(shared_data / "dwi/dec_HFS.nii.gz"), check=False)
+    region = segment(field, voxel_at(field, field.to_world([63, 54, 13])))  # the splenium
+    assert region[63, 87, 13]  # the genu
+    assert region.sum() * field.voxel_size.prod() < 25_000
 
 
 def test_the_corpus_callosum_does_not_leak_in_a_map_of_anisotropy(shared_data):

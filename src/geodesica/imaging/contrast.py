@@ -16,7 +16,7 @@ from scipy.special import chdtri
 from geodesica._progress import report
 from geodesica._typing import Array
 from geodesica.imaging.field import Field
-from geodesica.imaging.surface import best_region, box_around, count_around, part_with_most, parts_with
+from geodesica.imaging.surface import best_region, box_around, count_around, part_with_most, parts_with, touching
 from geodesica.metrics import Chart
 
 _BULK, _TRIMMINGS = 0.9, 3  # the share of the voxels that shapes the bulk's covariance
@@ -31,10 +31,7 @@ _TAIL = 3  # with structures, the square of that quantile is this many times wha
 _EXTREME = 0.995  # contrast is cut at this quantile, or one nearly singular tensor would be a structure of its own
 _ROOTED = 0.1  # the least share of a ridge that lies in the core to which it belongs
 _FADED = 0.9  # a core with less than this share of another's mean contrast has spread from it into weaker tissue
-_ALIKE, _PARTNER = (
-    0.5,
-    0.7,
-)  # the least cosines between a seed and the structure beside it, or a neighbour that joins it
+_ALIKE, _PARTNER = 0.5, 0.7  # the least cosines of a seed with the structure beside it, and with a voxel that joins it
 _DRIFT = 0.8  # the least cosine between a core and its start
 _NEAR, _REACH = 3, 8  # in voxels: how far a structure may be from its seed, and how far a core grows in a step
 _SETTLED, _MOST_STEPS, _PEAKS = 0.002, 40, 6
@@ -53,6 +50,7 @@ class Contrast:
         some = chart.to_coords(sample)
         centre = np.median(some, axis=0)
         self.mask, self.offsets, self.costs = field.mask, offsets, costs
+        self.joined = touching(field.affine[:3, :3])  # not for cores, which would slip into their neighbours
         self.coords = np.zeros((*field.shape, chart.dim), np.float32)
         self.coords[field.mask] = (chart.to_coords(field.values[field.mask]) - centre) @ _whitening(some - centre)
         self.sizes = np.sqrt(np.vecdot(self.coords, self.coords))
@@ -179,8 +177,8 @@ class Contrast:
             return core
         mean = self._mean(ridges)
         gains = self._gains(_WHOLE, mean * norm(self._mean(core)) / norm(mean), _WIDER)
-        free = (count_around(parts_with((gains > 0) & self.mask | core, core)) > 0) & self.mask & ~core
-        return parts_with(best_region(gains[free], free, core, self.mask, self.offsets, self.costs), core)
+        free = (count_around(parts_with((gains > 0) & self.mask | core, core, self.joined)) > 0) & self.mask & ~core
+        return parts_with(best_region(gains[free], free, core, self.mask, self.offsets, self.costs), core, self.joined)
 
     def _along_ridges(self, core: Array) -> Array:
         """The core, the ridges that run out of it, and the voxels beside them that stand apart as they do."""
@@ -192,7 +190,9 @@ class Contrast:
         counts = _local_sums(ridges[..., None].astype(np.float32), 5).clip(0.5)
         gains = self._gains(box, _local_sums(self.coords[box] * ridges[..., None], 5) / counts)
         free = (count_around(ridges & ~held) > 0) & mask & ~held
-        region[box] = parts_with(best_region(gains[free], free, held, mask, self.offsets, self.costs), held)
+        region[box] = parts_with(
+            best_region(gains[free], free, held, mask, self.offsets, self.costs), held, self.joined
+        )
         return region
 
     def _gains(self, box: tuple[slice, ...], mean: Array, wider: float = 1) -> Array:
@@ -208,7 +208,8 @@ class Contrast:
         voxels, directions = np.argwhere(strong), self.coords[strong] / self.sizes[strong][:, None]
         numbers = np.full(np.add(strong.shape, 1), -1, np.int32)
         numbers[*voxels.T] = np.arange(len(voxels))
-        nexts = numbers[*(voxels[:, None] + np.eye(3, dtype=int)).T].T
+        forward = np.argwhere(self.joined)[self.joined.sum() // 2 + 1 :] - 1
+        nexts = numbers[*(voxels[:, None] + forward).T].T
         rows, axes = np.nonzero((nexts >= 0) & (np.vecdot(directions[:, None], directions[nexts]) > _ALIGNED))
         graph = coo_array((np.ones(len(rows)), (rows, nexts[rows, axes])), shape=(len(voxels), len(voxels)))
         labels = np.zeros(strong.shape, np.int32)

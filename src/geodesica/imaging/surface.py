@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 from geodesica._typing import Array, Shape
 
 _LEVELS = 2000  # capacities are integers, and those of a voxel's edges add up to about this
+_DIAGONAL = 1.2  # of the longest side: a cube is joined by its faces alone
 
 
 def area_weights(steps: Array, shape: Shape) -> tuple[Array, Array]:
@@ -67,9 +68,15 @@ def front_of(region: Array, mask: Array, deep: bool) -> Array:
     return front | (outside & (count_around(front & outside) > 0)) if deep else front
 
 
-def parts_with(volume: Array, marked: Array) -> Array:
-    """The connected parts of a boolean volume that hold a marked voxel."""
-    labels, count = ndimage.label(volume)
+def touching(steps: Array) -> Array:
+    """Which of the 27 voxels around one are joined to it. A thin sheet crosses thick slices from edge to edge."""
+    lengths = np.linalg.norm(np.moveaxis(np.indices((3, 3, 3)) - 1, 0, -1) @ steps.T, axis=-1)
+    return lengths < _DIAGONAL * np.linalg.norm(steps, axis=0).max()
+
+
+def parts_with(volume: Array, marked: Array, joined: Array | None = None) -> Array:
+    """The connected parts of a boolean volume that hold a marked voxel. By default voxels are `joined` by faces."""
+    labels, count = ndimage.label(volume, joined)
     kept = np.zeros(count + 1, bool)
     kept[labels[marked & volume]] = True
     return kept[labels]
