@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import itertools
 import sys
 
 import numba
@@ -47,6 +48,50 @@ def test_arrays_are_neither_leaked_nor_freed_early():
     del rest
     assert sys.getrefcount(rows) == before
     assert len(total.signatures) == 1  # the constant 0 has no version of its own
+
+
+def test_loops_and_indices_mean_what_they_do_in_python():
+    @jit.inline
+    def by_threes(start, stop):
+        return range(start, stop, 3)
+
+    def visit(start, stop, step, table, out):
+        for i in range(start, stop):
+            out[0, -1] += table[i, -i]
+        for i in range(start, stop, 2):
+            out[1, 0] += table[np.uintp(abs(i)), i]
+        for i in range(start, stop, -3):
+            out[-2, 1] += table[i, 0] > 5
+        for i in range(start, stop, step):
+            out[2, 0] = 2 * out[2, 0] + i
+        for i in by_threes(start, stop):
+            out[2, 1] = 2 * out[2, 1] + i
+
+    table, compiled = np.random.default_rng(0).integers(0, 99, (5, 6)).astype(np.int32), jit.kernel(visit)
+    compiled(0, 0, 1, table, np.zeros((3, 2)))
+    by_threes = by_threes.py_func
+    for arguments in itertools.product(range(-4, 5), range(-4, 5), (-2, 1)):
+        compiled(*arguments, table, found := np.zeros((3, 2)))
+        visit(*arguments, table, expected := np.zeros((3, 2)))
+        np.testing.assert_array_equal(found, expected)
+    with pytest.raises(ValueError, match="must not be zero"):
+        compiled(0, 1, 0, table, found)
+
+
+def test_a_helper_is_linked_though_its_first_call_is_dead_code():
+    twice = jit.helper(lambda x: 2 * x)
+    more = jit.helper(lambda x: twice(x) + 1)
+
+    @jit.kernel
+    def total(count):
+        found = 0
+        for k in range(count):
+            if k - k > 0:
+                found += twice(k)
+            found += more(k)
+        return found
+
+    assert total(3) == 9
 
 
 def test_an_error_in_a_helper_reaches_the_caller():

@@ -230,6 +230,12 @@ def _scores(record: Array, count: int, bivariate: bool, matrix: Array, out: Arra
         _store(out, n, (*cross(_triple(record, _POINT + n), force), *force))
 
 
+@inline
+def _clear(values: Array) -> None:
+    for k in range(len(values)):
+        values[k] = 0
+
+
 @kernel
 def _compare(
     image: tuple, shape: tuple, samples: tuple, bins: tuple, matrices: Array, results: Array, scores: Array
@@ -241,7 +247,7 @@ def _compare(
     kept, cells = np.empty((room, _BATCH), np.uint32), np.empty((room, _BATCH), np.uint32)
     for pose in range(len(matrices)):
         matrix, result = matrices[pose], results[pose]
-        table.fill(0.0)
+        _clear(table)
         i, n_kept, total, crowding, squares = 0, 0, 0.0, 0.0, 0.0
         while i < count:
             batch = min(n_kept // _BATCH, room - 1)
@@ -258,7 +264,7 @@ def _compare(
         result[1], result[2] = total, total * total / crowding
         if not len(scores):
             continue
-        sums.fill(0.0)
+        _clear(sums)
         for first in range(0, n_kept, _BATCH):
             record, own, size = records[first // _BATCH], kept[first // _BATCH], min(n_kept - first, _BATCH)
             _pull(record, size, bins, table, cells[first // _BATCH])

@@ -9,17 +9,17 @@ from numba.core.codegen import JITCodeLibrary
 
 
 class _Library(JITCodeLibrary):
-    simplifies_first = True
+    simplifies_first = can_fail = True
 
     def _optimize_functions(self, module: Any) -> None:
         if self.simplifies_first and module.name != "wrapper":
             super()._optimize_functions(module)
 
     def needs(self) -> dict[Any, None]:
-        """The libraries that this one calls, directly or through helpers, in a fixed order."""
+        """The libraries that this one calls, directly or through helpers, each before all that call it."""
         found: dict[Any, None] = {}
         for library in dict.fromkeys(self._linking_libraries):
-            found |= {library: None} | (library.needs() if isinstance(library, HelperLibrary) else {})
+            found |= (library.needs() if isinstance(library, HelperLibrary) else {}) | {library: None}
         return found
 
 
@@ -31,7 +31,7 @@ class HelperLibrary(_Library):
 class KernelLibrary(_Library):
     def finalize(self) -> None:
         self._exported = {function.name for function in self._final_module.functions if not function.is_declaration}
-        self._linking_libraries = list(self.needs())
+        self._linking_libraries = list(reversed(self.needs()))  # LLVM links a helper only once a caller is there
         super().finalize()
 
     def _optimize_final_module(self) -> None:
@@ -42,3 +42,6 @@ class KernelLibrary(_Library):
         passes = self._codegen._module_pass_manager()  # noqa: SLF001
         manager, *builder = passes if isinstance(passes, tuple) else [passes]  # numba 0.61 has no builder
         manager.run(self._final_module, *builder)
+        for function in self._final_module.functions:
+            if function.name.startswith("_ZN") and function.is_declaration:  # a call to it would crash the process
+                raise RuntimeError(f"{self.name} was compiled without {function.name}")

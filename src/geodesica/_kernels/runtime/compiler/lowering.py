@@ -4,13 +4,15 @@ from typing import Any
 
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import ir
+from numba.core import cgutils, ir
 from numba.core.analysis import compute_cfg_from_blocks
+from numba.core.callconv import RETCODE_OK
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.postproc import PostProcessor
 from numba.core.typed_passes import NativeLowering
 
+from geodesica._kernels.runtime.compiler import short_forms
 from geodesica._kernels.runtime.compiler.linking import HelperLibrary, KernelLibrary
 
 # Loops over tiles are SIMD already. Those of a constant length are still unrolled.
@@ -53,12 +55,14 @@ class _Lower(Lower):
         self.context = whole.subtarget(enable_nrt=owns_arrays)
         super().lower_normal_function(description)
         self.context = whole
+        exits = [block.terminator for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]
+        self.library.can_fail = any(end.return_value is not RETCODE_OK for end in exits)
         loops = compute_cfg_from_blocks(self.func_ir.blocks).loops().values()
         has_tiles = any(kind.name == "Tile" for kind in description.typemap.values())
         for loop in loops if has_tiles else ():
             self._keep_as_written(loop)
         # Before loops are vectorised, reference counts must be pruned and constant branches moved out of them.
-        self.library.simplifies_first = owns_arrays or (bool(loops) and not has_tiles)
+        self.library.simplifies_first = owns_arrays or bool(loops)
 
     def post_block(self, block: Any) -> None:
         super().post_block(block)
@@ -71,6 +75,20 @@ class _Lower(Lower):
         for block in map(self.func_ir.blocks.get, loop.body):
             if loop.header in block.terminator.get_targets():
                 self._jumps[id(block)].set_metadata("llvm.loop", node)
+
+    def lower_expr(self, result: Any, operation: Any) -> Any:
+        form = short_forms.EXPRESSIONS.get(operation.op)
+        if form is None or (value := form(self, operation)) is None:
+            return super().lower_expr(result, operation)
+        signature = self.fndesc.calltypes.get(operation)
+        return self.context.cast(self.builder, value, signature.return_type, result) if signature else value
+
+    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> None:
+        if not short_forms.setitem(self, array, index, value):
+            super().lower_setitem(array, index, value, signature)
+
+    def alloca_lltype(self, name: str, kind: Any, datamodel: Any = None) -> Any:
+        return cgutils.alloca_once(self.builder, kind, name=name)  # without its size, which only a debugger needs
 
     def lower_binop(self, result: Any, operation: Any, operator: Any) -> Any:
         """numba first tries three forms for constant operands, which exist only for powers."""

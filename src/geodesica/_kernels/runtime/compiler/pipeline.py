@@ -5,6 +5,7 @@ Left out are the passes for closures, `with`, `literal_unroll` and the fusion of
 
 import gc
 from functools import cache
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -105,12 +106,17 @@ class _Typing:
 
     def __init__(self, context: Any) -> None:
         self._context = context
+        self._builtins: dict[Any, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
 
     def resolve_value_type(self, value: Any) -> Any:
-        return self._ours(self._context.resolve_value_type(value))
+        if not isinstance(value, BuiltinFunctionType):
+            return self._ours(self._context.resolve_value_type(value))
+        if value not in self._builtins:
+            self._builtins[value] = self._ours(self._context.resolve_value_type(value))
+        return self._builtins[value]
 
     def resolve_getattr(self, owner: Any, name: str) -> Any:
         return self._ours(self._context.resolve_getattr(owner, name))
