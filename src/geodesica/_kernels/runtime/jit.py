@@ -13,6 +13,7 @@ import numpy as np
 
 from geodesica import _kernels
 from geodesica._kernels.runtime.cache import KernelCache
+from geodesica._kernels.runtime.patience import before_compiling
 from geodesica._progress import report_compiling
 from geodesica._typing import Array
 
@@ -57,6 +58,7 @@ def _modules_in(folder: Path) -> set[str]:
 
 class Compiler(_Pipeline):
     def __init__(self, *arguments: Any) -> None:
+        before_compiling()
         report_compiling()
         super().__init__(*arguments)
 
