@@ -29,14 +29,14 @@ def classify(
     file: Annotated[Path, argument("FILE", f"The points: {FORMATS}.")],
     labels: Annotated[str, name_option("The classes: an array of the .npz file, a file, or FILE:COLUMN.")] = "labels",
     groups: Annotated[
-        str | None, name_option("Likewise, the runs or subjects whose samples are held out together.")
+        str | None, name_option("The runs or subjects whose samples are held out together, given as for --labels.")
     ] = None,
     domains: Annotated[
-        str | None, name_option("Likewise, the days, subjects or sites, each of which is recentred on its own mean.")
+        str | None, name_option("The days, subjects or sites, each recentred on its own mean, given as for --labels.")
     ] = None,
     model: Annotated[str, name_option(f"The classifier: {', '.join(_MODELS)}.")] = _MODELS[0],
     metric: Annotated[str | None, name_option("The metric, named as for stats.")] = None,
-    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The folds of the cross-validation.")] = 5,
+    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of cross-validation folds.")] = 5,
     seed: Seed = 0,
     manifold: ManifoldName = None,
     project: Project = False,

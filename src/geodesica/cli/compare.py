@@ -34,9 +34,9 @@ def compare(
         str | None, name_option("The classes: an array of the .npz file (by default 'labels'), a file, or FILE:COLUMN.")
     ] = None,
     groups: Annotated[
-        str | None, name_option("Likewise, the runs or subjects whose samples are held out together.")
+        str | None, name_option("The runs or subjects whose samples are held out together, given as for --labels.")
     ] = None,
-    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The folds of the cross-validation.")] = 5,
+    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of cross-validation folds.")] = 5,
     seed: Seed = 0,
     manifold: ManifoldName = None,
     project: Project = False,

@@ -22,8 +22,8 @@ Only = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Use only such rows. Repeat it for more values.")
 ]
 SkipMissing = Annotated[bool, typer.Option("--skip-missing", help="Leave out and count rows with a missing cell.")]
-Level = Annotated[float, typer.Option(metavar="CHANCE", help="The accepted chance of any false alarm.")]
-Permutations = Annotated[int, typer.Option(min=1, metavar="N", help="How often the subjects are regrouped.")]
+Level = Annotated[float, typer.Option(metavar="CHANCE", help="The significance level: the family-wise error rate.")]
+Permutations = Annotated[int, typer.Option(min=1, metavar="N", help="The number of permutations of the subjects.")]
 
 _IDENTIFIER = re.compile(r"(?i)(sub(j|ject)?|participant|pair|family)([\W_]*id)?|id|patient[\W_]*id")
 _CODE = re.compile(rf"(?i)site|scanner|cent(er|re)|group|diagnosis|condition|{_IDENTIFIER.pattern[4:]}")

@@ -15,7 +15,8 @@ from geodesica.cli import (
 )
 
 app = typer.Typer(
-    no_args_is_help=True, help="Fit, filter, segment and compare diffusion tensor images. Lengths are in world mm."
+    no_args_is_help=True,
+    help="Fit, filter, segment and compare diffusion tensor images (DTI). Lengths are in world mm.",
 )
 app.command("fit")(dti_fitting.fit)
 app.command("convert")(dti_fitting.convert)

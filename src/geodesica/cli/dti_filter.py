@@ -28,7 +28,9 @@ def filter_tensors(
         Method | None, name_option("anisotropic (the default; it keeps edges), gaussian (with --sigma) or harmonic.")
     ] = None,
     sigma: Annotated[float | None, typer.Option(metavar="MM", help="Gaussian: its width. By default a voxel.")] = None,
-    truncate: Annotated[float | None, typer.Option(metavar="SIGMAS", help="Gaussian: its reach. By default 3.")] = None,
+    truncate: Annotated[
+        float | None, typer.Option(metavar="SIGMAS", help="Gaussian: where its kernel ends. By default 3.")
+    ] = None,
     time: Annotated[
         float | None, typer.Option(metavar="MM²", help="Harmonic, anisotropic: how long to diffuse, or sigma²/2.")
     ] = None,

@@ -24,7 +24,9 @@ def fit(
     bvecs: Annotated[
         Path | None, file_option("The directions, or an MRtrix .b file. By default the .bvec beside the scan.")
     ] = None,
-    robust: Annotated[bool, typer.Option("--robust", help="Leave out spoilt volumes, slices and values.")] = False,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Leave out outliers: corrupted volumes, slices and values.")
+    ] = False,
     max_b: Annotated[
         float | None,
         typer.Option(metavar="B", help="Fit the volumes up to this b-value. By default, the lowest shells."),

@@ -103,7 +103,7 @@ def group_test(
     grid, found, count = report_voxels(job, result, reader.first.field.affine, level, volumes)
     job.results |= {"subjects": [len(a), len(b)]}
     lines = [
-        f"{len(a)} against {len(b)} subjects, in {len(result.maxima):,} groupings.",
+        f"{len(a)} against {len(b)} subjects, in {len(result.maxima):,} permutations.",
         f"They differ in {count}. The least p is {result.pvalue.min():.3g}.",
     ]
     title = f"Distance between the groups' means; outlined where p ≤ {level:g}"

@@ -10,8 +10,8 @@ from geodesica.cli.output import progress_bars, table
 
 def maps(
     tensors: TensorFile,
-    fa: Annotated[Path | None, file_option("Save fractional anisotropy.")] = None,
-    md: Annotated[Path | None, file_option("Save mean diffusivity.")] = None,
+    fa: Annotated[Path | None, file_option("Save fractional anisotropy (FA).")] = None,
+    md: Annotated[Path | None, file_option("Save mean diffusivity (MD).")] = None,
     ad: Annotated[Path | None, file_option("Save axial diffusivity.")] = None,
     rd: Annotated[Path | None, file_option("Save radial diffusivity.")] = None,
     v1: Annotated[Path | None, file_option("Save the principal direction in world RAS axes, as three volumes.")] = None,

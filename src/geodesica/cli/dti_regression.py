@@ -97,7 +97,7 @@ def regression_test(
         *study.describe(),
         "",
         bold(f"{study.question}: {count}"),
-        f"The least p is {result.pvalue.min():.3g}, at {','.join(f'{x:z.1f}' for x in place)}.",
+        f"The least p is {result.pvalue.min():.3g}. The statistic peaks at {','.join(f'{x:z.1f}' for x in place)}.",
         *(f"There, the effect of {name} is {value:+.3g}." for name, value in (effects or {}).items()),
     ]
     title = f"{study.question}\nThe statistic, outlined where p ≤ {level:g}"

@@ -88,7 +88,7 @@ def resample(
     job.results |= {"voxels": int(result.mask.sum()), "shape": result.shape, "voxel_size": result.voxel_size}
     job.results["kind"] = held = "labels" if labels else "numbers" if maps else "tensors"
     save_image(job, output, result, to, written)
-    line = f"The grid of {'×'.join(map(str, result.shape))} voxels holds {job.results['voxels']:,} {held}."
+    line = f"The grid of {'×'.join(map(str, result.shape))} voxels holds {held} in {job.results['voxels']:,} of them."
     shown = {"before": field, "after": result}, image.name
     job.finish([line], lambda draw: draw.images_figure(*shown, labels=labels) if maps else draw.field_figure(*shown))
 

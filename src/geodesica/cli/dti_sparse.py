@@ -70,9 +70,11 @@ def extrapolate(
     output: Output,
     like: Like = None,
     smoothness: Annotated[
-        float | None, typer.Option(metavar="WEIGHT", help="Only attach the field to the sources, with this weight.")
+        float | None, typer.Option(metavar="WEIGHT", help="Approximate the sources, with this weight on smoothness.")
     ] = None,
-    sigma: Annotated[float | None, typer.Option(metavar="MM", help="Only attach it, over this reach.")] = None,
+    sigma: Annotated[
+        float | None, typer.Option(metavar="MM", help="Approximate the sources, each over a Gaussian of this width.")
+    ] = None,
     metric: Metric = None,
     convention: Convention = None,
     to: To = None,

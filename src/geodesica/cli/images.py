@@ -21,12 +21,12 @@ SAVE_TENSORS = "Save the tensors: .nii, .nii.gz, .nrrd, .mif or .zarr."
 TensorFile = Annotated[Path, argument("TENSORS", "A tensor image: NIfTI, NRRD, .mif or .zarr.")]
 Output = Annotated[Path, argument("OUTPUT", SAVE_TENSORS)]
 Convention = Annotated[
-    str | None, name_option("Who wrote the input, if its header does not say: ants, fsl, mrtrix, dipy or dtitk.")
+    str | None, name_option("The input's convention, if not in its header: ants, fsl, mrtrix, dipy or dtitk.")
 ]
 To = Annotated[
     str | None,
     name_option(
-        "Who is to read NIfTI tensors: ants, fsl, mrtrix, dipy or dtitk. By default as the input, or else ants."
+        "The convention of saved NIfTI tensors: ants, fsl, mrtrix, dipy or dtitk. By default as the input, or else ants."
     ),
 ]
 Mask = Annotated[Path | None, file_option("Use only the voxels where this image is not zero.")]

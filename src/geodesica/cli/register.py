@@ -13,7 +13,10 @@ from geodesica.cli import (
     register_trajectories,
 )
 
-app = typer.Typer(no_args_is_help=True, help="Find a rigid transform and say how wrong it may be, or find a warp.")
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Register points, scans, images and poses: rigidly, with the uncertainty of the transform, or by a warp.",
+)
 app.command("points")(register_points.points)
 app.command("surfaces")(register_surfaces.surfaces)
 app.command("images")(register_images.images)

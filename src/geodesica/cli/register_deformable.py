@@ -14,7 +14,7 @@ _Mask = Annotated[Path | None, file_option("Use only its voxels where this image
 
 def deformable(
     source: Annotated[Path, argument("SOURCE", "The image to warp: tensors, a diffusion scan, or a map.")],
-    target: Annotated[Path, argument("TARGET", "The image that stays. Against a map, tensors give FA, a scan b = 0.")],
+    target: Annotated[Path, argument("TARGET", "The fixed image. Against a map, tensors give FA, a scan b = 0.")],
     warp: Annotated[
         Path | None, file_option("Save the field with which 'dti resample', ANTs and Slicer put SOURCE onto TARGET.")
     ] = None,
@@ -30,7 +30,7 @@ def deformable(
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Register two images by a smooth, invertible warp."""
+    """Register two images by a smooth, invertible (diffeomorphic) warp."""
     job = ImageJob([source, target, init, source_mask, target_mask], plot, as_json)
     job.claim((".nii", ".nii.gz"), warp, inverse_warp)
     job.claim_volumes(jacobian)

@@ -16,16 +16,16 @@ from geodesica.cli.transforms import note_other_places
 
 def features(
     source: Annotated[Path, argument("SOURCE", "The image to move: NIfTI, NRRD or .mif.")],
-    target: Annotated[Path, argument("TARGET", "The image that stays, in like contrast.")],
+    target: Annotated[Path, argument("TARGET", "The fixed image, of the same contrast.")],
     level: Annotated[
         list[float] | None,
         typer.Option(
-            "--intensity", metavar="VALUE", help="That of the surface, or twice for one in each. By default, found."
+            "--intensity", metavar="VALUE", help="The iso-surface's, or two for one in each. By default, estimated."
         ),
     ] = None,
     scale: Annotated[
         float | None,
-        typer.Option("--blur", metavar="MM", help="The deviation of the blur. By default, from the voxels."),
+        typer.Option("--blur", metavar="MM", help="The sigma of the Gaussian blur. By default, from the voxels."),
     ] = None,
     source_mask: Mask = None,
     target_mask: Mask = None,

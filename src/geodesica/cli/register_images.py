@@ -27,9 +27,12 @@ class Criterion(StrEnum):
     bcr = "bcr"
 
 
+_CRITERIA = {"mi": "mutual information", "cr": "correlation ratio", "bcr": "bivariate correlation ratio"}
+
+
 def images(
     source: Annotated[Path, argument("SOURCE", "The image to move: NIfTI, NRRD or .mif. Against ultrasound, the MR.")],
-    target: Annotated[Path, argument("TARGET", "The image that stays.")],
+    target: Annotated[Path, argument("TARGET", "The fixed image.")],
     criterion: Annotated[
         Criterion, name_option("mi (mutual information), cr (correlation ratio) or bcr (bivariate, for ultrasound).")
     ] = Criterion.mi,
@@ -65,7 +68,7 @@ def images(
             used, masked(fixed, target_mask), criterion.value, "centres" if centres else start, search=search
         )
         save_resampled(job, resampled, moving, fixed, result.transform)
-    title = f"{source.name} onto {target.name}, by {criterion}"
+    title = f"{source.name} onto {target.name}, by {_CRITERIA[criterion]}"
     job.results["criterion"] = criterion
     lines = [title, *report(job, result, bright_points(used), output, inverse, moving, fixed)]
     job.finish(lines, lambda draw: draw.overlay_figure(moving, fixed, result.transform, start, title))

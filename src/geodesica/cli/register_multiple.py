@@ -21,17 +21,19 @@ _MOST_LISTED = 10
 def multiple(
     file: Annotated[Path, argument("FILE", "A pose graph in space or in the plane, in g2o's or TORO's format.")],
     output: Annotated[Path | None, output_option("Save the poses and the inliers: .g2o.")] = None,
-    robust: Annotated[bool, typer.Option(help="Find failed pairs and leave them out.")] = True,
+    robust: Annotated[
+        bool, typer.Option(help="Find failed pairs, such as false loop closures, and leave them out.")
+    ] = True,
     estimate_noise: Annotated[
         bool, typer.Option("--estimate-noise", help="Ignore the file's information, and estimate one covariance.")
     ] = False,
     convention: Annotated[
-        str, name_option("Whose meaning the information has: g2o, or gtsam (rotations × 4).")
+        str, name_option("The convention of the information matrices: g2o, or gtsam (rotations × 4).")
     ] = "g2o",
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Find the poses that best explain many pairwise registrations, and the pairs that failed."""
+    """Optimise a pose graph: find the poses that best explain many pairwise registrations, and the failed pairs."""
     job = Job([file], plot, as_json)
     job.claim([".g2o"], output)
     from geodesica.io import read_pose_graph, write_pose_graph

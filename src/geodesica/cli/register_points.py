@@ -21,7 +21,9 @@ Target = Annotated[Path, argument("TARGET", "The points to move them onto.")]
 def points(
     source: Source,
     target: Target,
-    robust: Annotated[bool, typer.Option("--robust", help="Leave out landmarks that disagree with the rest.")] = False,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Leave out outliers: landmarks that disagree with the rest.")
+    ] = False,
     noise: Annotated[
         float | None,
         typer.Option(metavar="SIGMA", help="Standard deviation of a residual's coordinate. By default, estimated."),
@@ -32,7 +34,7 @@ def points(
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Register landmarks, paired by label where both files have labels, and else by order."""
+    """Register landmarks (Kabsch), paired by label where both files have labels, and else by order."""
     job = Job([source, target], plot, as_json)
     job.claim(TRANSFORM_SUFFIXES, output, inverse)
     import numpy as np

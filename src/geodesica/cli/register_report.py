@@ -38,16 +38,17 @@ def report(
     job.results |= {name: getattr(result, name) for name in ("transform", "covariance", "sigma_rot", "sigma_trans")}
     job.results |= {"dof": result.dof, "rotvec": rotvec, "target_error": {"rms": rms, "max": largest}}
     job.results["alternative"] = result.alternative
+    unit = " mm" if images else ""
     lines: list[object] = [
         "\nTransform, from source to target:",
         matrix_table(result.transform),
         f"\nRotation: {math.degrees(math.hypot(*rotvec)):.5g}° ± {math.degrees(result.sigma_rot):.2g}°",
-        f"Expected error where the source lies: {rms:.3g} RMS, {largest:.3g} at worst",
+        f"Expected error where the source lies: {rms:.3g}{unit} RMS, {largest:.3g}{unit} at worst",
     ]
     if result.alternative is not None:
         gaps = SE3().act(result.alternative, points) - SE3().act(result.transform, points)
         apart = math.sqrt((gaps**2).sum(axis=-1).mean())
-        lines.append(f"\nAmbiguous: a second pose, {apart:.3g} RMS away, fits nearly as well:")
+        lines.append(f"\nAmbiguous: a second pose, {apart:.3g}{unit} RMS away, fits nearly as well:")
         lines.append(matrix_table(result.alternative))
     return lines
 

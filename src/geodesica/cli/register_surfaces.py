@@ -22,18 +22,17 @@ def surfaces(
     source: Source,
     target: Target,
     init: Init = None,
-    method: Annotated[
-        Method, name_option("Minimise distances to the surface (plane) or to its points (point).")
-    ] = Method.plane,
+    method: Annotated[Method, name_option("Point-to-plane (plane) or point-to-point (point) ICP.")] = Method.plane,
     max_distance: Annotated[
-        float | None, typer.Option(metavar="LENGTH", help="The range of a pair. By default, from the data.")
+        float | None,
+        typer.Option(metavar="LENGTH", help="The largest distance between paired points. By default, from the data."),
     ] = None,
     output: Output = None,
     inverse: Inverse = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Register scans, unpaired points or proteins. Without --init, the pose is searched for."""
+    """Register point clouds, surfaces or proteins by ICP. Without --init, the pose is searched for globally."""
     job = Job([source, target, init], plot, as_json)
     job.claim(TRANSFORM_SUFFIXES, output, inverse)
     import numpy as np

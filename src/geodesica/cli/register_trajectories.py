@@ -29,13 +29,13 @@ def trajectories(
     reference: Annotated[Path, argument("REFERENCE", "The true poses, by the same clock.")],
     scale: Annotated[bool, typer.Option("--scale", help="Also fit a scale, as a single camera needs.")] = False,
     delta: Annotated[float, typer.Option(metavar="STEP", help="How far apart the poses of a relative error are.")] = 1,
-    unit: Annotated[str, name_option("That of --delta: poses, time or distance.")] = "poses",
+    unit: Annotated[str, name_option("The unit of --delta: poses, time or distance.")] = "poses",
     offset: Offset = 0,
     max_gap: MaxGap = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Align an estimated trajectory with a reference, and give its absolute and relative errors."""
+    """Align an estimated trajectory with a reference, and give its absolute and relative errors (ATE and RPE)."""
     job = Job([estimate, reference], plot, as_json)
     from geodesica.registration import compare_trajectories
 
@@ -65,14 +65,16 @@ def trajectories(
 def hand_eye(
     hand: Annotated[Path, argument("HAND", "Poses from the hand to the robot's base, or of any frame on a body.")],
     eye: Annotated[Path, argument("EYE", "Poses from the camera to the target, or of another frame on that body.")],
-    robust: Annotated[bool, typer.Option("--robust", help="Leave out poses that disagree with the rest.")] = False,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Leave out outliers: poses that disagree with the rest.")
+    ] = False,
     invert: Annotated[bool, typer.Option("--invert", help="EYE holds poses from the target to the camera.")] = False,
     offset: Offset = 0,
     max_gap: MaxGap = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Find the fixed transforms X and Y in EYE = Y·HAND·X. Poses are paired by time, or else by row."""
+    """Hand-eye calibration: find X and Y in EYE = Y·HAND·X. Poses are paired by time, or else by row."""
     job = Job([hand, eye], plot, as_json)
     import numpy as np
 

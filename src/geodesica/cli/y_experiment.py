@@ -32,7 +32,7 @@ def y_field(seed: int) -> tuple[Array, Array]:
 
 
 def describe(pca: TangentPCA, tensors: Array, n_sigmas: float) -> dict[str, Any]:
-    with warnings.catch_warnings():  # the table reports the part of the Euclidean law that is lost
+    with warnings.catch_warnings():  # the table reports the part of the Euclidean Gaussian that is lost
         warnings.filterwarnings("ignore", ".*falls off the manifold")
         law = RiemannianGaussian(pca.metric_).fit(tensors)
     modes = np.stack([pca.mode(k, [-n_sigmas, n_sigmas]) for k in range(pca.n_components_)])
