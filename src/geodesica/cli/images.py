@@ -26,7 +26,7 @@ Convention = Annotated[
 To = Annotated[
     str | None,
     name_option(
-        "The convention of saved NIfTI tensors: ants, fsl, mrtrix, dipy or dtitk. By default as the input, or else ants."
+        "The convention for NIfTI tensors: ants, fsl, mrtrix, dipy or dtitk. By default as the input, or else ants."
     ),
 ]
 Mask = Annotated[Path | None, file_option("Use only the voxels where this image is not zero.")]
