@@ -18,6 +18,7 @@ import decoding
 import estimators
 import extremal_points
 import filters
+import first_runs
 import fitting
 import gradients
 import hand_eye
@@ -69,6 +70,7 @@ SECTIONS = {
     "other-operations": matrices.other_operations,
     "lenglet": matrices.lenglet_table,
     "first-mean": matrices.first_mean,
+    "first-runs": first_runs.first_runs,
     "gaussians": matrices.gaussians,
     "rigid-maps": rigid.maps,
     "rotation-means": rigid.means,

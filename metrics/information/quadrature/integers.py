@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import erfc
 
 from geodesica._typing import Array
 from geodesica.metrics.information.quadrature.rule import (
@@ -88,6 +87,8 @@ class Integers(Support):
 @cache
 def _graded_sum(level: int, octaves: int) -> tuple[Array, Array, Array, Array]:
     """Integers within ±2**octaves and their weights; then the weights with all strides doubled, and all but 1."""
+    from scipy.special import erfc  # every command would wait for it
+
     strides = 2.0 ** np.arange(max(octaves - level - 3, 2))[:, None]
     edges, blurs = 2**level * (64 + 26 * strides), 2**level * 5.2 * strides  # where each stride hands over to the next
     counts = np.unique(np.concatenate([np.arange(0, end, s) for end, s in np.hstack([edges + 5 * blurs, strides])]))

@@ -242,7 +242,9 @@ class Field:
             return True
         entries = entries[..., usable]
         symmetric = abs(entries - entries.swapaxes(0, 1)).max(axis=(0, 1)) <= 1e-4 * sizes[usable]
-        return symmetric.mean() > 0.9 and not (self.point_shape == (3, 3) and SO3().belongs(some[usable]).all())
+        # A rotation's largest entry lies between 1/√3 and 1.
+        may_be_rotations = self.point_shape == (3, 3) and bool((abs(sizes[usable] - 0.8) < 0.25).all())
+        return symmetric.mean() > 0.9 and not (may_be_rotations and SO3().belongs(some[usable]).all())
 
     def __repr__(self) -> str:
         sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
