@@ -48,14 +48,12 @@ def newton_step(moments: Moments, gradient_norm: Array, goal: Array, curvature: 
     return conjugate_gradients(hessian, mean, np.maximum(useful, SLACK * goal))
 
 
-def conjugate_gradients(
-    times: Callable[[Array], Array], target: Array, precision: Array
-) -> tuple[Array, bool]:
+def conjugate_gradients(times: Callable[[Array], Array], target: Array, precision: Array) -> tuple[Array, bool]:
     """Solve B systems at once, and say if all are solved. SciPy's takes one, and costs more than a small mean."""
     vectors, squares = np.zeros((3, *target.shape)), np.vecdot(target, target)
     vectors[1:] = target
     limits = precision + np.zeros(len(target))
-    squares[squares <= limits ** 2] = 0
+    squares[squares <= limits**2] = 0
     for _ in range(25 if np.count_nonzero(squares) else 0):
         if not conjugate_step(frozen(times(vectors[2])), vectors, squares, limits):
             break

@@ -78,3 +78,10 @@ def test_means_that_end_without_a_check_are_exact(n, count, spread, rng):
     values, vectors = np.linalg.eigh(whitener @ points @ whitener.T)
     gradient = np.linalg.norm((vectors * np.log(values)[:, None] @ vectors.mT).mean(axis=0))
     assert gradient < result.gradient_norm + 1e-12 < 1.02e-10 * result.variance**0.5
+
+
+def test_several_weightings_of_one_set(rng):
+    metric, weights = AffineInvariant(SPD(64)), rng.random((17, 2))
+    signals = rng.normal(size=(17, 64, 200))
+    points = signals @ signals.mT
+    assert metric.dist(metric.mean(points, weights), [metric.mean(points, each) for each in weights.T]).max() < 1e-8

@@ -57,7 +57,7 @@ def balanced_sums(matrices: Array, weights: Array) -> tuple[Array, Array, Array]
     whiteners = factor_bases(matrices.reshape(-1, *matrices.shape[2:]))[2].reshape(matrices.shape)
     logs = -2 * np.log(whiteners.diagonal(0, 2, 3)).mean(axis=2)
     direct = np.einsum("kb,kbij->bij", weights * np.exp(-logs), matrices)
-    whiteners *= np.sqrt(weights * np.exp(logs))[..., None, None]
+    whiteners = whiteners * np.sqrt(weights * np.exp(logs))[..., None, None]  # weights may outnumber the sets
     rows = whiteners.swapaxes(0, 1).reshape(len(direct), -1, matrices.shape[-1])
     return direct, rows.mT @ rows, (weights * logs).sum(axis=0)
 
