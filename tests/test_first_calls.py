@@ -4,13 +4,16 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 from geodesica._kernels.runtime import jit, patience
+from geodesica._kernels.runtime.threads import parallel_map
 from geodesica.manifolds import SPD
 from geodesica.metrics import AffineInvariant
 
@@ -72,3 +75,19 @@ def test_a_long_loop_compiles(who_answers):
 
 def test_the_kernel_answers_where_numpy_raises(who_answers):
     assert who_answers(np.linalg.cholesky)(-np.eye(2)) == 1
+
+
+def test_the_pool_compiles_nothing_for_a_small_input(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(patience, "seconds", 1.0)
+    one, both = jit.kernel(lambda: 1), threading.Barrier(2, timeout=10)
+
+    def task(_):
+        try:
+            return one()
+        finally:
+            both.wait()
+
+    with threadpool_limits(2):
+        assert patience.standing_in_for(lambda: parallel_map(task, range(2)))(lambda: 0)() == 0
+    assert not one.signatures

@@ -1,6 +1,7 @@
 import multiprocessing
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -98,3 +99,19 @@ def test_the_environment_limits_threads_without_blas(monkeypatch, variable):
 def test_an_error_in_a_task_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         parallel_map(lambda k: 1 / k, range(-50, 50))
+
+
+def test_no_task_outlives_an_error():
+    caller, begun, done = threading.get_ident(), threading.Event(), []
+
+    def task(_):
+        if threading.get_ident() == caller:
+            assert begun.wait(10)
+            raise ZeroDivisionError
+        begun.set()
+        time.sleep(0.05)
+        done.append(True)
+
+    with threadpool_limits(2), pytest.raises(ZeroDivisionError):
+        parallel_map(task, range(2))
+    assert done

@@ -29,6 +29,17 @@ def before_compiling() -> None:
         raise _NotCompiledError
 
 
+def handed_over(task: Callable[[], None]) -> Callable[[], None]:
+    """A task for another thread, which compiles only if this thread would."""
+    has_stand_in = _has_stand_in.get()
+
+    def run() -> None:
+        _has_stand_in.set(has_stand_in)
+        task()
+
+    return run
+
+
 def standing_in_for(compiled: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorate the NumPy form of a function that calls kernels. It may change nothing before its last kernel starts."""
 

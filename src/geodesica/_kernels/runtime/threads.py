@@ -8,13 +8,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from geodesica._kernels.runtime.patience import handed_over
 from geodesica._kernels.runtime.thread_limit import ThreadLimit
 from geodesica._kernels.simd.lanes import LANES
 
@@ -122,11 +123,14 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
         try:
             _pool.busy = True
             with suppress(RuntimeError):  # no thread can start while the interpreter exits
-                helpers = [_pool.executor.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+                helpers = [_pool.executor.submit(handed_over(drain)) for _ in range(min(threads, len(tasks)) - 1)]
             drain()
             for future in helpers:
                 if not future.cancel():
                     future.result()
+        except Exception:
+            wait([future for future in helpers if not future.cancel()])  # a stand-in may be about to fill their output
+            raise
         finally:
             _pool.busy = False
     return results
