@@ -89,6 +89,13 @@ def test_real_bundles_repeat_and_do_not_leak(shared_data):
     assert min(dice(splenium, forceps), dice(splenium, genu)) > 0.9
 
 
+def test_air_that_is_filled_with_one_tensor_is_left_out(shared_data):
+    field = read_tensors(shared_data / "tensors/fsl_ortho_tensor.nii.gz", "fsl")
+    filled = Field(np.where(field.mask[..., None, None], field.values, 7e-4 * np.eye(3)), field.affine)
+    seed = voxel_at(field, [0, -6, -20])
+    assert_array_equal(segment(filled, seed), segment(field, seed))
+
+
 def test_the_corpus_callosum_holds_together_across_thick_slices(shared_data):
     field = imaging.fit_tensors(read_dwi(shared_data / "dwi/dec_HFS.nii.gz"), check=False)
     region = segment(field, voxel_at(field, field.to_world([63, 54, 13])))  # the splenium

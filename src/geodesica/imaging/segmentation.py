@@ -97,12 +97,14 @@ def segment(
         raise ValueError("seed covers every usable voxel, which leaves none to set it against. Mark only a few.")
 
     offsets, areas = area_weights(field.affine[:3, :3], field.shape)
-    costs, sample = settings.smoothness * areas, _sample_of(field.mask)
+    costs, marked = settings.smoothness * areas, marked & field.mask
+    measured = _without_padding(field, marked) if metric.manifold.dim > 1 else field
+    sample = _sample_of(measured.mask)
     points = at(field.values, sample)
     chart = RegionDistribution.fit(metric, points, np.ones(len(points)), isotropic=True).chart
-    texture, marked = texture_of(field, chart, sample), marked & field.mask
+    texture = texture_of(measured, chart, sample)
     if texture.is_correlated and texture.is_uneven and chart.dim > 1:
-        contrast = Contrast(field, chart, points, offsets, costs)
+        contrast = Contrast(measured, chart, points, offsets, costs)
         if contrast.has_structures:
             return contrast.structures(marked, turning=not settings.isotropic)
 
@@ -119,6 +121,16 @@ def segment(
 
 def _sample_of(volume: Array) -> Array:
     return np.column_stack(np.unravel_index(spread_sample(np.flatnonzero(volume)), volume.shape))
+
+
+def _without_padding(field: Field, seed: Array) -> Field:
+    """Some programs fill the air with one value. Measured voxels do not repeat, and it would pass for their bulk."""
+    points = at(field.values, _sample_of(field.mask))
+    values, counts = np.unique(points.reshape(len(points), -1), axis=0, return_counts=True)
+    if counts.max() < max(_MINORITY * len(points), 2):
+        return field
+    mask = field.mask & (field.values.reshape(*field.shape, -1) != values[counts.argmax()]).any(axis=-1)
+    return Field(field.values, field.affine, mask) if mask[seed].all() else field
 
 
 class _Evolution:
