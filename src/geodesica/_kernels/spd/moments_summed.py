@@ -1,6 +1,7 @@
 """`moments` for 2×2 and 3×3 matrices, whose Hessian is small enough to be summed in the same pass."""
 
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from geodesica._kernels.simd.lane_matrices import (
 from geodesica._kernels.simd.lanes import LANES, Pack, Tile, any_lane, keep_alive, new_scratch, splat, tile_of, where
 from geodesica._kernels.spd import spectral
 from geodesica._typing import Array
+
+Shear: TypeAlias = tuple[Pack, Pack, Pack, Pack, Pack, Pack]
 
 
 def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
@@ -53,9 +56,27 @@ def excess(difference: Pack) -> Pack:
 
 
 @inline
+def _shear(vectors: Tile, i: int, j: int, n: int) -> Shear:
+    """The packed symmetric product of two eigenvectors, but for a factor on each entry."""
+    ux, uy, uz = vectors[0, i], vectors[1, i], vectors[2, i]
+    vx, vy, vz = vectors[0, j], vectors[1, j], vectors[2, j]
+    third = uy * vy if n == 2 else ux * vz + uz * vx
+    return ux * vx, ux * vy + uy * vx, third, uy * vy, uy * vz + uz * vy, uz * vz
+
+
+@inline
+def _add_row(sums: Tile, row: int, p: Pack, q: Pack, r: Pack, a: Shear, b: Shear, c: Shear, n: int) -> None:
+    for column in range(row + 1):
+        total = sums[row, column] + p * a[column]
+        sums[row, column] = total if n == 2 else total + q * b[column] + r * c[column]
+
+
+@inline
 def _accumulate(scratch: Array, sums: Tile, weight: Pack, n: int) -> None:
     """The first rows of `sums` take the Hessian less I, the next the logarithm, and the last the squared distance."""
     vectors, matrix, dim = tile_of(scratch, VECTORS, n), tile_of(scratch, MATRIX, n), n * (n + 1) // 2
+    x, y, z = vectors[n, 0], vectors[n, 1], vectors[n, n - 1]
+    first, second, third = weight * excess(x - y), weight * excess(y - z), weight * excess(z - x)
     sums[dim + 1, 0] += weight * squared_norm(scratch, n)
     recompose(scratch, n)
     position = 0
@@ -63,16 +84,14 @@ def _accumulate(scratch: Array, sums: Tile, weight: Pack, n: int) -> None:
         for i in range(j, n):
             sums[dim, position] += weight * matrix[i, j]
             position += 1
-    for i in range(dim - n):
-        j = (i + 1) % n
-        stiffness = weight * excess(vectors[n, i] - vectors[n, j])
-        ux, uy, uz = vectors[0, i], vectors[1, i], vectors[2, i]
-        vx, vy, vz = vectors[0, j], vectors[1, j], vectors[2, j]
-        third = uy * vy if n == 2 else ux * vz + uz * vx
-        shear = (ux * vx, ux * vy + uy * vx, third, uy * vy, uy * vz + uz * vy, uz * vz)
-        for row in range(dim):
-            for column in range(row + 1):
-                sums[row, column] += stiffness * shear[row] * shear[column]
+    a, b, c = _shear(vectors, 0, 1, n), _shear(vectors, 1, n - 1, n), _shear(vectors, n - 1, 0, n)
+    _add_row(sums, 0, first * a[0], second * b[0], third * c[0], a, b, c, n)
+    _add_row(sums, 1, first * a[1], second * b[1], third * c[1], a, b, c, n)
+    _add_row(sums, 2, first * a[2], second * b[2], third * c[2], a, b, c, n)
+    if n == 3:
+        _add_row(sums, 3, first * a[3], second * b[3], third * c[3], a, b, c, n)
+        _add_row(sums, 4, first * a[4], second * b[4], third * c[4], a, b, c, n)
+        _add_row(sums, 5, first * a[5], second * b[5], third * c[5], a, b, c, n)
 
 
 @inline
