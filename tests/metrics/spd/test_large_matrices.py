@@ -49,7 +49,7 @@ def test_a_broken_matrix_spoils_no_other(entry, rng):
     assert np.array_equal(rows[::2], clean[1][::2])
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 5, 20, 21, 33, 48, 67])
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 28, 29, 33, 48, 67])
 def test_moments_against_differences_of_the_gradient(n, rng):
     signals = np.exp(rng.normal(size=(11, 2, n, 1))) * rng.normal(size=(11, 2, n, 2 * n + 1))
     points, weights = signals @ signals.mT, rng.dirichlet(np.ones(11), 2).T

@@ -27,7 +27,7 @@ from geodesica._typing import Array
 
 Product: TypeAlias = Callable[[Array], Array]
 
-_LARGEST_IN_LANES = 20
+_LARGEST_IN_LANES = 28
 
 
 @kernel
