@@ -102,7 +102,7 @@ def _draw_sizes(axes: Axes) -> None:
         ratios = [float(cell.rstrip("×").replace(",", "")) for _, cell in simulated]
         axes.loglog(sizes, ratios, marker=marker, markersize=4, label=column.task)
     axes.axhline(1, color="0.2", linewidth=1)
-    ticks = [size for size in (2, 3, 8, 16, 32, 64, 128, 200, 400) if size <= max(sizes)]
+    ticks = [size for size in (2, 3, 8, 16, 32, 64, 128, 400) if size <= max(sizes)]
     axes.set_xticks(ticks, map(str, ticks))
     axes.yaxis.set_major_formatter("{x:g}×")
     axes.set(title="SPD matrices, against pyRiemann", xlabel="Rows of a matrix", ylabel="Speed-up")
