@@ -10,7 +10,6 @@ validation:
   omitted_files: warn
   anchors: warn
 markdown_extensions:
-  - attr_list
   - toc:
       slugify: !!python/name:markdown.extensions.toc.slugify_unicode  # keeps Greek letters, as Git hosts do
 plugins:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geodesica._formulas.matrices import polar_factor
 from geodesica._typing import Array, Shape
 
 
@@ -69,8 +70,7 @@ def regridded(affine: Array, indices: Array) -> Array:
 
 def nearest_orthogonal(axes: Array) -> Array:
     """The directions of the columns, without their lengths, shear or rounding. A mirror stays one."""
-    left, _, right = np.linalg.svd(axes / np.linalg.norm(axes, axis=0))
-    return left @ right
+    return polar_factor(axes / np.linalg.norm(axes, axis=0))
 
 
 def is_unoriented(affine: Array) -> bool:

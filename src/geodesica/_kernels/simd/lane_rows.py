@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from geodesica._kernels.simd.lanes import _DOUBLES, _pack
+from geodesica._kernels.simd.lanes import _DOUBLES, pack_type
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -16,7 +16,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @intrinsic
 def load(typing_context: Any, values: Any, at: Any) -> Any:
     """values[at : at + LANES]"""
-    return _pack(values, types.intp), lambda *call: call[1].load(_address(*call), align=8)
+    return pack_type(values, types.intp), lambda *call: call[1].load(_address(*call), align=8)
 
 
 @intrinsic
@@ -28,4 +28,4 @@ def add_to(typing_context: Any, values: Any, at: Any, pack: Any) -> Any:
         builder.store(builder.fadd(builder.load(address, align=8), given[2]), address, align=8)
         return context.get_dummy_value()
 
-    return types.none(values, types.intp, _pack), lower
+    return types.none(values, types.intp, pack_type), lower

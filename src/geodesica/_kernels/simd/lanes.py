@@ -40,8 +40,7 @@ class _TileType(types.Type):
     pass
 
 
-_pack, _mask, _tile = _PackType("Pack"), _MaskType("Mask"), _TileType("Tile")
-pack_type = _pack
+pack_type, _mask, _tile = _PackType("Pack"), _MaskType("Mask"), _TileType("Tile")
 register_model(_PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
 register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS))
 register_model(_TileType)(
@@ -53,7 +52,7 @@ register_model(_TileType)(
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     """Repeat a number in every lane; leave packs and masks alone."""
-    if kind in (_pack, _mask):
+    if kind in (pack_type, _mask):
         return value
     number = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(_DOUBLES(ir.Undefined), number, ir.IntType(32)(0))
@@ -135,25 +134,25 @@ _ONE = (_PackType,)
 _TWO = [(_PackType, _PackType), (_PackType, types.Number), (types.Number, _PackType)]
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), _arithmetic(_instruction), _pack, *_TWO)
+        _define(getattr(operator, _prefix + _name), _arithmetic(_instruction), pack_type, *_TWO)
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
     _define(getattr(operator, _name), _comparison(_symbol), _mask, *_TWO)
-_define(operator.neg, lambda builder, a: builder.fneg(a), _pack, _ONE)
+_define(operator.neg, lambda builder, a: builder.fneg(a), pack_type, _ONE)
 _define(operator.and_, lambda builder, a, b: builder.and_(a, b), _mask, (_MaskType, _MaskType))
 _define(operator.invert, lambda builder, a: builder.xor(a, _BITS([1] * LANES)), _mask, (_MaskType,))
-_define(abs, _llvm("fabs"), _pack, _ONE)
-_define(sqrt, _llvm("sqrt"), _pack, _ONE)
-_define(copysign, _llvm("copysign"), _pack, *_TWO)
-_define(maximum, _extreme(">"), _pack, *_TWO)
-_define(minimum, _extreme("<"), _pack, *_TWO)
-_define(binary_exponent, _exponent, _pack, _ONE)
-_define(binary_floor, _power_of_two, _pack, _ONE)
-_define(splat, lambda builder, a: a, _pack, (types.Number,))
+_define(abs, _llvm("fabs"), pack_type, _ONE)
+_define(sqrt, _llvm("sqrt"), pack_type, _ONE)
+_define(copysign, _llvm("copysign"), pack_type, *_TWO)
+_define(maximum, _extreme(">"), pack_type, *_TWO)
+_define(minimum, _extreme("<"), pack_type, *_TWO)
+_define(binary_exponent, _exponent, pack_type, _ONE)
+_define(binary_floor, _power_of_two, pack_type, _ONE)
+_define(splat, lambda builder, a: a, pack_type, (types.Number,))
 _define(any_lane, _any, types.boolean, (_MaskType,))
 _define(
     where,
     lambda builder, mask, a, b: builder.select(mask, a, b),
-    _pack,
+    pack_type,
     *[(_MaskType, *form) for form in [*_TWO, (types.Number, types.Number)]],
 )
 
@@ -177,7 +176,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @type_callable(operator.getitem)
 def _type_load(context: Any) -> Any:
-    return lambda tile, index: (_pack if len(index) == 2 else types.float64) if tile == _tile else None
+    return lambda tile, index: (pack_type if len(index) == 2 else types.float64) if tile == _tile else None
 
 
 @type_callable(operator.setitem)

@@ -19,7 +19,7 @@ def packs_in(n: int) -> int:
 
 
 def new_sheets(count: int, n: int) -> Array:
-    packs = -(-n // LANES)
+    packs = packs_in.py_func(n)
     return np.empty((count * (packs * LANES + SPARE) * (packs | 1) + 1) * LANES)
 
 

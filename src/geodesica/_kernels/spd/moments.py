@@ -23,6 +23,7 @@ from geodesica._kernels.simd.singles import put_pack, take_pack
 from geodesica._kernels.spd import spectral
 from geodesica._kernels.spd.moments_large import sum_singly
 from geodesica._kernels.spd.moments_summed import excess, summed_moments
+from geodesica._kernels.spd.spectral_lanes import LOG
 from geodesica._typing import Array
 
 Product: TypeAlias = Callable[[Array], Array]
@@ -139,7 +140,7 @@ def _sum_spectra(spectra: Array, weights: Array) -> tuple[Array, Product]:
 
 def _moments_with_product(points: Array, weights: Array, bases: Array) -> tuple[Array, Array, Product]:
     def add_up(run: slice) -> tuple[Array, Array, Product]:
-        spectra = spectral.white_log_spectra(points[run], bases if len(bases) > 1 else bases[0])
+        spectra = spectral.spectra(points[run], bases if len(bases) > 1 else bases[0], LOG, ambient=False)
         logs, shares = spectra[:, :, -1], select(weights, run)
         return (shares * np.einsum("...i,...i", logs, logs)).sum(axis=0), *_sum_spectra(spectra, shares)
 

@@ -86,13 +86,13 @@ def _four_rows(a: Array, i: int, b: Array, first: int, stride: int, stop: int) -
 @helper
 def _product(a: Array, b: Array, out: Array, n: int, a_is_lower: bool, old: float) -> None:
     """out = a·b + old·out."""
-    stride, one = _padded(n)[1], repeat(old)
+    stride, share = _padded(n)[1], repeat(old)
     for first in range(0, n, WIDTH):
         for i in range(0, n, 4):
             strips = _four_rows(a, i, b, first, stride, min(n, i + 3) if a_is_lower else n)
             for row in range(4):
                 place = (i + row) * stride + first
-                put_strip(out, place, multiply_add(one, take_strip(out, place), strips[row]))
+                put_strip(out, place, multiply_add(share, take_strip(out, place), strips[row]))
 
 
 @kernel

@@ -177,20 +177,15 @@ def packed_log(points: Array, bases: Array | None = None, frames: Array | None =
     return _map(points, bases, LOG, PACKED, WHITE if frames is None else frames)
 
 
+def spectra(matrices: Array, bases: Array | None, function: int, *, ambient: bool) -> Array:
+    """(..., n + 1, n): eigenvectors u of L⁻¹·matrix·L⁻ᵀ as rows (L·u if `ambient`), then `function` of its values."""
+    return _map(matrices, bases, function, SPECTRUM, AMBIENT if ambient else WHITE)
+
+
 def log_spectrum(points: Array, bases: Array | None = None, *, ambient: bool = False) -> tuple[Array, Array]:
     """Logarithms of the eigenvalues of L⁻¹·point·L⁻ᵀ, and its eigenvectors u as rows (L·u if `ambient`)."""
-    spectrum = _map(points, bases, LOG, SPECTRUM, AMBIENT if ambient else WHITE)
+    spectrum = spectra(points, bases, LOG, ambient=ambient)
     return spectrum[..., -1, :], spectrum[..., :-1, :]
-
-
-def white_log_spectra(points: Array, bases: Array) -> Array:
-    """(..., n + 1, n): the eigenvectors of L⁻¹·point·L⁻ᵀ as rows, then the logarithms of its eigenvalues."""
-    return _map(points, bases, LOG, SPECTRUM)
-
-
-def ambient_spectra(matrices: Array, bases: Array | None, function: int) -> Array:
-    """(..., n + 1, n): the rows L·u for the eigenvectors u of L⁻¹·matrix·L⁻ᵀ, then `function` of its eigenvalues."""
-    return _map(matrices, bases, function, SPECTRUM, AMBIENT)
 
 
 def exp_map(vectors: Array, bases: Array) -> Array:

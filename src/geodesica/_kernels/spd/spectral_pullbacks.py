@@ -163,7 +163,7 @@ def _pullback(function: int, spectra: Array, matrices: Array, bases: Array | Non
 
 def linearised_map(function: int, matrices: Array, bases: Array | None = None) -> tuple[Array, Pullback]:
     """`log_map` or `exp_map`, and its pullback."""
-    n, spectra = matrices.shape[-1], spectral.ambient_spectra(matrices, bases, function)
+    n, spectra = matrices.shape[-1], spectral.spectra(matrices, bases, function, ambient=True)
     out = np.empty((math.prod(spectra.shape[:-2]), n * n))
     run_kernel(_compose, len(out), 4 * spectral.chunk_size(n), spectral.order_of(n), flat(spectra), out)
     return out.reshape(*spectra.shape[:-2], n, n), _pullback(function, spectra, matrices, bases)
@@ -173,6 +173,6 @@ def linearised_squared_distance(points: Array, bases: Array) -> tuple[Array, Pul
     if bases.size > points.size:
         squares, swapped = linearised_squared_distance(bases, points)
         return squares, lambda gradient, wanted: swapped(gradient, wanted[::-1])[::-1]
-    spectra = spectral.ambient_spectra(points, bases, LOG)
+    spectra = spectral.spectra(points, bases, LOG, ambient=True)
     logs = spectra[..., -1, :]
     return np.einsum("...i,...i", logs, logs), _pullback(_SQUARED_LOG, spectra, points, bases)
